@@ -1,0 +1,1 @@
+"""The ClientApp and a node's state on disk. Internal."""

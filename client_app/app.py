@@ -1,0 +1,51 @@
+"""The ClientApp: decode an order, let the node carry it out, encode the reply."""
+
+import traceback
+from logging import ERROR
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.common import log
+
+from client_app.node import Node
+from client_app.site import PartsMissing
+from strategies import codec
+from strategies.codec import Envelope, Failure, Order, Undeclared
+from unlearning.errors import FedforgetError, InputError, Unavailable
+
+app = ClientApp()
+
+
+def handle(message: Message, context: Context) -> Message:
+    node = None
+    try:
+        order = codec.decode_header(message.content, Order)
+        node = Node(order, context.node_config)
+        with node.lock:
+            reply = node.carry_out(codec.decode_groups(message.content, order.carries))
+            content = codec.encode(node.envelope(), reply, order.expects)
+    except Exception as error:  # Flower would report it with no client's name, or a minute late
+        failure = _failure(error)
+        envelope = node.envelope(failure) if node else Envelope(client=None, failure=failure)
+        content = codec.encode(envelope, {}, {})
+    return Message(content, reply_to=message)
+
+
+for register in (app.train, app.evaluate, app.query):
+    register()(handle)
+
+
+def _failure(error: Exception) -> Failure:
+    text = str(error)[:3000]
+    if isinstance(error, PartsMissing):
+        return Failure(kind="resend", message="It could not keep the model. Check its disk.")
+    if isinstance(error, Undeclared):
+        return Failure(kind="work", message=f"Its message was refused: {text}.")
+    if isinstance(error, Unavailable):
+        return Failure(kind="unavailable", message=text)
+    if isinstance(error, FedforgetError):
+        return Failure(kind="input" if isinstance(error, InputError) else "work", message=text)
+    if isinstance(error, OSError):
+        return Failure(kind="work", message=f"It cannot use its disk: {text}.")
+    log(ERROR, traceback.format_exc())
+    return Failure(kind="work", message=f"{type(error).__name__}: {text}. Its own log has more.")

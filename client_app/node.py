@@ -1,0 +1,167 @@
+"""A client node: who it is, and which code carries out an order."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from client_app.holdings import Holdings
+from client_app.row_cache import purge_row_caches
+from client_app.site import NodeSite
+from strategies.codec import GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
+from unlearning.data.partition import client_ids
+from unlearning.data.sources import open_source
+from unlearning.errors import InputError, WorkError
+from unlearning.evaluation import evaluate
+from unlearning.files import remove_partial_files, write_file
+from unlearning.registry import load_method
+from unlearning.settings import Recipe
+from unlearning.site import Step
+from unlearning.targets import Target
+from unlearning.tensor_files import TensorFiles
+from unlearning.tensors import Reply
+
+FORMAT = 1
+_SPARE_PARTS = 8  # cached beside those of the latest order
+
+
+class Node:
+    def __init__(self, order: Order, config: Mapping[str, Any]) -> None:
+        if order.protocol != PROTOCOL:
+            raise InputError("It runs another version of fedforget. Install the server's.")
+        self.order = order
+        self.config = config
+        self.recipe = Recipe.model_validate(order.recipe)
+        self.simulated: int | None = None
+        self.position = 0
+        if "client-id" not in config and "partition-id" in config:
+            self.simulated, self.position = (
+                int(config["num-partitions"]),
+                int(config["partition-id"]),
+            )
+            self.directory = Path(order.simulation_state) / "clients" / str(self.position)
+        elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
+            self.recipe = self.recipe.model_copy(update={"data": str(config["data"])})
+            self.directory = Path(str(config["state"]))
+        else:
+            raise InputError(
+                'A node needs --node-config \'client-id="NAME" data="PATH" state="DIRECTORY"\'.'
+            )
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A message that the server gave up on may still be running in another process.
+        self.lock = FileLock(self.directory / "lock")
+        self.parts = TensorFiles(self.directory / "parts")
+        self.record = self._read_record()
+        self.client: str = self.record["client"]
+        self._hello: Hello | None = None
+        self._rows: int | None = None
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        purged = [Target.from_json(target) for target in self.order.purged]
+        secret = bytes.fromhex(self.order.secret)
+        return Holdings(
+            self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
+        )
+
+    def envelope(self, failure: Failure | None = None) -> Envelope:
+        return Envelope(
+            client=self.client,
+            holds=self.parts.digests(),
+            rows=self._rows,
+            purges=self.record["purges"],
+            hello=self._hello,
+            failure=failure,
+        )
+
+    def carry_out(self, carried: Reply) -> Reply:
+        order = self.order
+        if order.step == "hello":
+            return self._greet()
+        if order.step == "purge":
+            return self._purge()
+        if order.step != "check" and not (self.directory / "node.json").exists():
+            self._write_record()
+        given = carried.pop(GIVEN, {})
+        needed = [digest for model in order.models for digest in model]
+        for digest, tensors in carried.items():
+            if self.parts.put(tensors) != digest:
+                raise WorkError("A part of the model was damaged on its way. Try again.")
+        if needed:
+            self.parts.keep(needed, spare=_SPARE_PARTS)
+        for scratch in self.directory.glob("scratch-*"):
+            if scratch.name != f"scratch-{order.scratch}":
+                shutil.rmtree(scratch)
+
+        device = str(self.config.get("device", order.device))
+        site = NodeSite(order, self.holdings, self.parts, given, device)
+        if order.step == "check":
+            return site.check()
+        reply = site.locate() if order.step == "locate" else _step(order.step)(site)
+        if "rider" in order.arguments:
+            reply |= _step(order.arguments["rider"])(site)
+        if not order.targets and not order.scratch:
+            self._rows = site.rows_trained_on()
+        return reply
+
+    def _greet(self) -> Reply:
+        try:
+            description, problem = open_source(self.recipe.data).description, None
+        except InputError as error:  # it can still answer requests, from its manifest
+            description, problem = None, str(error)
+        self._hello = Hello(simulated_clients=self.simulated, data=description, problem=problem)
+        return {}
+
+    def _purge(self) -> Reply:
+        """Delete all that was derived from purged rows, and every superseded model."""
+        remove_partial_files(self.directory)
+        self.parts.keep(self.order.arguments["parts"])
+        TensorFiles(self.directory / "kept").keep(self.order.arguments["handles"])
+        for scratch in self.directory.glob("scratch-*"):
+            shutil.rmtree(scratch)
+        remaining = self.holdings.purge()
+        purge_row_caches(self.directory / "cache", np.unique(remaining["key"]))
+        self.record["purges"] = self.order.arguments["number"]
+        self._write_record()
+        return {}
+
+    def _read_record(self) -> dict[str, Any]:
+        federation = hashlib.sha256(self.order.secret.encode()).hexdigest()[:32]
+        path = self.directory / "node.json"
+        if not path.exists():
+            return {"format": FORMAT, "federation": federation, "client": self._name(), "purges": 0}
+        record: dict[str, Any] = json.loads(path.read_text())
+        if record["format"] > FORMAT:
+            raise InputError(f"{self.directory} was written by a newer fedforget. Upgrade.")
+        if record["federation"] != federation:
+            raise InputError(f"{self.directory} belongs to another federation. Use a new state.")
+        if not self.simulated and record["client"] != self._name():
+            raise InputError(
+                f"{self.directory} belongs to client {record['client']}. Set client-id to that, "
+                "or use a new state."
+            )
+        return record
+
+    def _write_record(self) -> None:
+        write_file(self.directory / "node.json", json.dumps(self.record))
+
+    def _name(self) -> str:
+        if self.simulated is None:
+            return str(self.config["client-id"])
+        if not self.recipe.partition.startswith("column:"):
+            return str(self.position)
+        source = open_source(self.recipe.data)
+        return client_ids(source, self.recipe.partition, self.simulated)[self.position]
+
+
+def _step(name: str) -> Step:
+    if name == "evaluate":
+        return evaluate
+    method, _, step = name.partition(".")
+    return load_method(method).steps[step]

@@ -1,0 +1,199 @@
+"""A node's rows, caches and model, as a method's step sees them."""
+
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from client_app.holdings import Holdings
+from client_app.row_cache import Chunk, cached
+from strategies.codec import Order
+from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, values_found
+from unlearning.data.source import Indices
+from unlearning.devices import use_device
+from unlearning.errors import InputError, Unavailable
+from unlearning.locating import locate
+from unlearning.models.adapters import applied
+from unlearning.models.forms import Encoder, Form
+from unlearning.registry import load_method
+from unlearning.settings import Recipe
+from unlearning.site import Examples, Site
+from unlearning.targets import Target
+from unlearning.tensor_files import TensorFiles
+from unlearning.tensors import Reply, Tensors, moved
+
+ENCODED_TOGETHER = 32
+
+
+class PartsMissing(Exception):
+    """The server believed that this node had cached a part of the model."""
+
+
+class NodeSite(Site):
+    def __init__(
+        self, order: Order, holdings: Holdings, parts: TensorFiles, given: Tensors, device: str
+    ) -> None:
+        self.client = holdings.client
+        self.recipe = holdings.recipe
+        self.device = use_device(device, self.recipe.threads)
+        self.round = order.round
+        self.min_count = order.min_count
+        self.arguments = order.arguments
+        self.given = moved(given, self.device)
+        self.models = [self._assembled(parts, digests) for digests in order.models]
+        self.targets = [Target.from_json(target) for target in order.targets]
+        self._standing = [Target.from_json(target) for target in order.standing]
+        self._order = order
+        self._holdings = holdings
+        self._kept = TensorFiles(holdings.directory / "kept")
+        self._cache = holdings.directory / (
+            f"scratch-{order.scratch}" if order.scratch else "cache"
+        )
+        self._as_of = order.recorded_round if order.rows == "current" else order.round
+        holdings.catch_up(order.recorded_round)
+        if order.rows == "new":
+            holdings.admit(order.round, self._standing)
+
+    @cached_property
+    def form(self) -> Form:
+        form = _form(self.recipe.model_dump_json(by_alias=True))
+        if form.network.digest != self._order.base:
+            raise InputError(
+                f"Its base model differs from the server's. Give both the same {self.recipe.model} "
+                "weights and the same version of PyTorch."
+            )
+        form.network.move(self.device)
+        return form
+
+    def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
+        return self._holdings.named(rows, targets)
+
+    def retained(self) -> Rows:
+        rows = self._without(self._holdings.in_use(self._as_of), [*self._standing, *self.targets])
+        present = self._holdings.is_on_disk(rows)
+        if self._order.rows == "replay" and not present.all():
+            path = self._holdings.list_missing(rows[~present])
+            raise Unavailable(
+                f"{(~present).sum()} rows that it trained on have been deleted or edited, and a "
+                f"replay needs them. {self._holdings.problem or ''} Restore them, or forget them "
+                f"too: fedforget forget samples:{path} --at {self.client}".replace("  ", " ")
+            )
+        return rows[present]
+
+    def forgotten(self, on_disk: bool = True) -> Rows:
+        rows = self._trained_on()
+        rows = rows[self.named(rows, self.targets)]
+        return rows[self._holdings.is_on_disk(rows)] if on_disk else rows
+
+    def held_out(self) -> Rows:
+        rows = self._holdings.on_disk
+        return self._without(
+            rows[rows["held_out"] & (rows["label"] != UNKNOWN_LABEL)], self._standing
+        )
+
+    def rows_trained_on(self) -> int:
+        return len(self._trained_on())
+
+    def check(self) -> Reply:
+        """Before any training: read everything once, and locate the targets in it."""
+        self._holdings.require_readable()
+        _ = self.form
+        usable = self._holdings.on_disk
+        for part in (usable[usable["held_out"]], usable[~usable["held_out"]]):
+            self.examples(part, None)
+        rows = self._holdings.scan[0]
+        return self._located(rows, ~rows["held_out"], ())
+
+    def locate(self) -> Reply:
+        holdings = self._holdings
+        trained = holdings.trained_on(self._as_of)
+        # Purged rows that are still in the user's files were forgotten, and are not unknown.
+        others = holdings.on_disk
+        if holdings.purged and holdings.problem is None and not self._all_found(trained):
+            others = holdings.scan[0]
+        rows = np.concatenate([trained, others[~np.isin(others["key"], trained["key"])]])
+        excluded = [*holdings.purged, *self._standing]
+        return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
+
+    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+        labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
+        if not len(rows):
+            return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
+        if encoder is None:
+            return Examples(*self._pixels(rows), labels)
+        name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
+        path = self._cache_file(name, rows)
+        stored = cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
+        return Examples(*stored, labels)
+
+    def keep(self, tensors: Tensors) -> Tensor:
+        name = self._kept.put(moved(tensors, "cpu"))
+        return torch.tensor(list(bytes.fromhex(name.removeprefix("sha256:"))), dtype=torch.uint8)
+
+    def recall(self, handle: str) -> Tensors | None:
+        try:
+            return moved(self._kept.get(f"sha256:{handle}"), self.device)
+        except FileNotFoundError:
+            return None
+
+    def _assembled(self, parts: TensorFiles, digests: Sequence[str]) -> Tensors:
+        tensors: Tensors = {}
+        for digest in digests:
+            try:
+                tensors = applied(tensors, parts.get(digest))
+            except FileNotFoundError:
+                parts.remove(digest)
+                raise PartsMissing from None
+        return moved(tensors, self.device)
+
+    def _trained_on(self) -> Rows:
+        return self._without(self._holdings.trained_on(self._as_of), self._standing)
+
+    def _without(self, rows: Rows, targets: Sequence[Target]) -> Rows:
+        return rows[~self.named(rows, targets)]
+
+    def _all_found(self, rows: Rows) -> bool:
+        classes = self.recipe.class_names
+        return all(values_found(rows, t, self.client, classes).all() for t in self.targets)
+
+    def _located(self, rows: Rows, trained: Mask, excluded: Sequence[Target]) -> Reply:
+        on_disk, classes = self._holdings.is_on_disk(rows), self.recipe.class_names
+        return {
+            "found": locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
+        }
+
+    def _cache_file(self, name: str, rows: Rows) -> Path:
+        """Training and held-out rows are filed apart, so that filling one copies no other."""
+        kind = name.partition("-")[0]
+        key = hashlib.sha256(f"{name}:{self._order.base}".encode()).hexdigest()[:32]
+        return self._cache / f"{kind}-{key}-{'held-out' if rows['held_out'][0] else 'train'}.npy"
+
+    def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
+        def decoded(missing: Mask) -> Iterator[Chunk]:
+            return ((some["key"], pixels) for some, pixels in self._holdings.decode(rows[missing]))
+
+        return cached(self._cache_file("pixels", rows), rows["key"], decoded)
+
+    def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
+        pixels, places = self._pixels(rows)
+        for start in range(0, len(rows), ENCODED_TOGETHER):
+            batch = places[start : start + ENCODED_TOGETHER]
+            # Kernels give other bits for other batch sizes, so every batch is padded to one size.
+            padded = torch.from_numpy(pixels[np.resize(batch, ENCODED_TOGETHER)])
+            with torch.no_grad():
+                encoded = encoder.encode(padded)[: len(batch)]
+            yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()
+
+
+@functools.lru_cache(maxsize=1)
+def _form(recipe_json: str) -> Form:
+    """A simulation's worker serves many messages, and builds the base for the first alone."""
+    recipe = Recipe.model_validate_json(recipe_json)
+    return load_method(recipe.method).form(recipe)

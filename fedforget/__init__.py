@@ -1,0 +1,7 @@
+"""Federated unlearning on Flower. The names in `__all__` are public; all else is internal."""
+
+from fedforget.client import Connection, connect
+from fedforget.verifying import verify
+from unlearning.errors import FedforgetError, InputError, WorkError
+
+__all__ = ["Connection", "FedforgetError", "InputError", "WorkError", "connect", "verify"]

@@ -1,0 +1,3 @@
+from fedforget.cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""Calls to the request service, with gRPC's errors put into words."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from server_app.service.profile import MAX_MESSAGE_BYTES, Profile
+from server_app.service.v1.requests_pb2_grpc import RequestsStub
+from unlearning.errors import InputError, WorkError
+
+Code = grpc.StatusCode
+_CALLERS_FAULT = (
+    Code.INVALID_ARGUMENT,
+    Code.UNAUTHENTICATED,
+    Code.PERMISSION_DENIED,
+    Code.RESOURCE_EXHAUSTED,
+)
+_CALL_SECONDS = 660  # a dry run may wait ten minutes for a round to end
+_CONNECT_SECONDS = 3
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+
+class Channel:
+    """It reads the profile anew after a failure: a restarted server may have another port."""
+
+    def __init__(self, profile: Path) -> None:
+        self._path = profile
+        self._channel: grpc.Channel | None = None
+
+    def call(
+        self, name: str, message: Message, patient: Callable[[], bool], repeatable: bool = True
+    ) -> dict[str, Any]:
+        """While `patient()`, wait for the server. A `repeatable` call is also sent again."""
+        if message.ByteSize() > MAX_MESSAGE_BYTES:
+            raise InputError("The request is larger than 16 MiB. Split it into several.")
+        while True:
+            sent = False
+            try:
+                stub, token = self._connected()
+                sent = True
+                metadata = [("authorization", f"Bearer {token}")]
+                reply = getattr(stub, name)(message, timeout=_CALL_SECONDS, metadata=metadata)
+                return dict(json.loads(reply.json))
+            except grpc.FutureTimeoutError:
+                cause = "it does not answer, or its certificate is not from the profile's authority"
+            except FileNotFoundError:
+                cause = "it has not started yet"
+            except grpc.RpcError as error:
+                if error.code() != Code.UNAVAILABLE:
+                    kind = InputError if error.code() in _CALLERS_FAULT else WorkError
+                    raise kind(error.details()) from None
+                cause = "the connection broke"
+            self.close()
+            if sent and not repeatable:
+                raise WorkError(
+                    f"The job may or may not be queued: {cause}. See `fedforget status`."
+                )
+            if not patient():
+                raise WorkError(
+                    f"Cannot reach the server of {self._path}: {cause}. Check that "
+                    "`fedforget serve` is running."
+                )
+            time.sleep(0.5)
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+
+    def _connected(self) -> tuple[RequestsStub, str]:
+        if self._channel is None:
+            if not self._path.exists():
+                raise FileNotFoundError
+            profile = Profile.read(self._path)
+            credentials = grpc.ssl_channel_credentials(profile.ca.encode())
+            channel = grpc.secure_channel(profile.address, credentials, _OPTIONS)
+            self._channel, self._ready = channel, (RequestsStub(channel), profile.token)
+            grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
+        return self._ready

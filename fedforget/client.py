@@ -1,0 +1,199 @@
+"""The Python client of a federation. The command line is a thin layer over it."""
+
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from fedforget.verifying import verify
+from server_app.service.profile import Profile
+from server_app.state import State, is_held
+from unlearning.errors import InputError, WorkError
+from unlearning.targets import Target, parse_target
+
+if TYPE_CHECKING:
+    from fedforget.channel import Channel
+
+Json = dict[str, Any]
+DEFAULT_TIMEOUT = 7 * 86_400.0
+_RESTART_SECONDS = 180
+
+
+class Failed(WorkError):
+    """A request or job that ended badly, with its document."""
+
+    def __init__(self, document: Json) -> None:
+        super().__init__(document["error"] or f"Request {document['id']} was {document['status']}.")
+        self.document = document
+
+
+def connect(state: str | Path | None = None, *, profile: str | Path | None = None) -> "Connection":
+    """Reach a local federation by its state directory, or any by a profile."""
+    if profile is None:
+        local = State.existing(state)
+        return Connection(local.operator_profile, local)
+    if state is not None:
+        raise InputError("Give either a state directory or a profile, not both.")
+    Profile.read(Path(profile))
+    return Connection(Path(profile), None)
+
+
+class Connection:
+    """Made by `connect`. Each verb returns the document that its command prints with --json.
+
+    With `wait`, a verb returns when the work has ended, and raises `WorkError` if it failed or
+    `timeout` seconds have passed. Use one connection in each thread.
+    """
+
+    verify = staticmethod(verify)
+
+    def __init__(self, profile: Path, state: State | None) -> None:
+        self._profile = profile
+        self._state = state
+        self._channel: Channel | None = None
+        self._on_poll: Callable[[Json], None] = lambda document: None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+
+    def forget(
+        self,
+        target: str,
+        *,
+        at: str | None = None,
+        method: str | None = None,
+        key: str | None = None,
+        wait: bool = False,
+        dry_run: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Json:
+        """Ask to forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`."""
+        parsed = parse_target(target, None if at is None else str(at))
+        if at == "":
+            raise InputError("--at is empty. Give a client's id, or leave it out.")
+        document = self._call(
+            "Forget",
+            "ForgetCall",
+            kind=parsed.kind,
+            values=parsed.values,
+            at=parsed.at,
+            method=method,
+            key=key or secrets.token_hex(16),  # so that the call is safe to repeat
+            dry_run=dry_run,
+        )
+        if wait and not dry_run:
+            document = self._ended(document, timeout)
+        document = _with_unmatched_values(document, parsed)
+        if wait and not dry_run and document["status"] != "done":
+            raise Failed(document)
+        return document
+
+    def status(self, id: str | None = None) -> Json:
+        """The federation, or one request or job. It works on a stopped state too."""
+        if state := self._unserved():
+            from fedforget import stored
+
+            return stored.status(state, id)
+        return self._call("Status", "IdCall", id=id)
+
+    def cancel(self, id: str) -> Json:
+        return self._call("Cancel", "IdCall", id=id)
+
+    def undo(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Bring back the model without this request. Returns the request, with the undo `job`."""
+        job = self._job(self._call("Undo", "IdCall", repeatable=False, id=id), wait, timeout)
+        return self.status(id) | {"job": job}
+
+    def purge(self, *, wait: bool = True, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Make all requests that are done final, and delete what could undo them."""
+        return self._job(self._call("Purge", "PurgeCall"), wait, timeout)
+
+    def train(self, rounds: int, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        if not 0 < rounds < 2**32:
+            raise InputError("Give a number of rounds from 1 to 10,000.")
+        return self._job(
+            self._call("Train", "TrainCall", repeatable=False, rounds=rounds), wait, timeout
+        )
+
+    def receipt(self, id: str) -> Json:
+        """It works on a stopped state too."""
+        if state := self._unserved():
+            from fedforget import stored
+
+            return stored.receipt(state, id)
+        return self._call("Receipt", "IdCall", id=id)
+
+    def _unserved(self) -> State | None:
+        """The local state, if no request service is up for it."""
+        return self._state if self._state and not is_held(self._state.service_lock) else None
+
+    def _call(
+        self, name: str, kind: str, repeatable: bool = True, waiting: bool = False, **fields: Any
+    ) -> Json:
+        from fedforget.channel import Channel  # slow to import
+        from server_app.service.v1 import requests_pb2
+
+        state, start = self._state, time.monotonic()
+
+        def is_up() -> bool:
+            return state is None or is_held(state.launcher_lock) or is_held(state.server_lock)
+
+        if state and not is_up() and not waiting:
+            raise WorkError(
+                f"The federation in {state.directory} is not running. Start it with: "
+                f"fedforget serve state={state.directory}"
+            )
+        self._channel = self._channel or Channel(self._profile)
+
+        def patient() -> bool:
+            return (
+                (waiting or state is not None)
+                and is_up()
+                and time.monotonic() < start + _RESTART_SECONDS
+            )
+
+        try:
+            message = getattr(requests_pb2, kind)(**fields)
+        except UnicodeError:
+            raise InputError(
+                "An argument is not valid UTF-8 text. Check the terminal's encoding."
+            ) from None
+        return self._channel.call(name, message, patient, repeatable)
+
+    def _job(self, job: Json, wait: bool, timeout: float) -> Json:
+        if wait and (job := self._ended(job, timeout))["status"] != "done":
+            raise Failed(job)
+        return job
+
+    def _ended(self, document: Json, timeout: float) -> Json:
+        start = time.monotonic()
+        while document["status"] in ("queued", "waiting", "running") or _measuring(document):
+            self._on_poll(document)
+            if (waited := time.monotonic() - start) > timeout:
+                raise WorkError(
+                    f"{document['id']} is still {document['status']} after {timeout:g} s, and "
+                    f"stays in the queue. Follow it with: fedforget status {document['id']}"
+                )
+            time.sleep(min(0.05 + waited / 10, 1.0))
+            document = self._call("Status", "IdCall", waiting=True, id=document["id"])
+        return document
+
+
+def _measuring(document: Json) -> bool:
+    return bool((document.get("audit") or {}).get("pending"))
+
+
+def _with_unmatched_values(document: Json, target: Target) -> Json:
+    """The server knows ids only as pseudonyms, so they are named here."""
+    positions = document.get("unmatched_positions")
+    if not positions or not target.personal:
+        return document
+    return document | {"unmatched_values": [target.values[position] for position in positions]}

@@ -1,0 +1,216 @@
+"""Results for people. Everything is printed as plain text: names may hold any characters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from unlearning.errors import listing
+from unlearning.targets import KINDS
+
+Json = dict[str, Any]
+_LISTED_REQUESTS = 50
+_GUARANTEES = {
+    "exact": "exact",
+    "approximate": "approximate (traces may remain; not erasure)",
+    "reversible": "reversible (suppressed, not erased)",
+}
+_out = Console(soft_wrap=False, highlight=False)
+
+
+def printable(text: object) -> str:
+    """Text with its control characters made visible, so that none can steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: str = "") -> None:
+    _out.print(Text(printable(text)), soft_wrap=True)
+
+
+def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in columns:
+        shown.add_column(column, overflow="fold")
+    for row in rows:
+        shown.add_row(*(Text("-" if cell is None else printable(cell)) for cell in row))
+    _out.print(shown)
+
+
+def show_summary(summary: Json, detailed: bool = False) -> None:
+    say(f"Phase: {summary['phase']}")
+    if summary["method"]:
+        offline = f", offline: {listing(summary['offline'])}" if summary.get("offline") else ""
+        say(f"Method: {summary['method']}, {len(summary['clients'])} clients{offline}")
+    for why in summary.get("refused_nodes", ()):
+        say(f"A node was turned away: {why}")
+    if training := summary["training"]:
+        say(
+            f"Training: {training['rounds']} rounds in {training['seconds']:.1f} s, "
+            f"test accuracy {_percent(training['ta']) or 'not measured'}"
+        )
+        say(f"Model: {summary['model']}")
+    for job in reversed(summary.get("jobs", [])[:3]):
+        if job["status"] != "done":
+            show_job(job)
+    requests = summary["requests"]
+    if requests and (detailed or len(requests) == 1):
+        say()
+        show_request(requests[-1])
+    elif requests:
+        _list_requests(requests)
+
+
+def _list_requests(requests: list[Json]) -> None:
+    by_urgency = sorted(requests, key=lambda r: (not r["overdue"], r["age_days"] is None))
+    ids = {request["id"] for request in by_urgency[:_LISTED_REQUESTS]}
+    table(
+        ("Request", "Target", "Method", "Status", "Guarantee", "Age"),
+        (
+            (r["id"], r["target"][:24], r["method"], _status(r), r["guarantee"], _age(r))
+            for r in requests
+            if r["id"] in ids
+        ),
+    )
+    if len(requests) > len(ids):
+        say(f"{len(requests) - len(ids)} more are listed with --json.")
+
+
+def show_request(request: Json) -> None:
+    at = (
+        f" at client {request['client']}"
+        if request["client"] and not request["target"].startswith("client:")
+        else ""
+    )
+    say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
+    say(f"Status: {_status(request)}" + (f", open for {_age(request)}" if _age(request) else ""))
+    if request["error"]:
+        say(request["error"])
+    if request["status"] != "done":
+        return
+    say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
+    say(f"Samples: {request['samples']}")
+    _show_notes(request)
+    for name, value in (request.get("findings") or {}).items():
+        say(f"{name.replace('_', ' ').capitalize()}: {_plain(value)}")
+    if metrics := request["metrics"]:
+        costs = {"unlearned": request, "retrain": metrics.get("retrain")}
+        table(
+            ("Model", "Forgotten", "Retained", "Test", "Rounds", "Seconds", "Traffic"),
+            (
+                (
+                    "retrained" if name == "retrain" else name,
+                    *(_percent(metrics[name][score]) for score in ("fa", "ra", "ta")),
+                    *_cost(costs.get(name)),
+                )
+                for name in ("original", "unlearned", "retrain")
+                if name in metrics
+            ),
+        )
+    audit = request["audit"]
+    stale = " It is stale: the model has been trained since." if audit.get("stale") else ""
+    say(f"Verdict: {audit['verdict']}. {audit['reason']}{stale}")
+    if request["undo_until"]:
+        say(f"It can be undone until {request['undo_until']}.")
+
+
+def show_preview(preview: Json) -> None:
+    expected, training = preview["expected"], preview["training"]
+    say(f"Dry run: forget {preview['target']} by {preview['method']}. Nothing was queued.")
+    holders = listing(f"{count} at client {client}" for client, count in preview["holders"].items())
+    say(f"Matches: {preview['samples']} training samples" + (f" ({holders})" if holders else ""))
+    _show_notes(preview)
+    say(f"Guarantee: {preview['guarantee']}. {preview['meaning']}")
+    say(
+        f"Expected cost: up to {expected['rounds']} rounds and {_traffic(expected)}. Training took "
+        f"{training['rounds']} rounds, {_traffic(training)} and {training['seconds']:.1f} s."
+    )
+    for warning in preview["warnings"]:
+        say(f"Warning: {warning}")
+    if preview["error"]:
+        say(f"It could not be served now. {preview['error']}")
+
+
+def show_job(job: Json) -> None:
+    purged = f": {len(job['purged'])} requests purged" if "purged" in job else ""
+    say(
+        f"Job {job['id']} ({job['kind']}) is {job['status']}{purged}. {job['error'] or ''}".rstrip()
+    )
+
+
+def show_verified(result: Json) -> None:
+    say(f"The receipt of request {result['request']} is valid up to {result['head']}.")
+    for event in result["events"]:
+        detail = event.get("meaning") or event.get("reason") or ""
+        pending = (
+            f" Still to purge: client {listing(event['clients_pending'])}."
+            if event.get("clients_pending")
+            else ""
+        )
+        say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
+
+
+def _show_notes(document: Json) -> None:
+    if document["note"]:
+        say(document["note"])
+    if document.get("unmatched_values"):
+        say(f"Not found: {listing(document['unmatched_values'])}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_plain(inner)}" for name, inner in value.items())
+    return listing(value) if isinstance(value, list) else str(value)
+
+
+def _status(request: Json) -> str:
+    if request["purge_pending"] and request["purged_at"]:
+        return f"purged, except at client {listing(request['purge_pending'])}"
+    if request["waiting_for"]:
+        return f"waiting for client {listing(request['waiting_for'])}"
+    return "purged" if request["purged_at"] else str(request["status"])
+
+
+def _age(request: Json) -> str | None:
+    if request["age_days"] is None:
+        return None
+    late = ", OVERDUE" if request["overdue"] else ""
+    return f"{request['age_days']:.1f} of {request['deadline_days']:g} days{late}"
+
+
+def _percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1f}%"
+
+
+def _traffic(cost: Json) -> str:
+    return f"{(cost['bytes_up'] + cost['bytes_down']) / 2**20:.2f} MiB"
+
+
+def _cost(cost: Json | None) -> tuple[object, ...]:
+    return (cost["rounds"], f"{cost['seconds']:.1f}", _traffic(cost)) if cost else (None,) * 3
+
+
+def show_methods(document: Json) -> None:
+    table(
+        ("Method", "Targets", "Guarantee", "Prepared in training", "Needs the data"),
+        (
+            (
+                method["name"],
+                "all" if len(method["targets"]) == len(KINDS) else listing(method["targets"]),
+                method["guarantee"],
+                method["preparation"] or "no",
+                "yes" if method["needs_data"] else "no",
+            )
+            for method in document["methods"]
+        ),
+    )
+
+
+def show_tokens(document: Json) -> None:
+    rows = (
+        (t["name"], t["role"], t["client"], "yes" if t["revoked"] else "no")
+        for t in document["tokens"]
+    )
+    table(("Token", "Role", "Client", "Revoked"), rows)

@@ -1,0 +1,1 @@
+"""Running a simulation: a private SuperLink, `flwr run`, and supervision."""

@@ -1,0 +1,151 @@
+"""One run of Flower, on loopback and in a directory of its own."""
+
+import math
+import os
+import site
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from fedforget.launcher import keeper
+from fedforget.launcher.bundle import write_app
+
+# By default Flower and Ray report usage, look for updates and reinstall the app's dependencies.
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_SUPERLINK_SECONDS = 120
+_LONGEST_TEMP_PATH = 20  # Ray's socket paths must stay under about 100 characters
+
+
+@dataclass(frozen=True)
+class Resources:
+    clients: int
+    threads: int
+    gpus: int
+
+    def federation_config(self) -> str:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        workers = max(1, min(self.clients, cores // self.threads))
+        share = math.floor(100 / math.ceil(workers / self.gpus)) / 100 if self.gpus else 0.0
+        return (
+            f"num-supernodes={self.clients} client-resources-num-cpus={self.threads} "
+            f"client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    processes: list["subprocess.Popen[bytes]"]
+    log: Path
+
+    def is_over(self) -> bool:
+        return any(process.poll() is not None for process in self.processes)
+
+    def last_words(self) -> str:
+        lines = self.log.read_text(errors="replace").strip().splitlines()
+        return "\n".join(lines[-25:])
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The caller's environment with a private home, but with its caches and packages."""
+    # Without this file Ray asks the cloud providers' metadata addresses where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
+    unproxied = (
+        f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
+    )
+    return {
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+        **inherited,
+        **QUIET,
+        "HOME": str(home),
+        "FLWR_HOME": str(home / "flwr"),
+        "RAY_TMPDIR": str(home),
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
+        "PATH": os.pathsep.join(
+            [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+        ),
+        "no_proxy": unproxied.rstrip(","),
+        "NO_PROXY": unproxied.rstrip(","),
+    }
+
+
+def private_directory() -> Path:
+    parent = tempfile.gettempdir()
+    return Path(
+        tempfile.mkdtemp(prefix="ff-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp")
+    )
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def name_superlink(home: Path, port: int) -> None:
+    (home / "flwr").mkdir(exist_ok=True)
+    private = {"address": f"127.0.0.1:{port}", "insecure": True}
+    (home / "flwr/config.toml").write_text(
+        tomli_w.dumps({"superlink": {"default": "private", "private": private}})
+    )
+
+
+@contextmanager
+def kept(
+    command: list[str], home: Path, owns_home: bool = False
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a command in `home`, and end it and its descendants when the block ends."""
+    # Ray's workers import from the working directory first, so it must be an empty one.
+    (home / "empty").mkdir(exist_ok=True)
+    with (home / "flower.log").open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", keeper.__file__, str(home) if owns_home else "", *command],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=home / "empty",
+            env=private_environment(home),
+            start_new_session=True,  # Ctrl-C is for the launcher alone
+        )
+    with process:
+        yield process
+
+
+def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:
+    deadline = time.monotonic() + _SUPERLINK_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return
+        time.sleep(0.05)
+
+
+@contextmanager
+def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
+    home, port = private_directory(), free_port()
+    with ExitStack() as stack:
+        superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+        link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))
+        write_app(home / "app", config)
+        name_superlink(home, port)
+        await_port(port, link)
+        submit = ["flwr", "run", str(home / "app"), "--stream"]
+        run = stack.enter_context(
+            kept([*submit, "--federation-config", resources.federation_config()], home)
+        )
+        yield Run([link, run], home / "flower.log")

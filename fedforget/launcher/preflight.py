@@ -1,0 +1,66 @@
+"""The checks that need no running federation, so that most mistakes are named in seconds."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from fedforget.launcher.flower import Resources
+from server_app import run_config
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Facts
+from server_app.state import State
+from unlearning.configuration import complete, parse_settings
+from unlearning.data.partition import client_ids, column_values
+from unlearning.data.sources import NAMED, open_source
+from unlearning.devices import use_device
+from unlearning.errors import InputError
+from unlearning.registry import require_able
+from unlearning.settings import MAX_CLIENTS, Settings, Value
+from unlearning.targets import resolve
+
+DEFAULT_CLIENTS = 5
+
+
+def with_absolute_paths(given: Mapping[str, Value]) -> dict[str, Value]:
+    """Flower runs the app in another directory."""
+    data = str(given.get("data", ""))
+    if data.lower() in NAMED and not Path(data).exists():
+        return {**given, "data": data.lower()}
+    if data and data not in NAMED:
+        return {**given, "data": str(Path(data).expanduser().resolve())}
+    return dict(given)
+
+
+def check(given: Mapping[str, Value], clients: int | None, state: State) -> Resources:
+    if clients is not None and not 1 <= clients <= MAX_CLIENTS:
+        raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
+    settings, facts = parse_settings(given), None
+    if state.ledger.exists():
+        with closing(Ledger(state.ledger)) as ledger:
+            settings = run_config.settings_for(state, ledger, settings)
+            with ledger.read() as session:
+                facts = session.get(Facts, 1)
+    if facts:
+        run_config.require_same_clients(
+            facts, clients or facts.simulated_clients or DEFAULT_CLIENTS
+        )
+        names = facts.clients
+    else:
+        settings, names = _new_federation(settings, clients)
+    if target := run_config.target_to_forget(settings, facts is None, names):
+        require_able(settings.method, resolve(target, settings.class_names, names), settings.method)
+    on_gpu = use_device(settings.device, threads=1).type == "cuda"
+    return Resources(len(names), settings.threads, torch.cuda.device_count() if on_gpu else 0)
+
+
+def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:
+    source = open_source(settings.data)
+    settings = complete(settings, [source.description])
+    if clients is None:
+        by_column = settings.partition.startswith("column:")
+        clients = len(column_values(source, settings.partition)) if by_column else DEFAULT_CLIENTS
+    names = client_ids(source, settings.partition, clients)
+    run_config.excluded_targets(settings, settings.class_names, names)
+    return settings, names

@@ -1,0 +1,52 @@
+"""Reading a state directory without its server."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from sqlalchemy.orm import Session
+
+from server_app import results
+from server_app.ledger import lookup
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Json
+from server_app.state import State, is_held
+from unlearning.errors import InputError
+
+
+@contextmanager
+def ledger_of(state: State) -> Iterator[Ledger]:
+    if not state.ledger.exists():
+        raise InputError(
+            f"The federation in {state.directory} has not started yet. Try again soon."
+        )
+    with closing(Ledger(state.ledger)) as ledger:
+        yield ledger
+
+
+@contextmanager
+def _reading(state: State) -> Iterator[Session]:
+    with ledger_of(state) as ledger, ledger.read() as session:
+        yield session
+
+
+def status(state: State, request_id: str | None) -> Json:
+    launched = is_held(state.launcher_lock)
+    if launched and not state.ledger.exists() and request_id is None:
+        return results.unfounded("starting")
+    with _reading(state) as session:
+        if request_id is not None:
+            request = lookup.request(session, request_id)
+            return results.request_document(request, results.stored_settings(session))
+        document = results.summary(session, running=is_held(state.server_lock))
+    return (
+        document | {"phase": "starting"}
+        if launched and document["phase"] == "stopped"
+        else document
+    )
+
+
+def receipt(state: State, request_id: str) -> Json:
+    from server_app.receipts import Receipts  # slow to import
+
+    with _reading(state) as session:
+        return Receipts(state).of(session, lookup.request(session, request_id))

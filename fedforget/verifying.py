@@ -1,0 +1,62 @@
+"""Checking a receipt, with nothing but the federation's public key."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from unlearning.errors import InputError
+
+MAX_RECEIPT_BYTES = 256 * 2**20
+
+
+def verify(
+    receipt: dict[str, Any] | str | Path, public_key: str | Path, head: str | None = None
+) -> dict[str, Any]:
+    """Check a receipt, or a file that holds one. Raises `WorkError` if it does not hold.
+
+    `head` is a hash of the chain that is known from elsewhere, such as `receipt_head` in the
+    status. Returns the request's id and what the chain says of it.
+    """
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    from server_app import receipt_chain
+
+    try:
+        key = load_pem_public_key(_read(Path(public_key)))
+    except ValueError:
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise InputError(f"{public_key} is no Ed25519 public key. Use the state's receipts.pub.")
+    document = receipt if isinstance(receipt, dict) else _parsed(Path(receipt))
+    events = receipt_chain.verify(document, key, head)
+    return {
+        "valid": True,
+        "request": document["request"],
+        "head": document["head"],
+        "events": events,
+    }
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_RECEIPT_BYTES:
+            raise InputError(f"{path} is larger than the limit of 256 MiB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _parsed(path: Path) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # A repeated key would show a reader one value and the check another.
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a key is repeated")
+        return dict(pairs)
+
+    try:
+        return json.loads(_read(path), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is no receipt ({error}). Save one with: fedforget receipt ID > receipt.json"
+        ) from None

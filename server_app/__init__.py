@@ -1,0 +1,1 @@
+"""The ServerApp: job loop, ledger, model store and request service. Internal."""

@@ -1,0 +1,73 @@
+"""The ServerApp: open the state, then run the job loop once through or for good."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from logging import INFO
+
+from flwr.app import Context
+from flwr.common import log
+from flwr.serverapp import Grid, ServerApp
+
+from server_app.events import Events
+from server_app.ledger import lookup
+from server_app.ledger.database import DISK_ERRORS, Ledger
+from server_app.ledger.tables import OPEN, Json
+from server_app.loop import JobLoop, explained
+from server_app.opening import open_server
+from server_app.results import write_summary
+from server_app.run_config import settings_for
+from server_app.state import State, holding
+from unlearning.configuration import parse_settings
+from unlearning.errors import FedforgetError, WorkError
+from unlearning.settings import Settings, Value
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    summary = run(grid, context.run_config)
+    log(INFO, "Result:\n%s", json.dumps(summary, indent=2))
+
+
+def run(grid: Grid, config: Mapping[str, Value]) -> Json:
+    given = parse_settings(config)
+    with opened(given) as (state, ledger, events):
+        try:
+            settings = settings_for(state, ledger, given)
+            if settings.serve:
+                from server_app.service.serving import serve  # one-shot runs need none of it
+
+                serve(grid, state, ledger, events, settings)
+            server = open_server(grid, state, ledger, events, settings)
+            with ledger.read() as session:
+                pending = {request.id for request in lookup.requests_with(session, *OPEN)}
+            JobLoop(server).drain()
+            summary = write_summary(state, ledger, running=False)
+            for request in summary["requests"]:
+                if request["id"] in pending and request["status"] != "done":
+                    raise WorkError(request["error"])
+        except (FedforgetError, *DISK_ERRORS) as cause:
+            error = explained(cause)
+            with suppress(*DISK_ERRORS):
+                write_summary(state, ledger, running=False)
+            events.emit("stopped", exit_status=error.exit_status, error=str(error))
+            raise error from None
+        events.emit("stopped", exit_status=0, error=None)
+        return summary
+
+
+@contextmanager
+def opened(given: Settings) -> Iterator[tuple[State, Ledger, Events]]:
+    """Lock the state directory and open what is in it."""
+    state = State.for_run(given.state, given.serve)
+    state.create()
+    with ExitStack() as stack:
+        stack.enter_context(holding(state.server_lock))
+        state.remove_partial_files()
+        state.secret()
+        ledger = stack.enter_context(closing(Ledger(state.ledger)))
+        events = stack.enter_context(closing(Events(state.events)))
+        events.emit("started", state=str(state.directory))
+        yield state, ledger, events

@@ -1,0 +1,57 @@
+"""Training: the first, and any further rounds."""
+
+from dataclasses import replace
+
+from sqlalchemy import delete
+
+from server_app.batch import cost_fields
+from server_app.ledger import lookup
+from server_app.ledger.tables import Job, Json, Version
+from server_app.server import Server
+from strategies import queries
+from strategies.model import Model
+from strategies.work import Cost, Work
+
+
+def run(server: Server, job: Job) -> None:
+    before, work = server.current(), server.work()
+    server.federation.rows.clear()
+    trainer = server.strategy(server.settings.method, work, "train", job.id)
+    with server.federation.metered() as cost:
+        start = server.store.load(before.model) if before else trainer.initial()
+        model, answered = trainer.train(start, job.arguments["rounds"])
+    history = [*map(list, work.history), *map(list, answered)]
+    version, scores = trained_version(server, model, before, replace(work, history=history))
+
+    with server.ledger.write() as session:
+        facts = lookup.facts(session)
+        if facts.training:
+            cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
+        facts.history, facts.training = history, scores | cost_fields(cost)
+        done = lookup.requests_with(session, "done")
+        if all(request.purge is not None for request in done):  # nothing can be undone
+            session.execute(delete(Version))
+        session.add(version)
+        for request in done:
+            if request.result["guarantee"] != "exact":  # such forgetting can fade under training
+                request.result = request.result | {
+                    "audit": request.result["audit"] | {"stale": True}
+                }
+        server.drop_checkpoints(session)
+        session.get_one(Job, job.number).status = "done"
+
+
+def trained_version(
+    server: Server, model: Model, before: Version | None, work: Work
+) -> tuple[Version, Json]:
+    """The version after the last round of `work.history`, and its entry in the results."""
+    (scores,) = queries.evaluate(server.federation, work, [model])
+    rows = {client: n for client, n in server.federation.rows.items() if client not in work.gone}
+    version = Version(
+        digest=model.digest(server.federation.base),
+        model=server.store.save(model),
+        rounds=len(work.history),
+        rows=(before.rows if before else {}) | rows,
+        requests=[],
+    )
+    return version, {"model": version.digest, "ta": scores.ta}

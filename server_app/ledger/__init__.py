@@ -1,0 +1,1 @@
+"""The record of requests, jobs, model versions, receipts and tokens."""

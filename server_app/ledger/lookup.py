@@ -1,0 +1,51 @@
+"""Questions that several parts of the server ask of the ledger."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from server_app.ledger.tables import Facts, Job, Json, Request, Version
+from unlearning.errors import InputError
+
+
+def facts(session: Session) -> Facts:
+    return session.get_one(Facts, 1)
+
+
+def versions(session: Session) -> list[Version]:
+    return list(session.scalars(select(Version).order_by(Version.number)))
+
+
+def current_version(session: Session) -> Version | None:
+    return session.scalar(select(Version).order_by(Version.number.desc()).limit(1))
+
+
+def request(session: Session, request_id: str) -> Request:
+    found = session.scalar(select(Request).filter_by(id=request_id))
+    if found is None:
+        raise unknown_request(request_id)
+    return found
+
+
+def unknown_request(request_id: str) -> InputError:
+    return InputError(f"There is no request {request_id[:40]!r}. `fedforget status` lists them.")
+
+
+def requests(session: Session, ids: Sequence[str]) -> list[Request]:
+    return list(
+        session.scalars(select(Request).where(Request.id.in_(ids)).order_by(Request.number))
+    )
+
+
+def requests_with(session: Session, *statuses: str) -> list[Request]:
+    query = select(Request).where(Request.status.in_(statuses)).order_by(Request.number)
+    return list(session.scalars(query))
+
+
+def add_job(session: Session, kind: str, requester: str, arguments: Json) -> Job:
+    last = session.scalar(select(func.max(Request.number))) or 0
+    job = Job(kind=kind, requester=requester, arguments=arguments, after_request=last)
+    session.add(job)
+    session.flush()
+    return job

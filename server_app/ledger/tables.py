@@ -1,0 +1,115 @@
+"""The ledger's tables. A change here needs a migration in `migrations/versions`."""
+
+import secrets
+import time
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Json = dict[str, Any]
+OPEN = ("queued", "waiting", "running")
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+class Table(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        Json: JSON(none_as_null=True),
+        list[str]: JSON,
+        list[list[str]]: JSON,
+        list[Json]: JSON,
+    }
+
+
+class Facts(Table):
+    """The federation's one row. It exists once the settings and the data have been checked."""
+
+    __tablename__ = "facts"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    settings: Mapped[Json]
+    base: Mapped[str]
+    simulated_clients: Mapped[int | None]
+    clients: Mapped[list[str]]
+    excluded: Mapped[list[Json]] = mapped_column(deferred=True)  # by the `exclude` setting
+    history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
+    training: Mapped[Json | None]
+    purges: Mapped[int] = mapped_column(default=0)
+
+
+class Request(Table):
+    __tablename__ = "requests"
+    __table_args__ = (UniqueConstraint("requester", "key"),)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    requester: Mapped[str]
+    key: Mapped[str | None]
+    target: Mapped[Json] = mapped_column(deferred=True)
+    shown: Mapped[str]
+    client: Mapped[str | None]  # the one client that it concerns, if so
+    method: Mapped[str]
+    submitted_at: Mapped[float] = mapped_column(default=time.time)
+
+    status: Mapped[str] = mapped_column(default="queued", index=True)
+    error: Mapped[str | None]
+    alone: Mapped[bool] = mapped_column(default=False)  # its batch failed, so it is tried singly
+    waiting_for: Mapped[list[str]] = mapped_column(default=list)
+    waiting_since: Mapped[float | None]
+    retry_at: Mapped[float | None]
+
+    matched: Mapped[Json | None] = mapped_column(deferred=True)  # the target, less unknown ids
+    result: Mapped[Json] = mapped_column(default=dict)
+    done_at: Mapped[float | None]
+    purge: Mapped[int | None]  # the number of the purge that has begun on it
+    purged_at: Mapped[float | None]
+    purge_pending: Mapped[list[str]] = mapped_column(default=list)
+
+
+class Job(Table):
+    __tablename__ = "jobs"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    kind: Mapped[str]
+    requester: Mapped[str]
+    arguments: Mapped[Json]
+    after_request: Mapped[int]  # requests up to this number go first, and later ones after it
+    status: Mapped[str] = mapped_column(default="queued", index=True)
+    error: Mapped[str | None]
+
+
+class Version(Table):
+    """A published model. The last is current; the others remain for undo, until a purge."""
+
+    __tablename__ = "versions"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    model: Mapped[Json]
+    rounds: Mapped[int]  # of training, in all
+    rows: Mapped[Json]  # by client: the rows that it has trained on and not forgotten
+    requests: Mapped[list[str]]  # the batch that made it from the one before; none for training
+
+
+class Checkpoint(Table):
+    __tablename__ = "checkpoints"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[Json]
+    answered: Mapped[list[list[str]]]
+    cost: Mapped[Json]
+
+
+class ReceiptEntry(Table):
+    __tablename__ = "receipts"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    request: Mapped[str] = mapped_column(index=True)
+    entry: Mapped[Json]
+
+
+class Token(Table):
+    __tablename__ = "tokens"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    client: Mapped[str | None]
+    revoked: Mapped[bool] = mapped_column(default=False)

@@ -1,0 +1,187 @@
+"""The job loop: the one thread that changes the model."""
+
+import os
+import threading
+import time
+import traceback
+from contextlib import suppress
+
+from sqlalchemy import or_, select, update
+from sqlalchemy.orm import Session
+
+from server_app.jobs import forget, purge, train, undo
+from server_app.ledger import lookup
+from server_app.ledger.database import DISK_ERRORS
+from server_app.ledger.tables import Job, Request
+from server_app.requests import RETRY_SECONDS, set_status
+from server_app.results import write_summary
+from server_app.server import Server
+from strategies.federation import RuntimeLost
+from unlearning.errors import FedforgetError, Unavailable, WorkError
+from unlearning.files import write_file
+from unlearning.targets import natural_order
+
+MAX_BATCH = 1000
+_RUNNERS = {"train": train.run, "forget": forget.run, "undo": undo.run, "purge": purge.run}
+_RESERVE_BYTES = 2**20
+_IDLE_SECONDS = 1.0
+
+
+class JobLoop:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._catch_up_at = 0.0
+        self._purge_at = 0.0
+        self._started = time.time()
+
+    def drain(self) -> None:
+        """Work until nothing is left that can be done now."""
+        while self.step():
+            pass
+
+    def serve(self, wake: threading.Event) -> None:
+        while True:
+            wake.clear()
+            try:
+                self.drain()
+            except DISK_ERRORS as error:  # not even the failure could be recorded
+                self.server.events.emit("disk-error", error=explained(error).args[0])
+            wake.wait(_IDLE_SECONDS)
+
+    def step(self) -> bool:
+        """Run the next job, if there is one."""
+        server = self.server
+        self._look_around()
+        server.run_errands()
+        with server.ledger.read() as session:
+            if self._next(session) is None:  # looking takes no write lock
+                return False
+        with server.ledger.write() as session:
+            job = self._start(session)
+        if job is None:
+            return False
+        server.events.emit("job", kind=job.kind, id=job.id, status="running")
+        with suppress(*DISK_ERRORS):
+            write_summary(server.state, server.ledger, running=True)
+        try:
+            self._reserve_space()
+            _RUNNERS[job.kind](server, job)
+        except RuntimeLost:
+            raise
+        except Exception as error:  # a job's failure is its own: the others must go on
+            if not self._fail(job, error):
+                return False
+        finally:
+            server.progress = None
+        server.remove_unused_parts()
+        self._report(job)
+        return True
+
+    def _look_around(self) -> None:
+        server = self.server
+        if arrived := server.federation.roll_call():
+            server.events.emit("clients-arrived", clients=natural_order(arrived))
+            with server.ledger.write() as session:
+                lookup.facts(session).clients = natural_order(server.federation.known)
+                session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
+        if arrived or time.time() >= self._catch_up_at:
+            self._catch_up_at = time.time() + RETRY_SECONDS
+            try:
+                purge.catch_up(server)
+            except FedforgetError as error:
+                server.events.emit("purge-pending", error=str(error))
+
+    def _next(self, session: Session) -> Job | list[Request] | str | None:
+        """An unfinished job, a batch of requests, or "purge"; all in the order they came."""
+        open_jobs = select(Job).where(Job.status.in_(("running", "queued")))
+        job = session.scalar(open_jobs.order_by(Job.status != "running", Job.number).limit(1))
+        if job and (job.status == "running" or lookup.current_version(session) is None):
+            return job
+        undoing = session.scalar(open_jobs.filter_by(kind="undo").limit(1))  # asked for in time
+        if not undoing and time.time() >= self._purge_at and purge.is_due(self.server, session):
+            return "purge"
+        eligible = select(Request).where(Request.status.in_(("queued", "waiting")))
+        if job:
+            eligible = eligible.where(Request.number <= job.after_request)
+        eligible = eligible.order_by(Request.number)
+        due = or_(Request.status == "queued", Request.retry_at <= time.time())
+        first = session.scalar(eligible.where(due).limit(1))
+        if first is None:
+            return job
+        if first.alone:
+            return [first]
+        # Waiting requests come along: the new one may name just the data that they lack.
+        alike = eligible.filter_by(method=first.method, alone=False).where(Request.id != first.id)
+        return sorted([first, *session.scalars(alike.limit(MAX_BATCH - 1))], key=lambda r: r.number)
+
+    def _start(self, session: Session) -> Job | None:
+        chosen = self._next(session)
+        if isinstance(chosen, list):
+            for request in chosen:
+                set_status(request, "running")
+            chosen = lookup.add_job(
+                session, "forget", "server", {"requests": [r.id for r in chosen]}
+            )
+        elif isinstance(chosen, str):
+            chosen = lookup.add_job(session, "purge", "server", {"all": False})
+        if chosen:
+            chosen.status = "running"
+        return chosen
+
+    def _reserve_space(self) -> None:
+        """Room on the disk that is given up to record that it is full."""
+        if not self.server.state.reserve.exists():
+            with suppress(OSError):
+                write_file(self.server.state.reserve, os.urandom(_RESERVE_BYTES))
+
+    def _fail(self, job: Job, cause: Exception) -> bool:
+        """Record the failure. Returns whether the loop can go on to other work."""
+        server, error = self.server, explained(cause)
+        if not isinstance(cause, FedforgetError):
+            server.state.reserve.unlink(missing_ok=True)
+            server.remove_unused_parts()
+            server.events.emit("exception", traceback=traceback.format_exception(cause))
+        if server.current() is None:  # the first training: it stays, to be resumed
+            patience = 3600 * server.settings.wait_hours if server.settings.serve else 0
+            if not isinstance(error, Unavailable) or time.time() > self._started + patience:
+                raise error
+            server.events.emit("waiting", quiet=True, error=str(error))
+            return False
+        if job.kind == "purge":
+            self._purge_at = time.time() + RETRY_SECONDS
+        with server.ledger.write() as session:
+            stored = session.get_one(Job, job.number)
+            stored.status, stored.error = "failed", str(error)
+            if job.kind == "forget":
+                forget.set_back_batch(server, session, job, error)
+            if job.kind != "forget" or not isinstance(error, Unavailable):
+                server.drop_checkpoints(session)  # a request that waits resumes from its own
+        return True
+
+    def _report(self, job: Job) -> None:
+        server = self.server
+        with server.ledger.read() as session:
+            ended = session.get_one(Job, job.number)
+            batch = lookup.requests(session, job.arguments.get("requests", []))
+        for request in batch:
+            server.events.emit(
+                "request",
+                quiet=len(batch) > 10,
+                id=request.id,
+                status=request.status,
+                error=request.error,
+            )
+        server.events.emit("job", kind=job.kind, id=job.id, status=ended.status, error=ended.error)
+        with suppress(*DISK_ERRORS):
+            write_summary(server.state, server.ledger, running=True)
+
+
+def explained(error: Exception) -> FedforgetError:
+    if isinstance(error, FedforgetError):
+        return error
+    if isinstance(error, DISK_ERRORS):
+        return WorkError(
+            f"The server cannot write its state: {getattr(error, 'orig', error)}. The last "
+            "published model stands. Free some disk space, then ask again."
+        )
+    return WorkError(f"{type(error).__name__}: {error}. events.jsonl has the traceback.")

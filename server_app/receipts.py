@@ -1,0 +1,94 @@
+"""Issuing receipts. An entry is added in the transaction of the change that it records."""
+
+import time
+from typing import cast
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from server_app import receipt_chain
+from server_app.ledger.tables import Json, ReceiptEntry, Request
+from server_app.results import timestamp
+from server_app.service.tls import private_pem
+from server_app.state import State
+from unlearning.errors import InputError
+from unlearning.files import write_file
+from unlearning.targets import Target
+
+GUARANTEES = {
+    "exact": "No published tensor depends on this data: the model is the one that training "
+    "without it gives. This says nothing of the base model's pretraining.",
+    "approximate": "The model was changed to lessen this data's influence. Traces may remain, so "
+    "this is not erasure.",
+    "reversible": "The data is suppressed by an adapter, not erased. The model underneath still "
+    "holds it, and removing the adapter brings it back.",
+}
+_LISTED_PSEUDONYMS = 100
+
+
+class Receipts:
+    def __init__(self, state: State) -> None:
+        path = state.keys / "receipts.key"
+        if not path.exists():
+            if state.public_key.exists():
+                raise InputError(f"{path} is missing. Restore it from a backup.")
+            write_file(path, private_pem(Ed25519PrivateKey.generate()))
+        self._key = cast(
+            Ed25519PrivateKey, serialization.load_pem_private_key(path.read_bytes(), None)
+        )
+        if not state.public_key.exists():
+            public = self._key.public_key().public_bytes(
+                serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+            )
+            write_file(state.public_key, public)
+
+    def add(self, session: Session, request: Request, event: str, **content: object) -> None:
+        head = session.scalar(select(ReceiptEntry).order_by(ReceiptEntry.number.desc()).limit(1))
+        stated = {"event": event, "time": timestamp(time.time()), **content}
+        entry = receipt_chain.next_entry(
+            head.entry if head else None, request.id, stated, self._key
+        )
+        session.add(ReceiptEntry(number=entry["number"], request=request.id, entry=entry))
+
+    def add_forgotten(self, session: Session, request: Request, event: str) -> None:
+        result = request.result
+        fields = ("samples", "unmatched", "note", "model_before", "model_after", "rounds")
+        self.add(
+            session,
+            request,
+            event,
+            target=_described(Target.from_json(request.matched or request.target)),
+            requester=request.requester,
+            submitted_at=timestamp(request.submitted_at),
+            method=request.method,
+            **guarantee_fields(result["guarantee"]),
+            **{name: result[name] for name in fields},
+        )
+
+    def of(self, session: Session, request: Request) -> Json:
+        first = session.scalar(select(func.min(ReceiptEntry.number)).filter_by(request=request.id))
+        if first is None:
+            raise InputError(
+                f"Request {request.id} is {request.status}, and only one that was carried out "
+                "has a receipt."
+            )
+        query = select(ReceiptEntry.entry).where(ReceiptEntry.number >= first)
+        entries = list(session.scalars(query.order_by(ReceiptEntry.number)))
+        return receipt_chain.receipt(request.id, entries, self._key)
+
+
+def guarantee_fields(guarantee: str) -> Json:
+    return {"guarantee": guarantee, "meaning": GUARANTEES[guarantee]}
+
+
+def _described(target: Target) -> Json:
+    values = sorted(target.values)
+    return {
+        "kind": target.kind,
+        "at": target.at,
+        "count": len(values),
+        "values": None if target.personal and len(values) > _LISTED_PSEUDONYMS else values,
+        "values_hash": receipt_chain.hash_of(values),
+    }

@@ -1,0 +1,46 @@
+"""A request's way through its statuses, short of being done."""
+
+import time
+
+from server_app.ledger.tables import Request
+from unlearning.errors import FedforgetError, Unavailable
+from unlearning.settings import Settings
+from unlearning.targets import Target
+
+RETRY_SECONDS = 30
+
+
+def new_request(
+    target: Target, shown: str, method: str, requester: str, key: str | None = None
+) -> Request:
+    lone_client = target.values[0] if target.kind == "client" and len(target.values) == 1 else None
+    return Request(
+        target=target.to_json(),
+        shown=shown,
+        client=target.at or lone_client,
+        method=method,
+        requester=requester,
+        key=key,
+    )
+
+
+def set_status(request: Request, status: str, error: str | None = None) -> None:
+    request.status, request.error, request.waiting_for = status, error, []
+
+
+def set_back(request: Request, error: FedforgetError, settings: Settings) -> None:
+    """Let it wait if waiting can help and its time is not up. Otherwise it has failed."""
+    now = time.time()
+    request.alone = False
+    if not isinstance(error, Unavailable):
+        set_status(request, "failed", str(error))
+        return
+    request.waiting_since = request.waiting_since or now
+    if not settings.serve:
+        set_status(request, "failed", str(error))
+    elif now - request.waiting_since >= 3600 * settings.wait_hours:
+        waited = f"It waited for {settings.wait_hours:g} hours (wait-hours); submit it again."
+        set_status(request, "failed", f"{waited} {error}")
+    else:
+        set_status(request, "waiting", str(error))
+        request.waiting_for, request.retry_at = error.clients, now + RETRY_SECONDS

@@ -1,0 +1,101 @@
+"""Making sense of a run's settings, and of the targets in `forget` and `exclude`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Facts
+from server_app.state import State
+from unlearning.configuration import resume
+from unlearning.errors import InputError
+from unlearning.registry import load_method
+from unlearning.settings import Settings
+from unlearning.targets import Target, parse_target, resolve, split_targets
+
+SHARED_IDS_NEEDED = (
+    "The same id may mean different people at different clients, so say which client holds it "
+    "with --at CLIENT. If ids mean the same everywhere, start the server with shared-ids=true."
+)
+
+
+def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
+    """The given settings, without raw ids, over the stored ones."""
+    update = {"state": str(state.directory)} | {
+        name: concealed_targets(getattr(given, name), state.secret())
+        for name in ("forget", "exclude")
+        if name in given.model_fields_set
+    }
+    settings = given.model_copy(update=update)
+    with ledger.read() as session:
+        facts = session.get(Facts, 1)
+    return resume(facts.settings, settings) if facts else settings
+
+
+def require_same_clients(facts: Facts, simulated: int | None) -> None:
+    if facts.simulated_clients != simulated:
+        was, now = (
+            f"{n} simulated" if n else "deployed" for n in (facts.simulated_clients, simulated)
+        )
+        raise InputError(
+            f"The state directory was made with {was} clients, and this run has {now} ones. "
+            "Use the same, or another directory as state."
+        )
+
+
+def concealed_targets(setting: str, secret: bytes) -> str:
+    """The setting with pseudonyms for ids and with absolute paths, fit for a log."""
+    if setting in ("auto", "none"):
+        return setting
+
+    def concealed(text: str) -> str:
+        kind, _, rest = text.partition(":")
+        if kind.strip().lower() == "samples" and rest.strip():
+            return f"samples:{Path(rest.strip()).expanduser().absolute()}"
+        return parse_target(text).concealed(secret).written()
+
+    return ";".join(map(concealed, split_targets(setting))) or "none"
+
+
+def target_to_forget(settings: Settings, new: bool, clients: Sequence[str]) -> Target | None:
+    if settings.forget == "auto":
+        if not new or settings.data != "digits" or settings.serve or settings.exclude != "none":
+            return None
+        if "class" in load_method(settings.method).targets:
+            return Target("class", ("3",))
+        return Target("client", (clients[0],))
+    written = split_targets(settings.forget)
+    if len(written) > 1:
+        raise InputError(
+            "forget takes one target. Join values of one kind by commas, as in class:3,5, or "
+            "send further requests to `fedforget serve`."
+        )
+    return parse_target(written[0]) if written else None
+
+
+def excluded_targets(
+    settings: Settings, classes: Sequence[str], clients: Iterable[str]
+) -> list[Target]:
+    return [
+        resolve(parse_target(text), classes, clients) for text in split_targets(settings.exclude)
+    ]
+
+
+def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> None:
+    shared = simulated if settings.shared_ids is None else settings.shared_ids
+    if target.personal and target.at is None and not shared:
+        raise InputError(SHARED_IDS_NEEDED)
+
+
+def matches_nothing(target: Target) -> InputError:
+    where = "any client" if target.at is None else f"client {target.at}"
+    return InputError(
+        f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
+        "written exactly as in the data's id or subject column."
+    )
+
+
+def matches_everything(target: Target) -> InputError:
+    return InputError(
+        f"Without {target} no training data would be left. Name less, or delete the state "
+        "directory to be rid of the whole model."
+    )

@@ -1,0 +1,147 @@
+"""What every job works with: the ledger, the store, the clients and the base."""
+
+import queue
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from server_app.events import Events
+from server_app.ledger import lookup, tables
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Json, Request, Version
+from server_app.receipts import Receipts
+from server_app.results import round_in_words
+from server_app.state import State
+from server_app.store import ModelStore
+from strategies.base import UnlearningStrategy, load_strategy
+from strategies.federation import Federation
+from strategies.work import Checkpoint, Cost, Journal, Work
+from unlearning.models.forms import Form
+from unlearning.settings import Settings
+from unlearning.targets import Target
+
+
+@dataclass
+class Server:
+    state: State
+    ledger: Ledger
+    events: Events
+    federation: Federation
+    form: Form
+    store: ModelStore
+    receipts: Receipts
+    last_round: Json = field(default_factory=dict)
+    progress: str | None = None  # of the job that is running
+    _errands: "queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]]" = field(
+        default_factory=queue.SimpleQueue
+    )
+
+    @property
+    def settings(self) -> Settings:
+        return self.federation.settings
+
+    def work(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> Work:
+        """Work on the current model, as if the requests `without` had not been served."""
+        with self.ledger.read() as session:
+            facts = lookup.facts(session)
+            query = select(Request.id, Request.purge, Request.matched).filter_by(status="done")
+            done = [row for row in session.execute(query) if row.id not in without]
+            purged = [*facts.excluded, *(row.matched for row in done if row.purge is not None)]
+            return Work(
+                purged=[Target.from_json(target) for target in purged],
+                standing=[Target.from_json(row.matched) for row in done if row.purge is None],
+                targets=targets,
+                history=facts.history,
+                stored=[self.store.load(model) for model in _stored_models(session)],
+            )
+
+    def strategy(
+        self, method: str, work: Work, label: str = "", key: str = ""
+    ) -> UnlearningStrategy:
+        """With a `key` its rounds are checkpointed, and resumed by any work with the same key."""
+        journal = LedgerJournal(self, label, key) if key else None
+        return load_strategy(method)(self.federation, self.form, work, journal)
+
+    def current(self) -> Version | None:
+        with self.ledger.read() as session:
+            return lookup.current_version(session)
+
+    def hold(self, name: str, version: Version) -> None:
+        """Keep the parts of a version that is not yet published, as a checkpoint's are."""
+        with self.ledger.write() as session:
+            session.merge(tables.Checkpoint(name=name, model=version.model, answered=[], cost={}))
+
+    def drop_checkpoints(self, session: Session) -> None:
+        session.execute(delete(tables.Checkpoint))
+
+    def remove_unused_parts(self) -> None:
+        with self.ledger.read() as session:
+            self.store.keep_only(_stored_models(session))
+
+    def errand(self, task: Callable[[], Any]) -> "Future[Any]":
+        """Have the job loop, which alone may talk to clients, run a task between rounds."""
+        future: Future[Any] = Future()
+        self._errands.put((task, future))
+        return future
+
+    def run_errands(self) -> None:
+        while not self._errands.empty():
+            task, future = self._errands.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    with self.federation.unmetered():
+                        future.set_result(task())
+                except Exception as error:  # it is raised again in the caller's thread
+                    future.set_exception(error)
+
+
+def _stored_models(session: Session) -> list[Json]:
+    return [
+        *session.scalars(select(Version.model)),
+        *session.scalars(select(tables.Checkpoint.model)),
+    ]
+
+
+class LedgerJournal(Journal):
+    def __init__(self, server: Server, label: str, key: str) -> None:
+        self.server = server
+        self.label = label
+        self.key = key
+
+    def resume(self, phase: str) -> Checkpoint | None:
+        with self.server.ledger.read() as session:
+            row = session.get(tables.Checkpoint, f"{self.key}/{phase}")
+        if row is None:
+            return None
+        self.server.events.emit("resumed", work=self.label, phase=phase, round=len(row.answered))
+        return Checkpoint(self.server.store.load(row.model), row.answered, Cost(**row.cost))
+
+    def record(self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None) -> None:
+        server = self.server
+        row = tables.Checkpoint(
+            name=f"{self.key}/{phase}",
+            model=server.store.save(checkpoint.model),
+            answered=checkpoint.answered,
+            cost=asdict(checkpoint.cost),
+        )
+        with server.ledger.write() as session:
+            earlier = session.get(tables.Checkpoint, row.name)
+            seconds = row.cost["seconds"] - (earlier.cost["seconds"] if earlier else 0)
+            session.merge(row)
+        server.remove_unused_parts()
+        server.last_round = {
+            "work": self.label,
+            "phase": phase,
+            "round": len(row.answered),
+            "rounds": rounds,
+            "clients": len(row.answered[-1]),
+            "seconds": round(seconds, 3),
+            "loss": loss and round(loss, 4),
+        }
+        server.progress = round_in_words(server.last_round)
+        server.events.emit("round", **server.last_round)
+        server.run_errands()

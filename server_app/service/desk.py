@@ -1,0 +1,183 @@
+"""What callers can ask for, and who may. Changes are only queued; the job loop makes them."""
+
+import hmac
+import threading
+import time
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from server_app import results
+from server_app.jobs.undo import require_undoable
+from server_app.ledger import lookup
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Job, Json, Request
+from server_app.preview import preview
+from server_app.requests import new_request, set_status
+from server_app.run_config import require_unambiguous
+from server_app.server import Server
+from server_app.service.tokens import Caller, NotAllowed
+from unlearning.errors import InputError, Unavailable
+from unlearning.registry import require_able
+from unlearning.targets import Target, natural_order, resolve
+
+MAX_ROUNDS = 10_000
+_STARTING_SECONDS = 60
+_PREVIEW_SECONDS = 600
+
+
+class Desk:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.wake = threading.Event()  # set when the job loop has something to do
+        self.details: Json = {}  # added to the federation's status
+        self._open = threading.Event()
+
+    def open(self, server: Server) -> None:
+        """Until now only `status` could be answered: the classes and clients were not known."""
+        self._server = server
+        self._secret = server.state.secret()
+        with self.ledger.read() as session:
+            self._simulated = bool(lookup.facts(session).simulated_clients)
+        self._open.set()
+
+    @property
+    def server(self) -> Server:
+        if not self._open.wait(_STARTING_SECONDS):
+            raise Unavailable("The federation is still waiting for its clients. Try again later.")
+        return self._server
+
+    def forget(
+        self, caller: Caller, asked: Target, method: str = "", key: str = "", dry_run: bool = False
+    ) -> Json:
+        caller.require("operator", "client")
+        server, settings = self.server, self.server.settings
+        asked = _confined(caller, asked).concealed(self._secret)
+        target = resolve(asked, settings.class_names, natural_order(server.federation.known.copy()))
+        method = method or settings.method
+        require_able(method, target, settings.method)
+        require_unambiguous(target, settings, self._simulated)
+        if dry_run:
+            return {"target": str(asked)} | self._preview(target, method)
+        # Callers may build keys from personal ids, so keys are stored hashed too.
+        hashed = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex() if key else None
+        with self.ledger.write() as session:
+            query = select(Request).filter_by(requester=caller.name, key=hashed)
+            request = session.scalar(query) if key else None
+            if request is None:
+                session.add(request := new_request(target, str(asked), method, caller.name, hashed))
+            elif (Target.from_json(request.target), request.method) != (target, method):
+                raise InputError(
+                    f"That key already belongs to request {request.id}, which asks for something "
+                    "else. Use a new key."
+                )
+        server.events.emit("submitted", quiet=True, id=request.id, kind=target.kind, by=caller.name)
+        self.wake.set()
+        return results.request_document(request, settings)
+
+    def status(self, caller: Caller, name: str = "") -> Json:
+        progress = {"progress": self._server.progress if self._open.is_set() else None}
+        with self.ledger.read() as session:
+            if not name:
+                document = results.summary(session, running=True, client=caller.client)
+                if not self._open.is_set():
+                    return document | {"phase": "starting"}
+                return (
+                    document
+                    | progress
+                    | (self._federation_details() if caller.client is None else {})
+                )
+            job = session.scalar(select(Job).filter_by(id=name))
+            if job and (caller.client is None or job.requester == caller.name):
+                return results.job_document(job) | progress
+            request = _visible(session, caller, name)
+            return results.request_document(request, results.stored_settings(session)) | progress
+
+    def cancel(self, caller: Caller, request_id: str) -> Json:
+        settings = self.server.settings
+        with self.ledger.write() as session:
+            request = _changeable(session, caller, request_id)
+            if request.status not in ("queued", "waiting", "cancelled"):
+                fix = " Once it is done, undo it." if request.status in ("running", "done") else ""
+                raise InputError(
+                    f"Request {request.id} is {request.status}: too late to cancel.{fix}"
+                )
+            set_status(request, "cancelled")
+        self.server.events.emit("request", id=request.id, status="cancelled", by=caller.name)
+        return results.request_document(request, settings)
+
+    def undo(self, caller: Caller, request_id: str) -> Json:
+        settings = self.server.settings
+        with self.ledger.write() as session:
+            request = _changeable(session, caller, request_id)
+            require_undoable(request)
+            until = results.undo_until(request, settings)
+            if until is not None and until <= time.time():
+                raise InputError(
+                    f"Request {request.id} could be undone until {results.timestamp(until)} "
+                    "(undo-hours), and is about to be purged."
+                )
+            job = lookup.add_job(session, "undo", caller.name, {"request": request.id})
+        self.wake.set()
+        return results.job_document(job)
+
+    def purge(self, caller: Caller) -> Json:
+        return self._queue(caller, "purge", {"all": True})
+
+    def train(self, caller: Caller, rounds: int) -> Json:
+        if not 1 <= rounds <= MAX_ROUNDS:
+            raise InputError(f"Give from 1 to {MAX_ROUNDS:,} rounds.")
+        return self._queue(caller, "train", {"rounds": rounds})
+
+    def receipt(self, caller: Caller, request_id: str) -> Json:
+        receipts = self.server.receipts
+        with self.ledger.read() as session:
+            return receipts.of(session, _visible(session, caller, request_id))
+
+    def _queue(self, caller: Caller, kind: str, arguments: Json) -> Json:
+        caller.require("operator")
+        with self.server.ledger.write() as session:
+            job = lookup.add_job(session, kind, caller.name, arguments)
+        self.wake.set()
+        return results.job_document(job)
+
+    def _preview(self, target: Target, method: str) -> Json:
+        future = self.server.errand(lambda: preview(self.server, target, method))
+        self.wake.set()
+        try:
+            document: Json = future.result(_PREVIEW_SECONDS)
+        except TimeoutError:
+            future.cancel()
+            raise Unavailable("A dry run waits for the current round to end. Try later.") from None
+        return document
+
+    def _federation_details(self) -> Json:
+        federation = self.server.federation
+        offline = federation.known.copy() - set(federation.online.copy())
+        refused = list(federation.refused.copy().values())
+        return {"offline": natural_order(offline), "refused_nodes": refused, **self.details}
+
+
+def _confined(caller: Caller, target: Target) -> Target:
+    if caller.client is None:
+        return target
+    others = set(target.values) - {caller.client} if target.kind == "client" else set()
+    if others or target.at not in (None, caller.client):
+        raise NotAllowed(f"This token may ask only about the data of client {caller.client}.")
+    return replace(target, at=caller.client)
+
+
+def _visible(session: Session, caller: Caller, request_id: str) -> Request:
+    request = lookup.request(session, request_id)
+    if caller.client not in (None, request.client):
+        raise NotAllowed(f"This token may ask only about the requests of client {caller.client}.")
+    return request
+
+
+def _changeable(session: Session, caller: Caller, request_id: str) -> Request:
+    caller.require("operator", "client")
+    request = _visible(session, caller, request_id)
+    if caller.role == "client" and request.requester != caller.name:
+        raise NotAllowed("A client may withdraw only the requests that it made. Ask the operator.")
+    return request

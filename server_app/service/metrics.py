@@ -1,0 +1,44 @@
+"""Prometheus metrics, read from the ledger when they are scraped."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from server_app.ledger import lookup
+from server_app.ledger.tables import OPEN
+from server_app.results import is_open
+from server_app.server import Server
+
+
+class Metrics(Collector):
+    def __init__(self, server: Server) -> None:
+        self.server = server
+
+    def collect(self) -> Iterator[Metric]:
+        server, now = self.server, time.time()
+        with server.ledger.read() as session:
+            requests = lookup.requests_with(session, *OPEN, "done", "failed")
+        counts = Counter(request.status for request in requests)
+        ages = [now - request.submitted_at for request in requests if is_open(request)]
+        overdue = sum(age > server.settings.deadline_days * 86_400 for age in ages)
+        gauges = {
+            "queue_depth": ("Requests queued, waiting or running.", sum(counts[s] for s in OPEN)),
+            "oldest_request_age_seconds": ("Age of the oldest unpurged one.", max(ages, default=0)),
+            "overdue_requests": ("Requests past their deadline.", overdue),
+            "failed_requests": ("Requests that have failed.", counts["failed"]),
+            "round_seconds": ("Duration of the latest round.", server.last_round.get("seconds", 0)),
+            "clients_online": ("Connected clients.", len(server.federation.online)),
+        }
+        for name, (description, value) in gauges.items():
+            yield GaugeMetricFamily(f"fedforget_{name}", description, value)
+        traffic = CounterMetricFamily(
+            "fedforget_payload_bytes",
+            "Payload bytes since the server started.",
+            labels=["direction"],
+        )
+        traffic.add_metric(["up"], server.federation.total.bytes_up)
+        traffic.add_metric(["down"], server.federation.total.bytes_down)
+        yield traffic

@@ -1,0 +1,144 @@
+"""Running the request service and the metrics beside the job loop."""
+
+import ipaddress
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+import grpc
+from flwr.serverapp import Grid
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry, start_http_server
+from sqlalchemy import func, select
+
+from server_app.events import Events
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Token
+from server_app.loop import JobLoop
+from server_app.opening import open_server
+from server_app.server import Server
+from server_app.service import tls
+from server_app.service.desk import Desk
+from server_app.service.metrics import Metrics
+from server_app.service.profile import MAX_MESSAGE_BYTES, Profile
+from server_app.service.servicer import Servicer
+from server_app.service.tokens import create_token
+from server_app.service.v1 import requests_pb2, requests_pb2_grpc
+from server_app.state import State, holding
+from unlearning.errors import InputError
+from unlearning.files import write_file
+from unlearning.settings import Settings
+
+SERVICE = requests_pb2.DESCRIPTOR.services_by_name["Requests"].full_name
+_THREADS = 32
+
+
+def serve(grid: Grid, state: State, ledger: Ledger, events: Events, settings: Settings) -> None:
+    desk = Desk(ledger)
+    with request_service(desk, state, settings) as address:
+        server = open_server(grid, state, ledger, events, settings)
+        with metrics_service(server) as metrics:
+            desk.details = {"address": address, "metrics": metrics}
+            desk.open(server)
+            events.emit("serving", **desk.details)
+            JobLoop(server).serve(desk.wake)
+
+
+@contextmanager
+def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[str]:
+    host, _ = _split(settings.listen)
+    options = [
+        ("grpc.so_reuseport", 0),  # or a stopped run that lingers would share the port
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ]
+    server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
+    requests_pb2_grpc.add_RequestsServicer_to_server(
+        Servicer(desk, settings.requests_per_minute), server
+    )
+    checks = health.HealthServicer()
+    checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection(
+        [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    credentials = grpc.ssl_server_credentials([tls.issue_certificate(state, host)])
+    try:
+        port = server.add_secure_port(settings.listen, credentials)
+    except RuntimeError:
+        raise _cannot_listen("listen", settings.listen) from None
+    address = _joined(socket.gethostname() if host in tls.WILDCARDS else host, port)
+    server.start()
+    try:
+        local = _joined("localhost", port) if host in tls.WILDCARDS else address
+        _write_operator_profile(state, desk.ledger, local)
+        write_file(state.address, address)
+        with holding(state.service_lock):
+            yield address
+    finally:
+        server.stop(grace=1).wait()
+
+
+@contextmanager
+def metrics_service(server: Server) -> Iterator[str | None]:
+    listen = server.settings.metrics_listen
+    if listen == "none":
+        yield None
+        return
+    host, port = _split(listen)
+    registry = CollectorRegistry()
+    registry.register(Metrics(server))
+    pem = None
+    if not _is_loopback(host):  # nothing leaves the machine unencrypted
+        write_file(
+            server.state.keys / "metrics.pem", b"".join(tls.issue_certificate(server.state, host))
+        )
+        pem = str(server.state.keys / "metrics.pem")
+    try:
+        http, _ = start_http_server(port, host, registry, certfile=pem, keyfile=pem)
+    except OSError:
+        raise _cannot_listen("metrics-listen", listen) from None
+    try:
+        yield f"{'https' if pem else 'http'}://{_joined(host, http.server_port)}/metrics"
+    finally:
+        http.shutdown()
+        http.server_close()
+
+
+def _write_operator_profile(state: State, ledger: Ledger, address: str) -> None:
+    """Keep the token of an existing profile, so that revoking it lasts."""
+    if state.operator_profile.exists():
+        profile = Profile.read(state.operator_profile)
+    else:
+        with ledger.write() as session:
+            earlier = session.scalar(select(func.count()).select_from(Token))
+            token = create_token(
+                session, f"operator-{earlier + 1}" if earlier else "operator", "operator"
+            )
+        profile = Profile("", "", token)
+    replace(profile, address=address, ca=state.authority.read_text()).write(state.operator_profile)
+
+
+def _split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _cannot_listen(setting: str, address: str) -> InputError:
+    return InputError(
+        f"Cannot listen on {address}: it is in use, or no address of this machine. "
+        f"Set {setting} to another; port 0 picks a free one."
+    )

@@ -1,0 +1,76 @@
+"""Tokens and their roles. The ledger holds only their hashes."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from server_app.ledger.tables import Facts, Token
+from unlearning.errors import InputError, listing
+
+ROLES = ("operator", "client", "auditor")
+_RESERVED = ("settings", "server")  # these appear as requesters too
+
+
+class NotAuthenticated(InputError):
+    pass
+
+
+class NotAllowed(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: str
+    client: str | None = None
+
+    def require(self, *roles: str) -> None:
+        if self.role not in roles:
+            raise NotAllowed(f"The role {self.role} may not do this. Ask the operator.")
+
+
+def create_token(session: Session, name: str, role: str, client: str | None = None) -> str:
+    if role not in ROLES:
+        raise InputError(f"Unknown role {role!r}. The roles are: {listing(ROLES)}.")
+    if (role == "client") != (client is not None):
+        raise InputError("A client's token needs --client ID, and no other role takes it.")
+    facts = session.get(Facts, 1)
+    if client is not None and facts and facts.simulated_clients and client not in facts.clients:
+        raise InputError(f"Unknown client {client!r}. The clients are: {listing(facts.clients)}.")
+    if not re.fullmatch(r"[\w.@-]{1,64}", name):
+        raise InputError("A token's name has up to 64 letters, digits, dots, hyphens and @ signs.")
+    if name in _RESERVED or session.get(Token, name):
+        raise InputError(f"The name {name} is taken. Receipts name requesters, so choose another.")
+    token = secrets.token_urlsafe(32)
+    session.add(Token(name=name, hash=_hashed(token), role=role, client=client))
+    return token
+
+
+def revoke_token(session: Session, name: str) -> None:
+    token = session.get(Token, name)
+    if token is None:
+        names = session.scalars(select(Token.name))
+        raise InputError(f"There is no token {name!r}. The tokens are: {listing(names)}.")
+    token.revoked = True
+
+
+def authenticate(session: Session, token: str) -> Caller:
+    query = select(Token.name, Token.role, Token.client).filter_by(
+        hash=_hashed(token), revoked=False
+    )
+    found = session.execute(query).first()
+    if found is None:
+        raise NotAuthenticated(
+            "The token is missing, wrong or revoked. Ask the operator for a profile."
+        )
+    return Caller(*found)
+
+
+def _hashed(token: str) -> str:
+    """No salt or slow hash is needed: tokens are 256 random bits."""
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,110 @@
+"""The layout of a state directory. The command line uses it too, so it imports little."""
+
+import fcntl
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unlearning.errors import InputError
+from unlearning.files import PARTIAL_SUFFIX, write_file
+
+SERVING_DEFAULT = Path("fedforget-state")
+RUNS = Path("fedforget-runs")
+
+
+class State:
+    def __init__(self, directory: Path | str) -> None:
+        self.directory = Path(directory).expanduser().absolute()
+        self.ledger = self.directory / "ledger.db"
+        self.models = self.directory / "models"
+        self.keys = self.directory / "keys"
+        self.summary = self.directory / "summary.json"
+        self.events = self.directory / "events.jsonl"
+        self.public_key = self.directory / "receipts.pub"
+        self.operator_profile = self.directory / "operator.json"
+        self.authority = self.directory / "ca.crt"
+        self.address = self.directory / "address"
+        self.reserve = self.directory / "reserve"
+        self.server_lock = self.directory / "server.lock"
+        self.service_lock = self.directory / "service.lock"
+        self.launcher_lock = self.directory / "launcher.lock"
+
+    @classmethod
+    def for_run(cls, setting: str, serve: bool) -> "State":
+        """The directory that the `state` setting names, or the default."""
+        fresh = RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        return cls(setting or (SERVING_DEFAULT if serve else fresh))
+
+    @classmethod
+    def existing(cls, directory: Path | str | None) -> "State":
+        """The given state; by default the served one here, or else the latest run."""
+        runs = sorted(path.parent for path in RUNS.glob("*/ledger.db"))
+        state = cls(
+            directory or (runs[-1] if runs and not SERVING_DEFAULT.exists() else SERVING_DEFAULT)
+        )
+        if not state.ledger.exists() and not is_held(state.launcher_lock):
+            raise InputError(
+                f"There is no federation in {state.directory}. Give its directory with --state, "
+                "or a remote one's profile with --profile."
+            )
+        return state
+
+    def create(self) -> None:
+        """Make the directory, unless it is somebody else's: a purge deletes files in it."""
+        try:
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            ours = self.keys.exists() or self.ledger.exists()
+            if not ours and any(path.name != "lost+found" for path in self.directory.iterdir()):
+                raise InputError(
+                    f"{self.directory} holds other files and no federation. Give a new or empty "
+                    "directory as state."
+                )
+            self.keys.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self.directory} as the state directory: {error.strerror}. "
+                "Give another as state."
+            ) from None
+
+    def secret(self) -> bytes:
+        """The key of the pseudonyms, made on first use."""
+        path = self.keys / "pseudonyms.key"
+        if not path.exists():
+            if self.ledger.exists():
+                raise InputError(f"{path} is missing. Restore it from a backup.")
+            write_file(path, secrets.token_hex(32))
+        return bytes.fromhex(path.read_text())
+
+    def remove_partial_files(self) -> None:
+        for directory in (self.directory, self.models, self.keys):
+            for partial in directory.glob(f"*{PARTIAL_SUFFIX}"):
+                partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def holding(lock: Path) -> Iterator[None]:
+    """Hold a lock that the system releases when this process dies, however it does."""
+    with lock.open("a") as file:
+        for attempts_left in reversed(range(20)):  # `is_held` takes the lock for an instant
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if not attempts_left:
+                    raise InputError(
+                        f"Another server is using {lock.parent}. Stop it first, or give another "
+                        "directory as state."
+                    ) from None
+                time.sleep(0.05)
+        yield
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

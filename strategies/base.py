@@ -1,0 +1,266 @@
+"""What all Strategies share: one resumable round loop on Flower's hooks."""
+
+import math
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from logging import INFO
+from typing import Any, ClassVar, NoReturn
+
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from strategies import codec, queries
+from strategies.codec import Group, RowChoice
+from strategies.federation import Ask, Federation, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Checkpoint, Cost, History, Journal, Work
+from unlearning.errors import Unavailable, listing
+from unlearning.models.forms import Form
+from unlearning.registry import METHODS, Method, load_method
+from unlearning.targets import natural_order
+from unlearning.tensors import size_in_bytes, weighted_mean
+
+LOSS = {"loss": Group.counted("metric", {"mean": torch.tensor(0.0)})}
+
+
+@dataclass(frozen=True)
+class Round:
+    """One exchange: what each client is asked, and how the replies make the next model."""
+
+    asks: Mapping[str, Ask]
+    combine: Callable[[Replies], Model]
+    needs: Sequence[str] = ()  # clients that must answer; of the others, a quorum must
+
+
+Plan = Callable[[Model, int], Round | None]  # a phase: its next round, or None to end early
+
+
+class UnlearningStrategy(Strategy):
+    """A method's server half.
+
+    A subclass says how a round of training goes and how to forget. Both are *phases*: rounds
+    that `repeat` runs through `configure_train` and `aggregate_train`, and checkpoints.
+    Flower's own `start` runs new rounds of training.
+    """
+
+    method: ClassVar[Method]
+
+    def __init__(
+        self,
+        federation: Federation,
+        form: Form,
+        work: Work | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.federation = federation
+        self.form = form
+        self.work = work or Work()
+        self.journal = journal or Journal()
+        self.settings = federation.settings
+        self.findings: dict[str, Any] = {}  # what `forget` adds to its requests' results
+        self._model: Model | None = None
+        self._plan: Plan = self._new_round
+        self._round: Round | None = None
+        self._answered: list[str] = []
+
+    # What a method defines.
+
+    @abstractmethod
+    def initial(self) -> Model:
+        """The model before any training."""
+
+    @abstractmethod
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round: ...
+
+    @abstractmethod
+    def forget(self, model: Model, survey: Survey) -> Model:
+        """The model without `self.work.targets`."""
+
+    @abstractmethod
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        """The rounds and bytes that `forget` is expected to take."""
+
+    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
+        """A step that travels with the question of who holds the targets."""
+        return None
+
+    def lacks(self, model: Model, survey: Survey) -> str | None:
+        """Why the surveyed targets cannot be served, if so."""
+        if self.method.needs_data and any(f.samples and not f.on_disk for f in survey.found):
+            return "it trains on the data that it forgets, which has already been deleted"
+        return None
+
+    def warnings(self, survey: Survey) -> list[str]:
+        """What a dry run should point out."""
+        return []
+
+    def needs_leaving_client(self, model: Model, client: str) -> bool:
+        return self.method.needs_data
+
+    def merged(self, model: Model) -> Mapping[str, Part]:
+        """The same published tensors, in parts from which no earlier model can be had."""
+        return model.parts
+
+    def kept_by(self, model: Model, client: str) -> list[str]:
+        """The handles of what a client stores for this model."""
+        return []
+
+    # Phases.
+
+    @property
+    def clients(self) -> list[str]:
+        """Those that are neither forgotten nor being forgotten."""
+        return natural_order(self.federation.known - self.work.gone - self.work.leaving)
+
+    def trainer(self) -> "UnlearningStrategy":
+        """The Strategy that this federation trains with, for the same work."""
+        kind = load_strategy(self.settings.method)
+        return kind(self.federation, self.form, self.work, self.journal)
+
+    def train(self, model: Model, rounds: int) -> tuple[Model, History]:
+        """New rounds with whoever answers. Returns also who did, in each."""
+        done = self._run("train", rounds, model, self._new_round)
+        return done.model, done.answered
+
+    def replay(self, model: Model, after: int = 0) -> Model:
+        """The recorded rounds that came after round `after`, with the same clients."""
+        rounds = len(self.work.history) - after
+        return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
+
+    def retrain(self) -> Model:
+        return self.trainer().replay(self.trainer().initial())
+
+    def replayed(self, model: Model, number: int) -> Round:
+        clients = [client for client in self.clients if client in self.work.history[number - 1]]
+        return self.strictly(self.training_round(model, clients), number)
+
+    def strictly(self, planned: Round, number: int) -> Round:
+        """A round as the replay of a recorded one: all its clients, with all their rows."""
+        return replace(_numbered(planned, number, "replay"), needs=list(planned.asks))
+
+    def repeat(self, phase: str, rounds: int, model: Model, plan: Plan) -> Model:
+        def numbered(current: Model, number: int) -> Round | None:
+            planned = plan(current, number)
+            return planned and _numbered(planned, number)
+
+        return self._run(phase, rounds, model, numbered).model
+
+    def traffic(self, rounds: int, clients: int, part: Mapping[str, torch.Tensor]) -> Cost:
+        """The cost of sending a part to and fro."""
+        size = size_in_bytes(part)
+        return Cost(rounds, 0.0, rounds * clients * size, rounds * clients * size, size)
+
+    def nothing_to_train_on(self) -> NoReturn:
+        raise Unavailable(
+            "None of the clients that answered has retained data on its disk. Restore the data.",
+            self.clients,
+        )
+
+    def _new_round(self, model: Model, number: int) -> Round | None:
+        planned = self.training_round(model, self.clients)
+        return _numbered(planned, len(self.work.history) + number, "new")
+
+    def _run(self, phase: str, rounds: int, model: Model, plan: Plan) -> Checkpoint:
+        done = self.journal.resume(phase) or Checkpoint(model)
+        self.federation.charge(done.cost)
+        self._plan, grid = plan, self.federation.grid
+        try:
+            for number in range(len(done.answered) + 1, rounds + 1):
+                self._model = done.model
+                with self.federation.metered() as cost:
+                    messages = self.configure_train(number, ArrayRecord(), ConfigRecord(), grid)
+                    if self._round is None:
+                        break
+                    _, metrics = self.aggregate_train(number, self.federation.send(messages))
+                cost.add(done.cost)
+                done = Checkpoint(self._model, [*done.answered, self._answered], cost)
+                loss = metrics.get("loss") if metrics else None
+                self.journal.record(phase, done, rounds, loss if isinstance(loss, float) else None)
+        finally:
+            self._plan = self._new_round
+        return done
+
+    # Flower's hooks.
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Plan a round. The model is this Strategy's own: it holds more than `arrays` can."""
+        self.federation.roll_call()
+        self._model = self._model or self.initial()
+        self._round = self._plan(self._model, server_round)
+        if self._round is None:
+            return []
+        self._require(self._round, self.federation.online)
+        return self.federation.messages(self._round.asks, self.work)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if self._round is None:
+            return None, None
+        checked = self.federation.read(self._round.asks, self.work, replies)
+        self._require(self._round, checked)
+        self._model, self._answered = self._round.combine(checked), list(checked)
+        self.federation.charge(Cost(rounds=int(bool(self._round.asks))))
+        loss = weighted_mean(groups(checked, "loss"))
+        metrics = MetricRecord({"loss": float(loss["mean"])} if loss else {})
+        return codec.to_record(self._model.tensors()), metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.federation.messages(self._evaluation(), self.work, "evaluate")
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        checked = self.federation.read(self._evaluation(), self.work, replies)
+        (scores,) = queries.accuracies(checked, self.work, 1, self.settings.min_count)
+        return None if scores.ta is None else MetricRecord({"ta": scores.ta})
+
+    def summary(self) -> None:
+        log(
+            INFO, "\t└──> %s (%s): %s", self.method.name, self.method.guarantee, self.method.summary
+        )
+
+    def _evaluation(self) -> dict[str, Ask]:
+        return queries.evaluation_asks(self.clients, self.work, [self._model or self.initial()])
+
+    def _require(self, planned: Round, present: Iterable[str]) -> None:
+        silent = set(planned.asks) - set(present)
+        if needed := silent & set(planned.needs):
+            raise queries.waiting_for(needed)
+        quorum = math.ceil(self.settings.quorum * len(planned.asks))
+        if len(planned.asks) - len(silent) < quorum:
+            raise Unavailable(
+                f"A round needs {quorum} of {len(planned.asks)} clients, and these are silent: "
+                f"{listing(natural_order(silent))}. Bring them back, or lower quorum.",
+                silent,
+            )
+
+
+def _numbered(planned: Round, number: int, rows: RowChoice = "current") -> Round:
+    """Give each ask its round, unless it already has one."""
+    asks = {
+        c: a if a.round else replace(a, round=number, rows=rows) for c, a in planned.asks.items()
+    }
+    return replace(planned, asks=asks)
+
+
+def groups(replies: Replies, name: str) -> list[dict[str, torch.Tensor]]:
+    """One group from each client that sent it, in client order."""
+    return [reply[name] for reply in replies.values() if name in reply]
+
+
+def load_strategy(method: str) -> type[UnlearningStrategy]:
+    kind: type[UnlearningStrategy] = pkgutil.resolve_name(
+        METHODS[load_method(method).name].strategy
+    )
+    return kind

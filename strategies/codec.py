@@ -1,0 +1,181 @@
+"""The only way in and out of a Flower message. What was not declared does not pass.
+
+A message is one header and some groups of tensors. The server's header declares the groups
+that it carries and those that the reply may carry. Both ends check both directions.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from unlearning.data.source import Description
+from unlearning.errors import WorkError
+from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
+
+PROTOCOL = 1
+Payload = Literal["adapter", "task-vector", "gradient"]
+Aggregate = Literal["count", "metric", "layer-score", "class-vote", "prototype", "handle"]
+Kind = Payload | Aggregate
+RowChoice = Literal["new", "replay", "current"]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Name = Annotated[str, Field(min_length=1, max_length=1024)]
+GIVEN = "given"
+_HEADER = "header"
+_ARRAY_HEADER_BYTES = 256
+
+
+class Undeclared(WorkError):
+    """A message differs from its declaration."""
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Group(_Strict):
+    """Tensors that come all together or, if optional, not at all."""
+
+    kind: Kind
+    fields: dict[str, tuple[str, tuple[int, ...]]]  # by name: type and shape
+    optional: bool = False
+
+    @classmethod
+    def like(cls, kind: Kind, example: Tensors, optional: bool = False) -> Self:
+        fields = {name: _type_and_shape(tensor) for name, tensor in example.items()}
+        return cls(kind=kind, fields=fields, optional=optional)
+
+    @classmethod
+    def counted(cls, kind: Kind, example: Tensors) -> Self:
+        """A group with its sample count. A client without such samples leaves it out."""
+        return cls.like(kind, {**example, COUNT: torch.tensor(0)}, optional=True)
+
+
+class Order(_Strict):
+    """The server's header."""
+
+    protocol: int = PROTOCOL
+    step: str
+    arguments: dict[str, Any] = {}
+    round: int = 0
+    rows: RowChoice = "current"
+    recorded_round: int = 0  # the last one that this client is recorded in
+    recipe: dict[str, Any]
+    base: str = ""
+    secret: str
+    min_count: int
+    device: str
+    simulation_state: str
+    purged: list[dict[str, Any]] = []
+    standing: list[dict[str, Any]] = []  # forgotten, but can still be undone
+    targets: list[dict[str, Any]] = []
+    scratch: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""  # names a run without the caches
+    models: list[list[Digest]] = []
+    carries: dict[str, Group] = {}
+    expects: dict[str, Group] = {}
+
+
+class Hello(_Strict):
+    simulated_clients: int | None
+    data: Description | None
+    problem: Annotated[str, Field(max_length=4000)] | None = None
+
+
+class Failure(_Strict):
+    kind: Literal["input", "work", "unavailable", "resend"]
+    message: Annotated[str, Field(max_length=4000)]
+
+
+class Envelope(_Strict):
+    """The client's header."""
+
+    client: Name | None
+    holds: Annotated[list[Digest], Field(max_length=10_000)] = []
+    rows: Annotated[int, Field(ge=0)] | None = None  # trained on and not forgotten
+    purges: Annotated[int, Field(ge=0)] = 0
+    hello: Hello | None = None
+    failure: Failure | None = None
+
+
+HeaderT = TypeVar("HeaderT", Order, Envelope)
+
+
+def encode(header: Order | Envelope, groups: Reply, declared: Mapping[str, Group]) -> RecordDict:
+    _check(groups, declared)
+    content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
+    for name, tensors in groups.items():
+        content[name] = to_record(tensors)
+    return content
+
+
+def decode_header(content: RecordDict, kind: type[HeaderT]) -> HeaderT:
+    record = content.config_records.get(_HEADER)
+    text = record.get("json") if record is not None and len(record) == 1 else None
+    if not isinstance(text, str):
+        raise Undeclared("its header is missing or has undeclared entries")
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Undeclared(f"its header has an undeclared or malformed field {where}") from None
+
+
+def decode_groups(content: RecordDict, declared: Mapping[str, Group]) -> Reply:
+    groups: Reply = {}
+    for name, record in content.items():
+        if name == _HEADER:
+            continue
+        if name not in declared or not isinstance(record, ArrayRecord):
+            raise Undeclared(f"{name} was not declared")
+        try:
+            groups[name] = from_record(record)
+        except (ValueError, TypeError, EOFError):
+            raise Undeclared(f"{name} holds something other than plain numbers") from None
+        for field, tensor in groups[name].items():
+            if len(record[field].data) > tensor.nbytes + _ARRAY_HEADER_BYTES:
+                raise Undeclared(f"{name}/{field} is larger than was declared")
+    _check(groups, declared)
+    return groups
+
+
+def payload_bytes(groups: Reply) -> int:
+    return sum(map(size_in_bytes, groups.values()))
+
+
+def to_record(tensors: Tensors) -> ArrayRecord:
+    return ArrayRecord({name: Array(t.contiguous().numpy()) for name, t in tensors.items()})
+
+
+def from_record(record: ArrayRecord) -> Tensors:
+    """In the order of the names, so that no sum depends on how a sender listed them."""
+    return {name: torch.from_numpy(record[name].numpy()) for name in sorted(record)}
+
+
+def _type_and_shape(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
+    return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+
+
+def _check(groups: Reply, declared: Mapping[str, Group]) -> None:
+    for name, group in declared.items():
+        if name not in groups and not group.optional:
+            raise Undeclared(f"{name} is missing")
+    for name, tensors in groups.items():
+        if name not in declared:
+            raise Undeclared(f"{name} was not declared")
+        kind, fields = declared[name].kind, declared[name].fields
+        for field in sorted(fields.keys() ^ tensors.keys()):
+            raise Undeclared(
+                f"{name}/{field} {'is missing' if field in fields else 'was not declared'}"
+            )
+        for field, tensor in tensors.items():
+            if (found := _type_and_shape(tensor)) != fields[field]:
+                raise Undeclared(f"{name}/{field} is {found}, and {fields[field]} was declared")
+            if tensor.is_floating_point() and not tensor.isfinite().all():
+                raise Undeclared(
+                    f"{name}/{field} holds NaN or infinity. Training has diverged: lower the "
+                    "learning rate, or check that client's data"
+                )
+            if (kind == "count" or field == COUNT) and (tensor < 0).any():
+                raise Undeclared(f"{name}/{field} is a negative count")

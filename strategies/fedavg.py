@@ -1,0 +1,46 @@
+"""Federated averaging of a task vector: the training of every method that prepares nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+from strategies.base import LOSS, Round, UnlearningStrategy, groups
+from strategies.codec import Group
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from unlearning.models.forms import TaskVectorForm
+from unlearning.tensors import Tensors, weighted_mean
+
+VECTOR = "task-vector"
+
+
+class TaskVectorStrategy(UnlearningStrategy):
+    @property
+    def vector_form(self) -> TaskVectorForm:
+        return cast(TaskVectorForm, self.form)
+
+    def initial(self) -> Model:
+        return with_vector(Model(), self.vector_form.zero())
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        ask = self.vector_ask("retrain.train", model.tensors())
+        return Round(dict.fromkeys(clients, ask), lambda replies: averaged(model, replies))
+
+    def merged(self, model: Model) -> Mapping[str, Part]:
+        return with_vector(model, model.tensors()).parts
+
+    def vector_ask(self, step: str, tensors: Tensors) -> Ask:
+        """Send the tensors, and get back the task vector among them, trained further."""
+        form = self.vector_form
+        update = {name: tensors[name] for name in form.parameters + form.statistics}
+        expects = {"update": Group.counted("task-vector", update), **LOSS}
+        return Ask(step, expects, given=Part.of("task-vector", tensors))
+
+
+def with_vector(model: Model, tensors: Tensors) -> Model:
+    """The model with these tensors as its only part."""
+    return replace(model, parts={VECTOR: Part.of("task-vector", tensors)})
+
+
+def averaged(model: Model, replies: Replies) -> Model:
+    return with_vector(model, model.tensors() | weighted_mean(groups(replies, "update")))

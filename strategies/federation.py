@@ -1,0 +1,250 @@
+"""The clients as a Strategy sees them: by name, through the codec, with deadlines."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from strategies import codec
+from strategies.codec import Envelope, Group, Hello, Order, RowChoice, Undeclared
+from strategies.model import Model, Part
+from strategies.work import Cost, Work
+from unlearning.errors import InputError, Unavailable, WorkError
+from unlearning.settings import Settings
+from unlearning.targets import natural_order
+from unlearning.tensors import Reply
+
+Replies = dict[str, Reply]  # by client, in client order
+_FASTEST_POLL, _SLOWEST_POLL = 0.005, 0.25
+_SECONDS_BETWEEN_GREETINGS = 30
+
+
+class RuntimeLost(Exception):
+    """Flower's simulation engine has lost a worker. Only a new run gets it back."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """What one client is asked to do, and all that it may answer."""
+
+    step: str
+    expects: Mapping[str, Group] = field(default_factory=dict)
+    models: tuple[Model, ...] = ()  # cached by the client, so each part is sent once
+    given: Part | None = None  # for this round alone
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    round: int = 0
+    rows: RowChoice = "current"
+
+
+@dataclass
+class Member:
+    """A connected client, as of its last reply."""
+
+    node: int
+    hello: Hello
+    envelope: Envelope
+
+
+class Federation:
+    def __init__(self, grid: Grid, settings: Settings, secret: bytes) -> None:
+        self.grid = grid
+        self.settings = settings
+        self.base = ""  # the base's digest, once it is known
+        self.known: set[str] = set()  # every client that ever joined
+        self.online: dict[str, Member] = {}
+        self.refused: dict[int, str] = {}  # by node: why it was turned away
+        self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
+        self.total = Cost()
+        self._secret = secret
+        self._meters = [self.total]
+        self._greeted: dict[int, float] = {}
+        self._overdue: set[str] = set()
+
+    @property
+    def simulated(self) -> int | None:
+        """The number of clients, if this is a simulation."""
+        return next((member.hello.simulated_clients for member in self.online.values()), None)
+
+    @contextmanager
+    def metered(self) -> Iterator[Cost]:
+        """Yield the cost of the block, which is complete when it ends."""
+        cost, start = Cost(), time.monotonic()
+        self._meters.append(cost)
+        try:
+            yield cost
+        finally:
+            self._meters.pop()
+            cost.seconds += time.monotonic() - start
+
+    @contextmanager
+    def unmetered(self) -> Iterator[None]:
+        """Keep the block's time and traffic out of the cost of the work that it interrupts."""
+        meters, self._meters, start = self._meters, [self.total], time.monotonic()
+        try:
+            yield
+        finally:
+            self._meters = meters
+            for meter in meters[1:]:
+                meter.seconds -= time.monotonic() - start
+
+    def charge(self, cost: Cost) -> None:
+        for meter in self._meters:
+            meter.add(cost)
+
+    def roll_call(self) -> set[str]:
+        """Ask new nodes who they are, drop those that left, and return who has arrived."""
+        nodes, now = set(self.grid.get_node_ids()), time.monotonic()
+        self.online = {c: member for c, member in self.online.items() if member.node in nodes}
+        self.refused = {node: why for node, why in self.refused.items() if node in nodes}
+        self._greeted = {node: at for node, at in self._greeted.items() if node in nodes}
+        new = nodes - {member.node for member in self.online.values()}
+        due = [n for n in new if now - self._greeted.get(n, -1e9) > _SECONDS_BETWEEN_GREETINGS]
+        content = codec.encode(self._order(step="hello"), {}, {})
+        arrived = set()
+        for reply in self.send([Message(content, node, "query") for node in due]):
+            if not reply.has_error() and (client := self._admit(reply)):
+                arrived.add(client)
+        joined = {member.node for member in self.online.values()}
+        self._greeted |= {node: time.monotonic() for node in due if node not in joined}
+        self.known |= arrived
+        return arrived
+
+    def ask(self, asks: Mapping[str, Ask], work: Work) -> Replies:
+        """One exchange. A client that is offline or silent is missing from the result."""
+        return self.read(asks, work, self.send(self.messages(asks, work)))
+
+    def messages(self, asks: Mapping[str, Ask], work: Work, kind: str = "train") -> list[Message]:
+        return [self._message(c, ask, work, kind) for c, ask in asks.items() if c in self.online]
+
+    def send(self, messages: Iterable[Message]) -> list[Message]:
+        """Like `Grid.send_and_receive`, but it polls quickly."""
+        messages = list(messages)
+        pending = set(self.grid.push_messages(messages)) if messages else set()
+        replies, start = [], time.monotonic()
+        while pending and (waited := time.monotonic() - start) < self.settings.reply_seconds:
+            time.sleep(min(max(waited / 50, _FASTEST_POLL), _SLOWEST_POLL))
+            for reply in self.grid.pull_messages(pending):
+                if reply.metadata.reply_to_message_id in pending:
+                    pending.remove(reply.metadata.reply_to_message_id)
+                    replies.append(reply)
+        self._overdue |= pending
+        return replies
+
+    def discard_late_replies(self) -> None:
+        """The SuperLink keeps a reply until it is pulled."""
+        for reply in self.grid.pull_messages(self._overdue) if self._overdue else ():
+            self._overdue.discard(reply.metadata.reply_to_message_id)
+
+    def read(
+        self, asks: Mapping[str, Ask], work: Work, messages: Iterable[Message], resend: bool = True
+    ) -> Replies:
+        """Check the replies against what was declared, and put them in client order."""
+        clients = {member.node: client for client, member in self.online.items() if client in asks}
+        received: dict[str, Message] = {}
+        for message in messages:
+            if message.has_error() and self.simulated:
+                raise RuntimeLost(message.error.reason)
+            if not message.has_error() and message.metadata.src_node_id in clients:
+                received.setdefault(clients[message.metadata.src_node_id], message)
+        replies = {c: self._open(c, asks[c], received[c]) for c in natural_order(received)}
+        failures = {c: f for c in replies if (f := self.online[c].envelope.failure) is not None}
+        _raise_for({c: f for c, f in failures.items() if f.kind != "resend" or not resend})
+        if again := {client: asks[client] for client in failures}:  # they lost cached parts
+            second = self.read(again, work, self.send(self.messages(again, work)), resend=False)
+            replies = {
+                c: second.get(c, r) for c, r in replies.items() if c in second or c not in again
+            }
+        return replies
+
+    def _admit(self, reply: Message) -> str | None:
+        node = reply.metadata.src_node_id
+        try:
+            envelope = codec.decode_header(reply.content, Envelope)
+            codec.decode_groups(reply.content, {})
+        except Undeclared as error:
+            self.refused[node] = f"Its greeting was refused: {error}."
+            return None
+        if envelope.hello is None or envelope.client is None:
+            self.refused[node] = (
+                envelope.failure.message if envelope.failure else "It gave no name."
+            )
+            return None
+        if envelope.client in self.online:
+            self.refused[node] = f"Another node is already client {envelope.client}."
+            return None
+        self.refused.pop(node, None)
+        self.online[envelope.client] = Member(node, envelope.hello, envelope)
+        return envelope.client
+
+    def _order(self, **fields: Any) -> Order:
+        recipe = self.settings.recipe().model_dump(
+            by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
+        )
+        return Order(
+            recipe=recipe,
+            base=self.base,
+            secret=self._secret.hex(),
+            min_count=self.settings.min_count,
+            device=self.settings.device,
+            simulation_state=self.settings.state,
+            **fields,
+        )
+
+    def _message(self, client: str, ask: Ask, work: Work, kind: str) -> Message:
+        member = self.online[client]
+        parts = {part.digest: part for model in ask.models for part in model.parts.values()}
+        sent = {name: part for name, part in parts.items() if name not in member.envelope.holds}
+        if ask.given is not None:
+            sent[codec.GIVEN] = ask.given
+        groups = {name: part.load() for name, part in sent.items()}
+        order = self._order(
+            step=ask.step,
+            arguments=ask.arguments,
+            round=ask.round,
+            rows=ask.rows,
+            recorded_round=work.last_rounds.get(client, 0),
+            # A client hears only of the targets that concern it.
+            purged=[t.to_json() for t in work.purged if t.reaches(client)],
+            standing=[t.to_json() for t in work.standing if t.reaches(client)],
+            targets=[t.to_json() for t in work.targets if t.reaches(client)],
+            scratch=work.scratch,
+            models=[[part.digest for part in model.parts.values()] for model in ask.models],
+            carries={name: Group.like(part.kind, groups[name]) for name, part in sent.items()},
+            expects=ask.expects,
+        )
+        try:
+            content = codec.encode(order, groups, order.carries)
+        except Undeclared as error:
+            raise WorkError(f"The message to client {client} was refused: {error}.") from None
+        size = codec.payload_bytes(groups)
+        self.charge(Cost(bytes_down=size, largest_message=size))
+        return Message(content, member.node, kind, ttl=self.settings.reply_seconds)
+
+    def _open(self, client: str, ask: Ask, message: Message) -> Reply:
+        try:
+            envelope = codec.decode_header(message.content, Envelope)
+            if envelope.hello is not None or envelope.client not in (client, None):
+                raise Undeclared("its header is not that of this client's reply")
+            reply = codec.decode_groups(message.content, {} if envelope.failure else ask.expects)
+        except Undeclared as error:
+            raise WorkError(f"The reply of client {client} was refused: {error}.") from None
+        self.online[client].envelope = envelope
+        if envelope.rows is not None:
+            self.rows[client] = envelope.rows
+        size = codec.payload_bytes(reply)
+        self.charge(Cost(bytes_up=size, largest_message=size))
+        return reply
+
+
+def _raise_for(failures: Mapping[str, codec.Failure]) -> None:
+    for client, failure in failures.items():
+        if failure.kind != "unavailable":
+            error = InputError if failure.kind == "input" else WorkError
+            raise error(f"Client {client}: {failure.message}")
+    if failures:
+        reasons = [f"Client {client}: {failure.message}" for client, failure in failures.items()]
+        raise Unavailable(" ".join(reasons[:3]), failures)

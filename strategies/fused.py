@@ -1,0 +1,75 @@
+"""FUSED (Zhong et al., CVPR 2025, arXiv 2502.20709)."""
+
+from functools import cached_property
+from itertools import count
+
+import torch
+
+from strategies.base import LOSS, Round, groups
+from strategies.codec import Group
+from strategies.fedavg import TaskVectorStrategy
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.keyed import draw
+from unlearning.methods import fused
+from unlearning.models import adapters
+from unlearning.tensors import Tensors, weighted_mean
+
+
+class Fused(TaskVectorStrategy):
+    """Choose the most sensitive layers, then train a sparse adapter on the retained data.
+
+    The model underneath stays as it is, so dropping the adapter brings the data back.
+    """
+
+    method = fused.FUSED
+
+    @cached_property
+    def options(self) -> fused.FusedOptions:
+        return self.settings.options_for("fused", fused.FusedOptions)
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        adapter = next(name for n in count(1) if (name := f"adapter-{n}") not in model.parts)
+        model = self.repeat("score", 1, model, lambda m, _: self._scoring(m, adapter))
+        self.findings = {"layers": sorted(adapters.adapted_weights(model.parts[adapter].load()))}
+        return self.repeat(
+            "adapt", self.options.rounds, model, lambda m, _: self._adapting(m, adapter)
+        )
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        weights = self.form.network.weights
+        sizes = {name: float(weights[name].numel()) for name in fused.candidates(self.vector_form)}
+        cost = self.traffic(self.options.rounds, len(self.clients), self._new_adapter(model, sizes))
+        cost.rounds += 1
+        return cost
+
+    def _scoring(self, model: Model, adapter: str) -> Round:
+        names = fused.candidates(self.vector_form)
+        expects = {"scores": Group.counted("layer-score", {"layers": torch.zeros(len(names))})}
+
+        def choose(replies: Replies) -> Model:
+            mean = weighted_mean(groups(replies, "scores")) or self.nothing_to_train_on()
+            scores = dict(zip(names, mean["layers"].tolist(), strict=True))
+            return model.with_parts({adapter: Part.of("adapter", self._new_adapter(model, scores))})
+
+        return Round(dict.fromkeys(self.clients, Ask("fused.score", expects, (model,))), choose)
+
+    def _new_adapter(self, model: Model, scores: dict[str, float]) -> Tensors:
+        weights = self.form.network.weights
+        shapes = {name: weights[name].shape for name in fused.highest(scores, self.options)}
+        # Keyed by the model's content, so each adapter gets a mask of its own.
+        seed = draw(self.settings.seed, "fused", model.digest(self.federation.base))
+        return fused.new_adapter(shapes, self.options, seed)
+
+    def _adapting(self, model: Model, adapter: str) -> Round:
+        part = model.parts[adapter]
+        expects = {"update": Group.counted("adapter", adapters.learnt(part.load())), **LOSS}
+        ask = Ask("fused.adapt", expects, (model.without(adapter),), given=part)
+
+        def average(replies: Replies) -> Model:
+            mean = weighted_mean(groups(replies, "update")) or self.nothing_to_train_on()
+            return model.with_parts({adapter: Part.of("adapter", part.load() | mean)})
+
+        return Round(dict.fromkeys(self.clients, ask), average)

@@ -1,0 +1,19 @@
+"""Retraining: the exact answer that every federation supports, and the yardstick for the rest."""
+
+from strategies.fedavg import TaskVectorStrategy
+from strategies.model import Model
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.fedavg import RETRAIN
+
+
+class Retrain(TaskVectorStrategy):
+    """Replay the federation's own training from the start, without the data."""
+
+    method = RETRAIN
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        return self.retrain()
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        return self.traffic(len(self.work.history), len(self.clients), model.tensors())

@@ -1,0 +1,72 @@
+"""The setting of one piece of work: what is left out, what went before, and what it costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from strategies.model import Model
+from unlearning.targets import Target
+
+History = Sequence[Sequence[str]]  # the clients that took part in each round of training
+
+
+@dataclass(frozen=True)
+class Work:
+    purged: Sequence[Target] = ()
+    standing: Sequence[Target] = ()  # forgotten, but can still be undone
+    targets: Sequence[Target] = ()  # being forgotten now
+    history: History = ()
+    stored: Sequence[Model] = ()  # every model that the server may return to
+    scratch: str = ""  # if set, clients start with empty caches under this name
+
+    @cached_property
+    def last_rounds(self) -> dict[str, int]:
+        return {client: n for n, clients in enumerate(self.history, 1) for client in clients}
+
+    @cached_property
+    def gone(self) -> set[str]:
+        """The clients that were forgotten before."""
+        return _clients([*self.purged, *self.standing])
+
+    @cached_property
+    def leaving(self) -> set[str]:
+        return _clients(self.targets) - self.gone
+
+
+def _clients(targets: Sequence[Target]) -> set[str]:
+    return {client for target in targets if target.kind == "client" for client in target.values}
+
+
+@dataclass
+class Cost:
+    rounds: int = 0
+    seconds: float = 0.0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    largest_message: int = 0
+
+    def add(self, other: "Cost") -> None:
+        self.rounds += other.rounds
+        self.seconds += other.seconds
+        self.bytes_up += other.bytes_up
+        self.bytes_down += other.bytes_down
+        self.largest_message = max(self.largest_message, other.largest_message)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A phase after some of its rounds."""
+
+    model: Model
+    answered: list[list[str]] = field(default_factory=list)  # per finished round
+    cost: Cost = field(default_factory=Cost)
+
+
+class Journal:
+    """Where a Strategy records its rounds. This one keeps nothing."""
+
+    def resume(self, phase: str) -> Checkpoint | None:
+        return None
+
+    def record(self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None) -> None:
+        """Called after each round, with the phase's planned number of rounds."""

@@ -1,0 +1,1 @@
+"""Data, models and each method's maths, in plain PyTorch. Internal."""

@@ -1,0 +1,126 @@
+"""From the keys that a user gave to complete settings, for a new or a resumed federation."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unlearning.data.source import Description
+from unlearning.errors import InputError, listing
+from unlearning.registry import METHODS, load_method
+from unlearning.settings import AUTO, Recipe, Settings, Value, unknown_setting
+from unlearning.targets import natural_order
+
+MAX_CLASSES = 10_000
+_EACH_START = ("state", "serve", "forget", "compare")
+
+
+def all_keys() -> list[str]:
+    own = [f"{name}.{key}" for name in METHODS for key in load_method(name).options.names()]
+    return Settings.names() + own
+
+
+def parse_settings(given: Mapping[str, Value]) -> Settings:
+    """Check flat keys. An empty string counts as not given."""
+    general: dict[str, Value] = {}
+    options: dict[str, dict[str, Value]] = {}
+    for key, value in given.items():
+        method, dot, option = key.partition(".")
+        if key not in Settings.names() and not (dot and method in METHODS):
+            raise unknown_setting(key, all_keys())
+        if value == "":
+            continue
+        if dot:
+            options.setdefault(method, {})[option] = value
+        else:
+            general[key] = value
+    settings = Settings.checked(general)
+    load_method(settings.method)
+    for method, own in options.items():
+        checked = load_method(method).options.checked(own, f"{method}.")
+        options[method] = checked.model_dump(by_alias=True, exclude_unset=True)
+    return settings.model_copy(update={"options": options})
+
+
+def complete(settings: Settings, found: Sequence[Description]) -> Settings:
+    """Fill in all that is `auto`, from the kind of data that the clients describe."""
+    method = load_method(settings.method)
+    side = max(description.side for description in found)  # 0 for image files of any size
+    model = settings.model
+    if model == "auto":  # never a pretrained one: nothing is downloaded unasked
+        model = "resnet18" if not side else "mlp" if side < 16 else "lenet"
+    settings = settings.model_copy(update={"model": model})
+    suited: dict[str, Any] = {
+        "image_size": _image_size(settings, side),
+        "rounds": 15,
+        "local_epochs": 2 if model == "mlp" else 1,
+        "batch_size": 32 if model == "mlp" or settings.pretrained else 64,
+        "lr": 0.05 if model == "mlp" else 0.01 if settings.pretrained else 0.02,
+        "freeze": "none",
+    } | method.defaults(settings)
+    update = {k: v for k, v in suited.items() if getattr(settings, k) in (AUTO, "auto")}
+    update["channels"] = 3 if settings.pretrained or not side else 1
+    update["class_names"] = class_list(settings, found)
+    # Stored in full, so that a later change of a default cannot alter this federation.
+    own = settings.options_for(method.name, method.options).flat()
+    fixed = {key: own[key] for key in method.options.shape_training}
+    stated = settings.options.get(method.name, {})
+    update["options"] = settings.options | {method.name: stated | fixed}
+    return settings.model_copy(update=update)
+
+
+def _image_size(settings: Settings, side: int) -> int:
+    if settings.pretrained:
+        return 64 if side else 96
+    if settings.model == "resnet18":
+        return max(side, 32) if side else 64
+    return max(side, 16 if settings.model == "lenet" else 4) if side else 32
+
+
+def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
+    if recipe.classes:
+        names = [n.strip() for n in next(csv.reader([recipe.classes], skipinitialspace=True))]
+        if len(set(names)) < len(names) or not all(names):
+            raise InputError("classes has an empty or repeated name. List each class once.")
+    elif all(description.classes == found[0].classes for description in found):
+        names = list(found[0].classes)
+    else:
+        names = natural_order({name for description in found for name in description.classes})
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"There are {len(names)} classes ({listing(names, 5)}), and a federation needs from "
+            f"2 to {MAX_CLASSES:,}. Check the label column, or set classes."
+        )
+    return tuple(names)
+
+
+def to_store(settings: Settings) -> dict[str, Any]:
+    """The whole recipe, and those other settings that were stated."""
+    stated = settings.model_dump(by_alias=True, mode="json", exclude_unset=True)
+    recipe = settings.recipe().model_dump(by_alias=True, mode="json")
+    return {key: value for key, value in stated.items() if key not in _EACH_START} | recipe
+
+
+def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
+    """The stored settings under the newly given ones, which must not contradict the recipe."""
+    stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options"})
+    method = load_method(stored["method"])
+    pairs = [(key, stored[key], stated[key]) for key in Recipe.names() if key in stated]
+    pairs += [
+        (f"{method.name}.{key}", stored["options"][method.name][key], value)
+        for key, value in given.options.get(method.name, {}).items()
+        if key in method.options.shape_training
+    ]
+    clashes = [
+        f"{key}={was} (not {now})" for key, was, now in pairs if was != now and now != "auto"
+    ]
+    if clashes:
+        raise InputError(
+            f"The state directory was made with {listing(clashes)}. Leave these settings out to "
+            "resume it, or give another directory as state."
+        )
+    options = {
+        name: stored["options"].get(name, {}) | given.options.get(name, {})
+        for name in {*stored["options"], *given.options}
+    }
+    changed = {key: value for key, value in stated.items() if key not in Recipe.names()}
+    return Settings.model_validate({**stored, **changed, "options": options})

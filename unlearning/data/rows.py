@@ -1,0 +1,107 @@
+"""A client's rows as a table without raw ids, and the rows that a target names."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unlearning.data.partition import Deal
+from unlearning.data.source import Indices, Source
+from unlearning.keyed import id_draws
+from unlearning.settings import Recipe
+from unlearning.targets import PSEUDONYM_PREFIX, Target, pseudonym
+
+UNKNOWN_LABEL = -1
+STILL_IN_USE = np.iinfo(np.int32).max
+ROW = np.dtype(
+    [
+        ("key", "S32"),  # changes with the id, subject, class or content: an edited row is new
+        ("samples", "S32"),  # the id's pseudonym, named after the kind of target that matches it
+        ("subject", "S32"),
+        ("content", "S32"),
+        ("draw", "<u8"),
+        ("subject_draw", "<u8"),
+        ("label", "<i4"),
+        ("held_out", "?"),
+        ("first_round", "<i4"),
+        ("last_round", "<i4"),
+    ]
+)
+Rows = NDArray[np.void]
+Mask = NDArray[np.bool_]
+
+
+def tabulate(
+    source: Source, dealt: Deal, owner: int, recipe: Recipe, secret: bytes
+) -> tuple[Rows, Indices]:
+    """One client's rows in their fixed order, and where each is in the source."""
+    places = np.flatnonzero(dealt.owners == owner)
+    ids, labels, contents, subjects = (
+        [column[place] for place in places]
+        for column in (source.ids, source.labels, source.contents, source.subjects)
+    )
+    numbers = {name: number for number, name in enumerate(recipe.class_names)}
+    rows = np.zeros(len(places), ROW)
+    rows["held_out"] = dealt.held_out[places]
+    rows["key"] = _keys(
+        zip(ids, subjects, labels, contents, rows["held_out"].tolist(), strict=True)
+    )
+    rows["samples"] = _bare(pseudonym(secret, "samples", name) for name in ids)
+    rows["subject"] = _bare(name and pseudonym(secret, "subject", name) for name in subjects)
+    rows["content"] = [content[:32] for content in contents]
+    rows["draw"] = dealt.draws[places]
+    people = (subject or name for subject, name in zip(subjects, ids, strict=True))
+    rows["subject_draw"] = id_draws(recipe.seed, people)
+    rows["label"] = [numbers.get(label, UNKNOWN_LABEL) for label in labels]
+    rows["last_round"] = STILL_IN_USE
+    order = fixed_order(rows)
+    return rows[order], places[order]
+
+
+def fixed_order(rows: Rows) -> Indices:
+    """An order that owes nothing to the files' order or the federation's secret."""
+    return np.lexsort((rows["key"], rows["draw"]))
+
+
+def _keys(facts: Iterable[tuple[object, ...]]) -> list[str]:
+    copies: Counter[tuple[object, ...]] = Counter()
+    keys = []
+    for fact in facts:
+        copies[fact] += 1
+        keys.append(hashlib.sha256(ascii((fact, copies[fact])).encode()).hexdigest()[:32])
+    return keys
+
+
+def _bare(pseudonyms: Iterable[str]) -> NDArray[np.bytes_]:
+    return np.array([name.removeprefix(PSEUDONYM_PREFIX) for name in pseudonyms], "S32")
+
+
+def _compared(
+    rows: Rows, kind: str, values: Sequence[str], client: str, classes: Sequence[str]
+) -> tuple[NDArray[np.generic], NDArray[np.generic]]:
+    """The rows' column and the values, in forms that can be compared."""
+    if kind == "client":
+        return np.ones(len(rows), bool), np.array([value == client for value in values], bool)
+    if kind == "class":
+        return rows["label"], np.array([classes.index(value) for value in values])
+    return rows[kind], _bare(values)
+
+
+def named_by(rows: Rows, targets: Iterable[Target], client: str, classes: Sequence[str]) -> Mask:
+    """Which of a client's rows any of the targets names."""
+    by_kind: dict[str, list[str]] = {}
+    for target in targets:
+        if target.reaches(client):
+            by_kind.setdefault(target.kind, []).extend(target.values)
+    mask = np.zeros(len(rows), bool)
+    for kind, values in by_kind.items():
+        mask |= np.isin(*_compared(rows, kind, values, client, classes))
+    return mask
+
+
+def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]) -> Mask:
+    """Which of the target's values name any of a client's rows."""
+    column, values = _compared(rows, target.kind, target.values, client, classes)
+    return np.isin(values, column) & target.reaches(client)

@@ -1,0 +1,55 @@
+"""A data set as its owner keeps it, whatever the format."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]  # rows, channels, height, width
+Indices = NDArray[np.intp]
+Decoder = Callable[[Indices, int], Iterator[Pixels]]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a client may tell the server about its data before training."""
+
+    classes: tuple[str, ...]
+    side: int  # of the images, if the format fixes it; otherwise 0
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One entry per row in each sequence. Images are decoded only on demand."""
+
+    description: Description
+    ids: Sequence[str]
+    labels: Sequence[str]
+    contents: Sequence[str]  # SHA-256 of each image as it is stored
+    in_test: NDArray[np.bool_]
+    decode: Decoder  # ascending row numbers and a side -> those images, in chunks
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def subjects(self) -> Sequence[str]:
+        return self.columns.get("subject") or [""] * len(self.ids)
+
+
+def from_arrays(
+    images: NDArray[np.uint8],
+    labels: Sequence[str],
+    in_test: NDArray[np.bool_],
+    classes: Sequence[str],
+    ids: Sequence[str] | None = None,
+) -> Source:
+    """Grey images of one size. They keep that size; the model scales its own input."""
+
+    def decode(rows: Indices, side: int) -> Iterator[Pixels]:
+        for start in range(0, len(rows), 4096):
+            yield images[rows[start : start + 4096], None]
+
+    contents = [hashlib.sha256(image.tobytes()).hexdigest() for image in images]
+    description = Description(tuple(classes), max(images.shape[1:]))
+    return Source(description, ids or contents, labels, contents, in_test, decode)

@@ -1,0 +1,96 @@
+"""Reading a list of sample ids: one a line, or the `id` column of a CSV file."""
+
+import codecs
+import csv
+import io
+import re
+from pathlib import Path
+
+from unlearning.errors import InputError
+
+MAX_IDS = 100_000
+MAX_BYTES = 16 * 2**20
+_DELIMITERS = ",;\t|"
+_HEADER_SEARCH_LINES = 10
+_ROUNDED_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+")
+
+
+def read_id_list(path: Path) -> list[str]:
+    """The distinct ids in a file, in order. Ids are text, so leading zeros count."""
+    text = _read_text(path)
+    try:
+        ids = _id_column(text, path)
+        if ids is None:
+            ids = _one_a_line(text, path)
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from None
+    distinct = list(dict.fromkeys(filter(None, ids)))
+    if not distinct:
+        raise InputError(f"{path} holds no ids. Give one a line, or a CSV column named id.")
+    for value in filter(_ROUNDED_BY_SPREADSHEET.fullmatch, distinct):
+        raise InputError(
+            f"{path} holds {value}, a long number that a spreadsheet has rounded. "
+            "Format the column as text and export it again."
+        )
+    return distinct
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the id list {path}: {error.strerror}. samples: takes the path of a "
+            "file with one id a line."
+        ) from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is larger than 16 MiB. Split it into several requests.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    # Guessing another encoding could turn one person's id into another's.
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or plain UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _cells(text: str, delimiter: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def _id_column(text: str, path: Path) -> list[str] | None:
+    """The cells under a header named `id`, which may stand below a title."""
+    lines = text.lstrip().split("\n")
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        for delimiter in _DELIMITERS:
+            header = [cell.casefold() for row in _cells(line, delimiter) for cell in row]
+            if "id" not in header:
+                continue
+            if header.count("id") > 1:
+                raise InputError(f"{path} has two columns named id. Keep one.")
+            body = "\n".join(lines[number + 1 :])
+            if len(header) == 1:
+                return [v for v in _one_a_line(body, path, number + 2) if v.casefold() != "id"]
+            column = header.index("id")
+            cells = [row[column] for row in _cells(body, delimiter) if len(row) > column]
+            return [cell for cell in cells if cell.casefold() != "id"]
+    return None
+
+
+def _one_a_line(text: str, path: Path, first_line: int = 1) -> list[str]:
+    ids = []
+    for number, line in enumerate(text.split("\n"), first_line):
+        value = line.strip().rstrip(_DELIMITERS).strip()
+        if re.fullmatch(r'"([^"]|"")*"', value):
+            value = value[1:-1].replace('""', '"').strip()
+        elif any(delimiter in value for delimiter in ",;\t"):
+            raise InputError(
+                f"Line {number} of {path} has several values, and no header says which is the "
+                'id. Add a header row with a column named id, or put the id in "double quotes".'
+            )
+        ids.append(value)
+    return ids

@@ -1,0 +1,1 @@
+"""One module per method: its declaration, its settings and what a client computes."""

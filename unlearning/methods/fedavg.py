@@ -1,0 +1,59 @@
+"""Federated averaging of a task vector: ordinary training, and the methods made of it."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from unlearning.models.forms import TaskVectorForm
+from unlearning.registry import Method
+from unlearning.site import Examples, Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import fit, loss_report, variables_from
+
+
+def train_vector(
+    site: Site,
+    start: Tensors,
+    examples: Examples,
+    loss: Callable[[Tensors, Tensor], Tensor] | None = None,
+    *,
+    stream: str = "train",
+    max_steps: int | None = None,
+) -> tuple[Tensors, float]:
+    """Train a task vector from `start`, by cross-entropy or by `loss` of (vector, batch)."""
+    form = site.form_as(TaskVectorForm)
+    variables = variables_from({name: start[name] for name in form.parameters})
+
+    def plain(vector: Tensors, batch: Tensor) -> Tensor:
+        return cross_entropy(form.scores(vector, examples.inputs(batch)), examples.labels[batch])
+
+    lone_rows = len(examples) < 2 or site.recipe.batch_size < 3  # one row has no variance
+    with form.tracking_statistics(start, enabled=not lone_rows) as statistics:
+        mean_loss = fit(
+            site,
+            stream,
+            len(examples),
+            lambda batch: (loss or plain)(start | variables, batch),
+            form.optimiser(variables),
+            max_steps=max_steps,
+        )
+    return {name: start[name] for name in form.statistics} | statistics | variables, mean_loss
+
+
+def train(site: Site) -> Reply:
+    rows = site.retained()
+    if not len(rows):
+        return {}
+    vector, loss = train_vector(site, site.given, site.examples(rows, site.form.encoder({})))
+    return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
+
+
+RETRAIN = Method(
+    name="retrain",
+    summary="Train again from the start without the data, replaying the recorded rounds.",
+    guarantee="exact",
+    form=TaskVectorForm,
+    any_form=True,
+    steps={"train": train},
+)

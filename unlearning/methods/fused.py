@@ -1,0 +1,100 @@
+"""FUSED: overwrite knowledge with a sparse adapter (Zhong et al., arXiv 2502.20709)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from unlearning.methods.fedavg import train_vector
+from unlearning.models import adapters
+from unlearning.models.forms import TaskVectorForm
+from unlearning.optimisers import sgd
+from unlearning.registry import Method
+from unlearning.settings import AUTO, Options
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import fit, loss_report, variables_from
+
+MOST_VALUES = 250_000  # keeps a default adapter within the paper's 0.98 MiB
+_MAX_GRADIENT_NORM = 2.0
+
+
+class FusedOptions(Options):
+    variant: Literal["sparse", "low-rank"] = Field(
+        "sparse", description="`sparse` as in the paper, or `low-rank` (LoRA)."
+    )
+    layers: int = Field(AUTO, ge=1, description="Layers to adapt: 2 in small models, else 4.")
+    density: float = Field(
+        AUTO, gt=0, le=1, description="Share of their weights: 0.1, up to 250,000 values."
+    )
+    rank: int = Field(16, ge=1, description="Rank of the low-rank variant.")
+    rounds: int = Field(5, ge=1, description="Rounds of adapter training.")
+    lr: float = Field(AUTO, gt=0, description="Learning rate of the adapter.")
+    score_steps: int = Field(10, ge=1, description="Local steps from which layers are scored.")
+
+
+def candidates(form: TaskVectorForm) -> list[str]:
+    return [name for name in form.network.layer_weights() if name in form.parameters]
+
+
+def layer_scores(before: Tensors, after: Tensors, names: list[str]) -> Tensor:
+    """How far each layer moved. A sum: a mean favours small layers that forget little."""
+    return torch.stack([(after[name] - before[name]).abs().sum() for name in names])
+
+
+def highest(scores: Mapping[str, float], options: FusedOptions) -> list[str]:
+    count = options.layers or (2 if len(scores) <= 6 else 4)
+    return sorted(scores, key=lambda name: (-scores[name], name))[:count]
+
+
+def new_adapter(shapes: dict[str, torch.Size], options: FusedOptions, seed: int) -> Tensors:
+    if options.variant == "low-rank":
+        return adapters.low_rank_adapter(shapes, options.rank, 2 * options.rank, seed)
+    size = sum(shape.numel() for shape in shapes.values())
+    return adapters.sparse_adapter(shapes, options.density or min(0.1, MOST_VALUES / size), seed)
+
+
+def score_layers(site: Site) -> Reply:
+    rows = site.retained()
+    if not len(rows):
+        return {}
+    form, (model,) = site.form_as(TaskVectorForm), site.models
+    steps = site.recipe.options_for("fused", FusedOptions).score_steps
+    examples = site.examples(rows, form.encoder(model))
+    trained, _ = train_vector(site, model, examples, stream="fused-score", max_steps=steps)
+    return {
+        "scores": counted({"layers": layer_scores(model, trained, candidates(form))}, len(rows))
+    }
+
+
+def train_adapter(site: Site) -> Reply:
+    rows = site.retained()
+    if not len(rows):
+        return {}
+    options = site.recipe.options_for("fused", FusedOptions)
+    form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.given))
+    examples = site.examples(rows, form.encoder(site.models[0]))
+    frozen = form.past_cut(site.models[0])
+    variables = variables_from(adapters.learnt(site.given))
+
+    def loss(batch: Tensor) -> Tensor:
+        adapted = adapters.applied(frozen, site.given | variables)
+        return cross_entropy(form.scores(adapted, examples.inputs(batch)), examples.labels[batch])
+
+    lr = options.lr or (0.1 if options.variant == "sparse" else 0.02)
+    optimiser = sgd(variables.values(), lr)
+    mean_loss = fit(site, "fused", len(rows), loss, optimiser, max_norm=_MAX_GRADIENT_NORM)
+    return {"update": counted(variables, len(rows)), **loss_report(site, mean_loss, len(rows))}
+
+
+FUSED = Method(
+    name="fused",
+    summary="Suppress the data with a sparse adapter trained on the rest.",
+    guarantee="reversible",
+    form=TaskVectorForm,
+    options=FusedOptions,
+    steps={"score": score_layers, "adapt": train_adapter},
+)

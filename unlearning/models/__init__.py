@@ -1,0 +1,1 @@
+"""Base networks, and the forms in which deltas turn them into models."""

@@ -1,0 +1,119 @@
+"""Forms: how published tensors and a base make a model that predicts."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from unlearning.models.architectures import build_network
+from unlearning.models.network import Network
+from unlearning.optimisers import sgd
+from unlearning.settings import Recipe
+from unlearning.tensors import Tensors, digest
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The frozen start of a model. Clients cache its output under `key`."""
+
+    key: str
+    encode: Callable[[Tensor], Tensor]
+    trained: bool = False  # whether it has learnt from clients' data, and so goes at a purge
+
+
+class Form(ABC):
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        self.recipe = recipe
+        self.network = network or build_network(recipe)
+
+    @abstractmethod
+    def encoder(self, tensors: Tensors) -> Encoder | None:
+        """What turns pixels into the inputs of `scores`; None if it takes pixels."""
+
+    @abstractmethod
+    def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        """One score per row and class. The highest is the prediction."""
+
+    def encoder_until(self, cut: str | None, weights: Tensors) -> Encoder | None:
+        if cut is None:
+            return None
+        key = digest(weights, f"{self.network.digest}:{cut}")
+        return Encoder(
+            key, lambda pixels: self.network.outputs(weights, pixels, [cut])[0], bool(weights)
+        )
+
+
+class TaskVectorForm(Form):
+    """The base's weights plus a task vector, which covers all that follows `freeze`."""
+
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        super().__init__(recipe, network)
+        self.cut = None if recipe.freeze == "none" else recipe.freeze
+        self.parameters = self.network.parameters_after(self.cut)
+        # A pretrained model keeps its statistics: clients with uneven data would spoil them.
+        self.statistics = [] if self.network.pretrained else self.network.statistics_after(self.cut)
+        self._tracked: Tensors = {}
+
+    def zero(self) -> Tensors:
+        names = self.parameters + self.statistics
+        return {name: torch.zeros(self.network.weights[name].shape) for name in names}
+
+    def weights(self, vector: Tensors) -> Tensors:
+        base = self.network.weights
+        return {n: base[n] + delta for n, delta in vector.items() if n in base} | self._tracked
+
+    def optimiser(self, variables: Tensors) -> torch.optim.Optimizer:
+        return sgd(variables.values(), self.recipe.lr)
+
+    @contextmanager
+    def tracking_statistics(self, vector: Tensors, enabled: bool) -> Iterator[Tensors]:
+        """Let copies of the running statistics follow the data; at the end, yield their deltas."""
+        names = self.statistics if enabled else []
+        layers = [self.network.module.get_submodule(n.rpartition(".")[0]) for n in names]
+        counters = {f"{name.rpartition('.')[0]}.num_batches_tracked" for name in names}
+        base, deltas = self.network.weights, dict[str, Tensor]()
+        self._tracked = {n: base[n] + vector[n] for n in names}
+        self._tracked |= {n: base[n].clone() for n in counters}
+        try:
+            for layer in layers:
+                layer.train()
+            yield deltas
+            deltas.update({name: self._tracked[name] - base[name] for name in names})
+        finally:
+            self._tracked = {}
+            for layer in layers:
+                layer.eval()
+
+    def encoder(self, tensors: Tensors) -> Encoder | None:
+        later = self.past_cut(tensors)
+        early = {name: tensor for name, tensor in tensors.items() if name not in later}
+        return self.encoder_until(self.cut, self.weights(early))
+
+    def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        return self.network.run(self.weights(tensors), inputs, self.cut)
+
+    def scores_and_features(self, tensors: Tensors, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.run_with_features(self.weights(tensors), inputs, self.cut)
+
+    def narrowed(self, changing: Collection[str]) -> Self:
+        """The same model, cut as late as is possible when only these weights change."""
+        for stage in reversed(self.network.stages):
+            if stage.name == self.cut:
+                break
+            sound = self.network.can_cut(stage.name)
+            if sound and set(changing) <= set(self.network.parameters_after(stage.name)):
+                narrowed = copy.copy(self)
+                narrowed.cut = stage.name
+                return narrowed
+        return self
+
+    def past_cut(self, tensors: Tensors) -> Tensors:
+        """The tensors that `scores` still needs once the encoder has run."""
+        later = self.network.parameters_after(self.cut) + self.network.statistics_after(self.cut)
+        early = set(self.parameters + self.statistics) - set(later)
+        return {name: tensor for name, tensor in tensors.items() if name not in early}

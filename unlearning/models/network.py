@@ -1,0 +1,186 @@
+"""A frozen base network that runs with other weights, from any stage on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional
+
+from unlearning.errors import InputError, listing
+from unlearning.models.stages import WEIGHTED, Stage, main_stages, survey
+from unlearning.tensors import Tensors, digest, seeded
+
+Edits = Mapping[str, Callable[[Tensor], Tensor]]  # by submodule: what to do to its output
+
+
+class _Reached(Exception):
+    """Ends a forward pass early."""
+
+
+class Network:
+    """The base's own tensors never change. Callers pass the ones that they replace.
+
+    A *cut* is a stage up to which nothing is trained. Its output can be computed once, and
+    given in place of the pixels.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        side: int,
+        mean: Sequence[float],
+        spread: Sequence[float],
+        pretrained: bool,
+    ) -> None:
+        self.module = module.eval().requires_grad_(False)
+        self.side = side
+        self.pretrained = pretrained
+        self.device = torch.device("cpu")
+        self._scale = torch.tensor([mean, spread]).mul(255).view(2, -1, 1, 1)
+        self.weights: Tensors = dict(module.state_dict())
+        self.digest = digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(side)})
+        with seeded("probe"):
+            self._probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
+        self._candidates, self.head = survey(module, self.prepare(self._probe))
+        self.stages = main_stages(module, self._candidates, self.head)
+        self._stand_ins: dict[str, Tensor | None] = {}
+        self._after: dict[str | None, list[str]] = {}
+
+    def move(self, device: torch.device) -> None:
+        if device != self.device:
+            self.device = device
+            self.weights = dict(self.module.to(device).state_dict())
+            self._scale = self._scale.to(device)
+            self._stand_ins.clear()
+
+    def stage(self, name: str) -> Stage:
+        if name not in self._candidates:
+            raise InputError(
+                f"The model has no stage {name!r}. Its stages are: "
+                f"{listing(stage.name for stage in self.stages)}."
+            )
+        return self._candidates[name]
+
+    def in_order(self, names: Sequence[str]) -> list[Stage]:
+        order = list(self._candidates)
+        return sorted(map(self.stage, set(names)), key=lambda stage: order.index(stage.name))
+
+    def layer_weights(self) -> list[str]:
+        """The names of the convolutional and linear layers' weights."""
+        return [f"{n}.weight" for n, m in self.module.named_modules() if isinstance(m, WEIGHTED)]
+
+    def prepare(self, pixels: Tensor) -> Tensor:
+        """Scale by fixed constants: statistics of the clients' data would outlive it."""
+        images = pixels.to(self.device).float()
+        if images.shape[-2:] != (self.side, self.side):
+            images = functional.interpolate(images, (self.side, self.side), mode="bilinear")
+        scaled = (images - self._scale[0]) / self._scale[1]
+        # Convolutions and pooling are much faster on the CPU in this layout.
+        return torch.empty_like(scaled, memory_format=torch.channels_last).copy_(scaled)
+
+    def run(
+        self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
+    ) -> Tensor:
+        """Logits from pixels or, with a cut, from that stage's output."""
+        edits = dict(edits or {})
+        if cut is None:
+            images = self.prepare(inputs)
+        else:
+            images = self._stand_in(cut)
+            edit = edits.get(cut, lambda output: output)
+            edits[cut] = lambda _: edit(inputs.to(self.device))
+        return self._call(weights, images, edits)
+
+    def run_with_features(
+        self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Logits, and the features that the head computed them from."""
+        seen: list[Tensor] = []
+        head = self.module.get_submodule(self.head)
+        with head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            return self.run(weights, inputs, cut, edits), seen[0].flatten(1)
+
+    def outputs(self, weights: Tensors, pixels: Tensor, stages: Sequence[str]) -> list[Tensor]:
+        """The outputs of these stages. Nothing after the last of them is computed."""
+        found: Tensors = {}
+
+        def keep(name: str) -> Callable[[Tensor], Tensor]:
+            def edit(output: Tensor) -> Tensor:
+                found[name] = output.clone()  # the next layer may work in place
+                if len(found) == len(stages):
+                    raise _Reached
+                return output
+
+            return edit
+
+        with suppress(_Reached), torch.no_grad():
+            self.run(weights, pixels, edits={name: keep(name) for name in stages})
+        return [found[name] for name in stages]
+
+    def can_cut(self, stage: str) -> bool:
+        """Whether all that follows the stage depends on its output alone."""
+        if stage not in self._stand_ins:
+            self._stand_ins[self.stage(stage).name] = self._find_stand_in(stage)
+        return self._stand_ins[stage] is not None
+
+    def parameters_after(self, cut: str | None) -> list[str]:
+        """The parameters that the logits depend on, given the cut's output."""
+        if cut not in self._after:
+            names = [name for name, _ in self.module.named_parameters()]
+            leaves = {name: self.weights[name].detach().requires_grad_() for name in names}
+            inputs = self._probe if cut is None else self.outputs({}, self._probe, [cut])[0]
+            with torch.enable_grad():
+                total = self.run(leaves, inputs, cut).sum()
+            slopes = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
+            self._after[cut] = [n for n, s in zip(names, slopes, strict=True) if s is not None]
+        return self._after[cut]
+
+    def statistics_after(self, cut: str | None) -> list[str]:
+        """The running means and variances of the normalisation layers after the cut."""
+        layers = dict.fromkeys(name.rpartition(".")[0] for name in self.parameters_after(cut))
+        names = (f"{layer}.running_{moment}" for layer in layers for moment in ("mean", "var"))
+        return [name for name in names if name in self.weights]
+
+    def _call(self, weights: Tensors, images: Tensor, edits: Edits) -> Tensor:
+        def hook(edit: Callable[[Tensor], Tensor]) -> Any:
+            return lambda _module, _inputs, output: edit(output)
+
+        hooks = [
+            self.module.get_submodule(name).register_forward_hook(hook(edit))
+            for name, edit in edits.items()
+        ]
+        try:
+            logits: Tensor = functional_call(self.module, weights, (images,), tie_weights=False)
+        finally:
+            for handle in hooks:
+                handle.remove()
+        return logits
+
+    def _stand_in(self, cut: str) -> Tensor:
+        stand_in = self._stand_ins[cut] if self.can_cut(cut) else None
+        if stand_in is None:
+            raise InputError(
+                f"Later layers of the model reach around {cut}, so it cannot be the last frozen "
+                f"stage. Choose from: {listing(s.name for s in self.stages if self.can_cut(s.name))}."
+            )
+        return stand_in
+
+    def _find_stand_in(self, cut: str) -> Tensor | None:
+        """The cheapest input that carries a forward pass as far as the cut.
+
+        There the stage's output is swapped for the real one. This needs no knowledge of the
+        network's code, and comparing the result with a full pass shows whether it is sound.
+        """
+        (output,) = self.outputs({}, self._probe, [cut])
+        with torch.no_grad():
+            expected = self.run({}, self._probe)
+            for rows in (0, 1):
+                blank = self.prepare(torch.zeros_like(self._probe[:rows]))
+                with suppress(RuntimeError, ValueError):
+                    found = self._call({}, blank, {cut: lambda _: output.clone()})
+                    if torch.equal(found, expected):
+                        return blank
+        return None

@@ -1,0 +1,88 @@
+"""Finding the stages and the head of any network, by watching it run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unlearning.errors import InputError
+
+WEIGHTED = (nn.Conv2d, nn.Linear)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    channel_axis: int  # 1 for feature maps, -1 for tokens and vectors
+    width: int
+    non_negative: bool  # whether its output has passed a ReLU
+
+    def pooled(self, output: Tensor) -> Tensor:
+        """One vector a row: the output averaged over space or tokens."""
+        by_channel = output.movedim(self.channel_axis, -1)
+        return by_channel.flatten(1, -2).mean(1) if output.dim() > 2 else output
+
+
+def survey(module: nn.Module, probe: Tensor) -> tuple[dict[str, Stage], str]:
+    """Every submodule that can be a stage, in the order they finish, and the head's name."""
+    calls: dict[str, list[Stage | None]] = {}
+    last_convolved = 0
+
+    def watcher(name: str) -> Any:
+        def watch(layer: nn.Module, _inputs: Any, output: Any) -> None:
+            nonlocal last_convolved
+            if isinstance(layer, nn.Conv2d):
+                last_convolved = layer.out_channels
+            stage = None
+            if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(probe):
+                axis = _channel_axis(output, last_convolved)
+                stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0))
+            calls.setdefault(name, []).append(stage)
+
+        return watch
+
+    hooks = [m.register_forward_hook(watcher(name)) for name, m in module.named_modules() if name]
+    try:
+        with torch.no_grad():
+            module(probe)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"The model cannot take images of {probe.shape[-1]} pixels ({error}). "
+            "Change image-size."
+        ) from None
+    finally:
+        for hook in hooks:
+            hook.remove()
+    head = [name for name in calls if isinstance(module.get_submodule(name), WEIGHTED)][-1]
+    once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1}
+    return {name: stage for name, stage in once.items() if stage is not None}, head
+
+
+def _channel_axis(output: Tensor, last_convolved: int) -> int:
+    if output.dim() != 4:
+        return -1
+    _, first, second, third = output.shape
+    if first == second == third:
+        return 1 if first == last_convolved else -1
+    return 1 if second == third else -1  # inputs are square, so the two equal axes are space
+
+
+def main_stages(module: nn.Module, candidates: dict[str, Stage], head: str) -> list[Stage]:
+    """The blocks that make up the network, each holding at most half of its layers."""
+
+    def layers(name: str) -> int:
+        return sum(isinstance(m, WEIGHTED) for m in module.get_submodule(name).modules())
+
+    def blocks(parent: str) -> list[str]:
+        found = []
+        for child, _ in module.get_submodule(parent).named_children():
+            name = f"{parent}.{child}".lstrip(".")
+            if name == head or not layers(name):
+                continue
+            whole = name in candidates and not head.startswith(f"{name}.")
+            found += [name] if whole and layers(name) <= max(1, layers("") / 2) else blocks(name)
+        return found
+
+    chosen = set(blocks(""))
+    return [stage for name, stage in candidates.items() if name in chosen]

@@ -1,0 +1,87 @@
+"""The methods, and what each declares that it can do."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from unlearning.errors import InputError, listing
+from unlearning.settings import Options, Recipe
+from unlearning.targets import KINDS, Target
+
+if TYPE_CHECKING:
+    from unlearning.models.forms import Form
+    from unlearning.site import Step
+
+Guarantee = Literal["exact", "approximate", "reversible"]
+
+
+class Entry(NamedTuple):
+    """Where a method's two halves are. Named, not imported, so each side loads only its own."""
+
+    declaration: str
+    strategy: str
+
+
+METHODS = {
+    "fused": Entry("unlearning.methods.fused:FUSED", "strategies.fused:Fused"),
+    "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    name: str
+    summary: str
+    guarantee: Guarantee
+    form: "type[Form]"  # the kind of model that a federation with this method trains
+    targets: tuple[str, ...] = KINDS
+    preparation: str | None = None  # what training must have done for it
+    prepared_by: tuple[str, ...] = ()  # the methods whose training does that
+    needs_data: bool = False  # whether it works on the data that it forgets
+    confinable: bool = True  # whether a class can be forgotten at one client alone
+    options: type[Options] = Options
+    steps: "Mapping[str, Step]" = field(default_factory=dict)
+    defaults: Callable[[Recipe], dict[str, Any]] = lambda recipe: {}
+    any_form: bool = False  # whether it serves models of other forms too
+
+    def objection(self, target: Target, training: "Method") -> str | None:
+        """Why this method cannot serve `target` in a federation trained by `training`."""
+        if target.kind not in self.targets:
+            return f"it forgets only {listing(self.targets)} targets"
+        if target.at is not None and not self.confinable:
+            return "it cannot forget a class at one client alone"
+        if self.prepared_by and training.name not in self.prepared_by:
+            return f"it needs {self.preparation} from training, which used {training.name}"
+        if not self.any_form and not issubclass(training.form, self.form):
+            return f"it cannot edit the model that {training.name} trains"
+        return None
+
+
+def load_method(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"Unknown method {name[:40]!r}. The methods are: {listing(METHODS)}.")
+    method: Method = pkgutil.resolve_name(METHODS[name].declaration)
+    return method
+
+
+def refusal(
+    name: str, why: str, target: Target, training: str, has_data: bool = True
+) -> InputError:
+    """The error for a method that cannot serve a request. It names those that can."""
+    able = [
+        method.name
+        for method in map(load_method, METHODS)
+        if method.name != name
+        and method.objection(target, load_method(training)) is None
+        and (has_data or not method.needs_data)
+    ]
+    return InputError(
+        f"Method {name} cannot serve this request: {why}. Nothing was changed. "
+        f"These methods can: {listing(able)}."
+    )
+
+
+def require_able(name: str, target: Target, training: str) -> None:
+    if why := load_method(name).objection(target, load_method(training)):
+        raise refusal(name, why, target, training)

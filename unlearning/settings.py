@@ -1,0 +1,185 @@
+"""Every setting, its default and its checks."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from unlearning.errors import InputError, listing
+
+Value = bool | int | float | str
+MAX_CLIENTS = 10_000
+OWN_MODELS = ("mlp", "lenet", "resnet18")
+AUTO: Any = 0  # the default of a number that is chosen to suit the data, model and method
+
+
+class Section(BaseModel):
+    """Frozen settings whose keys are written with hyphens."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+    )
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [str(field.alias) for field in cls.model_fields.values() if field.description]
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], prefix: str = "") -> Self:
+        for key in given:
+            if key not in cls.names():
+                raise unknown_setting(prefix + key, [prefix + name for name in cls.names()])
+        defaults = {field.alias: field.default for field in cls.model_fields.values()}
+        stated = {k: v for k, v in given.items() if v != "auto" or defaults[k] not in (AUTO, None)}
+        try:
+            return cls.model_validate(stated)
+        except ValidationError as error:
+            raise InputError(
+                " ".join(
+                    f"{prefix}{problem['loc'][0]}={problem['input']} is not valid: "
+                    f"{problem['msg'].removeprefix('Value error, ').replace('Input', 'it')}."
+                    for problem in error.errors()
+                )
+            ) from None
+
+    def flat(self) -> dict[str, Any]:
+        return {k: v for k, v in self.model_dump(by_alias=True).items() if k in self.names()}
+
+
+class Options(Section):
+    """A method's own settings, written `METHOD.KEY`."""
+
+    shape_training: ClassVar[tuple[str, ...]] = ()  # these are fixed once a federation has begun
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Recipe(Section):
+    """The settings that decide the trained model. A state directory fixes them."""
+
+    data: str = Field("digits", description="`digits`, `fashion-mnist`, or a path.")
+    limit: int = Field(0, ge=0, description="Use only this many training rows; 0 for all.")
+    classes: str = Field("", description="Class names, in CSV; collected from the data if empty.")
+    partition: str = Field(
+        "dirichlet:1.0", description="`dirichlet:ALPHA`, `iid` or `column:NAME`. Simulation only."
+    )
+    task: Literal["classify"] = Field("classify", description="What the model learns.")
+    model: str = Field("auto", description="`mlp`, `lenet`, `resnet18` or `timm:NAME`.")
+    freeze: str = Field("auto", description="The last stage that stays frozen, or `none`.")
+    image_size: int = Field(AUTO, ge=4, le=1024, description="Side of the model's input.")
+    rounds: int = Field(AUTO, ge=1, le=100_000, description="Rounds of the first training.")
+    local_epochs: int = Field(AUTO, ge=1, description="Passes over a client's rows each round.")
+    batch_size: int = Field(AUTO, ge=1, description="Rows in a step.")
+    lr: float = Field(AUTO, gt=0, description="Learning rate of training.")
+    method: str = Field("fused", description="How the federation trains and, by default, forgets.")
+    exclude: str = Field("none", description="Targets, joined by `;`, to train without.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Keys every random choice.")
+    threads: int = Field(1, ge=1, le=256, description="CPU threads of each client.")
+
+    # Not settings: learnt from the data, and gathered from the `METHOD.KEY` settings.
+    channels: int = 0
+    class_names: tuple[str, ...] = ()
+    options: dict[str, dict[str, Value]] = {}
+
+    @field_validator("partition")
+    @classmethod
+    def _known_partition(cls, value: str) -> str:
+        scheme, _, argument = value.partition(":")
+        if value == "iid" or (scheme == "column" and argument):
+            return value
+        number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d+)?", argument)
+        if scheme == "dirichlet" and number and 1e-6 <= float(argument) <= 1e6:
+            return f"dirichlet:{float(argument)}"
+        raise ValueError("write iid, column:NAME, or dirichlet:ALPHA with ALPHA from 1e-6 to 1e6")
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, value: str) -> str:
+        if value in ("auto", *OWN_MODELS) or re.fullmatch(r"timm:.+", value):
+            return value
+        raise ValueError(f"the models are auto, {listing(OWN_MODELS)} and timm:NAME")
+
+    @property
+    def pretrained(self) -> bool:
+        return self.model.startswith("timm:")
+
+    def options_for(self, method: str, kind: type[OptionsT]) -> OptionsT:
+        return kind.checked(self.options.get(method, {}), f"{method}.")
+
+
+class Settings(Recipe):
+    """The recipe, and the settings that may change from one start to the next."""
+
+    state: str = Field("", description="The state directory. An existing one is resumed.")
+    forget: str = Field("auto", description="A target to forget after training, or `none`.")
+    compare: bool | None = Field(
+        None, description="Also retrain without the target; true unless serving."
+    )
+    shared_ids: bool | None = Field(
+        None, description="Whether an id means the same on every client; true in simulation."
+    )
+    min_count: int = Field(10, ge=1, description="A metric over fewer samples is null.")
+    max_drop: float = Field(
+        5, ge=0, description="Points of retained accuracy that an approximate result may lose."
+    )
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field(
+        "auto", description="Where clients compute: `auto`, `cpu`, `cuda` or `mps`."
+    )
+    serve: bool = Field(False, description="Stay up after training and take requests.")
+    listen: str = Field("127.0.0.1:50551", description="The request service; port 0 picks one.")
+    metrics_listen: str = Field("127.0.0.1:0", description="Prometheus metrics, or `none`.")
+    undo_hours: float = Field(
+        24, le=1e6, description="Time until a request is purged; 0 at once, -1 only on `purge`."
+    )
+    deadline_days: float = Field(
+        30, gt=0, le=1e5, description="Time in which a request should be purged."
+    )
+    wait_hours: float = Field(
+        72, ge=0, le=1e6, description="Time after which a `waiting` request fails."
+    )
+    reply_seconds: float = Field(
+        3600, gt=0, le=43_200, description="Time that clients have for one exchange."
+    )
+    min_clients: int = Field(1, ge=1, description="Clients that must connect before the start.")
+    quorum: float = Field(
+        0.5, gt=0, le=1, description="Share of the clients that must answer a new round."
+    )
+    requests_per_minute: int = Field(6000, ge=1, description="Calls allowed for each token.")
+    superlink_database: str = Field("", description="The SuperLink's file, to scrub on purge.")
+
+    @field_validator("listen", "metrics_listen")
+    @classmethod
+    def _address(cls, value: str, info: Any) -> str:
+        found = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", value)
+        if (found and int(found[2]) < 2**16) or (value == "none" and info.field_name != "listen"):
+            return value
+        raise ValueError("write HOST:PORT, such as 127.0.0.1:50551")
+
+    @field_validator("undo_hours")
+    @classmethod
+    def _hours_or_never(cls, value: float) -> float:
+        if value < 0 and value != -1:
+            raise ValueError("give a number of hours, or -1 to purge only on request")
+        return value
+
+    @property
+    def compares(self) -> bool:
+        return not self.serve if self.compare is None else self.compare
+
+    def recipe(self) -> Recipe:
+        return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+
+def unknown_setting(key: str, valid: list[str]) -> InputError:
+    close = difflib.get_close_matches(key.lower().replace("_", "-"), valid, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return InputError(
+        f"Unknown setting {key!r}.{hint} The settings are: {listing(valid, 100) or 'none'}."
+    )

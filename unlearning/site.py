@@ -1,0 +1,100 @@
+"""What a method's client step has to work with."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unlearning.data.rows import Mask, Rows
+from unlearning.data.source import Indices
+from unlearning.models.forms import Encoder, Form
+from unlearning.settings import Recipe
+from unlearning.targets import Target
+from unlearning.tensors import Reply, Tensors
+
+FormT = TypeVar("FormT", bound=Form)
+_INFERENCE_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs and labels in a fixed order. The inputs stay on disk until a batch is taken."""
+
+    stored: NDArray[Any]
+    places: Indices
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def inputs(self, batch: Tensor) -> Tensor:
+        return torch.from_numpy(self.stored[self.places[batch.numpy()]]).to(self.labels.device)
+
+    def subset(self, mask: Mask) -> Self:
+        labels = self.labels[torch.from_numpy(np.flatnonzero(mask))]
+        return replace(self, places=self.places[mask], labels=labels)
+
+    def chunks(self, rows: int = _INFERENCE_ROWS) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in torch.arange(len(self)).split(rows) if len(self) else ():
+            yield self.inputs(batch), self.labels[batch]
+
+    def mapped(self, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        """`compute` applied to all inputs, without gradients. There must be some."""
+        with torch.no_grad():
+            return torch.cat([compute(inputs) for inputs, _ in self.chunks()])
+
+
+class Site(ABC):
+    """One client, while it answers one message. Excluded rows are out of its reach."""
+
+    client: str
+    recipe: Recipe
+    device: torch.device
+    round: int  # of the phase that the message belongs to
+    min_count: int
+    arguments: dict[str, Any]
+    models: Sequence[Tensors]  # the published tensors of the models that the message names
+    given: Tensors  # the tensors that it carries for this round alone
+    targets: Sequence[Target]  # what is being forgotten
+
+    @property
+    @abstractmethod
+    def form(self) -> Form: ...
+
+    def form_as(self, kind: type[FormT]) -> FormT:
+        if not isinstance(self.form, kind):
+            raise TypeError(f"This step needs a {kind.__name__}.")
+        return self.form
+
+    @abstractmethod
+    def retained(self) -> Rows:
+        """The rows to train on. A replay gets exactly those of its round, or `Unavailable`."""
+
+    @abstractmethod
+    def forgotten(self, on_disk: bool = True) -> Rows:
+        """The rows that were trained on and that the targets name."""
+
+    @abstractmethod
+    def held_out(self) -> Rows:
+        """The rows that are kept for evaluation, those that the targets name included."""
+
+    @abstractmethod
+    def named(self, rows: Rows, targets: Sequence[Target]) -> Mask: ...
+
+    @abstractmethod
+    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples: ...
+
+    @abstractmethod
+    def keep(self, tensors: Tensors) -> Tensor:
+        """Store tensors on this client. The server may hold the returned handle."""
+
+    @abstractmethod
+    def recall(self, handle: str) -> Tensors | None: ...
+
+
+Step = Callable[[Site], Reply]

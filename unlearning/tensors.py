@@ -1,0 +1,73 @@
+"""Named tensors: digests, sizes, averages and seeded construction."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from unlearning.keyed import draw
+
+Tensors = dict[str, Tensor]
+Reply = dict[str, Tensors]  # a client's answer: groups of named tensors
+COUNT = "@count"  # within a group: how many samples it was computed from
+
+
+def digest(tensors: Mapping[str, Tensor], base: str = "") -> str:
+    """SHA-256 over `base` and the tensors' names, types, shapes and bytes."""
+    hasher = hashlib.sha256(base.encode())
+    for name in sorted(tensors):
+        array = tensors[name].detach().cpu().contiguous().numpy()
+        hasher.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        hasher.update(array.reshape(-1).data)
+    return f"sha256:{hasher.hexdigest()}"
+
+
+def size_in_bytes(tensors: Mapping[str, Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def moved(tensors: Mapping[str, Tensor], device: torch.device | str) -> Tensors:
+    return {name: tensor.detach().to(device) for name, tensor in tensors.items()}
+
+
+def counted(tensors: Mapping[str, Tensor], count: int) -> Tensors:
+    """A group for a reply: the tensors, and the count that weighs them."""
+    return {**moved(tensors, "cpu"), COUNT: torch.tensor(count)}
+
+
+def uncounted(group: Mapping[str, Tensor]) -> Tensors:
+    return {name: tensor for name, tensor in group.items() if name != COUNT}
+
+
+def weighted_mean(groups: Iterable[Mapping[str, Tensor]]) -> Tensors:
+    """Average counted groups in the order given. Empty if they hold no samples."""
+    weighed = [(int(group[COUNT]), uncounted(group)) for group in groups if group[COUNT] > 0]
+    total = sum(count for count, _ in weighed)
+    mean: Tensors = {}
+    for count, tensors in weighed:
+        for name, tensor in tensors.items():
+            share = tensor * (count / total)
+            mean[name] = mean[name].add_(share) if name in mean else share
+    return mean
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def under_prefix(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+
+@contextmanager
+def seeded(*keys: str | int) -> Iterator[None]:
+    """Key PyTorch's global generators, which initialisers and dropout draw from."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(devices=list(gpus)):
+        torch.default_generator.manual_seed(draw(*keys))
+        if gpus:
+            torch.cuda.manual_seed_all(draw(*keys))
+        yield
