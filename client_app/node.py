@@ -14,7 +14,7 @@ from filelock import FileLock
 from client_app.holdings import Holdings
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
-from strategies.codec import GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
+from strategies.codec import ASIDE, GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
 from unlearning.data.partition import client_ids
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
@@ -88,7 +88,7 @@ class Node:
             return self._purge()
         if order.step != "check" and not (self.directory / "node.json").exists():
             self._write_record()
-        given = carried.pop(GIVEN, {})
+        fleeting = {name: carried.pop(name, {}) for name in (GIVEN, ASIDE)}
         needed = [digest for model in order.models for digest in model]
         for digest, tensors in carried.items():
             if self.parts.put(tensors) != digest:
@@ -100,7 +100,7 @@ class Node:
                 shutil.rmtree(scratch)
 
         device = str(self.config.get("device", order.device))
-        site = NodeSite(order, self.holdings, self.parts, given, device)
+        site = NodeSite(order, self.holdings, self.parts, fleeting, device)
         if order.step == "check":
             return site.check()
         reply = site.locate() if order.step == "locate" else _step(order.step)(site)

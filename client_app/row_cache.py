@@ -42,12 +42,12 @@ def purge_row_caches(directory: Path, allowed: Keys) -> None:
     """Keep only the allowed rows, and nothing that a trained model computed."""
     for path in directory.glob("*.npy"):
         table = None if path.name.startswith("trained-") else _open(path)
-        kept = np.flatnonzero(np.isin(table["key"], allowed)) if table is not None else []
+        kept = np.flatnonzero([] if table is None else np.isin(table["key"], allowed))
         if table is None or not len(kept):
             path.unlink()
             sync_directory(directory)
         elif len(kept) < len(table):
-            _write(path, len(kept), _chunks(table, np.asarray(kept)))
+            _write(path, len(kept), _chunks(table, kept))
 
 
 def _open(path: Path) -> NDArray[np.void] | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from client_app.holdings import Holdings
 from client_app.row_cache import Chunk, cached
-from strategies.codec import Order
+from strategies.codec import ASIDE, GIVEN, Order
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, values_found
 from unlearning.data.source import Indices
 from unlearning.devices import use_device
@@ -38,7 +38,7 @@ class PartsMissing(Exception):
 
 class NodeSite(Site):
     def __init__(
-        self, order: Order, holdings: Holdings, parts: TensorFiles, given: Tensors, device: str
+        self, order: Order, holdings: Holdings, parts: TensorFiles, fleeting: Reply, device: str
     ) -> None:
         self.client = holdings.client
         self.recipe = holdings.recipe
@@ -46,7 +46,7 @@ class NodeSite(Site):
         self.round = order.round
         self.min_count = order.min_count
         self.arguments = order.arguments
-        self.given = moved(given, self.device)
+        self.given, self.aside = (moved(fleeting[name], self.device) for name in (GIVEN, ASIDE))
         self.models = [self._assembled(parts, digests) for digests in order.models]
         self.targets = [Target.from_json(target) for target in order.targets]
         self._standing = [Target.from_json(target) for target in order.standing]
@@ -133,13 +133,14 @@ class NodeSite(Site):
         stored = cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
         return Examples(*stored, labels)
 
-    def keep(self, tensors: Tensors) -> Tensor:
+    def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
+        self._kept.keep(besides)
         name = self._kept.put(moved(tensors, "cpu"))
         return torch.tensor(list(bytes.fromhex(name.removeprefix("sha256:"))), dtype=torch.uint8)
 
     def recall(self, handle: str) -> Tensors | None:
         try:
-            return moved(self._kept.get(f"sha256:{handle}"), self.device)
+            return moved(self._kept.get(handle), self.device)
         except FileNotFoundError:
             return None
 

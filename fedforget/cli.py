@@ -16,7 +16,7 @@ from unlearning.errors import FedforgetError, InputError
 
 Json = dict[str, Any]
 app = typer.Typer(
-    help="Train a model across clients, then make it forget a client, a class, a person or samples.",
+    help="Train across clients, then forget a client, a class, a person or some samples.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

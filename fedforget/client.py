@@ -136,7 +136,12 @@ class Connection:
         return self._state if self._state and not is_held(self._state.service_lock) else None
 
     def _call(
-        self, name: str, kind: str, repeatable: bool = True, waiting: bool = False, **fields: Any
+        self,
+        name: str,
+        message_type: str,
+        repeatable: bool = True,
+        waiting: bool = False,
+        **fields: Any,
     ) -> Json:
         from fedforget.channel import Channel  # slow to import
         from server_app.service.v1 import requests_pb2
@@ -161,7 +166,7 @@ class Connection:
             )
 
         try:
-            message = getattr(requests_pb2, kind)(**fields)
+            message = getattr(requests_pb2, message_type)(**fields)
         except UnicodeError:
             raise InputError(
                 "An argument is not valid UTF-8 text. Check the terminal's encoding."

@@ -79,7 +79,7 @@ def match_fields(found: Found) -> Json:
     elif not found.samples:
         note = "The model was never trained on this data, and now never will be."
     if len(unmatched):
-        unknown = f"{len(unmatched)} of {len(found.matches)} values matched nothing and were not forgotten."
+        unknown = f"Not forgotten: {len(unmatched)} of {len(found.matches)} values matched nothing."
         note = f"{note} {unknown}" if note and found.matches.any() else unknown
     return {
         "samples": found.samples,

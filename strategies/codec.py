@@ -22,7 +22,7 @@ Kind = Payload | Aggregate
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
-GIVEN = "given"
+GIVEN, ASIDE = "given", "aside"
 _HEADER = "header"
 _ARRAY_HEADER_BYTES = 256
 

@@ -8,6 +8,7 @@ from strategies.base import LOSS, Round, UnlearningStrategy, groups
 from strategies.codec import Group
 from strategies.federation import Ask, Replies
 from strategies.model import Model, Part
+from strategies.work import Cost
 from unlearning.models.forms import TaskVectorForm
 from unlearning.tensors import Tensors, weighted_mean
 
@@ -25,6 +26,9 @@ class TaskVectorStrategy(UnlearningStrategy):
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         ask = self.vector_ask("retrain.train", model.tensors())
         return Round(dict.fromkeys(clients, ask), lambda replies: averaged(model, replies))
+
+    def estimate_rounds(self, model: Model, rounds: int) -> Cost:
+        return self.traffic(rounds, len(self.clients), model.tensors())
 
     def merged(self, model: Model) -> Mapping[str, Part]:
         return with_vector(model, model.tensors()).parts

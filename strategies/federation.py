@@ -36,6 +36,7 @@ class Ask:
     models: tuple[Model, ...] = ()  # cached by the client, so each part is sent once
     given: Part | None = None  # for this round alone
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    aside: Part | None = None  # likewise, of another kind
     round: int = 0
     rows: RowChoice = "current"
 
@@ -198,8 +199,8 @@ class Federation:
         member = self.online[client]
         parts = {part.digest: part for model in ask.models for part in model.parts.values()}
         sent = {name: part for name, part in parts.items() if name not in member.envelope.holds}
-        if ask.given is not None:
-            sent[codec.GIVEN] = ask.given
+        fleeting = {codec.GIVEN: ask.given, codec.ASIDE: ask.aside}
+        sent |= {name: part for name, part in fleeting.items() if part is not None}
         groups = {name: part.load() for name, part in sent.items()}
         order = self._order(
             step=ask.step,

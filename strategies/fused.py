@@ -34,9 +34,10 @@ class Fused(TaskVectorStrategy):
         adapter = next(name for n in count(1) if (name := f"adapter-{n}") not in model.parts)
         model = self.repeat("score", 1, model, lambda m, _: self._scoring(m, adapter))
         self.findings = {"layers": sorted(adapters.adapted_weights(model.parts[adapter].load()))}
-        return self.repeat(
-            "adapt", self.options.rounds, model, lambda m, _: self._adapting(m, adapter)
-        )
+        sizes = [rows for rows in survey.remaining.values() if rows]
+        lr = fused.learning_rate(self.options, self.settings, sum(sizes) / len(sizes))
+        rounds = self.options.rounds
+        return self.repeat("adapt", rounds, model, lambda m, _: self._adapting(m, adapter, lr))
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         weights = self.form.network.weights
@@ -63,10 +64,10 @@ class Fused(TaskVectorStrategy):
         seed = draw(self.settings.seed, "fused", model.digest(self.federation.base))
         return fused.new_adapter(shapes, self.options, seed)
 
-    def _adapting(self, model: Model, adapter: str) -> Round:
+    def _adapting(self, model: Model, adapter: str, lr: float) -> Round:
         part = model.parts[adapter]
         expects = {"update": Group.counted("adapter", adapters.learnt(part.load())), **LOSS}
-        ask = Ask("fused.adapt", expects, (model.without(adapter),), given=part)
+        ask = Ask("fused.adapt", expects, (model.without(adapter),), part, {"lr": lr})
 
         def average(replies: Replies) -> Model:
             mean = weighted_mean(groups(replies, "update")) or self.nothing_to_train_on()

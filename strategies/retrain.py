@@ -16,4 +16,4 @@ class Retrain(TaskVectorStrategy):
         return self.retrain()
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
-        return self.traffic(len(self.work.history), len(self.clients), model.tensors())
+        return self.estimate_rounds(model, len(self.work.history))

@@ -1,6 +1,7 @@
 """Choosing where to compute, with results that repeat."""
 
 import os
+from collections.abc import Callable
 
 import torch
 
@@ -10,7 +11,7 @@ from unlearning.errors import InputError
 def use_device(wanted: str, threads: int) -> torch.device:
     """The number of threads is fixed because the CPU's rounding depends on it."""
     torch.set_num_threads(threads)
-    present = {
+    present: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,

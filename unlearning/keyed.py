@@ -27,10 +27,11 @@ def id_draws(seed: int, ids: Iterable[str]) -> Draws:
 
 def scrambled(draws: Draws, *purpose: str | int) -> Draws:
     """Independent numbers for one purpose, by the SplitMix64 mixing function."""
-    mixed = draws * np.uint64(0x9E3779B97F4A7C15) + np.uint64(draw(*purpose))
+    mixed: Draws = draws * np.uint64(0x9E3779B97F4A7C15) + np.uint64(draw(*purpose))
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def uniform(draws: Draws, *purpose: str | int) -> NDArray[np.float64]:

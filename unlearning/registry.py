@@ -25,6 +25,13 @@ class Entry(NamedTuple):
 
 METHODS = {
     "fused": Entry("unlearning.methods.fused:FUSED", "strategies.fused:Fused"),
+    "fedwiper": Entry("unlearning.methods.fedwiper:FEDWIPER", "strategies.fedwiper:FedWiper"),
+    "analytic": Entry("unlearning.methods.analytic:ANALYTIC", "strategies.analytic:Analytic"),
+    "sata": Entry("unlearning.methods.sata:SATA", "strategies.sata:Sata"),
+    "safa": Entry("unlearning.methods.sata:SAFA", "strategies.safa:Safa"),
+    "foul": Entry("unlearning.methods.foul:FOUL", "strategies.foul:Foul"),
+    "fucrt": Entry("unlearning.methods.fucrt:FUCRT", "strategies.fucrt:Fucrt"),
+    "finetune": Entry("unlearning.methods.fedavg:FINETUNE", "strategies.finetune:Finetune"),
     "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
 }
 
@@ -43,7 +50,8 @@ class Method:
     options: type[Options] = Options
     steps: "Mapping[str, Step]" = field(default_factory=dict)
     defaults: Callable[[Recipe], dict[str, Any]] = lambda recipe: {}
-    any_form: bool = False  # whether it serves models of other forms too
+    edits_weights: bool = True  # whether it works on the task vector of another method's training
+    editable: bool = True  # whether its training keeps one task vector that such edits last in
 
     def objection(self, target: Target, training: "Method") -> str | None:
         """Why this method cannot serve `target` in a federation trained by `training`."""
@@ -53,7 +61,7 @@ class Method:
             return "it cannot forget a class at one client alone"
         if self.prepared_by and training.name not in self.prepared_by:
             return f"it needs {self.preparation} from training, which used {training.name}"
-        if not self.any_form and not issubclass(training.form, self.form):
+        if self.edits_weights and not training.editable:
             return f"it cannot edit the model that {training.name} trains"
         return None
 

@@ -60,6 +60,7 @@ class Site(ABC):
     arguments: dict[str, Any]
     models: Sequence[Tensors]  # the published tensors of the models that the message names
     given: Tensors  # the tensors that it carries for this round alone
+    aside: Tensors  # more of them, of another kind
     targets: Sequence[Target]  # what is being forgotten
 
     @property
@@ -90,8 +91,11 @@ class Site(ABC):
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples: ...
 
     @abstractmethod
-    def keep(self, tensors: Tensors) -> Tensor:
-        """Store tensors on this client. The server may hold the returned handle."""
+    def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
+        """Store tensors on this client, and drop what it has stored except `besides`.
+
+        Returns the bytes of their digest, which is the handle that the server knows them by.
+        """
 
     @abstractmethod
     def recall(self, handle: str) -> Tensors | None: ...

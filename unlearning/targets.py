@@ -63,9 +63,9 @@ class Target:
     def written(self) -> str:
         """The target with all its values, quoted as on the command line."""
         line = io.StringIO()
-        quoting = csv.QUOTE_ALL if any(";" in v for v in self.values) else csv.QUOTE_MINIMAL
-        csv.writer(line, quoting=quoting, lineterminator="").writerow(self.values)
-        return f"{self.kind}:{line.getvalue()}"
+        # The writer quotes what holds a character of the terminator, and `;` separates targets.
+        csv.writer(line, lineterminator=";\n").writerow(self.values)
+        return f"{self.kind}:{line.getvalue()[:-2]}"
 
     def __str__(self) -> str:
         if self.personal and len(self.values) > 1:

@@ -24,7 +24,6 @@ def fit(
     optimiser: torch.optim.Optimizer,
     *,
     max_steps: int | None = None,
-    max_norm: float | None = None,
 ) -> float:
     """Take the recipe's local epochs over `rows` rows, and return the mean loss.
 
@@ -33,16 +32,13 @@ def fit(
     recipe = site.recipe
     # Even batches: a last one of a single row would be noisy, and breaks batch normalisation.
     pieces = math.ceil(rows / recipe.batch_size)
-    variables = [variable for group in optimiser.param_groups for variable in group["params"]]
     losses = []
     with seeded(recipe.seed, stream, site.round, site.client):
         epochs = [torch.randperm(rows).tensor_split(pieces) for _ in range(recipe.local_epochs)]
         for batch in [batch for epoch in epochs for batch in epoch][:max_steps]:
             optimiser.zero_grad()
             value = loss(batch)
-            value.backward()  # type: ignore[no-untyped-call]
-            if max_norm is not None:
-                torch.nn.utils.clip_grad_norm_(variables, max_norm)
+            value.backward()
             optimiser.step()
             losses.append(value.detach())
     return float(torch.stack(losses).mean())

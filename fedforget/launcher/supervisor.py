@@ -76,7 +76,7 @@ def _supervise(config: Mapping[str, Value], resources: Resources, state: State) 
             return attempt.ending
         fruitless = 0 if attempt.fruitful else fruitless + 1
         if fruitless == _FRUITLESS_ATTEMPTS:
-            error = f"The run died {fruitless} times in a row without getting anywhere. Flower's log ends:"
+            error = f"The run died {fruitless} times without getting anywhere. Flower's log ends:"
             return {"exit_status": 1, "error": f"{error}\n{attempt.last_words}"}
         progress.tell("The run died. Submitting it again; it resumes from its last round.")
 

@@ -78,7 +78,7 @@ def _redo(
 ) -> tuple[list[Outcome], Json]:
     """Each later step again, without the undone request. A training step has no results."""
     whole = server.work(without=asked)
-    redone, standing, training = [], list(whole.standing), {}
+    redone, standing, training = [], list(whole.standing), Json()
     for step in later:
         work = replace(whole, standing=list(standing), history=whole.history[: step.rounds])
         others = [request for request in step.requests if request != job.arguments["request"]]

@@ -31,7 +31,7 @@ def issue_certificate(state: State, host: str) -> tuple[bytes, bytes]:
         _builder("fedforget server", authority.subject, key)
         .add_extension(x509.SubjectAlternativeName(map(_name, sorted(hosts))), critical=False)
         .add_extension(
-            x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False
+            x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False
         )
         .sign(authority_key, hashes.SHA256())
     )

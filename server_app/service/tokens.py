@@ -44,7 +44,7 @@ def create_token(session: Session, name: str, role: str, client: str | None = No
         raise InputError(f"Unknown client {client!r}. The clients are: {listing(facts.clients)}.")
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise InputError("A token's name has up to 64 letters, digits, dots, hyphens and @ signs.")
-    if name in _RESERVED or session.get(Token, name):
+    if name in _RESERVED or session.get(Token, name) is not None:
         raise InputError(f"The name {name} is taken. Receipts name requesters, so choose another.")
     token = secrets.token_urlsafe(32)
     session.add(Token(name=name, hash=_hashed(token), role=role, client=client))

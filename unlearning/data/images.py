@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from unlearning.data.source import Pixels
 
@@ -20,7 +20,7 @@ def decode_image(encoded: bytes, side: int) -> Pixels:
             if image.mode.startswith("I;16"):  # converting would clip these, not scale them
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             image = image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is no image") from None
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(str(error)) from None

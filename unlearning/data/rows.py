@@ -39,7 +39,7 @@ def tabulate(
     """One client's rows in their fixed order, and where each is in the source."""
     places = np.flatnonzero(dealt.owners == owner)
     ids, labels, contents, subjects = (
-        [column[place] for place in places]
+        [column[place] for place in places.tolist()]
         for column in (source.ids, source.labels, source.contents, source.subjects)
     )
     numbers = {name: number for number, name in enumerate(recipe.class_names)}

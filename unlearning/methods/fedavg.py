@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
+from unlearning.settings import Options
 from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted
 from unlearning.training import fit, loss_report, variables_from
@@ -49,11 +51,22 @@ def train(site: Site) -> Reply:
     return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
 
 
+class FinetuneOptions(Options):
+    rounds: int = Field(5, ge=1, description="Rounds of training on the retained data.")
+
+
+FINETUNE = Method(
+    name="finetune",
+    summary="Go on training without the data. A baseline: it forgets slowly.",
+    guarantee="approximate",
+    form=TaskVectorForm,
+    options=FinetuneOptions,
+)
 RETRAIN = Method(
     name="retrain",
     summary="Train again from the start without the data, replaying the recorded rounds.",
     guarantee="exact",
     form=TaskVectorForm,
-    any_form=True,
+    edits_weights=False,
     steps={"train": train},
 )

@@ -1,5 +1,6 @@
 """FUSED: overwrite knowledge with a sparse adapter (Zhong et al., arXiv 2502.20709)."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal
 
@@ -11,22 +12,23 @@ from torch.nn.functional import cross_entropy
 from unlearning.methods.fedavg import train_vector
 from unlearning.models import adapters
 from unlearning.models.forms import TaskVectorForm
-from unlearning.optimisers import sgd
+from unlearning.optimisers import adam
 from unlearning.registry import Method
-from unlearning.settings import AUTO, Options
+from unlearning.settings import AUTO, Options, Recipe
 from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
 from unlearning.training import fit, loss_report, variables_from
 
 MOST_VALUES = 250_000  # keeps a default adapter within the paper's 0.98 MiB
-_MAX_GRADIENT_NORM = 2.0
 
 
 class FusedOptions(Options):
     variant: Literal["sparse", "low-rank"] = Field(
         "sparse", description="`sparse` as in the paper, or `low-rank` (LoRA)."
     )
-    layers: int = Field(AUTO, ge=1, description="Layers to adapt: 2 in small models, else 4.")
+    layers: int = Field(
+        AUTO, ge=1, description="Layers to adapt: 2 in a model of 4 to 6 layers, else 4."
+    )
     density: float = Field(
         AUTO, gt=0, le=1, description="Share of their weights: 0.1, up to 250,000 values."
     )
@@ -46,7 +48,7 @@ def layer_scores(before: Tensors, after: Tensors, names: list[str]) -> Tensor:
 
 
 def highest(scores: Mapping[str, float], options: FusedOptions) -> list[str]:
-    count = options.layers or (2 if len(scores) <= 6 else 4)
+    count = options.layers or (2 if 3 < len(scores) <= 6 else 4)
     return sorted(scores, key=lambda name: (-scores[name], name))[:count]
 
 
@@ -55,6 +57,14 @@ def new_adapter(shapes: dict[str, torch.Size], options: FusedOptions, seed: int)
         return adapters.low_rank_adapter(shapes, options.rank, 2 * options.rank, seed)
     size = sum(shape.numel() for shape in shapes.values())
     return adapters.sparse_adapter(shapes, options.density or min(0.1, MOST_VALUES / size), seed)
+
+
+def learning_rate(options: FusedOptions, recipe: Recipe, rows_per_client: float) -> float:
+    """Unless given, the fewer steps a round has, the larger each is."""
+    steps = recipe.local_epochs * math.ceil(max(rows_per_client, 1) / recipe.batch_size)
+    largest = 0.1 if recipe.model in ("mlp", "lenet") else 0.01
+    damping = 0.1 if options.variant == "low-rank" else 1  # it moves every weight of its layers
+    return options.lr or damping * min(largest, 1.5 / steps)
 
 
 def score_layers(site: Site) -> Reply:
@@ -74,7 +84,6 @@ def train_adapter(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    options = site.recipe.options_for("fused", FusedOptions)
     form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.given))
     examples = site.examples(rows, form.encoder(site.models[0]))
     frozen = form.past_cut(site.models[0])
@@ -84,9 +93,8 @@ def train_adapter(site: Site) -> Reply:
         adapted = adapters.applied(frozen, site.given | variables)
         return cross_entropy(form.scores(adapted, examples.inputs(batch)), examples.labels[batch])
 
-    lr = options.lr or (0.1 if options.variant == "sparse" else 0.02)
-    optimiser = sgd(variables.values(), lr)
-    mean_loss = fit(site, "fused", len(rows), loss, optimiser, max_norm=_MAX_GRADIENT_NORM)
+    # Adam, because a model that fits its data well has gradients too small for SGD to overwrite it.
+    mean_loss = fit(site, "fused", len(rows), loss, adam(variables.values(), site.arguments["lr"]))
     return {"update": counted(variables, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 

@@ -114,6 +114,5 @@ class TaskVectorForm(Form):
 
     def past_cut(self, tensors: Tensors) -> Tensors:
         """The tensors that `scores` still needs once the encoder has run."""
-        later = self.network.parameters_after(self.cut) + self.network.statistics_after(self.cut)
-        early = set(self.parameters + self.statistics) - set(later)
+        early = self.network.tensors_before(self.cut)
         return {name: tensor for name, tensor in tensors.items() if name not in early}

@@ -37,6 +37,7 @@ class Network:
     ) -> None:
         self.module = module.eval().requires_grad_(False)
         self.side = side
+        self.mean, self.spread = mean, spread
         self.pretrained = pretrained
         self.device = torch.device("cpu")
         self._scale = torch.tensor([mean, spread]).mul(255).view(2, -1, 1, 1)
@@ -77,9 +78,7 @@ class Network:
         images = pixels.to(self.device).float()
         if images.shape[-2:] != (self.side, self.side):
             images = functional.interpolate(images, (self.side, self.side), mode="bilinear")
-        scaled = (images - self._scale[0]) / self._scale[1]
-        # Convolutions and pooling are much faster on the CPU in this layout.
-        return torch.empty_like(scaled, memory_format=torch.channels_last).copy_(scaled)
+        return (images - self._scale[0]) / self._scale[1]
 
     def run(
         self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
@@ -138,6 +137,13 @@ class Network:
             self._after[cut] = [n for n, s in zip(names, slopes, strict=True) if s is not None]
         return self._after[cut]
 
+    def tensors_before(self, cut: str | None) -> set[str]:
+        """The parameters and statistics that the cut's output has already taken in."""
+        if cut is None:
+            return set()
+        later = {*self.parameters_after(cut), *self.statistics_after(cut)}
+        return {*self.parameters_after(None), *self.statistics_after(None)} - later
+
     def statistics_after(self, cut: str | None) -> list[str]:
         """The running means and variances of the normalisation layers after the cut."""
         layers = dict.fromkeys(name.rpartition(".")[0] for name in self.parameters_after(cut))
@@ -162,9 +168,10 @@ class Network:
     def _stand_in(self, cut: str) -> Tensor:
         stand_in = self._stand_ins[cut] if self.can_cut(cut) else None
         if stand_in is None:
+            sound = [stage.name for stage in self.stages if self.can_cut(stage.name)]
             raise InputError(
                 f"Later layers of the model reach around {cut}, so it cannot be the last frozen "
-                f"stage. Choose from: {listing(s.name for s in self.stages if self.can_cut(s.name))}."
+                f"stage. Choose from: {listing(sound)}."
             )
         return stand_in
 

@@ -1,0 +1,81 @@
+"""The analytic method: closed-form training, and so closed-form forgetting."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from strategies.base import Round, UnlearningStrategy
+from strategies.codec import Group
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost, History
+from unlearning import ridge
+from unlearning.errors import listing
+from unlearning.methods.analytic import ANALYTIC, RidgeForm
+from unlearning.tensors import size_in_bytes
+
+
+class Analytic(UnlearningStrategy):
+    """Keep each client's integer sums. To forget, replace or drop them and solve again."""
+
+    method = ANALYTIC
+
+    @property
+    def ridge_form(self) -> RidgeForm:
+        return cast(RidgeForm, self.form)
+
+    def initial(self) -> Model:
+        return self._solved(Model(), {})
+
+    def train(self, model: Model, rounds: int) -> tuple[Model, History]:
+        return super().train(model, 1)  # a second round would send the same sums
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        ask = Ask("analytic.sums", self._expected())
+        return Round(dict.fromkeys(clients, ask), lambda replies: self._solved(model, replies))
+
+    def replayed(self, model: Model, number: int) -> Round:
+        """Only a client's last sums count."""
+        clients = [c for c in self.clients if self.work.last_rounds.get(c) == number]
+        return self.strictly(self.training_round(model, clients), number)
+
+    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
+        if dry_run or client not in self.work.last_rounds:
+            return None
+        last = self.work.last_rounds[client]
+        return Ask("analytic.replace", self._expected(), round=last, rows="replay")
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        self.federation.charge(Cost(rounds=int(bool(survey.replies))))
+        return self._solved(model.without(*map(_sums_of, self.work.leaving)), survey.replies)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        holders = self._senders(survey)
+        size = size_in_bytes(self.ridge_form.empty_sums())
+        return Cost(rounds=int(bool(holders)), bytes_up=size * len(holders))
+
+    def warnings(self, survey: Survey) -> list[str]:
+        if not (holders := self._senders(survey)):
+            return []
+        return [
+            f"The server sees how the sums of client {listing(holders)} change. From that it can "
+            "infer the features and the label of a sample that is alone in its class. Forget "
+            "several together if that matters."
+        ]
+
+    def _senders(self, survey: Survey) -> list[str]:
+        return [c for c in self.clients if any(c in found.holders for found in survey.found)]
+
+    def _expected(self) -> dict[str, Group]:
+        return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}
+
+    def _solved(self, model: Model, replies: Replies) -> Model:
+        sent = {c: Part.of("gradient", r["sums"]) for c, r in replies.items() if "sums" in r}
+        model = model.with_private({_sums_of(client): part for client, part in sent.items()})
+        sums = ridge.total((p.load() for p in model.private.values()), self.ridge_form.empty_sums())
+        head = ridge.solve(sums, self.ridge_form.penalty)
+        return model.with_parts({"head": Part.of("adapter", {"head": head})})
+
+
+def _sums_of(client: str) -> str:
+    return f"sums/{client}"

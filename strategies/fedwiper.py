@@ -1,0 +1,119 @@
+"""FedWiper (Zhao et al., IEEE TIFS 2025, doi 10.1109/TIFS.2025.3557671)."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import torch
+
+from strategies.base import LOSS, Round, UnlearningStrategy, groups
+from strategies.codec import Group
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
+from unlearning.targets import natural_order
+from unlearning.tensors import Tensors, weighted_mean, with_prefix
+
+
+class FedWiper(UnlearningStrategy):
+    """One sub-model for each shard of the data. To forget, reset and replay those it was in.
+
+    A sub-model is the part of its shard's name; the note of that name lists the clients that
+    have trained it. A shard without data has neither, and no vote.
+    """
+
+    method = FEDWIPER
+
+    @property
+    def voted(self) -> FedWiperForm:
+        return cast(FedWiperForm, self.form)
+
+    def initial(self) -> Model:
+        return Model()
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        options = self.voted.options
+
+        def shards(client: str) -> tuple[int, ...]:
+            if options.shard_by == "client":
+                return (client_shard(client, self.settings.seed, options.shards),)
+            return tuple(range(options.shards))
+
+        return self._sharded_round(model, {client: shards(client) for client in clients})
+
+    def rider(self, model: Model, client: str, dry_run: bool) -> Ask:
+        rows = torch.zeros(self.voted.options.shards, dtype=torch.int64)
+        return Ask("fedwiper.touched", {"touched": Group.like("count", {"rows": rows})})
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        shards = self._touched(model, survey)
+        duties = self._duties(model, shards)
+        self.findings = {"shards": shards}
+
+        def replayed(current: Model, number: int) -> Round:
+            present = {c: own for c, own in duties.items() if c in self.work.history[number - 1]}
+            return self.strictly(self._sharded_round(current, present), number)
+
+        reset = model.without(*map(shard_name, shards))
+        return self.repeat("replay", len(self.work.history), reset, replayed)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        duties = self._duties(model, self._touched(model, survey))
+        trainings = sum(map(len, duties.values()))
+        return self.traffic(len(self.work.history), trainings, self.voted.new_sub_model(""))
+
+    def warnings(self, survey: Survey) -> list[str]:
+        rows = [group["rows"] for group in groups(survey.replies, "touched")]
+        if len(rows) and self.voted.options.shards > 1 and torch.stack(rows).any(0).all():
+            return ["The data is in every shard, so all sub-models will be trained again."]
+        return []
+
+    def _touched(self, model: Model, survey: Survey) -> list[int]:
+        counts = [group["rows"] for group in groups(survey.replies, "touched")]
+        return [
+            shard
+            for shard in range(self.voted.options.shards)
+            if any(rows[shard] for rows in counts)
+            or self.work.leaving & set(model.notes.get(shard_name(shard), ()))
+        ]
+
+    def _duties(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
+        """Which of these shards each client has trained. The others are sent nothing."""
+        trainers = {shard: set(model.notes.get(shard_name(shard), ())) for shard in shards}
+        duties = {c: tuple(s for s in shards if c in trainers[s]) for c in self.clients}
+        return {client: own for client, own in duties.items() if own}
+
+    def _sharded_round(self, model: Model, duties: Mapping[str, tuple[int, ...]]) -> Round:
+        ask = functools.cache(functools.partial(self._ask, model))
+        asks = {client: ask(shards) for client, shards in duties.items()}
+        return Round(asks, functools.partial(self._combined, model))
+
+    def _ask(self, model: Model, shards: tuple[int, ...]) -> Ask:
+        """All of a client's sub-models go in one message."""
+        given, expects = Tensors(), dict(LOSS)
+        for name in map(shard_name, shards):
+            if name not in model.parts and self.voted.options.head_start == "ridge":
+                expects[f"{name}-sums"] = Group.counted("gradient", self.voted.empty_sums())
+                continue
+            fresh = self.voted.new_sub_model(name)
+            given |= (
+                model.parts[name].load() if name in model.parts else with_prefix(fresh, f"{name}/")
+            )
+            expects[name] = Group.counted("adapter", fresh)
+        return Ask("fedwiper.train", expects, (), Part.of("adapter", given), {"shards": shards})
+
+    def _combined(self, model: Model, replies: Replies) -> Model:
+        for shard in range(self.voted.options.shards):
+            name = shard_name(shard)
+            sums = groups(replies, f"{name}-sums")
+            tensors = (
+                self.voted.started(shard, sums) if sums else weighted_mean(groups(replies, name))
+            )
+            if tensors:
+                senders = [c for c, reply in replies.items() if {name, f"{name}-sums"} & set(reply)]
+                trainers = natural_order({*model.notes.get(name, ()), *senders})
+                part = Part.of("adapter", with_prefix(tensors, f"{name}/"))
+                model = model.with_parts({name: part}).with_notes(**{name: trainers})
+        return model

@@ -1,0 +1,133 @@
+"""FOUL (Nguyen et al., CVPR 2026, arXiv 2603.13795)."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+
+from strategies import queries
+from strategies.base import LOSS, Round, groups
+from strategies.codec import Group
+from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning import ridge
+from unlearning.methods import foul
+from unlearning.methods.gradient_matching import matched_update
+from unlearning.targets import natural_order
+from unlearning.tensors import COUNT, Tensors, weighted_mean
+
+_ENCODER, _PROBE = "non-causal", "probe"
+_PROBE_PENALTY = 0.3
+_COUNTS = dict.fromkeys(("model", "probe", "held_out_right", "held_out"), torch.tensor(0))
+
+
+class Foul(TaskVectorStrategy):
+    """Train two encoders. To forget, move the non-causal one against the leaving clients.
+
+    Nothing in the method stops at Retrain's level. So the retained clients fit a linear probe in
+    the first round, and it stops once the model does no better on the leaving clients' training
+    rows than that probe, which never saw them.
+    """
+
+    method = foul.FOUL
+
+    @property
+    def encoders(self) -> foul.FoulForm:
+        return cast(foul.FoulForm, self.form)
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        ask = self.vector_ask("foul.learn", model.tensors())
+        return Round(dict.fromkeys(clients, ask), lambda replies: averaged(model, replies))
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        start = model.with_parts({_ENCODER: self._encoder(model)}).with_notes(curve=[], stop=False)
+        end = self.repeat("unlearn", self.encoders.options.rounds, start, self._unlearning)
+        curve, result = end.notes["curve"], with_vector(model, end.tensors())
+        if not end.notes["stop"]:  # the last update has not been measured
+            asks = queries.evaluation_asks(self.work.leaving, self.work, [end])
+            replies = self.federation.ask(asks, self.work)
+            curve = [
+                *curve,
+                queries.accuracies(replies, self.work, 1, self.settings.min_count)[0].ta,
+            ]
+        measured = None not in curve
+        self.findings = {
+            "time_to_forget": round(foul.time_to_forget(curve), 2) if measured else None,
+            "fa_by_round": curve,
+            "stopped_by": "probe" if end.notes["stop"] else "rounds",
+        }
+        return result
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        clients = len(self.clients) + len(self.work.leaving)
+        return self.traffic(self.encoders.options.rounds, clients, self._encoder(model).load())
+
+    def _encoder(self, model: Model) -> Part:
+        tensors = model.tensors()
+        return Part.of("task-vector", {name: tensors[name] for name in self.encoders.non_causal})
+
+    def _unlearning(self, model: Model, number: int) -> Round | None:
+        if model.notes["stop"]:
+            return None
+        encoder, probing = model.parts[_ENCODER], number == 1 and self.encoders.options.stop_early
+        expects = {
+            "change": Group.counted("gradient", encoder.load()),
+            "right": Group.counted("count", _COUNTS),
+            **({"sums": Group.counted("gradient", self.encoders.empty_sums())} if probing else {}),
+            **LOSS,
+        }
+        frozen, probe = (model.without(_ENCODER),), model.private.get(_PROBE)
+        leaving = natural_order(self.work.leaving)
+        asks = {
+            c: Ask(
+                "foul.unlearn",
+                expects,
+                frozen,
+                encoder,
+                {"probe": probing},
+                probe if c in leaving else None,
+            )
+            for c in [*self.clients, *leaving]
+        }
+        return Round(asks, lambda replies: self._stepped(model, replies), needs=leaving)
+
+    def _stepped(self, model: Model, replies: Replies) -> Model:
+        right = {name: sum(int(g[name]) for g in groups(replies, "right")) for name in _COUNTS}
+        enough = right["held_out"] >= self.settings.min_count
+        fa = round(100 * right["held_out_right"] / right["held_out"], 2) if enough else None
+        model = model.with_notes(curve=[*model.notes["curve"], fa])
+        if _PROBE in model.private and right["model"] <= right["probe"]:
+            return model.with_notes(stop=True)
+        if sums := groups(replies, "sums"):
+            probe = {"probe": ridge.solve_scaled(sums, _PROBE_PENALTY)}
+            model = model.with_private({_PROBE: Part.of("adapter", probe)})
+        update, step = self._update(replies), self.encoders.options.step
+        encoder = {
+            name: t + step * update[name] for name, t in model.parts[_ENCODER].load().items()
+        }
+        return model.with_parts({_ENCODER: Part.of("task-vector", encoder)})
+
+    def _update(self, replies: Replies) -> Tensors:
+        changes = {
+            client: reply["change"] for client, reply in replies.items() if "change" in reply
+        }
+        forgotten = torch.tensor([client in self.work.leaving for client in changes])
+        if forgotten.all() or not forgotten.any():
+            self.nothing_to_train_on()
+        options, names = self.encoders.options, self.encoders.non_causal
+        if not options.matching:
+            return weighted_mean(changes[c] for c in changes if c not in self.work.leaving)
+        rows = [
+            torch.cat([change[name].flatten() for name in names]) for change in changes.values()
+        ]
+        counts = torch.stack([change[COUNT] for change in changes.values()])
+        update = matched_update(torch.stack(rows), counts, forgotten, options.kappa)
+        shapes = [self.form.network.weights[name].shape for name in names]
+        pieces = update.split([shape.numel() for shape in shapes])
+        return {
+            name: piece.view(shape)
+            for name, piece, shape in zip(names, pieces, shapes, strict=True)
+        }

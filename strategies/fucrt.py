@@ -1,0 +1,93 @@
+"""FUCRT (Guo et al., ICCV 2025, arXiv 2410.06848)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from strategies.base import Round, groups
+from strategies.codec import Group
+from strategies.fedavg import TaskVectorStrategy, averaged
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.errors import WorkError
+from unlearning.methods import fucrt
+from unlearning.targets import Target
+
+_PROTOTYPES, _INTO = "prototypes", "into"
+
+
+class Fucrt(TaskVectorStrategy):
+    """Vote on where each forgotten class belongs, then train it there and align the features."""
+
+    method = fucrt.FUCRT
+
+    @cached_property
+    def options(self) -> fucrt.FucrtOptions:
+        return self.settings.options_for("fucrt", fucrt.FucrtOptions)
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        names = self.settings.class_names
+        holders = [c for c in self.clients if any(c in found.holders for found in survey.found)]
+        model = self.repeat("vote", 1, model, lambda m, _: self._voting(m, holders))
+        into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
+        self.findings = {"merged_into": into}
+        width = self.form.network.weights[f"{self.form.network.head}.weight"].shape[1]
+        none_yet = Part.of("prototype", {_PROTOTYPES: torch.zeros(len(names), width)})
+        model = model.with_private({_PROTOTYPES: none_yet})
+        model = self.repeat("transform", self.options.rounds, model, self._transforming)
+        return model.without(_PROTOTYPES, _INTO)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        cost = self.estimate_rounds(model, self.options.rounds)
+        cost.rounds += 1
+        return cost
+
+    def _labels(self, targets: Sequence[Target]) -> set[int]:
+        whole = [target for target in targets if target.kind == "class" and target.at is None]
+        return {self.settings.class_names.index(name) for t in whole for name in t.values}
+
+    def _voting(self, model: Model, holders: Sequence[str]) -> Round:
+        names = self.settings.class_names
+        earlier = self._labels([*self.work.purged, *self.work.standing])
+        forgotten = sorted(self._labels(self.work.targets) - earlier)
+        barred = sorted({*forgotten, *earlier})
+        example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}
+        expects = {"votes": Group.like("class-vote", example, optional=True)}
+        ask = Ask(
+            "fucrt.vote", expects, (model,), arguments={"forgotten": forgotten, "barred": barred}
+        )
+
+        def choose(replies: Replies) -> Model:
+            into, retained = {}, [label for label in range(len(names)) if label not in barred]
+            for place, label in enumerate(forgotten):
+                masks = [group["proposed"][place] for group in groups(replies, "votes")]
+                chosen = fucrt.global_choice([[c for c in retained if mask[c]] for mask in masks])
+                if not chosen and self.options.if_no_votes == "fail":
+                    raise WorkError(
+                        f"No client has {self.settings.min_count} samples of class {names[label]} "
+                        "that the model recognises, so none could vote. Set fucrt.if-no-votes=all, "
+                        "or use --method fused or retrain."
+                    )
+                into[str(label)] = chosen or retained
+            return model.with_notes(**{_INTO: into})
+
+        return Round(dict.fromkeys(holders, ask), choose)
+
+    def _transforming(self, model: Model, number: int) -> Round:
+        part = model.private[_PROTOTYPES]
+        previous = part.load()[_PROTOTYPES]
+        report = {"means": previous, "counts": torch.zeros(len(previous), dtype=torch.int64)}
+        ask = self.vector_ask("fucrt.transform", model.tensors())
+        expects = {**ask.expects, _PROTOTYPES: Group.like("prototype", report, optional=True)}
+        ask = replace(ask, expects=expects, aside=part, arguments={_INTO: model.notes[_INTO]})
+
+        def combine(replies: Replies) -> Model:
+            pooled = fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES))
+            prototypes = Part.of("prototype", {_PROTOTYPES: pooled})
+            return averaged(model, replies).with_private({_PROTOTYPES: prototypes})
+
+        return Round(dict.fromkeys(self.clients, ask), combine)

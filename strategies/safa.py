@@ -1,0 +1,58 @@
+"""SAFA, the variant of SATA whose model is the mean of the standalone vectors."""
+
+from collections.abc import Sequence
+
+from strategies.base import Round
+from strategies.fedavg import with_vector
+from strategies.federation import Ask, Replies
+from strategies.model import Model
+from strategies.queries import Survey
+from strategies.standalone import StandaloneStrategy, entry
+from strategies.work import Cost
+from unlearning.errors import WorkError
+from unlearning.methods.sata import SAFA
+from unlearning.tensors import counted, size_in_bytes, weighted_mean
+
+
+class Safa(StandaloneStrategy):
+    """No client's vector has seen another's data, so leaving one out forgets it exactly.
+
+    It is a way to train too. A federation that was trained by SATA can switch to this model.
+    """
+
+    method = SAFA
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        asks = {c: self.with_standalone(Ask("safa.train"), model, c, upload=True) for c in clients}
+        return Round(asks, lambda replies: self._mean(self.noting_standalones(model, replies), {}))
+
+    def retrain(self) -> Model:
+        """The model to compare with is SAFA's own, also where SATA did the training."""
+        return self.replay(self.initial())
+
+    def lacks(self, model: Model, survey: Survey) -> str | None:
+        if self.partial_exclusions() > model.notes["trained_without"]:
+            return "the standalone vectors still hold data that was forgotten by another method"
+        return None
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        model = model.without(*map(entry, self.work.leaving | self.work.gone))
+        return self.repeat("collect", 1, model, self._collecting)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        senders = len(self._collecting(model, 1).asks)
+        size = size_in_bytes(self.vector_form.zero())
+        return Cost(rounds=int(bool(senders)), bytes_up=senders * size)
+
+    def _collecting(self, model: Model, number: int) -> Round:
+        senders = [c for c in self.rows_of(model, self.clients) if entry(c) not in model.private]
+        asks = {client: self.hand_over(model, client) for client in senders}
+        return Round(asks, lambda replies: self._mean(model, replies), needs=senders)
+
+    def _mean(self, model: Model, replies: Replies) -> Model:
+        vectors = []
+        for client, rows in self.rows_of(model, self.clients).items():
+            if (vector := self.vector_of(model, client, replies)) is None:
+                raise WorkError(f"Client {client} has lost its standalone vector. Use retrain.")
+            vectors.append(counted(vector, rows))
+        return with_vector(model, weighted_mean(vectors) or self.vector_form.zero())

@@ -1,0 +1,119 @@
+"""SATA (Santi, Salami and Calderara, arXiv 2510.13606)."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+
+from strategies import queries
+from strategies.base import Round, groups
+from strategies.codec import Group
+from strategies.fedavg import averaged, with_vector
+from strategies.federation import Ask, Replies
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.standalone import StandaloneStrategy, entry
+from strategies.work import Cost
+from unlearning.errors import WorkError, listing
+from unlearning.methods import sata
+from unlearning.models.linearised import ANCHOR
+from unlearning.targets import natural_order
+from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, weighted_mean, with_prefix
+
+
+class Sata(StandaloneStrategy):
+    """Each client also trains a vector alone. To forget it: θ ← θ - λ·τ, with no training."""
+
+    method = sata.SATA
+
+    @cached_property
+    def options(self) -> sata.SataOptions:
+        return self.settings.options_for("sata", sata.SataOptions)
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        if self.work.scratch:  # a reference is only scored, and never has to forget
+            return self._main_round(model, clients)
+        model = self._anchored(model)
+        both = self.vector_ask("sata.train", model.tensors())
+        asks = {c: self.with_standalone(both, model, c, self.options.escrow) for c in clients}
+        return Round(
+            asks, lambda replies: self.noting_standalones(averaged(model, replies), replies)
+        )
+
+    def needs_leaving_client(self, model: Model, client: str) -> bool:
+        return entry(client) in model.notes and entry(client) not in model.private
+
+    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
+        return self.hand_over(model, client)
+
+    def lacks(self, model: Model, survey: Survey) -> str | None:
+        lost = [c for c in self._leaving(model) if self.vector_of(model, c, survey.replies) is None]
+        if lost or not self._leaving(model):
+            return (
+                f"client {listing(lost or self.work.leaving)} no longer has its standalone vector"
+            )
+        return None
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        leaving = self._leaving(model)
+        vectors = [
+            counted(self.vector_of(model, c, survey.replies) or {}, n) for c, n in leaving.items()
+        ]
+        vector, strength = weighted_mean(vectors), self.options.strength
+        self.federation.charge(Cost(rounds=int(bool(survey.replies))))
+        if strength is None:
+            share = sum(leaving.values()) / sum(self.rows_of(model, self.federation.known).values())
+            chosen = self.repeat("choose", 1, model, lambda m, _: self._choosing(m, vector, share))
+            strength = chosen.notes["lambda"]
+        self.findings = {"lambda": round(strength, 4)}
+        model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
+        model = model.without(*map(entry, leaving))
+        if rounds := self.options.recovery_rounds:
+            (scores,) = queries.evaluate(self.federation, self.work, [model])
+            self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
+            model = self.repeat(
+                "recover", rounds, model, lambda m, _: self._main_round(m, self.clients)
+            )
+        return model
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        size = size_in_bytes(self.vector_form.zero())
+        cost = self.estimate_rounds(model, self.options.recovery_rounds)
+        cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
+        if self.options.strength is None:
+            cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
+        return cost
+
+    def _leaving(self, model: Model) -> dict[str, int]:
+        return self.rows_of(model, natural_order(self.work.leaving))
+
+    def _anchored(self, model: Model) -> Model:
+        if self.options.anchor == "fixed" or not self.options.ntk:
+            return model
+        tensors = model.tensors()
+        anchor = {name: tensors[name] for name in self.vector_form.parameters}
+        return with_vector(model, tensors | with_prefix(anchor, ANCHOR))
+
+    def _main_round(self, model: Model, clients: Sequence[str]) -> Round:
+        return super().training_round(self._anchored(model), clients)
+
+    def _choosing(self, model: Model, vector: Tensors, share: float) -> Round:
+        counts = {"right": torch.zeros(len(sata.MULTIPLES), dtype=torch.int64)}
+        scaled = Part.of("task-vector", {name: share * delta for name, delta in vector.items()})
+        ask = Ask("sata.try", {"tried": Group.counted("count", counts)}, (model,), scaled)
+
+        def choose(replies: Replies) -> Model:
+            tried = groups(replies, "tried")
+            rows = sum(int(group[COUNT]) for group in tried)
+            if rows < self.settings.min_count:
+                raise WorkError("There are too few held-out rows to choose λ. Set sata.lambda.")
+            accuracies = torch.stack([group["right"] for group in tried]).sum(0) * 100 / rows
+            multiple = sata.choose_multiple(accuracies.tolist(), self.options.floor)
+            if not multiple:
+                raise WorkError(
+                    f"Every λ costs more than {self.options.floor:g} points of retained accuracy, "
+                    "so nothing was subtracted. Raise sata.floor, or use --method safa or retrain."
+                )
+            return model.with_notes(**{"lambda": multiple * share})
+
+        return Round(dict.fromkeys(self.clients, ask), choose)

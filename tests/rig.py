@@ -1,0 +1,165 @@
+"""The real server and the real ClientApp in one process, joined by a Grid without a network."""
+
+import random
+import uuid
+from contextlib import ExitStack
+
+from flwr.app import Context, RecordDict
+from flwr.serverapp import Grid
+from flwr.supercore.task_identity import TaskIdentity
+
+from client_app.app import app as client_app
+from server_app.app import opened
+from server_app.loop import JobLoop
+from server_app.opening import open_server
+from server_app.run_config import settings_for
+from server_app.service.desk import Desk
+from server_app.service.tokens import Caller
+from strategies import codec
+from unlearning.configuration import parse_settings
+from unlearning.targets import parse_target
+
+OPERATOR = Caller("operator", "operator")
+TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 1, 1, 1
+
+
+class LocalGrid(Grid):
+    def __init__(self, node_configs, order_seed=0):
+        self.random = random.Random(order_seed)
+        self.nodes = {self.random.getrandbits(60) + 2: config for config in node_configs}
+        self.offline = set()  # clients that are not connected
+        self.silent = set()  # clients that do their work, but whose replies are lost
+        self.tamper = lambda client, order, reply: None
+        self.log = []  # (client, order, bytes down, bytes up)
+        self._replies = {}
+
+    def client_of(self, node):
+        config = self.nodes[node]
+        return str(config.get("client-id", config.get("partition-id")))
+
+    def get_node_ids(self):
+        return [node for node in self.nodes if self.client_of(node) not in self.offline]
+
+    def push_messages(self, messages):
+        ids = []
+        for message in messages:
+            message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
+            ids.append(message.metadata.message_id)
+            node = message.metadata.dst_node_id
+            client, order = self.client_of(node), codec.decode_header(message.content, codec.Order)
+            reply = client_app(message, Context(1, node, self.nodes[node], RecordDict(), {}))
+            self.tamper(client, order, reply)
+            self.log.append((client, order, _size(message), _size(reply)))
+            if client not in self.silent:
+                self._replies[ids[-1]] = reply
+        return ids
+
+    def pull_messages(self, message_ids):
+        replies = [self._replies.pop(name) for name in list(message_ids) if name in self._replies]
+        self.random.shuffle(replies)
+        return replies
+
+    def send_and_receive(self, messages, *, timeout=None):
+        return self.pull_messages(self.push_messages(messages))
+
+    def set_run(self, run):
+        raise NotImplementedError
+
+    @property
+    def run(self):
+        raise NotImplementedError
+
+    def create_message(self, *arguments, **named):
+        raise NotImplementedError
+
+
+def _size(message):
+    return sum(record.count_bytes() for record in message.content.array_records.values())
+
+
+def simulated(clients):
+    return [{"partition-id": n, "num-partitions": clients} for n in range(clients)]
+
+
+def deployed(directory, files):
+    return [
+        {"client-id": name, "data": str(path), "state": str(directory / f"node-{name}")}
+        for name, path in files.items()
+    ]
+
+
+class Rig:
+    """A served federation whose job loop runs only when a test says so."""
+
+    def __init__(self, directory, nodes=3, order_seed=0, start=True, **settings):
+        self.directory = directory
+        self.grid = LocalGrid(simulated(nodes) if isinstance(nodes, int) else nodes, order_seed)
+        self.config = {"state": str(directory), "serve": True} | {
+            key.replace("__", ".").replace("_", "-"): value for key, value in settings.items()
+        }
+        self._stack = ExitStack()
+        if start:
+            self.open()
+            self.drain()
+
+    def open(self):
+        self.close()
+        given = parse_settings(self.config)
+        self.state, self.ledger, events = self._stack.enter_context(opened(given))
+        try:
+            settings = settings_for(self.state, self.ledger, given)
+            self.server = open_server(self.grid, self.state, self.ledger, events, settings)
+        except BaseException:
+            self.close()
+            raise
+        self.loop, self.desk = JobLoop(self.server), Desk(self.ledger)
+        self.desk.open(self.server)
+        return self
+
+    def close(self):
+        self._stack.close()
+
+    def drain(self):
+        self.loop.drain()
+
+    def status(self, name=""):
+        return self.desk.status(OPERATOR, name)
+
+    @property
+    def digest(self):
+        return self.status()["model"]
+
+    @property
+    def model(self):
+        return self.server.store.load(self.server.current().model)
+
+    def submit(self, target, at=None, caller=OPERATOR, **options):
+        return self.desk.forget(caller, parse_target(target, at), **options)["id"]
+
+    def forget(self, target, at=None, **options):
+        return self._finished(self.submit(target, at, **options))
+
+    def preview(self, target, at=None, method=""):
+        self.server.errand = lambda task: _Done(task())
+        return self.desk.forget(OPERATOR, parse_target(target, at), method, dry_run=True)
+
+    def undo(self, request):
+        return self._finished(self.desk.undo(OPERATOR, request["id"])["id"])
+
+    def purge(self):
+        return self._finished(self.desk.purge(OPERATOR)["id"])
+
+    def train(self, rounds=1):
+        return self._finished(self.desk.train(OPERATOR, rounds)["id"])
+
+    def _finished(self, name):
+        self.drain()
+        return self.status(name)
+
+
+class _Done:
+    def __init__(self, value):
+        self.value = value
+
+    def result(self, timeout):
+        return self.value

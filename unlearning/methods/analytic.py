@@ -1,0 +1,77 @@
+"""A ridge head on frozen features, from integer sums (after Quan et al., arXiv 2603.12977)."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from unlearning import ridge
+from unlearning.models.forms import Encoder, Form
+from unlearning.models.network import Network
+from unlearning.registry import Method
+from unlearning.settings import Options, Recipe
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+
+_TYPICAL_VALUE = 12.125  # of a rounded feature, which leaves room for ten times that in int8
+
+
+class AnalyticOptions(Options):
+    shape_training = ("stages", "penalty")
+    stages: int = Field(3, ge=1, description="How many of the last stages give features.")
+    penalty: float = Field(0.01, ge=1e-6, description="λ, relative to a feature's squared length.")
+
+
+class RidgeForm(Form):
+    """Nothing but the head is fitted: the backbone, the scale and λ are fixed in advance."""
+
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        super().__init__(recipe, network)
+        options = recipe.options_for("analytic", AnalyticOptions)
+        self.stages = self.network.stages[-options.stages :]
+        self.width = sum(stage.width for stage in self.stages)
+        self.length = _TYPICAL_VALUE * math.sqrt(self.width)
+        self.penalty = options.penalty * self.length**2
+
+    def empty_sums(self) -> Tensors:
+        return ridge.empty_sums(self.width, len(self.recipe.class_names), torch.int64)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        outputs = self.network.outputs({}, pixels, [stage.name for stage in self.stages])
+        pooled = [normalize(s.pooled(out)) for s, out in zip(self.stages, outputs, strict=True)]
+        scaled = normalize(torch.cat(pooled, 1)) * self.length
+        return scaled.round().clamp(-127, 127).to(torch.int8)
+
+    def encoder(self, tensors: Tensors) -> Encoder:
+        return Encoder(f"ridge:{[stage.name for stage in self.stages]}", self.features)
+
+    def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        return inputs.float() @ tensors["head"]
+
+
+def sums(site: Site) -> Reply:
+    """The total over all that the client retains, never a difference: safe to send twice."""
+    form, rows = site.form_as(RidgeForm), site.retained()
+    chunks = site.examples(rows, form.encoder({})).chunks(ridge.EXACT_ROWS)
+    return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
+
+
+def sums_if_concerned(site: Site) -> Reply:
+    return sums(site) if len(site.forgotten(on_disk=False)) else {}
+
+
+ANALYTIC = Method(
+    name="analytic",
+    summary="Solve a linear head on frozen features again, from exact sums.",
+    guarantee="exact",
+    form=RidgeForm,
+    preparation="frozen features",
+    prepared_by=("analytic",),
+    edits_weights=False,
+    editable=False,
+    options=AnalyticOptions,
+    steps={"sums": sums, "replace": sums_if_concerned},
+    defaults=lambda recipe: {"rounds": 1},
+)

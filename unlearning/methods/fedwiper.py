@@ -1,0 +1,137 @@
+"""FedWiper: sharded sub-models on a frozen backbone (Zhao et al., IEEE TIFS 2025)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from unlearning import ridge
+from unlearning.data.rows import Rows
+from unlearning.data.source import Indices
+from unlearning.keyed import draw, scrambled
+from unlearning.models.network import Network
+from unlearning.models.voted import VotedForm
+from unlearning.optimisers import adam
+from unlearning.registry import Method
+from unlearning.settings import Options, Recipe
+from unlearning.site import Examples, Site
+from unlearning.tensors import Reply, Tensors, counted, under_prefix
+from unlearning.training import fit, loss_report, variables_from
+
+_FEWEST_SUMMED = 10  # the sums of fewer rows would show their features
+_RIDGE_PENALTY = 0.3
+_RIDGE_SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
+
+
+class FedWiperOptions(Options):
+    shape_training = ("shards", "shard-by", "stages", "head-start")
+    shards: int = Field(5, ge=1, le=256, description="Number of sub-models.")
+    shard_by: Literal["sample", "subject", "client"] = Field(
+        "sample", description="What stays within one shard: `sample`, `subject` or `client`."
+    )
+    stages: str = Field("auto", description="Stages that get adapters, by commas; the last two.")
+    head_start: Literal["ridge", "zero"] = Field(
+        "ridge", description="`ridge` solves each head in its first round; or `zero`."
+    )
+
+
+class FedWiperForm(VotedForm):
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        self.options = recipe.options_for("fedwiper", FedWiperOptions)
+        named = [] if self.options.stages == "auto" else self.options.stages.split(",")
+        super().__init__(recipe, network, [name.strip() for name in named])
+
+    def empty_sums(self) -> Tensors:
+        classes, width = self.head["weight"].shape
+        return ridge.empty_sums(width + 1, classes, torch.float32)
+
+    def started(self, shard: int, sums: list[Tensors]) -> Tensors:
+        """A new sub-model whose head is the ridge solution on its own shard alone."""
+        solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * _RIDGE_SHARPNESS
+        head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}
+        return self.new_sub_model(shard_name(shard)) | {f"head/{n}": head[n] for n in self.head}
+
+
+def shard_name(shard: int) -> str:
+    return f"shard-{shard}"
+
+
+def client_shard(client: str, seed: int, shards: int) -> int:
+    """It must not depend on who else takes part. Numbered clients are spread evenly."""
+    numbered = client.isascii() and client.isdecimal()
+    return (int(client) if numbered else draw(seed, "shard", client)) % shards
+
+
+def shards_of(rows: Rows, client: str, seed: int, options: FedWiperOptions) -> Indices:
+    if options.shard_by == "client":
+        return np.full(len(rows), client_shard(client, seed, options.shards), np.intp)
+    draws = rows["draw" if options.shard_by == "sample" else "subject_draw"]
+    return (scrambled(draws, "shard") % np.uint64(options.shards)).astype(np.intp)
+
+
+def train_sub_models(site: Site) -> Reply:
+    """One round for each of the asked shards that this client has rows in."""
+    form, rows = site.form_as(FedWiperForm), site.retained()
+    shards = shards_of(rows, site.client, site.recipe.seed, form.options)
+    asked = np.isin(shards, site.arguments["shards"])
+    everything, shards = site.examples(rows[asked], form.encoder({})), shards[asked]
+    reply, losses = Reply(), []
+    for shard in np.unique(shards).tolist():
+        name, examples = shard_name(shard), everything.subset(shards == shard)
+        if sub_model := under_prefix(site.given, f"{name}/"):
+            trained, loss = _train(site, name, sub_model, examples)
+            reply[name] = counted(trained, len(examples))
+            losses += [loss] * len(examples)
+        else:
+            reply[f"{name}-sums"] = _head_sums(form, examples)
+    return reply | (loss_report(site, float(np.mean(losses)), len(losses)) if losses else {})
+
+
+def _train(site: Site, name: str, sub_model: Tensors, examples: Examples) -> tuple[Tensors, float]:
+    form, variables = site.form_as(FedWiperForm), variables_from(sub_model)
+
+    def loss(batch: Tensor) -> Tensor:
+        scores = form.sub_model_scores(variables, examples.inputs(batch))
+        return cross_entropy(scores, examples.labels[batch])
+
+    return variables, fit(site, name, len(examples), loss, adam(variables.values(), site.recipe.lr))
+
+
+def _head_sums(form: FedWiperForm, examples: Examples) -> Tensors:
+    if len(examples) < _FEWEST_SUMMED:
+        return counted(form.empty_sums(), 0)
+    chunks = (
+        (ridge.with_constant(form.network.run_with_features({}, inputs, form.cut)[1]), labels)
+        for inputs, labels in examples.chunks()
+    )
+    return counted(ridge.sums_of(chunks, form.empty_sums()), len(examples))
+
+
+def touched_shards(site: Site) -> Reply:
+    options = site.recipe.options_for("fedwiper", FedWiperOptions)
+    shards = shards_of(site.forgotten(on_disk=False), site.client, site.recipe.seed, options)
+    return {"touched": {"rows": torch.from_numpy(np.bincount(shards, minlength=options.shards))}}
+
+
+def _defaults(recipe: Recipe) -> dict[str, Any]:
+    if recipe.pretrained:
+        return {"rounds": 6, "lr": 1e-3, "batch_size": 32}
+    return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random features leave more to learn
+
+
+FEDWIPER = Method(
+    name="fedwiper",
+    summary="Retrain only the small sub-models whose shards held the data.",
+    guarantee="exact",
+    form=FedWiperForm,
+    preparation="shards, adapters",
+    prepared_by=("fedwiper",),
+    edits_weights=False,
+    editable=False,
+    options=FedWiperOptions,
+    steps={"train": train_sub_models, "touched": touched_shards},
+    defaults=_defaults,
+)

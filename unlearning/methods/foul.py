@@ -1,0 +1,161 @@
+"""FOUL: learning to unlearn, then gradient matching (Nguyen et al., arXiv 2603.13795)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
+
+from unlearning import ridge
+from unlearning.evaluation import answered_right
+from unlearning.methods.fedavg import train_vector
+from unlearning.models.network import Network
+from unlearning.models.two_encoders import TwoEncoderForm
+from unlearning.optimisers import sgd
+from unlearning.registry import Method
+from unlearning.settings import Options, Recipe
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import fit, loss_report, variables_from
+
+_EPSILON = 1e-4
+
+
+class FoulOptions(Options):
+    shape_training = ("l2u", "width", "prototype-weight", "variance-weight")
+    l2u: bool = Field(True, description="Stage 1. If false, the encoders learn by cross-entropy.")
+    width: int = Field(128, ge=1, description="Outputs of each encoder.")
+    prototype_weight: float = Field(0.1, ge=0, description="Weight of the prototype loss.")
+    variance_weight: float = Field(0.1, ge=0, description="Weight of the variance loss.")
+    matching: bool = Field(True, description="Stage 2. If false, retained updates are averaged.")
+    kappa: float = Field(1.0, ge=0, description="κ: how far the update may leave the average.")
+    step: float = Field(1.0, gt=0, description="η: the server's step size.")
+    rounds: int = Field(10, ge=1, description="The most rounds of unlearning.")
+    stop_early: bool = Field(True, description="Stop at the level of a probe that never saw them.")
+
+
+class FoulForm(TwoEncoderForm):
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        self.options = recipe.options_for("foul", FoulOptions)
+        super().__init__(recipe, network, self.options.width)
+
+    def empty_sums(self) -> Tensors:
+        classes = len(self.recipe.class_names)
+        return ridge.empty_sums(self.extracted_width + 1, classes, torch.float32)
+
+
+def _class_means(codes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Which class of the batch each row is in (one-hot), and those classes' means."""
+    members = one_hot(labels.unique(return_inverse=True)[1]).to(codes.dtype)
+    return members, members.T @ codes / members.sum(0)[:, None]
+
+
+def prototype_loss(causal: Tensor, labels: Tensor) -> Tensor:
+    """Draws each causal code to its own class's mean."""
+    members, means = _class_means(causal, labels)
+    return cross_entropy(-(causal[:, None] - means).square().sum(2), members)
+
+
+def variance_loss(non_causal: Tensor, labels: Tensor) -> Tensor:
+    """Spreads the non-causal codes within each class that has two rows or more."""
+    members, means = _class_means(non_causal, labels)
+    sizes = members.sum(0)
+    squares = members.T @ (non_causal - members @ means).square()
+    spread = (squares[sizes > 1] / (sizes[sizes > 1, None] - 1) + _EPSILON).sqrt()
+    return (1 - spread).relu().mean() if len(spread) else non_causal.sum() * 0
+
+
+def learning_loss(form: FoulForm, tensors: Tensors, inputs: Tensor, labels: Tensor) -> Tensor:
+    outputs, options = form.all_outputs(tensors, inputs), form.options
+    loss = cross_entropy(outputs["scores"], labels)
+    if not options.l2u:
+        return loss
+    causal, non_causal = outputs["codes"].chunk(2, dim=1)
+    return (
+        loss
+        + options.prototype_weight * prototype_loss(causal, labels)
+        + options.variance_weight * variance_loss(non_causal, labels)
+        + mse_loss(outputs["decoded"], outputs["extracted"].detach())
+    )
+
+
+def time_to_forget(accuracies: Sequence[float]) -> float:
+    """Points lost per round up to the first round with the lowest. The first entry is round 0."""
+    best = accuracies.index(min(accuracies))
+    return (accuracies[0] - accuracies[best]) / best if best else 0.0
+
+
+def learn(site: Site) -> Reply:
+    form, rows = site.form_as(FoulForm), site.retained()
+    if not len(rows):
+        return {}
+    examples = site.examples(rows, form.encoder({}))
+
+    def loss(vector: Tensors, batch: Tensor) -> Tensor:
+        return learning_loss(form, vector, examples.inputs(batch), examples.labels[batch])
+
+    vector, mean_loss = train_vector(site, site.given, examples, loss)
+    return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
+
+
+def unlearn(site: Site) -> Reply:
+    """Measure the model as it comes, then train its non-causal encoder and send the change."""
+    leaving = bool(site.targets)
+    rows = site.forgotten() if leaving else site.retained()
+    if not len(rows):
+        return {}
+    form = site.form_as(FoulForm).narrowed(list(site.given))
+    examples = site.examples(rows, form.encoder(site.models[0]))
+    model = form.past_cut(site.models[0] | site.given)
+
+    def extracted(inputs: Tensor) -> Tensor:
+        return ridge.with_constant(form.all_outputs(model, inputs)["extracted"])
+
+    def right(scores: Tensor) -> int:
+        return int((scores.argmax(1) == examples.labels).sum())
+
+    reply = Reply()
+    if site.arguments["probe"] and not leaving and len(rows) >= site.min_count:
+        chunks = ((extracted(inputs), labels) for inputs, labels in examples.chunks())
+        reply["sums"] = counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))
+    if leaving:
+        held_out = answered_right(site, site.models[0] | site.given, site.held_out())
+        probe = site.aside.get("probe")
+        counts = {
+            "model": right(examples.mapped(lambda inputs: form.scores(model, inputs))),
+            "probe": 0 if probe is None else right(examples.mapped(extracted) @ probe),
+            "held_out_right": int(held_out.sum()),
+            "held_out": len(held_out),
+        }
+        reply["right"] = counted({name: torch.tensor(n) for name, n in counts.items()}, len(rows))
+
+    variables = variables_from(site.given)
+
+    def loss(batch: Tensor) -> Tensor:
+        scores = form.scores(model | variables, examples.inputs(batch))
+        return cross_entropy(scores, examples.labels[batch])
+
+    mean_loss = fit(site, "foul", len(rows), loss, sgd(variables.values(), site.recipe.lr))
+    change = {name: variables[name] - site.given[name] for name in variables}
+    return reply | {"change": counted(change, len(rows))} | loss_report(site, mean_loss, len(rows))
+
+
+def _defaults(recipe: Recipe) -> dict[str, Any]:
+    return {"lr": 0.01, "batch_size": 32, "local_epochs": 2}
+
+
+FOUL = Method(
+    name="foul",
+    summary="Steer one of two encoders against the forgotten clients' updates.",
+    guarantee="approximate",
+    form=FoulForm,
+    targets=("client",),
+    preparation="two encoders",
+    prepared_by=("foul",),
+    needs_data=True,
+    options=FoulOptions,
+    steps={"learn": learn, "unlearn": unlearn},
+    defaults=_defaults,
+)

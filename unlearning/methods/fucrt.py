@@ -1,0 +1,169 @@
+"""FUCRT: merge a class into its neighbours (Guo et al., arXiv 2410.06848)."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize, one_hot
+
+from unlearning.data.rows import fixed_order
+from unlearning.methods.fedavg import train_vector
+from unlearning.models.forms import TaskVectorForm
+from unlearning.registry import Method
+from unlearning.settings import Options
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import loss_report
+
+
+class FucrtOptions(Options):
+    rounds: int = Field(2, ge=1, description="Rounds of transformation, after the one of voting.")
+    threshold: float = Field(
+        0.5, gt=0, le=1, description="ρ: share of the top vote that a class needs to be proposed."
+    )
+    temperature: float = Field(0.5, gt=0, description="τ of both contrastive losses.")
+    local_weight: float = Field(0.5, ge=0, description="Weight of the local contrastive loss.")
+    global_weight: float = Field(0.5, ge=0, description="Weight of the prototype loss.")
+    if_no_votes: Literal["fail", "all"] = Field(
+        "fail", description="If every client abstains: `fail`, or allow `all` retained classes."
+    )
+
+
+def local_choice(
+    probabilities: Tensor, label: int, barred: Collection[int], threshold: float, min_count: int
+) -> Tensor:
+    """A mask of the classes that one class's rows nearly fall into. Empty to abstain."""
+    recognised = probabilities[probabilities.argmax(1) == label].double()
+    votes = torch.zeros(probabilities.shape[1], dtype=torch.float64)
+    if len(recognised) < min_count:
+        return votes.bool()
+    recognised[:, list(barred)] = -1
+    weight, runner_up = recognised.max(1)
+    votes.index_add_(0, runner_up, weight.clamp(min=1e-300))  # a sure model rounds them to 0
+    return votes >= threshold * votes.max()
+
+
+def global_choice(proposals: Sequence[Collection[int]]) -> list[int]:
+    """As many classes as most clients propose, and of them the most often proposed."""
+    sizes = Counter(len(proposal) for proposal in proposals if proposal)
+    if not sizes:
+        return []
+    size = min(sizes, key=lambda size: (-sizes[size], size))
+    named = Counter(label for proposal in proposals for label in proposal)
+    return sorted(sorted(named, key=lambda label: (-named[label], label))[:size])
+
+
+def relabelled(scores: Tensor, labels: Tensor, destinations: dict[int, list[int]]) -> Tensor:
+    """A copy of the labels in which each forgotten row has its likeliest destination."""
+    result = labels.clone()
+    for label, allowed in destinations.items():
+        choices = torch.tensor(allowed, device=labels.device)
+        result[labels == label] = choices[scores[labels == label][:, choices].argmax(1)]
+    return result
+
+
+def local_contrast(features: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The supervised contrastive loss of a batch of unit vectors; 0 if no two share a label."""
+    others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    positive = (labels[:, None] == labels) & others
+    anchors = positive.any(1)
+    if not anchors.any():
+        return features.sum() * 0
+    similarity = (features @ features.T / temperature)[anchors]
+    log_shares = similarity - similarity.masked_fill(~others[anchors], -torch.inf).logsumexp(
+        1, True
+    )
+    return -((log_shares * positive[anchors]).sum(1) / positive[anchors].sum(1)).mean()
+
+
+def global_contrast(
+    features: Tensor, labels: Tensor, prototypes: Tensor, temperature: float
+) -> Tensor:
+    """InfoNCE against the prototypes. A class whose prototype is zero takes no part."""
+    known = prototypes.any(1)
+    usable = known[labels]
+    if not usable.any():
+        return features.sum() * 0
+    similarity = (features[usable] @ prototypes.T / temperature).masked_fill(~known, -torch.inf)
+    return cross_entropy(similarity, labels[usable])
+
+
+def class_means(features: Tensor, labels: Tensor, classes: int, min_count: int) -> Tensors:
+    """Each class's mean and count, or zeros: the mean of a few rows would show them."""
+    members = one_hot(labels, classes)
+    members = members * (members.sum(0) >= min_count)
+    counts = members.sum(0)
+    return {"means": members.T.float() @ features / counts.clamp(min=1)[:, None], "counts": counts}
+
+
+def pooled_prototypes(previous: Tensor, reports: Sequence[Tensors]) -> Tensor:
+    total = torch.zeros_like(previous)
+    for report in reports:
+        total += report["counts"][:, None] * report["means"]
+    return torch.where(total.any(1, keepdim=True), normalize(total), previous)
+
+
+def vote(site: Site) -> Reply:
+    rows, (model,) = site.forgotten(), site.models
+    if not len(rows):
+        return {}
+    examples = site.examples(rows, site.form.encoder(model))
+    probabilities = examples.mapped(lambda x: site.form.scores(model, x)).cpu().double().softmax(1)
+    threshold = site.recipe.options_for("fucrt", FucrtOptions).threshold
+    barred, labels = site.arguments["barred"], examples.labels.cpu()
+    proposals = [
+        local_choice(probabilities[labels == label], label, barred, threshold, site.min_count)
+        for label in site.arguments["forgotten"]
+    ]
+    return {"votes": {"proposed": torch.stack(proposals)}}
+
+
+def transform(site: Site) -> Reply:
+    form, options = site.form_as(TaskVectorForm), site.recipe.options_for("fucrt", FucrtOptions)
+    rows = np.concatenate([site.retained(), site.forgotten()])
+    if not len(rows):
+        return {}
+    rows = rows[fixed_order(rows)]
+    examples = site.examples(rows, form.encoder({}))
+    destinations = {int(label): allowed for label, allowed in site.arguments["into"].items()}
+    if (moving := np.isin(rows["label"], list(destinations))).any():
+        own, labels = examples.subset(moving), examples.labels.clone()
+        scores = own.mapped(lambda inputs: form.scores(site.given, inputs))
+        labels[torch.from_numpy(moving)] = relabelled(scores, own.labels, destinations)
+        examples = replace(examples, labels=labels)
+
+    def loss(vector: Tensors, batch: Tensor) -> Tensor:
+        scores, features = form.scores_and_features(vector, examples.inputs(batch))
+        unit, labels, tau = normalize(features), examples.labels[batch], options.temperature
+        return (
+            cross_entropy(scores, labels)
+            + options.local_weight * local_contrast(unit, labels, tau)
+            + options.global_weight * global_contrast(unit, labels, site.aside["prototypes"], tau)
+        )
+
+    vector, mean_loss = train_vector(site, site.given, examples, loss, stream="fucrt")
+    reply = {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
+    if site.round < options.rounds:  # no round would use the last one's prototypes
+        trained = site.given | vector
+        unit = examples.mapped(lambda x: normalize(form.scores_and_features(trained, x)[1])).cpu()
+        classes = len(site.recipe.class_names)
+        reply["prototypes"] = class_means(unit, examples.labels.cpu(), classes, site.min_count)
+    return reply
+
+
+FUCRT = Method(
+    name="fucrt",
+    summary="Train a class's samples into the classes that they most resemble.",
+    guarantee="approximate",
+    form=TaskVectorForm,
+    targets=("class",),
+    needs_data=True,
+    confinable=False,
+    options=FucrtOptions,
+    steps={"vote": vote, "transform": transform},
+)

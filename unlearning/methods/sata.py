@@ -1,0 +1,152 @@
+"""SATA and SAFA: standalone task vectors (Santi et al., arXiv 2510.13606)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from unlearning.errors import WorkError
+from unlearning.methods import fedavg
+from unlearning.models.linearised import LinearisedForm
+from unlearning.models.network import Network
+from unlearning.optimisers import adam
+from unlearning.registry import Method
+from unlearning.settings import Options, Recipe
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted, moved
+from unlearning.training import loss_report
+
+# λ is one of these times the client's share of the data.
+MULTIPLES = (0.0, 0.125, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0)
+
+
+class SafaOptions(Options):
+    shape_training = ("ntk", "freeze-head")
+    ntk: bool = Field(True, description="Train and serve the linearised network.")
+    freeze_head: bool = Field(False, description="Leave the head as it is in the base.")
+
+
+class SataOptions(SafaOptions):
+    shape_training = (*SafaOptions.shape_training, "anchor", "escrow")  # type: ignore[assignment]
+    anchor: Literal["fixed", "round"] = Field(
+        "fixed", description="Linearise at the base (`fixed`) or at each `round`'s model."
+    )
+    escrow: bool = Field(False, description="Keep each standalone vector on the server too.")
+    strength: float | None = Field(
+        None, ge=0, alias="lambda", description="λ. If not given, it is chosen on held-out data."
+    )
+    floor: float = Field(2, ge=0, description="Points of retained accuracy that λ may cost.")
+    recovery_rounds: int = Field(0, ge=0, description="Rounds of training after the subtraction.")
+
+
+class SataForm(LinearisedForm):
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        super().__init__(recipe, network)
+        kind = SataOptions if recipe.method == "sata" else SafaOptions
+        options = recipe.options_for(recipe.method, kind)
+        self.linear = options.ntk
+        self.statistics = []  # vectors are added and subtracted, which statistics must not be
+        if options.freeze_head:
+            head = f"{self.network.head}."
+            self.parameters = [name for name in self.parameters if not name.startswith(head)]
+
+    def optimiser(self, variables: Tensors) -> torch.optim.Optimizer:
+        return adam(variables.values(), self.recipe.lr, decay=0.01)
+
+
+def subtracted(model: Tensors, vector: Tensors, strength: float) -> Tensors:
+    return model | {name: model[name] - strength * delta for name, delta in vector.items()}
+
+
+def choose_multiple(accuracies: Sequence[float], floor: float) -> float:
+    """The largest of `MULTIPLES` up to which the retained accuracy stays above the floor."""
+    chosen = 0.0
+    for multiple, accuracy in zip(MULTIPLES, accuracies, strict=True):
+        if accuracy < accuracies[0] - floor:
+            break
+        chosen = multiple
+    return chosen
+
+
+def train_standalone(site: Site) -> Reply:
+    """Go on with the vector that has seen this client's data alone, anchored at the base."""
+    form, rows, handle = site.form_as(SataForm), site.retained(), site.arguments["handle"]
+    if not len(rows):
+        return {}
+    start = site.recall(handle) if handle else moved(form.zero(), site.device)
+    if start is None:
+        raise WorkError(
+            "It has lost its standalone vector. Restore its state directory, or forget the client "
+            "with --method retrain."
+        )
+    examples = site.examples(rows, form.encoder({}))
+    vector, loss = fedavg.train_vector(site, start, examples, stream="standalone")
+    kept = site.keep(vector, besides=site.arguments["keep"])
+    reply = {"kept": counted({"handle": kept}, len(rows)), **loss_report(site, loss, len(rows))}
+    return reply | ({"standalone": moved(vector, "cpu")} if site.arguments["upload"] else {})
+
+
+def train_both(site: Site) -> Reply:
+    return train_standalone(site) | fedavg.train(site)
+
+
+def hand_over(site: Site) -> Reply:
+    vector = site.recall(site.arguments["handle"])
+    return {} if vector is None else {"standalone": moved(vector, "cpu")}
+
+
+def try_multiples(site: Site) -> Reply:
+    """Right answers on the held-out rows, with each multiple of the given vector subtracted."""
+    form, (model,), rows = site.form_as(SataForm), site.models, site.held_out()
+    if not len(rows):
+        return {}
+    examples = site.examples(rows, form.encoder({}))
+
+    def scores(multiple: float) -> Tensor:
+        tensors = subtracted(model, site.given, multiple)
+        return examples.mapped(lambda inputs: form.scores(tensors, inputs))
+
+    if form.linear:  # then two passes give the scores of every multiple
+        before, after = scores(0), scores(1)
+        candidates = (torch.lerp(before, after, multiple) for multiple in MULTIPLES)
+    else:
+        candidates = (scores(multiple) for multiple in MULTIPLES)
+    right = torch.stack(
+        [(candidate.argmax(1) == examples.labels).sum() for candidate in candidates]
+    )
+    return {"tried": counted({"right": right}, len(rows))}
+
+
+def _defaults(recipe: Recipe) -> dict[str, Any]:
+    return {"rounds": 3, "lr": 1e-4} if recipe.pretrained else {"lr": 1e-2}
+
+
+SATA = Method(
+    name="sata",
+    summary="Subtract the task vector that the client trained on its own.",
+    guarantee="approximate",
+    form=SataForm,
+    targets=("client",),
+    preparation="standalone vectors",
+    prepared_by=("sata",),
+    needs_data=True,
+    options=SataOptions,
+    steps={"train": train_both, "hand-over": hand_over, "try": try_multiples},
+    defaults=_defaults,
+)
+SAFA = Method(
+    name="safa",
+    summary="Average the standalone vectors of the other clients.",
+    guarantee="exact",
+    form=SataForm,
+    targets=("client",),
+    preparation="standalone vectors",
+    prepared_by=("safa", "sata"),
+    edits_weights=False,
+    editable=False,
+    options=SafaOptions,
+    steps={"train": train_standalone},
+    defaults=_defaults,
+)

@@ -1,0 +1,49 @@
+"""A network that is linear in its task vector: f(x; θa) + J(x; θa)·(θ - θa)."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from unlearning.models.forms import TaskVectorForm
+from unlearning.tensors import Tensors, under_prefix
+
+ANCHOR = "anchor/"  # prefixes the tensors of θa - θ0, where the anchor is not the base
+
+
+class LinearisedForm(TaskVectorForm):
+    """The same tensors in the plain network are another function, so it is served this way too."""
+
+    linear = True
+
+    def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        if not self.linear:
+            return super().scores(tensors, inputs)
+        (scores,) = self._expanded(tensors, lambda w: (self.network.run(w, inputs, self.cut),))
+        return scores
+
+    def scores_and_features(self, tensors: Tensors, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.linear:
+            return super().scores_and_features(tensors, inputs)
+        run = self.network.run_with_features
+        scores, features = self._expanded(tensors, lambda w: run(w, inputs, self.cut))
+        return scores, features
+
+    def narrowed(self, changing: Collection[str]) -> Self:
+        """A later cut would lose the derivatives that flow through it."""
+        return self if self.linear else super().narrowed(changing)
+
+    def _expanded(self, tensors: Tensors, run: Callable[[Tensors], Any]) -> list[Tensor]:
+        base, offset = self.network.weights, under_prefix(tensors, ANCHOR)
+        anchor = {n: base[n] + offset[n] if offset else base[n] for n in self.parameters}
+        step = {n: tensors[n] - offset[n] if offset else tensors[n] for n in self.parameters}
+        fast_path = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            with sdpa_kernel(SDPBackend.MATH):  # fused kernels have no forward derivatives
+                values, slopes = torch.func.jvp(run, (anchor,), (step,))[:2]
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fast_path)
+        return [value + slope for value, slope in zip(values, slopes, strict=True)]

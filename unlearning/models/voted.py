@@ -1,0 +1,80 @@
+"""Sub-models that share a frozen backbone, each with its own adapters and head, and vote."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, relu
+
+from unlearning.errors import InputError
+from unlearning.models.forms import Encoder, Form
+from unlearning.models.network import Edits, Network
+from unlearning.models.stages import Stage
+from unlearning.settings import Recipe
+from unlearning.tensors import Tensors, seeded, under_prefix
+
+
+def new_uni_adapter(width: int) -> Tensors:
+    """It starts as the identity, and its second layer has a gradient from the first step."""
+    hidden = max(1, width // 2)
+    return {
+        "down.weight": (torch.rand(hidden, width) * 2 - 1) / math.sqrt(width),
+        "down.bias": torch.zeros(hidden),
+        "up.weight": torch.zeros(width, hidden),
+        "up.bias": torch.zeros(width),
+    }
+
+
+def uni_adapter(adapter: Tensors, stage: Stage, output: Tensor) -> Tensor:
+    """y = ReLU(x + W2·ReLU(W1·x)) at each position; without the outer ReLU where x has signs."""
+    x = output.movedim(stage.channel_axis, -1)
+    hidden = relu(linear(x, adapter["down.weight"], adapter["down.bias"]))
+    y = x + linear(hidden, adapter["up.weight"], adapter["up.bias"])
+    return (relu(y) if stage.non_negative else y).movedim(-1, stage.channel_axis).contiguous()
+
+
+class VotedForm(Form):
+    """Its tensors are named `SUB-MODEL/head/…` and `SUB-MODEL/STAGE/…`."""
+
+    def __init__(self, recipe: Recipe, network: Network | None, stages: Sequence[str]) -> None:
+        super().__init__(recipe, network)
+        self.stages = self.network.in_order(stages) if stages else self.network.stages[-2:]
+        head = self.network.head
+        if not self.stages or self.network.weights[f"{head}.weight"].dim() != 2:
+            raise InputError(
+                f"Adapters need a model with stages and a linear head, and its last layer {head} "
+                "is not one. Choose another model."
+            )
+        first = self.stages[0].name
+        self.cut = first if self.network.can_cut(first) else None
+        self.head = under_prefix(self.network.weights, f"{head}.")
+
+    def new_sub_model(self, name: str) -> Tensors:
+        tensors = {f"head/{part}": torch.zeros(t.shape) for part, t in self.head.items()}
+        with seeded(self.recipe.seed, "sub-model", name):
+            for stage in self.stages:
+                tensors |= {f"{stage.name}/{n}": t for n, t in new_uni_adapter(stage.width).items()}
+        return tensors
+
+    def encoder(self, tensors: Tensors) -> Encoder | None:
+        return self.encoder_until(self.cut, {})
+
+    def sub_model_scores(self, sub_model: Tensors, inputs: Tensor) -> Tensor:
+        head = {f"{self.network.head}.{n}": t for n, t in under_prefix(sub_model, "head/").items()}
+        return self.network.run(head, inputs, self.cut, self._edits(sub_model))
+
+    def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        """The mean of the sub-models' probabilities."""
+        names = sorted({name.partition("/")[0] for name in tensors})
+        sub_models = [under_prefix(tensors, f"{name}/") for name in names]
+        votes = [self.sub_model_scores(sub_model, inputs).softmax(1) for sub_model in sub_models]
+        nothing = torch.zeros(len(inputs), len(self.recipe.class_names), device=inputs.device)
+        return torch.stack(votes).mean(0) if votes else nothing
+
+    def _edits(self, sub_model: Tensors) -> Edits:
+        return {
+            s.name: functools.partial(uni_adapter, under_prefix(sub_model, f"{s.name}/"), s)
+            for s in self.stages
+        }

@@ -1,0 +1,74 @@
+"""Ridge regression from sums that clients can add up: G = Σ φφᵀ and B = Σ φyᵀ."""
+
+import functools
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from unlearning.tensors import COUNT, Tensors
+
+EXACT_ROWS = 1024  # float32 holds a sum of this many products of two int8 values exactly
+
+
+@functools.lru_cache(maxsize=4)
+def _upper(width: int) -> Tensor:
+    """G is symmetric, so only these positions of it travel."""
+    rows, columns = torch.triu_indices(width, width)
+    return rows * width + columns
+
+
+def empty_sums(width: int, classes: int, dtype: torch.dtype) -> Tensors:
+    return {
+        "gram": torch.zeros(width * (width + 1) // 2, dtype=dtype),
+        "moments": torch.zeros(width, classes, dtype=dtype),
+    }
+
+
+def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
+    """The sums over chunks of (features, labels), in the type of `empty`.
+
+    For int8 features in chunks of at most `EXACT_ROWS` they are exact, so no order matters.
+    """
+    sums = {name: zero.clone() for name, zero in empty.items()}
+    width, classes = sums["moments"].shape
+    for features, labels in chunks:
+        wide = features.cpu().float()
+        sums["gram"] += (wide.T @ wide).flatten()[_upper(width)].to(sums["gram"].dtype)
+        moments = wide.T @ one_hot(labels.cpu(), classes).float()
+        sums["moments"] += moments.to(sums["moments"].dtype)
+    return sums
+
+
+def total(all_sums: Iterable[Mapping[str, Tensor]], empty: Tensors) -> Tensors:
+    added = {name: zero.clone() for name, zero in empty.items()}
+    for sums in all_sums:
+        for name in added:
+            added[name] += sums[name]
+    return added
+
+
+def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:
+    """W = (G + λI)⁻¹ B, with a row for each feature and a column for each class."""
+    width = len(sums["moments"])
+    gram = torch.zeros(width * width, dtype=torch.float64)
+    gram[_upper(width)] = sums["gram"].double()
+    upper = gram.view(width, width)
+    upper.diagonal().add_(penalty)
+    factor = torch.linalg.cholesky(upper + upper.triu(1).T)
+    return torch.cholesky_solve(sums["moments"].double(), factor).float().contiguous()
+
+
+def with_constant(features: Tensor) -> Tensor:
+    """One more feature that is always 1, so that the last row of W is a bias."""
+    return pad(features, (0, 1), value=1.0)
+
+
+def solve_scaled(counted_sums: list[Tensors], relative_penalty: float) -> Tensor:
+    """For features of any scale: λ is relative to their mean squared length."""
+    width, classes = counted_sums[0]["moments"].shape
+    sums = total(counted_sums, empty_sums(width, classes, torch.float64))
+    energy = float(sums["gram"][_upper(width) % (width + 1) == 0].sum())
+    rows = sum(int(group[COUNT]) for group in counted_sums)
+    return solve(sums, relative_penalty * energy / max(rows, 1) or 1.0)
