@@ -17,7 +17,7 @@ from unlearning import ridge
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update
 from unlearning.targets import natural_order
-from unlearning.tensors import COUNT, Tensors, weighted_mean
+from unlearning.tensors import COUNT, Tensors
 
 _ENCODER, _PROBE = "non-causal", "probe"
 _PROBE_PENALTY = 0.3
@@ -118,8 +118,6 @@ class Foul(TaskVectorStrategy):
         if forgotten.all() or not forgotten.any():
             self.nothing_to_train_on()
         options, names = self.encoders.options, self.encoders.non_causal
-        if not options.matching:
-            return weighted_mean(changes[c] for c in changes if c not in self.work.leaving)
         rows = [
             torch.cat([change[name].flatten() for name in names]) for change in changes.values()
         ]

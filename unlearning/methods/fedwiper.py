@@ -118,7 +118,7 @@ def touched_shards(site: Site) -> Reply:
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
     if recipe.pretrained:
-        return {"rounds": 6, "lr": 1e-3, "batch_size": 32}
+        return {"rounds": 4, "lr": 1e-3, "batch_size": 32}
     return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random features leave more to learn
 
 

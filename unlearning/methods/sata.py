@@ -18,8 +18,8 @@ from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted, moved
 from unlearning.training import loss_report
 
-# λ is one of these times the client's share of the data.
-MULTIPLES = (0.0, 0.125, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0)
+# λ is one of these times the client's share of the data. More than its share overshoots.
+MULTIPLES = tuple(eighths / 8 for eighths in range(9))
 
 
 class SafaOptions(Options):
@@ -61,13 +61,13 @@ def subtracted(model: Tensors, vector: Tensors, strength: float) -> Tensors:
 
 
 def choose_multiple(accuracies: Sequence[float], floor: float) -> float:
-    """The largest of `MULTIPLES` up to which the retained accuracy stays above the floor."""
-    chosen = 0.0
-    for multiple, accuracy in zip(MULTIPLES, accuracies, strict=True):
-        if accuracy < accuracies[0] - floor:
-            break
-        chosen = multiple
-    return chosen
+    """The largest of `MULTIPLES` whose retained accuracy is within `floor` of the best one's.
+
+    Subtracting a client often helps the others at first, so a floor under the accuracy at
+    λ = 0 would let all of that gain be spent on overshooting.
+    """
+    lowest = max(accuracies) - floor
+    return max(m for m, accuracy in zip(MULTIPLES, accuracies, strict=True) if accuracy >= lowest)
 
 
 def train_standalone(site: Site) -> Reply:
@@ -120,7 +120,7 @@ def try_multiples(site: Site) -> Reply:
 
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
-    return {"rounds": 3, "lr": 1e-4} if recipe.pretrained else {"lr": 1e-2}
+    return {"rounds": 4, "lr": 1e-3} if recipe.pretrained else {"lr": 1e-2}
 
 
 SATA = Method(
