@@ -64,7 +64,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
 
 
 def _list_requests(requests: list[Json]) -> None:
-    by_urgency = sorted(requests, key=lambda r: (not r["overdue"], r["age_days"] is None))
+    by_urgency = sorted(requests, key=lambda r: (r["status"] != "failed", r["age_days"] is None))
     ids = {request["id"] for request in by_urgency[:_LISTED_REQUESTS]}
     table(
         ("Request", "Target", "Method", "Status", "Guarantee", "Age"),

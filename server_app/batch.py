@@ -119,7 +119,7 @@ def apply_batch(
         if working:
             if error := batch_obstacle(strategy, model, survey):
                 raise error
-            after = strategy.forget(model, survey)
+            after = strategy.trainer().released(strategy.forget(model, survey))
             if not exact:
                 metrics = _within_max_drop(server, work, model, after)
         outcome.version = Version(

@@ -137,9 +137,9 @@ class JobLoop:
     def _fail(self, job: Job, cause: Exception) -> bool:
         """Record the failure. Returns whether the loop can go on to other work."""
         server, error = self.server, explained(cause)
+        server.state.reserve.unlink(missing_ok=True)
+        server.remove_unused_parts()
         if not isinstance(cause, FedforgetError):
-            server.state.reserve.unlink(missing_ok=True)
-            server.remove_unused_parts()
             server.events.emit("exception", traceback=traceback.format_exception(cause))
         if server.current() is None:  # the first training: it stays, to be resumed
             patience = 3600 * server.settings.wait_hours if server.settings.serve else 0

@@ -107,6 +107,10 @@ class UnlearningStrategy(Strategy):
         """The same published tensors, in parts from which no earlier model can be had."""
         return model.parts
 
+    def released(self, model: Model) -> Model:
+        """The model without what its training keeps of the leaving clients, whoever forgot them."""
+        return model
+
     def kept_by(self, model: Model, client: str) -> list[str]:
         """The handles of what a client stores for this model."""
         return []

@@ -36,7 +36,6 @@ class Safa(StandaloneStrategy):
         return None
 
     def forget(self, model: Model, survey: Survey) -> Model:
-        model = model.without(*map(entry, self.work.leaving | self.work.gone))
         return self.repeat("collect", 1, model, self._collecting)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:

@@ -67,7 +67,6 @@ class Sata(StandaloneStrategy):
             strength = chosen.notes["lambda"]
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
-        model = model.without(*map(entry, leaving))
         if rounds := self.options.recovery_rounds:
             (scores,) = queries.evaluate(self.federation, self.work, [model])
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}

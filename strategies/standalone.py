@@ -30,6 +30,9 @@ class StandaloneStrategy(TaskVectorStrategy):
     def kept_by(self, model: Model, client: str) -> list[str]:
         return [model.notes[entry(client)]["handle"]] if entry(client) in model.notes else []
 
+    def released(self, model: Model) -> Model:
+        return model.without(*map(entry, self.work.leaving))
+
     def partial_exclusions(self) -> int:
         """How many targets other than whole clients are left out."""
         targets = [*self.work.purged, *self.work.standing, *self.work.targets]

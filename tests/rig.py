@@ -94,7 +94,7 @@ class Rig:
     def __init__(self, directory, nodes=3, order_seed=0, start=True, **settings):
         self.directory = directory
         self.grid = LocalGrid(simulated(nodes) if isinstance(nodes, int) else nodes, order_seed)
-        self.config = {"state": str(directory), "serve": True} | {
+        self.config = {"state": str(directory), "serve": True, "reply-seconds": 0.2} | {
             key.replace("__", ".").replace("_", "-"): value for key, value in settings.items()
         }
         self._stack = ExitStack()

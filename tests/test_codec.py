@@ -1,0 +1,118 @@
+"""Nothing undeclared passes, in either direction."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from strategies import codec
+from strategies.codec import Envelope, Group
+from unlearning.errors import WorkError
+from unlearning.methods import fused
+from unlearning.registry import METHODS, load_method
+
+
+def with_header(reply, **fields):
+    header = reply.content["header"]
+    header["json"] = json.dumps(json.loads(header["json"]) | fields)
+
+
+def with_array(reply, name, change):
+    record = reply.content["update"]
+    name = next(key for key in record if key.endswith(name))
+    record[name] = Array(np.asarray(change(record[name].numpy())))
+
+
+def padded(reply):
+    array = reply.content["update"]["@count"]
+    array.data += b"a whole image" * 100
+
+
+TAMPERINGS = {
+    "a group": lambda r: r.content.update({"pixels": ArrayRecord([np.zeros((8, 8))])}),
+    "a tensor": lambda r: r.content["update"].update({"labels": Array(np.arange(5))}),
+    "metrics": lambda r: r.content.update({"losses": MetricRecord({"each": [0.1, 0.2]})}),
+    "a config": lambda r: r.content.update({"ids": ConfigRecord({"first": "scan-0001"})}),
+    "a header entry": lambda r: r.content["header"].update({"ids": "scan-0001"}),
+    "a header field": lambda r: with_header(r, ids=["scan-0001"]),
+    "text as a digest": lambda r: with_header(r, holds=["scan-0001"]),
+    "another's name": lambda r: with_header(r, client="0"),
+    "a shape": lambda r: with_array(r, "@values", lambda a: np.append(a, a)),
+    "a type": lambda r: with_array(r, "@values", lambda a: a.astype(np.float64)),
+    "trailing bytes": padded,
+    "NaN": lambda r: with_array(r, "@values", lambda a: a * np.nan),
+    "infinity": lambda r: with_array(r, "@values", lambda a: a + np.inf),
+    "a negative count": lambda r: with_array(r, "@count", lambda a: -a),
+    "a missing tensor": lambda r: r.content["update"].pop("@count"),
+}
+
+
+@pytest.mark.parametrize("tampering", TAMPERINGS)
+def test_server_refuses_by_the_clients_name(tampering, federate):
+    rig = federate(rounds=1)
+    before = rig.digest
+
+    def tamper(client, order, reply):
+        if (client, order.step) == ("1", "fused.adapt"):
+            TAMPERINGS[tampering](reply)
+
+    rig.grid.tamper = tamper
+    request = rig.forget("class:one")
+    assert request["status"] == "failed"
+    assert "The reply of client 1 was refused" in request["error"]
+    assert rig.digest == before
+
+
+def test_client_lets_nothing_undeclared_leave(federate, monkeypatch):
+    def leaky(site):
+        rows = site.retained()
+        return fused.train_adapter(site) | {
+            "labels": {"each": torch.tensor(rows["label"].tolist())}
+        }
+
+    rig, sent = federate(rounds=1), []
+    monkeypatch.setitem(fused.FUSED.steps, "adapt", leaky)
+    rig.grid.tamper = lambda client, order, reply: sent.extend(reply.content)
+    assert "labels was not declared" in rig.forget("class:one")["error"]
+    assert "labels" not in sent
+
+
+def test_diverged_training_names_the_client_and_publishes_nothing(federate):
+    rig = federate(lr=1e30, start=False).open()
+    with pytest.raises(WorkError, match=r"Client 0: .*NaN or infinity.*learning rate"):
+        rig.drain()
+    assert rig.digest is None
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
+    """So no field can hold a value for each sample."""
+
+    def declared(limit):
+        rig = federate(method=name, limit=limit, rounds=2, partition="iid", sata__floor=100)
+        rig.forget("class:one" if "class" in load_method(name).targets else "client:0")
+        return {
+            (order.step, group, declaration.model_dump_json())
+            for _, order, _, _ in rig.grid.log
+            for group, declaration in order.expects.items()
+        }
+
+    assert declared(400) == declared(500)
+
+
+@given(
+    st.sampled_from([np.int64, np.uint8, np.bool_, np.float32]).flatmap(
+        lambda dtype: arrays(dtype, array_shapes(min_dims=0, min_side=0), elements=st.booleans())
+    )
+)
+def test_tensors_arrive_unchanged_and_are_counted(array):
+    groups = {"group": {"tensor": torch.from_numpy(array)}}
+    declared = {"group": Group.like("gradient", groups["group"])}
+    decoded = codec.decode_groups(codec.encode(Envelope(client="a"), groups, declared), declared)
+    assert torch.equal(decoded["group"]["tensor"], groups["group"]["tensor"])
+    assert codec.payload_bytes(decoded) == array.nbytes

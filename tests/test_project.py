@@ -1,0 +1,59 @@
+"""Files that repeat what the code says must agree with it."""
+
+import re
+import subprocess
+import sys
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from fedforget.launcher import bundle
+from server_app.ledger.database import FORMAT, Ledger
+from server_app.ledger.tables import Table
+from unlearning.configuration import all_keys
+from unlearning.registry import METHODS
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_flower_app_declares_every_setting():
+    app = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
+    declared = [
+        f"{key}.{inner}" if inner else key
+        for key, value in app["config"].items()
+        for inner in (value or [""])
+    ]
+    assert declared == all_keys()
+    assert app["components"] == bundle.COMPONENTS
+    assert app["fab-include"] == [f"/{package}/**" for package in bundle.PACKAGES]
+
+
+def test_docs_list_every_setting_and_method():
+    pages = [ROOT / "docs/settings.md", *(ROOT / "docs/methods").glob("*.md")]
+    rows = re.findall(
+        r"^\| `([\w.-]+)` \|", "".join(page.read_text() for page in pages), re.MULTILINE
+    )
+    assert sorted(rows) == sorted(all_keys())
+    assert all(f"`{name}`" in (ROOT / "README.md").read_text() for name in METHODS)
+
+
+def test_stubs_are_those_of_the_proto(tmp_path):
+    outputs = [f"--{kind}_out={tmp_path}" for kind in ("python", "pyi", "grpc_python")]
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", *outputs]
+    subprocess.run([*protoc, "server_app/service/v1/requests.proto"], cwd=ROOT, check=True)
+    generated = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert len(generated) == 3
+    for path in generated:
+        assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text(), (
+            "run: make stubs"
+        )
+
+
+def test_migrations_build_the_tables_of_the_code(tmp_path):
+    with closing(Ledger(tmp_path / "ledger.db")) as ledger, ledger.read() as session:
+        context = MigrationContext.configure(session.connection())
+        assert compare_metadata(context, Table.metadata) == []
+        assert context.get_current_revision() == str(FORMAT)
