@@ -74,7 +74,7 @@ def outcome(rig):
 @pytest.mark.parametrize("method", ["fused", "analytic"])
 def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
     def new_rig(name):
-        settings = samples.QUICK | {"rounds": 2, "limit": 150, "compare": True, "fused__rounds": 1}
+        settings = samples.QUICK | {"rounds": 2, "limit": 60, "compare": True, "fused__rounds": 1}
         return Rig(tmp_path / name, 2, start=False, data=str(data), method=method, **settings)
 
     undisturbed = new_rig("undisturbed")

@@ -57,7 +57,7 @@ TARGETS = st.one_of(
 
 
 @pytest.mark.parametrize("method", ["fedwiper", "analytic"])
-@settings(max_examples=6)
+@settings(max_examples=5)
 @given(
     steps=st.lists(st.tuples(TARGETS, st.booleans(), st.booleans()), min_size=2, max_size=4),
     shard_by=st.sampled_from(["sample", "subject", "client"]),

@@ -51,6 +51,7 @@ def test_malformed_target(text):
     [
         b"007\nb 2\n\xc3\xa9\n",
         b"\xef\xbb\xbf007\r\n\r\n b 2 \r\n007\r\n\xc3\xa9",
+        "```csv\nid\n007\nb 2\né\n```\n".encode(),
         "007\rb 2\ré".encode("utf-16"),
         'ID\n"007"\n"b 2"\né\n'.encode(),
         "Erasure list, March\n\nname;Id;note\nx;007;\n;;\ny;b 2;a,b\nz;é;\n".encode(),

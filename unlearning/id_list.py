@@ -12,6 +12,7 @@ MAX_IDS = 100_000
 MAX_BYTES = 16 * 2**20
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 10
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # left by copying from a ticket or a chat
 _ROUNDED_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -54,7 +55,8 @@ def _read_text(path: Path) -> str:
     # Guessing another encoding could turn one person's id into another's.
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or plain UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return _CODE_FENCE.sub("", text)
 
 
 def _cells(text: str, delimiter: str) -> list[list[str]]:

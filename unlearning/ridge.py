@@ -15,8 +15,8 @@ EXACT_ROWS = 1024  # float32 holds a sum of this many products of two int8 value
 @functools.lru_cache(maxsize=4)
 def _upper(width: int) -> Tensor:
     """G is symmetric, so only these positions of it travel."""
-    rows, columns = torch.triu_indices(width, width)
-    return rows * width + columns
+    pairs = torch.triu_indices(width, width)
+    return pairs[0] * width + pairs[1]
 
 
 def empty_sums(width: int, classes: int, dtype: torch.dtype) -> Tensors:

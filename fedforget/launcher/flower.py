@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import site
 import socket
 import subprocess
@@ -77,6 +78,8 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
+        "RAY_enable_worker_prestart": "0",  # Flower cannot use workers that Ray starts early
+        "RAY_prestart_worker_first_driver": "0",
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
         "PATH": os.pathsep.join(
             [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
@@ -123,8 +126,12 @@ def kept(
             env=private_environment(home),
             start_new_session=True,  # Ctrl-C is for the launcher alone
         )
-    with process:
-        yield process
+    try:
+        with process:
+            yield process
+    finally:
+        if owns_home:
+            shutil.rmtree(home, ignore_errors=True)
 
 
 def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:

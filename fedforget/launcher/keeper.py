@@ -31,8 +31,7 @@ def main(directory: str, *command: str) -> int:
                 process.kill()
         psutil.wait_procs(alive, timeout=0.1)
         seen.clear()
-    if directory:
-        select.select([sys.stdin], [], [])  # the launcher may still want the logs in it
+    if directory and select.select([sys.stdin], [], [], 0)[0]:  # else its logs are still wanted
         shutil.rmtree(directory, ignore_errors=True)
     return child.returncode or 0
 
