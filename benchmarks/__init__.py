@@ -1,0 +1,1 @@
+"""Measurements through real Flower runs. From the repository: python -m benchmarks.NAME"""
