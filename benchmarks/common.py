@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -53,6 +54,7 @@ def trained(clients: int, **settings: object) -> Iterator[Connection]:
 def tried(operator: Connection, target: str, method: str) -> Json:
     """Serve a request and undo it, so that each method starts from the same model."""
     request = operator.forget(target, method=method, wait=True)
+    print(method, request["metrics"], request["findings"], file=sys.stderr)
     operator.undo(request["id"], wait=True)
     return request
 

@@ -22,6 +22,7 @@ class State:
         self.keys = self.directory / "keys"
         self.summary = self.directory / "summary.json"
         self.events = self.directory / "events.jsonl"
+        self.last_crash = self.directory / "last-crash.log"
         self.public_key = self.directory / "receipts.pub"
         self.operator_profile = self.directory / "operator.json"
         self.authority = self.directory / "ca.crt"

@@ -78,8 +78,6 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
-        "RAY_enable_worker_prestart": "0",  # Flower cannot use workers that Ray starts early
-        "RAY_prestart_worker_first_driver": "0",
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
         "PATH": os.pathsep.join(
             [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]

@@ -78,7 +78,9 @@ def _supervise(config: Mapping[str, Value], resources: Resources, state: State) 
         if fruitless == _FRUITLESS_ATTEMPTS:
             error = f"The run died {fruitless} times without getting anywhere. Flower's log ends:"
             return {"exit_status": 1, "error": f"{error}\n{attempt.last_words}"}
-        progress.tell("The run died. Submitting it again; it resumes from its last round.")
+        with suppress(OSError):
+            state.last_crash.write_text(attempt.last_words)
+        progress.tell(f"The run died; see {state.last_crash}. Submitting it again, to resume.")
 
 
 def _attempt(

@@ -17,6 +17,7 @@ from server_app.preview import preview
 from server_app.requests import new_request, set_status
 from server_app.run_config import require_unambiguous
 from server_app.server import Server
+from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
 from unlearning.errors import InputError, Unavailable
 from unlearning.registry import require_able
@@ -32,6 +33,7 @@ class Desk:
         self.ledger = ledger
         self.wake = threading.Event()  # set when the job loop has something to do
         self.details: Json = {}  # added to the federation's status
+        self._intake = Intake(ledger)
         self._open = threading.Event()
 
     def open(self, server: Server) -> None:
@@ -62,16 +64,12 @@ class Desk:
             return {"target": str(asked)} | self._preview(target, method)
         # Callers may build keys from personal ids, so keys are stored hashed too.
         hashed = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex() if key else None
-        with self.ledger.write() as session:
-            query = select(Request).filter_by(requester=caller.name, key=hashed)
-            request = session.scalar(query) if key else None
-            if request is None:
-                session.add(request := new_request(target, str(asked), method, caller.name, hashed))
-            elif (Target.from_json(request.target), request.method) != (target, method):
-                raise InputError(
-                    f"That key already belongs to request {request.id}, which asks for something "
-                    "else. Use a new key."
-                )
+        request = self._intake.record(new_request(target, str(asked), method, caller.name, hashed))
+        if (Target.from_json(request.target), request.method) != (target, method):
+            raise InputError(
+                f"That key already belongs to request {request.id}, which asks for something "
+                "else. Use a new key."
+            )
         server.events.emit("submitted", quiet=True, id=request.id, kind=target.kind, by=caller.name)
         self.wake.set()
         return results.request_document(request, settings)

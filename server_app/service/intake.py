@@ -1,0 +1,51 @@
+"""Putting new requests on disk. Those that arrive together share one commit."""
+
+import queue
+import threading
+from concurrent.futures import Future
+
+from sqlalchemy import select
+from sqlalchemy.orm import undefer
+
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Request
+
+
+class Intake:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._arrived: queue.SimpleQueue[tuple[Request, Future[Request]]] = queue.SimpleQueue()
+        self._committing = threading.Lock()
+
+    def record(self, request: Request) -> Request:
+        """Returns once it is on disk; or returns the earlier request that has its key."""
+        recorded: Future[Request] = Future()
+        self._arrived.put((request, recorded))
+        with self._committing:
+            if not recorded.done():
+                self._commit([self._arrived.get() for _ in range(self._arrived.qsize())])
+        return recorded.result()
+
+    def _commit(self, arrivals: list[tuple[Request, "Future[Request]"]]) -> None:
+        try:
+            stored = self._stored([request for request, _ in arrivals])
+        except Exception as error:  # each caller raises it in its own thread
+            for _, recorded in arrivals:
+                recorded.set_exception(error)
+            return
+        for (_, recorded), request in zip(arrivals, stored, strict=True):
+            recorded.set_result(request)
+
+    def _stored(self, requests: list[Request]) -> list[Request]:
+        query = select(Request).options(undefer(Request.target))
+        query = query.where(
+            Request.requester.in_({request.requester for request in requests}),
+            Request.key.in_({request.key for request in requests}),
+        )
+        with self._ledger.write() as session:
+            by_key = {
+                (earlier.requester, earlier.key): earlier for earlier in session.scalars(query)
+            }
+            stored = [by_key.setdefault((r.requester, r.key), r) if r.key else r for r in requests]
+            session.add_all(stored)
+        return stored
