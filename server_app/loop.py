@@ -56,8 +56,11 @@ class JobLoop:
         with server.ledger.read() as session:
             if self._next(session) is None:  # looking takes no write lock
                 return False
-        with server.ledger.write() as session:
-            job = self._start(session)
+        try:
+            job = self._start()
+        except DISK_ERRORS:  # let the job begin, so that it can fail where the operator sees it
+            server.state.reserve.unlink(missing_ok=True)
+            job = self._start()
         if job is None:
             return False
         server.events.emit("job", kind=job.kind, id=job.id, status="running")
@@ -114,18 +117,19 @@ class JobLoop:
         alike = eligible.filter_by(method=first.method, alone=False).where(Request.id != first.id)
         return sorted([first, *session.scalars(alike.limit(MAX_BATCH - 1))], key=lambda r: r.number)
 
-    def _start(self, session: Session) -> Job | None:
-        chosen = self._next(session)
-        if isinstance(chosen, list):
-            for request in chosen:
-                set_status(request, "running")
-            chosen = lookup.add_job(
-                session, "forget", "server", {"requests": [r.id for r in chosen]}
-            )
-        elif isinstance(chosen, str):
-            chosen = lookup.add_job(session, "purge", "server", {"all": False})
-        if chosen:
-            chosen.status = "running"
+    def _start(self) -> Job | None:
+        with self.server.ledger.write() as session:
+            chosen = self._next(session)
+            if isinstance(chosen, list):
+                for request in chosen:
+                    set_status(request, "running")
+                chosen = lookup.add_job(
+                    session, "forget", "server", {"requests": [r.id for r in chosen]}
+                )
+            elif isinstance(chosen, str):
+                chosen = lookup.add_job(session, "purge", "server", {"all": False})
+            if chosen:
+                chosen.status = "running"
         return chosen
 
     def _reserve_space(self) -> None:

@@ -123,7 +123,7 @@ def test_training_resumes_from_its_last_round(federate):
 def test_full_disk_fails_the_job_and_leaves_the_state_whole(federate):
     expected = federate(fused__rounds=1).forget("class:one")["model_after"]
     failures = 0
-    for point in range(1, 7):
+    for point in range(7):
         rig = federate(fused__rounds=1)
         before, name = rig.digest, rig.submit("class:one")
         with failing(point, OSError(errno.ENOSPC, "No space left on device"), after_effect=False):
