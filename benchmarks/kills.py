@@ -12,8 +12,9 @@ from benchmarks.common import Json, arguments, header, row, scratch
 from fedforget.launcher.progress import EventReader
 from tests.flower.processes import kill_everything, server_app, serving, until
 
-KILLS, CYCLES = 50, 52
+KILLS, CYCLES = 50, 60
 SETTINGS = {"clients": 2, "rounds": 40, "fused__rounds": 1, "max_drop": 100, "undo_hours": -1}
+
 arguments(__doc__, data=False)
 
 
@@ -45,10 +46,9 @@ def outcome(operator: fedforget.Connection, state: Path, acknowledged: list[str]
     }
 
 
-def await_job(state: Path, kind: str) -> None:
-    """Return once a restarted server has begun a job of this kind."""
+def await_job(state: Path, **fields: str) -> None:
     with closing(EventReader(state / "events.jsonl")) as events:
-        wanted = {"event": "job", "kind": kind, "status": "running"}.items()
+        wanted = {"event": "job", **fields}.items()
         until(lambda: any(wanted <= event.items() for event in events.new()), pause=0.005)
 
 
@@ -69,10 +69,12 @@ with scratch() as directory:
         with serving(state, **SETTINGS) as (launcher, operator):
             acknowledged = acknowledged or queue_the_work(operator, directory)
             while hits.total() < KILLS and launcher.poll() is None:
-                victim = until(lambda launcher=launcher: server_app(launcher, state))
                 kind = chance.choice(["train", "forget", "purge"])
                 if hits:  # the first kill comes during the first training
-                    await_job(state, kind)
+                    await_job(state, status="done")  # the restarted server has got going
+                victim = server_app(launcher, state)
+                if hits:
+                    await_job(state, kind=kind, status="running")
                 time.sleep(chance.uniform(0, {"train": 0.25, "forget": 0.5, "purge": 0.12}[kind]))
                 whole = chance.random() < 0.3
                 kill_everything(launcher) if whole else victim.kill()

@@ -1,5 +1,6 @@
 """The methods, and what each declares that it can do."""
 
+import functools
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -66,6 +67,7 @@ class Method:
         return None
 
 
+@functools.cache
 def load_method(name: str) -> Method:
     if name not in METHODS:
         raise InputError(f"Unknown method {name[:40]!r}. The methods are: {listing(METHODS)}.")

@@ -52,6 +52,13 @@ class Ledger:
             yield session
             session.commit()
 
+    def first_row(self, query: str, *values: str) -> tuple[Any, ...] | None:
+        """One look-up without a session, whose set-up would cost ten times as much."""
+        with closing(self._engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(query, values)
+            return next((tuple(row) for row in cursor.fetchall()), None)
+
     def scrub(self) -> None:
         with self._writer:
             scrub_database(self.path)

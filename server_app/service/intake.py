@@ -4,7 +4,7 @@ import queue
 import threading
 from concurrent.futures import Future
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import undefer
 
 from server_app.ledger.database import Ledger
@@ -47,5 +47,9 @@ class Intake:
                 (earlier.requester, earlier.key): earlier for earlier in session.scalars(query)
             }
             stored = [by_key.setdefault((r.requester, r.key), r) if r.key else r for r in requests]
-            session.add_all(stored)
+            new = dict.fromkeys(request for request in stored if request.number is None)
+            last = session.scalar(select(func.max(Request.number))) or 0
+            for number, request in enumerate(new, last + 1):  # numbered, they go in one statement
+                request.number = number
+            session.add_all(new)
         return stored

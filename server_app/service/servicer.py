@@ -89,8 +89,7 @@ class Servicer(RequestsServicer):
     def _answer(self, context: grpc.ServicerContext, act: Callable[[Caller], Json]) -> pb.Document:
         header = str(dict(context.invocation_metadata()).get("authorization", ""))
         try:
-            with self.desk.ledger.read() as session:
-                caller = authenticate(session, header.removeprefix("Bearer ").strip())
+            caller = authenticate(self.desk.ledger, header.removeprefix("Bearer ").strip())
             self.limit.take(caller.name)
             document = act(caller)
         except FedforgetError as error:

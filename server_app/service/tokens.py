@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts, Token
 from unlearning.errors import InputError, listing
 
@@ -59,11 +60,10 @@ def revoke_token(session: Session, name: str) -> None:
     token.revoked = True
 
 
-def authenticate(session: Session, token: str) -> Caller:
-    query = select(Token.name, Token.role, Token.client).filter_by(
-        hash=_hashed(token), revoked=False
-    )
-    found = session.execute(query).first()
+def authenticate(ledger: Ledger, token: str) -> Caller:
+    """Asked on every call, so that a revocation takes effect at once."""
+    query = "SELECT name, role, client FROM tokens WHERE hash = ? AND NOT revoked"
+    found = ledger.first_row(query, _hashed(token))
     if found is None:
         raise NotAuthenticated(
             "The token is missing, wrong or revoked. Ask the operator for a profile."

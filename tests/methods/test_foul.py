@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests import samples
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update, objective, solve_weights
 
@@ -120,10 +121,14 @@ def test_only_the_non_causal_encoder_moves_and_the_logits_with_it(federate):
     assert request["findings"]["time_to_forget"] == round(foul.time_to_forget(curve), 2)
 
 
-def test_it_stops_by_itself_at_the_probes_level(federate):
-    """Here a client is a class, so a model that never saw it gets none of its rows right."""
-    rig = federate(method="foul", partition="column:label", nodes=5, rounds=10, foul__rounds=40)
-    request = rig.forget("client:two")
+def test_it_stops_by_itself_at_the_probes_level(deploy, sites):
+    """Only the west has fours, so a model that never saw it gets half of its rows wrong."""
+    for name, start in (("north", 0), ("south", 250)):
+        rows = samples.rows(start, start + 250)
+        samples.write(sites[name], [row for row in rows if row["label"] != "four"])
+    rows = samples.rows(500, 900)
+    samples.write(sites["west"], [row for row in rows if row["label"] in ("zero", "four")])
+    request = deploy(method="foul", rounds=12, min_count=5, foul__rounds=40).forget("client:west")
     assert request["findings"]["stopped_by"] == "probe"
-    assert request["rounds"] < 40
-    assert request["metrics"]["unlearned"]["fa"] < 15 < request["metrics"]["original"]["fa"]
+    assert 2 < request["rounds"] < 40
+    assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 20
