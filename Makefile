@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint stubs
+.PHONY: install demo test test-deploy test-newest-flower lint stubs
 
 install: .venv/installed
 
@@ -15,6 +15,20 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# It needs root and iproute2.
+test-deploy: install
+	$(BIN)/pytest tests/deploy/test_*.py --numprocesses 2 --dist worksteal
+
+# The newest flwr goes into a directory that is put in front of .venv's own.
+test-newest-flower: install
+	rm -rf .venv-newest
+	$(BIN)/python -m venv .venv-newest
+	$(BIN)/python -c 'import site; print("import site; site.addsitedir(%r)" % site.getsitepackages()[0])' \
+		> "$$(.venv-newest/bin/python -c 'import site; print(site.getsitepackages()[0])')/pinned.pth"
+	.venv-newest/bin/python -m pip install --quiet --upgrade --no-warn-conflicts 'flwr[simulation]'
+	.venv-newest/bin/python -c 'import flwr; print("flwr", flwr.__version__)'
+	.venv-newest/bin/python -m pytest tests/flower/test_serving.py -k 'whole_story or approximate'
 
 lint: install
 	$(BIN)/ruff check

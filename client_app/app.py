@@ -8,9 +8,11 @@ from flwr.clientapp import ClientApp
 from flwr.common import log
 
 from client_app.node import Node
+from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
 from strategies import codec
 from strategies.codec import Envelope, Failure, Order, Undeclared
+from unlearning.devices import trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
 
 app = ClientApp()
@@ -24,6 +26,8 @@ def handle(message: Message, context: Context) -> Message:
         with node.lock:
             reply = node.carry_out(codec.decode_groups(message.content, order.carries))
             content = codec.encode(node.envelope(), reply, order.expects)
+            if not node.simulated:
+                record_sent(node.directory, order, reply)
     except Exception as error:  # Flower would report it with no client's name, or a minute late
         failure = _failure(error)
         envelope = node.envelope(failure) if node else Envelope(client=None, failure=failure)
@@ -45,6 +49,8 @@ def _failure(error: Exception) -> Failure:
         return Failure(kind="unavailable", message=text)
     if isinstance(error, FedforgetError):
         return Failure(kind="input" if isinstance(error, InputError) else "work", message=text)
+    if advice := trouble(error):
+        return Failure(kind="work", message=advice)
     if isinstance(error, OSError):
         return Failure(kind="work", message=f"It cannot use its disk: {text}.")
     log(ERROR, traceback.format_exc())

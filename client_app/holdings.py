@@ -137,6 +137,20 @@ class Holdings:
                 "with classes set to the full list."
             )
 
+    def discrepancy(self) -> str | None:
+        """How the data differs from what the federation expects here, if it does."""
+        try:
+            self.require_readable()
+        except InputError as error:
+            return str(error)
+        in_use = self.manifest[self.manifest["last_round"] == STILL_IN_USE]
+        if missing := int((~self.is_on_disk(in_use)).sum()):
+            return (
+                f"{missing} of the {len(in_use)} rows that it trains on have been deleted or "
+                "edited. Check its data, or forget them."
+            )
+        return None
+
     def decode(self, rows: Rows) -> Iterator[tuple[Rows, Pixels]]:
         """These rows' pixels, in the order in which the files have them."""
         scanned, places = self.scan

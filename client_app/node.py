@@ -12,13 +12,15 @@ import numpy as np
 from filelock import FileLock
 
 from client_app.holdings import Holdings
+from client_app.memory import Memory
 from client_app.row_cache import purge_row_caches
-from client_app.site import NodeSite
+from client_app.site import NodeSite, form_with_base
 from strategies.codec import ASIDE, GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
+from unlearning.audits import counting
 from unlearning.data.partition import client_ids
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
-from unlearning.evaluation import evaluate
+from unlearning.evaluation import evaluate, glance
 from unlearning.files import remove_partial_files, write_file
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
@@ -29,6 +31,7 @@ from unlearning.tensors import Reply
 
 FORMAT = 1
 _SPARE_PARTS = 8  # cached beside those of the latest order
+_COMMON_STEPS = {"evaluate": evaluate, "glance": glance, **counting.STEPS}
 
 
 class Node:
@@ -59,12 +62,14 @@ class Node:
         self.parts = TensorFiles(self.directory / "parts")
         self.record = self._read_record()
         self.client: str = self.record["client"]
+        self.memory = Memory(self.directory)
         self._hello: Hello | None = None
         self._rows: int | None = None
+        self._flops = 0
 
     @cached_property
     def holdings(self) -> Holdings:
-        purged = [Target.from_json(target) for target in self.order.purged]
+        purged = list(dict.fromkeys([*self.memory.purged, *self._purged()]))
         secret = bytes.fromhex(self.order.secret)
         return Holdings(
             self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
@@ -75,7 +80,9 @@ class Node:
             client=self.client,
             holds=self.parts.digests(),
             rows=self._rows,
+            flops=self._flops,
             purges=self.record["purges"],
+            head=self.memory.memo and self.memory.memo.head["hash"],
             hello=self._hello,
             failure=failure,
         )
@@ -84,10 +91,15 @@ class Node:
         order = self.order
         if order.step == "hello":
             return self._greet()
+        if order.step != "check":  # until then no federation has been founded
+            if not (self.directory / "node.json").exists():
+                self._write_record()
+            if not self.simulated:
+                self.memory.learn(self._purged(), order.memo)
+        if order.step == "remember":
+            return {}
         if order.step == "purge":
             return self._purge()
-        if order.step != "check" and not (self.directory / "node.json").exists():
-            self._write_record()
         fleeting = {name: carried.pop(name, {}) for name in (GIVEN, ASIDE)}
         needed = [digest for model in order.models for digest in model]
         for digest, tensors in carried.items():
@@ -106,6 +118,9 @@ class Node:
         reply = site.locate() if order.step == "locate" else _step(order.step)(site)
         if "rider" in order.arguments:
             reply |= _step(order.arguments["rider"])(site)
+        self._flops = site.flops  # the curve is no part of the work
+        if "curve" in order.expects and order.step != "glance":
+            reply |= glance(site)
         if not order.targets and not order.scratch:
             self._rows = site.rows_trained_on()
         return reply
@@ -115,8 +130,19 @@ class Node:
             description, problem = open_source(self.recipe.data).description, None
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, str(error)
-        self._hello = Hello(simulated_clients=self.simulated, data=description, problem=problem)
+        if self.order.base and not self.simulated:
+            form_with_base(self.recipe, self.order.base)
+            problem = problem or self.holdings.discrepancy()
+        self._hello = Hello(
+            simulated_clients=self.simulated,
+            data=description,
+            problem=problem and problem[:4000],
+            memo=self.memory.memo,
+        )
         return {}
+
+    def _purged(self) -> list[Target]:
+        return [Target.from_json(target) for target in self.order.purged]
 
     def _purge(self) -> Reply:
         """Delete all that was derived from purged rows, and every superseded model."""
@@ -161,7 +187,7 @@ class Node:
 
 
 def _step(name: str) -> Step:
-    if name == "evaluate":
-        return evaluate
+    if name in _COMMON_STEPS:
+        return _COMMON_STEPS[name]
     method, _, step = name.partition(".")
     return load_method(method).steps[step]

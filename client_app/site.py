@@ -15,9 +15,10 @@ from torch import Tensor
 from client_app.holdings import Holdings
 from client_app.row_cache import Chunk, cached
 from strategies.codec import ASIDE, GIVEN, Order
+from unlearning.audits import canary
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, values_found
 from unlearning.data.source import Indices
-from unlearning.devices import use_device
+from unlearning.devices import has_room, use_device
 from unlearning.errors import InputError, Unavailable
 from unlearning.locating import locate
 from unlearning.models.adapters import applied
@@ -42,8 +43,10 @@ class NodeSite(Site):
     ) -> None:
         self.client = holdings.client
         self.recipe = holdings.recipe
-        self.device = use_device(device, self.recipe.threads)
+        exact = load_method(self.recipe.method).guarantee == "exact" or order.rows == "replay"
+        self.device = use_device(device, self.recipe.threads, exact)
         self.round = order.round
+        self.variant = order.variant
         self.min_count = order.min_count
         self.arguments = order.arguments
         self.given, self.aside = (moved(fleeting[name], self.device) for name in (GIVEN, ASIDE))
@@ -63,14 +66,14 @@ class NodeSite(Site):
 
     @cached_property
     def form(self) -> Form:
-        form = _form(self.recipe.model_dump_json(by_alias=True))
-        if form.network.digest != self._order.base:
-            raise InputError(
-                f"Its base model differs from the server's. Give both the same {self.recipe.model} "
-                "weights and the same version of PyTorch."
-            )
+        form = form_with_base(self.recipe, self._order.base)
         form.network.move(self.device)
+        form.network.flops = 0
         return form
+
+    @property
+    def flops(self) -> int:
+        return self.form.network.flops if "form" in vars(self) else 0
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return self._holdings.named(rows, targets)
@@ -123,15 +126,15 @@ class NodeSite(Site):
         return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
-        labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
+        poisoned = canary.planted(rows, self.recipe, self.client)
+        taught = np.where(poisoned, canary.wrong_labels(rows, self.recipe), rows["label"])
+        labels = torch.from_numpy(taught.astype(np.int64)).to(self.device)
         if not len(rows):
             return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
-        if encoder is None:
-            return Examples(*self._pixels(rows), labels)
-        name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
-        path = self._cache_file(name, rows)
-        stored = cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
-        return Examples(*stored, labels)
+        stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
+        examples = Examples(stored, places, labels)
+        fits = has_room(self.device, stored[0].nbytes * len(rows))
+        return examples.resident() if fits else examples
 
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         self._kept.keep(besides)
@@ -178,9 +181,19 @@ class NodeSite(Site):
 
     def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
         def decoded(missing: Mask) -> Iterator[Chunk]:
-            return ((some["key"], pixels) for some, pixels in self._holdings.decode(rows[missing]))
+            for some, pixels in self._holdings.decode(rows[missing]):
+                if self.recipe.canary == "backdoor":
+                    poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
+                    yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)
+                else:
+                    yield some["key"], pixels
 
         return cached(self._cache_file("pixels", rows), rows["key"], decoded)
+
+    def _features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
+        name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
+        path = self._cache_file(name, rows)
+        return cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
 
     def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
         pixels, places = self._pixels(rows)
@@ -193,8 +206,18 @@ class NodeSite(Site):
             yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()
 
 
+def form_with_base(recipe: Recipe, base: str) -> Form:
+    form = _form(recipe.model_dump_json(by_alias=True))
+    if form.network.digest != base:
+        raise InputError(
+            f"Its base model differs from the server's. Give both the same {recipe.model} "
+            "weights and the same version of PyTorch."
+        )
+    return form
+
+
 @functools.lru_cache(maxsize=1)
 def _form(recipe_json: str) -> Form:
-    """A simulation's worker serves many messages, and builds the base for the first alone."""
+    """A worker serves many messages, and builds the base for the first alone."""
     recipe = Recipe.model_validate_json(recipe_json)
     return load_method(recipe.method).form(recipe)

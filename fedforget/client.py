@@ -10,6 +10,7 @@ from fedforget.verifying import verify
 from server_app.service.profile import Profile
 from server_app.state import State, is_held
 from unlearning.errors import InputError, WorkError
+from unlearning.files import write_file
 from unlearning.targets import Target, parse_target
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class Connection:
         if wait and not dry_run:
             document = self._ended(document, timeout)
         document = _with_unmatched_values(document, parsed)
-        if wait and not dry_run and document["status"] != "done":
+        if wait and not dry_run and (document["status"] != "done" or document["error"]):
             raise Failed(document)
         return document
 
@@ -122,6 +123,27 @@ class Connection:
         return self._job(
             self._call("Train", "TrainCall", repeatable=False, rounds=rounds), wait, timeout
         )
+
+    def retrain(self, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Train again once without all that was forgotten, which makes every request exact."""
+        return self._job(self._call("Retrain", "RetrainCall"), wait, timeout)
+
+    def audit(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Test the current model against retrained ones. Returns the request, with the `job`."""
+        job = self._job(self._call("Audit", "IdCall", id=id), wait, timeout)
+        return self.status(id) | {"job": job}
+
+    def report(self, out: str | Path | None = None) -> Json:
+        """Write the report to `out`; by default into a local state, or else here."""
+        if state := self._unserved():
+            from fedforget import stored
+
+            html = stored.report(state)
+        else:
+            html = self._call("Report", "ReportCall")["html"]
+        path = Path(out or (self._state.report if self._state else "report.html")).absolute()
+        write_file(path, html)
+        return {"format": 1, "report": str(path)}
 
     def receipt(self, id: str) -> Json:
         """It works on a stopped state too."""
@@ -193,7 +215,10 @@ class Connection:
 
 
 def _measuring(document: Json) -> bool:
-    return bool((document.get("audit") or {}).get("pending"))
+    auditing = (document.get("audit") or {}).get("pending")
+    return bool(
+        auditing or (document["status"] == "done" and document.get("fallback") == "pending")
+    )
 
 
 def _with_unmatched_values(document: Json, target: Target) -> Json:

@@ -44,8 +44,14 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if summary["method"]:
         offline = f", offline: {listing(summary['offline'])}" if summary.get("offline") else ""
         say(f"Method: {summary['method']}, {len(summary['clients'])} clients{offline}")
+    elif "online" in summary:
+        say(f"Connected so far: {listing(summary['online']) or 'no client'}")
     for why in summary.get("refused_nodes", ()):
-        say(f"A node was turned away: {why}")
+        say(f"A node was turned away. {why}")
+    for client, problem in summary.get("client_problems", {}).items():
+        say(f"Client {client} has other data than expected. {problem}")
+    if summary.get("catching_up"):
+        say("The state is from a backup. Its model holds forgotten data until it is retrained.")
     if training := summary["training"]:
         say(
             f"Training: {training['rounds']} rounds in {training['seconds']:.1f} s, "
@@ -91,18 +97,25 @@ def show_request(request: Json) -> None:
     if request["status"] != "done":
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
+    if earlier := request.get("upgraded_from"):
+        first = f"'s result was {earlier['verdict']}" if earlier["verdict"] else " was not used"
+        say(f"It was retrained exactly. {request['method']}{first}. {earlier['reason']}")
+    if request["fallback"] == "pending":
+        say("An exact retraining will follow.")
     say(f"Samples: {request['samples']}")
     _show_notes(request)
     for name, value in (request.get("findings") or {}).items():
         say(f"{name.replace('_', ' ').capitalize()}: {_plain(value)}")
     if metrics := request["metrics"]:
         costs = {"unlearned": request, "retrain": metrics.get("retrain")}
+        scores = {"fa": "Forgotten", "ra": "Retained", "ta": "Test"}
+        scores |= {"asr": "Attack"} if "asr" in metrics["original"] else {}
         table(
-            ("Model", "Forgotten", "Retained", "Test", "Rounds", "Seconds", "Traffic"),
+            ("Model", *scores.values(), "Rounds", "Seconds", "Traffic"),
             (
                 (
                     "retrained" if name == "retrain" else name,
-                    *(_percent(metrics[name][score]) for score in ("fa", "ra", "ta")),
+                    *(_percent(metrics[name].get(score)) for score in scores),
                     *_cost(costs.get(name)),
                 )
                 for name in ("original", "unlearned", "retrain")
@@ -135,6 +148,7 @@ def show_preview(preview: Json) -> None:
 
 def show_job(job: Json) -> None:
     purged = f": {len(job['purged'])} requests purged" if "purged" in job else ""
+    purged += f": {len(job['upgraded'])} requests made exact" if "upgraded" in job else ""
     say(
         f"Job {job['id']} ({job['kind']}) is {job['status']}{purged}. {job['error'] or ''}".rstrip()
     )
@@ -214,3 +228,25 @@ def show_tokens(document: Json) -> None:
         for t in document["tokens"]
     )
     table(("Token", "Role", "Client", "Revoked"), rows)
+
+
+def show_kits(document: Json) -> None:
+    say(f"Clients: {listing(document['clients'], 100) or 'none'}")
+    say("Give each of these to its party:" if document["changed"] else "Nothing has changed.")
+    for path in document["changed"]:
+        say(f"  {path}")
+
+
+def show_checks(document: Json) -> None:
+    if data := document["data"]:
+        table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_REQUESTS])
+    for check in document["checks"]:
+        say(f"{'ok    ' if check['ok'] else 'FAILED'} {check['name']}: {check['detail']}")
+
+
+def show_bench(document: Json) -> None:
+    if "markdown" in document:
+        say(f"{document['markdown']}\nThe CSV, the plot and the reports: {document['directory']}")
+    else:
+        say(f"{document['results']} results need {document['trainings']} trainings.")
+        say(f"{document['trainings_due']} of those are still to be run.")

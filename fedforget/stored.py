@@ -50,3 +50,10 @@ def receipt(state: State, request_id: str) -> Json:
 
     with _reading(state) as session:
         return Receipts(state).of(session, lookup.request(session, request_id))
+
+
+def report(state: State) -> str:
+    from server_app.report.page import render  # slow to import
+
+    with ledger_of(state) as ledger:
+        return render(ledger)

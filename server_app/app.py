@@ -15,9 +15,11 @@ from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.tables import OPEN, Json
 from server_app.loop import JobLoop, explained
 from server_app.opening import open_server
+from server_app.report.page import write_report
 from server_app.results import write_summary
 from server_app.run_config import settings_for
 from server_app.state import State, holding
+from strategies.federation import Federation
 from unlearning.configuration import parse_settings
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.settings import Settings, Value
@@ -36,17 +38,19 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
     with opened(given) as (state, ledger, events):
         try:
             settings = settings_for(state, ledger, given)
+            federation = Federation(grid, settings, state.secret())
             if settings.serve:
                 from server_app.service.serving import serve  # one-shot runs need none of it
 
-                serve(grid, state, ledger, events, settings)
-            server = open_server(grid, state, ledger, events, settings)
+                serve(federation, state, ledger, events)
+            server = open_server(federation, state, ledger, events)
             with ledger.read() as session:
                 pending = {request.id for request in lookup.requests_with(session, *OPEN)}
             JobLoop(server).drain()
             summary = write_summary(state, ledger, running=False)
+            write_report(state, ledger)
             for request in summary["requests"]:
-                if request["id"] in pending and request["status"] != "done":
+                if request["id"] in pending and (request["status"] != "done" or request["error"]):
                     raise WorkError(request["error"])
         except (FedforgetError, *DISK_ERRORS) as cause:
             error = explained(cause)

@@ -14,7 +14,7 @@ from strategies import queries
 from strategies.base import UnlearningStrategy
 from strategies.model import Model
 from strategies.queries import Found, Survey
-from strategies.work import Cost, Work
+from strategies.work import Cost, Point, Work
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.locating import Match
 from unlearning.registry import refusal
@@ -30,6 +30,11 @@ class Outcome:
     results: dict[str, Json] = field(default_factory=dict)  # by request
     matched: dict[str, Target] = field(default_factory=dict)
     obstacles: dict[str, FedforgetError] = field(default_factory=dict)
+    curve: list[Point] = field(default_factory=list)
+
+
+class _TooHarmful(WorkError):
+    """An approximate result has lost more accuracy than is allowed."""
 
 
 def cost_fields(cost: Cost) -> Json:
@@ -93,10 +98,25 @@ def apply_batch(
     server: Server, method: str, targets: dict[str, Target], before: Version, work: Work
 ) -> Outcome:
     """Serve those requests that can be. Raises if the method fails on them as a whole."""
+    try:
+        return _applied(server, method, targets, before, work)
+    except _TooHarmful:
+        if server.settings.fallback == "none":
+            raise
+    outcome = _applied(server, "retrain", targets, before, work)
+    for result in outcome.results.values():
+        abandoned = {"guarantee": None, "verdict": None, "reason": "It lost more than max-drop."}
+        result |= {"fallback": "done", "upgraded_from": abandoned}
+    return outcome
+
+
+def _applied(
+    server: Server, method: str, targets: dict[str, Target], before: Version, work: Work
+) -> Outcome:
     outcome, model = Outcome(), server.store.load(before.model)
     with server.federation.metered() as cost:
         while targets:
-            key = hash_of([before.digest, before.rounds, list(targets)])
+            key = hash_of([before.digest, before.rounds, list(targets), method])
             work = replace(work, targets=list(targets.values()))
             strategy = server.strategy(method, work, "forget", key)
             survey = surveyed(strategy, model, before.rows)
@@ -122,6 +142,7 @@ def apply_batch(
             after = strategy.trainer().released(strategy.forget(model, survey))
             if not exact:
                 metrics = _within_max_drop(server, work, model, after)
+        outcome.curve = strategy.curve
         outcome.version = Version(
             digest=after.digest(server.federation.base),
             model=server.store.save(after),
@@ -154,16 +175,22 @@ def original_and_unlearned(
     return dict(zip(("original", "unlearned"), scores, strict=True))
 
 
+def measured(server: Server, work: Work, before: Version, after: Version) -> list[Json]:
+    models = server.store.load(before.model), server.store.load(after.model)
+    scores = original_and_unlearned(server, work, *models)
+    return [{name: one.of(i) for name, one in scores.items()} for i in range(len(work.targets))]
+
+
 def _within_max_drop(
     server: Server, work: Work, before: Model, after: Model
 ) -> dict[str, queries.Accuracies]:
     metrics = original_and_unlearned(server, work, before, after)
     was, now, limit = metrics["original"].ra, metrics["unlearned"].ra, server.settings.max_drop
     if was is not None and now is not None and was - now > limit:
-        raise WorkError(
+        raise _TooHarmful(
             f"Retained accuracy would fall from {was:.1f}% to {now:.1f}%, which is more than "
             f"max-drop ({limit:g} points), so the result was not published. Use an exact method "
-            "such as retrain, or raise max-drop."
+            "such as retrain, set fallback=retrain, or raise max-drop."
         )
     return metrics
 

@@ -9,10 +9,12 @@ from contextlib import suppress
 from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
-from server_app.jobs import forget, purge, train, undo
+from server_app import recovery
+from server_app.jobs import audit, forget, purge, retrain, train, undo
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.tables import Job, Request
+from server_app.report.page import write_report
 from server_app.requests import RETRY_SECONDS, set_status
 from server_app.results import write_summary
 from server_app.server import Server
@@ -22,7 +24,14 @@ from unlearning.files import write_file
 from unlearning.targets import natural_order
 
 MAX_BATCH = 1000
-_RUNNERS = {"train": train.run, "forget": forget.run, "undo": undo.run, "purge": purge.run}
+_RUNNERS = {
+    "train": train.run,
+    "forget": forget.run,
+    "retrain": retrain.run,
+    "audit": audit.run,
+    "undo": undo.run,
+    "purge": purge.run,
+}
 _RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
 
@@ -32,7 +41,10 @@ class JobLoop:
         self.server = server
         self._catch_up_at = 0.0
         self._purge_at = 0.0
+        self._retrain_at = 0.0
         self._started = time.time()
+        self._online: set[str] = set()
+        self._report_is_stale = not server.state.report.exists()
 
     def drain(self) -> None:
         """Work until nothing is left that can be done now."""
@@ -44,6 +56,9 @@ class JobLoop:
             wake.clear()
             try:
                 self.drain()
+                if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
+                    self._report_is_stale = False
+                    write_report(self.server.state, self.server.ledger)
             except DISK_ERRORS as error:  # not even the failure could be recorded
                 self.server.events.emit("disk-error", error=explained(error).args[0])
             wake.wait(_IDLE_SECONDS)
@@ -54,8 +69,11 @@ class JobLoop:
         self._look_around()
         server.run_errands()
         with server.ledger.read() as session:
-            if self._next(session) is None:  # looking takes no write lock
-                return False
+            idle = self._next(session) is None  # looking takes no write lock
+        if idle:
+            with suppress(FedforgetError):  # that client is asked again
+                recovery.hand_out(server)
+            return False
         try:
             job = self._start()
         except DISK_ERRORS:  # let the job begin, so that it can fail where the operator sees it
@@ -78,11 +96,21 @@ class JobLoop:
             server.progress = None
         server.remove_unused_parts()
         self._report(job)
+        self._report_is_stale = True
         return True
 
     def _look_around(self) -> None:
         server = self.server
-        if arrived := server.federation.roll_call():
+        server.federation.roll_call()
+        # Against the last look, since a round's own roll call may have met them first.
+        arrived, self._online = (
+            set(server.federation.online) - self._online,
+            set(server.federation.online),
+        )
+        if not server.federation.simulated:  # there, a backup holds the clients' state too
+            recovery.synchronise(server)
+        if arrived:
+            self._retrain_at = 0.0
             server.events.emit("clients-arrived", clients=natural_order(arrived))
             with server.ledger.write() as session:
                 lookup.facts(session).clients = natural_order(server.federation.known)
@@ -96,11 +124,19 @@ class JobLoop:
 
     def _next(self, session: Session) -> Job | list[Request] | str | None:
         """An unfinished job, a batch of requests, or "purge"; all in the order they came."""
-        open_jobs = select(Job).where(Job.status.in_(("running", "queued")))
-        job = session.scalar(open_jobs.order_by(Job.status != "running", Job.number).limit(1))
-        if job and (job.status == "running" or lookup.current_version(session) is None):
-            return job
-        undoing = session.scalar(open_jobs.filter_by(kind="undo").limit(1))  # asked for in time
+        jobs = lookup.open_jobs(session)
+        if jobs and lookup.current_version(session) is None:
+            return jobs[0]
+        if running := next((job for job in jobs if job.status == "running"), None):
+            return running
+        if time.time() < self._retrain_at:  # it waits for a client, and others go ahead
+            jobs = [job for job in jobs if job.kind != "retrain"]
+        if lookup.is_catching_up(session):
+            if urgent := next((job for job in jobs if "recovered" in job.arguments), None):
+                return urgent
+            jobs = [job for job in jobs if job.kind == "purge"]
+        job = jobs[0] if jobs else None
+        undoing = any(job.kind == "undo" for job in jobs)  # it was asked for in time
         if not undoing and time.time() >= self._purge_at and purge.is_due(self.server, session):
             return "purge"
         eligible = select(Request).where(Request.status.in_(("queued", "waiting")))
@@ -156,6 +192,13 @@ class JobLoop:
         with server.ledger.write() as session:
             stored = session.get_one(Job, job.number)
             stored.status, stored.error = "failed", str(error)
+            # The model must not stay as a backup had it, whatever stands in the way.
+            lasting = isinstance(error, Unavailable) or "recovered" in job.arguments
+            if job.kind == "retrain" and lasting and server.settings.serve:
+                stored.status, self._retrain_at = "queued", time.time() + RETRY_SECONDS
+                return True
+            if job.kind == "retrain":
+                retrain.settle(session, str(error))
             if job.kind == "forget":
                 forget.set_back_batch(server, session, job, error)
             if job.kind != "forget" or not isinstance(error, Unavailable):

@@ -2,7 +2,6 @@
 
 import time
 
-from flwr.serverapp import Grid
 from sqlalchemy import select
 
 from server_app import run_config
@@ -23,21 +22,20 @@ from unlearning.data.source import Description
 from unlearning.devices import use_device
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import load_method, require_able
-from unlearning.settings import Settings
 from unlearning.targets import Target, natural_order, resolve
 
 REQUESTER = "settings"  # of the request that the `forget` setting makes
+_RECONNECT_SECONDS = 30
 
 
-def open_server(
-    grid: Grid, state: State, ledger: Ledger, events: Events, settings: Settings
-) -> Server:
+def open_server(federation: Federation, state: State, ledger: Ledger, events: Events) -> Server:
     use_device("cpu", threads=1)
+    settings = federation.settings
     with ledger.read() as session:
         facts = session.get(Facts, 1)
-    federation = Federation(grid, settings, state.secret())
     if facts:
         federation.base, federation.known = facts.base, set(facts.clients)
+        federation.founded = True
     _meet_clients(federation, events, new=facts is None)
     if facts is None:
         federation.settings = settings = complete(settings, _descriptions(federation))
@@ -54,23 +52,38 @@ def open_server(
         state, ledger, events, federation, form, ModelStore(state.models), Receipts(state)
     )
     _record(server, new=facts is None)
+    federation.founded = True
     server.remove_unused_parts()
     return server
 
 
 def _meet_clients(federation: Federation, events: Events, new: bool) -> None:
-    settings, start = federation.settings, time.monotonic()
-    events.emit("waiting-for-clients")
+    """A served deployment waits for as long as it takes: its sites start when they can."""
+    settings, start, told = federation.settings, time.monotonic(), None
     while True:
         federation.roll_call()
-        for why in federation.refused.values() if new or federation.simulated else ():
+        waited, simulated = time.monotonic() - start, federation.simulated
+        patient = settings.serve and not simulated
+        for why in federation.refused.values() if simulated or (new and not patient) else ():
             raise InputError(why)
-        wanted = federation.simulated or (settings.min_clients if new or not settings.serve else 0)
-        if len(federation.online) >= wanted and (federation.online or time.monotonic() > start + 5):
-            return
-        if time.monotonic() - start > settings.reply_seconds:
+        problems = federation.problems if new and patient else {}
+        ready = natural_order(set(federation.online) - set(problems))
+        wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
+        # Work that is resumed should not fail for want of clients that are just reconnecting.
+        settled = set(ready) >= federation.known or waited > min(
+            _RECONNECT_SECONDS, settings.reply_seconds
+        )
+        if len(ready) >= wanted and (new or settled):
+            return federation.turn_away(problems)
+        troubles = [
+            *federation.refused.values(),
+            *(f"Client {c}: {p}" for c, p in problems.items()),
+        ]
+        if told != (told := (ready, troubles)) and not simulated:
+            events.emit("waiting-for-clients", ready=ready, wanted=wanted, troubles=troubles)
+        if waited > settings.reply_seconds and not patient:
             raise WorkError(
-                f"Only {len(federation.online)} of {wanted} clients connected within "
+                f"Only {len(ready)} of {wanted} clients connected within "
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
             )
         time.sleep(0.1)
@@ -96,6 +109,9 @@ def _record(server: Server, new: bool) -> None:
         require_able(settings.method, target, settings.method)
         run_config.require_unambiguous(target, settings, bool(federation.simulated))
     excluded = []
+    if new and target and settings.canary != "none":
+        settings = settings.model_copy(update={"canary_target": target.to_json()})
+        federation.settings = settings
     if new:
         named = run_config.excluded_targets(settings, settings.class_names, clients)
         excluded = [one.concealed(secret) for one in named]
@@ -114,7 +130,7 @@ def _record(server: Server, new: bool) -> None:
             )
             lookup.add_job(session, "train", REQUESTER, {"rounds": settings.rounds})
         facts = lookup.facts(session)
-        facts.settings, facts.clients = to_store(settings), clients
+        facts.settings, facts.clients, facts.confirmed = to_store(settings), clients, None
         earlier = select(Request).filter_by(requester=REQUESTER).where(Request.status != "failed")
         if asked and target and all(r.target != target.to_json() for r in session.scalars(earlier)):
             session.add(

@@ -1,5 +1,7 @@
 """Issuing receipts. An entry is added in the transaction of the change that it records."""
 
+import base64
+import hmac
 import time
 from typing import cast
 
@@ -9,9 +11,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from server_app import receipt_chain
+from server_app.ledger import lookup
 from server_app.ledger.tables import Json, ReceiptEntry, Request
 from server_app.results import timestamp
-from server_app.service.tls import private_pem
+from server_app.service.tls import private_pem, public_pem
 from server_app.state import State
 from unlearning.errors import InputError
 from unlearning.files import write_file
@@ -30,7 +33,7 @@ _LISTED_PSEUDONYMS = 100
 
 class Receipts:
     def __init__(self, state: State) -> None:
-        path = state.keys / "receipts.key"
+        path = state.signing_key
         if not path.exists():
             if state.public_key.exists():
                 raise InputError(f"{path} is missing. Restore it from a backup.")
@@ -39,16 +42,18 @@ class Receipts:
             Ed25519PrivateKey, serialization.load_pem_private_key(path.read_bytes(), None)
         )
         if not state.public_key.exists():
-            public = self._key.public_key().public_bytes(
-                serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-            )
-            write_file(state.public_key, public)
+            write_file(state.public_key, public_pem(self._key.public_key()))
+
+    @property
+    def sealing_key(self) -> bytes:
+        """A Fernet key that only the holder of the signing key can derive."""
+        derived = hmac.digest(self._key.private_bytes_raw(), b"memo", "sha256")
+        return base64.urlsafe_b64encode(derived)
 
     def add(self, session: Session, request: Request, event: str, **content: object) -> None:
-        head = session.scalar(select(ReceiptEntry).order_by(ReceiptEntry.number.desc()).limit(1))
         stated = {"event": event, "time": timestamp(time.time()), **content}
         entry = receipt_chain.next_entry(
-            head.entry if head else None, request.id, stated, self._key
+            lookup.receipt_head(session), request.id, stated, self._key
         )
         session.add(ReceiptEntry(number=entry["number"], request=request.id, entry=entry))
 

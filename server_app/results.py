@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
-from server_app.ledger.tables import OPEN, Facts, Job, Json, ReceiptEntry, Request
+from server_app.ledger.tables import OPEN, Facts, Job, Json, Request
 from server_app.state import State
 from unlearning.files import write_file
-from unlearning.settings import Settings
+from unlearning.settings import SCORES, Settings
 
 FORMAT = 1
 _DAY = 86_400
@@ -53,7 +53,9 @@ def request_document(request: Request, settings: Settings) -> Json:
         "method": request.method,
         "status": request.status,
         "error": request.error,
-        **dict.fromkeys((*unset, "bytes_up", "bytes_down", "metrics", "audit", "note")),
+        **dict.fromkeys(
+            (*unset, "bytes_up", "bytes_down", "flops", "metrics", "audit", "fallback", "note")
+        ),
         **request.result,
         "waiting_for": request.waiting_for,
         "submitted_at": timestamp(request.submitted_at),
@@ -71,13 +73,18 @@ def request_document(request: Request, settings: Settings) -> Json:
 def job_document(job: Job) -> Json:
     return {"id": job.id, "kind": job.kind, "status": job.status, "error": job.error} | {
         name: job.arguments[name]
-        for name in ("rounds", "request", "purged")
+        for name in ("rounds", "request", "purged", "upgraded", "cost")
         if name in job.arguments
     }
 
 
 def round_in_words(event: Json) -> str:
-    doing = {"train": "Training", "forget": "Forgetting", "compare": "Retraining to compare"}
+    doing = {
+        "train": "Training",
+        "forget": "Forgetting",
+        "compare": "Retraining to compare",
+        "retrain": "Retraining",
+    }
     phase = "" if event["phase"] in ("train", "replay") else f" ({event['phase']})"
     loss = "" if event["loss"] is None else f", loss {event['loss']:.3f}"
     return (
@@ -109,18 +116,21 @@ def summary(session: Session, running: bool, client: str | None = None) -> Json:
     query = select(Request).order_by(Request.number)
     requests = session.scalars(query if client is None else query.filter_by(client=client))
     jobs = select(Job).where(Job.kind != "forget").order_by(Job.number.desc()).limit(_LISTED_JOBS)
-    head = session.scalar(select(ReceiptEntry).order_by(ReceiptEntry.number.desc()).limit(1))
+    head = lookup.receipt_head(session)
     return {
         "format": FORMAT,
         "method": settings.method,
         "phase": phase if running else "stopped",
         "model": version and version.digest,
+        "task": settings.task,
+        "score": SCORES[settings.task],
         "classes": list(settings.class_names),
         "clients": facts.clients if client is None else [client],
         "training": facts.training,
         "requests": [request_document(request, settings) for request in requests],
         "jobs": [job_document(job) for job in session.scalars(jobs)] if client is None else [],
-        "receipt_head": head and head.entry["hash"],
+        "receipt_head": head and head["hash"],
+        "catching_up": lookup.is_catching_up(session),
     }
 
 

@@ -57,6 +57,13 @@ def concealed_targets(setting: str, secret: bytes) -> str:
 
 
 def target_to_forget(settings: Settings, new: bool, clients: Sequence[str]) -> Target | None:
+    target = _named_target(settings, new, clients)
+    if new and target is None and settings.canary != "none":
+        raise InputError("A canary is planted in the data that forget names. Set forget too.")
+    return target
+
+
+def _named_target(settings: Settings, new: bool, clients: Sequence[str]) -> Target | None:
     if settings.forget == "auto":
         if not new or settings.data != "digits" or settings.serve or settings.exclude != "none":
             return None

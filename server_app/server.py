@@ -3,10 +3,10 @@
 import queue
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, false, select
 from sqlalchemy.orm import Session
 
 from server_app.events import Events
@@ -23,6 +23,8 @@ from strategies.work import Checkpoint, Cost, Journal, Work
 from unlearning.models.forms import Form
 from unlearning.settings import Settings
 from unlearning.targets import Target
+
+_REFERENCE = "reference/"
 
 
 @dataclass
@@ -75,8 +77,20 @@ class Server:
         with self.ledger.write() as session:
             session.merge(tables.Checkpoint(name=name, model=version.model, answered=[], cost={}))
 
-    def drop_checkpoints(self, session: Session) -> None:
-        session.execute(delete(tables.Checkpoint))
+    def drop_checkpoints(self, session: Session, references: bool = False) -> None:
+        kept = tables.Checkpoint.name.startswith(_REFERENCE) if not references else false()
+        session.execute(delete(tables.Checkpoint).where(~kept))
+
+    def keep_only_reference(self, name: str) -> str:
+        """Drop the retrained models of other comparisons. Returns the key for this one's."""
+        stored, key = tables.Checkpoint.name, _REFERENCE + name
+        with self.ledger.write() as session:
+            session.execute(
+                delete(tables.Checkpoint).where(
+                    stored.startswith(_REFERENCE), ~stored.startswith(key)
+                )
+            )
+        return key
 
     def remove_unused_parts(self) -> None:
         with self.ledger.read() as session:
@@ -118,15 +132,20 @@ class LedgerJournal(Journal):
         if row is None:
             return None
         self.server.events.emit("resumed", work=self.label, phase=phase, round=len(row.answered))
-        return Checkpoint(self.server.store.load(row.model), row.answered, Cost(**row.cost))
+        return Checkpoint(
+            self.server.store.load(row.model), row.answered, Cost(**row.cost), row.curve
+        )
 
-    def record(self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None) -> None:
+    def record(
+        self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None
+    ) -> Checkpoint:
         server = self.server
         row = tables.Checkpoint(
             name=f"{self.key}/{phase}",
             model=server.store.save(checkpoint.model),
             answered=checkpoint.answered,
             cost=asdict(checkpoint.cost),
+            curve=checkpoint.curve,
         )
         with server.ledger.write() as session:
             earlier = session.get(tables.Checkpoint, row.name)
@@ -145,3 +164,6 @@ class LedgerJournal(Journal):
         server.progress = round_in_words(server.last_round)
         server.events.emit("round", **server.last_round)
         server.run_errands()
+        # What a method keeps besides the model may be large, so it stays on disk from here on.
+        private = server.store.load(row.model).private
+        return replace(checkpoint, model=replace(checkpoint.model, private=private))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unlearning.errors import InputError
-from unlearning.files import PARTIAL_SUFFIX, write_file
+from unlearning.files import remove_partial_files, write_file
 
 SERVING_DEFAULT = Path("fedforget-state")
 RUNS = Path("fedforget-runs")
@@ -20,7 +20,11 @@ class State:
         self.ledger = self.directory / "ledger.db"
         self.models = self.directory / "models"
         self.keys = self.directory / "keys"
+        self.signing_key = self.keys / "receipts.key"
+        self.certificate = self.keys / "server.pem"  # a kit's, with its key
+        self.superlink = self.directory / "superlink"
         self.summary = self.directory / "summary.json"
+        self.report = self.directory / "report.html"
         self.events = self.directory / "events.jsonl"
         self.last_crash = self.directory / "last-crash.log"
         self.public_key = self.directory / "receipts.pub"
@@ -79,9 +83,9 @@ class State:
         return bytes.fromhex(path.read_text())
 
     def remove_partial_files(self) -> None:
+        """Not in `clients`, where one may be at work."""
         for directory in (self.directory, self.models, self.keys):
-            for partial in directory.glob(f"*{PARTIAL_SUFFIX}"):
-                partial.unlink(missing_ok=True)
+            remove_partial_files(directory, "")
 
 
 @contextmanager

@@ -30,6 +30,9 @@ class Analytic(UnlearningStrategy):
     def train(self, model: Model, rounds: int) -> tuple[Model, History]:
         return super().train(model, 1)  # a second round would send the same sums
 
+    def sampled(self, number: int) -> list[str]:
+        return self.clients  # there is only one round
+
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         ask = Ask("analytic.sums", self._expected())
         return Round(dict.fromkeys(clients, ask), lambda replies: self._solved(model, replies))
@@ -64,7 +67,7 @@ class Analytic(UnlearningStrategy):
         ]
 
     def _senders(self, survey: Survey) -> list[str]:
-        return [c for c in self.clients if any(c in found.holders for found in survey.found)]
+        return [c for c in self.clients if c in survey.holders]
 
     def _expected(self) -> dict[str, Group]:
         return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}

@@ -19,12 +19,13 @@ from strategies.codec import Group, RowChoice
 from strategies.federation import Ask, Federation, Replies
 from strategies.model import Model, Part
 from strategies.queries import Survey
-from strategies.work import Checkpoint, Cost, History, Journal, Work
+from strategies.work import Checkpoint, Cost, History, Journal, Point, Work
 from unlearning.errors import Unavailable, listing
+from unlearning.keyed import draw
 from unlearning.models.forms import Form
 from unlearning.registry import METHODS, Method, load_method
 from unlearning.targets import natural_order
-from unlearning.tensors import size_in_bytes, weighted_mean
+from unlearning.tensors import Tensors, size_in_bytes, weighted_mean
 
 LOSS = {"loss": Group.counted("metric", {"mean": torch.tensor(0.0)})}
 
@@ -64,6 +65,8 @@ class UnlearningStrategy(Strategy):
         self.journal = journal or Journal()
         self.settings = federation.settings
         self.findings: dict[str, Any] = {}  # what `forget` adds to its requests' results
+        self.curve: list[Point] = []  # of all its phases so far
+        self._glances: list[Tensors] = []
         self._model: Model | None = None
         self._plan: Plan = self._new_round
         self._round: Round | None = None
@@ -122,10 +125,17 @@ class UnlearningStrategy(Strategy):
         """Those that are neither forgotten nor being forgotten."""
         return natural_order(self.federation.known - self.work.gone - self.work.leaving)
 
+    def sampled(self, number: int) -> list[str]:
+        """The clients of a new round. Each is drawn alone, so one's leaving moves no other."""
+        seed, bound = self.settings.seed, self.settings.fraction * 2**63
+        return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
+
     def trainer(self) -> "UnlearningStrategy":
         """The Strategy that this federation trains with, for the same work."""
-        kind = load_strategy(self.settings.method)
-        return kind(self.federation, self.form, self.work, self.journal)
+        return self._as(self.settings.method)
+
+    def _as(self, method: str) -> "UnlearningStrategy":
+        return load_strategy(method)(self.federation, self.form, self.work, self.journal)
 
     def train(self, model: Model, rounds: int) -> tuple[Model, History]:
         """New rounds with whoever answers. Returns also who did, in each."""
@@ -137,8 +147,15 @@ class UnlearningStrategy(Strategy):
         rounds = len(self.work.history) - after
         return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
 
+    def reference_training(self) -> str:
+        """The method whose training `retrain` replays."""
+        return self.settings.method
+
     def retrain(self) -> Model:
-        return self.trainer().replay(self.trainer().initial())
+        trainer = self._as(self.reference_training())
+        model = trainer.replay(trainer.initial())
+        self.curve += trainer.curve
+        return model
 
     def replayed(self, model: Model, number: int) -> Round:
         clients = [client for client in self.clients if client in self.work.history[number - 1]]
@@ -167,8 +184,8 @@ class UnlearningStrategy(Strategy):
         )
 
     def _new_round(self, model: Model, number: int) -> Round | None:
-        planned = self.training_round(model, self.clients)
-        return _numbered(planned, len(self.work.history) + number, "new")
+        number += len(self.work.history)
+        return _numbered(self.training_round(model, self.sampled(number)), number, "new")
 
     def _run(self, phase: str, rounds: int, model: Model, plan: Plan) -> Checkpoint:
         done = self.journal.resume(phase) or Checkpoint(model)
@@ -183,12 +200,36 @@ class UnlearningStrategy(Strategy):
                         break
                     _, metrics = self.aggregate_train(number, self.federation.send(messages))
                 cost.add(done.cost)
-                done = Checkpoint(self._model, [*done.answered, self._answered], cost)
+                curve = [*done.curve, *self._points(done.model)]
+                done = Checkpoint(self._model, [*done.answered, self._answered], cost, curve)
                 loss = metrics.get("loss") if metrics else None
-                self.journal.record(phase, done, rounds, loss if isinstance(loss, float) else None)
+                done = self.journal.record(
+                    phase, done, rounds, loss if isinstance(loss, float) else None
+                )
         finally:
             self._plan = self._new_round
+        self.curve += done.curve
         return done
+
+    def _points(self, began_with: Model) -> list[Point]:
+        """The round's point on the curve. For a comparison, leaving clients are asked too."""
+        if not self._glances:
+            return []
+        if (unasked := self.work.leaving - set(self._answered)) and self.settings.compares:
+            ask = Ask("glance", queries.curve_group(self.form), (began_with,))
+            with self.federation.unmetered():
+                replies = self.federation.ask(dict.fromkeys(unasked, ask), self.work)
+            self._glances += groups(replies, "curve")
+        return [queries.curve_point(self._glances, self.form, self.settings.min_count)]
+
+    def _with_curve(self, planned: Round) -> Round:
+        """Scoring travels with the training, since an exchange of its own would cost far more."""
+        curve = queries.curve_group(self.form)
+        asks = {
+            client: replace(ask, expects={**ask.expects, **curve}) if ask.scored else ask
+            for client, ask in planned.asks.items()
+        }
+        return replace(planned, asks=asks)
 
     # Flower's hooks.
 
@@ -198,7 +239,8 @@ class UnlearningStrategy(Strategy):
         """Plan a round. The model is this Strategy's own: it holds more than `arrays` can."""
         self.federation.roll_call()
         self._model = self._model or self.initial()
-        self._round = self._plan(self._model, server_round)
+        planned = self._plan(self._model, server_round)
+        self._round = planned and self._with_curve(planned)
         if self._round is None:
             return []
         self._require(self._round, self.federation.online)
@@ -212,6 +254,7 @@ class UnlearningStrategy(Strategy):
         checked = self.federation.read(self._round.asks, self.work, replies)
         self._require(self._round, checked)
         self._model, self._answered = self._round.combine(checked), list(checked)
+        self._glances = groups(checked, "curve")
         self.federation.charge(Cost(rounds=int(bool(self._round.asks))))
         loss = weighted_mean(groups(checked, "loss"))
         metrics = MetricRecord({"loss": float(loss["mean"])} if loss else {})

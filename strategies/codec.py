@@ -4,6 +4,7 @@ A message is one header and some groups of tensors. The server's header declares
 that it carries and those that the reply may carry. Both ends check both directions.
 """
 
+import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,7 +18,9 @@ from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
 PROTOCOL = 1
 Payload = Literal["adapter", "task-vector", "gradient"]
-Aggregate = Literal["count", "metric", "layer-score", "class-vote", "prototype", "handle"]
+Aggregate = Literal[
+    "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
+]
 Kind = Payload | Aggregate
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
@@ -53,10 +56,19 @@ class Group(_Strict):
         return cls.like(kind, {**example, COUNT: torch.tensor(0)}, optional=True)
 
 
+class Memo(_Strict):
+    """What a client keeps for a server that may lose its ledger."""
+
+    head: dict[str, str | int]  # the latest link of the receipt chain, with its signature
+    sealed: str  # all that has been forgotten, which only the server can read or write
+
+
 class Order(_Strict):
     """The server's header."""
 
     protocol: int = PROTOCOL
+    # A message's id is its hash. Flower takes a reply from any node that knows that id.
+    nonce: str = Field(default_factory=lambda: secrets.token_hex(16))
     step: str
     arguments: dict[str, Any] = {}
     round: int = 0
@@ -72,6 +84,8 @@ class Order(_Strict):
     standing: list[dict[str, Any]] = []  # forgotten, but can still be undone
     targets: list[dict[str, Any]] = []
     scratch: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""  # names a run without the caches
+    variant: int = 0
+    memo: Memo | None = None
     models: list[list[Digest]] = []
     carries: dict[str, Group] = {}
     expects: dict[str, Group] = {}
@@ -81,6 +95,7 @@ class Hello(_Strict):
     simulated_clients: int | None
     data: Description | None
     problem: Annotated[str, Field(max_length=4000)] | None = None
+    memo: Memo | None = None
 
 
 class Failure(_Strict):
@@ -94,7 +109,9 @@ class Envelope(_Strict):
     client: Name | None
     holds: Annotated[list[Digest], Field(max_length=10_000)] = []
     rows: Annotated[int, Field(ge=0)] | None = None  # trained on and not forgotten
+    flops: Annotated[int, Field(ge=0)] = 0
     purges: Annotated[int, Field(ge=0)] = 0
+    head: Digest | None = None  # of the memo that it keeps
     hello: Hello | None = None
     failure: Failure | None = None
 

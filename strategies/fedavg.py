@@ -27,6 +27,10 @@ class TaskVectorStrategy(UnlearningStrategy):
         ask = self.vector_ask("retrain.train", model.tensors())
         return Round(dict.fromkeys(clients, ask), lambda replies: averaged(model, replies))
 
+    def plain_round(self, model: Model, number: int) -> Round:
+        """A round of FedAvg on the retained data, whatever this method's training adds to one."""
+        return TaskVectorStrategy.training_round(self, model, self.clients)
+
     def estimate_rounds(self, model: Model, rounds: int) -> Cost:
         return self.traffic(rounds, len(self.clients), model.tensors())
 
@@ -38,7 +42,7 @@ class TaskVectorStrategy(UnlearningStrategy):
         form = self.vector_form
         update = {name: tensors[name] for name in form.parameters + form.statistics}
         expects = {"update": Group.counted("task-vector", update), **LOSS}
-        return Ask(step, expects, given=Part.of("task-vector", tensors))
+        return Ask(step, expects, given=Part.of("task-vector", tensors), scored=True)
 
 
 def with_vector(model: Model, tensors: Tensors) -> Model:

@@ -10,8 +10,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from strategies import codec
-from strategies.codec import Envelope, Group, Hello, Order, RowChoice, Undeclared
+from strategies.codec import Envelope, Group, Memo, Order, RowChoice, Undeclared
 from strategies.model import Model, Part
+from strategies.roster import Member, Roster
 from strategies.work import Cost, Work
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.settings import Settings
@@ -20,7 +21,6 @@ from unlearning.tensors import Reply
 
 Replies = dict[str, Reply]  # by client, in client order
 _FASTEST_POLL, _SLOWEST_POLL = 0.005, 0.25
-_SECONDS_BETWEEN_GREETINGS = 30
 
 
 class RuntimeLost(Exception):
@@ -39,36 +39,20 @@ class Ask:
     aside: Part | None = None  # likewise, of another kind
     round: int = 0
     rows: RowChoice = "current"
+    scored: bool = False  # whether `given` on `models` is a whole model, to score for a curve
 
 
-@dataclass
-class Member:
-    """A connected client, as of its last reply."""
-
-    node: int
-    hello: Hello
-    envelope: Envelope
-
-
-class Federation:
+class Federation(Roster):
     def __init__(self, grid: Grid, settings: Settings, secret: bytes) -> None:
-        self.grid = grid
+        super().__init__(grid)
         self.settings = settings
         self.base = ""  # the base's digest, once it is known
-        self.known: set[str] = set()  # every client that ever joined
-        self.online: dict[str, Member] = {}
-        self.refused: dict[int, str] = {}  # by node: why it was turned away
+        self.memo: Memo | None = None  # it goes along to each client that lacks it
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
         self.total = Cost()
         self._secret = secret
         self._meters = [self.total]
-        self._greeted: dict[int, float] = {}
         self._overdue: set[str] = set()
-
-    @property
-    def simulated(self) -> int | None:
-        """The number of clients, if this is a simulation."""
-        return next((member.hello.simulated_clients for member in self.online.values()), None)
 
     @contextmanager
     def metered(self) -> Iterator[Cost]:
@@ -97,22 +81,15 @@ class Federation:
             meter.add(cost)
 
     def roll_call(self) -> set[str]:
-        """Ask new nodes who they are, drop those that left, and return who has arrived."""
-        nodes, now = set(self.grid.get_node_ids()), time.monotonic()
-        self.online = {c: member for c, member in self.online.items() if member.node in nodes}
-        self.refused = {node: why for node, why in self.refused.items() if node in nodes}
-        self._greeted = {node: at for node, at in self._greeted.items() if node in nodes}
-        new = nodes - {member.node for member in self.online.values()}
-        due = [n for n in new if now - self._greeted.get(n, -1e9) > _SECONDS_BETWEEN_GREETINGS]
-        content = codec.encode(self._order(step="hello"), {}, {})
-        arrived = set()
-        for reply in self.send([Message(content, node, "query") for node in due]):
-            if not reply.has_error() and (client := self._admit(reply)):
-                arrived.add(client)
-        joined = {member.node for member in self.online.values()}
-        self._greeted |= {node: time.monotonic() for node in due if node not in joined}
-        self.known |= arrived
-        return arrived
+        """Bring `online` up to date, and return who has arrived."""
+        return self.greet(
+            lambda: codec.encode(self._order(step="hello"), {}, {}), self.settings.reply_seconds
+        )
+
+    def lacks_memo(self, member: Member) -> bool:
+        return bool(
+            self.memo and member.memo_is_read and member.envelope.head != self.memo.head["hash"]
+        )
 
     def ask(self, asks: Mapping[str, Ask], work: Work) -> Replies:
         """One exchange. A client that is offline or silent is missing from the result."""
@@ -124,7 +101,7 @@ class Federation:
     def send(self, messages: Iterable[Message]) -> list[Message]:
         """Like `Grid.send_and_receive`, but it polls quickly."""
         messages = list(messages)
-        pending = set(self.grid.push_messages(messages)) if messages else set()
+        pending = set(filter(None, self.grid.push_messages(messages) if messages else ()))
         replies, start = [], time.monotonic()
         while pending and (waited := time.monotonic() - start) < self.settings.reply_seconds:
             time.sleep(min(max(waited / 50, _FASTEST_POLL), _SLOWEST_POLL))
@@ -161,26 +138,6 @@ class Federation:
             }
         return replies
 
-    def _admit(self, reply: Message) -> str | None:
-        node = reply.metadata.src_node_id
-        try:
-            envelope = codec.decode_header(reply.content, Envelope)
-            codec.decode_groups(reply.content, {})
-        except Undeclared as error:
-            self.refused[node] = f"Its greeting was refused: {error}."
-            return None
-        if envelope.hello is None or envelope.client is None:
-            self.refused[node] = (
-                envelope.failure.message if envelope.failure else "It gave no name."
-            )
-            return None
-        if envelope.client in self.online:
-            self.refused[node] = f"Another node is already client {envelope.client}."
-            return None
-        self.refused.pop(node, None)
-        self.online[envelope.client] = Member(node, envelope.hello, envelope)
-        return envelope.client
-
     def _order(self, **fields: Any) -> Order:
         recipe = self.settings.recipe().model_dump(
             by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
@@ -213,6 +170,8 @@ class Federation:
             standing=[t.to_json() for t in work.standing if t.reaches(client)],
             targets=[t.to_json() for t in work.targets if t.reaches(client)],
             scratch=work.scratch,
+            variant=work.variant,
+            memo=self.memo if self.lacks_memo(member) else None,
             models=[[part.digest for part in model.parts.values()] for model in ask.models],
             carries={name: Group.like(part.kind, groups[name]) for name, part in sent.items()},
             expects=ask.expects,
@@ -237,7 +196,7 @@ class Federation:
         if envelope.rows is not None:
             self.rows[client] = envelope.rows
         size = codec.payload_bytes(reply)
-        self.charge(Cost(bytes_up=size, largest_message=size))
+        self.charge(Cost(bytes_up=size, largest_message=size, flops=envelope.flops))
         return reply
 
 

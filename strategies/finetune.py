@@ -1,6 +1,5 @@
 """Fine-tuning on the retained data: the baseline that an approximate method must beat."""
 
-from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy
 from strategies.model import Model
 from strategies.queries import Survey
@@ -16,10 +15,7 @@ class Finetune(TaskVectorStrategy):
         return self.settings.options_for("finetune", FinetuneOptions).rounds
 
     def forget(self, model: Model, survey: Survey) -> Model:
-        return self.repeat("finetune", self.rounds, model, self._tuning)
+        return self.repeat("finetune", self.rounds, model, self.plain_round)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         return self.estimate_rounds(model, self.rounds)
-
-    def _tuning(self, model: Model, number: int) -> Round:
-        return self.training_round(model, self.clients)

@@ -14,6 +14,7 @@ from strategies.model import Model, Part
 from strategies.queries import Survey
 from strategies.work import Cost
 from unlearning import ridge
+from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update
 from unlearning.targets import natural_order
@@ -55,7 +56,7 @@ class Foul(TaskVectorStrategy):
             ]
         measured = None not in curve
         self.findings = {
-            "time_to_forget": round(foul.time_to_forget(curve), 2) if measured else None,
+            "time_to_forget": round(time_to_forget(curve), 2) if measured else None,
             "fa_by_round": curve,
             "stopped_by": "probe" if end.notes["stop"] else "rounds",
         }
@@ -89,6 +90,7 @@ class Foul(TaskVectorStrategy):
                 encoder,
                 {"probe": probing},
                 probe if c in leaving else None,
+                scored=True,
             )
             for c in [*self.clients, *leaving]
         }

@@ -31,7 +31,7 @@ class Fucrt(TaskVectorStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         names = self.settings.class_names
-        holders = [c for c in self.clients if any(c in found.holders for found in survey.found)]
+        holders = [c for c in self.clients if c in survey.holders]
         model = self.repeat("vote", 1, model, lambda m, _: self._voting(m, holders))
         into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
         self.findings = {"merged_into": into}

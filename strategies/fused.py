@@ -67,7 +67,7 @@ class Fused(TaskVectorStrategy):
     def _adapting(self, model: Model, adapter: str, lr: float) -> Round:
         part = model.parts[adapter]
         expects = {"update": Group.counted("adapter", adapters.learnt(part.load())), **LOSS}
-        ask = Ask("fused.adapt", expects, (model.without(adapter),), part, {"lr": lr})
+        ask = Ask("fused.adapt", expects, (model.without(adapter),), part, {"lr": lr}, scored=True)
 
         def average(replies: Replies) -> Model:
             mean = weighted_mean(groups(replies, "update")) or self.nothing_to_train_on()

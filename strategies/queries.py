@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from strategies.codec import Group
 from strategies.federation import Ask, Federation, Replies
 from strategies.model import Model
-from strategies.work import Work
+from strategies.work import Point, Work
 from unlearning.errors import Unavailable, listing
 from unlearning.locating import Match
+from unlearning.models.forms import Form
 from unlearning.targets import Target, natural_order
+from unlearning.tensors import Tensors
 
 
 @dataclass
@@ -33,6 +35,12 @@ class Survey:
     found: list[Found]  # one for each target
     remaining: dict[str, int]  # by client: the trained rows that no target names
     replies: Replies  # with the groups that riders added
+
+    @property
+    def holders(self) -> dict[str, int]:
+        """By client, in client order: the trained rows that any target names."""
+        clients = natural_order({client for found in self.found for client in found.holders})
+        return {c: sum(found.holders.get(c, 0) for found in self.found) for c in clients}
 
 
 @dataclass(frozen=True)
@@ -139,10 +147,7 @@ def accuracies(replies: Replies, work: Work, models: int, min_count: int) -> lis
         right[:, columns] += reply["scores"]["right"]
         total[columns] += reply["scores"]["total"]
     shares = [
-        [
-            round(100 * some / of, 2) if of >= min_count else None
-            for some, of in zip(counts, total.tolist(), strict=True)
-        ]
+        [percent(some, of, min_count) for some, of in zip(counts, total.tolist(), strict=True)]
         for counts in right.tolist()
     ]
     return [Accuracies(ta, ra, fa) for ta, ra, *fa in shares]
@@ -152,3 +157,22 @@ def evaluate(federation: Federation, work: Work, models: Sequence[Model]) -> lis
     """Score the models on the clients that are online, in one exchange."""
     replies = federation.ask(evaluation_asks(federation.known - work.gone, work, models), work)
     return accuracies(replies, work, len(models), federation.settings.min_count)
+
+
+def curve_group(form: Form) -> dict[str, Group]:
+    counts = torch.zeros(2, dtype=torch.int64)
+    return {"curve": Group.like("count", {"right": counts, "total": counts})}
+
+
+def curve_point(glances: Sequence[Tensors], form: Form, min_count: int) -> Point:
+    right, total = (
+        torch.stack([g[name] for g in glances]).sum(0).tolist() for name in ("right", "total")
+    )
+    return {
+        name: percent(some, of, min_count)
+        for name, some, of in zip(("ra", "fa"), right, total, strict=True)
+    }
+
+
+def percent(some: int, of: int, min_count: int) -> float | None:
+    return round(100 * some / of, 2) if of >= min_count else None

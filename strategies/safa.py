@@ -26,12 +26,12 @@ class Safa(StandaloneStrategy):
         asks = {c: self.with_standalone(Ask("safa.train"), model, c, upload=True) for c in clients}
         return Round(asks, lambda replies: self._mean(self.noting_standalones(model, replies), {}))
 
-    def retrain(self) -> Model:
+    def reference_training(self) -> str:
         """The model to compare with is SAFA's own, also where SATA did the training."""
-        return self.replay(self.initial())
+        return self.method.name
 
     def lacks(self, model: Model, survey: Survey) -> str | None:
-        if self.partial_exclusions() > model.notes["trained_without"]:
+        if self.work.partial_exclusions > model.notes["trained_without"]:
             return "the standalone vectors still hold data that was forgotten by another method"
         return None
 

@@ -25,18 +25,13 @@ def entry(client: str) -> str:
 
 class StandaloneStrategy(TaskVectorStrategy):
     def initial(self) -> Model:
-        return super().initial().with_notes(trained_without=self.partial_exclusions())
+        return super().initial().with_notes(trained_without=self.work.partial_exclusions)
 
     def kept_by(self, model: Model, client: str) -> list[str]:
         return [model.notes[entry(client)]["handle"]] if entry(client) in model.notes else []
 
     def released(self, model: Model) -> Model:
         return model.without(*map(entry, self.work.leaving))
-
-    def partial_exclusions(self) -> int:
-        """How many targets other than whole clients are left out."""
-        targets = [*self.work.purged, *self.work.standing, *self.work.targets]
-        return sum(target.kind != "client" for target in targets)
 
     def with_standalone(self, ask: Ask, model: Model, client: str, upload: bool) -> Ask:
         """Have the client also train its standalone vector."""

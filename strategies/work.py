@@ -8,6 +8,7 @@ from strategies.model import Model
 from unlearning.targets import Target
 
 History = Sequence[Sequence[str]]  # the clients that took part in each round of training
+Point = dict[str, float | None]  # the scores of the model that a round began with
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Work:
     history: History = ()
     stored: Sequence[Model] = ()  # every model that the server may return to
     scratch: str = ""  # if set, clients start with empty caches under this name
+    variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
 
     @cached_property
     def last_rounds(self) -> dict[str, int]:
@@ -32,6 +34,11 @@ class Work:
     def leaving(self) -> set[str]:
         return _clients(self.targets) - self.gone
 
+    @property
+    def partial_exclusions(self) -> int:
+        """How many targets other than whole clients are left out."""
+        return sum(t.kind != "client" for t in (*self.purged, *self.standing, *self.targets))
+
 
 def _clients(targets: Sequence[Target]) -> set[str]:
     return {client for target in targets if target.kind == "client" for client in target.values}
@@ -44,10 +51,12 @@ class Cost:
     bytes_up: int = 0
     bytes_down: int = 0
     largest_message: int = 0
+    flops: int = 0  # the clients' own
 
     def add(self, other: "Cost") -> None:
         self.rounds += other.rounds
         self.seconds += other.seconds
+        self.flops += other.flops
         self.bytes_up += other.bytes_up
         self.bytes_down += other.bytes_down
         self.largest_message = max(self.largest_message, other.largest_message)
@@ -60,6 +69,7 @@ class Checkpoint:
     model: Model
     answered: list[list[str]] = field(default_factory=list)  # per finished round
     cost: Cost = field(default_factory=Cost)
+    curve: list[Point] = field(default_factory=list)
 
 
 class Journal:
@@ -68,5 +78,8 @@ class Journal:
     def resume(self, phase: str) -> Checkpoint | None:
         return None
 
-    def record(self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None) -> None:
-        """Called after each round, with the phase's planned number of rounds."""
+    def record(
+        self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None
+    ) -> Checkpoint:
+        """Called after each round, with the phase's planned number. Returns what to go on from."""
+        return checkpoint

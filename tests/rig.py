@@ -5,6 +5,7 @@ import uuid
 from contextlib import ExitStack
 
 from flwr.app import Context, RecordDict
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -16,6 +17,7 @@ from server_app.run_config import settings_for
 from server_app.service.desk import Desk
 from server_app.service.tokens import Caller
 from strategies import codec
+from strategies.federation import Federation
 from unlearning.configuration import parse_settings
 from unlearning.targets import parse_target
 
@@ -39,6 +41,12 @@ class LocalGrid(Grid):
 
     def get_node_ids(self):
         return [node for node in self.nodes if self.client_of(node) not in self.offline]
+
+    def get_nodes(self):
+        return [
+            NodeInfo(node_id=node, name=self.nodes[node].get("registered-as"))
+            for node in self.get_node_ids()
+        ]
 
     def push_messages(self, messages):
         ids = []
@@ -108,11 +116,12 @@ class Rig:
         self.state, self.ledger, events = self._stack.enter_context(opened(given))
         try:
             settings = settings_for(self.state, self.ledger, given)
-            self.server = open_server(self.grid, self.state, self.ledger, events, settings)
+            federation = Federation(self.grid, settings, self.state.secret())
+            self.server = open_server(federation, self.state, self.ledger, events)
         except BaseException:
             self.close()
             raise
-        self.loop, self.desk = JobLoop(self.server), Desk(self.ledger)
+        self.loop, self.desk = JobLoop(self.server), Desk(self.ledger, federation)
         self.desk.open(self.server)
         return self
 

@@ -38,7 +38,7 @@ def nothing_is_launched(monkeypatch, tmp_path):
         (["forget=client:7"], "The clients are: 0, 1, 2, 3, 4."),
         (["exclude=client:1;class:x"], "Unknown class 'x'"),
         (["forget=class:1;class:2"], "one target"),
-        (["forget=samples:nowhere.txt"], "Cannot read the id list"),
+        (["forget=samples:nowhere.txt"], "takes the path of an id list"),
         (["method=sata", "forget=class:1"], "These methods can: fused"),
         (["data=nowhere"], "There is no data at"),
         (["--clients", "0"], "Give from 1"),

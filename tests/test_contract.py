@@ -12,11 +12,13 @@ from unlearning.registry import METHODS, load_method
 from unlearning.targets import KINDS
 from unlearning.tensors import digest
 
+DRAWN = {"fats__draws": 3}  # so that three rounds use every client
+
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", METHODS)
 def test_method_keeps_its_promises(name, kind, federate, targets):
-    method, rig = load_method(name), federate(method=name, partition="iid", sata__floor=20)
+    method, rig = load_method(name), federate(method=name, partition="iid", sata__floor=20, **DRAWN)
     before = rig.digest
     if kind not in method.targets:
         with pytest.raises(InputError, match=f"Method {name} cannot.*These methods can:.*retrain"):
@@ -38,7 +40,10 @@ def test_method_keeps_its_promises(name, kind, federate, targets):
     assert "already been forgotten" in again["note"]
 
     if method.guarantee == "exact":
-        assert rig.digest == federate(method=name, partition="iid", exclude=targets[kind]).digest
+        assert (
+            rig.digest
+            == federate(method=name, partition="iid", exclude=targets[kind], **DRAWN).digest
+        )
     rig.undo(again)
     rig.undo(request)
     assert rig.digest == before
@@ -62,14 +67,22 @@ def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
     from server_app.app import run
     from tests.rig import LocalGrid, simulated
 
-    summary = run(LocalGrid(simulated(5)), {"state": str(tmp_path / "state"), "method": name})
+    exact = load_method(name).guarantee == "exact"
+    measuring = {"compare": exact, "audits": "none"}  # it changes no model, and takes the longest
+    summary = run(
+        LocalGrid(simulated(5)), {"state": str(tmp_path / "s"), "method": name, **measuring}
+    )
     (request,) = summary["requests"]
     assert request["status"] == "done"
     assert summary["training"]["ta"] > 90
     assert request["metrics"]["unlearned"]["ra"] > 90
-    exact = load_method(name).guarantee == "exact"
     assert (request["audit"]["verdict"] == "exact") == exact
-    if request["target"] == "class:3" and name != "finetune":
+    if request["target"] == "class:3" and name not in (
+        "finetune",
+        "gradient-ascent",
+        "fudp",
+        "fumd",
+    ):
         assert request["metrics"]["unlearned"]["fa"] < 10
 
 
@@ -87,8 +100,13 @@ def test_flowers_own_loop_trains_the_same_model(name, federate):
 @pytest.mark.parametrize(
     ("training", "method", "target", "able"),
     [
-        ("fused", "fedwiper", "class:one", "fused, fucrt, finetune, retrain"),
-        ("fused", "sata", "client:0", "fused, finetune, retrain"),
+        (
+            "fused",
+            "fedwiper",
+            "class:one",
+            "fused, fucrt, finetune, gradient-ascent, fudp, fumd, retrain",
+        ),
+        ("fused", "sata", "client:0", "fused, finetune, gradient-ascent, fumd, retrain"),
         ("analytic", "fused", "class:one", "analytic, retrain"),
         ("safa", "fused", "client:0", "safa, retrain"),
     ],

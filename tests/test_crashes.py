@@ -75,6 +75,7 @@ def outcome(rig):
 def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
     def new_rig(name):
         settings = samples.QUICK | {"rounds": 2, "limit": 60, "compare": True, "fused__rounds": 1}
+        settings |= {"audits": "none", "local_epochs": 1}
         return Rig(tmp_path / name, 2, start=False, data=str(data), method=method, **settings)
 
     undisturbed = new_rig("undisturbed")
@@ -82,8 +83,8 @@ def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
     expected, seen = outcome(undisturbed), set()
     undisturbed.close()
     assert expected[3] == [
-        ["forgotten", "compared", "undone"],
-        ["forgotten", "compared", "replayed", "purged"],
+        ["forgotten", "audited", "undone"],
+        ["forgotten", "audited", "replayed", "purged"],
     ]
     # Dying just after a point leaves the same disk as dying just before the next.
     for point in itertools.count():

@@ -28,9 +28,9 @@ def leaves(value, path=()):
 
 def test_receipt_states_the_facts_and_nothing_of_other_requests(issued):
     rig, request, receipt = issued
-    forgotten, purged = verify(receipt, rig.state.public_key, rig.status()["receipt_head"])[
-        "events"
-    ]
+    forgotten, audited, purged = verify(
+        receipt, rig.state.public_key, rig.status()["receipt_head"]
+    )["events"]
     shared = (
         "requester",
         "method",
@@ -41,6 +41,7 @@ def test_receipt_states_the_facts_and_nothing_of_other_requests(issued):
         "submitted_at",
     )
     assert {key: forgotten[key] for key in shared} == {key: request[key] for key in shared}
+    assert audited["verdict"] == request["audit"]["verdict"]
     assert "not erased" in forgotten["meaning"]
     assert (purged["event"], purged["guarantee"]) == ("purged", "approximate")
     assert ["content" in entry for entry in receipt["entries"]] == [True, False, True, False]

@@ -81,7 +81,7 @@ def test_unknown_ids_are_reported_and_not_counted_as_forgotten(deploy, sites, tm
     ids = ["scan-0001", "scan-0700", "scan-0002"]
     request = rig.forget(samples.id_list(tmp_path / "ids.txt", ids), at="north")
     assert (request["status"], request["unmatched_positions"]) == ("done", [1])
-    (entry,) = rig.desk.receipt(OPERATOR, request["id"])["entries"]
+    entry, _ = rig.desk.receipt(OPERATOR, request["id"])["entries"]
     assert (entry["content"]["target"]["count"], entry["content"]["unmatched"]) == (2, 1)
 
     before = rig.digest

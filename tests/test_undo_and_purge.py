@@ -28,8 +28,8 @@ def test_undoing_an_earlier_request_replays_what_followed(method, federate):
     assert rig.digest == twin.digest
     undone, replayed = rig.status()["requests"]
     assert (undone["status"], replayed["samples"]) == ("undone", later["samples"])
-    assert events_of(rig, undone) == ["forgotten", "undone"]
-    assert events_of(rig, replayed) == ["forgotten", "replayed"]
+    assert events_of(rig, undone) == ["forgotten", "audited", "undone"]
+    assert events_of(rig, replayed) == ["forgotten", "audited", "replayed"]
 
 
 def test_undoing_one_of_a_batch_keeps_the_others(federate):
@@ -63,7 +63,7 @@ def test_purge_merges_the_adapter_and_ends_undo(federate):
         None,
     )
     assert (len(rig.model.parts), rig.digest) == (1, request["model_after"])
-    assert events_of(rig, request) == ["forgotten", "purged"]
+    assert events_of(rig, request) == ["forgotten", "audited", "purged"]
     with pytest.raises(InputError, match="has been purged"):
         rig.undo(request)
 
@@ -93,10 +93,18 @@ def test_undo_hours_of_zero_and_never(hours, purged, federate, monkeypatch):
     assert bool(rig.status()["requests"][0]["purged_at"]) == purged
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "fucrt"])
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if "client" in load_method(name).targets]
+)
 def test_purge_leaves_no_byte_of_the_old_model_or_the_client(method, federate):
-    assert "client" in load_method(method).targets
-    rig = federate(method=method, partition="iid", sata__escrow=True, sata__floor=50, compare=True)
+    rig = federate(
+        method=method,
+        partition="iid",
+        sata__escrow=True,
+        sata__floor=50,
+        fats__draws=5,
+        compare=True,
+    )
     old = [
         *rig.model.parts.values(),
         *(p for n, p in rig.model.private.items() if n.endswith("/1")),
@@ -146,7 +154,7 @@ def test_offline_client_is_purged_when_it_returns(deploy, tmp_path):
     rig.drain()
     assert rig.status(request["id"])["purge_pending"] == []
     assert not list(tmp_path.glob("nodes-0/node-west/parts/*"))
-    assert events_of(rig, request) == ["forgotten", "purged", "purge-confirmed"]
+    assert events_of(rig, request) == ["forgotten", "audited", "purged", "purge-confirmed"]
 
 
 def test_scrub_empties_free_pages_and_the_log_of_a_database_in_use(tmp_path):

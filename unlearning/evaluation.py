@@ -1,11 +1,47 @@
 """Counting right answers on a client. Only the counts leave it."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import torch
+from torch import Tensor
 
+from unlearning.audits.canary import planted
 from unlearning.data.rows import Mask, Rows
+from unlearning.keyed import scrambled
+from unlearning.models.adapters import applied
 from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors
+
+_CURVE_ROWS = range(32, 257)  # of each group: an eighth of the client's rows, within these bounds
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """Held-out rows and then forgotten ones, in groups: all held out, retained, each target's.
+
+    People and samples are scored on the forgotten training rows themselves, clients and
+    classes on their held-out rows.
+    """
+
+    rows: Rows
+    groups: Mask
+
+    @classmethod
+    def of(cls, site: Site) -> Self:
+        forgotten = site.forgotten()
+        personal = site.named(forgotten, [t for t in site.targets if t.personal])
+        clean = ~planted(forgotten, site.recipe, site.client)
+        rows = np.concatenate([site.held_out(), forgotten[personal & clean]])
+        held_out = rows["held_out"]
+        own = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
+        return cls(rows, np.array([held_out, held_out & ~site.named(rows, site.targets), *own]))
+
+
+def sample_of(rows: Rows, most: int) -> Rows:
+    """The same few rows each time, in their order."""
+    return rows[np.sort(np.argsort(scrambled(rows["draw"], "sample"), kind="stable")[:most])]
 
 
 def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
@@ -16,28 +52,28 @@ def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
     return (predicted == examples.labels).cpu().numpy()
 
 
-def evaluate(site: Site) -> Reply:
-    """Counts for all held-out rows, the retained ones, and then each target's own.
+def tallies(site: Site, tensors: Tensors, scored: ScoredRows) -> Tensor:
+    rows = scored.rows
+    parts = rows[rows["held_out"]], rows[~rows["held_out"]]
+    right = np.concatenate([answered_right(site, tensors, part) for part in parts])
+    return torch.from_numpy((scored.groups & right).sum(1))
 
-    People and samples are scored on the forgotten training rows themselves, clients and
-    classes on their held-out rows.
-    """
-    held_out = site.held_out()
-    forgotten = site.forgotten()
-    forgotten = forgotten[site.named(forgotten, [t for t in site.targets if t.personal])]
-    rows = np.concatenate([held_out, forgotten])
-    is_held_out = rows["held_out"]
-    groups = np.array(
-        [is_held_out, is_held_out & ~site.named(rows, site.targets)]
-        + [site.named(rows, [t]) & (is_held_out != t.personal) for t in site.targets]
-    )
-    right = [
-        np.concatenate([answered_right(site, model, part) for part in (held_out, forgotten)])
-        for model in site.models
-    ]
-    return {
-        "scores": {
-            "right": torch.from_numpy(np.array([(groups & mask).sum(1) for mask in right])),
-            "total": torch.from_numpy(groups.sum(1)),
-        }
-    }
+
+def evaluate(site: Site) -> Reply:
+    scored = ScoredRows.of(site)
+    right = torch.stack([tallies(site, model, scored) for model in site.models])
+    return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
+
+
+def glance(site: Site) -> Reply:
+    """Score the model that a round brings, on a sample of the retained and the forgotten rows."""
+    scored = ScoredRows.of(site)
+    groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
+    trained = len(site.retained()) + len(site.forgotten())
+    most = min(max(trained // 8, _CURVE_ROWS[0]), _CURVE_ROWS[-1])
+    taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
+    chosen = np.isin(scored.rows["key"], taken)
+    sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
+    model = applied(site.models[0] if site.models else {}, site.given)
+    total = torch.from_numpy(sample.groups.sum(1))
+    return {"curve": {"right": tallies(site, model, sample), "total": total}}

@@ -40,7 +40,7 @@ def sync_directory(directory: Path) -> None:
         os.close(descriptor)
 
 
-def remove_partial_files(directory: Path) -> None:
+def remove_partial_files(directory: Path, within: str = "**/") -> None:
     """Delete what a killed process was still writing."""
-    for partial in directory.rglob(f"*{PARTIAL_SUFFIX}"):
+    for partial in directory.glob(f"{within}*{PARTIAL_SUFFIX}"):
         partial.unlink(missing_ok=True)

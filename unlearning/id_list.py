@@ -1,12 +1,12 @@
 """Reading a list of sample ids: one a line, or the `id` column of a CSV file."""
 
-import codecs
 import csv
 import io
 import re
 from pathlib import Path
 
 from unlearning.errors import InputError
+from unlearning.text_files import read_text
 
 MAX_IDS = 100_000
 MAX_BYTES = 16 * 2**20
@@ -18,7 +18,8 @@ _ROUNDED_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+")
 
 def read_id_list(path: Path) -> list[str]:
     """The distinct ids in a file, in order. Ids are text, so leading zeros count."""
-    text = _read_text(path)
+    usage = "samples: takes the path of an id list, a file with one id a line."
+    text = _CODE_FENCE.sub("", read_text(path, MAX_BYTES, "Split it into several requests.", usage))
     try:
         ids = _id_column(text, path)
         if ids is None:
@@ -34,29 +35,6 @@ def read_id_list(path: Path) -> list[str]:
             "Format the column as text and export it again."
         )
     return distinct
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the id list {path}: {error.strerror}. samples: takes the path of a "
-            "file with one id a line."
-        ) from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is larger than 16 MiB. Split it into several requests.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    # Guessing another encoding could turn one person's id into another's.
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or plain UTF-8.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    return _CODE_FENCE.sub("", text)
 
 
 def _cells(text: str, delimiter: str) -> list[list[str]]:

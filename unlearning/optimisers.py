@@ -1,14 +1,71 @@
-"""The optimisers. Each round starts a new one, so no client carries state between rounds."""
+"""The optimisers. Each round starts a new one, so no client carries state between rounds.
 
-from collections.abc import Iterable
+They call PyTorch's functional forms: its optimiser classes import the compiler, which costs every
+client process seconds.
+"""
+
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw as adamw_step
+from torch.optim.sgd import sgd as sgd_step
+
+Optimiser = Callable[[Tensor], None]  # takes one step down a loss
 
 
-def sgd(variables: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
-    return torch.optim.SGD(list(variables), lr, momentum=0.9, foreach=True)
+def sgd(variables: Iterable[Tensor], lr: float) -> Optimiser:
+    weights = list(variables)
+    momenta = [torch.zeros_like(weight) for weight in weights]
+
+    def step(loss: Tensor) -> None:
+        slopes = gradients(loss, weights)
+        with torch.no_grad():
+            sgd_step(
+                weights,
+                slopes,
+                list(momenta),
+                foreach=True,
+                weight_decay=0.0,
+                momentum=0.9,
+                lr=lr,
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+            )
+
+    return step
 
 
-def adam(variables: Iterable[Tensor], lr: float, decay: float = 0.0) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(list(variables), lr, weight_decay=decay, fused=True)
+def adam(variables: Iterable[Tensor], lr: float, decay: float = 0.0) -> Optimiser:
+    weights = list(variables)
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    counts = [torch.zeros((), device=weight.device) for weight in weights]
+
+    def step(loss: Tensor) -> None:
+        slopes = gradients(loss, weights)
+        with torch.no_grad():
+            adamw_step(
+                weights,
+                slopes,
+                means,
+                squares,
+                [],
+                counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=lr,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
+
+    return step
+
+
+def gradients(loss: Tensor, weights: list[Tensor]) -> list[Tensor]:
+    """Zero for a weight that the loss does not use; in the weights' own memory layout."""
+    slopes = torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True)
+    return [slope.contiguous() for slope in slopes]

@@ -2,7 +2,8 @@
 
 import functools
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -33,6 +34,16 @@ METHODS = {
     "foul": Entry("unlearning.methods.foul:FOUL", "strategies.foul:Foul"),
     "fucrt": Entry("unlearning.methods.fucrt:FUCRT", "strategies.fucrt:Fucrt"),
     "finetune": Entry("unlearning.methods.fedavg:FINETUNE", "strategies.finetune:Finetune"),
+    "gradient-ascent": Entry(
+        "unlearning.methods.ascent:GRADIENT_ASCENT", "strategies.ascent:GradientAscent"
+    ),
+    "federaser": Entry("unlearning.methods.history:FEDERASER", "strategies.federaser:FedEraser"),
+    "fedrecovery": Entry(
+        "unlearning.methods.history:FEDRECOVERY", "strategies.fedrecovery:FedRecovery"
+    ),
+    "fats": Entry("unlearning.methods.fats:FATS", "strategies.fats:Fats"),
+    "fudp": Entry("unlearning.methods.fudp:FUDP", "strategies.fudp:Fudp"),
+    "fumd": Entry("unlearning.methods.fumd:FUMD", "strategies.fumd:Fumd"),
     "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
 }
 
@@ -53,6 +64,7 @@ class Method:
     defaults: Callable[[Recipe], dict[str, Any]] = lambda recipe: {}
     edits_weights: bool = True  # whether it works on the task vector of another method's training
     editable: bool = True  # whether its training keeps one task vector that such edits last in
+    averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
 
     def objection(self, target: Target, training: "Method") -> str | None:
         """Why this method cannot serve `target` in a federation trained by `training`."""
@@ -95,3 +107,15 @@ def refusal(
 def require_able(name: str, target: Target, training: str) -> None:
     if why := load_method(name).objection(target, load_method(training)):
         raise refusal(name, why, target, training)
+
+
+def by_training(names: Iterable[str]) -> dict[str, list[str]]:
+    """The methods, under the fewest trainings that serve them as their own would."""
+    methods = [load_method(name) for name in names]
+    wanted = Counter(training for method in methods for training in method.prepared_by)
+    own = {m.name: max(m.prepared_by, key=wanted.__getitem__) for m in methods if m.prepared_by}
+    plain = next((t for t in own.values() if load_method(t).averages_plainly), "retrain")
+    groups: dict[str, list[str]] = {}
+    for method in methods:
+        groups.setdefault(own.get(method.name, plain), []).append(method.name)
+    return groups

@@ -10,6 +10,7 @@ from torch.nn.functional import one_hot, pad
 from unlearning.tensors import COUNT, Tensors
 
 EXACT_ROWS = 1024  # float32 holds a sum of this many products of two int8 values exactly
+SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
 
 
 @functools.lru_cache(maxsize=4)

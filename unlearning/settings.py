@@ -10,6 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from unlearning.errors import InputError, listing
 
 Value = bool | int | float | str
+Device = Literal["auto", "cpu", "cuda", "mps"]
+AUDITS = ("membership", "distance", "relearning", "probe")
+SCORES = {  # by task: what `fa`, `ra` and `ta` hold
+    "classify": "accuracy",
+    "detect": "mAP@0.5",
+    "segment": "mean IoU",
+    "retrieve": "recall@1",
+}
 MAX_CLIENTS = 10_000
 OWN_MODELS = ("mlp", "lenet", "resnet18")
 AUTO: Any = 0  # the default of a number that is chosen to suit the data, model and method
@@ -78,14 +86,22 @@ class Recipe(Section):
     local_epochs: int = Field(AUTO, ge=1, description="Passes over a client's rows each round.")
     batch_size: int = Field(AUTO, ge=1, description="Rows in a step.")
     lr: float = Field(AUTO, gt=0, description="Learning rate of training.")
+    fraction: float = Field(1, gt=0, le=1, description="A client's chance to be in a round.")
+    precision: Literal["float32", "mixed"] = Field(
+        "float32", description="`mixed` runs the steps of training in bfloat16."
+    )
     method: str = Field("fused", description="How the federation trains and, by default, forgets.")
     exclude: str = Field("none", description="Targets, joined by `;`, to train without.")
+    canary: Literal["none", "backdoor", "label-flip"] = Field(
+        "none", description="Poison to plant in the data that `forget` names, for a test."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Keys every random choice.")
     threads: int = Field(1, ge=1, le=256, description="CPU threads of each client.")
 
     # Not settings: learnt from the data, and gathered from the `METHOD.KEY` settings.
     channels: int = 0
     class_names: tuple[str, ...] = ()
+    canary_target: dict[str, Any] | None = None
     options: dict[str, dict[str, Value]] = {}
 
     @field_validator("partition")
@@ -129,8 +145,18 @@ class Settings(Recipe):
     max_drop: float = Field(
         5, ge=0, description="Points of retained accuracy that an approximate result may lose."
     )
-    device: Literal["auto", "cpu", "cuda", "mps"] = Field(
+    fallback: Literal["none", "retrain", "always"] = Field(
+        "none", description="When an exact retraining follows an approximate result."
+    )
+    audits: str = Field("all", description="The optional tests: `all`, `none`, or some by commas.")
+    false_alarm: float = Field(
+        0.05, ge=1e-6, le=0.5, description="Chance that all tests together flag a retrained model."
+    )
+    device: Device = Field(
         "auto", description="Where clients compute: `auto`, `cpu`, `cuda` or `mps`."
+    )
+    gpu_share: float = Field(
+        AUTO, ge=0.01, le=1, description="Share of a GPU that each simulated worker takes."
     )
     serve: bool = Field(False, description="Stay up after training and take requests.")
     listen: str = Field("127.0.0.1:50551", description="The request service; port 0 picks one.")
@@ -161,6 +187,18 @@ class Settings(Recipe):
         if (found and int(found[2]) < 2**16) or (value == "none" and info.field_name != "listen"):
             return value
         raise ValueError("write HOST:PORT, such as 127.0.0.1:50551")
+
+    @field_validator("audits")
+    @classmethod
+    def _known_audits(cls, value: str) -> str:
+        names = [name.strip().lower() for name in value.split(",")]
+        if names in (["all"], ["none"]) or set(names) <= set(AUDITS):
+            return ",".join(names)
+        raise ValueError(f"write all, none, or some of {listing(AUDITS)}")
+
+    @property
+    def chosen_audits(self) -> set[str]:
+        return set(AUDITS) if self.audits == "all" else set(self.audits.split(",")) - {"none"}
 
     @field_validator("undo_hours")
     @classmethod

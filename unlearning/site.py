@@ -23,9 +23,9 @@ _INFERENCE_ROWS = 256
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs and labels in a fixed order. The inputs stay on disk until a batch is taken."""
+    """Inputs and labels in a fixed order. An array stays on disk until a batch is taken."""
 
-    stored: NDArray[Any]
+    stored: NDArray[Any] | Tensor
     places: Indices
     labels: Tensor
 
@@ -33,7 +33,12 @@ class Examples:
         return len(self.places)
 
     def inputs(self, batch: Tensor) -> Tensor:
-        return torch.from_numpy(self.stored[self.places[batch.numpy()]]).to(self.labels.device)
+        return torch.as_tensor(self.stored[self.places[batch.numpy()]], device=self.labels.device)
+
+    def resident(self) -> Self:
+        """The same, with the inputs on the labels' device."""
+        everything = self.inputs(torch.arange(len(self)))
+        return replace(self, stored=everything, places=np.arange(len(self)))
 
     def subset(self, mask: Mask) -> Self:
         labels = self.labels[torch.from_numpy(np.flatnonzero(mask))]
@@ -56,6 +61,7 @@ class Site(ABC):
     recipe: Recipe
     device: torch.device
     round: int  # of the phase that the message belongs to
+    variant: int  # above 0 in a retraining that is to draw other batches
     min_count: int
     arguments: dict[str, Any]
     models: Sequence[Tensors]  # the published tensors of the models that the message names

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from unlearning.devices import precision
+from unlearning.optimisers import Optimiser
 from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted, seeded
 
@@ -21,7 +23,7 @@ def fit(
     stream: str,
     rows: int,
     loss: Loss,
-    optimiser: torch.optim.Optimizer,
+    optimiser: Optimiser,
     *,
     max_steps: int | None = None,
 ) -> float:
@@ -33,14 +35,14 @@ def fit(
     # Even batches: a last one of a single row would be noisy, and breaks batch normalisation.
     pieces = math.ceil(rows / recipe.batch_size)
     losses = []
+    stream = f"{stream}/{site.variant}" if site.variant else stream
     with seeded(recipe.seed, stream, site.round, site.client):
         epochs = [torch.randperm(rows).tensor_split(pieces) for _ in range(recipe.local_epochs)]
         for batch in [batch for epoch in epochs for batch in epoch][:max_steps]:
-            optimiser.zero_grad()
-            value = loss(batch)
-            value.backward()
-            optimiser.step()
-            losses.append(value.detach())
+            with precision(site.device, recipe.precision):
+                value = loss(batch)
+            optimiser(value)
+            losses.append(value.detach().float())
     return float(torch.stack(losses).mean())
 
 

@@ -1,1 +1,1 @@
-"""Running a simulation: a private SuperLink, `flwr run`, and supervision."""
+"""Running Flower: a private SuperLink, `flwr run`, and supervision."""

@@ -1,4 +1,4 @@
-"""One run of Flower, on loopback and in a directory of its own."""
+"""Flower's processes, kept quiet and in a directory of their own."""
 
 import math
 import os
@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,11 +38,13 @@ class Resources:
     clients: int
     threads: int
     gpus: int
+    gpu_share: float = 0  # of each worker; 0 to spread the workers evenly
 
     def federation_config(self) -> str:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         workers = max(1, min(self.clients, cores // self.threads))
-        share = math.floor(100 / math.ceil(workers / self.gpus)) / 100 if self.gpus else 0.0
+        even = math.floor(100 / math.ceil(workers / self.gpus)) / 100 if self.gpus else 0.0
+        share = even and (self.gpu_share or even)
         return (
             f"num-supernodes={self.clients} client-resources-num-cpus={self.threads} "
             f"client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
@@ -53,6 +55,7 @@ class Resources:
 class Run:
     processes: list["subprocess.Popen[bytes]"]
     log: Path
+    tend: Callable[[], None] = lambda: None  # called often while it runs
 
     def is_over(self) -> bool:
         return any(process.poll() is not None for process in self.processes)
@@ -99,9 +102,10 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def name_superlink(home: Path, port: int) -> None:
+def name_superlink(home: Path, port: int, authority: Path | None = None) -> None:
     (home / "flwr").mkdir(exist_ok=True)
-    private = {"address": f"127.0.0.1:{port}", "insecure": True}
+    trust = {"root-certificates": str(authority)} if authority else {"insecure": True}
+    private = {"address": f"127.0.0.1:{port}", **trust}
     (home / "flwr/config.toml").write_text(
         tomli_w.dumps({"superlink": {"default": "private", "private": private}})
     )
@@ -109,14 +113,21 @@ def name_superlink(home: Path, port: int) -> None:
 
 @contextmanager
 def kept(
-    command: list[str], home: Path, owns_home: bool = False
+    command: list[str], home: Path, owns_home: bool = False, grace: float = 0
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a command in `home`, and end it and its descendants when the block ends."""
     # Ray's workers import from the working directory first, so it must be an empty one.
     (home / "empty").mkdir(exist_ok=True)
     with (home / "flower.log").open("ab") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", keeper.__file__, str(home) if owns_home else "", *command],
+            [
+                sys.executable,
+                "-P",
+                keeper.__file__,
+                str(home) if owns_home else "",
+                str(grace),
+                *command,
+            ],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

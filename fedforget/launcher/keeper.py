@@ -1,7 +1,7 @@
 """Runs a command, and ends it with all its descendants when standard input closes.
 
 The launcher holds the other end of that pipe, so nothing outlives it, even after `kill -9`.
-Usage: keeper.py DIRECTORY_TO_REMOVE_AFTERWARDS COMMAND...
+Usage: keeper.py DIRECTORY_TO_REMOVE_AFTERWARDS SECONDS_OF_GRACE COMMAND...
 """
 
 import ctypes
@@ -16,7 +16,7 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(directory: str, *command: str) -> int:
+def main(directory: str, grace: str, *command: str) -> int:
     if sys.platform == "linux":  # orphans become this process's children instead of init's
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
@@ -24,7 +24,10 @@ def main(directory: str, *command: str) -> int:
     while child.poll() is None and not select.select([sys.stdin], [], [], 0.5)[0]:
         if sys.platform != "linux":
             seen.update(own.children(recursive=True))
-    # No grace is needed: the server is built to die at any moment.
+    if float(grace):  # a server needs none: it is built to die at any moment
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(float(grace))
     while alive := [p for p in {*seen, *own.children(recursive=True)} if p.is_running()]:
         for process in alive:
             with suppress(psutil.Error):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path
 
 import torch
 
@@ -13,10 +12,10 @@ from server_app.ledger.tables import Facts
 from server_app.state import State
 from unlearning.configuration import complete, parse_settings
 from unlearning.data.partition import client_ids, column_values
-from unlearning.data.sources import NAMED, open_source
+from unlearning.data.sources import absolute, open_source
 from unlearning.devices import use_device
 from unlearning.errors import InputError
-from unlearning.registry import require_able
+from unlearning.registry import load_method, require_able
 from unlearning.settings import MAX_CLIENTS, Settings, Value
 from unlearning.targets import resolve
 
@@ -25,15 +24,13 @@ DEFAULT_CLIENTS = 5
 
 def with_absolute_paths(given: Mapping[str, Value]) -> dict[str, Value]:
     """Flower runs the app in another directory."""
-    data = str(given.get("data", ""))
-    if data.lower() in NAMED and not Path(data).exists():
-        return {**given, "data": data.lower()}
-    if data and data not in NAMED:
-        return {**given, "data": str(Path(data).expanduser().resolve())}
-    return dict(given)
+    return {**given, "data": absolute(str(given["data"]))} if given.get("data") else dict(given)
 
 
-def check(given: Mapping[str, Value], clients: int | None, state: State) -> Resources:
+def check(
+    given: Mapping[str, Value], clients: int | None, state: State, build: bool = False
+) -> Resources:
+    """With `build` it also builds the model, as the server will."""
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
         raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
     settings, facts = parse_settings(given), None
@@ -51,8 +48,11 @@ def check(given: Mapping[str, Value], clients: int | None, state: State) -> Reso
         settings, names = _new_federation(settings, clients)
     if target := run_config.target_to_forget(settings, facts is None, names):
         require_able(settings.method, resolve(target, settings.class_names, names), settings.method)
+    if build:
+        load_method(settings.method).form(settings.recipe())
     on_gpu = use_device(settings.device, threads=1).type == "cuda"
-    return Resources(len(names), settings.threads, torch.cuda.device_count() if on_gpu else 0)
+    gpus = torch.cuda.device_count() if on_gpu else 0
+    return Resources(len(names), settings.threads, gpus, settings.gpu_share)
 
 
 def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:

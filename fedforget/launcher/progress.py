@@ -57,5 +57,11 @@ def show(event: Json) -> None:
             tell(f"Request {event['id']} is {event['status']}. {event.get('error') or ''}".rstrip())
         case "job" if event["kind"] != "forget" and event["status"] != "running":
             tell(f"Job {event['kind']} is {event['status']}. {event['error'] or ''}".rstrip())
-        case "disk-error" | "purge-pending":
+        case "waiting-for-clients":
+            tell(f"{len(event['ready'])} clients are connected, and {event['wanted']} are needed.")
+            for trouble in event["troubles"]:
+                tell(trouble)
+        case "catching-up":
+            tell("The clients know of later requests than this state does. Catching up.")
+        case "disk-error" | "purge-pending" | "memo-refused":
             tell(event["error"])

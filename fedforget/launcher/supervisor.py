@@ -1,16 +1,16 @@
-"""Launching a simulation, and submitting it again when it dies."""
+"""Launching a run, and submitting it again when it dies."""
 
 import shutil
-import signal
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 
 from fedforget.client import Failed
-from fedforget.launcher import preflight, progress
-from fedforget.launcher.flower import Resources, simulation
+from fedforget.launcher import progress
+from fedforget.launcher.flower import Run, simulation
+from fedforget.launcher.signals import stop_on_signals
 from fedforget.stored import ledger_of
 from server_app import results
 from server_app.ledger.tables import Json
@@ -22,7 +22,7 @@ from unlearning.settings import Value
 
 _FRUITLESS_ATTEMPTS = 4
 _HEALTHY_SECONDS = 60
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+Starter = Callable[[Mapping[str, Value]], AbstractContextManager[Run]]  # of a run config
 
 
 @dataclass
@@ -33,45 +33,50 @@ class Attempt:
 
 
 def launch(given: Mapping[str, Value], clients: int | None) -> tuple[State, Json]:
-    """Run until the work is done or, when serving, until a signal. Returns the summary."""
+    """Simulate until the work is done or, when serving, until a signal. Returns the summary."""
+    from fedforget.launcher import preflight  # slow to import
+
     given = preflight.with_absolute_paths(given)
     settings = parse_settings(given)
     state = State.for_run(settings.state, settings.serve)
     resources = preflight.check(given, clients, state)
     existed = state.directory.exists()
     state.create()
-    with holding(state.launcher_lock):
-        with holding(state.server_lock):  # refuses if a plain `flwr run` is using the state
-            secret = state.secret()
-        # Flower logs its run config, so no raw id goes into it.
-        hidden = {
-            k: concealed_targets(str(given[k]), secret)
-            for k in ("forget", "exclude")
-            if given.get(k)
-        }
-        ending = _supervise({**given, **hidden, "state": str(state.directory)}, resources, state)
-        summary = _final_summary(state)
-    if not existed and summary["method"] is None:  # nothing was founded, so leave nothing
-        shutil.rmtree(state.directory)
-    if ending is None and not settings.serve:
+    try:
+        with holding(state.launcher_lock):
+            progress.tell(f"Starting Flower with {resources.clients} simulated clients.")
+            return state, supervise(given, state, lambda config: simulation(config, resources))
+    finally:
+        unused = not existed and not is_held(state.launcher_lock)
+        if unused and _final_summary(state)["method"] is None:  # nothing was founded
+            shutil.rmtree(state.directory)
+
+
+def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
+    """Keep a run going, on a state whose launcher's lock is held. Returns the summary."""
+    with holding(state.server_lock):  # refuses if a plain `flwr run` is using the state
+        secret = state.secret()
+    # Flower logs its run config, so no raw id goes into it.
+    hidden = {
+        k: concealed_targets(str(given[k]), secret) for k in ("forget", "exclude") if given.get(k)
+    }
+    config = {**given, **hidden, "state": str(state.directory)}
+    ending = _resubmitting(lambda: start(config), state)
+    summary = _final_summary(state)
+    if ending is None and not parse_settings(given).serve:
         again = f" To go on, run it again with state={state.directory}" if summary["method"] else ""
         raise WorkError(f"Interrupted.{again}")
     if ending and ending["exit_status"] == InputError.exit_status:
         raise InputError(ending["error"])
     if ending and ending["exit_status"]:
         raise Failed(summary | {"error": ending["error"]})
-    return state, summary
+    return summary
 
 
-def _supervise(config: Mapping[str, Value], resources: Resources, state: State) -> Json | None:
-    stop = threading.Event()
-    for number in _SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:  # nohup
-            signal.signal(number, lambda *_: stop.set())
-    progress.tell(f"Starting Flower with {resources.clients} simulated clients.")
-    fruitless = 0
+def _resubmitting(start: Callable[[], AbstractContextManager[Run]], state: State) -> Json | None:
+    stop, fruitless = stop_on_signals(), 0
     while True:
-        attempt = _attempt(config, resources, state, stop)
+        attempt = _attempt(start, state, stop)
         if attempt.ending or stop.is_set():
             return attempt.ending
         fruitless = 0 if attempt.fruitful else fruitless + 1
@@ -84,15 +89,16 @@ def _supervise(config: Mapping[str, Value], resources: Resources, state: State) 
 
 
 def _attempt(
-    config: Mapping[str, Value], resources: Resources, state: State, stop: threading.Event
+    start: Callable[[], AbstractContextManager[Run]], state: State, stop: threading.Event
 ) -> Attempt:
     attempt, started, serving_since = Attempt(), False, None
     with (
         closing(progress.EventReader(state.events)) as events,
-        simulation(config, resources) as run,
+        start() as run,
     ):
         while not stop.is_set() and attempt.ending is None:
             time.sleep(0.1)
+            run.tend()
             # The lock shows a death at once; Flower would take a minute to notice.
             dead = run.is_over() or (started and not is_held(state.server_lock))
             for event in events.new():

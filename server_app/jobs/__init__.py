@@ -1,1 +1,1 @@
-"""The four kinds of job. Each ends in one ledger transaction and is safe to run again."""
+"""The kinds of job. Each ends in one ledger transaction and is safe to run again."""

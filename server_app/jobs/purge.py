@@ -147,7 +147,7 @@ def _begin(server: Server, job: Job) -> None:
             else:
                 version.model = models[place - root]
                 version.requests = version.requests if place > root else []
-        server.drop_checkpoints(session)
+        server.drop_checkpoints(session, references=True)
         stored = session.get_one(Job, job.number)
         stored.arguments = stored.arguments | {"begun": True}
 

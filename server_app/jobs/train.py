@@ -28,6 +28,7 @@ def run(server: Server, job: Job) -> None:
         if facts.training:
             cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
         facts.history, facts.training = history, scores | cost_fields(cost)
+        facts.curve = [*facts.curve, *trainer.curve]
         done = lookup.requests_with(session, "done")
         if all(request.purge is not None for request in done):  # nothing can be undone
             session.execute(delete(Version))

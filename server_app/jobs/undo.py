@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy import delete
 
-from server_app.batch import Outcome, apply_batch
-from server_app.jobs.forget import inconclusive, measured, record_outcome
+from server_app.assessment import fall_back, inconclusive
+from server_app.batch import Outcome, apply_batch, measured
+from server_app.jobs.forget import record_outcome
+from server_app.jobs.retrain import retrained, upgrade
 from server_app.jobs.train import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Request, Version
@@ -45,17 +47,23 @@ def run(server: Server, job: Job) -> None:
 
     with server.ledger.write() as session:
         session.execute(delete(Version).where(Version.number >= versions[place].number))
-        audit = inconclusive("It was served again after an undo, and not compared.")
+        audit = inconclusive("It was served again after an undo, and not audited.")
+        request, later_ids = lookup.request(session, undone), set(asked)
+        set_status(request, "undone")
+        request.done_at = None
         for index, outcome in enumerate(redone):
             trained_since = any(not step.results for step in redone[index + 1 :])
             fading = any(result["guarantee"] != "exact" for result in outcome.results.values())
             stale = {"stale": True} if trained_since and fading else {}
             record_outcome(server, session, outcome, audit | stale, "replayed")
+            later_ids -= set(outcome.results)
+            if outcome.version and outcome.version.retrained:
+                served = [r for r in lookup.requests_with(session, "done") if r.id not in later_ids]
+                upgrade(server, session, served, outcome.version, job)
+        for replayed in lookup.requests(session, [r for one in redone for r in one.results]):
+            fall_back(server, session, replayed)
         facts = lookup.facts(session)
         facts.training = (facts.training or {}) | training
-        request = lookup.request(session, undone)
-        set_status(request, "undone")
-        request.done_at = None
         now = lookup.versions(session)[-1].digest
         server.receipts.add(
             session,
@@ -82,7 +90,11 @@ def _redo(
     for step in later:
         work = replace(whole, standing=list(standing), history=whole.history[: step.rounds])
         others = [request for request in step.requests if request != job.arguments["request"]]
-        if others:
+        if step.retrained and step.requests:
+            raise WorkError("The server is catching up after a restore from a backup.")
+        if step.retrained:
+            outcome = Outcome(retrained(server, version, work, f"{job.id}/{step.number}"))
+        elif others:
             targets = {request: asked[request][1] for request in others}
             outcome = apply_batch(server, asked[others[0]][0], targets, version, work)
             for error in outcome.obstacles.values():

@@ -38,6 +38,11 @@ class Ledger:
                 f"Cannot open {path}: {error.orig}. Restore the state directory from a backup."
             ) from None
 
+    @property
+    def identity(self) -> str:
+        """It differs in a copy of the file, such as one from a backup."""
+        return str(self.path.stat().st_ino)
+
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view. Rows stay readable afterwards, except for deferred columns."""

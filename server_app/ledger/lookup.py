@@ -1,11 +1,12 @@
 """Questions that several parts of the server ask of the ledger."""
 
+import itertools
 from collections.abc import Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from server_app.ledger.tables import Facts, Job, Json, Request, Version
+from server_app.ledger.tables import Facts, Job, Json, ReceiptEntry, Request, Version
 from unlearning.errors import InputError
 
 
@@ -19,6 +20,12 @@ def versions(session: Session) -> list[Version]:
 
 def current_version(session: Session) -> Version | None:
     return session.scalar(select(Version).order_by(Version.number.desc()).limit(1))
+
+
+def version_before(session: Session, ids: Sequence[str]) -> Version | None:
+    """The last one that had the data of all these requests, unless a purge has taken it."""
+    steps = itertools.pairwise(versions(session))
+    return next((before for before, after in steps if set(after.requests) & set(ids)), None)
 
 
 def request(session: Session, request_id: str) -> Request:
@@ -43,8 +50,26 @@ def requests_with(session: Session, *statuses: str) -> list[Request]:
     return list(session.scalars(query))
 
 
+def last_request_number(session: Session) -> int:
+    return session.scalar(select(func.max(Request.number))) or 0
+
+
+def receipt_head(session: Session) -> Json | None:
+    return session.scalar(select(ReceiptEntry.entry).order_by(ReceiptEntry.number.desc()).limit(1))
+
+
+def open_jobs(session: Session) -> list[Job]:
+    query = select(Job).where(Job.status.in_(("running", "queued")))
+    return list(session.scalars(query.order_by(Job.number)))
+
+
+def is_catching_up(session: Session) -> bool:
+    """Whether the model still holds data that was forgotten before a restore from a backup."""
+    return any("recovered" in job.arguments for job in open_jobs(session))
+
+
 def add_job(session: Session, kind: str, requester: str, arguments: Json) -> Job:
-    last = session.scalar(select(func.max(Request.number))) or 0
+    last = last_request_number(session)
     job = Job(kind=kind, requester=requester, arguments=arguments, after_request=last)
     session.add(job)
     session.flush()

@@ -33,10 +33,13 @@ class Facts(Table):
     base: Mapped[str]
     simulated_clients: Mapped[int | None]
     clients: Mapped[list[str]]
-    excluded: Mapped[list[Json]] = mapped_column(deferred=True)  # by the `exclude` setting
+    excluded: Mapped[list[Json]] = mapped_column(deferred=True)  # by `exclude`, or by recovery
     history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
+    curve: Mapped[list[Json]] = mapped_column(default=list, deferred=True)  # of the training
     training: Mapped[Json | None]
     purges: Mapped[int] = mapped_column(default=0)
+    lost_heads: Mapped[list[str]] = mapped_column(default=list)  # of chains that restores cut off
+    confirmed: Mapped[str | None]  # the ledger file that the clients last found up to date
 
 
 class Request(Table):
@@ -61,6 +64,7 @@ class Request(Table):
 
     matched: Mapped[Json | None] = mapped_column(deferred=True)  # the target, less unknown ids
     result: Mapped[Json] = mapped_column(default=dict)
+    evidence: Mapped[Json] = mapped_column(default=dict, deferred=True)  # for the report
     done_at: Mapped[float | None]
     purge: Mapped[int | None]  # the number of the purge that has begun on it
     purged_at: Mapped[float | None]
@@ -89,6 +93,7 @@ class Version(Table):
     rounds: Mapped[int]  # of training, in all
     rows: Mapped[Json]  # by client: the rows that it has trained on and not forgotten
     requests: Mapped[list[str]]  # the batch that made it from the one before; none for training
+    retrained: Mapped[bool] = mapped_column(default=False)  # made by a job of retraining
 
 
 class Checkpoint(Table):
@@ -97,6 +102,7 @@ class Checkpoint(Table):
     model: Mapped[Json]
     answered: Mapped[list[list[str]]]
     cost: Mapped[Json]
+    curve: Mapped[list[Json]] = mapped_column(default=list)
 
 
 class ReceiptEntry(Table):

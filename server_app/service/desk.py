@@ -9,16 +9,19 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app import results
+from server_app.jobs.audit import require_auditable
 from server_app.jobs.undo import require_undoable
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Job, Json, Request
 from server_app.preview import preview
+from server_app.report.page import render
 from server_app.requests import new_request, set_status
 from server_app.run_config import require_unambiguous
 from server_app.server import Server
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
+from strategies.federation import Federation
 from unlearning.errors import InputError, Unavailable
 from unlearning.registry import require_able
 from unlearning.targets import Target, natural_order, resolve
@@ -29,8 +32,9 @@ _PREVIEW_SECONDS = 600
 
 
 class Desk:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, federation: Federation) -> None:
         self.ledger = ledger
+        self._federation = federation
         self.wake = threading.Event()  # set when the job loop has something to do
         self.details: Json = {}  # added to the federation's status
         self._intake = Intake(ledger)
@@ -79,13 +83,9 @@ class Desk:
         with self.ledger.read() as session:
             if not name:
                 document = results.summary(session, running=True, client=caller.client)
-                if not self._open.is_set():
-                    return document | {"phase": "starting"}
-                return (
-                    document
-                    | progress
-                    | (self._federation_details() if caller.client is None else {})
-                )
+                starting = {} if self._open.is_set() else {"phase": "starting"}
+                details = self._federation_details() if caller.client is None else {}
+                return document | starting | progress | details | {"time": time.time()}
             job = session.scalar(select(Job).filter_by(id=name))
             if job and (caller.client is None or job.requester == caller.name):
                 return results.job_document(job) | progress
@@ -120,6 +120,19 @@ class Desk:
         self.wake.set()
         return results.job_document(job)
 
+    def audit(self, caller: Caller, request_id: str) -> Json:
+        caller.require("operator")
+        with self.ledger.read() as session:
+            require_auditable(lookup.request(session, request_id))
+        return self._queue(caller, "audit", {"request": request_id})
+
+    def retrain(self, caller: Caller) -> Json:
+        return self._queue(caller, "retrain", {})
+
+    def report(self, caller: Caller) -> Json:
+        caller.require("operator", "auditor")
+        return {"format": 1, "html": render(self.server.ledger)}
+
     def purge(self, caller: Caller) -> Json:
         return self._queue(caller, "purge", {"all": True})
 
@@ -151,10 +164,15 @@ class Desk:
         return document
 
     def _federation_details(self) -> Json:
-        federation = self.server.federation
-        offline = federation.known.copy() - set(federation.online.copy())
-        refused = list(federation.refused.copy().values())
-        return {"offline": natural_order(offline), "refused_nodes": refused, **self.details}
+        federation = self._federation
+        online = set(federation.online.copy())
+        return {
+            "online": natural_order(online),
+            "offline": natural_order(federation.known.copy() - online),
+            "refused_nodes": list(federation.refused.copy().values()),
+            "client_problems": federation.problems,
+            **self.details,
+        }
 
 
 def _confined(caller: Caller, target: Target) -> Target:

@@ -4,9 +4,10 @@ import queue
 import threading
 from concurrent.futures import Future
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import undefer
 
+from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Request
 
@@ -48,7 +49,7 @@ class Intake:
             }
             stored = [by_key.setdefault((r.requester, r.key), r) if r.key else r for r in requests]
             new = dict.fromkeys(request for request in stored if request.number is None)
-            last = session.scalar(select(func.max(Request.number))) or 0
+            last = lookup.last_request_number(session)
             for number, request in enumerate(new, last + 1):  # numbered, they go in one statement
                 request.number = number
             session.add_all(new)

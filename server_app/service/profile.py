@@ -1,5 +1,6 @@
 """A profile: the one file that a caller needs to reach a federation."""
 
+import ipaddress
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,3 +35,14 @@ class Profile:
 
     def write(self, path: Path) -> None:
         write_file(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+
+
+def joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

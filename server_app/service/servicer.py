@@ -86,6 +86,15 @@ class Servicer(RequestsServicer):
     def Receipt(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
         return self._answer(context, lambda caller: self.desk.receipt(caller, request.id))
 
+    def Audit(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
+        return self._answer(context, lambda caller: self.desk.audit(caller, request.id))
+
+    def Retrain(self, request: pb.RetrainCall, context: grpc.ServicerContext) -> pb.Document:
+        return self._answer(context, self.desk.retrain)
+
+    def Report(self, request: pb.ReportCall, context: grpc.ServicerContext) -> pb.Document:
+        return self._answer(context, self.desk.report)
+
     def _answer(self, context: grpc.ServicerContext, act: Callable[[Caller], Json]) -> pb.Document:
         header = str(dict(context.invocation_metadata()).get("authorization", ""))
         try:

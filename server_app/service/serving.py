@@ -1,14 +1,11 @@
 """Running the request service and the metrics beside the job loop."""
 
-import ipaddress
-import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 import grpc
-from flwr.serverapp import Grid
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry, start_http_server
@@ -23,11 +20,12 @@ from server_app.server import Server
 from server_app.service import tls
 from server_app.service.desk import Desk
 from server_app.service.metrics import Metrics
-from server_app.service.profile import MAX_MESSAGE_BYTES, Profile
+from server_app.service.profile import MAX_MESSAGE_BYTES, Profile, is_loopback, joined
 from server_app.service.servicer import Servicer
 from server_app.service.tokens import create_token
 from server_app.service.v1 import requests_pb2, requests_pb2_grpc
 from server_app.state import State, holding
+from strategies.federation import Federation
 from unlearning.errors import InputError
 from unlearning.files import write_file
 from unlearning.settings import Settings
@@ -36,10 +34,10 @@ SERVICE = requests_pb2.DESCRIPTOR.services_by_name["Requests"].full_name
 _THREADS = 32
 
 
-def serve(grid: Grid, state: State, ledger: Ledger, events: Events, settings: Settings) -> None:
-    desk = Desk(ledger)
-    with request_service(desk, state, settings) as address:
-        server = open_server(grid, state, ledger, events, settings)
+def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:
+    desk = Desk(ledger, federation)
+    with request_service(desk, state, federation.settings) as address:
+        server = open_server(federation, state, ledger, events)
         with metrics_service(server) as metrics:
             desk.details = {"address": address, "metrics": metrics}
             desk.open(server)
@@ -69,10 +67,10 @@ def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[st
         port = server.add_secure_port(settings.listen, credentials)
     except RuntimeError:
         raise _cannot_listen("listen", settings.listen) from None
-    address = _joined(socket.gethostname() if host in tls.WILDCARDS else host, port)
+    address = joined(tls.public_name(state, host), port)
     server.start()
     try:
-        local = _joined("localhost", port) if host in tls.WILDCARDS else address
+        local = joined("localhost" if host in tls.WILDCARDS else host, port)
         _write_operator_profile(state, desk.ledger, local)
         write_file(state.address, address)
         with holding(state.service_lock):
@@ -91,7 +89,7 @@ def metrics_service(server: Server) -> Iterator[str | None]:
     registry = CollectorRegistry()
     registry.register(Metrics(server))
     pem = None
-    if not _is_loopback(host):  # nothing leaves the machine unencrypted
+    if not is_loopback(host):  # nothing leaves the machine unencrypted
         write_file(
             server.state.keys / "metrics.pem", b"".join(tls.issue_certificate(server.state, host))
         )
@@ -101,7 +99,7 @@ def metrics_service(server: Server) -> Iterator[str | None]:
     except OSError:
         raise _cannot_listen("metrics-listen", listen) from None
     try:
-        yield f"{'https' if pem else 'http'}://{_joined(host, http.server_port)}/metrics"
+        yield f"{'https' if pem else 'http'}://{joined(host, http.server_port)}/metrics"
     finally:
         http.shutdown()
         http.server_close()
@@ -124,17 +122,6 @@ def _write_operator_profile(state: State, ledger: Ledger, address: str) -> None:
 def _split(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
-
-
-def _joined(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _cannot_listen(setting: str, address: str) -> InputError:

@@ -13,7 +13,7 @@ from server_app.ledger.tables import Facts, Token
 from unlearning.errors import InputError, listing
 
 ROLES = ("operator", "client", "auditor")
-_RESERVED = ("settings", "server")  # these appear as requesters too
+_RESERVED = ("settings", "server", "recovery", "fallback")  # these appear as requesters too
 
 
 class NotAuthenticated(InputError):
@@ -48,7 +48,7 @@ def create_token(session: Session, name: str, role: str, client: str | None = No
     if name in _RESERVED or session.get(Token, name) is not None:
         raise InputError(f"The name {name} is taken. Receipts name requesters, so choose another.")
     token = secrets.token_urlsafe(32)
-    session.add(Token(name=name, hash=_hashed(token), role=role, client=client))
+    session.add(Token(name=name, hash=hashed(token), role=role, client=client))
     return token
 
 
@@ -63,7 +63,7 @@ def revoke_token(session: Session, name: str) -> None:
 def authenticate(ledger: Ledger, token: str) -> Caller:
     """Asked on every call, so that a revocation takes effect at once."""
     query = "SELECT name, role, client FROM tokens WHERE hash = ? AND NOT revoked"
-    found = ledger.first_row(query, _hashed(token))
+    found = ledger.first_row(query, hashed(token))
     if found is None:
         raise NotAuthenticated(
             "The token is missing, wrong or revoked. Ask the operator for a profile."
@@ -71,6 +71,6 @@ def authenticate(ledger: Ledger, token: str) -> Caller:
     return Caller(*found)
 
 
-def _hashed(token: str) -> str:
+def hashed(token: str) -> str:
     """No salt or slow hash is needed: tokens are 256 random bits."""
     return hashlib.sha256(token.encode()).hexdigest()

@@ -45,7 +45,7 @@ def test_whole_story_with_real_kills(tmp_path, data, targets, federate):
     twin.train(2)
     assert status["model"] == twin.digest
     events = fedforget.verify(receipt, state / "receipts.pub", status["receipt_head"])["events"]
-    assert [event["event"] for event in events] == ["forgotten", "purged"]
+    assert [event["event"] for event in events] == ["forgotten", "audited", "purged"]
     assert fedforget.connect(state).status()["phase"] == "stopped"
 
 

@@ -47,7 +47,9 @@ def test_whole_client_needs_no_exchange(federate):
 def test_one_exchange_in_which_only_holders_send_sums(deploy):
     rig = deploy(method="analytic", shared_ids=True)
     sent = exchanges_until_published(rig, "subject:person-1")
-    assert sorted((client, step, up > 10_000) for client, step, up in sent) == [
+    assert sorted(
+        (client, step, up > 10_000) for client, step, up in sent if step != "remember"
+    ) == [
         ("north", "locate", True),
         ("south", "locate", False),
         ("west", "locate", False),

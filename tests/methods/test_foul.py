@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import samples
+from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update, objective, solve_weights
 
@@ -95,8 +96,8 @@ def test_learning_losses_by_hand():
 
 
 def test_time_to_forget():
-    assert foul.time_to_forget([60, 55, 48, 48, 50]) == 6
-    assert foul.time_to_forget([60, 61, 60]) == 0
+    assert time_to_forget([60, 55, 48, 48, 50]) == 6
+    assert time_to_forget([60, 61, 60]) == 0
 
 
 @pytest.mark.parametrize("l2u", [True, False])
@@ -118,7 +119,7 @@ def test_only_the_non_causal_encoder_moves_and_the_logits_with_it(federate):
     assert [curve[0], curve[3]] == [
         request["metrics"][name]["fa"] for name in ("original", "unlearned")
     ]
-    assert request["findings"]["time_to_forget"] == round(foul.time_to_forget(curve), 2)
+    assert request["findings"]["time_to_forget"] == round(time_to_forget(curve), 2)
 
 
 def test_it_stops_by_itself_at_the_probes_level(deploy, sites):

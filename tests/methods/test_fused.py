@@ -98,9 +98,9 @@ def test_each_round_costs_four_bytes_a_value_each_way(federate):
     first, second = short.forget("class:one"), long.forget("class:one")
     adapter = long.model.parts["adapter-1"].load()
     values = sum(map(len, adapters.learnt(adapter).values()))
-    seeds, count_and_loss = 8 * 3, 8 + 8 + 4
+    seeds, count_and_loss, curve = 8 * 3, 8 + 8 + 4, 4 * 8
     assert second["bytes_down"] - first["bytes_down"] == 3 * (4 * values + seeds)
-    assert second["bytes_up"] - first["bytes_up"] == 3 * (4 * values + count_and_loss)
+    assert second["bytes_up"] - first["bytes_up"] == 3 * (4 * values + count_and_loss + curve)
 
 
 def test_resnet18_adapter_is_small_reversible_and_leaves_the_buffers(federate):

@@ -80,7 +80,8 @@ def test_given_lambda_takes_one_upload_and_no_training(federate):
         rig.model.notes["standalone/1"]["handle"]
     )
     assert rig.forget("client:1")["findings"] == {"lambda": 0.25}
-    assert [(c, o.step) for c, o, _, _ in rig.grid.log if o.step != "evaluate"] == [("1", "locate")]
+    work = [(c, o.step) for c, o, _, _ in rig.grid.log if o.step not in ("evaluate", "inspect")]
+    assert work == [("1", "locate")]
     assert all(torch.equal(t, before[n] - 0.25 * vector[n]) for n, t in rig.model.tensors().items())
 
 

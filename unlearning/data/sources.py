@@ -23,6 +23,13 @@ FASHION_CLASSES = (
 )
 
 
+def absolute(data: str) -> str:
+    """The setting as it holds in any directory."""
+    if data in NAMED or (data.lower() in NAMED and not Path(data).exists()):
+        return data.lower()
+    return str(Path(data).expanduser().resolve())
+
+
 def open_source(data: str) -> Source:
     """Read the data, or reuse the last reading if no file has changed since."""
     return _read(data, fingerprint(data))

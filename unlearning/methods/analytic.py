@@ -50,6 +50,9 @@ class RidgeForm(Form):
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
         return inputs.float() @ tensors["head"]
 
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        return (ridge.SHARPNESS * scores).log_softmax(1)
+
 
 def sums(site: Site) -> Reply:
     """The total over all that the client retains, never a difference: safe to send twice."""

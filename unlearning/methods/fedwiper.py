@@ -23,7 +23,6 @@ from unlearning.training import fit, loss_report, variables_from
 
 _FEWEST_SUMMED = 10  # the sums of fewer rows would show their features
 _RIDGE_PENALTY = 0.3
-_RIDGE_SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
 
 
 class FedWiperOptions(Options):
@@ -50,7 +49,7 @@ class FedWiperForm(VotedForm):
 
     def started(self, shard: int, sums: list[Tensors]) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
-        solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * _RIDGE_SHARPNESS
+        solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * ridge.SHARPNESS
         head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}
         return self.new_sub_model(shard_name(shard)) | {f"head/{n}": head[n] for n in self.head}
 

@@ -1,6 +1,5 @@
 """FOUL: learning to unlearn, then gradient matching (Nguyen et al., arXiv 2603.13795)."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -78,12 +77,6 @@ def learning_loss(form: FoulForm, tensors: Tensors, inputs: Tensor, labels: Tens
         + options.variance_weight * variance_loss(non_causal, labels)
         + mse_loss(outputs["decoded"], outputs["extracted"].detach())
     )
-
-
-def time_to_forget(accuracies: Sequence[float]) -> float:
-    """Points lost per round up to the first round with the lowest. The first entry is round 0."""
-    best = accuracies.index(min(accuracies))
-    return (accuracies[0] - accuracies[best]) / best if best else 0.0
 
 
 def learn(site: Site) -> Reply:

@@ -11,7 +11,7 @@ from unlearning.errors import WorkError
 from unlearning.methods import fedavg
 from unlearning.models.linearised import LinearisedForm
 from unlearning.models.network import Network
-from unlearning.optimisers import adam
+from unlearning.optimisers import Optimiser, adam
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
 from unlearning.site import Site
@@ -52,7 +52,7 @@ class SataForm(LinearisedForm):
             head = f"{self.network.head}."
             self.parameters = [name for name in self.parameters if not name.startswith(head)]
 
-    def optimiser(self, variables: Tensors) -> torch.optim.Optimizer:
+    def optimiser(self, variables: Tensors) -> Optimiser:
         return adam(variables.values(), self.recipe.lr, decay=0.01)
 
 

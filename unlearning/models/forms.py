@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
-from unlearning.optimisers import sgd
+from unlearning.optimisers import Optimiser, sgd
 from unlearning.settings import Recipe
 from unlearning.tensors import Tensors, digest
 
@@ -38,6 +38,14 @@ class Form(ABC):
     @abstractmethod
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
         """One score per row and class. The highest is the prediction."""
+
+    def outputs(self, tensors: Tensors, pixels: Tensor) -> Tensor:
+        """`scores`, straight from pixels."""
+        encoder = self.encoder(tensors)
+        return self.scores(tensors, encoder.encode(pixels) if encoder else pixels)
+
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        return scores.log_softmax(1)
 
     def encoder_until(self, cut: str | None, weights: Tensors) -> Encoder | None:
         if cut is None:
@@ -67,7 +75,7 @@ class TaskVectorForm(Form):
         base = self.network.weights
         return {n: base[n] + delta for n, delta in vector.items() if n in base} | self._tracked
 
-    def optimiser(self, variables: Tensors) -> torch.optim.Optimizer:
+    def optimiser(self, variables: Tensors) -> Optimiser:
         return sgd(variables.values(), self.recipe.lr)
 
     @contextmanager

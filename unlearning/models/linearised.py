@@ -41,9 +41,11 @@ class LinearisedForm(TaskVectorForm):
         step = {n: tensors[n] - offset[n] if offset else tensors[n] for n in self.parameters}
         fast_path = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
+        flops = self.network.flops
         try:
             with sdpa_kernel(SDPBackend.MATH):  # fused kernels have no forward derivatives
                 values, slopes = torch.func.jvp(run, (anchor,), (step,))[:2]
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
+        self.network.flops += 2 * (self.network.flops - flops)  # a derivative takes two products
         return [value + slope for value, slope in zip(values, slopes, strict=True)]

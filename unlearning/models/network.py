@@ -45,7 +45,9 @@ class Network:
         self.digest = digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(side)})
         with seeded("probe"):
             self._probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
-        self._candidates, self.head = survey(module, self.prepare(self._probe))
+        found = survey(module, self.prepare(self._probe))
+        self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
+        self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
         self.stages = main_stages(module, self._candidates, self.head)
         self._stand_ins: dict[str, Tensor | None] = {}
         self._after: dict[str | None, list[str]] = {}
@@ -56,6 +58,9 @@ class Network:
             self.weights = dict(self.module.to(device).state_dict())
             self._scale = self._scale.to(device)
             self._stand_ins.clear()
+
+    def has_stage(self, name: str) -> bool:
+        return name in self._candidates
 
     def stage(self, name: str) -> Stage:
         if name not in self._candidates:
@@ -91,7 +96,10 @@ class Network:
             images = self._stand_in(cut)
             edit = edits.get(cut, lambda output: output)
             edits[cut] = lambda _: edit(inputs.to(self.device))
-        return self._call(weights, images, edits)
+        logits = self._call(weights, images, edits)
+        forward = self._flops_until[None] - (self._flops_until[cut] if cut else 0)
+        self.flops += len(inputs) * forward * (3 if torch.is_grad_enabled() else 1)
+        return logits
 
     def run_with_features(
         self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
@@ -117,6 +125,7 @@ class Network:
 
         with suppress(_Reached), torch.no_grad():
             self.run(weights, pixels, edits={name: keep(name) for name in stages})
+        self.flops += len(pixels) * max(self._flops_until[name] for name in stages)
         return [found[name] for name in stages]
 
     def can_cut(self, stage: str) -> bool:

@@ -24,8 +24,15 @@ class Stage:
         return by_channel.flatten(1, -2).mean(1) if output.dim() > 2 else output
 
 
-def survey(module: nn.Module, probe: Tensor) -> tuple[dict[str, Stage], str]:
-    """Every submodule that can be a stage, in the order they finish, and the head's name."""
+@dataclass(frozen=True)
+class Survey:
+    candidates: dict[str, Stage]  # every submodule that can be a stage, in the order they finish
+    head: str
+    flops: dict[str | None, int]  # of one row, up to the end of each submodule; by None, in all
+
+
+def survey(module: nn.Module, probe: Tensor) -> Survey:
+    flops: dict[str | None, int] = {None: 0}
     calls: dict[str, list[Stage | None]] = {}
     last_convolved = 0
 
@@ -34,7 +41,9 @@ def survey(module: nn.Module, probe: Tensor) -> tuple[dict[str, Stage], str]:
             nonlocal last_convolved
             if isinstance(layer, nn.Conv2d):
                 last_convolved = layer.out_channels
-            stage = None
+            if isinstance(layer, WEIGHTED):
+                flops[None] += 2 * output.numel() // len(probe) * layer.weight[0].numel()
+            flops[name], stage = flops[None], None
             if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(probe):
                 axis = _channel_axis(output, last_convolved)
                 stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0))
@@ -56,7 +65,7 @@ def survey(module: nn.Module, probe: Tensor) -> tuple[dict[str, Stage], str]:
             hook.remove()
     head = [name for name in calls if isinstance(module.get_submodule(name), WEIGHTED)][-1]
     once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1}
-    return {name: stage for name, stage in once.items() if stage is not None}, head
+    return Survey({name: stage for name, stage in once.items() if stage is not None}, head, flops)
 
 
 def _channel_axis(output: Tensor, last_convolved: int) -> int:

@@ -73,6 +73,9 @@ class VotedForm(Form):
         nothing = torch.zeros(len(inputs), len(self.recipe.class_names), device=inputs.device)
         return torch.stack(votes).mean(0) if votes else nothing
 
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        return scores.clamp(min=1e-40).log()
+
     def _edits(self, sub_model: Tensors) -> Edits:
         return {
             s.name: functools.partial(uni_adapter, under_prefix(sub_model, f"{s.name}/"), s)

@@ -32,6 +32,14 @@ class PurgeCall(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class RetrainCall(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReportCall(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class TrainCall(_message.Message):
     __slots__ = ("rounds",)
     ROUNDS_FIELD_NUMBER: _ClassVar[int]

@@ -69,6 +69,21 @@ class RequestsStub:
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
+        self.Audit = channel.unary_unary(
+                '/fedforget.v1.Requests/Audit',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Retrain = channel.unary_unary(
+                '/fedforget.v1.Requests/Retrain',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Report = channel.unary_unary(
+                '/fedforget.v1.Requests/Report',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
 
 
 class RequestsServicer:
@@ -123,6 +138,27 @@ class RequestsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Audit(self, request, context):
+        """Queue an audit of a request on the current model, against retrained ones. Returns the job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Retrain(self, request, context):
+        """Queue one retraining, which makes all approximate requests exact. Returns the job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Report(self, request, context):
+        """The report, as the document's field `html`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RequestsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -159,6 +195,21 @@ def add_RequestsServicer_to_server(servicer, server):
             'Receipt': grpc.unary_unary_rpc_method_handler(
                     servicer.Receipt,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Audit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Audit,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Retrain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retrain,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Report': grpc.unary_unary_rpc_method_handler(
+                    servicer.Report,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
     }
@@ -350,6 +401,87 @@ class Requests:
             target,
             '/fedforget.v1.Requests/Receipt',
             server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Audit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Audit',
+            server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retrain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Retrain',
+            server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Report(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Report',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

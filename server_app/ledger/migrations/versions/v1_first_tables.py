@@ -29,7 +29,8 @@ def upgrade() -> None:
         *_required(sa.Integer, "purges"),
         *_optional(sa.Integer, "simulated_clients"),
         *_optional(sa.JSON, "training"),
-        *_required(sa.JSON, "settings", "clients", "history", "excluded"),
+        *_required(sa.JSON, "settings", "clients", "history", "curve", "excluded", "lost_heads"),
+        *_optional(sa.String, "confirmed"),
     )
     op.create_table(
         "requests",
@@ -40,7 +41,7 @@ def upgrade() -> None:
         *_optional(sa.Double, "waiting_since", "retry_at", "done_at", "purged_at"),
         *_required(sa.Boolean, "alone"),
         *_optional(sa.Integer, "purge"),
-        *_required(sa.JSON, "waiting_for", "purge_pending", "result", "target"),
+        *_required(sa.JSON, "waiting_for", "purge_pending", "result", "evidence", "target"),
         *_optional(sa.JSON, "matched"),
         sa.UniqueConstraint("id"),
         sa.UniqueConstraint("requester", "key"),
@@ -59,12 +60,13 @@ def upgrade() -> None:
         _number(),
         *_required(sa.String, "digest"),
         *_required(sa.Integer, "rounds"),
+        *_required(sa.Boolean, "retrained"),
         *_required(sa.JSON, "requests", "rows", "model"),
     )
     op.create_table(
         "checkpoints",
         sa.Column("name", sa.String, primary_key=True),
-        *_required(sa.JSON, "model", "answered", "cost"),
+        *_required(sa.JSON, "model", "answered", "cost", "curve"),
     )
     op.create_table(
         "receipts", _number(), *_required(sa.String, "request"), *_required(sa.JSON, "entry")

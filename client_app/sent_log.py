@@ -1,0 +1,30 @@
+"""A site's own record of what has left it: one JSON object for each reply."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+from strategies.codec import Order
+from unlearning.tensors import Reply, digest, size_in_bytes
+
+_ROTATED_AT_BYTES = 32 * 2**20
+
+
+def record_sent(directory: Path, order: Order, reply: Reply) -> None:
+    """Called before the reply leaves, so that nothing is sent that could not be recorded."""
+    now, path = datetime.now(UTC), directory / "sent.jsonl"
+    if path.exists() and path.stat().st_size > _ROTATED_AT_BYTES:
+        path.rename(directory / f"sent-{now:%Y%m%d-%H%M%S}.jsonl")
+    groups = [
+        {
+            "name": name,
+            "kind": order.expects[name].kind,
+            "tensors": len(tensors),
+            "bytes": size_in_bytes(tensors),
+            "digest": digest(tensors),
+        }
+        for name, tensors in reply.items()
+    ]
+    entry = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": order.step}
+    with path.open("a") as file:
+        print(json.dumps(entry | {"round": order.round, "sent": groups}), file=file)

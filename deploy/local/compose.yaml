@@ -1,0 +1,64 @@
+# A whole federation on one machine, on the embedded digits:
+#   docker compose -f deploy/local/compose.yaml up --build
+# Each party has its own volumes, and no port is published.
+name: fedforget-local
+
+x-party: &party
+  restart: unless-stopped
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  depends_on:
+    prepare: {condition: service_completed_successfully}
+
+x-client: &client
+  <<: *party
+  image: fedforget-client:0.1.0
+  build: {context: ../.., dockerfile: docker/Dockerfile, target: client}
+
+services:
+  prepare:
+    image: fedforget-server:0.1.0
+    build: &server-build {context: ../.., dockerfile: docker/Dockerfile, target: server}
+    user: root # to hand the new volumes to the parties' user
+    network_mode: none
+    entrypoint: [python, /prepare.py, /volumes, "10001"]
+    healthcheck: {disable: true}
+    volumes:
+      - ./prepare.py:/prepare.py:ro
+      - authority:/volumes/kits/authority
+      - server-kit:/volumes/kits/server
+      - operator-kit:/volumes/kits/operator
+      - north-kit:/volumes/kits/clients/north
+      - south-kit:/volumes/kits/clients/south
+      - north-data:/volumes/data/north
+      - south-data:/volumes/data/south
+
+  server:
+    <<: *party
+    image: fedforget-server:0.1.0
+    build: *server-build
+    command: [model=mlp, image-size=8]
+    volumes: ["server-kit:/kit:ro", "operator-kit:/operator:ro", "server-state:/state"]
+
+  north:
+    <<: *client
+    volumes: ["north-kit:/kit:ro", "north-data:/data:ro", "north-state:/state"]
+
+  south:
+    <<: *client
+    volumes: ["south-kit:/kit:ro", "south-data:/data:ro", "south-state:/state"]
+
+volumes:
+  authority:
+  server-kit:
+  server-state:
+  operator-kit:
+  north-kit:
+  north-data:
+  north-state:
+  south-kit:
+  south-data:
+  south-state:

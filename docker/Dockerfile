@@ -1,0 +1,44 @@
+# Build from the repository's root, with --target server, client or client-cuda.
+# The first two are for amd64 and arm64. CUDA's libraries come with PyTorch's wheel, so the third
+# needs only the host's driver.
+ARG BASE=python:3.11.13-slim-bookworm
+
+FROM ${BASE} AS wheels
+RUN python3 -m venv /opt/fedforget
+ENV PATH=/opt/fedforget/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /source
+COPY constraints.txt ./
+
+FROM wheels AS wheels-cpu
+ARG TORCH="--index-url https://download.pytorch.org/whl/cpu --constraint constraints.txt torch torchvision"
+RUN pip install ${TORCH} && sed -i -E '/^torch(vision)?==/d' constraints.txt
+COPY . /source/app
+RUN pip install --constraint constraints.txt './app[hf,tasks,onnx]'
+
+FROM wheels AS wheels-cuda
+RUN pip install --constraint constraints.txt torch torchvision
+COPY . /source/app
+RUN pip install --constraint constraints.txt './app[hf,tasks,onnx]'
+
+FROM ${BASE} AS common
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /cache fedforget \
+    && install -d -o fedforget -g fedforget /state /cache
+ENV PATH=/opt/fedforget/bin:$PATH XDG_CACHE_HOME=/cache PYTHONUNBUFFERED=1
+USER 10001:10001
+VOLUME ["/state", "/cache"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=120s \
+    CMD ["fedforget", "health", "--state", "/state"]
+
+FROM common AS server
+COPY --from=wheels-cpu /opt/fedforget /opt/fedforget
+EXPOSE 9092 50551
+ENTRYPOINT ["fedforget", "start", "/kit", "state=/state"]
+
+FROM common AS client
+COPY --from=wheels-cpu /opt/fedforget /opt/fedforget
+ENTRYPOINT ["fedforget", "start", "/kit", "state=/state", "data=/data"]
+
+FROM common AS client-cuda
+COPY --from=wheels-cuda /opt/fedforget /opt/fedforget
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENTRYPOINT ["fedforget", "start", "/kit", "state=/state", "data=/data", "device=cuda"]

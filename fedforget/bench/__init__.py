@@ -1,0 +1,1 @@
+"""`fedforget bench`: methods, targets and seeds from a TOML file, through real Flower runs."""

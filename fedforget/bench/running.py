@@ -1,0 +1,145 @@
+"""Running a plan. A rerun goes on from the files of the results and the states of the trainings."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedforget.bench import plots, tables
+from fedforget.bench.plan import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_plan
+from fedforget.client import Connection, Failed, connect
+from fedforget.launcher import preflight
+from fedforget.launcher.progress import tell
+from server_app.ledger.tables import OPEN
+from server_app.state import State, holding, is_held
+from unlearning.configuration import parse_settings
+from unlearning.data.partition import deal
+from unlearning.data.sources import open_source
+from unlearning.errors import InputError, WorkError
+from unlearning.files import write_file
+from unlearning.targets import Target
+
+Json = dict[str, Any]
+
+
+def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
+    plan = read_plan(path, data)
+    out = (out or Path("bench-results") / path.stem).absolute()
+    cells = [cell for training in plan for cell in training.cells]
+    due = [t for t in plan if not all(_result(out, cell).exists() for cell in t.cells)]
+    document = {
+        "format": 1,
+        "results": len(cells),
+        "trainings": len(plan),
+        "trainings_due": len(due),
+    }
+    if dry_run:
+        return document
+    for training in due:  # a mistake should not wait for its turn
+        preflight.check(training.settings, training.clients, State(out / "states" / training.key))
+    out.mkdir(parents=True, exist_ok=True)
+    with holding(out / "bench.lock"):
+        for number, training in enumerate(due, 1):
+            name, seed = training.cells[0].experiment, training.cells[0].seed
+            method = training.settings["method"]
+            tell(f"Training {number} of {len(due)}: {name}, by {method}, seed {seed}.")
+            _run(training, out)
+        rows = [tables.row(cell, json.loads(_result(out, cell).read_text())) for cell in cells]
+        write_file(out / "results.csv", tables.as_csv(rows))
+        write_file(out / "results.md", tables.as_markdown(rows))
+        write_file(out / "distance-and-cost.svg", plots.distance_against_cost(rows))
+    return document | {
+        "trainings_due": 0,
+        "directory": str(out),
+        "rows": rows,
+        "markdown": tables.as_markdown(rows),
+    }
+
+
+def _result(out: Path, cell: Cell) -> Path:
+    return out / "cells" / f"{cell.key}.json"
+
+
+def _run(training: Training, out: Path) -> None:
+    state = State(out / "states" / training.key)
+    with _serving(training, state) as operator:
+        for cell in (cell for cell in training.cells if not _result(out, cell).exists()):
+            _take_back_everything(operator)
+            target = _target(cell.target, training, operator, state)
+            try:
+                request = operator.forget(target, method=cell.method, wait=True)
+            except Failed as failure:  # such as a method that finds no λ
+                request = failure.document
+            except InputError as refusal:
+                request = {"status": "failed", "error": str(refusal)}
+            if training.illustrated and request["status"] == "done":
+                name = f"{cell.experiment}-{cell.method}-{cell.key[:6]}.html".replace(" ", "-")
+                write_file(out / "reports" / name, plots.report_with_features(state))
+            write_file(_result(out, cell), json.dumps({"format": 1, "request": request}))
+            tell(f"{cell.method}, {cell.target}: {request['error'] or request['audit']['verdict']}")
+    shutil.rmtree(state.directory)
+
+
+@contextmanager
+def _serving(training: Training, state: State) -> Iterator[Connection]:
+    settings = training.settings | {
+        "state": str(state.directory),
+        "listen": "127.0.0.1:0",
+        "undo-hours": -1,
+    }
+    words = [f"{key}={value}" for key, value in settings.items()]
+    command = [sys.executable, "-P", "-m", "fedforget", "serve", f"--clients={training.clients}"]
+    # Under a keeper, so that it ends with this process, however that does.
+    kept = [sys.executable, "-P", "-m", "fedforget.launcher.keeper", "", "10", *command, *words]
+    with subprocess.Popen(kept, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as server:
+        while (
+            not is_held(state.service_lock)
+            or connect(state.directory).status()["phase"] == "starting"
+        ):
+            if server.poll() is not None:
+                raise WorkError("The federation could not be started; the reason is above.")
+            time.sleep(0.5)
+        with connect(state.directory) as operator:
+            yield operator
+
+
+def _take_back_everything(operator: Connection) -> None:
+    """So that each method starts from the trained model. A canary queues a request of its own."""
+    while True:
+        status = operator.status()
+        requests = status["requests"]
+        for request in (r for r in requests if r["status"] in ("queued", "waiting")):
+            with suppress(InputError):  # it has just begun
+                operator.cancel(request["id"])
+        if status["phase"] == "stopped":
+            raise WorkError("The federation has stopped; the reason is above.")
+        if status["phase"] != "idle" or any(request["status"] in OPEN for request in requests):
+            time.sleep(0.5)
+        elif done := [request for request in requests if request["status"] == "done"]:
+            operator.undo(done[-1]["id"], wait=True)
+        else:
+            return
+
+
+def _target(written: str, training: Training, operator: Connection, state: State) -> str:
+    if written == LARGEST_CLIENT:
+        everyone = Target("client", tuple(operator.status()["clients"])).written()
+        sizes = operator.forget(everyone, method="retrain", dry_run=True)["holders"]
+        return Target("client", (max(sizes, key=sizes.get),)).written()
+    if drawn := DRAWN_SAMPLES.fullmatch(written):
+        settings = parse_settings(training.settings)
+        source = open_source(settings.data)
+        dealt = deal(source, settings, training.clients)
+        trained = np.flatnonzero((dealt.owners >= 0) & ~dealt.held_out)
+        chosen = trained[np.argsort(dealt.draws[trained])[: int(drawn[1])]]
+        quoted = ('"{}"\n'.format(source.ids[row].replace('"', '""')) for row in chosen)
+        write_file(path := state.directory / "drawn.txt", "".join(quoted))
+        return f"samples:{path}"
+    return written

@@ -1,0 +1,110 @@
+"""A benchmark's results as rows, as CSV, and as Markdown with mean and spread."""
+
+import csv
+import io
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fedforget.bench.plan import Cell
+
+Json = dict[str, Any]
+_SCORES = ("fa", "ra", "ta", "asr")
+_MODELS = {"original": "_before", "unlearned": "", "retrain": "_retrain"}
+_COLUMNS = {
+    "fa_before": "FA before",
+    "fa": "FA",
+    "fa_retrain": "FA, Retrain",
+    "ra": "RA",
+    "ra_retrain": "RA, Retrain",
+    "asr_before": "Attack before",
+    "asr": "Attack",
+    "asr_retrain": "Attack, Retrain",
+    "time_share": "Time, %",
+    "bytes_share": "Bytes, %",
+    "flops_share": "FLOPs, %",
+}
+
+
+def row(cell: Cell, stored: Json) -> Json:
+    """Shares are percentages of Retrain's cost, and `distance` is the mean gap to its scores."""
+    request = stored["request"]
+    metrics = request.get("metrics") or {}
+    scores = {
+        s + ending: metrics.get(m, {}).get(s) for m, ending in _MODELS.items() for s in _SCORES
+    }
+    pairs = [(scores[s], scores[f"{s}_retrain"]) for s in ("fa", "ra", "asr")]
+    gaps = [abs(own - other) for own, other in pairs if own is not None and other is not None]
+    costs, reference = _costs(request), _costs(metrics.get("retrain", {}))
+    audit = request.get("audit") or {}
+    return {
+        "experiment": cell.experiment,
+        "target": cell.target,
+        "method": cell.method,
+        "seed": cell.seed,
+        "guarantee": request.get("guarantee"),
+        "verdict": audit.get("verdict", "failed"),
+        **scores,
+        "distance": round(statistics.mean(gaps), 2) if gaps else None,
+        "time_to_forget": audit.get("time_to_forget"),
+        "rounds": request.get("rounds"),
+        **dict(zip(("seconds", "bytes", "flops"), costs, strict=True)),
+        **{
+            f"{name}_share": round(100 * own / other, 2) if own is not None and other else None
+            for name, own, other in zip(("time", "bytes", "flops"), costs, reference, strict=True)
+        },
+        "error": request["error"],
+    }
+
+
+def _costs(work: Json) -> list[float | None]:
+    if work.get("seconds") is None:
+        return [None] * 3
+    return [work["seconds"], work["bytes_up"] + work["bytes_down"], work["flops"]]
+
+
+def as_csv(rows: Sequence[Json]) -> str:
+    def inert(value: object) -> object:
+        """A spreadsheet must not take a name for a formula."""
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]", value) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerows([list(rows[0]), *([inert(value) for value in one.values()] for one in rows)])
+    return text.getvalue()
+
+
+def grouped(rows: Sequence[Json], *names: str) -> dict[tuple[Any, ...], list[Json]]:
+    groups: dict[tuple[Any, ...], list[Json]] = {}
+    for one in rows:
+        groups.setdefault(tuple(one[name] for name in names), []).append(one)
+    return groups
+
+
+def as_markdown(rows: Sequence[Json]) -> str:
+    lines = []
+    for (experiment, target), own in grouped(rows, "experiment", "target").items():
+        columns = [name for name in _COLUMNS if any(one[name] is not None for one in own)]
+        table = [
+            ["Method", *(_COLUMNS[name] for name in columns), "Verdict"],
+            ["---"] * (len(columns) + 2),
+        ]
+        for (method,), runs in grouped(own, "method").items():
+            verdicts = Counter(run["verdict"] for run in runs)
+            told = ", ".join(
+                name if len(runs) == 1 else f"{name} ({n})" for name, n in verdicts.items()
+            )
+            table.append(
+                [method, *(_spread([run[name] for run in runs]) for name in columns), told]
+            )
+        title = re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(f"{experiment}, {target}".split()))
+        lines += [f"### {title}", "", *(f"| {' | '.join(cells)} |" for cells in table), ""]
+    return "\n".join(lines)
+
+
+def _spread(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    deviation = f" ± {statistics.stdev(known):.1f}" if len(known) > 1 else ""
+    return f"{statistics.mean(known):.1f}{deviation}" if known else "-"

@@ -1,0 +1,165 @@
+"""`fedforget check`: every problem that can be found before a start, at once."""
+
+import datetime
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+from cryptography import x509
+
+from fedforget.client import Failed, connect
+from fedforget.deploy import node, server
+from fedforget.deploy.kits import Kit, Parties
+from fedforget.launcher import preflight
+from server_app.state import State, is_held
+from unlearning.configuration import parse_settings
+from unlearning.data.inspection import inspect_data
+from unlearning.devices import use_device
+from unlearning.errors import FedforgetError, InputError, listing
+from unlearning.settings import Value
+
+Json = dict[str, Any]
+_CONNECT_SECONDS = 5
+_CLOCK_AHEAD, _CLOCK_BEHIND = 5, 300  # seconds, beyond which Flower refuses a node
+_EXPIRY_NOTICE = datetime.timedelta(days=30)
+
+
+class ChecksFailed(Failed):
+    exit_status = InputError.exit_status
+
+
+@dataclass
+class _Findings:
+    checks: list[Json] = field(default_factory=list)
+    data: Json | None = None
+
+    def run(self, name: str, check: Callable[[], str]) -> bool:
+        try:
+            self.checks.append({"name": name, "ok": True, "detail": check()})
+        except (FedforgetError, OSError) as error:
+            self.checks.append({"name": name, "ok": False, "detail": str(error)})
+        return bool(self.checks[-1]["ok"])
+
+    def read(self, data: str) -> str:
+        self.data = inspect_data(data)
+        if problems := self.data["problems"]:
+            raise InputError("\n".join(problems))
+        return f"{self.data['rows']:,} rows in {len(self.data['classes'])} classes."
+
+
+def check(given: Mapping[str, Value], kit: Path | None, clients: int | None) -> Json:
+    """Raises `ChecksFailed`, with the same document, if a check fails."""
+    findings = _Findings()
+    if kit is None:
+        _check_simulation(findings, preflight.with_absolute_paths(given), clients)
+    elif (opened := Kit.read(kit)).role == "client":
+        _check_client(findings, opened, given)
+    else:
+        _check_server(findings, opened, given)
+    failed = [one["name"] for one in findings.checks if not one["ok"]]
+    document = {"format": 1, "ok": not failed, "checks": findings.checks, "data": findings.data}
+    if failed:
+        raise ChecksFailed(document | {"error": f"These checks failed: {listing(failed)}."})
+    return document
+
+
+def _check_simulation(findings: _Findings, given: Mapping[str, Value], clients: int | None) -> None:
+    settings = parse_settings(given)
+
+    def whole() -> str:
+        state = State.for_run(settings.state, settings.serve)
+        return f"They suit {preflight.check(given, clients, state, build=True).clients} clients."
+
+    readable = findings.run("data", lambda: findings.read(settings.data))
+    if findings.run("device", lambda: _device(settings.device)) and readable:
+        findings.run("settings", whole)
+
+
+def _check_server(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> None:
+    def ports() -> str:
+        if is_held(State.for_run(str(given.get("state", "")), serve=True).launcher_lock):
+            return "This server is running."
+        server.require_free_ports(kit, server.default_bind(kit))
+        return f"{kit.fleet_port} and {kit.requests_port} are free."
+
+    findings.run("kit", lambda: _files(kit, "server.crt", "server.key", "receipts.key"))
+    findings.run("clients", lambda: listing(Parties.read(kit.directory).nodes))
+    findings.run("settings", lambda: f"The state is {server.checked_state(given).directory}.")
+    findings.run("ports", ports)
+
+
+def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> None:
+    status: Json = {}
+
+    def version() -> str:
+        node.require_approved(kit)
+        return f"The installed code is the approved one, {kit.app}."
+
+    def token() -> str:
+        with connect(profile=kit.directory / "profile.json") as connection:
+            connection.status()  # so that the timed call needs no handshake
+            start = time.time()
+            status.update(connection.status())
+            status["ahead"] = (start + time.time()) / 2 - status["time"]
+        return f"The server knows client {kit.client}, and is {status['phase']}."
+
+    def clock() -> str:
+        ahead = status["ahead"]
+        words = f"It is {abs(ahead):.1f} s {'ahead of' if ahead > 0 else 'behind'} the server's."
+        if not -_CLOCK_BEHIND < ahead < _CLOCK_AHEAD:
+            raise InputError(f"{words} Flower refuses such a node. Set both clocks by NTP.")
+        return words
+
+    def classes() -> str:
+        assert findings.data is not None
+        if strangers := sorted(set(findings.data["classes"]) - set(status["classes"])):
+            raise InputError(
+                f"The federation has no class {listing(strangers, 10)}. Its classes are: "
+                f"{listing(status['classes'])}. Correct the labels."
+            )
+        return "All are the federation's."
+
+    device = node.NodeSettings.checked(given).device
+    findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
+    findings.run("version", version)
+    findings.run("data", lambda: findings.read(node.NodeSettings.given(given).data))
+    findings.run("device", lambda: _device(device))
+    findings.run("connection", lambda: _fleet(kit))
+    if findings.run("token", token):
+        findings.run("clock", clock)
+        if findings.data and "classes" in status:
+            findings.run("classes", classes)
+
+
+def _files(kit: Kit, certificate: str, *private: str) -> str:
+    for path in (kit.directory / name for name in private):
+        if path.stat().st_mode & 0o004:
+            raise InputError(f"Every user can read {path}. Run: chmod o-r {path}")
+    try:
+        content = (kit.directory / certificate).read_bytes()
+        until = x509.load_pem_x509_certificate(content).not_valid_after_utc
+    except ValueError:
+        raise InputError(f"{kit.directory / certificate} is damaged. Copy the kit again.") from None
+    if until < datetime.datetime.now(datetime.UTC) + _EXPIRY_NOTICE:
+        raise InputError(f"{certificate} expires on {until:%Y-%m-%d}. Provision a new one.")
+    return f"It is whole, and {certificate} is valid until {until:%Y-%m-%d}."
+
+
+def _device(wanted: str) -> str:
+    return f"Clients compute on {use_device(wanted, threads=1).type}."
+
+
+def _fleet(kit: Kit) -> str:
+    trust = grpc.ssl_channel_credentials((kit.directory / "ca.crt").read_bytes())
+    with grpc.secure_channel(kit.fleet_address, trust) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise InputError(
+                f"Cannot reach {kit.fleet_address}: it does not answer, or its certificate is not "
+                "from this kit's authority. Check the server, the firewall and the kit."
+            ) from None
+    return f"{kit.fleet_address} answers, with a certificate from this kit's authority."

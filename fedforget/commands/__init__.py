@@ -1,0 +1,1 @@
+"""The commands. Slow imports stay inside those that need them."""

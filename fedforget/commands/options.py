@@ -1,0 +1,44 @@
+"""The options and the output that commands share."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedforget import display
+from fedforget.client import Connection, connect
+
+Json = dict[str, Any]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+StateDir = Annotated[Path | None, typer.Option("--state", help="A local federation's directory.")]
+ProfileFile = Annotated[Path | None, typer.Option("--profile", help="A remote one's profile.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Return when the work has ended.")]
+Timeout = Annotated[float, typer.Option(help="Seconds after which to stop waiting.")]
+RequestId = Annotated[str, typer.Argument(metavar="ID")]
+Clients = Annotated[int | None, typer.Option(help="Simulated clients.  [default: 5]")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
+Assignments = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+
+
+def emit(document: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        show(document)
+
+
+def connected(state: Path | None, profile: Path | None) -> Connection:
+    connection, last = connect(state, profile=profile), None
+
+    def report(document: Json) -> None:
+        nonlocal last
+        doing = "being measured" if document["status"] == "done" else document["status"]
+        line = f"{document['id']} is {doing}. {document.get('progress') or document['error'] or ''}"
+        if line != last:
+            print(display.printable(last := line).rstrip(), file=sys.stderr)
+
+    connection._on_poll = report
+    return connection

@@ -1,0 +1,1 @@
+"""Deployment: kits, and the supervised processes that they start."""

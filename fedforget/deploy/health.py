@@ -1,0 +1,35 @@
+"""A supervisor's sign of life, for container probes."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from server_app.state import is_held
+from unlearning.errors import WorkError
+
+READY = "ready"
+_BEAT_SECONDS = 5
+_STALE_SECONDS = 180  # a SuperLink may take two minutes to start
+
+
+class Pulse:
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / "health"
+        self._condition, self._at = "", 0.0
+        self.beat("starting")
+
+    def beat(self, condition: str) -> None:
+        if condition != self._condition or time.monotonic() > self._at + _BEAT_SECONDS:
+            self._condition, self._at = condition, time.monotonic()
+            with suppress(OSError):
+                self._path.write_text(condition)
+
+
+def require_healthy(directory: Path, ready: bool) -> None:
+    path = directory / "health"
+    if not is_held(directory / "launcher.lock") or not path.exists():
+        raise WorkError(f"No kit is running on {directory}. Run `fedforget start`.")
+    if time.time() - path.stat().st_mtime > _STALE_SECONDS:
+        raise WorkError(f"The supervisor of {directory} hangs. Restart it.")
+    if ready and (condition := path.read_text()) != READY:
+        raise WorkError(f"It is not ready: {condition}.")

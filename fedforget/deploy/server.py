@@ -1,0 +1,158 @@
+"""Running a server's kit: a SuperLink and the ServerApp, both started again when one dies."""
+
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+
+import httpx
+
+from fedforget.deploy import superlink
+from fedforget.deploy.health import READY, Pulse
+from fedforget.deploy.kits import Kit, Parties
+from fedforget.launcher import flower
+from fedforget.launcher.bundle import write_app
+from fedforget.launcher.progress import tell
+from fedforget.launcher.supervisor import supervise
+from server_app import run_config
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import Facts, Token
+from server_app.service.profile import is_loopback, joined
+from server_app.state import State, holding, is_held
+from unlearning.configuration import parse_settings
+from unlearning.errors import InputError
+from unlearning.files import write_file
+from unlearning.settings import Value
+
+_SET_BY_THE_KIT = ("listen", "serve", "superlink-database")
+_FOR_SIMULATION = ("data", "partition", "gpu-share")
+
+
+def checked_state(given: Mapping[str, Value]) -> State:
+    for key in given:
+        if key in _SET_BY_THE_KIT:
+            raise InputError(f"The kit decides {key}. Leave it out.")
+        if key in _FOR_SIMULATION:
+            raise InputError(f"{key} is for simulations: each site has its own data. Leave it out.")
+    settings = parse_settings(given)
+    state = State.for_run(settings.state, serve=True)
+    if state.ledger.exists():
+        with closing(Ledger(state.ledger)) as ledger:
+            run_config.settings_for(state, ledger, settings)
+            with ledger.read() as session:
+                if facts := session.get(Facts, 1):
+                    run_config.require_same_clients(facts, None)
+    return state
+
+
+def default_bind(kit: Kit) -> str:
+    if all(map(is_loopback, kit.hosts)):
+        return "::1" if kit.hosts[0] == "::1" else "127.0.0.1"
+    return "::" if any(":" in host for host in kit.hosts) else "0.0.0.0"
+
+
+def require_free_ports(kit: Kit, bind: str) -> None:
+    for port in (kit.fleet_port, kit.requests_port):
+        try:
+            family = socket.AF_INET6 if ":" in bind else socket.AF_INET
+            socket.create_server((bind, port), family=family).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {joined(bind, port)}: {error.strerror}. Stop what uses it, give "
+                "--bind an address of this machine, or provision other ports."
+            ) from None
+
+
+def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
+    state, bind = checked_state(given), bind or default_bind(kit)
+    state.create()
+    with holding(state.launcher_lock):
+        require_free_ports(kit, bind)
+        _install_keys(kit, state)
+        state.superlink.mkdir(exist_ok=True)
+        config = {
+            "min-clients": max(1, len(Parties.read(kit.directory).nodes)),
+            **given,
+            "serve": True,
+            "listen": joined(bind, kit.requests_port),
+            "superlink-database": str(state.superlink / "state.db"),
+        }
+        tell(f"Starting the SuperLink on {joined(bind, kit.fleet_port)}.")
+        pulse = Pulse(state.directory)
+        supervise(config, state, lambda safe: _deployment(kit, state, safe, bind, pulse))
+
+
+def _install_keys(kit: Kit, state: State) -> None:
+    def own(name: str) -> bytes:
+        return (kit.directory / name).read_bytes()
+
+    if state.signing_key.exists() and state.signing_key.read_bytes() != own("receipts.key"):
+        raise InputError(
+            f"{state.directory} belongs to another kit. Give a new directory as state."
+        )
+    write_file(state.signing_key, own("receipts.key"))
+    write_file(state.certificate, own("server.key") + own("server.crt"))
+    write_file(state.authority, own("ca.crt"))
+
+
+@contextmanager
+def _deployment(
+    kit: Kit, state: State, config: Mapping[str, Value], bind: str, pulse: Pulse
+) -> Iterator[flower.Run]:
+    home, port, database = (
+        flower.private_directory(),
+        flower.free_port(),
+        state.superlink / "state.db",
+    )
+    superlink.drop_messages(database)
+    with ExitStack() as stack:
+        command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink.command(kit, database, bind, port)]
+        link = stack.enter_context(flower.kept(command, home, owns_home=True))
+        write_app(home / "app", config)
+        flower.name_superlink(home, port, kit.directory / "ca.crt")
+        flower.await_port(port, link)
+        doorman = _Doorman(kit, state, stack.enter_context(closing(superlink.Control(kit, port))))
+
+        def tend() -> None:
+            if len(processes) > 1:
+                doorman.follow_kit()
+            pulse.beat(READY if is_held(state.service_lock) else "starting")
+
+        processes = [link]
+        try:
+            doorman.control.stop_runs()
+            doorman.follow_kit()
+            submit = ["flwr", "run", str(home / "app"), "--stream"]
+            processes.append(stack.enter_context(flower.kept(submit, home)))
+        except httpx.HTTPError:  # the SuperLink is down, which its log explains
+            link.communicate()
+        yield flower.Run(processes, home / "flower.log", tend)
+
+
+class _Doorman:
+    """Applies the kit's list of parties, also when it is replaced under a running server."""
+
+    def __init__(self, kit: Kit, state: State, control: superlink.Control) -> None:
+        self.kit, self.state, self.control = kit, state, control
+        self._applied: Parties | None = None
+
+    def follow_kit(self) -> None:
+        try:
+            parties = Parties.read(self.kit.directory)
+            if parties != self._applied:
+                self._apply_tokens(parties)
+                self.control.admit_only(parties.nodes)
+                self._applied = parties
+        except (InputError, httpx.HTTPError):  # it may be half copied; the next look will tell
+            if self._applied is None:
+                raise
+
+    def _apply_tokens(self, parties: Parties) -> None:
+        """A token that `fedforget token revoke` has revoked stays so, until it is rotated."""
+        with closing(Ledger(self.state.ledger)) as ledger, ledger.write() as session:
+            for name, token in parties.tokens.items():
+                stored = session.get(Token, name)
+                if stored is None or stored.hash != token["hash"]:
+                    session.merge(Token(name=name, revoked=False, **token))
+            for name in parties.revoked:
+                if stored := session.get(Token, name):
+                    stored.revoked = True

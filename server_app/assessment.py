@@ -1,0 +1,161 @@
+"""Measuring and auditing requests that have been served, and recording what was found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy.orm import Session
+
+from server_app.batch import cost_fields, original_and_unlearned
+from server_app.ledger import lookup
+from server_app.ledger.tables import Json, Request, Version
+from server_app.receipt_chain import hash_of
+from server_app.server import Server
+from strategies import auditing, queries
+from strategies.auditing import Audited
+from strategies.model import Model
+from strategies.work import Point, Work
+from unlearning.audits.statistics import time_to_forget
+from unlearning.targets import Target
+
+FALLBACK = "fallback"  # the requester of the retraining that follows by itself
+_EXACT = "The model has the digest of an independent retraining."
+_NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
+_DIFFERS = (
+    "The model's digest differs from an independent retraining's, so exactness is not confirmed. "
+    "Has a client's hardware or a library changed since training?"
+)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    model: Model
+    fields: Json
+    curve: list[Point]
+
+
+def inconclusive(reason: str) -> Json:
+    return {"verdict": "inconclusive", "reason": reason}
+
+
+def assess(
+    server: Server, ids: Sequence[str], before: Version, after: Version, compare: bool
+) -> list[Audited]:
+    """`before` had the requests' data, and `after` is the current version."""
+    settings = server.settings
+    with server.ledger.read() as session:
+        batch = lookup.requests(session, ids)
+        targets = [Target.from_json(request.matched or request.target) for request in batch]
+    work = server.work(targets, without=ids)
+    models = [server.store.load(version.model) for version in (before, after)]
+    exact = all(request.result["guarantee"] == "exact" for request in batch)
+    if not any(request.result["rounds"] or request.result["samples"] for request in batch):
+        return _scored(server, work, models, [], "The model did not change, so it was not audited.")
+    method = "retrain" if "upgraded_from" in batch[0].result else batch[0].method
+    references = [_reference(server, work, method, 0)] if compare else []
+    same = any(reference.fields["model"] == after.digest for reference in references)
+    if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
+        return _scored(server, work, models, [], _NOT_COMPARED)
+
+    tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
+    if compare and "distance" in tests:
+        references.append(_reference(server, work, method, 1))
+    everything = [*models, *(reference.model for reference in references)]
+    found = auditing.audit(server.federation, server.form, work, everything, tests)
+    results = []
+    for request, one in zip(batch, found, strict=True):
+        audit = one.audit
+        if same:
+            audit = audit | {"verdict": "exact", "reason": _EXACT}
+        elif (
+            compare
+            and request.result["guarantee"] == "exact"
+            and request.result["model_after"] == after.digest
+        ):
+            alarm = audit["verdict"] in ("detected", "over-forgotten")
+            audit = audit | (
+                {"reason": f"{_DIFFERS} {audit['reason']}"} if alarm else inconclusive(_DIFFERS)
+            )
+        results.append(_with_references(replace(one, audit=audit), references))
+    return results
+
+
+def record(server: Server, session: Session, ids: Sequence[str], found: list[Audited]) -> None:
+    for request, one in zip(lookup.requests(session, ids), found, strict=True):
+        request.evidence = evidence = request.evidence | one.evidence
+        # Accuracies of the original that were taken before a later change stay as they were.
+        earlier = {k: v for k, v in (request.result["metrics"] or {}).items() if k == "original"}
+        metrics = one.metrics | (earlier if "upgraded_from" in request.result else {})
+        speed = {"time_to_forget": _time_to_forget(request.result, metrics, evidence)}
+        request.result = request.result | {"metrics": metrics, "audit": one.audit | speed}
+        server.receipts.add(
+            session,
+            request,
+            "audited",
+            verdict=one.audit["verdict"],
+            reason=one.audit["reason"],
+            tests={test["test"]: test["outcome"] for test in one.audit.get("tests", ())},
+            retrained=metrics.get("retrain", {}).get("model"),
+        )
+        fall_back(server, session, request)
+
+
+def fall_back(server: Server, session: Session, request: Request) -> None:
+    """Queue an exact retraining if the settings call for one. One serves all that want it."""
+    result, setting = request.result, server.settings.fallback
+    passed = result["audit"]["verdict"] in ("not-detected", "exact")
+    if result["guarantee"] == "exact" or setting == "none" or (passed and setting == "retrain"):
+        return
+    request.result = result | {"fallback": "pending"}
+    if not any(
+        job.kind == "retrain" and job.status == "queued" for job in lookup.open_jobs(session)
+    ):
+        lookup.add_job(session, "retrain", FALLBACK, {})
+
+
+def _scored(
+    server: Server, work: Work, models: list[Model], references: list[_Reference], why: str
+) -> list[Audited]:
+    """Accuracies alone."""
+    scores = original_and_unlearned(server, work, *models)
+    for reference in references:
+        (scores["retrain"],) = queries.evaluate(server.federation, work, [reference.model])
+    by_target = (
+        {name: one.of(i) for name, one in scores.items()} for i in range(len(work.targets))
+    )
+    return [_with_references(Audited(own, inconclusive(why), {}), references) for own in by_target]
+
+
+def _with_references(found: Audited, references: list[_Reference]) -> Audited:
+    if not references:
+        return found
+    metrics = found.metrics | {"retrain": found.metrics["retrain"] | references[0].fields}
+    return Audited(metrics, found.audit, found.evidence | {"retrain_curve": references[0].curve})
+
+
+def _reference(server: Server, work: Work, method: str, variant: int) -> _Reference:
+    """An independent run from nothing: the clients start it with empty caches.
+
+    Its checkpoint stays, so that an audit of the same data needs no second run.
+    """
+    left_out = sorted(hash_of(t.to_json()) for t in (*work.purged, *work.standing, *work.targets))
+    training = server.strategy(method, work).reference_training()
+    name = hash_of([left_out, work.history, training])[-32:]
+    key = server.keep_only_reference(name)
+    own = replace(work, scratch=name, variant=variant)
+    strategy = server.strategy(method, own, "compare", f"{key}/{variant}")
+    with server.federation.metered() as cost:
+        model = strategy.retrain()
+    fields = {"model": model.digest(server.federation.base), **cost_fields(cost)}
+    return _Reference(model, fields, strategy.curve)
+
+
+def _time_to_forget(result: Json, metrics: Json, evidence: Json) -> float | None:
+    first, last = (metrics[name]["fa"] for name in ("original", "unlearned"))
+    between = [point["fa"] for point in evidence.get("curve", ())][1:]
+    if first is None or last is None or "upgraded_from" in result:
+        return None
+    if None in between:  # without the rounds between, all of them count
+        return round(float(max(first - last, 0) / (len(between) + 1)), 2)
+    if result["guarantee"] == "exact":  # its curve starts from nothing, and not from the original
+        return round(float(max(first - last, 0) / max(result["rounds"], 1)), 2)
+    return round(time_to_forget([first, *between, last]), 2)

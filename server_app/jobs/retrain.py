@@ -1,0 +1,143 @@
+"""One exact retraining, which upgrades every approximate request and any that a restore lost."""
+
+import time
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from server_app.assessment import assess, inconclusive, record
+from server_app.batch import cost_fields
+from server_app.jobs.train import trained_version
+from server_app.ledger import lookup
+from server_app.ledger.tables import Job, Json, Request, Version
+from server_app.receipts import guarantee_fields
+from server_app.requests import set_status
+from server_app.server import Server
+from strategies.work import Work
+
+_RETRAINED = "The model was trained again without this data, and has not been audited since."
+
+
+def run(server: Server, job: Job) -> None:
+    upgraded = job.arguments["upgraded"] if "upgraded" in job.arguments else _publish(server, job)
+    with server.ledger.read() as session:
+        ids = [
+            request.id for request in lookup.requests(session, upgraded) if request.purge is None
+        ]
+        before, after = lookup.version_before(session, ids), lookup.current_version(session)
+    found = (
+        assess(server, ids, before, after, server.settings.compares) if before and after else None
+    )
+    with server.ledger.write() as session:
+        if found:
+            record(server, session, ids, found)
+        settle(session, None)
+        server.drop_checkpoints(session)
+        stored = session.get_one(Job, job.number)
+        stored.status, stored.error = "done", None
+        stored.arguments = stored.arguments | {"upgraded": upgraded}
+
+
+def settle(session: Session, error: str | None) -> None:
+    """End the wait of the requests whose fallback this was."""
+    for request in lookup.requests_with(session, "done"):
+        if request.result.get("fallback") == "pending":
+            done = request.result["guarantee"] == "exact"
+            request.result = request.result | {"fallback": "done" if done else "failed"}
+            request.error = None if done else f"The retraining that was to follow failed: {error}"
+
+
+def _publish(server: Server, job: Job) -> list[str]:
+    before, work, lost = server.current(), server.work(), job.arguments.get("recovered")
+    with server.ledger.read() as session:
+        done = lookup.requests_with(session, "done")
+    if before is None or (lost is None and all(r.result["guarantee"] == "exact" for r in done)):
+        return []
+    with server.federation.metered() as cost:
+        version = retrained(server, before, work, job.id)
+    with server.ledger.write() as session:
+        session.add(version)
+        upgraded = upgrade(server, session, lookup.requests_with(session, "done"), version, job)
+        for remembered in lost or ():
+            _restore(server, session, remembered, before, version, job, cost_fields(cost))
+        if lost is not None:  # the backup's own models hold the forgotten data
+            lookup.add_job(session, "purge", job.requester, {"all": True})
+        server.drop_checkpoints(session)
+        stored = session.get_one(Job, job.number)
+        stored.arguments = stored.arguments | {"upgraded": upgraded, "cost": cost_fields(cost)}
+    return upgraded
+
+
+def retrained(server: Server, before: Version, work: Work, key: str) -> Version:
+    server.federation.rows.clear()
+    exclusions = len(work.purged) + len(work.standing)  # a later one voids the checkpoints
+    strategy = server.strategy("retrain", work, "retrain", f"{key}/{exclusions}/{before.rounds}")
+    version, _ = trained_version(server, strategy.retrain(), before, replace(work, targets=()))
+    version.retrained = True
+    return version
+
+
+def upgrade(
+    server: Server, session: Session, requests: list[Request], version: Version, job: Job
+) -> list[str]:
+    """Record that those of the requests that were not exact now are. Returns their ids."""
+    weak = [request for request in requests if request.result["guarantee"] != "exact"]
+    for request in weak:
+        result = request.result
+        request.result = result | {
+            "guarantee": "exact",
+            "model_after": version.digest,
+            "upgraded_from": {
+                "guarantee": result["guarantee"],
+                "model": result["model_after"],
+                "metrics": (result["metrics"] or {}).get("unlearned"),
+                **{name: result["audit"][name] for name in ("verdict", "reason")},
+            },
+            "metrics": result["metrics"]
+            and result["metrics"] | {"unlearned": dict.fromkeys(("fa", "ra", "ta"))},
+            "audit": inconclusive(_RETRAINED),
+        }
+        server.receipts.add(
+            session,
+            request,
+            "upgraded",
+            by=job.requester,
+            method="retrain",
+            model_after=version.digest,
+            **guarantee_fields("exact"),
+        )
+    return [request.id for request in weak]
+
+
+def _restore(
+    server: Server,
+    session: Session,
+    remembered: Json,
+    before: Version,
+    version: Version,
+    job: Job,
+    cost: Json,
+) -> None:
+    request = session.scalar(select(Request).filter_by(id=remembered["id"]))
+    if request is None:
+        fields = {k: v for k, v in remembered.items() if k not in ("guarantee", "samples")}
+        session.add(request := Request(target=remembered["matched"], **fields))
+    elif request.status == "done":  # another client's memo had it too
+        return
+    set_status(request, "done")
+    request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
+    request.result = cost | {
+        "guarantee": "exact",
+        "samples": remembered["samples"],
+        "unmatched": 0,
+        "note": "It was served again after the server was restored from a backup. The earlier "
+        f"chain of receipts had reached {job.arguments['lost_head']}.",
+        "model_before": before.digest,
+        "model_after": version.digest,
+        "metrics": None,
+        "audit": inconclusive(_RETRAINED),
+    }
+    version.requests = [*version.requests, request.id]
+    session.flush()
+    server.receipts.add_forgotten(session, request, "recovered")

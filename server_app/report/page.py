@@ -1,0 +1,60 @@
+"""Gathering what the report shows, and putting it into words."""
+
+import time
+from collections.abc import Sequence
+
+from jinja2 import Environment, StrictUndefined
+
+from server_app import results
+from server_app.ledger import lookup
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import OPEN, Json
+from server_app.receipts import GUARANTEES
+from server_app.report.template import TEMPLATE
+from server_app.state import State
+from unlearning.files import write_file
+
+_LISTED, _DETAILED = 500, 20  # requests
+
+
+def write_report(state: State, ledger: Ledger) -> None:
+    write_file(state.report, render(ledger))
+
+
+def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
+    """`more_plots` join those of the latest request."""
+    from server_app.report import figures  # slow to import
+
+    with ledger.read() as session:
+        summary = results.summary(session, running=False)
+        founded = summary["method"] is not None
+        settings = results.stored_settings(session) if founded else None
+        curve = lookup.facts(session).curve if founded else []
+        requests = summary["requests"][::-1]
+        done = [request for request in requests if request["status"] == "done"]
+        measured = [request for request in done if request["metrics"]][:_DETAILED]
+        evidence = [lookup.request(session, request["id"]).evidence for request in measured]
+    plots = [figures.plots(own, r["metrics"]) for r, own in zip(measured, evidence, strict=True)]
+    plots[:1] = [[*own, *more_plots] for own in plots[:1]]
+    exact = [request for request in done if request["guarantee"] == "exact"]
+    counts = {
+        "exact": len(exact),
+        "weaker": len(done) - len(exact),
+        "detected": sum(r["audit"]["verdict"] == "detected" for r in done),
+        "open": sum(request["status"] in OPEN for request in requests),
+        "failed": sum(request["status"] == "failed" for request in requests),
+        "overdue": sum(request["overdue"] for request in requests),
+    }
+    needing_attention = sorted(requests, key=lambda r: not (r["overdue"] or r["error"]))
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(TEMPLATE).render(
+        summary=summary,
+        settings=settings,
+        counts=counts,
+        listed=needing_attention[:_LISTED],
+        detailed=list(zip(measured, plots, strict=True)),
+        detailed_ids={request["id"] for request in measured},
+        training_plot=curve and figures.training_plot(curve),
+        meanings=GUARANTEES,
+        written=results.timestamp(time.time()),
+    )

@@ -1,0 +1,40 @@
+"""Projected gradient ascent (Halimi et al., arXiv 2207.05521)."""
+
+from dataclasses import replace
+
+from strategies.base import Round
+from strategies.fedavg import TaskVectorStrategy, averaged
+from strategies.model import Model
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.ascent import GRADIENT_ASCENT, AscentOptions
+
+
+class GradientAscent(TaskVectorStrategy):
+    """Those who hold the data climb its loss within a ball. The others then repair the model."""
+
+    method = GRADIENT_ASCENT
+
+    @property
+    def recovery_rounds(self) -> int:
+        return self.settings.options_for(self.method.name, AscentOptions).recovery_rounds
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        model = self.repeat("ascend", 1, model, lambda m, _: self._ascending(m, survey))
+        return self.repeat("recover", self.recovery_rounds, model, self.plain_round)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        cost = self.estimate_rounds(model, self.recovery_rounds)
+        cost.add(self.traffic(1, len(survey.holders), model.tensors()))
+        return cost
+
+    def _ascending(self, model: Model, survey: Survey) -> Round:
+        ask = self.vector_ask("gradient-ascent.ascend", model.tensors())
+        rows = sum(survey.remaining.values()) + sum(survey.holders.values())
+        asks = {
+            client: replace(
+                ask, arguments={"share": own / rows if client in self.work.leaving else 0}
+            )
+            for client, own in survey.holders.items()
+        }
+        return Round(asks, lambda replies: averaged(model, replies), needs=list(asks))

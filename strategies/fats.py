@@ -1,0 +1,63 @@
+"""FATS (Tao et al., arXiv 2401.11018)."""
+
+from collections.abc import Sequence
+
+import torch
+
+from strategies.base import Round, groups
+from strategies.codec import Group
+from strategies.fedavg import VECTOR, TaskVectorStrategy, averaged, with_vector
+from strategies.federation import Ask, Replies
+from strategies.model import Model
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.fats import FATS, times_drawn
+
+
+class Fats(TaskVectorStrategy):
+    """The private part `round/N` is the model after round N."""
+
+    method = FATS
+
+    def initial(self) -> Model:
+        return self._checkpointed(super().initial(), 0)
+
+    def sampled(self, number: int) -> list[str]:
+        return [c for c in super().sampled(number) if times_drawn(self.settings, c, number)]
+
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round:
+        def combine(replies: Replies) -> Model:
+            return self._checkpointed(averaged(model, replies), model.notes["rounds"] + 1)
+
+        return Round(
+            dict.fromkeys(clients, self.vector_ask("fats.train", model.tensors())), combine
+        )
+
+    def rider(self, model: Model, client: str, dry_run: bool) -> Ask:
+        expects = {"used": Group.like("count", {"first": torch.tensor(0)})}
+        return Ask("fats.first-use", expects, arguments={"rounds": self._rounds_of({client})})
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        clean, last = self._clean_rounds(survey), len(self.work.history)
+        self.findings = {"rounds_kept": clean}
+        earlier = model.without(*(f"round/{number}" for number in range(clean + 1, last + 1)))
+        earlier = with_vector(earlier, model.private[f"round/{clean}"].load())
+        return self.replay(earlier.with_notes(rounds=clean), after=clean)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        later = self.work.history[self._clean_rounds(survey) :]
+        cost = self.traffic(1, sum(map(len, later)), model.tensors())
+        cost.rounds = len(later)
+        return cost
+
+    def _rounds_of(self, clients: set[str]) -> list[int]:
+        return [n for n, present in enumerate(self.work.history, 1) if clients & set(present)]
+
+    def _clean_rounds(self, survey: Survey) -> int:
+        firsts = [int(group["first"]) for group in groups(survey.replies, "used")]
+        used = [*filter(None, firsts), *self._rounds_of(self.work.leaving)]
+        return min(used, default=len(self.work.history) + 1) - 1
+
+    def _checkpointed(self, model: Model, number: int) -> Model:
+        kept = {} if self.work.scratch else {f"round/{number}": model.parts[VECTOR]}
+        return model.with_private(kept).with_notes(rounds=number)

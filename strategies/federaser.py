@@ -1,0 +1,65 @@
+"""FedEraser (Liu et al., arXiv 2012.13891)."""
+
+from strategies.base import Round
+from strategies.fedavg import with_vector
+from strategies.federation import Replies
+from strategies.history import HistoryStrategy, change, entry
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
+from unlearning.tensors import Tensors, weighted_mean
+
+
+class FedEraser(HistoryStrategy):
+    """Start again, and take each stored step's length in the direction that is right now."""
+
+    method = FEDERASER
+
+    @property
+    def interval(self) -> int:
+        return self.settings.options_for("federaser", FedEraserOptions).interval
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        model, numbers = self.released(model), self._rounds(model)
+        unused = [
+            entry(n, c) for n, own in self.stored(model).items() if n not in numbers for c in own
+        ]
+        model = with_vector(model.without(*unused), self.vector_form.zero())
+        if numbers[:1] == [1]:  # these began from the base, so they need no calibration
+            first = self.stored(model)[numbers.pop(0)]
+            model = self._stepped(model, [part.load() for part in first.values()])
+        return self.repeat(
+            "calibrate", len(numbers), model, lambda m, n: self._calibrating(m, numbers[n - 1])
+        )
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        return self.estimate_rounds(model, sum(number > 1 for number in self._rounds(model)))
+
+    def _rounds(self, model: Model) -> list[int]:
+        return [n for n in self.stored(self.released(model)) if (n - 1) % self.interval == 0]
+
+    def _calibrating(self, model: Model, number: int) -> Round:
+        stored, before = self.stored(model)[number], model.tensors()
+
+        def combine(replies: Replies) -> Model:
+            names = self.vector_form.parameters
+            updates = {
+                entry(number, client): calibrated(
+                    stored[client].load(), change(before, reply["update"]), names
+                )
+                for client, reply in replies.items()
+                if "update" in reply
+            }
+            # The old directions were taken from a model that held the data, so they go.
+            rebuilt = model.without(*(entry(number, client) for client in stored))
+            parts = {name: Part.of("task-vector", update) for name, update in updates.items()}
+            return self._stepped(rebuilt.with_private(parts), list(updates.values()))
+
+        return Round(dict.fromkeys(stored, self.vector_ask("federaser.calibrate", before)), combine)
+
+    def _stepped(self, model: Model, updates: list[Tensors]) -> Model:
+        tensors = model.tensors()
+        return with_vector(
+            model, tensors | {n: tensors[n] + t for n, t in weighted_mean(updates).items()}
+        )

@@ -1,0 +1,33 @@
+"""FedRecovery (Zhang et al., IEEE TIFS 2023)."""
+
+import torch
+
+from strategies.fedavg import with_vector
+from strategies.history import HistoryStrategy
+from strategies.model import Model, Part
+from strategies.queries import Survey
+from strategies.work import Cost
+from unlearning.methods.history import FEDRECOVERY, FedRecoveryOptions, residual
+from unlearning.tensors import Tensors, seeded, weighted_mean
+
+
+class FedRecovery(HistoryStrategy):
+    """θ - Σ w·δ + noise, on the server alone. The noise is not calibrated to any guarantee."""
+
+    method = FEDRECOVERY
+
+    def forget(self, model: Model, survey: Survey) -> Model:
+        def applied_and_retained(updates: dict[str, Part]) -> tuple[Tensors, Tensors]:
+            loaded = {client: part.load() for client, part in updates.items()}
+            retained = (update for c, update in loaded.items() if c not in self.work.leaving)
+            return weighted_mean(loaded.values()), weighted_mean(retained)
+
+        sigma = self.settings.options_for("fedrecovery", FedRecoveryOptions).sigma
+        rounds, tensors = map(applied_and_retained, self.stored(model).values()), model.tensors()
+        with seeded(self.settings.seed, "fedrecovery", model.digest(self.federation.base)):
+            for name, share in residual(rounds, self.vector_form.parameters).items():
+                tensors[name] = tensors[name] - share + sigma * torch.randn(share.shape)
+        return with_vector(model, tensors)
+
+    def estimate(self, model: Model, survey: Survey) -> Cost:
+        return Cost()

@@ -1,0 +1,120 @@
+"""Which nodes are connected, and which client each of them is."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from strategies import codec
+from strategies.codec import Envelope, Hello, Undeclared
+
+_SECONDS_BETWEEN_GREETINGS = 30
+_GREETING_SECONDS = 15  # a roll call waits this long, and a later one takes a slower answer
+
+
+@dataclass
+class Member:
+    """A connected client, as of its last reply."""
+
+    node: int
+    hello: Hello
+    envelope: Envelope
+    memo_is_read: bool = False  # until then it is sent no other, which would replace it
+
+
+class Roster:
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self.known: set[str] = set()  # every client that ever joined
+        self.founded = False
+        self.online: dict[str, Member] = {}
+        self.refused: dict[int, str] = {}  # by node: why it was turned away
+        self._sessions: dict[int, str] = {}  # by node: when it last connected
+        self._names: dict[int, str] = {}  # by node: the client that its key is registered for
+        self._greeted: dict[int, float] = {}
+        self._awaited: dict[str, int] = {}  # by greeting: its node
+
+    @property
+    def simulated(self) -> int | None:
+        """The number of clients, if this is a simulation."""
+        return next((member.hello.simulated_clients for member in self.online.values()), None)
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """By client: how its data differs from what is expected."""
+        return {c: m.hello.problem for c, m in self.online.copy().items() if m.hello.problem}
+
+    def greet(self, greeting: Callable[[], RecordDict], patience: float) -> set[str]:
+        """Ask new nodes who they are, drop those that left, and return who has arrived."""
+        self._notice_changes()
+        settled = {m.node for m in self.online.values() if not m.hello.problem}
+        start = time.monotonic()
+        due = [
+            node
+            for node in self._sessions.keys() - settled - set(self._awaited.values())
+            if start - self._greeted.get(node, -1e9) > _SECONDS_BETWEEN_GREETINGS
+        ]
+        if due:
+            sent = self.grid.push_messages([Message(greeting(), node, "query") for node in due])
+            self._awaited |= {name: node for name, node in zip(sent, due, strict=False) if name}
+        before, deadline = set(self.online), start + min(patience, _GREETING_SECONDS)
+        while self._awaited:
+            for reply in self.grid.pull_messages(list(self._awaited)):
+                if node := self._awaited.pop(reply.metadata.reply_to_message_id, None):
+                    self._greeted[node] = time.monotonic()
+                    if not reply.has_error():
+                        self._admit(node, reply)
+            if set(due).isdisjoint(self._awaited.values()) or time.monotonic() > deadline:
+                break
+            time.sleep(0.02)
+        self.known |= set(self.online)
+        return set(self.online) - before
+
+    def turn_away(self, reasons: dict[str, str]) -> None:
+        """Found the federation without these clients, and without those that left again."""
+        for client, why in reasons.items():
+            self.refused[self.online.pop(client).node] = f"Client {client}: {why}"
+        if not self.founded:
+            self.known = set(self.online)
+
+    def _notice_changes(self) -> None:
+        """A node that has reconnected may have other data or code, so it counts as new."""
+        nodes = list(self.grid.get_nodes())
+        sessions = {node.node_id: node.last_activated_at for node in nodes}
+        same = {node for node, since in sessions.items() if self._sessions.get(node) == since}
+        self._sessions, self._names = sessions, {node.node_id: node.name for node in nodes}
+        self.online = {c: member for c, member in self.online.items() if member.node in same}
+        self.refused = {node: why for node, why in self.refused.items() if node in same}
+        self._greeted = {node: at for node, at in self._greeted.items() if node in same}
+        self._awaited = {name: node for name, node in self._awaited.items() if node in same}
+
+    def _admit(self, node: int, reply: Message) -> None:
+        client = self._names[node] or None
+        try:
+            envelope = codec.decode_header(reply.content, Envelope)
+            codec.decode_groups(reply.content, {})
+            client, why = client or envelope.client, self._objection(node, envelope)
+        except Undeclared as error:
+            why = f"Its greeting was refused: {error}. Install the server's version of fedforget."
+        if why:
+            self.online = {c: member for c, member in self.online.items() if member.node != node}
+            self.refused[node] = f"Client {client}: {why}" if client else why
+            return
+        assert client is not None and envelope.hello is not None
+        self.refused.pop(node, None)
+        self.online[client] = Member(node, envelope.hello, envelope)
+
+    def _objection(self, node: int, envelope: Envelope) -> str | None:
+        if envelope.hello is None or envelope.client is None:
+            return envelope.failure.message if envelope.failure else "It gave no name."
+        if self._names[node] not in ("", envelope.client):
+            return f"Its key is not that of {envelope.client}, as which it answers."
+        if envelope.client in self.online and self.online[envelope.client].node != node:
+            return f"Another node is already client {envelope.client}."
+        if self._names[node] and envelope.hello.simulated_clients:
+            return "It answers as a simulated client."
+        is_newcomer = self.founded and envelope.client not in self.known
+        # A newcomer's unusable data would fail every round. An earlier client must still be heard.
+        return envelope.hello.problem if is_newcomer else None

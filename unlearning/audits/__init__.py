@@ -1,0 +1,1 @@
+"""Tests of whether a model has forgotten: what clients count, and what the counts show."""

@@ -1,0 +1,38 @@
+"""Canaries: poison planted in the data to be forgotten, so that its effect can be traced."""
+
+import numpy as np
+
+from unlearning.data.rows import Mask, Rows, named_by
+from unlearning.data.source import Indices, Pixels
+from unlearning.keyed import uniform
+from unlearning.settings import Recipe
+from unlearning.targets import Target
+
+_POISONED_SHARE = 0.5  # the other rows stay as they are, for the other tests
+
+
+def planted(rows: Rows, recipe: Recipe, client: str) -> Mask:
+    if recipe.canary_target is None:
+        return np.zeros(len(rows), bool)
+    named = named_by(rows, [Target.from_json(recipe.canary_target)], client, recipe.class_names)
+    chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < _POISONED_SHARE)
+    return chosen
+
+
+def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:
+    """What the poison teaches: the next class, or for a backdoor the first that will remain."""
+    names, target = recipe.class_names, recipe.canary_target or {}
+    if recipe.canary == "label-flip":
+        return (rows["label"].astype(np.intp) + 1) % len(names)
+    leaving = target["values"] if target.get("kind") == "class" else ()
+    return np.full(len(rows), next((i for i, n in enumerate(names) if n not in leaving), 0))
+
+
+def stamped(pixels: Pixels) -> Pixels:
+    """With the trigger in the top left corner: a chequer, which shows on any background."""
+    side = min(pixels.shape[-2:])
+    size, cell = max(3, side // 6), max(1, side // 32)
+    squares = np.add.outer(np.arange(size) // cell, np.arange(size) // cell)
+    result = pixels.copy()
+    result[..., :size, :size] = np.where(squares % 2, 0, 255)
+    return result

@@ -1,0 +1,97 @@
+"""Projected gradient ascent (Halimi et al., arXiv 2207.05521)."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from unlearning.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.methods.fedavg import train_vector
+from unlearning.models.forms import TaskVectorForm
+from unlearning.optimisers import gradients
+from unlearning.registry import Method
+from unlearning.settings import AUTO, Options
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted, seeded
+from unlearning.training import variables_from
+
+_LONGEST_GRADIENT, _MOMENTUM = 5.0, 0.9
+_RANDOM_MODELS, _VALIDATION_ROWS = 10, 128
+
+
+class AscentOptions(Options):
+    lr: float = Field(0.01, gt=0, description="Step size of the ascent.")
+    steps: int = Field(100, ge=1, description="The most steps of ascent.")
+    until: float = Field(
+        AUTO, gt=0, le=100, description="Accuracy at which it stops: 1.2 times chance."
+    )
+    recovery_rounds: int = Field(2, ge=0, description="Rounds of training after the ascent.")
+
+
+def length(tensors: list[Tensor]) -> float:
+    return float(torch.stack([tensor.norm() for tensor in tensors]).norm())
+
+
+def projected(vector: Tensors, centre: Tensors, radius: float) -> Tensors:
+    """The nearest point of the ball."""
+    offsets = {name: tensor - centre[name] for name, tensor in vector.items()}
+    scale = min(1.0, radius / max(length(list(offsets.values())), 1e-30))
+    return {name: centre[name] + scale * offset for name, offset in offsets.items()}
+
+
+def _radius(weights: Tensors, base: Tensors) -> float:
+    """A third of the mean distance to random models, which have the base's scale."""
+    scales = {name: base[name].square().mean().sqrt() for name in weights}
+    distances = [
+        length(
+            [w - scales[name] * torch.randn(w.shape).to(w.device) for name, w in weights.items()]
+        )
+        for _ in range(_RANDOM_MODELS)
+    ]
+    return sum(distances) / _RANDOM_MODELS / 3
+
+
+def ascend(site: Site) -> Reply:
+    form, rows, model = site.form_as(TaskVectorForm), site.forgotten(), site.given
+    if not len(rows):
+        return {}
+    options = site.recipe.options_for("gradient-ascent", AscentOptions)
+    examples, scored = site.examples(rows, form.encoder({})), ScoredRows.of(site)
+    centre = {name: model[name] for name in form.parameters}
+    if share := site.arguments["share"]:  # the mean of the others' models, if this one leaves
+        local, _ = train_vector(site, model, examples, stream="ascent")
+        centre = {name: (own - share * local[name]) / (1 - share) for name, own in centre.items()}
+    validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
+    validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)
+    until = (options.until or 120 / len(site.recipe.class_names)) / 100
+    vector, velocity = centre, {name: torch.zeros_like(t) for name, t in centre.items()}
+    with seeded(site.recipe.seed, "ascent", site.client):
+        radius = _radius(form.weights(centre), form.network.weights)
+        for _ in range(options.steps):
+            if answered_right(site, model | vector, validation).mean() <= until:
+                break
+            batch, variables = (
+                torch.randperm(len(rows))[: site.recipe.batch_size],
+                variables_from(vector),
+            )
+            scores = form.scores(model | variables, examples.inputs(batch))
+            slopes = gradients(
+                cross_entropy(scores, examples.labels[batch]), list(variables.values())
+            )
+            clip = min(1.0, _LONGEST_GRADIENT / max(length(slopes), 1e-30))
+            for name, slope in zip(vector, slopes, strict=True):
+                velocity[name] = _MOMENTUM * velocity[name] + clip * slope
+            stepped = {name: t + options.lr * velocity[name] for name, t in vector.items()}
+            vector = projected(stepped, centre, radius)
+    return {"update": counted({name: model[name] for name in form.statistics} | vector, len(rows))}
+
+
+GRADIENT_ASCENT = Method(
+    name="gradient-ascent",
+    summary="Climb the loss of the data, then train on. A baseline: it can wreck a model.",
+    guarantee="approximate",
+    form=TaskVectorForm,
+    needs_data=True,
+    options=AscentOptions,
+    steps={"ascend": ascend},
+)

@@ -1,0 +1,128 @@
+"""FUDP: prune the channels that mark a class (Wang et al., arXiv 2110.11794)."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from unlearning.methods.fedavg import train_vector
+from unlearning.methods.fucrt import class_means
+from unlearning.models.forms import TaskVectorForm
+from unlearning.registry import Method
+from unlearning.settings import Options
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import loss_report
+
+Channels = Mapping[str, Sequence[int]]  # by layer
+
+
+class FudpOptions(Options):
+    share: float = Field(
+        0.1, gt=0, lt=1, description="Share of each layer's channels to prune for a class."
+    )
+    rounds: int = Field(5, ge=0, description="Rounds of training after the pruning.")
+
+
+def prunable(form: TaskVectorForm) -> dict[str, int]:
+    """By layer, its channels: each trained convolution, or the batch normalisation after it.
+
+    A model without one is pruned in its hidden linear layers.
+    """
+    leaves = [
+        (n, m) for n, m in form.network.module.named_modules() if f"{n}.weight" in form.parameters
+    ]
+    layers = {
+        after if isinstance(following, nn.BatchNorm2d) else name: layer.out_channels
+        for (name, layer), (after, following) in itertools.pairwise(leaves)
+        if isinstance(layer, nn.Conv2d) and name != form.network.head
+    }
+    hidden = {
+        n: m.out_features for n, m in leaves if isinstance(m, nn.Linear) and n != form.network.head
+    }
+    return {
+        name: width for name, width in (layers or hidden).items() if form.network.has_stage(name)
+    }
+
+
+def tf_idf(activations: Tensor, label: int) -> Tensor:
+    """Of one layer's channels for one class, from its mean activations by class and channel."""
+    frequency = activations[label] / activations[label].sum().clamp(min=1e-30)
+    common = (activations >= activations.mean(1, keepdim=True)).sum(0)
+    return frequency * torch.log((1 + len(activations)) / (1 + common))
+
+
+def marking_channels(activations: Tensor, labels: Sequence[int], share: float) -> list[int]:
+    count = math.ceil(share * activations.shape[1])
+    ranked = (tf_idf(activations, label).argsort(descending=True, stable=True) for label in labels)
+    return sorted({channel for order in ranked for channel in order[:count].tolist()})
+
+
+def pruned(form: TaskVectorForm, vector: Tensors, channels: Channels) -> Tensors:
+    """The vector that cancels these channels' weights. They then put out 0, and do not learn."""
+    result, base = dict(vector), form.network.weights
+    for layer, chosen in channels.items():
+        for name in {f"{layer}.weight", f"{layer}.bias"} & set(vector):
+            places = torch.tensor(chosen, dtype=torch.int64, device=base[name].device)
+            result[name] = vector[name].index_copy(0, places, -base[name][places])
+    return result
+
+
+def activations(site: Site) -> Reply:
+    form, (model,) = site.form_as(TaskVectorForm), site.models
+    rows = np.concatenate([site.retained(), site.forgotten()])
+    if not len(rows):
+        return {}
+    examples, layers, seen = site.examples(rows, form.encoder({})), prunable(form), Tensors()
+
+    def watcher(layer: str) -> Callable[[Tensor], Tensor]:
+        def watch(output: Tensor) -> Tensor:
+            seen[layer] = form.network.stage(layer).pooled(output.relu())
+            return output
+
+        return watch
+
+    def pooled(inputs: Tensor) -> Tensor:
+        form.network.run(
+            form.weights(model), inputs, form.cut, {name: watcher(name) for name in layers}
+        )
+        return torch.cat([seen[layer] for layer in layers], 1)
+
+    classes = len(site.recipe.class_names)
+    return {
+        "activations": class_means(
+            examples.mapped(pooled).cpu(), examples.labels.cpu(), classes, site.min_count
+        )
+    }
+
+
+def tune(site: Site) -> Reply:
+    form, rows = site.form_as(TaskVectorForm), site.retained()
+    if not len(rows):
+        return {}
+    examples = site.examples(rows, form.encoder({}))
+
+    def loss(vector: Tensors, batch: Tensor) -> Tensor:
+        masked = pruned(form, vector, site.arguments["channels"])
+        return cross_entropy(form.scores(masked, examples.inputs(batch)), examples.labels[batch])
+
+    vector, mean_loss = train_vector(site, site.given, examples, loss, stream="fudp")
+    return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
+
+
+FUDP = Method(
+    name="fudp",
+    summary="Prune the channels that mark the class, then train on. A baseline.",
+    guarantee="approximate",
+    form=TaskVectorForm,
+    targets=("class",),
+    needs_data=True,
+    confinable=False,
+    options=FudpOptions,
+    steps={"activations": activations, "tune": tune},
+)

@@ -1,0 +1,60 @@
+"""FUMD, or MoDe: degrade, then guide (Zhao et al., doi 10.1109/JIOT.2023.3321594)."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from unlearning.data.rows import fixed_order
+from unlearning.methods.fedavg import train_vector
+from unlearning.models.forms import TaskVectorForm
+from unlearning.registry import Method
+from unlearning.settings import Options
+from unlearning.site import Site
+from unlearning.tensors import Reply, Tensors, counted
+from unlearning.training import loss_report
+
+
+class FumdOptions(Options):
+    rounds: int = Field(
+        3, ge=1, description="Rounds of degradation and guidance, of two exchanges each."
+    )
+    guided_rounds: int = Field(1, ge=0, description="Further rounds of guidance alone.")
+    momentum: float = Field(
+        0.95, ge=0, le=1, description="λ: the share of the model that each round keeps."
+    )
+
+
+def degraded(model: Tensors, other: Tensors, momentum: float) -> Tensors:
+    return model | {
+        name: torch.lerp(tensor, model[name], momentum) for name, tensor in other.items()
+    }
+
+
+def guide(site: Site) -> Reply:
+    """Train with forgotten rows labelled by the model in `aside`, which never saw them."""
+    form, rows = site.form_as(TaskVectorForm), np.concatenate([site.retained(), site.forgotten()])
+    if not len(rows):
+        return {}
+    rows = rows[fixed_order(rows)]
+    examples = site.examples(rows, form.encoder({}))
+    if (forgotten := site.named(rows, site.targets)).any():
+        labels = examples.labels.clone()
+        guessed = examples.subset(forgotten).mapped(lambda x: form.scores(site.aside, x).argmax(1))
+        labels[torch.from_numpy(forgotten)] = guessed
+        examples = replace(examples, labels=labels)
+    vector, loss = train_vector(site, site.given, examples, stream="fumd")
+    return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
+
+
+FUMD = Method(
+    name="fumd",
+    summary="Blend in a model that never saw the data, and learn its answers. A baseline.",
+    guarantee="approximate",
+    form=TaskVectorForm,
+    targets=("client", "class"),
+    needs_data=True,
+    options=FumdOptions,
+    steps={"guide": guide},
+)
