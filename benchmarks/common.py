@@ -21,7 +21,7 @@ def arguments(
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     if data:
-        parser.add_argument("data", type=Path, help="holds eurosat/, pacs/ and cifar10/ in Parquet")
+        parser.add_argument("data", type=Path, help="holds a folder of Parquet files for each set")
     if seeds:
         parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
         parser.add_argument("--full", action="store_true", help="all rows and layers, for a GPU")

@@ -12,6 +12,7 @@ from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
 from strategies import codec
 from strategies.codec import Envelope, Failure, Order, Undeclared
+from unlearning.data.problems import without_names
 from unlearning.devices import trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
 
@@ -40,7 +41,7 @@ for register in (app.train, app.evaluate, app.query):
 
 
 def _failure(error: Exception) -> Failure:
-    text = str(error)[:3000]
+    text = without_names(error)[:3000]
     if isinstance(error, PartsMissing):
         return Failure(kind="resend", message="It could not keep the model. Check its disk.")
     if isinstance(error, Undeclared):

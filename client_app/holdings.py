@@ -5,21 +5,24 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from unlearning.data.partition import deal
+from unlearning.data.problems import without_names
 from unlearning.data.rows import (
     ROW,
     STILL_IN_USE,
     UNKNOWN_LABEL,
     Mask,
     Rows,
+    class_numbers,
     fixed_order,
     named_by,
     tabulate,
 )
-from unlearning.data.source import Indices, Pixels
+from unlearning.data.source import Indices, Pixels, Source
 from unlearning.data.sources import fingerprint, open_source
 from unlearning.errors import InputError, listing
 from unlearning.files import replacing, write_file
@@ -55,9 +58,16 @@ class Holdings:
         return named_by(rows, targets, self.client, self.recipe.class_names)
 
     @cached_property
+    def source(self) -> Source:
+        return open_source(self.recipe.data, self.recipe.task)
+
+    @cached_property
     def scan(self) -> tuple[Rows, Indices]:
         """All of this client's rows in the data as it is now, and their places there."""
-        source = open_source(self.recipe.data)
+        source = self.source
+        if source.description.features != self.recipe.features:
+            own, wanted = (listing(d.features) or "none" for d in (source.description, self.recipe))
+            raise InputError(f"Its columns of numbers are: {own}. The federation's are: {wanted}.")
         dealt = deal(source, self.recipe, self._simulated)
         return tabulate(source, dealt, self._position, self.recipe, self._secret)
 
@@ -66,7 +76,10 @@ class Holdings:
         """The scan's rows, remembered until a file of the data changes."""
         path = self.directory / "on-disk.npz"
         try:
-            facts = [fingerprint(self.recipe.data), self.recipe.model_dump(exclude={"options"})]
+            facts = [
+                fingerprint(self.recipe.data, self.recipe.task),
+                self.recipe.model_dump(exclude={"options"}),
+            ]
             stamp = hashlib.sha256(
                 repr([facts, self._simulated, self._secret]).encode()
             ).hexdigest()
@@ -129,8 +142,9 @@ class Holdings:
         if self.problem is not None:
             raise self.problem
         if unknown.any():
-            classes = self.recipe.class_names
-            strangers = sorted(set(open_source(self.recipe.data).labels) - set(classes))
+            source, classes = self.source, self.recipe.class_names
+            found = {*source.labels, *(name for one in source.annotations for name in one.shown)}
+            strangers = sorted(found - set(class_numbers(self.recipe)))
             raise InputError(
                 f"The data has labels outside the class list: {listing(strangers, 10)}. The "
                 f"classes are: {listing(classes)}. Correct the labels, or start a federation "
@@ -142,7 +156,7 @@ class Holdings:
         try:
             self.require_readable()
         except InputError as error:
-            return str(error)
+            return without_names(error)
         in_use = self.manifest[self.manifest["last_round"] == STILL_IN_USE]
         if missing := int((~self.is_on_disk(in_use)).sum()):
             return (
@@ -153,15 +167,25 @@ class Holdings:
 
     def decode(self, rows: Rows) -> Iterator[tuple[Rows, Pixels]]:
         """These rows' pixels, in the order in which the files have them."""
+        scanned, places = self._placed(rows)
+        done = 0
+        for pixels in self.source.decode(places, self.recipe.image_size):
+            yield scanned[done : done + len(pixels)], pixels
+            done += len(pixels)
+
+    def annotations(self, rows: Rows) -> Iterator[tuple[Rows, Any]]:
+        """Each row, as a table of one, with its boxes, mask or captions."""
+        scanned, places = self._placed(rows)
+        for row, place in enumerate(places.tolist()):
+            yield scanned[row : row + 1], self.source.annotations[place].load()
+
+    def _placed(self, rows: Rows) -> tuple[Rows, Indices]:
         scanned, places = self.scan
         wanted = np.flatnonzero(np.isin(scanned["key"], rows["key"]))
         if len(wanted) < len(rows):
             raise InputError("Its data changed while it was being read. Try again.")
         wanted = wanted[np.argsort(places[wanted])]
-        done = 0
-        for pixels in open_source(self.recipe.data).decode(places[wanted], self.recipe.image_size):
-            yield scanned[wanted[done : done + len(pixels)]], pixels
-            done += len(pixels)
+        return scanned[wanted], places[wanted]
 
     def list_missing(self, rows: Rows) -> Path:
         """Write an id list that `samples:` takes."""

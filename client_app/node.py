@@ -18,6 +18,7 @@ from client_app.site import NodeSite, form_with_base
 from strategies.codec import ASIDE, GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
 from unlearning.audits import counting
 from unlearning.data.partition import client_ids
+from unlearning.data.problems import without_names
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
 from unlearning.evaluation import evaluate, glance
@@ -50,7 +51,7 @@ class Node:
             )
             self.directory = Path(order.simulation_state) / "clients" / str(self.position)
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
-            self.recipe = self.recipe.model_copy(update={"data": str(config["data"])})
+            self.recipe = _as_configured(self.recipe, config)
             self.directory = Path(str(config["state"]))
         else:
             raise InputError(
@@ -127,9 +128,9 @@ class Node:
 
     def _greet(self) -> Reply:
         try:
-            description, problem = open_source(self.recipe.data).description, None
+            description, problem = open_source(self.recipe.data, self.recipe.task).description, None
         except InputError as error:  # it can still answer requests, from its manifest
-            description, problem = None, str(error)
+            description, problem = None, without_names(error)
         if self.order.base and not self.simulated:
             form_with_base(self.recipe, self.order.base)
             problem = problem or self.holdings.discrepancy()
@@ -182,8 +183,22 @@ class Node:
             return str(self.config["client-id"])
         if not self.recipe.partition.startswith("column:"):
             return str(self.position)
-        source = open_source(self.recipe.data)
+        source = open_source(self.recipe.data, self.recipe.task)
         return client_ids(source, self.recipe.partition, self.simulated)[self.position]
+
+
+def _as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
+    """A deployed node reads and imports only what its own configuration names."""
+    allowed = [name.strip() for name in str(config.get("allow", "")).split(",")]
+    if recipe.factory and recipe.factory not in allowed:
+        raise InputError(
+            f"It may not import {recipe.factory}. Once its site has read that code, start it with "
+            f"allow={recipe.factory}"
+        )
+    if recipe.weights and not config.get("weights"):
+        raise InputError("The model starts from a file of weights. Start it with weights=ITS_COPY")
+    weights = recipe.weights and str(config["weights"])
+    return recipe.model_copy(update={"data": str(config["data"]), "weights": weights})
 
 
 def _step(name: str) -> Step:

@@ -16,6 +16,7 @@ from client_app.holdings import Holdings
 from client_app.row_cache import Chunk, cached
 from strategies.codec import ASIDE, GIVEN, Order
 from unlearning.audits import canary
+from unlearning.data.problems import without_names
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, values_found
 from unlearning.data.source import Indices
 from unlearning.devices import has_room, use_device
@@ -83,9 +84,10 @@ class NodeSite(Site):
         present = self._holdings.is_on_disk(rows)
         if self._order.rows == "replay" and not present.all():
             path = self._holdings.list_missing(rows[~present])
+            problem = without_names(self._holdings.problem) if self._holdings.problem else ""
             raise Unavailable(
                 f"{(~present).sum()} rows that it trained on have been deleted or edited, and a "
-                f"replay needs them. {self._holdings.problem or ''} Restore them, or forget them "
+                f"replay needs them. {problem} Restore them, or forget them "
                 f"too: fedforget forget samples:{path} --at {self.client}".replace("  ", " ")
             )
         return rows[present]
@@ -132,7 +134,10 @@ class NodeSite(Site):
         if not len(rows):
             return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
         stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
-        examples = Examples(stored, places, labels)
+        annotations = (
+            None if self.recipe.task == "classify" else Examples(*self._annotations(rows), labels)
+        )
+        examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
         return examples.resident() if fits else examples
 
@@ -189,6 +194,13 @@ class NodeSite(Site):
                     yield some["key"], pixels
 
         return cached(self._cache_file("pixels", rows), rows["key"], decoded)
+
+    def _annotations(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
+        def encoded(missing: Mask) -> Iterator[Chunk]:
+            for row, annotation in self._holdings.annotations(rows[missing]):
+                yield row["key"], self.form.task.encoded(annotation, int(row["label"][0]))[None]
+
+        return cached(self._cache_file("annotations", rows), rows["key"], encoded)
 
     def _features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
         name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"

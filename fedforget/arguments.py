@@ -1,7 +1,7 @@
 """Settings from a TOML file and from KEY=VALUE arguments."""
 
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,3 +42,13 @@ def flattened(table: dict[str, Any], path: Path, prefix: str = "") -> Iterator[t
             yield prefix + key, value
         else:
             raise InputError(f"In {path}, {prefix}{key} must be text, a number, true or false.")
+
+
+def absolute_model(given: Mapping[str, Value]) -> dict[str, Value]:
+    """Those settings of the model that are paths, as they hold in any directory."""
+    weights, folder = str(given.get("weights", "")), str(given.get("model", "")).removeprefix("hf:")
+    found: dict[str, Value] = (
+        {"weights": str(Path(weights).expanduser().absolute())} if weights else {}
+    )
+    is_folder = str(given.get("model", "")).startswith("hf:") and Path(folder).expanduser().is_dir()
+    return found | ({"model": f"hf:{Path(folder).expanduser().absolute()}"} if is_folder else {})

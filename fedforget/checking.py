@@ -43,11 +43,17 @@ class _Findings:
             self.checks.append({"name": name, "ok": False, "detail": str(error)})
         return bool(self.checks[-1]["ok"])
 
-    def read(self, data: str) -> str:
-        self.data = inspect_data(data)
-        if problems := self.data["problems"]:
-            raise InputError("\n".join(problems))
-        return f"{self.data['rows']:,} rows in {len(self.data['classes'])} classes."
+    def read(self, data: str, task: str) -> str:
+        self.data = data_summary = inspect_data(data, task)
+        if problems := data_summary["problems"]:
+            raise InputError("\n".join([f"{len(problems):,} problems.", *problems]))
+        tested = (
+            f"{data_summary['test_rows']:,} for testing"
+            if data_summary["test_rows"]
+            else "a tenth to be held out"
+        )
+        subjects = f"{data_summary['subjects']:,} named subjects"
+        return f"{data_summary['rows']:,} rows, {tested}, {subjects}."
 
 
 def check(given: Mapping[str, Value], kit: Path | None, clients: int | None) -> Json:
@@ -73,7 +79,7 @@ def _check_simulation(findings: _Findings, given: Mapping[str, Value], clients: 
         state = State.for_run(settings.state, settings.serve)
         return f"They suit {preflight.check(given, clients, state, build=True).clients} clients."
 
-    readable = findings.run("data", lambda: findings.read(settings.data))
+    readable = findings.run("data", lambda: findings.read(settings.data, settings.task))
     if findings.run("device", lambda: _device(settings.device)) and readable:
         findings.run("settings", whole)
 
@@ -122,16 +128,18 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
             )
         return "All are the federation's."
 
-    device = node.NodeSettings.checked(given).device
+    own = {key: value for key, value in given.items() if key != "task"}  # for a server that is down
+    device = node.NodeSettings.checked(own).device
     findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
     findings.run("version", version)
-    findings.run("data", lambda: findings.read(node.NodeSettings.given(given).data))
     findings.run("device", lambda: _device(device))
     findings.run("connection", lambda: _fleet(kit))
     if findings.run("token", token):
         findings.run("clock", clock)
-        if findings.data and "classes" in status:
-            findings.run("classes", classes)
+    task = status.get("task", str(given.get("task", "classify")))
+    findings.run("data", lambda: findings.read(node.NodeSettings.given(own).data, task))
+    if findings.data and "classes" in status and task != "segment":
+        findings.run("classes", classes)
 
 
 def _files(kit: Kit, certificate: str, *private: str) -> str:

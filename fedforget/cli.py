@@ -7,7 +7,7 @@ import typer
 
 from fedforget import display
 from fedforget.client import Failed
-from fedforget.commands import deploying, requesting, simulating
+from fedforget.commands import deploying, models, requesting, simulating
 from unlearning.errors import FedforgetError, InputError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (simulating, requesting, deploying):
+for group in (simulating, requesting, models, deploying):
     app.add_typer(group.app)
 
 

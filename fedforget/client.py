@@ -145,6 +145,16 @@ class Connection:
         write_file(path, html)
         return {"format": 1, "report": str(path)}
 
+    def export(
+        self, directory: str | Path, *, onnx: bool = False, unconfirmed: bool = False
+    ) -> Json:
+        """Write the current model for `load`. It needs the state directory, running or stopped."""
+        if self._state is None:
+            raise InputError("A model is exported on the server. Give --state, not a profile.")
+        from fedforget.exporting import export  # slow to import
+
+        return export(self._state, Path(directory).expanduser().absolute(), onnx, unconfirmed)
+
     def receipt(self, id: str) -> Json:
         """It works on a stopped state too."""
         if state := self._unserved():

@@ -1,5 +1,6 @@
 """Results for people. Everything is printed as plain text: names may hold any characters."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,7 +56,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if training := summary["training"]:
         say(
             f"Training: {training['rounds']} rounds in {training['seconds']:.1f} s, "
-            f"test accuracy {_percent(training['ta']) or 'not measured'}"
+            f"test {summary['score']} {_percent(training['ta']) or 'not measured'}"
         )
         say(f"Model: {summary['model']}")
     for job in reversed(summary.get("jobs", [])[:3]):
@@ -155,7 +156,8 @@ def show_job(job: Json) -> None:
 
 
 def show_verified(result: Json) -> None:
-    say(f"The receipt of request {result['request']} is valid up to {result['head']}.")
+    whose = f"request {result['request']}" if result["request"] else "all requests"
+    say(f"The receipt of {whose} is valid up to {result['head']}.")
     for event in result["events"]:
         detail = event.get("meaning") or event.get("reason") or ""
         pending = (
@@ -240,6 +242,8 @@ def show_kits(document: Json) -> None:
 def show_checks(document: Json) -> None:
     if data := document["data"]:
         table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_REQUESTS])
+        for warning in data["warnings"]:
+            say(f"Warning: {warning}")
     for check in document["checks"]:
         say(f"{'ok    ' if check['ok'] else 'FAILED'} {check['name']}: {check['detail']}")
 
@@ -250,3 +254,28 @@ def show_bench(document: Json) -> None:
     else:
         say(f"{document['results']} results need {document['trainings']} trainings.")
         say(f"{document['trainings_due']} of those are still to be run.")
+
+
+def show_export(document: Json) -> None:
+    say(f"Wrote {listing(document['files'])} to {document['directory']}.")
+    say(f"Model: {document['model']}")
+    if weaker := [one["id"] for one in document["forgotten"] if one["guarantee"] != "exact"]:
+        say(f"Warning: the data of these requests is not erased from it: {listing(weaker)}.")
+    if waiting := document["not_yet_forgotten"]:
+        say(f"Warning: it still has the data of these open requests: {listing(waiting)}.")
+
+
+def show_predictions(document: Json) -> None:
+    def answer(one: Json) -> str:
+        if "boxes" in one:
+            return _plain(Counter(box["class"] for box in one["boxes"])) or "nothing"
+        if "embedding" in one:
+            return "a vector, which --json prints; or give --text to compare it with"
+        return _plain(
+            one.get("shares") or one.get("similarities") or {one["class"]: one["probability"]}
+        )
+
+    for one in document["predictions"]:
+        line = f", line {one['line']}" if "line" in one else ""
+        drawing = f" (drawn in {one['drawing']})" if "drawing" in one else ""
+        say(f"{one['file']}{line}: {answer(one)}{drawing}")

@@ -20,6 +20,7 @@ from unlearning.targets import Target
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
 _EXACT = "The model has the digest of an independent retraining."
 _NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
+_NO_TESTS = "Scores alone cannot show that data is gone, and the tests are for classifiers."
 _DIFFERS = (
     "The model's digest differs from an independent retraining's, so exactness is not confirmed. "
     "Has a client's hardware or a library changed since training?"
@@ -56,6 +57,12 @@ def assess(
     if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
         return _scored(server, work, models, [], _NOT_COMPARED)
 
+    if settings.task != "classify":
+        scored = _scored(server, work, models, references, _DIFFERS if exact else _NO_TESTS)
+        return [
+            replace(one, audit={"verdict": "exact", "reason": _EXACT}) if same else one
+            for one in scored
+        ]
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
     if compare and "distance" in tests:
         references.append(_reference(server, work, method, 1))

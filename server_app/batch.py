@@ -6,19 +6,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from sqlalchemy import select
 
-from server_app import run_config
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipt_chain import hash_of
 from server_app.server import Server
 from strategies import queries
-from strategies.base import UnlearningStrategy
 from strategies.model import Model
-from strategies.queries import Found, Survey
+from strategies.queries import Found
+from strategies.surveying import batch_obstacle, obstacle, surveyed
 from strategies.work import Cost, Point, Work
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.locating import Match
-from unlearning.registry import refusal
-from unlearning.targets import Target, natural_order
+from unlearning.targets import Target
 
 _LISTED_UNMATCHED = 1000
 _WEAKEST_FIRST = ("reversible", "approximate", "exact")
@@ -39,41 +37,6 @@ class _TooHarmful(WorkError):
 
 def cost_fields(cost: Cost) -> Json:
     return vars(cost) | {"seconds": round(cost.seconds, 3)}
-
-
-def surveyed(
-    strategy: UnlearningStrategy, model: Model, rows: Json, dry_run: bool = False
-) -> Survey:
-    """Ask each client that a target concerns. One that is forgotten whole need not answer."""
-    work = strategy.work
-    asked = [c for c in strategy.clients if any(target.reaches(c) for target in work.targets)]
-    asked += [c for c in natural_order(work.leaving) if strategy.needs_leaving_client(model, c)]
-    return queries.survey(
-        strategy.federation, work, rows, asked, lambda c: strategy.rider(model, c, dry_run)
-    )
-
-
-def obstacle(strategy: UnlearningStrategy, target: Target, found: Found) -> FedforgetError | None:
-    """What keeps one target from being served, whatever else is in its batch."""
-    # An approximate method can forget a class without hearing from all who hold it.
-    lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
-    if found.silent and not lenient:
-        return queries.waiting_for(found.silent)
-    if not found.matches.any():
-        return run_config.matches_nothing(target)
-    return None
-
-
-def batch_obstacle(
-    strategy: UnlearningStrategy, model: Model, survey: Survey
-) -> FedforgetError | None:
-    first = strategy.work.targets[0]
-    if not sum(survey.remaining.values()):
-        return run_config.matches_everything(first)
-    if why := strategy.lacks(model, survey):
-        has_data = all(found.on_disk or not found.samples for found in survey.found)
-        return refusal(strategy.method.name, why, first, strategy.settings.method, has_data)
-    return None
 
 
 def match_fields(found: Found) -> Json:

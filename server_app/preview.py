@@ -1,10 +1,11 @@
 """A dry run: what a request would match, and what serving it would take."""
 
-from server_app.batch import batch_obstacle, cost_fields, match_fields, obstacle, surveyed
+from server_app.batch import cost_fields, match_fields
 from server_app.ledger import lookup
 from server_app.ledger.tables import Json
 from server_app.receipts import guarantee_fields
 from server_app.server import Server
+from strategies.surveying import batch_obstacle, obstacle, surveyed
 from strategies.work import Cost
 from unlearning.errors import InputError
 from unlearning.targets import Target

@@ -36,13 +36,16 @@ def next_entry(previous: Json | None, request: str, content: Json, key: Ed25519P
     return {**link, "hash": hash_of(link), "signature": signature, "content": content}
 
 
-def receipt(request: str, entries: list[Json], key: Ed25519PrivateKey) -> Json:
-    """The chain from a request's first entry to the head. Signed whole, so it cannot be cut."""
+def receipt(request: str | None, entries: list[Json], key: Ed25519PrivateKey) -> Json:
+    """The chain from a request's first entry to the head. Signed whole, so it cannot be cut.
+
+    Without a request, every entry keeps its content.
+    """
     shown = [
         {
             name: value
             for name, value in entry.items()
-            if name != "content" or entry["request"] == request
+            if name != "content" or request in (None, entry["request"])
         }
         for entry in entries
     ]
@@ -71,10 +74,14 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
             f"The receipt's chain does not contain {head}. Either the receipt is older than that "
             "head, so fetch it again, or the chain has been rewritten."
         )
-    return [entry["content"] for entry in entries if entry["request"] == document["request"]]
+    return [
+        entry["content"] for entry in entries if document["request"] in (None, entry["request"])
+    ]
 
 
-def _check_entry(entry: Json, before: Json | None, request: str, key: Ed25519PublicKey) -> None:
+def _check_entry(
+    entry: Json, before: Json | None, request: str | None, key: Ed25519PublicKey
+) -> None:
     name = f"Entry {entry['number']}"
     if before and (entry["previous"], entry["number"]) != (before["hash"], before["number"] + 1):
         raise WorkError(
@@ -82,7 +89,7 @@ def _check_entry(entry: Json, before: Json | None, request: str, key: Ed25519Pub
         )
     if entry["hash"] != hash_of({field: entry[field] for field in _LINKED}):
         raise WorkError(f"{name} has been changed.")
-    if entry["request"] == request and hash_of(entry["content"]) != entry["content_hash"]:
+    if request in (None, entry["request"]) and hash_of(entry["content"]) != entry["content_hash"]:
         raise WorkError(f"The content of entry {entry['number']} has been changed.")
     _check_signature(key, entry, entry["hash"], name)
 

@@ -83,6 +83,10 @@ class Receipts:
         entries = list(session.scalars(query.order_by(ReceiptEntry.number)))
         return receipt_chain.receipt(request.id, entries, self._key)
 
+    def of_all(self, session: Session) -> Json | None:
+        entries = list(session.scalars(select(ReceiptEntry.entry).order_by(ReceiptEntry.number)))
+        return receipt_chain.receipt(None, entries, self._key) if entries else None
+
 
 def guarantee_fields(guarantee: str) -> Json:
     return {"guarantee": guarantee, "meaning": GUARANTEES[guarantee]}

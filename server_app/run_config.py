@@ -12,11 +12,6 @@ from unlearning.registry import load_method
 from unlearning.settings import Settings
 from unlearning.targets import Target, parse_target, resolve, split_targets
 
-SHARED_IDS_NEEDED = (
-    "The same id may mean different people at different clients, so say which client holds it "
-    "with --at CLIENT. If ids mean the same everywhere, start the server with shared-ids=true."
-)
-
 
 def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     """The given settings, without raw ids, over the stored ones."""
@@ -85,24 +80,3 @@ def excluded_targets(
     return [
         resolve(parse_target(text), classes, clients) for text in split_targets(settings.exclude)
     ]
-
-
-def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> None:
-    shared = simulated if settings.shared_ids is None else settings.shared_ids
-    if target.personal and target.at is None and not shared:
-        raise InputError(SHARED_IDS_NEEDED)
-
-
-def matches_nothing(target: Target) -> InputError:
-    where = "any client" if target.at is None else f"client {target.at}"
-    return InputError(
-        f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
-        "written exactly as in the data's id or subject column."
-    )
-
-
-def matches_everything(target: Target) -> InputError:
-    return InputError(
-        f"Without {target} no training data would be left. Name less, or delete the state "
-        "directory to be rid of the whole model."
-    )

@@ -5,8 +5,9 @@ from typing import Any
 
 from unlearning.registry import METHODS
 
+_OWN = [entry for entry in METHODS.values() if entry.strategy.startswith("strategies.")]
 # Loaded on first use, so that a client can import the codec without the server's code.
-_PLACES = {entry.strategy.partition(":")[2]: entry.strategy for entry in METHODS.values()}
+_PLACES = {entry.strategy.partition(":")[2]: entry.strategy for entry in _OWN}
 __all__ = sorted(_PLACES)
 
 

@@ -2,32 +2,40 @@
 
 import math
 import pkgutil
+import secrets
+import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from logging import INFO
-from typing import Any, ClassVar, NoReturn
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, Self
 
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
+from flwr.serverapp.strategy import Result, Strategy
 
 from strategies import codec, queries
 from strategies.codec import Group, RowChoice
 from strategies.federation import Ask, Federation, Replies
+from strategies.meeting import descriptions, meet_clients
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.surveying import batch_obstacle, obstacle, require_unambiguous, surveyed
 from strategies.work import Checkpoint, Cost, History, Journal, Point, Work
-from unlearning.errors import Unavailable, listing
+from unlearning.configuration import complete, parse_settings
+from unlearning.errors import InputError, Unavailable, listing
 from unlearning.keyed import draw
 from unlearning.models.forms import Form
-from unlearning.registry import METHODS, Method, load_method
-from unlearning.targets import natural_order
+from unlearning.registry import METHODS, Method, load_method, require_able
+from unlearning.settings import Settings, Value
+from unlearning.targets import natural_order, parse_target, resolve
 from unlearning.tensors import Tensors, size_in_bytes, weighted_mean
 
 LOSS = {"loss": Group.counted("metric", {"mean": torch.tensor(0.0)})}
+_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve")
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,72 @@ class UnlearningStrategy(Strategy):
         self._plan: Plan = self._new_round
         self._round: Round | None = None
         self._answered: list[str] = []
+        self._started: list[list[str]] = []  # who answered each round of the last `start`
+
+    # For a ServerApp of one's own, which has no ledger, receipts or audits.
+
+    @classmethod
+    def for_grid(cls, grid: Grid, settings: Mapping[str, Value]) -> Self:
+        """Meet the clients and build the base. `state` is where simulated clients keep their files.
+
+        A client's state belongs to one such Strategy, so each needs new directories.
+        """
+        given = parse_settings({**settings, "method": cls.method.name})
+        for name in set(_OF_THE_SERVER) & given.model_fields_set:
+            if getattr(given, name) != Settings.model_fields[name].default:
+                raise InputError(f"{name} needs fedforget's own ServerApp. Leave it out.")
+        state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
+        federation = Federation(
+            grid, given.model_copy(update={"state": str(state)}), secrets.token_bytes(32)
+        )
+        meet_clients(federation, new=True)
+        federation.settings = complete(federation.settings, descriptions(federation))
+        form = cls.method.form(federation.settings.recipe())
+        form.require_usable()
+        federation.base, federation.founded = form.network.digest, True
+        return cls(federation, form)
+
+    def start(
+        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
+    ) -> Result:
+        """Flower's own loop. It goes on from the last call of this or of `unlearn`."""
+        if len(initial_arrays):
+            raise InputError(
+                "Each party builds the base itself, so pass an empty ArrayRecord. To start from "
+                "your own weights, give the setting weights."
+            )
+        self._started = []
+        try:
+            return super().start(grid, initial_arrays, num_rounds, *more, **named)
+        finally:
+            self.work = replace(self.work, history=[*self.work.history, *self._started])
+
+    def unlearn(self, target: str, at: str | None = None) -> dict[str, Any]:
+        """Forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`, after `start`."""
+        if self._model is None:
+            raise InputError("There is no model yet. Call start first.")
+        federation, before, work = self.federation, self._model, self.work
+        named = resolve(parse_target(target, at), self.settings.class_names, federation.known)
+        require_unambiguous(named, self.settings, bool(federation.simulated))
+        require_able(self.method.name, named := federation.concealed(named), self.settings)
+        worker = type(self)(federation, self.form, replace(work, targets=[named]))
+        survey = surveyed(worker, before, federation.rows)
+        if error := obstacle(worker, named, survey.found[0]) or batch_obstacle(
+            worker, before, survey
+        ):
+            raise error
+        after = (
+            worker.released(worker.forget(before, survey)) if survey.found[0].samples else before
+        )
+        scores = queries.evaluate(federation, worker.work, [before, after])
+        self._model, self.work = after, replace(work, standing=[*work.standing, named])
+        return {
+            "guarantee": self.method.guarantee,
+            "samples": survey.found[0].samples,
+            "model_after": after.digest(federation.base),
+            "arrays": codec.to_record(after.tensors()),
+            "metrics": {"original": scores[0].of(0), "unlearned": scores[1].of(0)},
+        }
 
     # What a method defines.
 
@@ -216,15 +290,15 @@ class UnlearningStrategy(Strategy):
         if not self._glances:
             return []
         if (unasked := self.work.leaving - set(self._answered)) and self.settings.compares:
-            ask = Ask("glance", queries.curve_group(self.form), (began_with,))
+            ask = Ask("glance", queries.curve_group(self.settings), (began_with,))
             with self.federation.unmetered():
                 replies = self.federation.ask(dict.fromkeys(unasked, ask), self.work)
             self._glances += groups(replies, "curve")
-        return [queries.curve_point(self._glances, self.form, self.settings.min_count)]
+        return [queries.curve_point(self._glances, self.settings)]
 
     def _with_curve(self, planned: Round) -> Round:
         """Scoring travels with the training, since an exchange of its own would cost far more."""
-        curve = queries.curve_group(self.form)
+        curve = queries.curve_group(self.settings)
         asks = {
             client: replace(ask, expects={**ask.expects, **curve}) if ask.scored else ask
             for client, ask in planned.asks.items()
@@ -255,6 +329,7 @@ class UnlearningStrategy(Strategy):
         self._require(self._round, checked)
         self._model, self._answered = self._round.combine(checked), list(checked)
         self._glances = groups(checked, "curve")
+        self._started.append(self._answered)
         self.federation.charge(Cost(rounds=int(bool(self._round.asks))))
         loss = weighted_mean(groups(checked, "loss"))
         metrics = MetricRecord({"loss": float(loss["mean"])} if loss else {})
@@ -269,7 +344,7 @@ class UnlearningStrategy(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         checked = self.federation.read(self._evaluation(), self.work, replies)
-        (scores,) = queries.accuracies(checked, self.work, 1, self.settings.min_count)
+        (scores,) = queries.accuracies(checked, self.work, 1, self.settings)
         return None if scores.ta is None else MetricRecord({"ta": scores.ta})
 
     def summary(self) -> None:
@@ -278,7 +353,9 @@ class UnlearningStrategy(Strategy):
         )
 
     def _evaluation(self) -> dict[str, Ask]:
-        return queries.evaluation_asks(self.clients, self.work, [self._model or self.initial()])
+        return queries.evaluation_asks(
+            self.federation, self.clients, self.work, [self._model or self.initial()]
+        )
 
     def _require(self, planned: Round, present: Iterable[str]) -> None:
         silent = set(planned.asks) - set(present)

@@ -162,7 +162,7 @@ def payload_bytes(groups: Reply) -> int:
 
 
 def to_record(tensors: Tensors) -> ArrayRecord:
-    return ArrayRecord({name: Array(t.contiguous().numpy()) for name, t in tensors.items()})
+    return ArrayRecord({name: Array(t.cpu().contiguous().numpy()) for name, t in tensors.items()})
 
 
 def from_record(record: ArrayRecord) -> Tensors:

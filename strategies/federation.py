@@ -16,7 +16,7 @@ from strategies.roster import Member, Roster
 from strategies.work import Cost, Work
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.settings import Settings
-from unlearning.targets import natural_order
+from unlearning.targets import Target, natural_order
 from unlearning.tensors import Reply
 
 Replies = dict[str, Reply]  # by client, in client order
@@ -85,6 +85,9 @@ class Federation(Roster):
         return self.greet(
             lambda: codec.encode(self._order(step="hello"), {}, {}), self.settings.reply_seconds
         )
+
+    def concealed(self, target: Target) -> Target:
+        return target.concealed(self._secret)
 
     def lacks_memo(self, member: Member) -> bool:
         return bool(

@@ -94,7 +94,7 @@ class FedWiper(UnlearningStrategy):
         """All of a client's sub-models go in one message."""
         given, expects = Tensors(), dict(LOSS)
         for name in map(shard_name, shards):
-            if name not in model.parts and self.voted.options.head_start == "ridge":
+            if name not in model.parts and self.voted.starts_by_ridge:
                 expects[f"{name}-sums"] = Group.counted("gradient", self.voted.empty_sums())
                 continue
             fresh = self.voted.new_sub_model(name)

@@ -48,11 +48,11 @@ class Foul(TaskVectorStrategy):
         end = self.repeat("unlearn", self.encoders.options.rounds, start, self._unlearning)
         curve, result = end.notes["curve"], with_vector(model, end.tensors())
         if not end.notes["stop"]:  # the last update has not been measured
-            asks = queries.evaluation_asks(self.work.leaving, self.work, [end])
+            asks = queries.evaluation_asks(self.federation, self.work.leaving, self.work, [end])
             replies = self.federation.ask(asks, self.work)
             curve = [
                 *curve,
-                queries.accuracies(replies, self.work, 1, self.settings.min_count)[0].ta,
+                queries.accuracies(replies, self.work, 1, self.settings)[0].ta,
             ]
         measured = None not in curve
         self.findings = {

@@ -63,3 +63,31 @@ def scans(start, stop):
 
 def bytes_under(directory):
     return b"".join(path.read_bytes() for path in directory.rglob("*") if path.is_file())
+
+
+SHAPES = {"red": (220, 30, 30), "blue": (30, 30, 220)}
+
+
+@functools.cache
+def scenes(count=90, side=48):
+    """Grey images with a red or a blue square, or both, and the truth for every task."""
+    random, found = np.random.default_rng(0), []
+    for number in range(count):
+        pixels = random.integers(110, 140, (side, side, 3), dtype=np.uint8)
+        mask, objects = np.zeros((side, side), np.uint8), []
+        for label, (name, colour) in enumerate(SHAPES.items(), 1):
+            if number % 3 in (0, label):
+                x, y = int(random.integers(2, 8)) + 24 * (label - 1), int(random.integers(2, 28))
+                pixels[y : y + 16, x : x + 16], mask[y : y + 16, x : x + 16] = colour, label
+                objects.append({"bbox": [x, y, 16, 16], "category": name})
+        names = " and ".join(one["category"] for one in objects)
+        row = {
+            "id": f"{number:03}.png",
+            "image": png(pixels),
+            "mask": png(mask),
+            "objects": objects,
+        }
+        found.append(
+            row | {"label": names, "captions": [f"{names} on grey", f"a picture of {names}"]}
+        )
+    return found

@@ -7,6 +7,7 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from strategies import codec
 from strategies.base import load_strategy
+from tests.rig import LocalGrid, simulated
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 from unlearning.targets import KINDS
@@ -65,7 +66,6 @@ def test_retraining_fits_every_federation(name, federate):
 @pytest.mark.parametrize("name", METHODS)
 def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
     from server_app.app import run
-    from tests.rig import LocalGrid, simulated
 
     exact = load_method(name).guarantee == "exact"
     measuring = {"compare": exact, "audits": "none"}  # it changes no model, and takes the longest
@@ -145,3 +145,19 @@ def test_method_that_needs_deleted_data_refuses(method, target, deleted, deploy,
     assert "already been deleted" in request["error"]
     assert request["error"].endswith("These methods can: fused, finetune, retrain.")
     assert rig.digest == before
+
+
+@pytest.mark.parametrize("name", ["fused", "fedwiper", "sata"])
+def test_strategy_without_the_server_gives_the_same_models(name, federate, data, tmp_path):
+    settings = {"data": str(data), "model": "mlp", "image-size": 8, "sata.floor": 50}
+    grid, twin = LocalGrid(simulated(3)), federate(method=name, classes="", sata__floor=50)
+    strategy = load_strategy(name).for_grid(grid, settings | {"state": str(tmp_path / "own")})
+    for rounds in (1, 2):
+        strategy.start(grid, ArrayRecord(), num_rounds=rounds)
+    target = "client:1" if name == "sata" else "subject:person-3"
+    assert strategy.unlearn(target)["model_after"] == twin.forget(target)["model_after"]
+    arrays = strategy.start(grid, ArrayRecord(), num_rounds=1).arrays
+    twin.train(1)
+    assert digest(codec.from_record(arrays), twin.server.federation.base) == twin.digest
+    with pytest.raises(InputError, match="pass an empty ArrayRecord"):
+        strategy.start(grid, arrays)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests import samples
-from unlearning.data import sources
+from unlearning.data import named
 from unlearning.data.images import decode_image
 from unlearning.data.partition import client_ids, deal
 from unlearning.data.sources import open_source
@@ -73,13 +73,13 @@ def test_fashion_mnist_comes_from_debian_or_else_from_torchvision(tmp_path, monk
             write_idx(self.raw_folder, "train", *arrays(0, 30))
 
     monkeypatch.setattr(torchvision.datasets, "FashionMNIST", Download)
-    monkeypatch.setattr(sources, "DEBIAN_FASHION", tmp_path / "debian")
+    monkeypatch.setattr(named, "DEBIAN_FASHION", tmp_path / "debian")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    read = sources._read.__wrapped__
-    assert len(read("fashion-mnist", "").ids) == 30
+    read = named.NAMED["fashion-mnist"]
+    assert len(read().ids) == 30
     write_idx(tmp_path / "debian", "train", *arrays(0, 20))
-    assert read("fashion-mnist", "").labels[:2] == ["T-shirt/top", "Trouser"]
-    assert len(read("fashion-mnist", "").ids) == 20
+    assert read().labels[:2] == ["T-shirt/top", "Trouser"]
+    assert len(read().ids) == 20
 
 
 def test_hugging_face_layout(tmp_path):

@@ -4,11 +4,13 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unlearning.data.rows import MAX_SHOWN
 from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
 from unlearning.registry import METHODS, load_method
-from unlearning.settings import AUTO, Recipe, Settings, Value, unknown_setting
+from unlearning.settings import AUTO, OWN_MODELS, Recipe, Settings, Value, unknown_setting
 from unlearning.targets import natural_order
+from unlearning.tasks.base import task_kind
 
 MAX_CLASSES = 10_000
 _EACH_START = ("state", "serve", "forget", "compare")
@@ -43,12 +45,13 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
 
 def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     """Fill in all that is `auto`, from the kind of data that the clients describe."""
-    method = load_method(settings.method)
+    method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
     model = settings.model
     if model == "auto":  # never a pretrained one: nothing is downloaded unasked
-        model = "resnet18" if not side else "mlp" if side < 16 else "lenet"
-    settings = settings.model_copy(update={"model": model})
+        model = "mlp" if features or 0 < side < 16 else "lenet" if side else "resnet18"
+    settings = settings.model_copy(update={"model": model, "features": features})
+    _require_suited(settings, found)
     suited: dict[str, Any] = {
         "image_size": _image_size(settings, side),
         "rounds": 15,
@@ -57,9 +60,13 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
         "lr": 0.05 if model == "mlp" else 0.01 if settings.pretrained else 0.02,
         "freeze": "none",
     } | method.defaults(settings)
+    task = task_kind(settings.task)
+    suited |= task.defaults
     update = {k: v for k, v in suited.items() if getattr(settings, k) in (AUTO, "auto")}
-    update["channels"] = 3 if settings.pretrained or not side else 1
+    grey = all(description.grey for description in found) and model in OWN_MODELS
+    update["channels"] = 1 if grey else 3
     update["class_names"] = class_list(settings, found)
+    update |= task.facts(settings)
     # Stored in full, so that a later change of a default cannot alter this federation.
     own = settings.options_for(method.name, method.options).flat()
     fixed = {key: own[key] for key in method.options.shape_training}
@@ -68,10 +75,30 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     return settings.model_copy(update=update)
 
 
+def _require_suited(settings: Settings, found: Sequence[Description]) -> None:
+    if settings.task not in load_method(settings.method).tasks:
+        able = [name for name in METHODS if settings.task in load_method(name).tasks]
+        raise InputError(
+            f"Method {settings.method} cannot do task={settings.task}. These can: {listing(able)}."
+        )
+    if any(description.features != settings.features for description in found):
+        raise InputError(
+            "The clients' tables have different columns of numbers. Give all the same."
+        )
+    if settings.features and settings.model != "mlp" and not settings.factory:
+        raise InputError(f"{settings.model} takes images, and the data is a table. Use model=mlp.")
+    if settings.canary != "none" and settings.task != "classify":
+        raise InputError("A canary works only with task=classify. Leave it out.")
+    if settings.canary == "backdoor" and settings.features:
+        raise InputError("A backdoor is stamped on images. For a table, use canary=label-flip.")
+
+
 def _image_size(settings: Settings, side: int) -> int:
-    if settings.pretrained:
+    if settings.model.startswith("hf:"):
+        return 224
+    if settings.from_hub:
         return 64 if side else 96
-    if settings.model == "resnet18":
+    if settings.model == "resnet18" or settings.factory:
         return max(side, 32) if side else 64
     return max(side, 16 if settings.model == "lenet" else 4) if side else 32
 
@@ -81,14 +108,19 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
         names = [n.strip() for n in next(csv.reader([recipe.classes], skipinitialspace=True))]
         if len(set(names)) < len(names) or not all(names):
             raise InputError("classes has an empty or repeated name. List each class once.")
+    elif recipe.task == "segment" and all(name.isdecimal() for d in found for name in d.classes):
+        highest = max((int(name) for d in found for name in d.classes), default=0)
+        names = [str(number) for number in range(highest + 1)]
     elif all(description.classes == found[0].classes for description in found):
         names = list(found[0].classes)
     else:
         names = natural_order({name for description in found for name in description.classes})
-    if not 2 <= len(names) <= MAX_CLASSES:
+    fewest = {"retrieve": 0, "detect": 1}.get(recipe.task, 2)
+    most = MAX_SHOWN if recipe.task in ("detect", "segment") else MAX_CLASSES
+    if not fewest <= len(names) <= most:
         raise InputError(
             f"There are {len(names)} classes ({listing(names, 5)}), and a federation needs from "
-            f"2 to {MAX_CLASSES:,}. Check the label column, or set classes."
+            f"{fewest} to {most:,}. Check the label column, or set classes."
         )
     return tuple(names)
 

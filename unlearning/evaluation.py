@@ -1,4 +1,4 @@
-"""Counting right answers on a client. Only the counts leave it."""
+"""Scoring models on a client. Only sums over groups of rows leave it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -53,10 +53,19 @@ def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
 
 
 def tallies(site: Site, tensors: Tensors, scored: ScoredRows) -> Tensor:
-    rows = scored.rows
-    parts = rows[rows["held_out"]], rows[~rows["held_out"]]
-    right = np.concatenate([answered_right(site, tensors, part) for part in parts])
-    return torch.from_numpy((scored.groups & right).sum(1))
+    """The task's tally for each group."""
+    form, held_out = site.form, scored.rows["held_out"]
+    parts = (
+        site.examples(scored.rows[part], form.encoder(tensors)) for part in (held_out, ~held_out)
+    )
+    chunks = ((form.scores(tensors, x), truth) for part in parts for x, truth in part.chunks())
+    total, done = torch.zeros(len(scored.groups), form.task.tally_width, dtype=torch.float64), 0
+    with torch.no_grad():
+        for outputs, truth in form.task.regrouped(chunks):
+            groups = torch.from_numpy(scored.groups[:, done : done + len(outputs)])
+            total += groups.double() @ form.task.tallies(outputs, truth).cpu().double()
+            done += len(outputs)
+    return total.long()
 
 
 def evaluate(site: Site) -> Reply:

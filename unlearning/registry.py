@@ -5,10 +5,11 @@ import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from unlearning.errors import InputError, listing
-from unlearning.settings import Options, Recipe
+from unlearning.settings import SCORES, Options, Recipe
 from unlearning.targets import KINDS, Target
 
 if TYPE_CHECKING:
@@ -46,6 +47,13 @@ METHODS = {
     "fumd": Entry("unlearning.methods.fumd:FUMD", "strategies.fumd:Fumd"),
     "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
 }
+# Another package adds a method by an entry point to its Strategy class.
+METHODS |= {
+    point.name: Entry(f"{point.value}.method", point.value)
+    for point in entry_points(group="fedforget.methods")
+    if point.name not in METHODS
+}
+ALL_TASKS = tuple(SCORES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +63,7 @@ class Method:
     guarantee: Guarantee
     form: "type[Form]"  # the kind of model that a federation with this method trains
     targets: tuple[str, ...] = KINDS
+    tasks: tuple[str, ...] = ("classify",)
     preparation: str | None = None  # what training must have done for it
     prepared_by: tuple[str, ...] = ()  # the methods whose training does that
     needs_data: bool = False  # whether it works on the data that it forgets
@@ -66,8 +75,11 @@ class Method:
     editable: bool = True  # whether its training keeps one task vector that such edits last in
     averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
 
-    def objection(self, target: Target, training: "Method") -> str | None:
-        """Why this method cannot serve `target` in a federation trained by `training`."""
+    def objection(self, target: Target, recipe: Recipe) -> str | None:
+        """Why this method cannot serve `target` in a federation with this recipe."""
+        training = load_method(recipe.method)
+        if recipe.task not in self.tasks:
+            return f"it cannot do task={recipe.task}"
         if target.kind not in self.targets:
             return f"it forgets only {listing(self.targets)} targets"
         if target.at is not None and not self.confinable:
@@ -84,18 +96,22 @@ def load_method(name: str) -> Method:
     if name not in METHODS:
         raise InputError(f"Unknown method {name[:40]!r}. The methods are: {listing(METHODS)}.")
     method: Method = pkgutil.resolve_name(METHODS[name].declaration)
+    if method.name != name:
+        raise InputError(
+            f"The entry point {name} leads to a method named {method.name}. Rename one."
+        )
     return method
 
 
 def refusal(
-    name: str, why: str, target: Target, training: str, has_data: bool = True
+    name: str, why: str, target: Target, recipe: Recipe, has_data: bool = True
 ) -> InputError:
     """The error for a method that cannot serve a request. It names those that can."""
     able = [
         method.name
         for method in map(load_method, METHODS)
         if method.name != name
-        and method.objection(target, load_method(training)) is None
+        and method.objection(target, recipe) is None
         and (has_data or not method.needs_data)
     ]
     return InputError(
@@ -104,9 +120,9 @@ def refusal(
     )
 
 
-def require_able(name: str, target: Target, training: str) -> None:
-    if why := load_method(name).objection(target, load_method(training)):
-        raise refusal(name, why, target, training)
+def require_able(name: str, target: Target, recipe: Recipe) -> None:
+    if why := load_method(name).objection(target, recipe):
+        raise refusal(name, why, target, recipe)
 
 
 def by_training(names: Iterable[str]) -> dict[str, list[str]]:

@@ -72,14 +72,20 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 class Recipe(Section):
     """The settings that decide the trained model. A state directory fixes them."""
 
-    data: str = Field("digits", description="`digits`, `fashion-mnist`, or a path.")
+    data: str = Field("digits", description="A named set, or a path.")
     limit: int = Field(0, ge=0, description="Use only this many training rows; 0 for all.")
     classes: str = Field("", description="Class names, in CSV; collected from the data if empty.")
     partition: str = Field(
         "dirichlet:1.0", description="`dirichlet:ALPHA`, `iid` or `column:NAME`. Simulation only."
     )
-    task: Literal["classify"] = Field("classify", description="What the model learns.")
-    model: str = Field("auto", description="`mlp`, `lenet`, `resnet18` or `timm:NAME`.")
+    task: Literal["classify", "detect", "segment", "retrieve"] = Field(
+        "classify", description="What the model learns."
+    )
+    model: str = Field("auto", description="The base network.")
+    weights: str = Field("", description="A safetensors file that the base starts from.")
+    text_model: str = Field(
+        "sentence-transformers/all-MiniLM-L6-v2", description="The frozen text side of `retrieve`."
+    )
     freeze: str = Field("auto", description="The last stage that stays frozen, or `none`.")
     image_size: int = Field(AUTO, ge=4, le=1024, description="Side of the model's input.")
     rounds: int = Field(AUTO, ge=1, le=100_000, description="Rounds of the first training.")
@@ -100,6 +106,8 @@ class Recipe(Section):
 
     # Not settings: learnt from the data, and gathered from the `METHOD.KEY` settings.
     channels: int = 0
+    features: tuple[str, ...] = ()
+    text_width: int = 0
     class_names: tuple[str, ...] = ()
     canary_target: dict[str, Any] | None = None
     options: dict[str, dict[str, Value]] = {}
@@ -118,13 +126,23 @@ class Recipe(Section):
     @field_validator("model")
     @classmethod
     def _known_model(cls, value: str) -> str:
-        if value in ("auto", *OWN_MODELS) or re.fullmatch(r"timm:.+", value):
+        if value in ("auto", *OWN_MODELS) or re.fullmatch(r"(timm|hf):.+|[\w.]+:[\w.]+", value):
             return value
-        raise ValueError(f"the models are auto, {listing(OWN_MODELS)} and timm:NAME")
+        raise ValueError(
+            f"the models are auto, {listing(OWN_MODELS)}, timm:NAME, hf:NAME and MODULE:FACTORY"
+        )
+
+    @property
+    def from_hub(self) -> bool:
+        return self.model.startswith(("timm:", "hf:"))
 
     @property
     def pretrained(self) -> bool:
-        return self.model.startswith("timm:")
+        return self.from_hub or bool(self.weights)
+
+    @property
+    def factory(self) -> str | None:
+        return self.model if ":" in self.model and not self.from_hub else None
 
     def options_for(self, method: str, kind: type[OptionsT]) -> OptionsT:
         return kind.checked(self.options.get(method, {}), f"{method}.")

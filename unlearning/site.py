@@ -1,5 +1,6 @@
 """What a method's client step has to work with."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors
 
 FormT = TypeVar("FormT", bound=Form)
-_INFERENCE_ROWS = 256
+_INFERENCE_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,16 @@ class Examples:
     stored: NDArray[Any] | Tensor
     places: Indices
     labels: Tensor
+    annotations: "Examples | None" = None  # their inputs are the truth, if that is no label
 
     def __len__(self) -> int:
         return len(self.places)
 
     def inputs(self, batch: Tensor) -> Tensor:
         return torch.as_tensor(self.stored[self.places[batch.numpy()]], device=self.labels.device)
+
+    def truth(self, batch: Tensor) -> Tensor:
+        return self.labels[batch] if self.annotations is None else self.annotations.inputs(batch)
 
     def resident(self) -> Self:
         """The same, with the inputs on the labels' device."""
@@ -42,11 +47,14 @@ class Examples:
 
     def subset(self, mask: Mask) -> Self:
         labels = self.labels[torch.from_numpy(np.flatnonzero(mask))]
-        return replace(self, places=self.places[mask], labels=labels)
+        annotations = None if self.annotations is None else self.annotations.subset(mask)
+        return replace(self, places=self.places[mask], labels=labels, annotations=annotations)
 
-    def chunks(self, rows: int = _INFERENCE_ROWS) -> Iterator[tuple[Tensor, Tensor]]:
+    def chunks(self, rows: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Inputs with their truth; by default as many as inference should take at once."""
+        rows = rows or min(max(_INFERENCE_VALUES // math.prod(self.stored.shape[1:]), 8), 256)
         for batch in torch.arange(len(self)).split(rows) if len(self) else ():
-            yield self.inputs(batch), self.labels[batch]
+            yield self.inputs(batch), self.truth(batch)
 
     def mapped(self, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """`compute` applied to all inputs, without gradients. There must be some."""

@@ -27,6 +27,7 @@ from unlearning.files import write_file
 from unlearning.targets import Target
 
 Json = dict[str, Any]
+_STOPPING_SECONDS = 20
 
 
 def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
@@ -43,7 +44,14 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
     if dry_run:
         return document
     for training in due:  # a mistake should not wait for its turn
-        preflight.check(training.settings, training.clients, State(out / "states" / training.key))
+        for target in {cell.target for cell in training.cells}:
+            checked = (
+                {}
+                if "@" in target.partition(":")[2][:1]
+                else {"forget": target, "method": "retrain"}
+            )
+            for more in ({}, checked):
+                preflight.check(training.settings | more, training.clients, State(out / "none"))
     out.mkdir(parents=True, exist_ok=True)
     with holding(out / "bench.lock"):
         for number, training in enumerate(due, 1):
@@ -97,7 +105,19 @@ def _serving(training: Training, state: State) -> Iterator[Connection]:
     words = [f"{key}={value}" for key, value in settings.items()]
     command = [sys.executable, "-P", "-m", "fedforget", "serve", f"--clients={training.clients}"]
     # Under a keeper, so that it ends with this process, however that does.
-    kept = [sys.executable, "-P", "-m", "fedforget.launcher.keeper", "", "10", *command, *words]
+    kept = [
+        sys.executable,
+        "-P",
+        "-m",
+        "fedforget.launcher.keeper",
+        "",
+        str(_STOPPING_SECONDS),
+        *command,
+        *words,
+    ]
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    while is_held(state.launcher_lock) and time.monotonic() < deadline:  # an interrupted run's
+        time.sleep(0.1)
     with subprocess.Popen(kept, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as server:
         while (
             not is_held(state.service_lock)
@@ -135,7 +155,7 @@ def _target(written: str, training: Training, operator: Connection, state: State
         return Target("client", (max(sizes, key=sizes.get),)).written()
     if drawn := DRAWN_SAMPLES.fullmatch(written):
         settings = parse_settings(training.settings)
-        source = open_source(settings.data)
+        source = open_source(settings.data, settings.task)
         dealt = deal(source, settings, training.clients)
         trained = np.flatnonzero((dealt.owners >= 0) & ~dealt.held_out)
         chosen = trained[np.argsort(dealt.draws[trained])[: int(drawn[1])]]

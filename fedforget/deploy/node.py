@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fedforget.arguments import absolute_model
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit
 from fedforget.launcher import flower
@@ -38,17 +39,20 @@ class NodeSettings(Section):
     data: str = Field("", description="This site's data.")
     state: str = Field("fedforget-node", description="Its state directory.")
     device: Device = Field("auto", description="Where it computes.")
+    weights: str = Field("", description="Its copy of the base's weights, if they are a file.")
+    allow: str = Field("", description="The model factories that it may import, by commas.")
 
     @classmethod
     def given(cls, given: Mapping[str, Value]) -> "NodeSettings":
-        from unlearning.data.sources import absolute, fingerprint  # slow to import
+        from unlearning.data.sources import NAMED, absolute  # slow to import
 
         settings = cls.checked(given)
         if not settings.data:
             raise InputError("A client needs its data. Add data=PATH.")
-        fingerprint(data := absolute(settings.data))
+        if (data := absolute(settings.data)) not in NAMED and not Path(data).exists():
+            raise InputError(f"There is no data at {data}. Correct the path, or mount it.")
         state = str(Path(settings.state).expanduser().absolute())
-        return settings.model_copy(update={"data": data, "state": state})
+        return settings.model_copy(update={"data": data, "state": state, **absolute_model(given)})
 
 
 def require_approved(kit: Kit) -> None:

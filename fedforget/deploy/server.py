@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 
+from fedforget.arguments import absolute_model
 from fedforget.deploy import superlink
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties
@@ -72,6 +73,7 @@ def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
         config = {
             "min-clients": max(1, len(Parties.read(kit.directory).nodes)),
             **given,
+            **absolute_model(given),
             "serve": True,
             "listen": joined(bind, kit.requests_port),
             "superlink-database": str(state.superlink / "state.db"),

@@ -70,6 +70,7 @@ def private_environment(home: Path) -> dict[str, str]:
     # Without this file Ray asks the cloud providers' metadata addresses where it is.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
+    imports = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # they run in another directory
     unproxied = (
         f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
     )
@@ -78,6 +79,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         **inherited,
         **QUIET,
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in imports if entry),
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),

@@ -5,13 +5,17 @@ from contextlib import closing
 
 import torch
 
+from fedforget.arguments import absolute_model
 from fedforget.launcher.flower import Resources
+from fedforget.launcher.progress import tell
 from server_app import run_config
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
 from server_app.state import State
 from unlearning.configuration import complete, parse_settings
+from unlearning.data.inspection import inspect_data
 from unlearning.data.partition import client_ids, column_values
+from unlearning.data.problems import HIDDEN, listed
 from unlearning.data.sources import absolute, open_source
 from unlearning.devices import use_device
 from unlearning.errors import InputError
@@ -24,13 +28,23 @@ DEFAULT_CLIENTS = 5
 
 def with_absolute_paths(given: Mapping[str, Value]) -> dict[str, Value]:
     """Flower runs the app in another directory."""
-    return {**given, "data": absolute(str(given["data"]))} if given.get("data") else dict(given)
+    paths = {"data": absolute(str(given["data"]))} if given.get("data") else {}
+    return {**given, **paths, **absolute_model(given)}
+
+
+def with_names(error: InputError, settings: Settings) -> InputError:
+    """Clients hide bad files' names from the server. In a simulation they are the user's own."""
+    if HIDDEN in str(error) and (
+        problems := inspect_data(settings.data, settings.task)["problems"]
+    ):
+        return InputError(listed(problems))
+    return error
 
 
 def check(
     given: Mapping[str, Value], clients: int | None, state: State, build: bool = False
 ) -> Resources:
-    """With `build` it also builds the model, as the server will."""
+    """A user's own model is built too; with `build`, any."""
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
         raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
     settings, facts = parse_settings(given), None
@@ -47,16 +61,18 @@ def check(
     else:
         settings, names = _new_federation(settings, clients)
     if target := run_config.target_to_forget(settings, facts is None, names):
-        require_able(settings.method, resolve(target, settings.class_names, names), settings.method)
-    if build:
-        load_method(settings.method).form(settings.recipe())
+        require_able(settings.method, resolve(target, settings.class_names, names), settings)
+    if build or settings.factory or settings.weights:
+        load_method(settings.method).form(settings.recipe()).require_usable()
     on_gpu = use_device(settings.device, threads=1).type == "cuda"
     gpus = torch.cuda.device_count() if on_gpu else 0
     return Resources(len(names), settings.threads, gpus, settings.gpu_share)
 
 
 def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:
-    source = open_source(settings.data)
+    source = open_source(settings.data, settings.task)
+    if source.warnings:
+        tell(listed([f"Warning: {warning}" for warning in source.warnings]))
     settings = complete(settings, [source.description])
     if clients is None:
         by_column = settings.partition.startswith("column:")

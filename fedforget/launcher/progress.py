@@ -58,7 +58,7 @@ def show(event: Json) -> None:
         case "job" if event["kind"] != "forget" and event["status"] != "running":
             tell(f"Job {event['kind']} is {event['status']}. {event['error'] or ''}".rstrip())
         case "waiting-for-clients":
-            tell(f"{len(event['ready'])} clients are connected, and {event['wanted']} are needed.")
+            tell(f"Clients connected: {len(event['ready'])} of {event['wanted']}.")
             for trouble in event["troubles"]:
                 tell(trouble)
         case "catching-up":

@@ -46,6 +46,8 @@ def launch(given: Mapping[str, Value], clients: int | None) -> tuple[State, Json
         with holding(state.launcher_lock):
             progress.tell(f"Starting Flower with {resources.clients} simulated clients.")
             return state, supervise(given, state, lambda config: simulation(config, resources))
+    except InputError as error:
+        raise preflight.with_names(error, settings) from None
     finally:
         unused = not existed and not is_held(state.launcher_lock)
         if unused and _final_summary(state)["method"] is None:  # nothing was founded

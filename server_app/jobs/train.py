@@ -55,4 +55,4 @@ def trained_version(
         rows=(before.rows if before else {}) | rows,
         requests=[],
     )
-    return version, {"model": version.digest, "ta": scores.ta}
+    return version, {"model": version.digest} | scores.overall

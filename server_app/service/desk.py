@@ -17,11 +17,11 @@ from server_app.ledger.tables import Job, Json, Request
 from server_app.preview import preview
 from server_app.report.page import render
 from server_app.requests import new_request, set_status
-from server_app.run_config import require_unambiguous
 from server_app.server import Server
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
 from strategies.federation import Federation
+from strategies.surveying import require_unambiguous
 from unlearning.errors import InputError, Unavailable
 from unlearning.registry import require_able
 from unlearning.targets import Target, natural_order, resolve
@@ -62,7 +62,7 @@ class Desk:
         asked = _confined(caller, asked).concealed(self._secret)
         target = resolve(asked, settings.class_names, natural_order(server.federation.known.copy()))
         method = method or settings.method
-        require_able(method, target, settings.method)
+        require_able(method, target, settings)
         require_unambiguous(target, settings, self._simulated)
         if dry_run:
             return {"target": str(asked)} | self._preview(target, method)

@@ -73,7 +73,7 @@ def test_vote_averages_probabilities_and_leaves_out_empty_shards(federate):
     assert list(rig.model.parts) == ["shard-0", "shard-1", "shard-2"]
     inputs = form.encoder({}).encode(torch.arange(3 * 64, dtype=torch.uint8).view(1, 3, 8, 8))
     each = [form.sub_model_scores(under_prefix(tensors, f"{n}/"), inputs) for n in rig.model.parts]
-    assert torch.allclose(form.scores(tensors, inputs), sum(s.softmax(1) for s in each) / 3)
+    assert torch.allclose(form.scores(tensors, inputs).exp(), sum(s.softmax(1) for s in each) / 3)
 
 
 def test_stages_can_be_named(federate):

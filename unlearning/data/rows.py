@@ -13,7 +13,8 @@ from unlearning.keyed import id_draws
 from unlearning.settings import Recipe
 from unlearning.targets import PSEUDONYM_PREFIX, Target, pseudonym
 
-UNKNOWN_LABEL = -1
+UNKNOWN_LABEL, NO_LABEL = -1, -2
+MAX_SHOWN = 255  # classes of a task in which an image can show several
 STILL_IN_USE = np.iinfo(np.int32).max
 ROW = np.dtype(
     [
@@ -24,6 +25,7 @@ ROW = np.dtype(
         ("draw", "<u8"),
         ("subject_draw", "<u8"),
         ("label", "<i4"),
+        ("shown", "u1", (32,)),  # a bit for each class that its boxes or its mask have
         ("held_out", "?"),
         ("first_round", "<i4"),
         ("last_round", "<i4"),
@@ -42,7 +44,7 @@ def tabulate(
         [column[place] for place in places.tolist()]
         for column in (source.ids, source.labels, source.contents, source.subjects)
     )
-    numbers = {name: number for number, name in enumerate(recipe.class_names)}
+    numbers = class_numbers(recipe)
     rows = np.zeros(len(places), ROW)
     rows["held_out"] = dealt.held_out[places]
     rows["key"] = _keys(
@@ -55,9 +57,21 @@ def tabulate(
     people = (subject or name for subject, name in zip(subjects, ids, strict=True))
     rows["subject_draw"] = id_draws(recipe.seed, people)
     rows["label"] = [numbers.get(label, UNKNOWN_LABEL) for label in labels]
+    for row, place in enumerate(places.tolist() if source.annotations else ()):
+        shown = [numbers.get(name, UNKNOWN_LABEL) for name in source.annotations[place].shown]
+        rows["shown"][row] = np.packbits(np.isin(np.arange(256), shown))
+        rows["label"][row] = UNKNOWN_LABEL if UNKNOWN_LABEL in shown else rows["label"][row]
     rows["last_round"] = STILL_IN_USE
     order = fixed_order(rows)
     return rows[order], places[order]
+
+
+def class_numbers(recipe: Recipe) -> dict[str, int]:
+    """By the name that the data has for a class. A mask has only numbers."""
+    numbered = enumerate(recipe.class_names)
+    return {"": NO_LABEL} | {
+        str(n) if recipe.task == "segment" else name: n for n, name in numbered
+    }
 
 
 def fixed_order(rows: Rows) -> Indices:
@@ -98,10 +112,18 @@ def named_by(rows: Rows, targets: Iterable[Target], client: str, classes: Sequen
     mask = np.zeros(len(rows), bool)
     for kind, values in by_kind.items():
         mask |= np.isin(*_compared(rows, kind, values, client, classes))
-    return mask
+    return mask | _shows(rows, by_kind.get("class", ()), classes).any(1)
+
+
+def _shows(rows: Rows, names: Sequence[str], classes: Sequence[str]) -> Mask:
+    """By row and name: whether its boxes or its mask have that class."""
+    if not names or not rows["shown"].any():
+        return np.zeros((len(rows), len(names)), bool)
+    return np.unpackbits(rows["shown"], axis=1)[:, [classes.index(name) for name in names]] > 0
 
 
 def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]) -> Mask:
     """Which of the target's values name any of a client's rows."""
     column, values = _compared(rows, target.kind, target.values, client, classes)
-    return np.isin(values, column) & target.reaches(client)
+    shown = _shows(rows, target.values, classes).any(0) if target.kind == "class" else False
+    return (np.isin(values, column) | shown) & target.reaches(client)

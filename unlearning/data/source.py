@@ -3,11 +3,17 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels = NDArray[np.uint8]  # rows, channels, height, width
+from unlearning.data.problems import Problem
+
+if TYPE_CHECKING:
+    from unlearning.data.annotations import Annotation
+
+Pixels = NDArray[Any]  # bytes by row, channel, height and width; or a table's numbers
 Indices = NDArray[np.intp]
 Decoder = Callable[[Indices, int], Iterator[Pixels]]
 
@@ -18,6 +24,8 @@ class Description:
 
     classes: tuple[str, ...]
     side: int  # of the images, if the format fixes it; otherwise 0
+    grey: bool = False
+    features: tuple[str, ...] = ()  # the columns of a table, which has no images
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,9 @@ class Source:
     in_test: NDArray[np.bool_]
     decode: Decoder  # ascending row numbers and a side -> those images, in chunks
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    annotations: "Sequence[Annotation]" = ()  # none for classification
+    warnings: Sequence[Problem] = ()
+    problems: Sequence[Problem] = ()  # with any, it may only be inspected
 
     @property
     def subjects(self) -> Sequence[str]:
@@ -44,12 +55,13 @@ def from_arrays(
     classes: Sequence[str],
     ids: Sequence[str] | None = None,
 ) -> Source:
-    """Grey images of one size. They keep that size; the model scales its own input."""
+    """Images of one size, grey or with their channels first. The model scales its own input."""
+    images = images if images.ndim == 4 else images[:, None]
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
         for start in range(0, len(rows), 4096):
-            yield images[rows[start : start + 4096], None]
+            yield images[rows[start : start + 4096]]
 
     contents = [hashlib.sha256(image.tobytes()).hexdigest() for image in images]
-    description = Description(tuple(classes), max(images.shape[1:]))
+    description = Description(tuple(classes), max(images.shape[2:]), grey=images.shape[1] == 1)
     return Source(description, ids or contents, labels, contents, in_test, decode)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from unlearning import ridge
+from unlearning.errors import InputError
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
 from unlearning.registry import Method
@@ -31,6 +32,11 @@ class RidgeForm(Form):
         super().__init__(recipe, network)
         options = recipe.options_for("analytic", AnalyticOptions)
         self.stages = self.network.stages[-options.stages :]
+        if not self.stages:
+            raise InputError(
+                f"Features come from stages, and the model has none before its head "
+                f"{self.network.head}. Choose another model, or method=fused."
+            )
         self.width = sum(stage.width for stage in self.stages)
         self.length = _TYPICAL_VALUE * math.sqrt(self.width)
         self.penalty = options.penalty * self.length**2

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from unlearning.models.forms import TaskVectorForm
-from unlearning.registry import Method
+from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import Options
 from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted
@@ -23,12 +22,12 @@ def train_vector(
     stream: str = "train",
     max_steps: int | None = None,
 ) -> tuple[Tensors, float]:
-    """Train a task vector from `start`, by cross-entropy or by `loss` of (vector, batch)."""
+    """Train a task vector from `start`, by the task's loss or by `loss` of (vector, batch)."""
     form = site.form_as(TaskVectorForm)
     variables = variables_from({name: start[name] for name in form.parameters})
 
     def plain(vector: Tensors, batch: Tensor) -> Tensor:
-        return cross_entropy(form.scores(vector, examples.inputs(batch)), examples.labels[batch])
+        return form.task.loss(form.scores(vector, examples.inputs(batch)), examples.truth(batch))
 
     lone_rows = len(examples) < 2 or site.recipe.batch_size < 3  # one row has no variance
     with form.tracking_statistics(start, enabled=not lone_rows) as statistics:
@@ -60,6 +59,7 @@ FINETUNE = Method(
     summary="Go on training without the data. A baseline: it forgets slowly.",
     guarantee="approximate",
     form=TaskVectorForm,
+    tasks=ALL_TASKS,
     options=FinetuneOptions,
 )
 RETRAIN = Method(
@@ -67,6 +67,7 @@ RETRAIN = Method(
     summary="Train again from the start without the data, replaying the recorded rounds.",
     guarantee="exact",
     form=TaskVectorForm,
+    tasks=ALL_TASKS,
     edits_weights=False,
     steps={"train": train},
 )

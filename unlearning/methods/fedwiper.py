@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from unlearning import ridge
 from unlearning.data.rows import Rows
@@ -15,7 +14,7 @@ from unlearning.keyed import draw, scrambled
 from unlearning.models.network import Network
 from unlearning.models.voted import VotedForm
 from unlearning.optimisers import adam
-from unlearning.registry import Method
+from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import Options, Recipe
 from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted, under_prefix
@@ -31,7 +30,7 @@ class FedWiperOptions(Options):
     shard_by: Literal["sample", "subject", "client"] = Field(
         "sample", description="What stays within one shard: `sample`, `subject` or `client`."
     )
-    stages: str = Field("auto", description="Stages that get adapters, by commas; the last two.")
+    stages: str = Field("auto", description="Stages that get adapters, by commas.")
     head_start: Literal["ridge", "zero"] = Field(
         "ridge", description="`ridge` solves each head in its first round; or `zero`."
     )
@@ -42,6 +41,10 @@ class FedWiperForm(VotedForm):
         self.options = recipe.options_for("fedwiper", FedWiperOptions)
         named = [] if self.options.stages == "auto" else self.options.stages.split(",")
         super().__init__(recipe, network, [name.strip() for name in named])
+
+    @property
+    def starts_by_ridge(self) -> bool:
+        return self.options.head_start == "ridge" and self.recipe.task == "classify"
 
     def empty_sums(self) -> Tensors:
         classes, width = self.head["weight"].shape
@@ -94,7 +97,7 @@ def _train(site: Site, name: str, sub_model: Tensors, examples: Examples) -> tup
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.sub_model_scores(variables, examples.inputs(batch))
-        return cross_entropy(scores, examples.labels[batch])
+        return form.task.loss(scores, examples.truth(batch))
 
     return variables, fit(site, name, len(examples), loss, adam(variables.values(), site.recipe.lr))
 
@@ -130,6 +133,7 @@ FEDWIPER = Method(
     prepared_by=("fedwiper",),
     edits_weights=False,
     editable=False,
+    tasks=ALL_TASKS,
     options=FedWiperOptions,
     steps={"train": train_sub_models, "touched": touched_shards},
     defaults=_defaults,

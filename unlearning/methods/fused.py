@@ -7,13 +7,12 @@ from typing import Literal
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from unlearning.methods.fedavg import train_vector
 from unlearning.models import adapters
 from unlearning.models.forms import TaskVectorForm
 from unlearning.optimisers import adam
-from unlearning.registry import Method
+from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import AUTO, Options, Recipe
 from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
@@ -63,6 +62,7 @@ def learning_rate(options: FusedOptions, recipe: Recipe, rows_per_client: float)
     """Unless given, the fewer steps a round has, the larger each is."""
     steps = recipe.local_epochs * math.ceil(max(rows_per_client, 1) / recipe.batch_size)
     largest = 0.1 if recipe.model in ("mlp", "lenet") else 0.01
+    largest = largest if recipe.task == "classify" else recipe.lr  # those train by Adam too
     damping = 0.1 if options.variant == "low-rank" else 1  # it moves every weight of its layers
     return options.lr or damping * min(largest, 1.5 / steps)
 
@@ -91,7 +91,7 @@ def train_adapter(site: Site) -> Reply:
 
     def loss(batch: Tensor) -> Tensor:
         adapted = adapters.applied(frozen, site.given | variables)
-        return cross_entropy(form.scores(adapted, examples.inputs(batch)), examples.labels[batch])
+        return form.task.loss(form.scores(adapted, examples.inputs(batch)), examples.truth(batch))
 
     # Adam, because a model that fits its data well has gradients too small for SGD to overwrite it.
     mean_loss = fit(site, "fused", len(rows), loss, adam(variables.values(), site.arguments["lr"]))
@@ -103,6 +103,7 @@ FUSED = Method(
     summary="Suppress the data with a sparse adapter trained on the rest.",
     guarantee="reversible",
     form=TaskVectorForm,
+    tasks=ALL_TASKS,
     options=FusedOptions,
     steps={"score": score_layers, "adapt": train_adapter},
 )

@@ -1,41 +1,142 @@
 """Building the base network that the `model` setting names."""
 
+import inspect
+import pkgutil
 from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import safetensors.torch
 from torch import nn
 
-from unlearning.errors import InputError
+from unlearning.errors import InputError, listing
+from unlearning.models import hubs
+from unlearning.models.headed import Headed
+from unlearning.models.hubs import Built
 from unlearning.models.network import Network
 from unlearning.settings import Recipe
-from unlearning.tensors import seeded
+from unlearning.tasks.base import load_task
+from unlearning.tensors import Tensors, seeded
 
 
-def build_network(recipe: Recipe) -> Network:
+@dataclass(frozen=True)
+class Saved:
+    """A base as an export holds it, so that it can be built without a hub or a file."""
+
+    tensors: Tensors
+    mean: Sequence[float]
+    spread: Sequence[float]
+    description: dict[str, Any] | None
+
+
+def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     """Every party builds the same base from the recipe, so it never travels."""
+    classes = max(len(recipe.class_names), 1)
     with seeded(recipe.seed, "base"):
-        if recipe.pretrained:
-            return _pretrained(recipe)
-        module = {"mlp": _mlp, "lenet": _lenet, "resnet18": _resnet18}[recipe.model](recipe)
+        built = _built(recipe, classes, saved)
+        if saved:
+            own = {name.removeprefix("backbone."): t for name, t in saved.tensors.items()}
+            _load(built.module, own if recipe.task != "classify" else saved.tensors)
+        mean, spread = (saved.mean, saved.spread) if saved else (built.mean, built.spread)
+        missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
+        network = Network(
+            built.module, recipe.image_size, mean, spread, recipe.pretrained, len(recipe.features)
+        )
+        if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
+            raise InputError(
+                f"{recipe.weights} has no tensor of the right shape for {listing(missing, 5)}. "
+                "Save "
+                f"the state_dict of {recipe.model}, for the same inputs. Only the head may differ."
+            )
+        if recipe.task != "classify":
+            return network.around(Headed(built.module, network.stages, load_task(recipe)))
+    if network.output_shape != (classes,):
+        raise InputError(
+            f"The model's last layer, {network.head}, leads to outputs of shape "
+            f"{network.output_shape} for a row, and there are {classes} classes. Let the factory "
+            "take num_classes."
+        )
+    return network
+
+
+def _built(recipe: Recipe, classes: int, saved: Saved | None) -> Built:
+    if recipe.model.startswith("timm:"):
+        return hubs.from_timm(recipe, classes, download=not saved and not recipe.weights)
+    if recipe.model.startswith("hf:"):
+        return hubs.from_transformers(recipe, classes, saved.description if saved else None)
+    if recipe.factory:
+        module = _from_factory(recipe.factory, classes)
+        return Built(
+            module,
+            getattr(module, "input_mean", hubs.IMAGENET[0]),
+            getattr(module, "input_std", hubs.IMAGENET[1]),
+        )
     half = (0.5,) * recipe.channels
-    return Network(module, recipe.image_size, mean=half, spread=half, pretrained=False)
+    return Built(
+        {"mlp": _mlp, "lenet": _lenet, "resnet18": _resnet18}[recipe.model](recipe, classes),
+        half,
+        half,
+    )
+
+
+def _from_factory(name: str, classes: int) -> nn.Module:
+    try:
+        factory = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import {name}: {error}. Install its package, or put its folder on PYTHONPATH."
+        ) from None
+    try:
+        takes = inspect.signature(factory).parameters.values()
+        sized = any(one.name == "num_classes" or one.kind is one.VAR_KEYWORD for one in takes)
+        module = factory(num_classes=classes) if sized else factory()
+    except Exception as error:  # the user's own code
+        raise InputError(
+            f"{name} failed: {error!r}. It is called with num_classes alone."
+        ) from None
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"{name} returned {type(module).__name__}. Let it return a torch.nn.Module."
+        )
+    return module.float().cpu()
+
+
+def _read(path: str) -> Tensors:
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"Cannot read {path} as safetensors: {error}. A pickled file can run code, so save "
+            "weights with safetensors.torch.save_model(model, FILE)."
+        ) from None
+
+
+def _load(module: nn.Module, tensors: Tensors) -> list[str]:
+    """Take the tensors that fit. Returns the names of those that stay as they were."""
+    own = module.state_dict()
+    fitting = {n: t for n, t in tensors.items() if n in own and own[n].shape == t.shape}
+    module.load_state_dict(fitting, strict=False)
+    loaded = {own[name].data_ptr() for name in fitting}  # a tensor may have several names
+    return [n for n, t in own.items() if t.data_ptr() not in loaded and t.is_floating_point()]
 
 
 def _dense(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU())
 
 
-def _mlp(recipe: Recipe) -> nn.Module:
+def _mlp(recipe: Recipe, classes: int) -> nn.Module:
     return nn.Sequential(
         OrderedDict(
             flatten=nn.Flatten(),
-            fc1=_dense(recipe.channels * recipe.image_size**2, 128),
+            fc1=_dense(len(recipe.features) or recipe.channels * recipe.image_size**2, 128),
             fc2=_dense(128, 128),
-            head=nn.Linear(128, len(recipe.class_names)),
+            head=nn.Linear(128, classes),
         )
     )
 
 
-def _lenet(recipe: Recipe) -> nn.Module:
+def _lenet(recipe: Recipe, classes: int) -> nn.Module:
     side = ((recipe.image_size - 4) // 2 - 4) // 2
     if side < 1:
         raise InputError("lenet needs images of 16 pixels or more. Raise image-size, or use mlp.")
@@ -46,42 +147,15 @@ def _lenet(recipe: Recipe) -> nn.Module:
             flatten=nn.Flatten(),
             fc1=_dense(16 * side**2, 120),
             fc2=_dense(120, 84),
-            head=nn.Linear(84, len(recipe.class_names)),
+            head=nn.Linear(84, classes),
         )
     )
 
 
-def _resnet18(recipe: Recipe) -> nn.Module:
+def _resnet18(recipe: Recipe, classes: int) -> nn.Module:
     from torchvision.models import resnet18  # slow to import
 
-    module = resnet18(num_classes=len(recipe.class_names))
+    module = resnet18(num_classes=classes)
     if recipe.channels != 3:
         module.conv1 = nn.Conv2d(recipe.channels, 64, 7, stride=2, padding=3, bias=False)
     return module  # type: ignore[no-any-return]
-
-
-def _pretrained(recipe: Recipe) -> Network:
-    import timm  # slow to import
-
-    name = recipe.model.removeprefix("timm:")
-    if not timm.is_model(name):
-        raise InputError(
-            f"timm has no model {name!r}. timm.list_pretrained() lists the names, such as "
-            "timm:resnet18.a1_in1k."
-        )
-    try:
-        config = timm.models.get_pretrained_cfg(name)
-        sized = {"img_size": recipe.image_size} if config and config.fixed_input_size else {}
-        module = timm.create_model(
-            name,
-            pretrained=True,
-            num_classes=len(recipe.class_names),
-            **sized,  # type: ignore[arg-type]
-        )
-    except Exception as error:  # the hub's client raises many kinds
-        raise InputError(
-            f"Cannot load {recipe.model}: {str(error).strip().splitlines()[0]} Check the name and "
-            "the connection to the Hugging Face hub, or fill its cache beforehand."
-        ) from None
-    scale = timm.data.resolve_model_data_config(module)  # type: ignore[attr-defined, no-untyped-call]
-    return Network(module, recipe.image_size, scale["mean"], scale["std"], pretrained=True)

@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
-from unlearning.optimisers import Optimiser, sgd
+from unlearning.optimisers import Optimiser, adam, sgd
 from unlearning.settings import Recipe
+from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors, digest
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,18 @@ class Form(ABC):
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe = recipe
         self.network = network or build_network(recipe)
+        self.task = load_task(recipe)
+
+    def require_usable(self) -> None:
+        """Refuse a network that this form cannot handle. It is asked once, before any training."""
+        for name, layer in self.network.module.named_modules():
+            if isinstance(layer, _BATCH_NORMS) and layer.running_mean is None:
+                raise InputError(
+                    f"The layer {name} mixes the rows of a batch, even in predictions, so one "
+                    "row's "
+                    "trace would be in another's. "
+                    "Give it track_running_stats=True, or use GroupNorm."
+                )
 
     @abstractmethod
     def encoder(self, tensors: Tensors) -> Encoder | None:
@@ -37,7 +53,7 @@ class Form(ABC):
 
     @abstractmethod
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
-        """One score per row and class. The highest is the prediction."""
+        """The task's outputs. A classifier's highest score is its prediction."""
 
     def outputs(self, tensors: Tensors, pixels: Tensor) -> Tensor:
         """`scores`, straight from pixels."""
@@ -62,6 +78,11 @@ class TaskVectorForm(Form):
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         super().__init__(recipe, network)
         self.cut = None if recipe.freeze == "none" else recipe.freeze
+        if self.cut == "auto":  # a task's head on a backbone: freeze what the head does not read
+            first = (
+                self.network.taps[0].name if self.network.pretrained and self.network.taps else None
+            )
+            self.cut = first if first and self.network.can_cut(first) else None
         self.parameters = self.network.parameters_after(self.cut)
         # A pretrained model keeps its statistics: clients with uneven data would spoil them.
         self.statistics = [] if self.network.pretrained else self.network.statistics_after(self.cut)
@@ -76,7 +97,7 @@ class TaskVectorForm(Form):
         return {n: base[n] + delta for n, delta in vector.items() if n in base} | self._tracked
 
     def optimiser(self, variables: Tensors) -> Optimiser:
-        return sgd(variables.values(), self.recipe.lr)
+        return (sgd if self.recipe.task == "classify" else adam)(variables.values(), self.recipe.lr)
 
     @contextmanager
     def tracking_statistics(self, vector: Tensors, enabled: bool) -> Iterator[Tensors]:

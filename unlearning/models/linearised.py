@@ -1,12 +1,14 @@
 """A network that is linear in its task vector: f(x; θa) + J(x; θa)·(θ - θa)."""
 
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from unlearning.errors import InputError
 from unlearning.models.forms import TaskVectorForm
 from unlearning.tensors import Tensors, under_prefix
 
@@ -17,6 +19,27 @@ class LinearisedForm(TaskVectorForm):
     """The same tensors in the plain network are another function, so it is served this way too."""
 
     linear = True
+
+    def require_usable(self) -> None:
+        super().require_usable()
+        entered: list[str] = []
+        with ExitStack() as hooks:
+            for name, layer in self.network.module.named_modules():
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda *_, name=name: entered.append(name))
+                )
+                hooks.enter_context(layer.register_forward_hook(lambda *_: entered.__delitem__(-1)))
+            encoder, inputs = self.encoder({}), self.network.probe
+            inputs = encoder.encode(inputs) if encoder else inputs
+            entered.clear()
+            try:
+                self.scores(self.zero(), inputs)
+            except (NotImplementedError, RuntimeError) as error:
+                raise InputError(
+                    f"The layer {entered[-1] or 'at the top'} cannot be linearised "
+                    f"({str(error).splitlines()[0]}). Set {self.recipe.method}.ntk=false, or "
+                    "freeze the model up to a later stage."
+                ) from None
 
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
         if not self.linear:

@@ -10,6 +10,7 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from unlearning.errors import InputError, listing
+from unlearning.models.headed import Headed
 from unlearning.models.stages import WEIGHTED, Stage, main_stages, survey
 from unlearning.tensors import Tensors, digest, seeded
 
@@ -34,7 +35,10 @@ class Network:
         mean: Sequence[float],
         spread: Sequence[float],
         pretrained: bool,
+        features: int = 0,
     ) -> None:
+        """With `features` it takes that many numbers of a table, and no image."""
+        self.features = features
         self.module = module.eval().requires_grad_(False)
         self.side = side
         self.mean, self.spread = mean, spread
@@ -42,15 +46,33 @@ class Network:
         self.device = torch.device("cpu")
         self._scale = torch.tensor([mean, spread]).mul(255).view(2, -1, 1, 1)
         self.weights: Tensors = dict(module.state_dict())
-        self.digest = digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(side)})
+        self.digest = self._digest()
         with seeded("probe"):
-            self._probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
-        found = survey(module, self.prepare(self._probe))
+            self.probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
+            self.probe = torch.randn(3, features) if features else self.probe
+        found = survey(module, self.prepare(self.probe))
         self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
+        self.output_shape = found.output_shape
         self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
-        self.stages = main_stages(module, self._candidates, self.head)
+        self.taps: list[Stage] = []  # the stages that a task's own head reads
+        if isinstance(module, Headed):
+            self.head, self.taps = "head", [self.stage(name) for name in module.tapped]
+            self.stages = [self.stage(name) for name in module.stages]
+        else:
+            self.stages = main_stages(module, self._candidates, self.head)
         self._stand_ins: dict[str, Tensor | None] = {}
         self._after: dict[str | None, list[str]] = {}
+
+    def around(self, module: nn.Module) -> "Network":
+        """Another module that takes the same inputs."""
+        return Network(module, self.side, self.mean, self.spread, self.pretrained, self.features)
+
+    def restore(self, tensors: Tensors) -> None:
+        """Take a saved base's tensors. The digest then shows whether all of them fitted."""
+        for name, tensor in tensors.items():
+            if name in self.weights and self.weights[name].shape == tensor.shape:
+                self.weights[name].copy_(tensor)
+        self.digest = self._digest()
 
     def move(self, device: torch.device) -> None:
         if device != self.device:
@@ -81,6 +103,8 @@ class Network:
     def prepare(self, pixels: Tensor) -> Tensor:
         """Scale by fixed constants: statistics of the clients' data would outlive it."""
         images = pixels.to(self.device).float()
+        if self.features:  # linear near 0 and logarithmic beyond, so that any unit will do
+            return images.asinh()
         if images.shape[-2:] != (self.side, self.side):
             images = functional.interpolate(images, (self.side, self.side), mode="bilinear")
         return (images - self._scale[0]) / self._scale[1]
@@ -98,7 +122,7 @@ class Network:
             edits[cut] = lambda _: edit(inputs.to(self.device))
         logits = self._call(weights, images, edits)
         forward = self._flops_until[None] - (self._flops_until[cut] if cut else 0)
-        self.flops += len(inputs) * forward * (3 if torch.is_grad_enabled() else 1)
+        self.flops += inputs.shape[0] * forward * (3 if torch.is_grad_enabled() else 1)
         return logits
 
     def run_with_features(
@@ -125,7 +149,7 @@ class Network:
 
         with suppress(_Reached), torch.no_grad():
             self.run(weights, pixels, edits={name: keep(name) for name in stages})
-        self.flops += len(pixels) * max(self._flops_until[name] for name in stages)
+        self.flops += pixels.shape[0] * max(self._flops_until[name] for name in stages)
         return [found[name] for name in stages]
 
     def can_cut(self, stage: str) -> bool:
@@ -139,7 +163,7 @@ class Network:
         if cut not in self._after:
             names = [name for name, _ in self.module.named_parameters()]
             leaves = {name: self.weights[name].detach().requires_grad_() for name in names}
-            inputs = self._probe if cut is None else self.outputs({}, self._probe, [cut])[0]
+            inputs = self.probe if cut is None else self.outputs({}, self.probe, [cut])[0]
             with torch.enable_grad():
                 total = self.run(leaves, inputs, cut).sum()
             slopes = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
@@ -158,6 +182,9 @@ class Network:
         layers = dict.fromkeys(name.rpartition(".")[0] for name in self.parameters_after(cut))
         names = (f"{layer}.running_{moment}" for layer in layers for moment in ("mean", "var"))
         return [name for name in names if name in self.weights]
+
+    def _digest(self) -> str:
+        return digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(self.side)})
 
     def _call(self, weights: Tensors, images: Tensor, edits: Edits) -> Tensor:
         def hook(edit: Callable[[Tensor], Tensor]) -> Any:
@@ -190,11 +217,11 @@ class Network:
         There the stage's output is swapped for the real one. This needs no knowledge of the
         network's code, and comparing the result with a full pass shows whether it is sound.
         """
-        (output,) = self.outputs({}, self._probe, [cut])
+        (output,) = self.outputs({}, self.probe, [cut])
         with torch.no_grad():
-            expected = self.run({}, self._probe)
+            expected = self.run({}, self.probe)
             for rows in (0, 1):
-                blank = self.prepare(torch.zeros_like(self._probe[:rows]))
+                blank = self.prepare(torch.zeros_like(self.probe[:rows]))
                 with suppress(RuntimeError, ValueError):
                     found = self._call({}, blank, {cut: lambda _: output.clone()})
                     if torch.equal(found, expected):

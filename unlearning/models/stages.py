@@ -17,6 +17,7 @@ class Stage:
     channel_axis: int  # 1 for feature maps, -1 for tokens and vectors
     width: int
     non_negative: bool  # whether its output has passed a ReLU
+    dimensions: int  # of its output
 
     def pooled(self, output: Tensor) -> Tensor:
         """One vector a row: the output averaged over space or tokens."""
@@ -29,6 +30,7 @@ class Survey:
     candidates: dict[str, Stage]  # every submodule that can be a stage, in the order they finish
     head: str
     flops: dict[str | None, int]  # of one row, up to the end of each submodule; by None, in all
+    output_shape: tuple[int, ...]
 
 
 def survey(module: nn.Module, probe: Tensor) -> Survey:
@@ -46,7 +48,7 @@ def survey(module: nn.Module, probe: Tensor) -> Survey:
             flops[name], stage = flops[None], None
             if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(probe):
                 axis = _channel_axis(output, last_convolved)
-                stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0))
+                stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0), output.dim())
             calls.setdefault(name, []).append(stage)
 
         return watch
@@ -54,18 +56,34 @@ def survey(module: nn.Module, probe: Tensor) -> Survey:
     hooks = [m.register_forward_hook(watcher(name)) for name, m in module.named_modules() if name]
     try:
         with torch.no_grad():
-            module(probe)
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise InputError(
-            f"The model cannot take images of {probe.shape[-1]} pixels ({error}). "
+            outputs = module(probe)
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        last = f", after its layer {list(calls)[-1]}" if calls else ""
+        fix = (
             "Change image-size."
+            if probe.dim() == 4
+            else "Give it as many inputs as there are columns."
+        )
+        raise InputError(
+            f"The model fails on inputs of shape {tuple(probe.shape)}{last}: {error}. {fix}"
         ) from None
     finally:
         for hook in hooks:
             hook.remove()
-    head = [name for name in calls if isinstance(module.get_submodule(name), WEIGHTED)][-1]
+    weighted = [name for name in calls if isinstance(module.get_submodule(name), WEIGHTED)]
+    if not weighted or not isinstance(outputs, Tensor):
+        raise InputError(
+            "The model must return one tensor of logits, and call a torch.nn.Linear or Conv2d as a "
+            "submodule. Wrap it in a module that does."
+        )
+    head = weighted[-1]
     once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1}
-    return Survey({name: stage for name, stage in once.items() if stage is not None}, head, flops)
+    return Survey(
+        {name: stage for name, stage in once.items() if stage is not None},
+        head,
+        flops,
+        tuple(outputs.shape[1:]),
+    )
 
 
 def _channel_axis(output: Tensor, last_convolved: int) -> int:

@@ -37,14 +37,15 @@ class TwoEncoderForm(TaskVectorForm):
         plain = network or build_network(recipe)
         head, self._place = plain.module.get_submodule(plain.head), plain.head
         if not isinstance(head, nn.Linear):
-            raise InputError(f"FOUL needs a linear head, and {plain.head} is none. Change model.")
+            raise InputError(
+                f"FOUL needs a linear head, and {plain.head} is none. "
+                "End the model in a torch.nn.Linear."
+            )
         self.extracted_width = head.in_features
         with seeded(recipe.seed, "two-encoders"):
             encoders = TwoEncoders(head.in_features, width, head.out_features)
         plain.module.set_submodule(plain.head, encoders)
-        super().__init__(
-            recipe, Network(plain.module, plain.side, plain.mean, plain.spread, plain.pretrained)
-        )
+        super().__init__(recipe, plain.around(plain.module))
         names = list(self.network.weights)
         self.non_causal = [name for name in names if name.startswith(f"{self._place}.non_causal.")]
         self.parameters = self.parameters + [

@@ -13,7 +13,7 @@ from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Edits, Network
 from unlearning.models.stages import Stage
 from unlearning.settings import Recipe
-from unlearning.tensors import Tensors, seeded, under_prefix
+from unlearning.tensors import Tensors, moved, seeded, under_prefix
 
 
 def new_uni_adapter(width: int) -> Tensors:
@@ -40,19 +40,28 @@ class VotedForm(Form):
 
     def __init__(self, recipe: Recipe, network: Network | None, stages: Sequence[str]) -> None:
         super().__init__(recipe, network)
-        self.stages = self.network.in_order(stages) if stages else self.network.stages[-2:]
-        head = self.network.head
-        if not self.stages or self.network.weights[f"{head}.weight"].dim() != 2:
+        network = self.network
+        self.stages = network.in_order(stages) if stages else network.taps or network.stages[-2:]
+        if not self.stages:
             raise InputError(
-                f"Adapters need a model with stages and a linear head, and its last layer {head} "
-                "is not one. Choose another model."
+                "Adapters go after a stage, and the model has none before its head "
+                f"{network.head}. "
+                "Choose another model, or method=fused."
+            )
+        if not network.taps and network.weights[f"{network.head}.weight"].dim() != 2:
+            raise InputError(
+                f"Sub-models need a linear head, and the model's last layer {network.head} is "
+                "none. "
+                "End it in a torch.nn.Linear, or use method=fused."
             )
         first = self.stages[0].name
-        self.cut = first if self.network.can_cut(first) else None
-        self.head = under_prefix(self.network.weights, f"{head}.")
+        self.cut = first if network.can_cut(first) else None
+        self.head = under_prefix(network.weights, f"{network.head}.")
 
     def new_sub_model(self, name: str) -> Tensors:
-        tensors = {f"head/{part}": torch.zeros(t.shape) for part, t in self.head.items()}
+        """A linear head starts at zero. One of several layers could not learn from there."""
+        start = torch.clone if self.network.taps else torch.zeros_like
+        tensors = {f"head/{part}": start(tensor).cpu() for part, tensor in self.head.items()}
         with seeded(self.recipe.seed, "sub-model", name):
             for stage in self.stages:
                 tensors |= {f"{stage.name}/{n}": t for n, t in new_uni_adapter(stage.width).items()}
@@ -66,15 +75,12 @@ class VotedForm(Form):
         return self.network.run(head, inputs, self.cut, self._edits(sub_model))
 
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
-        """The mean of the sub-models' probabilities."""
         names = sorted({name.partition("/")[0] for name in tensors})
         sub_models = [under_prefix(tensors, f"{name}/") for name in names]
-        votes = [self.sub_model_scores(sub_model, inputs).softmax(1) for sub_model in sub_models]
-        nothing = torch.zeros(len(inputs), len(self.recipe.class_names), device=inputs.device)
-        return torch.stack(votes).mean(0) if votes else nothing
-
-    def log_probabilities(self, scores: Tensor) -> Tensor:
-        return scores.clamp(min=1e-40).log()
+        sub_models = sub_models or [moved(self.new_sub_model(""), inputs.device)]
+        return self.task.vote(
+            [self.sub_model_scores(sub_model, inputs) for sub_model in sub_models]
+        )
 
     def _edits(self, sub_model: Tensors) -> Edits:
         return {

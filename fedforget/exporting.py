@@ -1,0 +1,91 @@
+"""Exporting a state's current model with its receipts."""
+
+import json
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from fedforget.stored import ledger_of
+from server_app import results
+from server_app.ledger import lookup
+from server_app.ledger.database import Ledger
+from server_app.ledger.tables import OPEN, Json
+from server_app.receipts import Receipts
+from server_app.state import State
+from server_app.store import ModelStore
+from unlearning import exported
+from unlearning.errors import InputError, WorkError
+from unlearning.files import write_file
+from unlearning.registry import load_method
+
+_FILES = (exported.DESCRIPTION, exported.TENSORS, "model.onnx", "receipts.json", "receipts.pub")
+
+
+def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
+    if directory.exists() and any(
+        p.name not in _FILES and p.name[0] != "." for p in directory.iterdir()
+    ):
+        raise InputError(
+            f"{directory} holds other files. Give a new directory, or an earlier export's."
+        )
+    with ledger_of(state) as ledger, ledger.read() as session:
+        summary = results.summary(session, running=False)
+        if (version := lookup.current_version(session)) is None:
+            raise InputError("There is no model yet. Wait for the first training to end.")
+        _require_up_to_date(ledger, session, unconfirmed)
+        settings, base = results.stored_settings(session), lookup.facts(session).base
+        published = ModelStore(state.models).load(version.model).tensors()
+        receipts = Receipts(state).of_all(session)
+    if onnx and settings.task != "classify":
+        raise InputError(
+            f"ONNX is written for classifiers, and the task is {settings.task}. Leave out --onnx."
+        )
+    form = load_method(settings.method).form(settings.recipe())
+    if form.network.digest != base:
+        raise InputError(
+            f"The base model ({settings.model}) has changed since training. Restore it."
+        )
+    files = {"receipts.pub": state.public_key.read_bytes()}
+    if receipts:
+        files["receipts.json"] = json.dumps(receipts, indent=2).encode()
+    if onnx:
+        from unlearning.onnx_export import as_onnx  # slow to import
+
+        files["model.onnx"] = as_onnx(form, published)
+    for name in _FILES:  # an earlier export's may hold what has been forgotten since
+        (directory / name).unlink(missing_ok=True)
+    for name, content in files.items():
+        write_file(directory / name, content)
+    requests = {
+        "forgotten": [
+            {"id": r["id"], "guarantee": r["guarantee"], "verdict": r["audit"]["verdict"]}
+            for r in summary["requests"]
+            if r["status"] == "done"
+        ],
+        "not_yet_forgotten": [r["id"] for r in summary["requests"] if r["status"] in OPEN],
+    }
+    written = exported.write_model(
+        directory, form, published, requests | {"receipt_head": summary["receipt_head"]}
+    )
+    names = [name for name in _FILES if (directory / name).exists()]
+    return {
+        "format": 1,
+        "directory": str(directory),
+        "model": written["digest"],
+        "files": names,
+        **requests,
+    }
+
+
+def _require_up_to_date(ledger: Ledger, session: Session, unconfirmed: bool) -> None:
+    facts = lookup.facts(session)
+    if lookup.is_catching_up(session):
+        raise WorkError(
+            "This state is from a backup, and its model holds data that has been forgotten since. "
+            "Keep the server running until it has retrained."
+        )
+    if not facts.simulated_clients and facts.confirmed != ledger.identity and not unconfirmed:
+        raise WorkError(
+            "No quorum of clients has confirmed that this state is the latest, so it may be from "
+            "an old backup. Start the server and let them connect, or add --unconfirmed."
+        )

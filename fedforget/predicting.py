@@ -1,0 +1,76 @@
+"""`fedforget predict`: an exported model on files, with boxes and masks drawn if asked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from PIL import Image, ImageDraw
+
+from fedforget.loading import load
+from unlearning.data.images import upright_rgb
+from unlearning.errors import InputError
+
+Json = dict[str, Any]
+
+
+def predict(
+    directory: Path,
+    files: Sequence[Path],
+    texts: Sequence[str],
+    draw: Path | None,
+    allow: Sequence[str],
+) -> Json:
+    model = load(directory, allow=allow)
+    if draw and model.task not in ("detect", "segment"):
+        raise InputError(
+            f"--draw is for boxes and masks, and the task is {model.task}. Leave it out."
+        )
+    vectors = model.embed_text(texts) if texts else None
+    drawn = [draw / f"{name}.png" for name in _distinct_stems(files)] if draw else []
+    if {path.resolve() for path in drawn} & {path.resolve() for path in files}:
+        raise InputError("The drawings would replace the images. Give another directory as --draw.")
+    predictions = model.predict(files)
+    for prediction, path in zip(predictions, drawn, strict=False):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _drawing(prediction, model.classes).save(path)
+        prediction["drawing"] = str(path)
+    for prediction in predictions:
+        prediction.pop("mask", None)
+        if vectors is not None:
+            similarities = (vectors @ torch.tensor(prediction.pop("embedding"))).tolist()
+            ranked = sorted(zip(texts, similarities, strict=True), key=lambda pair: -pair[1])
+            prediction["similarities"] = {text: round(value, 4) for text, value in ranked}
+    return {"format": 1, "model": model.digest, "task": model.task, "predictions": predictions}
+
+
+def _distinct_stems(files: Sequence[Path]) -> list[str]:
+    stems = [file.stem for file in files]
+    if len({stem.casefold() for stem in stems}) == len(stems):
+        return stems
+    return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+
+
+def _drawing(prediction: Json, classes: list[str]) -> Image.Image:
+    image = upright_rgb(Path(prediction["file"]).read_bytes())
+    palette = colormaps["tab10"](np.arange(len(classes)) % 10, bytes=True)[:, :3]
+    if (mask := prediction.get("mask")) is not None:  # class 0, mostly the background, stays clear
+        strength = Image.fromarray(np.where(mask, 140, 0).astype(np.uint8))
+        image = Image.composite(Image.fromarray(palette[mask]), image, strength)
+    pen, size = ImageDraw.Draw(image), max(10, min(image.size) // 35)
+    labels = [
+        ((2, 2 + 1.3 * size * n), name, name) for n, name in enumerate(prediction.get("shares", ()))
+    ]
+    for box in reversed(prediction.get("boxes", ())):
+        x, y, width, height = box["bbox"]
+        colour = tuple(palette[classes.index(box["class"])].tolist())
+        pen.rectangle((x, y, x + width, y + height), outline=colour, width=max(1, size // 6))
+        labels.append(((x, y), f"{box['class']} {box['score']:.2f}", box["class"]))
+    for place, text, name in labels:
+        pen.rectangle(
+            pen.textbbox(place, text, font_size=size), tuple(palette[classes.index(name)].tolist())
+        )
+        pen.text(place, text, "white", font_size=size)
+    return image

@@ -1,0 +1,75 @@
+"""Before any forgetting: who holds the targets, and what stands in the way of serving them."""
+
+from typing import TYPE_CHECKING, Any
+
+from strategies import queries
+from strategies.model import Model
+from strategies.queries import Found, Survey
+from unlearning.errors import FedforgetError, InputError
+from unlearning.registry import refusal
+from unlearning.settings import Settings
+from unlearning.targets import Target, natural_order
+
+if TYPE_CHECKING:
+    from strategies.base import UnlearningStrategy
+
+_SHARED_IDS_NEEDED = (
+    "The same id may mean different people at different clients, so say which client holds it "
+    "with --at CLIENT. If ids mean the same everywhere, start the server with shared-ids=true."
+)
+
+
+def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> None:
+    shared = simulated if settings.shared_ids is None else settings.shared_ids
+    if target.personal and target.at is None and not shared:
+        raise InputError(_SHARED_IDS_NEEDED)
+
+
+def surveyed(
+    strategy: "UnlearningStrategy", model: Model, rows: dict[str, Any], dry_run: bool = False
+) -> Survey:
+    """Ask each client that a target concerns. One that is forgotten whole need not answer."""
+    work = strategy.work
+    asked = [c for c in strategy.clients if any(target.reaches(c) for target in work.targets)]
+    asked += [c for c in natural_order(work.leaving) if strategy.needs_leaving_client(model, c)]
+    return queries.survey(
+        strategy.federation, work, rows, asked, lambda c: strategy.rider(model, c, dry_run)
+    )
+
+
+def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> FedforgetError | None:
+    """What keeps one target from being served, whatever else is in its batch."""
+    # An approximate method can forget a class without hearing from all who hold it.
+    lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
+    if found.silent and not lenient:
+        return queries.waiting_for(found.silent)
+    if not found.matches.any():
+        return matches_nothing(target)
+    return None
+
+
+def batch_obstacle(
+    strategy: "UnlearningStrategy", model: Model, survey: Survey
+) -> FedforgetError | None:
+    first = strategy.work.targets[0]
+    if not sum(survey.remaining.values()):
+        return matches_everything(first)
+    if why := strategy.lacks(model, survey):
+        has_data = all(found.on_disk or not found.samples for found in survey.found)
+        return refusal(strategy.method.name, why, first, strategy.settings, has_data)
+    return None
+
+
+def matches_nothing(target: Target) -> InputError:
+    where = "any client" if target.at is None else f"client {target.at}"
+    return InputError(
+        f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
+        "written exactly as in the data's id or subject column."
+    )
+
+
+def matches_everything(target: Target) -> InputError:
+    return InputError(
+        f"Without {target} no training data would be left. Name less, or delete the state "
+        "directory to be rid of the whole model."
+    )

@@ -1,0 +1,101 @@
+"""The examples, the benchmark command and docs/your-data.md, as a user would run them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from fedforget.launcher import flower
+from tests import samples
+from tests.flower.processes import COMMAND, serving, until
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+def test_commands_of_your_data(tmp_path):
+    shutil.copytree(EXAMPLES / "own_images", tmp_path / "examples/own_images")
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/your-data.md").read_text(), re.S))
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    finished = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert "Verdict: exact" in finished.stdout
+    assert "is valid" in finished.stdout
+    answers = re.findall(r"photos/(\w+)/\d+\.jpg: (\w+)", finished.stdout)
+    assert len(answers) > 2
+    assert all(folder == answer for folder, answer in answers)
+
+
+def test_new_method_and_python_client(tmp_path, data, monkeypatch):
+    assert len((EXAMPLES / "new_method/confuse.py").read_text().splitlines()) < 100
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
+    subprocess.run([*pip, "--target", tmp_path / "site", EXAMPLES / "new_method"], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    state, settings = tmp_path / "state", {"method": "confuse", "confuse__rounds": 2, "data": data}
+    with serving(state, 2, **samples.QUICK, **settings) as (_, operator):
+        out = subprocess.check_output(
+            [sys.executable, EXAMPLES / "python_client/client.py", state], text=True
+        )
+        (request,) = operator.status()["requests"]
+        assert "by confuse" in Path(operator.report(tmp_path / "r.html")["report"]).read_text()
+        assert operator.retrain(wait=True)["upgraded"] == [request["id"]]
+        until((state / "report.html").exists)
+    assert "The receipt is valid: True" in out
+    assert (request["method"], request["rounds"]) == ("confuse", 3)
+    assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
+
+
+def test_strategy_in_a_serverapp_of_ones_own():
+    home = flower.private_directory()
+    port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"
+    command = ["env", port, "flwr", "run", str(EXAMPLES / "own_serverapp"), "--stream"]
+    with flower.kept(command, home, owns_home=True):
+        log = home / "flower.log"
+        until(lambda: re.search("Forgot|Error", log.read_text()))
+        assert re.search(
+            r"Forgot \d+ samples \(exact\).*'unlearned': {'fa': 0.0", log.read_text()
+        ), log.read_text()
+
+
+def test_benchmark_goes_on_after_it_is_killed(tmp_path, data):
+    (plan := tmp_path / "small.toml").write_text(
+        'clients = 2\nmethods = ["fused", "fucrt", "finetune"]\ntargets = ["class:one"]\n'
+        f'[settings]\ndata = "{data}"\nmodel = "mlp"\nimage-size = 8\nrounds = 3\naudits = "none"'
+    )
+    command, out = [*COMMAND, "bench", plan, "--json", "--out", tmp_path / "out"], tmp_path / "out"
+    with subprocess.Popen(command) as first:
+        until(lambda: first.poll() is not None or list(out.glob("cells/*.json")))
+        first.kill()
+    (kept,) = ((path, path.stat().st_mtime_ns) for path in out.glob("cells/*.json"))
+    second = subprocess.run(command, capture_output=True, text=True)
+    assert second.returncode == 0, second.stderr
+    assert "Training: round" not in second.stderr
+    assert kept[0].stat().st_mtime_ns == kept[1]
+    rows = json.loads(second.stdout)["rows"]
+    assert [row["method"] for row in rows] == ["fused", "fucrt", "finetune"]
+    assert len({(row["fa_before"], row["ra_retrain"]) for row in rows}) == 1
+    assert all(row["flops"] > 0 for row in rows)
+    assert all(
+        (out / name).stat().st_size
+        for name in ("results.csv", "results.md", "distance-and-cost.svg")
+    )
+    assert [path.read_text().count("t-SNE of") for path in out.glob("reports/*")] == [4] * 3

@@ -1,0 +1,56 @@
+"""Factories, as a user's package would have them."""
+
+import torch
+from torch import nn
+
+
+def plain(num_classes, middle=nn.ReLU):
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU()),
+        nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), middle()),
+        nn.Flatten(),
+        nn.Linear(8 * 8 * 8, num_classes),
+    )
+
+
+def backbone(num_classes):
+    blocks = (
+        nn.Sequential(nn.Conv2d(a, b, 3, 2, 1), nn.ReLU())
+        for a, b in ((3, 16), (16, 16), (16, 24), (24, 24))
+    )
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, num_classes))
+
+
+def mixing_rows(num_classes):
+    return plain(num_classes, lambda: nn.BatchNorm2d(8, track_running_stats=False))
+
+
+class _OnlyBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, inputs):
+        return inputs.clone()
+
+    @staticmethod
+    def backward(context, slopes):
+        return slopes
+
+
+class _Custom(nn.Module):
+    def forward(self, inputs):
+        return _OnlyBackward.apply(inputs)
+
+
+def custom_kernel(num_classes):
+    return plain(num_classes, _Custom)
+
+
+def convolutional_head(num_classes):
+    return nn.Sequential(plain(2)[0], nn.Conv2d(8, num_classes, 8), nn.Flatten())
+
+
+def no_stages(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, num_classes))
+
+
+def fixed_classes():
+    return plain(1000)

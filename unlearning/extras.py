@@ -1,0 +1,16 @@
+"""Importing a library that only some users install."""
+
+import importlib
+from typing import Any
+
+from unlearning.errors import InputError
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module.partition('.')[0]} ({error}). In the clone, run: "
+            f"pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,79 @@
+"""A classifier as an ONNX graph, with its scaling of the inputs and any vote or linearisation."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from unlearning.errors import WorkError
+from unlearning.extras import optional
+from unlearning.models.forms import Form
+from unlearning.tensors import Tensors
+
+_INPUT, _OUTPUT = "inputs", "log_probabilities"
+
+
+def as_onnx(form: Form, published: Tensors) -> bytes:
+    optional("onnxscript", "onnx")
+    encoder, shape = form.encoder(published), form.network.probe.shape[1:]
+
+    def predict(inputs: Tensor) -> Tensor:
+        form.network.flops = 0  # or it would carry one trace's symbols into the next
+        encoded = inputs if encoder is None else encoder.encode(inputs)
+        return form.log_probabilities(form.scores(published, encoded))
+
+    # The tracer takes axes of equal length for one, so the rows' must differ from the others.
+    example = torch.zeros(min(set(range(5, 10)) - set(shape)), *shape)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        predict(example)  # so that the network's own probing is over, and is not traced
+        try:
+            try:
+                model = _converted(predict, example, any_rows=True)
+            except RuntimeError:  # forward derivatives, for one, fix the number of rows
+                model = _row_by_row(
+                    _converted(lambda row: predict(row[None])[0], example[0], False)
+                )
+        except Exception as error:  # the exporter raises many kinds
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+            raise WorkError(
+                f"PyTorch cannot write this model as ONNX ({cause}). Leave out --onnx."
+            ) from None
+    return bytes(model.SerializeToString())
+
+
+def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, any_rows: bool) -> Any:
+    # A trace first turns hooks and forward derivatives into plain operators.
+    mode = "symbolic" if any_rows else "real"
+    graph = make_fx(predict, tracing_mode=mode, _allow_non_fake_inputs=True)(example)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    program = torch.onnx.export(
+        graph.eval(),
+        (example,),
+        input_names=[_INPUT if any_rows else "one_row"],
+        output_names=[_OUTPUT if any_rows else "one_result"],
+        dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] if any_rows else None,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model_proto
+
+
+def _row_by_row(model: Any) -> Any:
+    """A model of one row, as one that scans a batch."""
+    onnx = optional("onnx", "onnx")
+
+    def batched(name: str, value: Any) -> Any:
+        shape = ["rows", *(axis.dim_value for axis in value.type.tensor_type.shape.dim)]
+        return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+    body = model.graph
+    scan = onnx.helper.make_node("Scan", [_INPUT], [_OUTPUT], body=body, num_scan_inputs=1)
+    ends = [batched(_INPUT, body.input[0])], [batched(_OUTPUT, body.output[0])]
+    model.graph.CopyFrom(onnx.helper.make_graph([scan], "rows", *ends))
+    return model

@@ -1,0 +1,77 @@
+"""A client with made-up rows, all in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearning.data.rows import ROW, Mask, Rows, named_by
+from unlearning.devices import has_room
+from unlearning.models.forms import Encoder, Form
+from unlearning.site import Examples, Site
+from unlearning.targets import Target
+from unlearning.tensors import Tensors, moved
+
+_FORGOTTEN_CLASS = Target("class", ("0",))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the server's message would hold for one step."""
+
+    models: Sequence[Tensors] = ()
+    given: Tensors = field(default_factory=dict)
+    aside: Tensors = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+class MadeUpSite(Site):
+    client, round, variant, min_count = "0", 1, 0, 2
+    targets = (_FORGOTTEN_CLASS,)
+
+    def __init__(self, form: Form, scene: Scene, rows: int, device: torch.device) -> None:
+        form.network.move(device)
+        self._form, self.recipe, self.device = form, form.recipe, device
+        self.models = [moved(model, device) for model in scene.models]
+        self.given, self.aside = moved(scene.given, device), moved(scene.aside, device)
+        self.arguments = scene.arguments
+        self._rows = np.zeros(rows, ROW)
+        self._rows["draw"] = np.arange(rows)
+        self._rows["key"] = np.arange(rows).astype("S32")
+        self._rows["label"] = np.arange(rows) % len(self.recipe.class_names)
+        self._rows["held_out"] = np.arange(rows) >= 0.75 * rows
+        shape = rows, self.recipe.channels, self.recipe.image_size, self.recipe.image_size
+        self._pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+    @property
+    def form(self) -> Form:
+        return self._form
+
+    def retained(self) -> Rows:
+        return self._rows[~self._rows["held_out"] & ~self.named(self._rows, self.targets)]
+
+    def forgotten(self, on_disk: bool = True) -> Rows:
+        return self._rows[~self._rows["held_out"] & self.named(self._rows, self.targets)]
+
+    def held_out(self) -> Rows:
+        return self._rows[self._rows["held_out"]]
+
+    def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
+        return named_by(rows, targets, self.client, self.recipe.class_names)
+
+    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+        inputs = self._pixels[rows["draw"]]
+        if encoder and len(rows):
+            inputs = encoder.encode(torch.from_numpy(inputs)).cpu().numpy()
+        labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
+        examples = Examples(inputs, np.arange(len(rows)), labels)
+        return examples.resident() if has_room(self.device, inputs.nbytes) else examples
+
+    def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
+        return torch.zeros(32, dtype=torch.uint8)
+
+    def recall(self, handle: str) -> Tensors | None:
+        return self.given

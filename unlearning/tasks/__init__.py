@@ -1,0 +1,1 @@
+"""What a model learns: one module per task, behind the interface in `base`."""

@@ -1,0 +1,83 @@
+"""The interface of a task: loss, vote, prediction and score."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from unlearning.settings import Recipe
+
+Json = dict[str, Any]
+Size = tuple[int, int]  # of an image file: width and height
+
+
+class Task(ABC):
+    """A score is made of *tallies*: counts that add up over rows and over clients."""
+
+    defaults: ClassVar[Json] = {}  # settings that suit it, over those of the method
+    taps: ClassVar[tuple[int, ...]] = ()  # the backbone's stages that its head reads, from the end
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.classes = len(recipe.class_names)
+
+    @classmethod
+    def facts(cls, recipe: Recipe) -> Json:
+        """Fields of the recipe that are looked up once, when a federation is founded."""
+        return {}
+
+    def head(self, widths: Sequence[int]) -> nn.Module:
+        """From the taps' feature maps to the outputs. A classifier keeps its network's own."""
+        raise NotImplementedError
+
+    def encoded(self, annotation: Any, label: int) -> NDArray[Any]:
+        """A row's truth, in the same shape for every row. A classifier's is the label."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def vote(self, outputs: Sequence[Tensor]) -> Tensor:
+        """Several sub-models' outputs, as one model's."""
+
+    @abstractmethod
+    def prediction(self, output: Tensor, size: Size) -> Json:
+        """One row's output, for a user."""
+
+    @property
+    @abstractmethod
+    def tally_width(self) -> int: ...
+
+    @abstractmethod
+    def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """One for each row."""
+
+    @abstractmethod
+    def score(self, tally: Tensor, rows: int) -> float:
+        """From 0 to 100."""
+
+    def details(self, tally: Tensor, rows: int) -> Json:
+        return {}
+
+    def regrouped(self, chunks: Iterable[tuple[Tensor, Tensor]]) -> Iterable[tuple[Tensor, Tensor]]:
+        """Outputs with their truth, in the pieces that `tallies` should get."""
+        return chunks
+
+
+def task_kind(name: str) -> type[Task]:
+    kind: type[Task] = pkgutil.resolve_name(f"unlearning.tasks.{name}:{name.capitalize()}")
+    return kind
+
+
+def load_task(recipe: Recipe) -> Task:
+    return task_kind(recipe.task)(recipe)
+
+
+def mean_probabilities(logits: Sequence[Tensor]) -> Tensor:
+    """As logits again."""
+    return torch.stack([one.softmax(1) for one in logits]).mean(0).clamp(min=1e-37).log()
