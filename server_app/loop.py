@@ -34,6 +34,7 @@ _RUNNERS = {
 }
 _RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
+_RECONNECT_SECONDS = 300
 
 
 class JobLoop:
@@ -44,6 +45,10 @@ class JobLoop:
         self._retrain_at = 0.0
         self._started = time.time()
         self._online: set[str] = set()
+        with server.ledger.read() as session:
+            # A crash must not fail these, though clients may take minutes to find the server again.
+            jobs = lookup.open_jobs(session) if server.settings.serve else []
+            self._resumed = {job.id for job in jobs if job.kind in ("train", "undo", "audit")}
         self._report_is_stale = not server.state.report.exists()
 
     def drain(self) -> None:
@@ -186,6 +191,11 @@ class JobLoop:
             if not isinstance(error, Unavailable) or time.time() > self._started + patience:
                 raise error
             server.events.emit("waiting", quiet=True, error=str(error))
+            return False
+        reconnecting = time.time() < self._started + min(
+            _RECONNECT_SECONDS, server.settings.reply_seconds
+        )
+        if isinstance(error, Unavailable) and job.id in self._resumed and reconnecting:
             return False
         if job.kind == "purge":
             self._purge_at = time.time() + RETRY_SECONDS

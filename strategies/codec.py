@@ -2,12 +2,17 @@
 
 A message is one header and some groups of tensors. The server's header declares the groups
 that it carries and those that the reply may carry. Both ends check both directions.
+
+A group travels as one array of bytes, its tensors in the order of their names. Flower would make
+several calls for each tensor, and this leaves no room for anything but what was declared.
 """
 
+import math
 import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -27,7 +32,8 @@ Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
 GIVEN, ASIDE = "given", "aside"
 _HEADER = "header"
-_ARRAY_HEADER_BYTES = 256
+_PACKED = "packed"
+_ARRAY_HEADER_BYTES = 128  # of the NumPy format, for an array of one dimension
 
 
 class Undeclared(WorkError):
@@ -123,7 +129,7 @@ def encode(header: Order | Envelope, groups: Reply, declared: Mapping[str, Group
     _check(groups, declared)
     content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
     for name, tensors in groups.items():
-        content[name] = to_record(tensors)
+        content[name] = _packed(tensors)
     return content
 
 
@@ -146,13 +152,7 @@ def decode_groups(content: RecordDict, declared: Mapping[str, Group]) -> Reply:
             continue
         if name not in declared or not isinstance(record, ArrayRecord):
             raise Undeclared(f"{name} was not declared")
-        try:
-            groups[name] = from_record(record)
-        except (ValueError, TypeError, EOFError):
-            raise Undeclared(f"{name} holds something other than plain numbers") from None
-        for field, tensor in groups[name].items():
-            if len(record[field].data) > tensor.nbytes + _ARRAY_HEADER_BYTES:
-                raise Undeclared(f"{name}/{field} is larger than was declared")
+        groups[name] = _unpacked(name, record, declared[name])
     _check(groups, declared)
     return groups
 
@@ -168,6 +168,31 @@ def to_record(tensors: Tensors) -> ArrayRecord:
 def from_record(record: ArrayRecord) -> Tensors:
     """In the order of the names, so that no sum depends on how a sender listed them."""
     return {name: torch.from_numpy(record[name].numpy()) for name in sorted(record)}
+
+
+def _packed(tensors: Tensors) -> ArrayRecord:
+    pieces = [
+        tensors[name].cpu().contiguous().numpy().reshape(-1).view(np.uint8)
+        for name in sorted(tensors)
+    ]
+    return ArrayRecord({_PACKED: Array(np.concatenate([np.zeros(0, np.uint8), *pieces]))})
+
+
+def _unpacked(name: str, record: ArrayRecord, group: Group) -> Tensors:
+    fields = [
+        (field, np.dtype(kind), shape) for field, (kind, shape) in sorted(group.fields.items())
+    ]
+    sizes = [kind.itemsize * math.prod(shape) for _, kind, shape in fields]
+    if list(record) != [_PACKED] or len(record[_PACKED].data) != sum(sizes) + _ARRAY_HEADER_BYTES:
+        raise Undeclared(f"{name} is not the {sum(sizes)} bytes that were declared")
+    # The array's own header, which the sender wrote, is not read.
+    packed, tensors, start = record[_PACKED].data, Tensors(), _ARRAY_HEADER_BYTES
+    for (field, kind, shape), size in zip(fields, sizes, strict=True):
+        values = np.frombuffer(
+            packed, np.uint8 if kind == np.bool_ else kind, math.prod(shape), start
+        )
+        tensors[field], start = torch.from_numpy(values.astype(kind).reshape(shape)), start + size
+    return tensors
 
 
 def _type_and_shape(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:

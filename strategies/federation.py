@@ -20,7 +20,7 @@ from unlearning.targets import Target, natural_order
 from unlearning.tensors import Reply
 
 Replies = dict[str, Reply]  # by client, in client order
-_FASTEST_POLL, _SLOWEST_POLL = 0.005, 0.25
+_SLOWEST_POLL = 0.25
 
 
 class RuntimeLost(Exception):
@@ -107,7 +107,7 @@ class Federation(Roster):
         pending = set(filter(None, self.grid.push_messages(messages) if messages else ()))
         replies, start = [], time.monotonic()
         while pending and (waited := time.monotonic() - start) < self.settings.reply_seconds:
-            time.sleep(min(max(waited / 50, _FASTEST_POLL), _SLOWEST_POLL))
+            time.sleep(min(max(waited / 50, self.poll_seconds), _SLOWEST_POLL))
             for reply in self.grid.pull_messages(pending):
                 if reply.metadata.reply_to_message_id in pending:
                     pending.remove(reply.metadata.reply_to_message_id)

@@ -8,7 +8,7 @@ from unlearning.data.source import Description
 from unlearning.errors import InputError, WorkError
 from unlearning.targets import natural_order
 
-_RECONNECT_SECONDS = 30
+_RECONNECT_SECONDS = 15
 
 
 def meet_clients(
@@ -43,7 +43,7 @@ def meet_clients(
                 f"Only {len(ready)} of {wanted} clients connected within "
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
             )
-        time.sleep(0.1)
+        time.sleep(5 * federation.poll_seconds)
 
 
 def descriptions(federation: Federation) -> list[Description]:

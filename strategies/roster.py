@@ -42,6 +42,11 @@ class Roster:
         return next((member.hello.simulated_clients for member in self.online.values()), None)
 
     @property
+    def poll_seconds(self) -> float:
+        """A registered node is behind a SuperLink, where each poll costs database queries."""
+        return 0.1 if any(self._names.values()) else 0.005
+
+    @property
     def problems(self) -> dict[str, str]:
         """By client: how its data differs from what is expected."""
         return {c: m.hello.problem for c, m in self.online.copy().items() if m.hello.problem}
@@ -68,7 +73,7 @@ class Roster:
                         self._admit(node, reply)
             if set(due).isdisjoint(self._awaited.values()) or time.monotonic() > deadline:
                 break
-            time.sleep(0.02)
+            time.sleep(4 * self.poll_seconds)
         self.known |= set(self.online)
         return set(self.online) - before
 

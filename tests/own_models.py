@@ -18,7 +18,12 @@ def backbone(num_classes):
         nn.Sequential(nn.Conv2d(a, b, 3, 2, 1), nn.ReLU())
         for a, b in ((3, 16), (16, 16), (16, 24), (24, 24))
     )
-    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, num_classes))
+    model = nn.Sequential(
+        *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, num_classes)
+    )
+    for convolution, _ in model[:4]:  # by default, little of the image reaches the last stage
+        nn.init.kaiming_normal_(convolution.weight)
+    return model
 
 
 def mixing_rows(num_classes):

@@ -56,6 +56,7 @@ class LocalGrid(Grid):
             node = message.metadata.dst_node_id
             client, order = self.client_of(node), codec.decode_header(message.content, codec.Order)
             reply = client_app(message, Context(1, node, self.nodes[node], RecordDict(), {}))
+            reply.__dict__["order"] = order
             self.tamper(client, order, reply)
             self.log.append((client, order, _size(message), _size(reply)))
             if client not in self.silent:
@@ -83,6 +84,11 @@ class LocalGrid(Grid):
 
 def _size(message):
     return sum(record.count_bytes() for record in message.content.array_records.values())
+
+
+def sent(reply, group):
+    """A group of a reply that `tamper` was given, or None."""
+    return codec.decode_groups(reply.content, reply.order.expects).get(group)
 
 
 def simulated(clients):

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import fedforget
 from strategies import auditing
 from tests import samples
-from tests.rig import OPERATOR
+from tests.rig import OPERATOR, sent
 from unlearning.audits import counting, statistics
 from unlearning.audits.verdict import Measurements, judge
 from unlearning.data.rows import ROW
@@ -223,11 +223,11 @@ def test_audit_renews_a_stale_verdict_and_a_purge_ends_that(federate):
 
 
 def test_no_histogram_of_a_few_rows_leaves_a_client(federate, tmp_path):
-    rig, sent = federate(nodes=1), []
-    rig.grid.tamper = lambda client, order, reply: sent.append(reply.content.get("counts"))
+    rig, seen = federate(nodes=1), []
+    rig.grid.tamper = lambda client, order, reply: seen.append(sent(reply, "counts"))
     rig.forget(samples.id_list(tmp_path / "ids.txt", samples.scans(0, 8)))
-    (counts,) = filter(None, sent)
-    assert not counts["histograms"].numpy().any()
+    (counts,) = filter(None, seen)
+    assert not counts["histograms"].any()
 
 
 counts = st.lists(st.integers(0, 20), min_size=6, max_size=6).filter(any).map(np.array)

@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from strategies import codec
 from strategies.codec import Envelope, Group
+from tests.rig import sent
 from unlearning.errors import WorkError
 from unlearning.methods import fused
 from unlearning.registry import METHODS, load_method
@@ -22,15 +23,23 @@ def with_header(reply, **fields):
     header["json"] = json.dumps(json.loads(header["json"]) | fields)
 
 
-def with_array(reply, name, change):
-    record = reply.content["update"]
-    name = next(key for key in record if key.endswith(name))
-    record[name] = Array(np.asarray(change(record[name].numpy())))
+def with_update(change):
+    def tamper(reply):
+        group = sent(reply, "update")
+        values = next(name for name in group if name.endswith("@values"))
+        group = {name: t for name, t in (group | change(group, values)).items() if t is not None}
+        declared = {"update": Group.like("adapter", group)}
+        with pytest.MonkeyPatch.context() as patch:  # a client that has no scruples
+            patch.setattr(codec, "_check", lambda *_: None)
+            reply.content["update"] = codec.encode(
+                Envelope(client="1"), {"update": group}, declared
+            )["update"]
+
+    return tamper
 
 
 def padded(reply):
-    array = reply.content["update"]["@count"]
-    array.data += b"a whole image" * 100
+    reply.content["update"]["packed"].data += b"a whole image" * 100
 
 
 TAMPERINGS = {
@@ -42,13 +51,13 @@ TAMPERINGS = {
     "a header field": lambda r: with_header(r, ids=["scan-0001"]),
     "text as a digest": lambda r: with_header(r, holds=["scan-0001"]),
     "another's name": lambda r: with_header(r, client="0"),
-    "a shape": lambda r: with_array(r, "@values", lambda a: np.append(a, a)),
-    "a type": lambda r: with_array(r, "@values", lambda a: a.astype(np.float64)),
+    "a shape": with_update(lambda g, values: {values: g[values].repeat(2)}),
+    "a type": with_update(lambda g, values: {values: g[values].double()}),
     "trailing bytes": padded,
-    "NaN": lambda r: with_array(r, "@values", lambda a: a * np.nan),
-    "infinity": lambda r: with_array(r, "@values", lambda a: a + np.inf),
-    "a negative count": lambda r: with_array(r, "@count", lambda a: -a),
-    "a missing tensor": lambda r: r.content["update"].pop("@count"),
+    "NaN": with_update(lambda g, values: {values: g[values] * torch.nan}),
+    "infinity": with_update(lambda g, values: {values: g[values] + torch.inf}),
+    "a negative count": with_update(lambda g, _: {"@count": -g["@count"]}),
+    "a missing tensor": with_update(lambda g, _: {"@count": None}),
 }
 
 
@@ -75,11 +84,11 @@ def test_client_lets_nothing_undeclared_leave(federate, monkeypatch):
             "labels": {"each": torch.tensor(rows["label"].tolist())}
         }
 
-    rig, sent = federate(rounds=1), []
+    rig, names = federate(rounds=1), []
     monkeypatch.setitem(fused.FUSED.steps, "adapt", leaky)
-    rig.grid.tamper = lambda client, order, reply: sent.extend(reply.content)
+    rig.grid.tamper = lambda client, order, reply: names.extend(reply.content)
     assert "labels was not declared" in rig.forget("class:one")["error"]
-    assert "labels" not in sent
+    assert "labels" not in names
 
 
 def test_diverged_training_names_the_client_and_publishes_nothing(federate):

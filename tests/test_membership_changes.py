@@ -160,3 +160,17 @@ def test_inputs_kept_on_the_device_train_the_same_model(federate, monkeypatch):
     expected = federate().digest
     monkeypatch.setattr("client_app.site.has_room", lambda device, size: True)
     assert federate().digest == expected
+
+
+def test_resumed_training_waits_for_clients_that_are_slow_to_reconnect(deploy):
+    rig = deploy()
+    job = rig.desk.train(OPERATOR, 1)["id"]
+    rig.grid.offline = {"north", "south"}
+    rig.open().server.federation.settings = rig.server.settings.model_copy(
+        update={"reply_seconds": 60}
+    )
+    rig.drain()
+    assert rig.status(job)["status"] == "running"
+    rig.grid.offline = set()
+    rig.drain()
+    assert rig.status(job)["status"] == "done"

@@ -2,7 +2,7 @@
 
 import time
 
-_FASTEST = 0.05
+_FASTEST = 0.1
 
 
 class Pace:

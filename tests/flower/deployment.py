@@ -51,6 +51,7 @@ class Deployment:
             command = [*image_command("server", "ENTRYPOINT", **mounts), *words(settings)]
         else:
             command = image_command("client", "ENTRYPOINT", data=self.files[party], **mounts)
+        (self.state(party) / "health").unlink(missing_ok=True)  # an earlier start's
         with (self.directory / f"{party}.log").open("a") as log:
             self.processes[party] = subprocess.Popen([*self.place(party), *command], stderr=log)
 

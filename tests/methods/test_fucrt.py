@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from strategies.codec import from_record
 from tests import samples
+from tests.rig import sent
 from unlearning.errors import InputError
 from unlearning.methods import fedavg, fucrt
 
@@ -104,7 +104,7 @@ def test_two_classes_end_up_in_their_destinations(partition, federate, data):
 
     def listen(client, order, reply):
         if "prototypes" in reply.content:
-            counts.append(from_record(reply.content["prototypes"])["counts"])
+            counts.append(sent(reply, "prototypes")["counts"])
 
     rig.grid.tamper = listen
     request = rig.forget("class:one,three")

@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from strategies.codec import from_record
 from tests import samples
+from tests.rig import sent
 from unlearning.methods import fused
 from unlearning.models import adapters
 from unlearning.tensors import digest, seeded
@@ -70,15 +70,15 @@ def test_layers_are_ranked_by_summed_change_and_then_by_name():
 
 
 def test_server_weighs_the_scores_by_retained_rows(federate):
-    rig, sent = federate(fused__layers=1), []
+    rig, scores_sent = federate(fused__layers=1), []
 
     def listen(client, order, reply):
         if order.step == "fused.score":
-            sent.append(from_record(reply.content["scores"]))
+            scores_sent.append(sent(reply, "scores"))
 
     rig.grid.tamper = listen
     chosen = rig.forget("class:one")["findings"]["layers"]
-    total = sum(group["layers"] * group["@count"] for group in sent)
+    total = sum(group["layers"] * group["@count"] for group in scores_sent)
     assert chosen == [fused.candidates(rig.server.form)[total.argmax()]]
 
 
