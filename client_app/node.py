@@ -83,7 +83,7 @@ class Node:
             rows=self._rows,
             flops=self._flops,
             purges=self.record["purges"],
-            head=self.memory.memo and self.memory.memo.head["hash"],
+            head=str(self.memory.memo.head["hash"]) if self.memory.memo else None,
             hello=self._hello,
             failure=failure,
         )

@@ -18,6 +18,7 @@ from unlearning.data.images import decode_image, image_size
 from unlearning.data.inspection import inspect_data
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError
+from unlearning.targets import pseudonym
 
 
 def write(path, content):
@@ -96,6 +97,7 @@ CLEAN = "path,label,id,subject\ncat/000.png,cat,007,Zoë\ndög/001.png,dög,7,00
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Our scans, 2026,,\n,,,\n" + CLEAN.replace("\n", ",\n") + ",,,\n\n",
         CLEAN.replace("path,label,id", " Path ,LABEL, Id").replace("/", "\\"),
+        unicodedata.normalize("NFD", CLEAN),
         CLEAN.replace("cat/", "./cat/").replace("007", '"007"'),
         CLEAN.replace("label,", "").replace("png,cat", "png").replace("png,dög", "png"),
     ],
@@ -123,6 +125,15 @@ def test_manifest_as_people_save_it(saved, photos):
 def test_ambiguous_manifest_is_named(saved, words, photos):
     with pytest.raises(InputError, match=words):
         facts(write(photos / "list.csv", saved))
+
+
+def test_two_spellings_of_a_name_are_pointed_out(photos):
+    write(photos / "list.csv", CLEAN.replace(",dög,", ",CAT.,").replace("0012", "zoë"))
+    warnings = inspect_data(str(photos), "classify")["warnings"]
+    assert [warning.split(":")[0] for warning in warnings[1:]] == ["CAT., cat", "Zoë, zoë"]
+    assert pseudonym(b"", "subject", "Zoë") == pseudonym(
+        b"", "subject", unicodedata.normalize("NFD", "Zoë")
+    )
 
 
 def test_edited_image_of_a_manifest_is_noticed(photos):

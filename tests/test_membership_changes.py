@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests import samples
-from tests.rig import deployed
+from tests.rig import OPERATOR, deployed
 
 
 def restored(rig, backup):

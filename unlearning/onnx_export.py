@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ def as_onnx(form: Form, published: Tensors) -> bytes:
 
 def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, any_rows: bool) -> Any:
     # A trace first turns hooks and forward derivatives into plain operators.
-    mode = "symbolic" if any_rows else "real"
+    mode: Literal["symbolic", "real"] = "symbolic" if any_rows else "real"
     graph = make_fx(predict, tracing_mode=mode, _allow_non_fake_inputs=True)(example)
     graph.graph.eliminate_dead_code()
     graph.recompile()

@@ -4,6 +4,7 @@ import csv
 import hmac
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -77,7 +78,8 @@ def pseudonym(secret: bytes, kind: str, raw_id: str) -> str:
     """The name under which an id is stored and sent. A pseudonym stands for itself."""
     if _PSEUDONYM.fullmatch(raw_id):
         return raw_id
-    return PSEUDONYM_PREFIX + hmac.digest(secret, f"{kind}:{raw_id}".encode(), "sha256")[:16].hex()
+    named = unicodedata.normalize("NFC", f"{kind}:{raw_id}")  # an accent may be typed in two ways
+    return PSEUDONYM_PREFIX + hmac.digest(secret, named.encode(), "sha256")[:16].hex()
 
 
 def parse_target(text: str, at: str | None = None) -> Target:

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from fedforget.arguments import flattened, read_toml
 from unlearning.configuration import parse_settings
-from unlearning.data.sources import NAMED
+from unlearning.data.named import NAMED
 from unlearning.errors import InputError, listing
 from unlearning.registry import by_training, load_method
 from unlearning.settings import MAX_CLIENTS, Section, Value
@@ -118,7 +118,7 @@ def _trainings(experiment: Experiment) -> Iterator[Training]:
                 ]
                 if planted and _kind(targets[0]) not in load_method(method).targets:
                     method = "retrain"
-                settings = experiment.settings | {"method": method, "seed": seed}
+                settings: dict[str, Value] = experiment.settings | {"method": method, "seed": seed}
                 settings |= {"forget": targets[0] if planted else "none"}
                 key = _key(experiment.clients, settings)
                 cells = [Cell(experiment.name, t, m, seed, _key(key, t, m)) for t, m in able]

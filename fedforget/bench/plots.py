@@ -96,7 +96,9 @@ def _embedded(features: np.ndarray, labels: np.ndarray) -> str:
         axes = figure.subplots()
         palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
         marks = [
-            axes.scatter(*points[labels == name].T, s=7, color=palette(n % 20))
+            axes.scatter(
+                points[labels == name, 0], points[labels == name, 1], s=7, color=palette(n % 20)
+            )
             for n, name in enumerate(names)
         ]
         axes.set_axis_off()

@@ -20,6 +20,8 @@ from fedforget.launcher.bundle import installed_digest
 from fedforget.launcher.progress import tell
 from fedforget.launcher.signals import stop_on_signals
 from server_app.state import holding
+from unlearning.data.named import NAMED
+from unlearning.data.sources import absolute
 from unlearning.errors import InputError
 from unlearning.files import write_file
 from unlearning.settings import Device, Section, Value
@@ -44,8 +46,6 @@ class NodeSettings(Section):
 
     @classmethod
     def given(cls, given: Mapping[str, Value]) -> "NodeSettings":
-        from unlearning.data.sources import NAMED, absolute  # slow to import
-
         settings = cls.checked(given)
         if not settings.data:
             raise InputError("A client needs its data. Add data=PATH.")
@@ -128,6 +128,7 @@ class _Supervisor:
             for k, v in config.items()
         }
         return [
+            *("env", "FLWR_LOG_LEVEL=WARNING"),  # or its log would grow with every message
             *(sys.executable, "-P", "-m", "fedforget.deploy.supernode", str(self.connected)),
             *("--superlink", kit.fleet_address),
             *("--root-certificates", str(kit.directory / "ca.crt")),

@@ -191,7 +191,8 @@ def _parts(rows: Rows) -> list[Mask]:
 
 def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[Any], Floats]:
     """By model and row: the predicted class, and the log of the true class's probability."""
-    predicted, log_true = (np.zeros((len(models), len(rows)), t) for t in (np.int64, np.float64))
+    shape = len(models), len(rows)
+    predicted, log_true = np.zeros(shape, np.int64), np.zeros(shape)
     for number, model in enumerate(models):
         for part in _parts(rows):
             examples = site.examples(rows[part], site.form.encoder(model))

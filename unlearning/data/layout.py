@@ -47,7 +47,10 @@ def visible_files(root: Path) -> list[Path]:
 
 def composed(text: str) -> str:
     """macOS stores an accented letter as two characters, where a keyboard types one."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+    if text.isascii():
+        return text
+    readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", readable)
 
 
 def name_within(path: Path, root: Path) -> str:

@@ -1,6 +1,7 @@
 """From the samples that a format lists to a `Source`, with the checks that all formats share."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from unlearning.data.annotations import Annotation
 from unlearning.data.images import MAX_FILE_BYTES, decode_image, image_size
+from unlearning.data.layout import composed
 from unlearning.data.problems import BadData, Problem
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.errors import listing
@@ -28,6 +30,9 @@ class Sample:
     annotator: Annotator | None = None
     content: str = ""
     annotation: Annotation | None = None
+
+    def __post_init__(self) -> None:
+        self.columns = {name: composed(text) for name, text in self.columns.items()}
 
     def problem(self, text: str) -> Problem:
         return Problem(text, self.name or self.columns.get("id", ""))
@@ -119,7 +124,7 @@ def assembled(found: Listing, read: Reader) -> Source:
         decode,
         columns,
         annotations,
-        [*found.warnings, *warnings, *similar_names(present)],
+        [*found.warnings, *warnings, *similar_names(present, columns.get("subject", ()))],
         [*found.problems, *clashes],
     )
 
@@ -159,12 +164,15 @@ def checked_ids(
     ], problems + clashes
 
 
-def similar_names(classes: Iterable[str]) -> list[Problem]:
-    alike: dict[str, list[str]] = {}
-    for name in sorted(classes):
-        alike.setdefault(name.casefold(), []).append(name)
-    return [
-        Problem(f"The classes {listing(names)} differ only in letter case, and are kept apart.")
-        for names in alike.values()
-        if len(names) > 1
-    ]
+def similar_names(classes: Iterable[str], subjects: Iterable[str]) -> list[Problem]:
+    """Two spellings of one subject matter most: a request would miss the other's rows."""
+    found = []
+    for kind, names in (("classes", classes), ("subjects", subjects)):
+        alike: dict[str, list[str]] = {}
+        for name in sorted(set(names) - {""}):
+            alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(
+                name
+            )
+        text = f"These {kind} differ only in letter case, width or a full stop, and are kept apart."
+        found += [Problem(text, listing(group)) for group in alike.values() if len(group) > 1]
+    return found

@@ -78,7 +78,7 @@ def from_tables(tables: Sequence[Table]) -> Source:
         np.array([sample.in_test for sample in samples], bool),
         decode,
         others,
-        warnings=[*unused, *similar_names(set(labels))],
+        warnings=[*unused, *similar_names(labels, columns.get("subject", ()))],
         problems=[*problems, *clashes],
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from unlearning.errors import InputError
@@ -56,4 +57,4 @@ def _as_map(stage: Stage, output: Tensor) -> Tensor:
     if output.dim() == 4:
         return channels_first
     side = math.isqrt(channels_first.shape[2])
-    return channels_first[:, :, -side * side :].unflatten(2, (side, side))
+    return torch.unflatten(channels_first[:, :, -side * side :], 2, (side, side))

@@ -9,7 +9,7 @@ from unlearning.methods import fudp, fused
 from unlearning.rehearsal.site import Scene
 from unlearning.tensors import Tensors, with_prefix
 
-_STANDALONE = {"handle": None, "keep": [], "upload": True}
+_STANDALONE: dict[str, Any] = {"handle": None, "keep": [], "upload": True}
 
 
 def _given(form: Any, **arguments: Any) -> Scene:
@@ -22,7 +22,7 @@ def _cached(form: Any, **arguments: Any) -> Scene:
 
 def _adapter(form: Any) -> Tensors:
     shapes = {name: form.network.weights[name].shape for name in fused.candidates(form)[-2:]}
-    return fused.new_adapter(shapes, fused.FusedOptions(), seed=0)
+    return fused.new_adapter(shapes, fused.FusedOptions.checked({}), seed=0)
 
 
 def _prototypes(form: Any) -> Tensors:

@@ -38,11 +38,12 @@ class MadeUpSite(Site):
         self.models = [moved(model, device) for model in scene.models]
         self.given, self.aside = moved(scene.given, device), moved(scene.aside, device)
         self.arguments = scene.arguments
-        self._rows = np.zeros(rows, ROW)
+        self._rows: Rows = np.zeros(rows, ROW)
         self._rows["draw"] = np.arange(rows)
         self._rows["key"] = np.arange(rows).astype("S32")
         self._rows["label"] = np.arange(rows) % len(self.recipe.class_names)
-        self._rows["held_out"] = np.arange(rows) >= 0.75 * rows
+        self._held_out: Mask = np.arange(rows) >= 0.75 * rows
+        self._rows["held_out"] = self._held_out
         shape = rows, self.recipe.channels, self.recipe.image_size, self.recipe.image_size
         self._pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
 
@@ -51,13 +52,13 @@ class MadeUpSite(Site):
         return self._form
 
     def retained(self) -> Rows:
-        return self._rows[~self._rows["held_out"] & ~self.named(self._rows, self.targets)]
+        return self._rows[~self._held_out & ~self.named(self._rows, self.targets)]
 
     def forgotten(self, on_disk: bool = True) -> Rows:
-        return self._rows[~self._rows["held_out"] & self.named(self._rows, self.targets)]
+        return self._rows[~self._held_out & self.named(self._rows, self.targets)]
 
     def held_out(self) -> Rows:
-        return self._rows[self._rows["held_out"]]
+        return self._rows[self._held_out]
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return named_by(rows, targets, self.client, self.recipe.class_names)
