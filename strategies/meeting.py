@@ -35,7 +35,7 @@ def meet_clients(
             *federation.refused.values(),
             *(f"Client {c}: {p}" for c, p in problems.items()),
         ]
-        worth_telling = not simulated and (ready or troubles or waited > _RECONNECT_SECONDS)
+        worth_telling = not simulated and (ready or troubles or waited > 4 * _RECONNECT_SECONDS)
         if worth_telling and told != (told := (ready, troubles)):
             report(ready=ready, wanted=wanted, troubles=troubles)
         if waited > settings.reply_seconds and not patient:
