@@ -49,7 +49,7 @@ def launch(given: Mapping[str, Value], clients: int | None) -> tuple[State, Json
     except InputError as error:
         raise preflight.with_names(error, settings) from None
     finally:
-        unused = not existed and not is_held(state.launcher_lock)
+        unused = not existed and not is_held(state.launcher_lock) and not state.last_crash.exists()
         if unused and _final_summary(state)["method"] is None:  # nothing was founded
             shutil.rmtree(state.directory)
 
