@@ -24,10 +24,10 @@ from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+from flwr.supernode.runtime import run_clientapp as steps
 
 from client_app.app import app
-from fedforget.deploy.pace import Pace
+from fedforget.deploy.pace import Pace, hasten
 from fedforget.launcher.bundle import bundle_digest
 from strategies import codec
 
@@ -48,6 +48,7 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
 
 def main(address: str, secret_file: str, approved: str) -> None:
     secret, pace = Path(secret_file).read_bytes(), Pace(slowest=0.5)
+    hasten(steps, "pull_and_inflate_object_from_tree")
     signing = interceptors.SuperExecAuthHttpInterceptor(
         master_secret=secret, protected_methods=_ACQUIRE
     )
@@ -66,9 +67,9 @@ def _carry_out(address: str, token: str, approved: str) -> None:
         heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(runtime))
         heartbeat.start()
         try:
-            message, context, _, bundle = pull_task_input(runtime)
-            push_message(runtime, answer(message, context, bundle.content, approved), context)
-            push_task_output(runtime, context, SubStatus.COMPLETED, "")
+            message, context, _, bundle = steps.pull_task_input(runtime)
+            steps.push_message(runtime, answer(message, context, bundle.content, approved), context)
+            steps.push_task_output(runtime, context, SubStatus.COMPLETED, "")
         finally:
             if heartbeat.is_running:
                 heartbeat.stop()

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from flwr.supernode import start_client_internal
 from flwr.supernode.cli import flower_supernode
 
-from fedforget.deploy.pace import Pace
+from fedforget.deploy.pace import Pace, hasten
 
 _IDLE_SECONDS = 3
 
@@ -29,6 +29,7 @@ def main() -> None:
         time.sleep(pace.pause())
 
     vars(start_client_internal)["time"] = SimpleNamespace(sleep=sleep)
+    hasten(start_client_internal, "pull_objects")
     flower_supernode()
 
 
