@@ -12,13 +12,16 @@ COPY constraints.txt ./
 FROM wheels AS wheels-cpu
 ARG TORCH="--index-url https://download.pytorch.org/whl/cpu --constraint constraints.txt torch torchvision"
 RUN pip install ${TORCH} && sed -i -E '/^torch(vision)?==/d' constraints.txt
-COPY . /source/app
-RUN pip install --constraint constraints.txt './app[hf,tasks,onnx]'
+COPY pyproject.toml docker/requirements.py ./
+RUN python requirements.py > needed.txt && pip install --constraint constraints.txt -r needed.txt
 
 FROM wheels AS wheels-cuda
-RUN pip install --constraint constraints.txt torch torchvision
-COPY . /source/app
-RUN pip install --constraint constraints.txt './app[hf,tasks,onnx]'
+COPY pyproject.toml docker/requirements.py ./
+RUN python requirements.py > needed.txt && pip install --constraint constraints.txt -r needed.txt
+
+FROM wheels AS app
+COPY . ./
+RUN pip install --no-deps --prefix /app .
 
 FROM ${BASE} AS common
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /cache fedforget \
@@ -29,16 +32,19 @@ VOLUME ["/state", "/cache"]
 HEALTHCHECK --interval=30s --timeout=15s --start-period=120s \
     CMD ["fedforget", "health", "--state", "/state"]
 
-FROM common AS server
+FROM common AS cpu
 COPY --from=wheels-cpu /opt/fedforget /opt/fedforget
+COPY --from=app /app /opt/fedforget
+
+FROM cpu AS server
 EXPOSE 9092 50551
 ENTRYPOINT ["fedforget", "start", "/kit", "state=/state"]
 
-FROM common AS client
-COPY --from=wheels-cpu /opt/fedforget /opt/fedforget
+FROM cpu AS client
 ENTRYPOINT ["fedforget", "start", "/kit", "state=/state", "data=/data"]
 
 FROM common AS client-cuda
 COPY --from=wheels-cuda /opt/fedforget /opt/fedforget
+COPY --from=app /app /opt/fedforget
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["fedforget", "start", "/kit", "state=/state", "data=/data", "device=cuda"]
