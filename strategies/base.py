@@ -2,13 +2,10 @@
 
 import math
 import pkgutil
-import secrets
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from logging import INFO
-from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 import torch
@@ -17,25 +14,21 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from strategies import codec, queries
+from strategies import codec, direct, queries
 from strategies.codec import Group, RowChoice
 from strategies.federation import Ask, Federation, Replies
-from strategies.meeting import descriptions, meet_clients
 from strategies.model import Model, Part
 from strategies.queries import Survey
-from strategies.surveying import batch_obstacle, obstacle, require_unambiguous, surveyed
 from strategies.work import Checkpoint, Cost, History, Journal, Point, Work
-from unlearning.configuration import complete, parse_settings
 from unlearning.errors import InputError, Unavailable, listing
 from unlearning.keyed import draw
 from unlearning.models.forms import Form
-from unlearning.registry import METHODS, Method, load_method, require_able
-from unlearning.settings import Settings, Value
-from unlearning.targets import natural_order, parse_target, resolve
+from unlearning.registry import METHODS, Method, load_method
+from unlearning.settings import Value
+from unlearning.targets import natural_order, parse_target
 from unlearning.tensors import Tensors, size_in_bytes, weighted_mean
 
 LOSS = {"loss": Group.counted("metric", {"mean": torch.tensor(0.0)})}
-_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve")
 
 
 @dataclass(frozen=True)
@@ -89,20 +82,7 @@ class UnlearningStrategy(Strategy):
 
         A client's state belongs to one such Strategy, so each needs new directories.
         """
-        given = parse_settings({**settings, "method": cls.method.name})
-        for name in set(_OF_THE_SERVER) & given.model_fields_set:
-            if getattr(given, name) != Settings.model_fields[name].default:
-                raise InputError(f"{name} needs fedforget's own ServerApp. Leave it out.")
-        state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
-        federation = Federation(
-            grid, given.model_copy(update={"state": str(state)}), secrets.token_bytes(32)
-        )
-        meet_clients(federation, new=True)
-        federation.settings = complete(federation.settings, descriptions(federation))
-        form = cls.method.form(federation.settings.recipe())
-        form.require_usable()
-        federation.base, federation.founded = form.network.digest, True
-        return cls(federation, form)
+        return cls(*direct.founded(cls.method, grid, settings))
 
     def start(
         self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
@@ -123,28 +103,10 @@ class UnlearningStrategy(Strategy):
         """Forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`, after `start`."""
         if self._model is None:
             raise InputError("There is no model yet. Call start first.")
-        federation, before, work = self.federation, self._model, self.work
-        named = resolve(parse_target(target, at), self.settings.class_names, federation.known)
-        require_unambiguous(named, self.settings, bool(federation.simulated))
-        require_able(self.method.name, named := federation.concealed(named), self.settings)
-        worker = type(self)(federation, self.form, replace(work, targets=[named]))
-        survey = surveyed(worker, before, federation.rows)
-        if error := obstacle(worker, named, survey.found[0]) or batch_obstacle(
-            worker, before, survey
-        ):
-            raise error
-        after = (
-            worker.released(worker.forget(before, survey)) if survey.found[0].samples else before
+        self._model, self.work, result = direct.unlearned(
+            self, self._model, parse_target(target, at)
         )
-        scores = queries.evaluate(federation, worker.work, [before, after])
-        self._model, self.work = after, replace(work, standing=[*work.standing, named])
-        return {
-            "guarantee": self.method.guarantee,
-            "samples": survey.found[0].samples,
-            "model_after": after.digest(federation.base),
-            "arrays": codec.to_record(after.tensors()),
-            "metrics": {"original": scores[0].of(0), "unlearned": scores[1].of(0)},
-        }
+        return result
 
     # What a method defines.
 

@@ -60,7 +60,9 @@ def ascend(site: Site) -> Reply:
     centre = {name: model[name] for name in form.parameters}
     if share := site.arguments["share"]:  # the mean of the others' models, if this one leaves
         local, _ = train_vector(site, model, examples, stream="ascent")
-        centre = {name: (own - share * local[name]) / (1 - share) for name, own in centre.items()}
+        centre = {
+            name: (own - share * local[name].detach()) / (1 - share) for name, own in centre.items()
+        }
     validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
     validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)
     until = (options.until or 120 / len(site.recipe.class_names)) / 100
