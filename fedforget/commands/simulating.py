@@ -64,6 +64,7 @@ def methods(as_json: AsJson = False) -> None:
             "name": method.name,
             "summary": method.summary,
             "targets": list(method.targets),
+            "tasks": list(method.tasks),
             "guarantee": method.guarantee,
             "preparation": method.preparation,
             "needs_data": method.needs_data,

@@ -35,7 +35,8 @@ def test_head_is_the_ridge_solution():
 def exchanges_until_published(rig, target, **options):
     rig.grid.log = []
     rig.forget(target, **options)
-    return [(c, order.step, up) for c, order, _, up in rig.grid.log if order.step != "evaluate"]
+    afterwards = ("evaluate", "remember")
+    return [(c, order.step, up) for c, order, _, up in rig.grid.log if order.step not in afterwards]
 
 
 def test_whole_client_needs_no_exchange(federate):
@@ -47,9 +48,7 @@ def test_whole_client_needs_no_exchange(federate):
 def test_one_exchange_in_which_only_holders_send_sums(deploy):
     rig = deploy(method="analytic", shared_ids=True)
     sent = exchanges_until_published(rig, "subject:person-1")
-    assert sorted(
-        (client, step, up > 10_000) for client, step, up in sent if step != "remember"
-    ) == [
+    assert sorted((client, step, up > 10_000) for client, step, up in sent) == [
         ("north", "locate", True),
         ("south", "locate", False),
         ("west", "locate", False),

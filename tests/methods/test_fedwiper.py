@@ -20,7 +20,7 @@ def test_fresh_adapter_is_the_identity_and_can_learn(shape, axis, rectified):
     torch.manual_seed(0)
     x = torch.randn(shape).relu() if rectified else torch.randn(shape)
     adapter = variables_from(new_uni_adapter(6))
-    y = uni_adapter(adapter, Stage("stage", axis, 6, rectified), x)
+    y = uni_adapter(adapter, Stage("stage", axis, 6, rectified, x.dim()), x)
     y.square().sum().backward()
     assert torch.equal(y, x)
     assert adapter["up.weight"].grad.any()
