@@ -68,14 +68,15 @@ def test_memorised_data_left_unchanged_is_detected(references, federate, noise):
 
 
 def test_retrained_model_is_rarely_accused(federate, noise, data):
-    verdicts = []
+    verdicts, tests = [], 0
     for seed in range(20):
         rig = federate(seed=seed, data=noise if seed % 2 else str(data), nodes=2, rounds=3)
         ids = tuple(samples.scans(0, 150))
         targets = [Target("client", ("0",)), Target("class", ("two",)), Target("samples", ids)]
         target = targets[seed % 3].concealed(rig.state.secret())
         verdicts.append((audit := audited(rig, target, (2, 0, 1)))["verdict"])
-        assert len(audit["tests"]) >= 3
+        tests += len(audit["tests"])
+    assert tests > 4 * len(verdicts)  # they had their chance to err
     assert sum(verdict in ALARMS for verdict in verdicts) <= 0.05 * len(verdicts), verdicts
 
 
