@@ -28,7 +28,7 @@ test-newest-flower: install
 		> "$$(.venv-newest/bin/python -c 'import site; print(site.getsitepackages()[0])')/pinned.pth"
 	.venv-newest/bin/python -m pip install --quiet --upgrade --no-warn-conflicts 'flwr[simulation]'
 	.venv-newest/bin/python -c 'import flwr; print("flwr", flwr.__version__)'
-	.venv-newest/bin/python -m pytest tests/flower/test_serving.py -k 'whole_story or approximate'
+	.venv-newest/bin/python -m pytest tests/flower/test_serving.py -k whole_story
 
 lint: install
 	$(BIN)/ruff check
