@@ -44,7 +44,14 @@ def test_receipt_states_the_facts_and_nothing_of_other_requests(issued):
     assert audited["verdict"] == request["audit"]["verdict"]
     assert "not erased" in forgotten["meaning"]
     assert (purged["event"], purged["guarantee"]) == ("purged", "approximate")
-    assert ["content" in entry for entry in receipt["entries"]] == [True, False, True, False]
+    assert ["content" in entry for entry in receipt["entries"]] == [
+        True,
+        True,
+        False,
+        False,
+        True,
+        False,
+    ]
     assert "person-3" not in json.dumps(receipt)
 
 

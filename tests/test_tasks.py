@@ -68,7 +68,7 @@ def task_rig(federate, tmp_path, text_model):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_fedwiper_learns_and_its_export_predicts(task, task_rig, tmp_path, command):
-    rig = task_rig(task, method="fedwiper", nodes=1, rounds=3, local_epochs=4)
+    rig = task_rig(task, method="fedwiper", nodes=1, rounds=4, local_epochs=4, lr=0.003)
     assert rig.status()["training"]["ta"] > 70
     fedforget.connect(rig.directory).export(tmp_path / "out")
     row = samples.scenes()[61]  # a red square alone
