@@ -71,7 +71,7 @@ def outcome(rig):
     return status["model"], status["training"]["rounds"], requests, events, files
 
 
-@pytest.mark.parametrize("method", ["fused", "analytic"])
+@pytest.mark.parametrize("method", ["fused", pytest.param("analytic", marks=pytest.mark.slow)])
 def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
     def new_rig(name):
         settings = samples.QUICK | {"rounds": 2, "limit": 60, "compare": True, "fused__rounds": 1}

@@ -9,6 +9,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from fedforget.launcher import flower
 from tests import samples
 from tests.flower.processes import COMMAND, serving, until
@@ -77,6 +79,7 @@ def test_strategy_in_a_serverapp_of_ones_own():
         ), log.read_text()
 
 
+@pytest.mark.slow
 def test_benchmark_goes_on_after_it_is_killed(tmp_path, data):
     (plan := tmp_path / "small.toml").write_text(
         'clients = 2\nmethods = ["fused", "fucrt", "finetune"]\ntargets = ["class:one"]\n'
