@@ -113,9 +113,9 @@ def fall_back(server: Server, session: Session, request: Request) -> None:
     if result["guarantee"] == "exact" or setting == "none" or (passed and setting == "retrain"):
         return
     request.result = result | {"fallback": "pending"}
-    if not any(
-        job.kind == "retrain" and job.status == "queued" for job in lookup.open_jobs(session)
-    ):
+    queued = (job for job in lookup.open_jobs(session) if job.status == "queued")
+    # One that has published, and only waits to be audited, would not retrain again.
+    if not any(job.kind == "retrain" and "upgraded" not in job.arguments for job in queued):
         lookup.add_job(session, "retrain", FALLBACK, {})
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import fedforget
+from server_app.ledger import lookup
 from strategies import auditing
 from tests import samples
 from tests.rig import OPERATOR, sent
@@ -189,6 +190,15 @@ def test_fallback_waits_for_a_client_and_holds_up_nothing(federate):
     rig.grid.offline = set()
     rig.drain()
     assert rig.status(request["id"])["guarantee"] == "exact"
+
+
+def test_retraining_that_has_published_does_not_stand_in_for_a_later_fallback(federate):
+    rig = federate(fallback="always")
+    name = rig.submit("class:one")
+    with rig.ledger.write() as session:
+        lookup.add_job(session, "retrain", "fallback", {"upgraded": []})
+    rig.drain()
+    assert (rig.status(name)["guarantee"], rig.status(name)["fallback"]) == ("exact", "done")
 
 
 def test_one_retraining_upgrades_all_and_survives_an_undo(federate):

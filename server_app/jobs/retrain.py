@@ -42,8 +42,8 @@ def run(server: Server, job: Job) -> None:
 def settle(session: Session, error: str | None) -> None:
     """End the wait of the requests whose fallback this was."""
     for request in lookup.requests_with(session, "done"):
-        if request.result.get("fallback") == "pending":
-            done = request.result["guarantee"] == "exact"
+        done = request.result["guarantee"] == "exact"
+        if request.result.get("fallback") == "pending" and (done or error):
             request.result = request.result | {"fallback": "done" if done else "failed"}
             request.error = None if done else f"The retraining that was to follow failed: {error}"
 
