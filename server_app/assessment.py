@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from server_app.batch import cost_fields, original_and_unlearned
+from server_app.batch import cost_fields
 from server_app.ledger import lookup
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipt_chain import hash_of
@@ -15,6 +15,7 @@ from strategies.auditing import Audited
 from strategies.model import Model
 from strategies.work import Point, Work
 from unlearning.audits.statistics import time_to_forget
+from unlearning.audits.verdict import MODELS
 from unlearning.targets import Target
 
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
@@ -123,9 +124,8 @@ def _scored(
     server: Server, work: Work, models: list[Model], references: list[_Reference], why: str
 ) -> list[Audited]:
     """Accuracies alone."""
-    scores = original_and_unlearned(server, work, *models)
-    for reference in references:
-        (scores["retrain"],) = queries.evaluate(server.federation, work, [reference.model])
+    everything = [*models, *(reference.model for reference in references)]
+    scores = dict(zip(MODELS, queries.evaluate(server.federation, work, everything), strict=False))
     by_target = (
         {name: one.of(i) for name, one in scores.items()} for i in range(len(work.targets))
     )

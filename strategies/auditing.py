@@ -12,7 +12,6 @@ from strategies.codec import Group
 from strategies.fedavg import with_vector
 from strategies.federation import Ask, Federation, Replies
 from strategies.model import Model, Part
-from strategies.queries import percent
 from strategies.work import Work
 from unlearning import ridge
 from unlearning.audits import counting, statistics
@@ -184,7 +183,7 @@ class _Audit:
 
         def shares(right: Sequence[int], total: int) -> Json:
             return {
-                name: percent(int(some), int(total), fewest)
+                name: _percent(int(some), int(total), fewest)
                 for name, some in zip(MODELS, right, strict=False)
             }
 
@@ -202,6 +201,10 @@ class _Audit:
                 for c, n in own.items()
             },
         }
+
+
+def _percent(some: int, of: int, min_count: int) -> float | None:
+    return round(100 * some / of, 2) if of >= min_count else None
 
 
 def _roc_curves(histograms: Counts) -> Json:

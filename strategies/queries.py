@@ -183,10 +183,6 @@ def curve_point(glances: Sequence[Tensors], settings: Settings) -> Point:
     return dict(zip(("ra", "fa"), _scores(right, total, settings), strict=True))
 
 
-def percent(some: int, of: int, min_count: int) -> float | None:
-    return round(100 * some / of, 2) if of >= min_count else None
-
-
 def _scores(tallies: torch.Tensor, total: torch.Tensor, settings: Settings) -> list[float | None]:
     task, groups = load_task(settings), zip(tallies, total.tolist(), strict=True)
     return [

@@ -26,6 +26,13 @@ def run(state, clients=3, **settings):
     return json.loads(finished.stdout)
 
 
+def install(project, target):
+    """Build a project without the network, and put it into a directory."""
+    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
+    pip = [sys.executable, "-m", "pip", "install", "-q", *offline]
+    subprocess.run([*pip, "--target", target, project], check=True)
+
+
 def until(condition, seconds=240, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -13,7 +13,7 @@ import pytest
 
 from fedforget.launcher import flower
 from tests import samples
-from tests.flower.processes import COMMAND, serving, until
+from tests.flower.processes import COMMAND, install, serving, until
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -40,17 +40,7 @@ def test_commands_of_your_data(tmp_path):
 
 def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     assert len((EXAMPLES / "new_method/confuse.py").read_text().splitlines()) < 100
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-index",
-    ]
-    subprocess.run([*pip, "--target", tmp_path / "site", EXAMPLES / "new_method"], check=True)
+    install(EXAMPLES / "new_method", tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     state, settings = tmp_path / "state", {"method": "confuse", "confuse__rounds": 2, "data": data}
     with serving(state, 2, **samples.QUICK, **settings) as (_, operator):

@@ -2,7 +2,6 @@ import ipaddress
 import json
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,24 +9,14 @@ import psutil
 
 import fedforget
 from fedforget.launcher import flower
-from tests.flower.processes import COMMAND, alive, descendants, server_app, until
+from tests.flower.processes import COMMAND, alive, descendants, install, server_app, until
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(tmp_path):
     installed, work = tmp_path / "installed", tmp_path / "any directory"
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-index",
-    ]
-    subprocess.run([*pip, "--target", installed, ROOT], check=True)
+    install(ROOT, installed)
     work.mkdir()
     bare = {name: value for name, value in os.environ.items() if name not in flower.QUIET}
     process = subprocess.Popen(

@@ -57,9 +57,10 @@ class Task(ABC):
     def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """One for each row."""
 
-    @abstractmethod
     def score(self, tally: Tensor, rows: int) -> float:
-        """From 0 to 100."""
+        """From 0 to 100. Unless a task says otherwise, the mean of its classes' `details`."""
+        by_class: dict[str, float] = self.details(tally, rows)
+        return sum(by_class.values()) / max(len(by_class), 1)
 
     def details(self, tally: Tensor, rows: int) -> Json:
         return {}

@@ -117,10 +117,6 @@ class Detect(Task):
                 ] += 1
         return torch.from_numpy(tallies).flatten(1)
 
-    def score(self, tally: Tensor, rows: int) -> float:
-        by_class = self.details(tally, rows)
-        return sum(by_class.values()) / max(len(by_class), 1)
-
     def details(self, tally: Tensor, rows: int) -> Json:
         """COCO's average precision, at 101 levels of recall, for each class that has boxes."""
         found = {}

@@ -72,10 +72,6 @@ class Segment(Task):
         both = matrices.diagonal(dim1=1, dim2=2)
         return torch.cat([both, matrices.sum(1) + matrices.sum(2) - both], 1)
 
-    def score(self, tally: Tensor, rows: int) -> float:
-        by_class = self.details(tally, rows)
-        return sum(by_class.values()) / max(len(by_class), 1)
-
     def details(self, tally: Tensor, rows: int) -> Json:
         both, either = tally.view(2, -1).tolist()
         return {
