@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from fedforget import Connection
 from tests.flower import processes
 
@@ -57,6 +59,19 @@ def tried(operator: Connection, target: str, method: str) -> Json:
     print(method, request["metrics"], request["findings"], file=sys.stderr)
     operator.undo(request["id"], wait=True)
     return request
+
+
+def largest_client(operator: Connection) -> str:
+    """A small client may leave no gap between the original and Retrain to be closed."""
+    everyone = ",".join(operator.status()["clients"])
+    sizes = operator.forget(f"client:{everyone}", method="retrain", dry_run=True)["holders"]
+    return f"client:{max(sizes, key=sizes.get)}"
+
+
+def peak_mib(process: psutil.Process) -> int:
+    """The most resident memory that it has had, as Linux records it."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def spread(values: Iterable[float]) -> str:

@@ -1,6 +1,16 @@
 """SATA and SAFA on EuroSAT, forgetting the largest of five very uneven clients."""
 
-from benchmarks.common import RESNET, accuracies, arguments, header, row, spread, trained, tried
+from benchmarks.common import (
+    RESNET,
+    accuracies,
+    arguments,
+    header,
+    largest_client,
+    row,
+    spread,
+    trained,
+    tried,
+)
 
 options = arguments(__doc__, seeds=True)
 settings = {
@@ -17,10 +27,9 @@ for ntk in (True, False):
     results: dict[str, list] = {"sata": [], "safa": [], "retrain": []}
     for seed in options.seeds:
         with trained(5, seed=seed, sata__ntk=ntk, **settings) as operator:
-            # A small client may leave no gap between the original and Retrain to be closed.
-            sizes = operator.forget("client:0,1,2,3,4", method="retrain", dry_run=True)["holders"]
+            target = largest_client(operator)
             for method, requests in results.items():
-                requests.append(tried(operator, f"client:{max(sizes, key=sizes.get)}", method))
+                requests.append(tried(operator, target, method))
     subtracted = [request["findings"]["before_recovery"] for request in results["sata"]]
     row(ntk, "original", *accuracies(results["sata"], "original"))
     row(ntk, "sata", spread(s["fa"][0] for s in subtracted), spread(s["ra"] for s in subtracted))

@@ -19,6 +19,7 @@ from unlearning.data.rows import (
     Rows,
     class_numbers,
     fixed_order,
+    is_among,
     named_by,
     tabulate,
 )
@@ -56,6 +57,10 @@ class Holdings:
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return named_by(rows, targets, self.client, self.recipe.class_names)
+
+    def without(self, rows: Rows, targets: Sequence[Target]) -> Rows:
+        # On a table of records, `compress` and `take` are ten times as fast as indexing.
+        return rows.compress(~self.named(rows, targets)) if targets else rows
 
     @cached_property
     def source(self) -> Source:
@@ -98,30 +103,34 @@ class Holdings:
         return self._unpurged(_load(self.directory / "manifest.npz")[0])
 
     def is_on_disk(self, rows: Rows) -> Mask:
-        return np.isin(rows["key"], self.on_disk["key"])
+        return is_among(rows["key"], self.on_disk["key"])
 
     def in_use(self, round_number: int) -> Rows:
         rows = self.manifest
-        return rows[(rows["first_round"] <= round_number) & (round_number <= rows["last_round"])]
+        first, last = rows["first_round"], rows["last_round"]
+        return rows.compress((first <= round_number) & (round_number <= last))
 
     def trained_on(self, until_round: int) -> Rows:
-        rows = self.manifest[self.manifest["first_round"] <= until_round]
-        return rows[np.sort(np.unique(rows["key"], return_index=True)[1])]
+        rows = self.manifest.compress(self.manifest["first_round"] <= until_round)
+        is_first = np.ones(len(rows), bool)  # in the fixed order, a row's entries are neighbours
+        is_first[1:] = rows["key"][1:] != rows["key"][:-1]
+        return rows.compress(is_first)
 
     def admit(self, round_number: int, excluded: Sequence[Target]) -> None:
         """Record that from this round on the training rows are those that are on disk."""
         self.require_readable()
         # A round may be tried twice, so first drop what was recorded from it on.
-        rows = self.manifest[self.manifest["first_round"] < round_number]
+        rows = self.manifest.compress(self.manifest["first_round"] < round_number)
         rows["last_round"][rows["last_round"] >= round_number - 1] = STILL_IN_USE
         in_use = rows["last_round"] == STILL_IN_USE
         rows["last_round"][in_use & ~self.is_on_disk(rows)] = round_number - 1
-        new = self.on_disk[~self.on_disk["held_out"] & ~self.named(self.on_disk, excluded)]
-        new = new[~np.isin(new["key"], rows["key"][in_use])]
-        new["first_round"] = round_number
-        rows = np.concatenate([rows, new])
-        rows = rows[fixed_order(rows)]
-        if not np.array_equal(rows, self.manifest):
+        new = self.without(self.on_disk.compress(~self.on_disk["held_out"]), excluded)
+        new = new.compress(~is_among(new["key"], rows["key"][in_use]))
+        if len(new):
+            new["first_round"] = round_number
+            rows = np.concatenate([rows, new])
+            rows = rows.take(fixed_order(rows))
+        if rows.tobytes() != self.manifest.tobytes():
             _save(self.directory / "manifest.npz", rows)
             self.manifest = rows
         self._reached(round_number)
@@ -181,7 +190,7 @@ class Holdings:
 
     def _placed(self, rows: Rows) -> tuple[Rows, Indices]:
         scanned, places = self.scan
-        wanted = np.flatnonzero(np.isin(scanned["key"], rows["key"]))
+        wanted = np.flatnonzero(is_among(scanned["key"], rows["key"]))
         if len(wanted) < len(rows):
             raise InputError("Its data changed while it was being read. Try again.")
         wanted = wanted[np.argsort(places[wanted])]
@@ -204,7 +213,7 @@ class Holdings:
         return rows
 
     def _unpurged(self, rows: Rows) -> Rows:
-        return rows[~self.named(rows, self.purged)]
+        return self.without(rows, self.purged)
 
     def _reached(self, round_number: int) -> None:
         write_file(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import socket
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,12 @@ from client_app.memory import Memory
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite, form_with_base
 from strategies.codec import ASIDE, GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
+from unlearning import evaluation
 from unlearning.audits import counting
 from unlearning.data.partition import client_ids
 from unlearning.data.problems import without_names
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
-from unlearning.evaluation import evaluate, glance
 from unlearning.files import remove_partial_files, write_file
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
@@ -32,7 +33,7 @@ from unlearning.tensors import Reply
 
 FORMAT = 1
 _SPARE_PARTS = 8  # cached beside those of the latest order
-_COMMON_STEPS = {"evaluate": evaluate, "glance": glance, **counting.STEPS}
+_COMMON_STEPS = evaluation.STEPS | counting.STEPS
 
 
 class Node:
@@ -49,7 +50,7 @@ class Node:
                 int(config["num-partitions"]),
                 int(config["partition-id"]),
             )
-            self.directory = Path(order.simulation_state) / "clients" / str(self.position)
+            self.directory = _shared(order.simulation_state) / "clients" / str(self.position)
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
             self.recipe = _as_configured(self.recipe, config)
             self.directory = Path(str(config["state"]))
@@ -121,7 +122,7 @@ class Node:
             reply |= _step(order.arguments["rider"])(site)
         self._flops = site.flops  # the curve is no part of the work
         if "curve" in order.expects and order.step != "glance":
-            reply |= glance(site)
+            reply |= evaluation.glance(site)
         if not order.targets and not order.scratch:
             self._rows = site.rows_trained_on()
         return reply
@@ -185,6 +186,16 @@ class Node:
             return str(self.position)
         source = open_source(self.recipe.data, self.recipe.task)
         return client_ids(source, self.recipe.partition, self.simulated)[self.position]
+
+
+def _shared(state: str) -> Path:
+    """A simulated client may run on any worker, and must find its own files on each."""
+    if not Path(state).is_dir():
+        raise InputError(
+            f"A worker on {socket.gethostname()} cannot see {state}. Put the state on a file "
+            "system that all nodes of the Ray cluster share."
+        )
+    return Path(state)
 
 
 def _as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from unlearning.data.rows import Mask
+from unlearning.data.rows import Mask, is_among
 from unlearning.data.source import Indices
 from unlearning.files import replacing, sync_directory
 
@@ -25,24 +25,24 @@ def cached(
 ) -> tuple[NDArray[Any], Indices]:
     """A mapped array, and each key's place in it. `compute` gets the mask of missing keys."""
     table = _open(path)
-    missing = np.ones(len(keys), bool) if table is None else ~np.isin(keys, table["key"])
+    places = _places(table, keys)
+    missing = places < 0
     if table is None or missing.any():
         held = 0 if table is None else len(table)
         old = () if table is None else _chunks(table, np.arange(held))
         _write(path, held + int(missing.sum()), itertools.chain(old, compute(missing)))
         table = np.load(path, mmap_mode="r")
+        places = _places(table, keys)
         _evict(path.parent)
     os.utime(path)
-    stored = np.array(table["key"])
-    order = np.argsort(stored)
-    return np.asarray(table["value"]), order[np.searchsorted(stored, keys, sorter=order)]
+    return np.asarray(table["value"]), places
 
 
 def purge_row_caches(directory: Path, allowed: Keys) -> None:
     """Keep only the allowed rows, and nothing that a trained model computed."""
     for path in directory.glob("*.npy"):
         table = None if path.name.startswith("trained-") else _open(path)
-        kept = np.flatnonzero([] if table is None else np.isin(table["key"], allowed))
+        kept = np.flatnonzero([] if table is None else is_among(table["key"], allowed))
         if table is None or not len(kept):
             path.unlink()
             sync_directory(directory)
@@ -56,6 +56,12 @@ def _open(path: Path) -> NDArray[np.void] | None:
     except (FileNotFoundError, ValueError, EOFError):  # a damaged cache is just an empty one
         return None
     return table
+
+
+def _places(table: NDArray[np.void] | None, keys: Keys) -> Indices:
+    """-1 for a key that the table lacks."""
+    known = {} if table is None else dict(zip(table["key"].tolist(), itertools.count()))
+    return np.fromiter(map(known.get, keys.tolist(), itertools.repeat(-1)), np.intp, len(keys))
 
 
 def _chunks(table: NDArray[np.void], places: Indices) -> Iterator[Chunk]:

@@ -17,7 +17,7 @@ from client_app.row_cache import Chunk, cached
 from strategies.codec import ASIDE, GIVEN, Order
 from unlearning.audits import canary
 from unlearning.data.problems import without_names
-from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, values_found
+from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
 from unlearning.data.source import Indices
 from unlearning.devices import has_room, use_device
 from unlearning.errors import InputError, Unavailable
@@ -30,8 +30,6 @@ from unlearning.site import Examples, Site
 from unlearning.targets import Target
 from unlearning.tensor_files import TensorFiles
 from unlearning.tensors import Reply, Tensors, moved
-
-ENCODED_TOGETHER = 32
 
 
 class PartsMissing(Exception):
@@ -80,31 +78,34 @@ class NodeSite(Site):
         return self._holdings.named(rows, targets)
 
     def retained(self) -> Rows:
-        rows = self._without(self._holdings.in_use(self._as_of), [*self._standing, *self.targets])
-        present = self._holdings.is_on_disk(rows)
+        return self._retained
+
+    @cached_property
+    def _retained(self) -> Rows:
+        holdings = self._holdings
+        rows = holdings.without(holdings.in_use(self._as_of), [*self._standing, *self.targets])
+        present = holdings.is_on_disk(rows)
         if self._order.rows == "replay" and not present.all():
-            path = self._holdings.list_missing(rows[~present])
-            problem = without_names(self._holdings.problem) if self._holdings.problem else ""
+            path = holdings.list_missing(rows[~present])
+            problem = without_names(holdings.problem) if holdings.problem else ""
             raise Unavailable(
                 f"{(~present).sum()} rows that it trained on have been deleted or edited, and a "
                 f"replay needs them. {problem} Restore them, or forget them "
                 f"too: fedforget forget samples:{path} --at {self.client}".replace("  ", " ")
             )
-        return rows[present]
+        return rows.compress(present)
 
     def forgotten(self, on_disk: bool = True) -> Rows:
-        rows = self._trained_on()
-        rows = rows[self.named(rows, self.targets)]
-        return rows[self._holdings.is_on_disk(rows)] if on_disk else rows
+        rows = self._trained_on.compress(self.named(self._trained_on, self.targets))
+        return rows.compress(self._holdings.is_on_disk(rows)) if on_disk and len(rows) else rows
 
     def held_out(self) -> Rows:
         rows = self._holdings.on_disk
-        return self._without(
-            rows[rows["held_out"] & (rows["label"] != UNKNOWN_LABEL)], self._standing
-        )
+        usable = rows.compress(rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
+        return self._holdings.without(usable, self._standing)
 
     def rows_trained_on(self) -> int:
-        return len(self._trained_on())
+        return len(self._trained_on)
 
     def check(self) -> Reply:
         """Before any training: read everything once, and locate the targets in it."""
@@ -123,7 +124,7 @@ class NodeSite(Site):
         others = holdings.on_disk
         if holdings.purged and holdings.problem is None and not self._all_found(trained):
             others = holdings.scan[0]
-        rows = np.concatenate([trained, others[~np.isin(others["key"], trained["key"])]])
+        rows = np.concatenate([trained, others.compress(~is_among(others["key"], trained["key"]))])
         excluded = [*holdings.purged, *self._standing]
         return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
 
@@ -162,11 +163,9 @@ class NodeSite(Site):
                 raise PartsMissing from None
         return moved(tensors, self.device)
 
+    @cached_property
     def _trained_on(self) -> Rows:
-        return self._without(self._holdings.trained_on(self._as_of), self._standing)
-
-    def _without(self, rows: Rows, targets: Sequence[Target]) -> Rows:
-        return rows[~self.named(rows, targets)]
+        return self._holdings.without(self._holdings.trained_on(self._as_of), self._standing)
 
     def _all_found(self, rows: Rows) -> bool:
         classes = self.recipe.class_names
@@ -209,10 +208,11 @@ class NodeSite(Site):
 
     def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
         pixels, places = self._pixels(rows)
-        for start in range(0, len(rows), ENCODED_TOGETHER):
-            batch = places[start : start + ENCODED_TOGETHER]
+        size = self.form.network.rows_at_once
+        for start in range(0, len(rows), size):
+            batch = places[start : start + size]
             # Kernels give other bits for other batch sizes, so every batch is padded to one size.
-            padded = torch.from_numpy(pixels[np.resize(batch, ENCODED_TOGETHER)])
+            padded = torch.from_numpy(pixels[np.resize(batch, size)])
             with torch.no_grad():
                 encoded = encoder.encode(padded)[: len(batch)]
             yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()

@@ -1,18 +1,23 @@
 """The analytic method: closed-form training, and so closed-form forgetting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from operator import getitem
 from typing import cast
 
 from strategies.base import Round, UnlearningStrategy
 from strategies.codec import Group
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Cost, History
 from unlearning import ridge
 from unlearning.errors import listing
 from unlearning.methods.analytic import ANALYTIC, RidgeForm
-from unlearning.tensors import size_in_bytes
+from unlearning.tensors import size_in_bytes, summed
+
+_TOTAL = "total"
 
 
 class Analytic(UnlearningStrategy):
@@ -50,7 +55,7 @@ class Analytic(UnlearningStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         self.federation.charge(Cost(rounds=int(bool(survey.replies))))
-        return self._solved(model.without(*map(_sums_of, self.work.leaving)), survey.replies)
+        return self._solved(model, survey.replies, self.work.leaving)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         holders = self._senders(survey)
@@ -72,11 +77,19 @@ class Analytic(UnlearningStrategy):
     def _expected(self) -> dict[str, Group]:
         return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}
 
-    def _solved(self, model: Model, replies: Replies) -> Model:
-        sent = {c: Part.of("gradient", r["sums"]) for c, r in replies.items() if "sums" in r}
-        model = model.with_private({_sums_of(client): part for client, part in sent.items()})
-        sums = ridge.total((p.load() for p in model.private.values()), self.ridge_form.empty_sums())
-        head = ridge.solve(sums, self.ridge_form.penalty)
+    def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
+        """Integers add exactly, so the total is mended, and no other client's sums are read."""
+        sent = {
+            _sums_of(client): Part.lazy("gradient", partial(getitem, reply, "sums"))
+            for client, reply in replies.items()
+            if "sums" in reply
+        }
+        outdated = [name for name in (*sent, *map(_sums_of, leaving)) if name in model.private]
+        before = model.private[_TOTAL].load() if model.private else self.ridge_form.empty_sums()
+        taken = (model.private[name].load() for name in outdated)
+        total = summed(groups(replies, "sums"), before, taken)
+        head = ridge.solve(total, self.ridge_form.penalty)
+        model = model.without(*outdated).with_private(sent | {_TOTAL: Part.of("gradient", total)})
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
 
 

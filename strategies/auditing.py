@@ -7,11 +7,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from strategies.base import groups
 from strategies.codec import Group
 from strategies.fedavg import with_vector
-from strategies.federation import Ask, Federation, Replies
+from strategies.federation import Ask, Federation
 from strategies.model import Model, Part
+from strategies.replies import Replies, groups
 from strategies.work import Work
 from unlearning import ridge
 from unlearning.audits import counting, statistics

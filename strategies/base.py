@@ -16,9 +16,10 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from strategies import codec, direct, queries
 from strategies.codec import Group, RowChoice
-from strategies.federation import Ask, Federation, Replies
+from strategies.federation import Ask, Federation
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Checkpoint, Cost, History, Journal, Point, Work
 from unlearning.errors import InputError, Unavailable, listing
 from unlearning.keyed import draw
@@ -242,8 +243,8 @@ class UnlearningStrategy(Strategy):
                 done = self.journal.record(
                     phase, done, rounds, loss if isinstance(loss, float) else None
                 )
-        finally:
-            self._plan = self._new_round
+        finally:  # the last round's replies need not be kept
+            self._plan, self._round, self._model = self._new_round, None, done.model
         self.curve += done.curve
         return done
 
@@ -290,7 +291,7 @@ class UnlearningStrategy(Strategy):
         checked = self.federation.read(self._round.asks, self.work, replies)
         self._require(self._round, checked)
         self._model, self._answered = self._round.combine(checked), list(checked)
-        self._glances = groups(checked, "curve")
+        self._glances = list(groups(checked, "curve"))
         self._started.append(self._answered)
         self.federation.charge(Cost(rounds=int(bool(self._round.asks))))
         loss = weighted_mean(groups(checked, "loss"))
@@ -338,11 +339,6 @@ def _numbered(planned: Round, number: int, rows: RowChoice = "current") -> Round
         c: a if a.round else replace(a, round=number, rows=rows) for c, a in planned.asks.items()
     }
     return replace(planned, asks=asks)
-
-
-def groups(replies: Replies, name: str) -> list[dict[str, torch.Tensor]]:
-    """One group from each client that sent it, in client order."""
-    return [reply[name] for reply in replies.values() if name in reply]
 
 
 def load_strategy(method: str) -> type[UnlearningStrategy]:

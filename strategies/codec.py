@@ -133,6 +133,12 @@ def encode(header: Order | Envelope, groups: Reply, declared: Mapping[str, Group
     return content
 
 
+def encode_group(name: str, tensors: Tensors, declared: Group) -> ArrayRecord:
+    """One group alone, so that many messages can share it."""
+    _check({name: tensors}, {name: declared})
+    return _packed(tensors)
+
+
 def decode_header(content: RecordDict, kind: type[HeaderT]) -> HeaderT:
     record = content.config_records.get(_HEADER)
     text = record.get("json") if record is not None and len(record) == 1 else None
@@ -163,11 +169,6 @@ def payload_bytes(groups: Reply) -> int:
 
 def to_record(tensors: Tensors) -> ArrayRecord:
     return ArrayRecord({name: Array(t.cpu().contiguous().numpy()) for name, t in tensors.items()})
-
-
-def from_record(record: ArrayRecord) -> Tensors:
-    """In the order of the names, so that no sum depends on how a sender listed them."""
-    return {name: torch.from_numpy(record[name].numpy()) for name in sorted(record)}
 
 
 def _packed(tensors: Tensors) -> ArrayRecord:

@@ -34,6 +34,7 @@ def founded(method: Method, grid: Grid, settings: Mapping[str, Value]) -> tuple[
         if getattr(given, name) != Settings.model_fields[name].default:
             raise InputError(f"{name} needs fedforget's own ServerApp. Leave it out.")
     state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
     given = given.model_copy(update={"state": str(state)})
     federation = Federation(grid, given, secrets.token_bytes(32))
     meet_clients(federation, new=True)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from strategies.base import Round, groups
+from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import VECTOR, TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Cost
 from unlearning.methods.fats import FATS, times_drawn
 

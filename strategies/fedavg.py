@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
-from strategies.base import LOSS, Round, UnlearningStrategy, groups
+from strategies.base import LOSS, Round, UnlearningStrategy
 from strategies.codec import Group
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
+from strategies.replies import Replies, groups
 from strategies.work import Cost
 from unlearning.models.forms import TaskVectorForm
 from unlearning.tensors import Tensors, weighted_mean

@@ -1,11 +1,14 @@
 """FedEraser (Liu et al., arXiv 2012.13891)."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from strategies.base import Round
 from strategies.fedavg import with_vector
-from strategies.federation import Replies
 from strategies.history import HistoryStrategy, change, entry
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies
 from strategies.work import Cost
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
 from unlearning.tensors import Tensors, weighted_mean
@@ -28,7 +31,7 @@ class FedEraser(HistoryStrategy):
         model = with_vector(model.without(*unused), self.vector_form.zero())
         if numbers[:1] == [1]:  # these began from the base, so they need no calibration
             first = self.stored(model)[numbers.pop(0)]
-            model = self._stepped(model, [part.load() for part in first.values()])
+            model = self._stepped(model, first.values())
         return self.repeat(
             "calibrate", len(numbers), model, lambda m, n: self._calibrating(m, numbers[n - 1])
         )
@@ -42,24 +45,22 @@ class FedEraser(HistoryStrategy):
     def _calibrating(self, model: Model, number: int) -> Round:
         stored, before = self.stored(model)[number], model.tensors()
 
+        def update(client: str, replies: Replies) -> Tensors:
+            fresh = change(before, replies[client])
+            return calibrated(stored[client].load(), fresh, self.vector_form.parameters)
+
         def combine(replies: Replies) -> Model:
-            names = self.vector_form.parameters
-            updates = {
-                entry(number, client): calibrated(
-                    stored[client].load(), change(before, reply["update"]), names
-                )
+            parts = {
+                entry(number, client): Part.lazy("task-vector", partial(update, client, replies))
                 for client, reply in replies.items()
                 if "update" in reply
             }
             # The old directions were taken from a model that held the data, so they go.
             rebuilt = model.without(*(entry(number, client) for client in stored))
-            parts = {name: Part.of("task-vector", update) for name, update in updates.items()}
-            return self._stepped(rebuilt.with_private(parts), list(updates.values()))
+            return self._stepped(rebuilt.with_private(parts), parts.values())
 
         return Round(dict.fromkeys(stored, self.vector_ask("federaser.calibrate", before)), combine)
 
-    def _stepped(self, model: Model, updates: list[Tensors]) -> Model:
-        tensors = model.tensors()
-        return with_vector(
-            model, tensors | {n: tensors[n] + t for n, t in weighted_mean(updates).items()}
-        )
+    def _stepped(self, model: Model, updates: Iterable[Part]) -> Model:
+        tensors, mean = model.tensors(), weighted_mean(part.load() for part in updates)
+        return with_vector(model, tensors | {n: tensors[n] + step for n, step in mean.items()})

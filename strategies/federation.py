@@ -1,26 +1,26 @@
 """The clients as a Strategy sees them: by name, through the codec, with deadlines."""
 
+import functools
+import itertools
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from flwr.app import Message
+from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
 
 from strategies import codec
 from strategies.codec import Envelope, Group, Memo, Order, RowChoice, Undeclared
 from strategies.model import Model, Part
-from strategies.roster import Member, Roster
+from strategies.replies import Replies, Spool
+from strategies.roster import IN_FLIGHT, Member, Roster
 from strategies.work import Cost, Work
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.settings import Settings
 from unlearning.targets import Target, natural_order
-from unlearning.tensors import Reply
-
-Replies = dict[str, Reply]  # by client, in client order
-_SLOWEST_POLL = 0.25
+from unlearning.tensors import Reply, size_in_bytes
 
 
 class RuntimeLost(Exception):
@@ -40,6 +40,15 @@ class Ask:
     round: int = 0
     rows: RowChoice = "current"
     scored: bool = False  # whether `given` on `models` is a whole model, to score for a curve
+
+
+@dataclass(frozen=True)
+class _Load:
+    """A part, ready to be sent."""
+
+    declared: Group
+    record: ArrayRecord
+    size: int
 
 
 class Federation(Roster):
@@ -80,9 +89,9 @@ class Federation(Roster):
         for meter in self._meters:
             meter.add(cost)
 
-    def roll_call(self) -> set[str]:
-        """Bring `online` up to date, and return who has arrived."""
-        return self.greet(
+    def roll_call(self) -> None:
+        """Bring `online` up to date."""
+        self.greet(
             lambda: codec.encode(self._order(step="hello"), {}, {}), self.settings.reply_seconds
         )
 
@@ -99,21 +108,28 @@ class Federation(Roster):
         return self.read(asks, work, self.send(self.messages(asks, work)))
 
     def messages(self, asks: Mapping[str, Ask], work: Work, kind: str = "train") -> list[Message]:
-        return [self._message(c, ask, work, kind) for c, ask in asks.items() if c in self.online]
+        """The largest clients come first, so that a simulation's workers finish together."""
+        load = functools.cache(_load)
+        clients = sorted(asks.keys() & self.online.keys(), key=lambda c: (-self.rows.get(c, 0), c))
+        try:
+            return [self._message(c, asks[c], work, kind, load) for c in clients]
+        except Undeclared as error:
+            raise WorkError(f"The server's own message was refused: {error}.") from None
 
-    def send(self, messages: Iterable[Message]) -> list[Message]:
-        """Like `Grid.send_and_receive`, but it polls quickly."""
-        messages = list(messages)
-        pending = set(filter(None, self.grid.push_messages(messages) if messages else ()))
-        replies, start = [], time.monotonic()
-        while pending and (waited := time.monotonic() - start) < self.settings.reply_seconds:
-            time.sleep(min(max(waited / 50, self.poll_seconds), _SLOWEST_POLL))
-            for reply in self.grid.pull_messages(pending):
-                if reply.metadata.reply_to_message_id in pending:
-                    pending.remove(reply.metadata.reply_to_message_id)
-                    replies.append(reply)
-        self._overdue |= pending
-        return replies
+    def send(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """Like `Grid.send_and_receive`, but it polls quickly and yields each reply as it comes."""
+        unsent, window = iter(messages), IN_FLIGHT if self.simulated else None
+        pending, start = self._push(unsent, window), time.monotonic()
+        try:
+            while pending and (waited := time.monotonic() - start) < self.settings.reply_seconds:
+                time.sleep(min(max(waited / 100, self.poll_seconds), 4 * self.poll_seconds))
+                for reply in self.grid.pull_messages(pending):
+                    if reply.metadata.reply_to_message_id in pending:
+                        pending.remove(reply.metadata.reply_to_message_id)
+                        yield reply
+                pending |= self._push(unsent, window and window - len(pending))
+        finally:
+            self._overdue |= pending
 
     def discard_late_replies(self) -> None:
         """The SuperLink keeps a reply until it is pulled."""
@@ -125,13 +141,19 @@ class Federation(Roster):
     ) -> Replies:
         """Check the replies against what was declared, and put them in client order."""
         clients = {member.node: client for client, member in self.online.items() if client in asks}
-        received: dict[str, Message] = {}
+        received, spool = Replies(), Spool(self.settings.state)
+        refusals: dict[str, Undeclared] = {}
         for message in messages:
             if message.has_error() and self.simulated:
                 raise RuntimeLost(message.error.reason)
-            if not message.has_error() and message.metadata.src_node_id in clients:
-                received.setdefault(clients[message.metadata.src_node_id], message)
-        replies = {c: self._open(c, asks[c], received[c]) for c in natural_order(received)}
+            if not message.has_error() and (c := clients.pop(message.metadata.src_node_id, None)):
+                try:
+                    received[c] = spool.held(self._open(c, asks[c], message))
+                except Undeclared as error:  # the others are awaited, or they would pile up
+                    refusals[c] = error
+        for client in natural_order(refusals):
+            raise WorkError(f"The reply of client {client} was refused: {refusals[client]}.")
+        replies = {client: received[client] for client in natural_order(received)}
         failures = {c: f for c in replies if (f := self.online[c].envelope.failure) is not None}
         _raise_for({c: f for c, f in failures.items() if f.kind != "resend" or not resend})
         if again := {client: asks[client] for client in failures}:  # they lost cached parts
@@ -140,6 +162,10 @@ class Federation(Roster):
                 c: second.get(c, r) for c, r in replies.items() if c in second or c not in again
             }
         return replies
+
+    def _push(self, unsent: Iterator[Message], most: int | None) -> set[str]:
+        messages = list(itertools.islice(unsent, most))
+        return set(filter(None, self.grid.push_messages(messages) if messages else ()))
 
     def _order(self, **fields: Any) -> Order:
         recipe = self.settings.recipe().model_dump(
@@ -155,13 +181,15 @@ class Federation(Roster):
             **fields,
         )
 
-    def _message(self, client: str, ask: Ask, work: Work, kind: str) -> Message:
+    def _message(
+        self, client: str, ask: Ask, work: Work, kind: str, load: Callable[[str, Part], _Load]
+    ) -> Message:
         member = self.online[client]
         parts = {part.digest: part for model in ask.models for part in model.parts.values()}
         sent = {name: part for name, part in parts.items() if name not in member.envelope.holds}
         fleeting = {codec.GIVEN: ask.given, codec.ASIDE: ask.aside}
         sent |= {name: part for name, part in fleeting.items() if part is not None}
-        groups = {name: part.load() for name, part in sent.items()}
+        loads = {name: load(name, part) for name, part in sent.items()}
         order = self._order(
             step=ask.step,
             arguments=ask.arguments,
@@ -176,31 +204,32 @@ class Federation(Roster):
             variant=work.variant,
             memo=self.memo if self.lacks_memo(member) else None,
             models=[[part.digest for part in model.parts.values()] for model in ask.models],
-            carries={name: Group.like(part.kind, groups[name]) for name, part in sent.items()},
+            carries={name: one.declared for name, one in loads.items()},
             expects=ask.expects,
         )
-        try:
-            content = codec.encode(order, groups, order.carries)
-        except Undeclared as error:
-            raise WorkError(f"The message to client {client} was refused: {error}.") from None
-        size = codec.payload_bytes(groups)
+        content = codec.encode(order, {}, {})
+        content.update({name: one.record for name, one in loads.items()})
+        size = sum(one.size for one in loads.values())
         self.charge(Cost(bytes_down=size, largest_message=size))
         return Message(content, member.node, kind, ttl=self.settings.reply_seconds)
 
     def _open(self, client: str, ask: Ask, message: Message) -> Reply:
-        try:
-            envelope = codec.decode_header(message.content, Envelope)
-            if envelope.hello is not None or envelope.client not in (client, None):
-                raise Undeclared("its header is not that of this client's reply")
-            reply = codec.decode_groups(message.content, {} if envelope.failure else ask.expects)
-        except Undeclared as error:
-            raise WorkError(f"The reply of client {client} was refused: {error}.") from None
+        envelope = codec.decode_header(message.content, Envelope)
+        if envelope.hello is not None or envelope.client not in (client, None):
+            raise Undeclared("its header is not that of this client's reply")
+        reply = codec.decode_groups(message.content, {} if envelope.failure else ask.expects)
         self.online[client].envelope = envelope
         if envelope.rows is not None:
             self.rows[client] = envelope.rows
         size = codec.payload_bytes(reply)
         self.charge(Cost(bytes_up=size, largest_message=size, flops=envelope.flops))
         return reply
+
+
+def _load(name: str, part: Part) -> _Load:
+    tensors = part.load()
+    declared = Group.like(part.kind, tensors)
+    return _Load(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
 
 
 def _raise_for(failures: Mapping[str, codec.Failure]) -> None:

@@ -18,9 +18,8 @@ class FedRecovery(HistoryStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         def applied_and_retained(updates: dict[str, Part]) -> tuple[Tensors, Tensors]:
-            loaded = {client: part.load() for client, part in updates.items()}
-            retained = (update for c, update in loaded.items() if c not in self.work.leaving)
-            return weighted_mean(loaded.values()), weighted_mean(retained)
+            retained = (part.load() for c, part in updates.items() if c not in self.work.leaving)
+            return weighted_mean(part.load() for part in updates.values()), weighted_mean(retained)
 
         sigma = self.settings.options_for("fedrecovery", FedRecoveryOptions).sigma
         rounds, tensors = map(applied_and_retained, self.stored(model).values()), model.tensors()

@@ -6,11 +6,12 @@ from typing import cast
 
 import torch
 
-from strategies.base import LOSS, Round, UnlearningStrategy, groups
+from strategies.base import LOSS, Round, UnlearningStrategy
 from strategies.codec import Group
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Cost
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order

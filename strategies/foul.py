@@ -6,12 +6,13 @@ from typing import cast
 import torch
 
 from strategies import queries
-from strategies.base import LOSS, Round, groups
+from strategies.base import LOSS, Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Cost
 from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget

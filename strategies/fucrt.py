@@ -5,13 +5,16 @@ from dataclasses import replace
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
-from strategies.base import Round, groups
+from strategies.base import Plan, Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
+from strategies.stopping import until_forgotten
 from strategies.work import Cost
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
@@ -31,15 +34,14 @@ class Fucrt(TaskVectorStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         names = self.settings.class_names
-        holders = [c for c in self.clients if c in survey.holders]
-        model = self.repeat("vote", 1, model, lambda m, _: self._voting(m, holders))
+        model = self.repeat("vote", 1, model, self._voting)
         into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
         self.findings = {"merged_into": into}
-        width = self.form.network.weights[f"{self.form.network.head}.weight"].shape[1]
-        none_yet = Part.of("prototype", {_PROTOTYPES: torch.zeros(len(names), width)})
-        model = model.with_private({_PROTOTYPES: none_yet})
-        model = self.repeat("transform", self.options.rounds, model, self._transforming)
-        return model.without(_PROTOTYPES, _INTO)
+        plan: Plan = self._transforming
+        plan = until_forgotten(self, model, plan) if self.options.stop_early else plan
+        return self.repeat("transform", self.options.rounds, model, plan).without(
+            _PROTOTYPES, _INTO
+        )
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         cost = self.estimate_rounds(model, self.options.rounds)
@@ -50,13 +52,14 @@ class Fucrt(TaskVectorStrategy):
         whole = [target for target in targets if target.kind == "class" and target.at is None]
         return {self.settings.class_names.index(name) for t in whole for name in t.values}
 
-    def _voting(self, model: Model, holders: Sequence[str]) -> Round:
+    def _voting(self, model: Model, number: int) -> Round:
         names = self.settings.class_names
         earlier = self._labels([*self.work.purged, *self.work.standing])
         forgotten = sorted(self._labels(self.work.targets) - earlier)
         barred = sorted({*forgotten, *earlier})
         example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}
         expects = {"votes": Group.like("class-vote", example, optional=True)}
+        expects[_PROTOTYPES] = self._reported()
         ask = Ask(
             "fucrt.vote", expects, (model,), arguments={"forgotten": forgotten, "barred": barred}
         )
@@ -73,21 +76,31 @@ class Fucrt(TaskVectorStrategy):
                         "or use --method fused or retrain."
                     )
                 into[str(label)] = chosen or retained
-            return model.with_notes(**{_INTO: into})
+            return self._pooled(model, self._none_yet(), replies).with_notes(**{_INTO: into})
 
-        return Round(dict.fromkeys(holders, ask), choose)
+        return Round(dict.fromkeys(self.clients, ask), choose)
 
     def _transforming(self, model: Model, number: int) -> Round:
         part = model.private[_PROTOTYPES]
-        previous = part.load()[_PROTOTYPES]
-        report = {"means": previous, "counts": torch.zeros(len(previous), dtype=torch.int64)}
         ask = self.vector_ask("fucrt.transform", model.tensors())
-        expects = {**ask.expects, _PROTOTYPES: Group.like("prototype", report, optional=True)}
+        expects = {**ask.expects, _PROTOTYPES: self._reported()}
         ask = replace(ask, expects=expects, aside=part, arguments={_INTO: model.notes[_INTO]})
+        return Round(
+            dict.fromkeys(self.clients, ask),
+            lambda replies: self._pooled(
+                averaged(model, replies), part.load()[_PROTOTYPES], replies
+            ),
+        )
 
-        def combine(replies: Replies) -> Model:
-            pooled = fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES))
-            prototypes = Part.of("prototype", {_PROTOTYPES: pooled})
-            return averaged(model, replies).with_private({_PROTOTYPES: prototypes})
+    def _none_yet(self) -> Tensor:
+        network = self.form.network
+        return torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
 
-        return Round(dict.fromkeys(self.clients, ask), combine)
+    def _reported(self) -> Group:
+        means = self._none_yet()
+        report = {"means": means, "counts": torch.zeros(len(means), dtype=torch.int64)}
+        return Group.like("prototype", report, optional=True)
+
+    def _pooled(self, model: Model, previous: Tensor, replies: Replies) -> Model:
+        pooled = fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES))
+        return model.with_private({_PROTOTYPES: Part.of("prototype", {_PROTOTYPES: pooled})})

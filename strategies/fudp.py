@@ -5,12 +5,13 @@ from functools import cached_property
 
 import torch
 
-from strategies.base import Round, groups
+from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.work import Cost
 from unlearning.errors import WorkError
 from unlearning.methods import fudp

@@ -1,16 +1,18 @@
 """FUSED (Zhong et al., CVPR 2025, arXiv 2502.20709)."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 
 import torch
 
-from strategies.base import LOSS, Round, groups
+from strategies.base import LOSS, Plan, Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
+from strategies.stopping import until_forgotten
 from strategies.work import Cost
 from unlearning.keyed import draw
 from unlearning.methods import fused
@@ -32,12 +34,14 @@ class Fused(TaskVectorStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         adapter = next(name for n in count(1) if (name := f"adapter-{n}") not in model.parts)
+        original = model
         model = self.repeat("score", 1, model, lambda m, _: self._scoring(m, adapter))
         self.findings = {"layers": sorted(adapters.adapted_weights(model.parts[adapter].load()))}
         sizes = [rows for rows in survey.remaining.values() if rows]
         lr = fused.learning_rate(self.options, self.settings, sum(sizes) / len(sizes))
-        rounds = self.options.rounds
-        return self.repeat("adapt", rounds, model, lambda m, _: self._adapting(m, adapter, lr))
+        plan: Plan = partial(self._adapting, adapter, lr)
+        plan = until_forgotten(self, original, plan) if self.options.stop_early else plan
+        return self.repeat("adapt", self.options.rounds, model, plan)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         weights = self.form.network.weights
@@ -64,7 +68,7 @@ class Fused(TaskVectorStrategy):
         seed = draw(self.settings.seed, "fused", model.digest(self.federation.base))
         return fused.new_adapter(shapes, self.options, seed)
 
-    def _adapting(self, model: Model, adapter: str, lr: float) -> Round:
+    def _adapting(self, adapter: str, lr: float, model: Model, number: int) -> Round:
         part = model.parts[adapter]
         expects = {"update": Group.counted("adapter", adapters.learnt(part.load())), **LOSS}
         ask = Ask("fused.adapt", expects, (model.without(adapter),), part, {"lr": lr}, scored=True)

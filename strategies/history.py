@@ -3,14 +3,15 @@
 The private part `update/ROUND/CLIENT` is one update, with its count.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy
-from strategies.federation import Replies
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies
 from unlearning.tensors import COUNT, Tensors, uncounted
 
 
@@ -18,9 +19,10 @@ def entry(number: int, client: str) -> str:
     return f"update/{number}/{client}"
 
 
-def change(before: Tensors, counted_after: Tensors) -> Tensors:
-    moved = {name: tensor - before[name] for name, tensor in uncounted(counted_after).items()}
-    return moved | {COUNT: counted_after[COUNT]}
+def change(before: Tensors, reply: Mapping[str, Tensors]) -> Tensors:
+    after = reply["update"]
+    moved = {name: tensor - before[name] for name, tensor in uncounted(after).items()}
+    return moved | {COUNT: after[COUNT]}
 
 
 class HistoryStrategy(TaskVectorStrategy):
@@ -41,7 +43,7 @@ class HistoryStrategy(TaskVectorStrategy):
         def combine(replies: Replies) -> Model:
             before = model.tensors()
             updates = {
-                entry(number, client): Part.of("task-vector", change(before, reply["update"]))
+                entry(number, client): Part.lazy("task-vector", partial(change, before, reply))
                 for client, reply in replies.items()
                 if keeps and "update" in reply
             }

@@ -20,7 +20,12 @@ class Part:
 
     @classmethod
     def of(cls, kind: Kind, tensors: Tensors) -> Self:
-        return cls(kind, digest(tensors), lambda: tensors)
+        return cls.lazy(kind, lambda: tensors)
+
+    @classmethod
+    def lazy(cls, kind: Kind, load: Callable[[], Tensors]) -> Self:
+        """For one of many, such as each client's: it keeps no tensors in memory."""
+        return cls(kind, digest(load()), load)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from strategies.codec import Group
-from strategies.federation import Ask, Federation, Replies
+from strategies.federation import Ask, Federation
 from strategies.model import Model
+from strategies.replies import Replies
 from strategies.work import Point, Work
 from unlearning.errors import Unavailable, listing
 from unlearning.locating import Match

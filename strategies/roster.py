@@ -10,6 +10,8 @@ from flwr.serverapp import Grid
 from strategies import codec
 from strategies.codec import Envelope, Hello, Undeclared
 
+# Flower's simulation engine goes through all open messages once for each node, ten times a second.
+IN_FLIGHT = 64
 _SECONDS_BETWEEN_GREETINGS = 30
 _GREETING_SECONDS = 15  # a roll call waits this long, and a later one takes a slower answer
 
@@ -51,8 +53,8 @@ class Roster:
         """By client: how its data differs from what is expected."""
         return {c: m.hello.problem for c, m in self.online.copy().items() if m.hello.problem}
 
-    def greet(self, greeting: Callable[[], RecordDict], patience: float) -> set[str]:
-        """Ask new nodes who they are, drop those that left, and return who has arrived."""
+    def greet(self, greeting: Callable[[], RecordDict], patience: float) -> None:
+        """Ask new nodes who they are, and drop those that left."""
         self._notice_changes()
         settled = {m.node for m in self.online.values() if not m.hello.problem}
         start = time.monotonic()
@@ -60,11 +62,11 @@ class Roster:
             node
             for node in self._sessions.keys() - settled - set(self._awaited.values())
             if start - self._greeted.get(node, -1e9) > _SECONDS_BETWEEN_GREETINGS
-        ]
+        ][:IN_FLIGHT]
         if due:
             sent = self.grid.push_messages([Message(greeting(), node, "query") for node in due])
             self._awaited |= {name: node for name, node in zip(sent, due, strict=False) if name}
-        before, deadline = set(self.online), start + min(patience, _GREETING_SECONDS)
+        deadline = start + min(patience, _GREETING_SECONDS)
         while self._awaited:
             for reply in self.grid.pull_messages(list(self._awaited)):
                 if node := self._awaited.pop(reply.metadata.reply_to_message_id, None):
@@ -75,7 +77,6 @@ class Roster:
                 break
             time.sleep(4 * self.poll_seconds)
         self.known |= set(self.online)
-        return set(self.online) - before
 
     def turn_away(self, reasons: dict[str, str]) -> None:
         """Found the federation without these clients, and without those that left again."""

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from strategies.base import Round
 from strategies.fedavg import with_vector
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model
 from strategies.queries import Survey
+from strategies.replies import Replies
 from strategies.standalone import StandaloneStrategy, entry
 from strategies.work import Cost
 from unlearning.errors import WorkError
 from unlearning.methods.sata import SAFA
-from unlearning.tensors import counted, size_in_bytes, weighted_mean
+from unlearning.tensors import Tensors, counted, size_in_bytes, weighted_mean
 
 
 class Safa(StandaloneStrategy):
@@ -49,9 +50,11 @@ class Safa(StandaloneStrategy):
         return Round(asks, lambda replies: self._mean(model, replies), needs=senders)
 
     def _mean(self, model: Model, replies: Replies) -> Model:
-        vectors = []
-        for client, rows in self.rows_of(model, self.clients).items():
-            if (vector := self.vector_of(model, client, replies)) is None:
+        def vector(client: str) -> Tensors:
+            if (own := self.vector_of(model, client, replies)) is None:
                 raise WorkError(f"Client {client} has lost its standalone vector. Use retrain.")
-            vectors.append(counted(vector, rows))
-        return with_vector(model, weighted_mean(vectors) or self.vector_form.zero())
+            return own
+
+        rows = self.rows_of(model, self.clients)
+        mean = weighted_mean(counted(vector(client), own) for client, own in rows.items())
+        return with_vector(model, mean or self.vector_form.zero())

@@ -6,12 +6,13 @@ from functools import cached_property
 import torch
 
 from strategies import queries
-from strategies.base import Round, groups
+from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import averaged, with_vector
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.queries import Survey
+from strategies.replies import Replies, groups
 from strategies.standalone import StandaloneStrategy, entry
 from strategies.work import Cost
 from unlearning.errors import WorkError, listing

@@ -6,14 +6,17 @@ private part of the same name is the server's own copy, if it has one.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from operator import getitem
 
 import torch
 
 from strategies.base import LOSS
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy
-from strategies.federation import Ask, Replies
+from strategies.federation import Ask
 from strategies.model import Model, Part
+from strategies.replies import Replies
 from unlearning.tensors import COUNT, Tensors
 
 _HANDLE = {"handle": torch.zeros(32, dtype=torch.uint8)}
@@ -50,9 +53,8 @@ class StandaloneStrategy(TaskVectorStrategy):
                 note = {"handle": handle, "rows": int(kept[COUNT])}
                 model = model.without(entry(client)).with_notes(**{entry(client): note})
             if "standalone" in reply:
-                model = model.with_private(
-                    {entry(client): Part.of("task-vector", reply["standalone"])}
-                )
+                escrowed = Part.lazy("task-vector", partial(getitem, reply, "standalone"))
+                model = model.with_private({entry(client): escrowed})
         return model
 
     def hand_over(self, model: Model, client: str) -> Ask:

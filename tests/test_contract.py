@@ -5,7 +5,6 @@ from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
 import strategies
-from strategies import codec
 from strategies.base import load_strategy
 from tests.rig import LocalGrid, simulated
 from unlearning.errors import InputError
@@ -93,7 +92,7 @@ def test_flowers_own_loop_trains_the_same_model(name, federate):
     assert isinstance(strategy, Strategy)
     assert getattr(strategies, type(strategy).__name__) is type(strategy)
     result = strategy.start(rig.grid, ArrayRecord(), num_rounds=2)
-    assert digest(codec.from_record(result.arrays), rig.server.federation.base) == rig.digest
+    assert digest(result.arrays.to_torch_state_dict(), rig.server.federation.base) == rig.digest
     assert result.evaluate_metrics_clientapp[2]["ta"] == rig.status()["training"]["ta"]
 
 
@@ -158,6 +157,6 @@ def test_strategy_without_the_server_gives_the_same_models(name, federate, data,
     assert strategy.unlearn(target)["model_after"] == twin.forget(target)["model_after"]
     arrays = strategy.start(grid, ArrayRecord(), num_rounds=1).arrays
     twin.train(1)
-    assert digest(codec.from_record(arrays), twin.server.federation.base) == twin.digest
+    assert digest(arrays.to_torch_state_dict(), twin.server.federation.base) == twin.digest
     with pytest.raises(InputError, match="pass an empty ArrayRecord"):
         strategy.start(grid, arrays)

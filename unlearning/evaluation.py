@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from unlearning.audits.canary import planted
-from unlearning.data.rows import Mask, Rows
+from unlearning.data.rows import Mask, Rows, is_among
 from unlearning.keyed import scrambled
 from unlearning.models.adapters import applied
-from unlearning.site import Site
+from unlearning.site import Site, Step
 from unlearning.tensors import Reply, Tensors
 
-_CURVE_ROWS = range(32, 257)  # of each group: an eighth of the client's rows, within these bounds
+_SAMPLED_ROWS = range(32, 257)  # of each group: an eighth of the client's rows, within these bounds
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,11 @@ class ScoredRows:
 
     @classmethod
     def of(cls, site: Site) -> Self:
-        forgotten = site.forgotten()
-        personal = site.named(forgotten, [t for t in site.targets if t.personal])
-        clean = ~planted(forgotten, site.recipe, site.client)
-        rows = np.concatenate([site.held_out(), forgotten[personal & clean]])
+        rows = site.held_out()
+        if personal := [target for target in site.targets if target.personal]:
+            forgotten = site.forgotten()
+            clean = ~planted(forgotten, site.recipe, site.client)
+            rows = np.concatenate([rows, forgotten[site.named(forgotten, personal) & clean]])
         held_out = rows["held_out"]
         own = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
         return cls(rows, np.array([held_out, held_out & ~site.named(rows, site.targets), *own]))
@@ -41,7 +42,7 @@ class ScoredRows:
 
 def sample_of(rows: Rows, most: int) -> Rows:
     """The same few rows each time, in their order."""
-    return rows[np.sort(np.argsort(scrambled(rows["draw"], "sample"), kind="stable")[:most])]
+    return rows.take(np.sort(np.argsort(scrambled(rows["draw"], "sample"), kind="stable")[:most]))
 
 
 def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
@@ -69,20 +70,41 @@ def tallies(site: Site, tensors: Tensors, scored: ScoredRows) -> Tensor:
 
 
 def evaluate(site: Site) -> Reply:
-    scored = ScoredRows.of(site)
-    right = torch.stack([tallies(site, model, scored) for model in site.models])
-    return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
+    return _scores(site, ScoredRows.of(site))
+
+
+def progress(site: Site) -> Reply:
+    """Score the models on samples of the retained and the forgotten training rows."""
+    groups = site.retained(), site.forgotten()
+    most = _sample_size(sum(map(len, groups)))
+    retained, forgotten = (sample_of(rows, most) for rows in groups)
+    is_retained = np.arange(len(retained) + len(forgotten)) < len(retained)
+    sample = ScoredRows(
+        np.concatenate([retained, forgotten]), np.array([is_retained, ~is_retained])
+    )
+    return _scores(site, sample)
 
 
 def glance(site: Site) -> Reply:
     """Score the model that a round brings, on a sample of the retained and the forgotten rows."""
     scored = ScoredRows.of(site)
     groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
-    trained = len(site.retained()) + len(site.forgotten())
-    most = min(max(trained // 8, _CURVE_ROWS[0]), _CURVE_ROWS[-1])
+    most = _sample_size(len(site.retained()) + len(site.forgotten()))
     taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
-    chosen = np.isin(scored.rows["key"], taken)
+    chosen = is_among(scored.rows["key"], taken)
     sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
     model = applied(site.models[0] if site.models else {}, site.given)
     total = torch.from_numpy(sample.groups.sum(1))
     return {"curve": {"right": tallies(site, model, sample), "total": total}}
+
+
+def _scores(site: Site, scored: ScoredRows) -> Reply:
+    right = torch.stack([tallies(site, model, scored) for model in site.models])
+    return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
+
+
+def _sample_size(trained: int) -> int:
+    return min(max(trained // 8, _SAMPLED_ROWS[0]), _SAMPLED_ROWS[-1])
+
+
+STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": glance}

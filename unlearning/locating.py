@@ -30,6 +30,11 @@ def locate(
 ) -> Tensors:
     """Counts and matches for each target. A row counts for the first target that names it."""
     live = ~named_by(rows, excluded, client, classes)
+    concerned = named_by(rows, targets, client, classes)
+    remaining = int((live & trained & ~concerned).sum())
+    rows, live, trained, on_disk = (
+        one.compress(concerned) for one in (rows, live, trained, on_disk)
+    )
     counts, matches = [], [np.zeros(0, np.uint8)]
     for target in targets:
         named = named_by(rows, [target], client, classes)
@@ -45,5 +50,5 @@ def locate(
     return {
         "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 3),
         "matches": torch.from_numpy(np.concatenate(matches)),
-        "remaining": torch.tensor(int((live & trained).sum())),
+        "remaining": torch.tensor(remaining),
     }

@@ -1,13 +1,13 @@
 """Ridge regression from sums that clients can add up: G = Σ φφᵀ and B = Σ φyᵀ."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from unlearning.tensors import COUNT, Tensors
+from unlearning.tensors import COUNT, Tensors, summed
 
 EXACT_ROWS = 1024  # float32 holds a sum of this many products of two int8 values exactly
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
@@ -32,22 +32,17 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
 
     For int8 features in chunks of at most `EXACT_ROWS` they are exact, so no order matters.
     """
-    sums = {name: zero.clone() for name, zero in empty.items()}
-    width, classes = sums["moments"].shape
+    width, classes = empty["moments"].shape
+    gram = torch.zeros(width, width, dtype=torch.float64)
+    moments = torch.zeros(width, classes, dtype=torch.float64)
     for features, labels in chunks:
         wide = features.cpu().float()
-        sums["gram"] += (wide.T @ wide).flatten()[_upper(width)].to(sums["gram"].dtype)
-        moments = wide.T @ one_hot(labels.cpu(), classes).float()
-        sums["moments"] += moments.to(sums["moments"].dtype)
-    return sums
-
-
-def total(all_sums: Iterable[Mapping[str, Tensor]], empty: Tensors) -> Tensors:
-    added = {name: zero.clone() for name, zero in empty.items()}
-    for sums in all_sums:
-        for name in added:
-            added[name] += sums[name]
-    return added
+        # NumPy computes only half of this product, but does not keep to PyTorch's threads.
+        factor = wide if features.is_floating_point() else wide.numpy()
+        gram += torch.as_tensor(factor.T @ factor)
+        moments += wide.T @ one_hot(labels.cpu(), classes).float()
+    sums = {"gram": gram.flatten()[_upper(width)], "moments": moments}
+    return {name: sums[name].to(zero.dtype) for name, zero in empty.items()}
 
 
 def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:
@@ -66,10 +61,10 @@ def with_constant(features: Tensor) -> Tensor:
     return pad(features, (0, 1), value=1.0)
 
 
-def solve_scaled(counted_sums: list[Tensors], relative_penalty: float) -> Tensor:
+def solve_scaled(counted_sums: Sequence[Tensors], relative_penalty: float) -> Tensor:
     """For features of any scale: λ is relative to their mean squared length."""
     width, classes = counted_sums[0]["moments"].shape
-    sums = total(counted_sums, empty_sums(width, classes, torch.float64))
+    sums = summed(counted_sums, empty_sums(width, classes, torch.float64))
     energy = float(sums["gram"][_upper(width) % (width + 1) == 0].sum())
     rows = sum(int(group[COUNT]) for group in counted_sums)
     return solve(sums, relative_penalty * energy / max(rows, 1) or 1.0)

@@ -43,15 +43,27 @@ def uncounted(group: Mapping[str, Tensor]) -> Tensors:
 
 
 def weighted_mean(groups: Iterable[Mapping[str, Tensor]]) -> Tensors:
-    """Average counted groups in the order given. Empty if they hold no samples."""
-    weighed = [(int(group[COUNT]), uncounted(group)) for group in groups if group[COUNT] > 0]
-    total = sum(count for count, _ in weighed)
-    mean: Tensors = {}
-    for count, tensors in weighed:
-        for name, tensor in tensors.items():
-            share = tensor * (count / total)
-            mean[name] = mean[name].add_(share) if name in mean else share
+    """Average counted groups in the order given, one at a time. Empty if they hold no samples."""
+    mean, total = Tensors(), 0
+    for group in (group for group in groups if group[COUNT] > 0):
+        total += (count := int(group[COUNT]))
+        for name, tensor in uncounted(group).items():
+            mean[name] = mean[name].lerp_(tensor, count / total) if name in mean else tensor.clone()
     return mean
+
+
+def summed(
+    added: Iterable[Mapping[str, Tensor]],
+    start: Tensors,
+    taken: Iterable[Mapping[str, Tensor]] = (),
+) -> Tensors:
+    """The tensors of `start`, plus those of some groups and less those of others."""
+    total = {name: tensor.clone() for name, tensor in start.items()}
+    for sign, some in ((1, added), (-1, taken)):
+        for group in some:
+            for name, tensor in total.items():
+                tensor.add_(group[name], alpha=sign)
+    return total
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:

@@ -19,11 +19,13 @@ from fedforget.commands.options import (
 
 app = typer.Typer()
 
+Cluster = Annotated[str | None, typer.Option(help="A Ray cluster to run on.", metavar="HOST:PORT")]
 
-def _launch(given: Json, clients: int | None, as_json: bool) -> None:
+
+def _launch(given: Json, clients: int | None, ray: str | None, as_json: bool) -> None:
     from fedforget.launcher.supervisor import launch
 
-    state, summary = launch(given, clients)
+    state, summary = launch(given, clients, ray)
     emit(
         summary, as_json, lambda shown: display.show_summary(shown, detailed=not given.get("serve"))
     )
@@ -37,10 +39,11 @@ def run(
     settings: Assignments = None,
     clients: Clients = None,
     config: Config = None,
+    ray: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate a federation: train, forget, and compare with retraining."""
-    _launch(gather_settings(config, settings or []), clients, as_json)
+    _launch(gather_settings(config, settings or []), clients, ray, as_json)
 
 
 @app.command()
@@ -48,10 +51,11 @@ def serve(
     settings: Assignments = None,
     clients: Clients = None,
     config: Config = None,
+    ray: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate a federation, and keep it running for requests."""
-    _launch(gather_settings(config, settings or []) | {"serve": True}, clients, as_json)
+    _launch(gather_settings(config, settings or []) | {"serve": True}, clients, ray, as_json)
 
 
 @app.command()

@@ -19,6 +19,7 @@ import tomli_w
 
 from fedforget.launcher import keeper
 from fedforget.launcher.bundle import write_app
+from server_app.service.profile import host_and_port, is_loopback
 
 # By default Flower and Ray report usage, look for updates and reinstall the app's dependencies.
 QUIET = {
@@ -39,16 +40,30 @@ class Resources:
     threads: int
     gpus: int
     gpu_share: float = 0  # of each worker; 0 to spread the workers evenly
+    cluster: str | None = None  # the address of a Ray cluster, to use in the place of this machine
 
     def federation_config(self) -> str:
+        each = f"num-supernodes={self.clients} client-resources-num-cpus={self.threads}"
+        if self.cluster:  # Flower fills it with workers
+            return f"{each} client-resources-num-gpus={float(self.gpu_share)}"
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         workers = max(1, min(self.clients, cores // self.threads))
         even = math.floor(100 / math.ceil(workers / self.gpus)) / 100 if self.gpus else 0.0
         share = even and (self.gpu_share or even)
         return (
-            f"num-supernodes={self.clients} client-resources-num-cpus={self.threads} "
-            f"client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
+            f"{each} client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
         )
+
+    def environment(self) -> list[str]:
+        if self.cluster is None:
+            return []
+        local = is_loopback(
+            host_and_port(self.cluster)[0]
+        )  # otherwise its nodes must reach this one
+        return [
+            f"RAY_ADDRESS={self.cluster}",
+            f"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(not local)}",
+        ]
 
 
 @dataclass(frozen=True)
@@ -157,7 +172,8 @@ def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:
 def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
     home, port = private_directory(), free_port()
     with ExitStack() as stack:
-        superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+        superlink = ["env", *resources.environment(), "flower-superlink", "--insecure"]
+        superlink += ["--simulation", "--host", "127.0.0.1"]
         link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))
         write_app(home / "app", config)
         name_superlink(home, port)

@@ -1,5 +1,6 @@
 """The checks that need no running federation, so that most mistakes are named in seconds."""
 
+import socket
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -11,6 +12,7 @@ from fedforget.launcher.progress import tell
 from server_app import run_config
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
+from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.configuration import complete, parse_settings
 from unlearning.data.inspection import inspect_data
@@ -24,6 +26,7 @@ from unlearning.settings import MAX_CLIENTS, Settings, Value
 from unlearning.targets import resolve
 
 DEFAULT_CLIENTS = 5
+_CONNECT_SECONDS = 5
 
 
 def with_absolute_paths(given: Mapping[str, Value]) -> dict[str, Value]:
@@ -67,6 +70,22 @@ def check(
     on_gpu = use_device(settings.device, threads=1).type == "cuda"
     gpus = torch.cuda.device_count() if on_gpu else 0
     return Resources(len(names), settings.threads, gpus, settings.gpu_share)
+
+
+def require_cluster(address: str) -> None:
+    """Ray would try an address that does not answer for minutes."""
+    try:
+        host, port = host_and_port(address)
+        if not host or "/" in host:
+            raise ValueError(address)
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except (ValueError, OverflowError):
+        raise InputError("--ray takes HOST:PORT, as `ray start --head` prints it.") from None
+    except OSError as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}: {error.strerror or error}. Start one, or leave "
+            "out --ray."
+        ) from None
 
 
 def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedforget.client import Failed
 from fedforget.launcher import progress
@@ -32,14 +32,18 @@ class Attempt:
     last_words: str = ""
 
 
-def launch(given: Mapping[str, Value], clients: int | None) -> tuple[State, Json]:
+def launch(
+    given: Mapping[str, Value], clients: int | None, cluster: str | None
+) -> tuple[State, Json]:
     """Simulate until the work is done or, when serving, until a signal. Returns the summary."""
     from fedforget.launcher import preflight  # slow to import
 
     given = preflight.with_absolute_paths(given)
     settings = parse_settings(given)
     state = State.for_run(settings.state, settings.serve)
-    resources = preflight.check(given, clients, state)
+    if cluster is not None:
+        preflight.require_cluster(cluster)
+    resources = replace(preflight.check(given, clients, state), cluster=cluster)
     existed = state.directory.exists()
     state.create()
     try:

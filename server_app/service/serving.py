@@ -20,7 +20,13 @@ from server_app.server import Server
 from server_app.service import tls
 from server_app.service.desk import Desk
 from server_app.service.metrics import Metrics
-from server_app.service.profile import MAX_MESSAGE_BYTES, Profile, is_loopback, joined
+from server_app.service.profile import (
+    MAX_MESSAGE_BYTES,
+    Profile,
+    host_and_port,
+    is_loopback,
+    joined,
+)
 from server_app.service.servicer import Servicer
 from server_app.service.tokens import create_token
 from server_app.service.v1 import requests_pb2, requests_pb2_grpc
@@ -47,7 +53,7 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
 
 @contextmanager
 def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[str]:
-    host, _ = _split(settings.listen)
+    host, _ = host_and_port(settings.listen)
     options = [
         ("grpc.so_reuseport", 0),  # or a stopped run that lingers would share the port
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -85,7 +91,7 @@ def metrics_service(server: Server) -> Iterator[str | None]:
     if listen == "none":
         yield None
         return
-    host, port = _split(listen)
+    host, port = host_and_port(listen)
     registry = CollectorRegistry()
     registry.register(Metrics(server))
     pem = None
@@ -117,11 +123,6 @@ def _write_operator_profile(state: State, ledger: Ledger, address: str) -> None:
             )
         profile = Profile("", "", token)
     replace(profile, address=address, ca=state.authority.read_text()).write(state.operator_profile)
-
-
-def _split(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
 
 
 def _cannot_listen(setting: str, address: str) -> InputError:

@@ -72,9 +72,16 @@ def kill_everything(process):
 
 
 @contextmanager
-def serving(state, clients=3, **settings):
+def serving(state, clients=3, *options, **settings):
     """Yields the launcher and a connection. On leaving, checks that SIGTERM ends everything."""
-    arguments = ["serve", "--clients", str(clients), f"state={state}", "listen=127.0.0.1:0"]
+    arguments = [
+        "serve",
+        "--clients",
+        str(clients),
+        *options,
+        f"state={state}",
+        "listen=127.0.0.1:0",
+    ]
     process = subprocess.Popen([*COMMAND, *arguments, *words(settings)], stdout=subprocess.DEVNULL)
     try:
         until(lambda: process.poll() is not None or server_app(process, state))

@@ -13,7 +13,7 @@ import pytest
 
 from fedforget.launcher import flower
 from tests import samples
-from tests.flower.processes import COMMAND, install, serving, until
+from tests.flower.processes import COMMAND, descendants, install, serving, until
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -67,6 +67,30 @@ def test_strategy_in_a_serverapp_of_ones_own():
         assert re.search(
             r"Forgot \d+ samples \(exact\).*'unlearned': {'fa': 0.0", log.read_text()
         ), log.read_text()
+
+
+@pytest.mark.slow
+def test_simulation_spreads_over_two_ray_nodes(tmp_path, data, federate):
+    def workers():
+        found = [p for p in descendants(cluster) if "ClientAppActor" in "".join(p.cmdline()[:1])]
+        return [p for p in found if p.io_counters().write_bytes > 2**16]
+
+    command = [sys.executable, EXAMPLES / "ray_cluster/two_nodes.py"]
+    cluster = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    try:
+        options = ["--ray", cluster.stdout.readline().strip()]
+        with serving(tmp_path / "state", 3, *options, data=data, **samples.QUICK) as (
+            launcher,
+            operator,
+        ):
+            request = operator.forget("class:one", wait=True)
+            assert len({worker.ppid() for worker in workers()}) == 2
+            assert not any("raylet" in child.name() for child in descendants(launcher))
+        until(lambda: not workers())
+    finally:
+        cluster.terminate()
+        cluster.wait()
+    assert request["model_after"] == federate().forget("class:one")["model_after"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from unlearning import ridge
 from unlearning.audits import canary
-from unlearning.data.rows import Mask, Rows
+from unlearning.data.rows import Mask, Rows, is_among
 from unlearning.evaluation import ScoredRows, sample_of
 from unlearning.keyed import scrambled
 from unlearning.methods.fedavg import train_vector
@@ -69,7 +69,7 @@ def pairs(hits: Mask, groups: Mask) -> Tensors:
 def inspect(site: Site) -> Reply:
     scored, classes = ScoredRows.of(site), len(site.recipe.class_names)
     members = _members(site, scored)
-    rows = np.concatenate([scored.rows, members[~np.isin(members["key"], scored.rows["key"])]])
+    rows = np.concatenate([scored.rows, members[~is_among(members["key"], scored.rows["key"])]])
     predicted, log_true = _judged(site, site.models, rows)
     own = predicted[:, : len(scored.rows)]
     right, held_out = own == scored.rows["label"], scored.groups[0]

@@ -39,12 +39,7 @@ def read_parquet(parts: list[Part], task: str) -> Source:
 
     def read(rows: Indices) -> Iterator[bytes]:
         for file, start, end in zip(files, starts, [*starts[1:], len(found.samples)], strict=True):
-            if wanted := set((rows[(start <= rows) & (rows < end)] - start).tolist()):
-                yield from (
-                    _file_in(cell)
-                    for row, (cell,) in enumerate(file.cells(file.image))
-                    if row in wanted
-                )
+            yield from file.images(rows[(start <= rows) & (rows < end)] - start)
 
     return assembled(found, read)
 
@@ -67,6 +62,23 @@ class _File:
                     *(chunk[c].to_pylist() if c else [None] * len(chunk) for c in columns),
                     strict=True,
                 )
+
+    def images(self, rows: Indices) -> Iterator[bytes]:
+        """Of ascending rows. A simulated client has few of them, and reads only their groups."""
+        with self._reading(), pq.ParquetFile(self.path, buffer_size=2**20) as file:
+            start = 0
+            for group in range(file.num_row_groups):
+                end = start + file.metadata.row_group(group).num_rows
+                wanted = np.searchsorted(rows, start) < np.searchsorted(rows, end)
+                for chunk in (
+                    file.iter_batches(_CHUNK_ROWS, [group], [self.image], use_threads=False)
+                    if wanted
+                    else ()
+                ):
+                    first, last = np.searchsorted(rows, (start, start + len(chunk)))
+                    yield from map(_file_in, chunk[0].take(rows[first:last] - start).to_pylist())
+                    start += len(chunk)
+                start = end
 
     def as_table(self) -> Table:
         columns = self._plain_columns()
@@ -117,9 +129,11 @@ class _File:
             raise InputError(
                 f"The {name} column of {self.path} must hold one text or number a row."
             )
-        with self._reading():
-            table = pq.read_table(self.path, columns=list(plain.values()))
-        columns = {name: list(map(_text, table[c].to_pylist())) for name, c in plain.items()}
+        columns: dict[str, list[str]] = {name: [] for name in plain}
+        texts: dict[str, str] = {}  # labels and subjects repeat, and each is kept once
+        for cells in self.cells(*plain.values()) if plain else ():
+            for column, text in zip(columns.values(), map(_text, cells), strict=True):
+                column.append(texts.setdefault(text, text))
         if "label" in columns:
             names = self._class_names(self.stored["label"])
             columns["label"] = [_named(label, names) for label in columns["label"]]

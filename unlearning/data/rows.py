@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from unlearning.targets import PSEUDONYM_PREFIX, Target, pseudonym
 UNKNOWN_LABEL, NO_LABEL = -1, -2
 MAX_SHOWN = 255  # classes of a task in which an image can show several
 STILL_IN_USE = np.iinfo(np.int32).max
+_COMPARED_ONE_BY_ONE = 8
 ROW = np.dtype(
     [
         ("key", "S32"),  # changes with the id, subject, class or content: an edited row is new
@@ -74,6 +76,14 @@ def class_numbers(recipe: Recipe) -> dict[str, int]:
     }
 
 
+def is_among(values: NDArray[Any], others: NDArray[Any]) -> Mask:
+    """`np.isin`, which would sort: for long texts that takes five times as long as hashing."""
+    if len(others) < _COMPARED_ONE_BY_ONE or values.dtype.kind != "S":
+        return np.isin(values, others)
+    known = set(others.tolist())
+    return np.fromiter(map(known.__contains__, values.tolist()), bool, len(values))
+
+
 def fixed_order(rows: Rows) -> Indices:
     """An order that owes nothing to the files' order or the federation's secret."""
     return np.lexsort((rows["key"], rows["draw"]))
@@ -111,7 +121,7 @@ def named_by(rows: Rows, targets: Iterable[Target], client: str, classes: Sequen
             by_kind.setdefault(target.kind, []).extend(target.values)
     mask = np.zeros(len(rows), bool)
     for kind, values in by_kind.items():
-        mask |= np.isin(*_compared(rows, kind, values, client, classes))
+        mask |= is_among(*_compared(rows, kind, values, client, classes))
     return mask | _shows(rows, by_kind.get("class", ()), classes).any(1)
 
 
@@ -126,4 +136,4 @@ def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]
     """Which of the target's values name any of a client's rows."""
     column, values = _compared(rows, target.kind, target.values, client, classes)
     shown = _shows(rows, target.values, classes).any(0) if target.kind == "class" else False
-    return (np.isin(values, column) | shown) & target.reaches(client)
+    return (is_among(values, column) | shown) & target.reaches(client)

@@ -20,7 +20,7 @@ Annotator = Callable[[tuple[int, int]], Annotation]  # given the image's width a
 Reader = Callable[[Indices], Iterator[bytes]]  # the image files of ascending rows
 
 
-@dataclass
+@dataclass(slots=True)
 class Sample:
     place: str  # where it is, in words that hold no id
     name: str  # its path, if it has one

@@ -1,5 +1,6 @@
 """FedWiper: sharded sub-models on a frozen backbone (Zhao et al., IEEE TIFS 2025)."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -50,7 +51,7 @@ class FedWiperForm(VotedForm):
         classes, width = self.head["weight"].shape
         return ridge.empty_sums(width + 1, classes, torch.float32)
 
-    def started(self, shard: int, sums: list[Tensors]) -> Tensors:
+    def started(self, shard: int, sums: Sequence[Tensors]) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
         solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * ridge.SHARPNESS
         head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}

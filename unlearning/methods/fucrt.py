@@ -16,13 +16,20 @@ from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options
-from unlearning.site import Site
+from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted
 from unlearning.training import loss_report
 
+_PROTOTYPE_ROWS = 32
+_FAR_APART = -1e9  # not infinite, so that its product with 0 is 0
+
 
 class FucrtOptions(Options):
-    rounds: int = Field(2, ge=1, description="Rounds of transformation, after the one of voting.")
+    rounds: int = Field(3, ge=1, description="The most rounds of transformation.")
+    steps: int = Field(50, ge=1, description="The most local steps in a round.")
+    stop_early: bool = Field(
+        True, description="Stop once the class is gone and the rest is as good."
+    )
     threshold: float = Field(
         0.5, gt=0, le=1, description="ρ: share of the top vote that a class needs to be proposed."
     )
@@ -74,11 +81,9 @@ def local_contrast(features: Tensor, labels: Tensor, temperature: float) -> Tens
     anchors = positive.any(1)
     if not anchors.any():
         return features.sum() * 0
-    similarity = (features @ features.T / temperature)[anchors]
-    log_shares = similarity - similarity.masked_fill(~others[anchors], -torch.inf).logsumexp(
-        1, True
-    )
-    return -((log_shares * positive[anchors]).sum(1) / positive[anchors].sum(1)).mean()
+    similarity = (features @ features.T / temperature).masked_fill(~others, _FAR_APART)
+    weights = positive / positive.sum(1, keepdim=True).clamp(min=1)
+    return -(similarity.log_softmax(1) * weights).sum() / anchors.sum()
 
 
 def global_contrast(
@@ -109,9 +114,11 @@ def pooled_prototypes(previous: Tensor, reports: Sequence[Tensors]) -> Tensor:
 
 
 def vote(site: Site) -> Reply:
-    rows, (model,) = site.forgotten(), site.models
+    """Propose destinations, and report the first prototypes."""
+    rows, (model,), retained = site.forgotten(), site.models, site.retained()
+    reply = _prototypes(site, model, site.examples(retained, site.form.encoder({})))
     if not len(rows):
-        return {}
+        return reply
     examples = site.examples(rows, site.form.encoder(model))
     probabilities = examples.mapped(lambda x: site.form.scores(model, x)).cpu().double().softmax(1)
     threshold = site.recipe.options_for("fucrt", FucrtOptions).threshold
@@ -120,7 +127,7 @@ def vote(site: Site) -> Reply:
         local_choice(probabilities[labels == label], label, barred, threshold, site.min_count)
         for label in site.arguments["forgotten"]
     ]
-    return {"votes": {"proposed": torch.stack(proposals)}}
+    return reply | {"votes": {"proposed": torch.stack(proposals)}}
 
 
 def transform(site: Site) -> Reply:
@@ -146,14 +153,25 @@ def transform(site: Site) -> Reply:
             + options.global_weight * global_contrast(unit, labels, site.aside["prototypes"], tau)
         )
 
-    vector, mean_loss = train_vector(site, site.given, examples, loss, stream="fucrt")
+    vector, mean_loss = train_vector(
+        site, site.given, examples, loss, stream="fucrt", max_steps=options.steps
+    )
     reply = {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
-    if site.round < options.rounds:  # no round would use the last one's prototypes
-        trained = site.given | vector
-        unit = examples.mapped(lambda x: normalize(form.scores_and_features(trained, x)[1])).cpu()
-        classes = len(site.recipe.class_names)
-        reply["prototypes"] = class_means(unit, examples.labels.cpu(), classes, site.min_count)
-    return reply
+    is_last = site.round == options.rounds
+    return reply if is_last else reply | _prototypes(site, site.given | vector, examples)
+
+
+def _prototypes(site: Site, model: Tensors, examples: Examples) -> Reply:
+    """From the first few rows of each class, in an order that is a random one."""
+    if not len(examples):
+        return {}
+    form, labels = site.form_as(TaskVectorForm), examples.labels.cpu().numpy()
+    chosen = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        chosen[np.flatnonzero(labels == label)[: max(_PROTOTYPE_ROWS, site.min_count)]] = True
+    some, classes = examples.subset(chosen), len(site.recipe.class_names)
+    unit = some.mapped(lambda x: normalize(form.scores_and_features(model, x)[1])).cpu()
+    return {"prototypes": class_means(unit, some.labels.cpu(), classes, site.min_count)}
 
 
 FUCRT = Method(

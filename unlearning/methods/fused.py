@@ -32,7 +32,8 @@ class FusedOptions(Options):
         AUTO, gt=0, le=1, description="Share of their weights: 0.1, up to 250,000 values."
     )
     rank: int = Field(16, ge=1, description="Rank of the low-rank variant.")
-    rounds: int = Field(5, ge=1, description="Rounds of adapter training.")
+    rounds: int = Field(5, ge=1, description="The most rounds of adapter training.")
+    stop_early: bool = Field(True, description="Stop once a class is gone and the rest is as good.")
     lr: float = Field(AUTO, gt=0, description="Learning rate of the adapter.")
     score_steps: int = Field(10, ge=1, description="Local steps from which layers are scored.")
 

@@ -40,8 +40,11 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
             _load(built.module, own if recipe.task != "classify" else saved.tensors)
         mean, spread = (saved.mean, saved.spread) if saved else (built.mean, built.spread)
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
+        # Convolutions are faster on that layout, but a user's model may `view` its tensors.
+        channels_last = recipe.model in ("lenet", "resnet18") or recipe.model.startswith("timm:")
+        inputs = recipe.image_size, mean, spread
         network = Network(
-            built.module, recipe.image_size, mean, spread, recipe.pretrained, len(recipe.features)
+            built.module, *inputs, recipe.pretrained, len(recipe.features), channels_last
         )
         if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
             raise InputError(

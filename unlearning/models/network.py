@@ -15,6 +15,7 @@ from unlearning.models.stages import WEIGHTED, Stage, main_stages, survey
 from unlearning.tensors import Tensors, digest, seeded
 
 Edits = Mapping[str, Callable[[Tensor], Tensor]]  # by submodule: what to do to its output
+_SMALL_FLOPS = 10**7  # for one row
 
 
 class _Reached(Exception):
@@ -36,9 +37,11 @@ class Network:
         spread: Sequence[float],
         pretrained: bool,
         features: int = 0,
+        channels_last: bool = False,
     ) -> None:
         """With `features` it takes that many numbers of a table, and no image."""
         self.features = features
+        self.channels_last = channels_last
         self.module = module.eval().requires_grad_(False)
         self.side = side
         self.mean, self.spread = mean, spread
@@ -65,7 +68,13 @@ class Network:
 
     def around(self, module: nn.Module) -> "Network":
         """Another module that takes the same inputs."""
-        return Network(module, self.side, self.mean, self.spread, self.pretrained, self.features)
+        inputs = self.side, self.mean, self.spread
+        return Network(module, *inputs, self.pretrained, self.features, self.channels_last)
+
+    @property
+    def rows_at_once(self) -> int:
+        """A batch for inference: in a small network, the calls would cost more than the sums."""
+        return 128 if self._flops_until[None] < _SMALL_FLOPS else 32
 
     def restore(self, tensors: Tensors) -> None:
         """Take a saved base's tensors. The digest then shows whether all of them fitted."""
@@ -107,7 +116,8 @@ class Network:
             return images.asinh()
         if images.shape[-2:] != (self.side, self.side):
             images = functional.interpolate(images, (self.side, self.side), mode="bilinear")
-        return (images - self._scale[0]) / self._scale[1]
+        scaled = (images - self._scale[0]) / self._scale[1]
+        return scaled.clone(memory_format=torch.channels_last) if self.channels_last else scaled
 
     def run(
         self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
