@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-deploy test-newest-flower lint stubs
+.PHONY: install demo test test-slow test-deploy test-newest-flower lint stubs reference
 
 install: .venv/installed
 
@@ -38,6 +38,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python -m tests.surface
 
 stubs: install
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \

@@ -1,25 +1,19 @@
-"""A node's rows, caches and model, as a method's step sees them."""
+"""A node's rows and model, as a method's step sees them."""
 
 import functools
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from client_app.holdings import Holdings
-from client_app.row_cache import Chunk, cached
+from client_app.inputs import Inputs
 from strategies.codec import ASIDE, GIVEN, Order
-from unlearning.audits import canary
 from unlearning.data.problems import without_names
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
-from unlearning.data.source import Indices
-from unlearning.devices import has_room, use_device
+from unlearning.devices import use_device
 from unlearning.errors import InputError, Unavailable
 from unlearning.locating import locate
 from unlearning.models.adapters import applied
@@ -129,18 +123,7 @@ class NodeSite(Site):
         return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
-        poisoned = canary.planted(rows, self.recipe, self.client)
-        taught = np.where(poisoned, canary.wrong_labels(rows, self.recipe), rows["label"])
-        labels = torch.from_numpy(taught.astype(np.int64)).to(self.device)
-        if not len(rows):
-            return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
-        stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
-        annotations = (
-            None if self.recipe.task == "classify" else Examples(*self._annotations(rows), labels)
-        )
-        examples = Examples(stored, places, labels, annotations)
-        fits = has_room(self.device, stored[0].nbytes * len(rows))
-        return examples.resident() if fits else examples
+        return Inputs(self._holdings, self.form, self._cache).examples(rows, encoder)
 
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         self._kept.keep(besides)
@@ -176,46 +159,6 @@ class NodeSite(Site):
         return {
             "found": locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
         }
-
-    def _cache_file(self, name: str, rows: Rows) -> Path:
-        """Training and held-out rows are filed apart, so that filling one copies no other."""
-        kind = name.partition("-")[0]
-        key = hashlib.sha256(f"{name}:{self._order.base}".encode()).hexdigest()[:32]
-        return self._cache / f"{kind}-{key}-{'held-out' if rows['held_out'][0] else 'train'}.npy"
-
-    def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
-        def decoded(missing: Mask) -> Iterator[Chunk]:
-            for some, pixels in self._holdings.decode(rows[missing]):
-                if self.recipe.canary == "backdoor":
-                    poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
-                    yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)
-                else:
-                    yield some["key"], pixels
-
-        return cached(self._cache_file("pixels", rows), rows["key"], decoded)
-
-    def _annotations(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
-        def encoded(missing: Mask) -> Iterator[Chunk]:
-            for row, annotation in self._holdings.annotations(rows[missing]):
-                yield row["key"], self.form.task.encoded(annotation, int(row["label"][0]))[None]
-
-        return cached(self._cache_file("annotations", rows), rows["key"], encoded)
-
-    def _features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
-        name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
-        path = self._cache_file(name, rows)
-        return cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
-
-    def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
-        pixels, places = self._pixels(rows)
-        size = self.form.network.rows_at_once
-        for start in range(0, len(rows), size):
-            batch = places[start : start + size]
-            # Kernels give other bits for other batch sizes, so every batch is padded to one size.
-            padded = torch.from_numpy(pixels[np.resize(batch, size)])
-            with torch.no_grad():
-                encoded = encoder.encode(padded)[: len(batch)]
-            yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()
 
 
 def form_with_base(recipe: Recipe, base: str) -> Form:

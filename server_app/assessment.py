@@ -10,7 +10,7 @@ from server_app.ledger import lookup
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipt_chain import hash_of
 from server_app.server import Server
-from strategies import auditing, queries
+from strategies import auditing, scoring
 from strategies.auditing import Audited
 from strategies.model import Model
 from strategies.work import Point, Work
@@ -20,6 +20,7 @@ from unlearning.targets import Target
 
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
 _EXACT = "The model has the digest of an independent retraining."
+_UNCHANGED = "The model did not change, so it was not audited."
 _NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
 _NO_TESTS = "Scores alone cannot show that data is gone, and the tests are for classifiers."
 _DIFFERS = (
@@ -49,42 +50,29 @@ def assess(
         targets = [Target.from_json(request.matched or request.target) for request in batch]
     work = server.work(targets, without=ids)
     models = [server.store.load(version.model) for version in (before, after)]
-    exact = all(request.result["guarantee"] == "exact" for request in batch)
     if not any(request.result["rounds"] or request.result["samples"] for request in batch):
-        return _scored(server, work, models, [], "The model did not change, so it was not audited.")
+        return _scored(server, work, models, _UNCHANGED)
+    exact = all(request.result["guarantee"] == "exact" for request in batch)
+    if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
+        return _scored(server, work, models, _NOT_COMPARED)
+
     method = "retrain" if "upgraded_from" in batch[0].result else batch[0].method
     references = [_reference(server, work, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
-    if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
-        return _scored(server, work, models, [], _NOT_COMPARED)
-
-    if settings.task != "classify":
-        scored = _scored(server, work, models, references, _DIFFERS if exact else _NO_TESTS)
-        return [
-            replace(one, audit={"verdict": "exact", "reason": _EXACT}) if same else one
-            for one in scored
-        ]
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
-    if compare and "distance" in tests:
+    if compare and "distance" in tests and settings.task == "classify":
         references.append(_reference(server, work, method, 1))
-    everything = [*models, *(reference.model for reference in references)]
-    found = auditing.audit(server.federation, server.form, work, everything, tests)
-    results = []
-    for request, one in zip(batch, found, strict=True):
-        audit = one.audit
-        if same:
-            audit = audit | {"verdict": "exact", "reason": _EXACT}
-        elif (
-            compare
-            and request.result["guarantee"] == "exact"
-            and request.result["model_after"] == after.digest
-        ):
-            alarm = audit["verdict"] in ("detected", "over-forgotten")
-            audit = audit | (
-                {"reason": f"{_DIFFERS} {audit['reason']}"} if alarm else inconclusive(_DIFFERS)
-            )
-        results.append(_with_references(replace(one, audit=audit), references))
-    return results
+    models += [reference.model for reference in references]
+    if settings.task == "classify":
+        found = auditing.audit(server.federation, server.form, work, models, tests)
+    else:
+        found = _scored(server, work, models, _NO_TESTS)
+    if not compare:
+        return found
+    return [
+        _compared(one, request.result, after.digest, references[0])
+        for request, one in zip(batch, found, strict=True)
+    ]
 
 
 def record(server: Server, session: Session, ids: Sequence[str], found: list[Audited]) -> None:
@@ -120,23 +108,27 @@ def fall_back(server: Server, session: Session, request: Request) -> None:
         lookup.add_job(session, "retrain", FALLBACK, {})
 
 
-def _scored(
-    server: Server, work: Work, models: list[Model], references: list[_Reference], why: str
-) -> list[Audited]:
+def _scored(server: Server, work: Work, models: list[Model], why: str) -> list[Audited]:
     """Accuracies alone."""
-    everything = [*models, *(reference.model for reference in references)]
-    scores = dict(zip(MODELS, queries.evaluate(server.federation, work, everything), strict=False))
-    by_target = (
-        {name: one.of(i) for name, one in scores.items()} for i in range(len(work.targets))
-    )
-    return [_with_references(Audited(own, inconclusive(why), {}), references) for own in by_target]
+    scores = dict(zip(MODELS, scoring.evaluate(server.federation, work, models), strict=False))
+    return [
+        Audited({name: one.of(place) for name, one in scores.items()}, inconclusive(why), {})
+        for place in range(len(work.targets))
+    ]
 
 
-def _with_references(found: Audited, references: list[_Reference]) -> Audited:
-    if not references:
-        return found
-    metrics = found.metrics | {"retrain": found.metrics["retrain"] | references[0].fields}
-    return Audited(metrics, found.audit, found.evidence | {"retrain_curve": references[0].curve})
+def _compared(found: Audited, result: Json, digest: str, reference: _Reference) -> Audited:
+    """With the reference's cost, and with what its digest says, which outranks the tests."""
+    audit = found.audit
+    if reference.fields["model"] == digest:
+        audit = audit | {"verdict": "exact", "reason": _EXACT}
+    elif result["guarantee"] == "exact" and result["model_after"] == digest:
+        alarm = audit["verdict"] in ("detected", "over-forgotten")
+        audit = audit | (
+            {"reason": f"{_DIFFERS} {audit['reason']}"} if alarm else inconclusive(_DIFFERS)
+        )
+    metrics = found.metrics | {"retrain": found.metrics["retrain"] | reference.fields}
+    return Audited(metrics, audit, found.evidence | {"retrain_curve": reference.curve})
 
 
 def _reference(server: Server, work: Work, method: str, variant: int) -> _Reference:

@@ -9,10 +9,10 @@ from sqlalchemy import select
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipt_chain import hash_of
 from server_app.server import Server
-from strategies import queries
+from strategies import scoring
 from strategies.model import Model
-from strategies.queries import Found
-from strategies.surveying import batch_obstacle, obstacle, surveyed
+from strategies.obstacles import batch_obstacle, obstacle
+from strategies.survey import Found
 from strategies.work import Cost, Point, Work
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.locating import Match
@@ -82,7 +82,7 @@ def _applied(
             key = hash_of([before.digest, before.rounds, list(targets), method])
             work = replace(work, targets=list(targets.values()))
             strategy = server.strategy(method, work, "forget", key)
-            survey = surveyed(strategy, model, before.rows)
+            survey = strategy.survey(model, before.rows)
             found = dict(zip(targets, survey.found, strict=True))
             blocked = {r: e for r in targets if (e := obstacle(strategy, targets[r], found[r]))}
             if not blocked:
@@ -133,8 +133,8 @@ def _applied(
 
 def original_and_unlearned(
     server: Server, work: Work, before: Model, after: Model
-) -> dict[str, queries.Accuracies]:
-    scores = queries.evaluate(server.federation, work, [before, after])
+) -> dict[str, scoring.Accuracies]:
+    scores = scoring.evaluate(server.federation, work, [before, after])
     return dict(zip(("original", "unlearned"), scores, strict=True))
 
 
@@ -146,7 +146,7 @@ def measured(server: Server, work: Work, before: Version, after: Version) -> lis
 
 def _within_max_drop(
     server: Server, work: Work, before: Model, after: Model
-) -> dict[str, queries.Accuracies]:
+) -> dict[str, scoring.Accuracies]:
     metrics = original_and_unlearned(server, work, before, after)
     was, now, limit = metrics["original"].ra, metrics["unlearned"].ra, server.settings.max_drop
     if was is not None and now is not None and was - now > limit:

@@ -6,8 +6,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from sqlalchemy import or_, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import update
 
 from server_app import recovery
 from server_app.jobs import audit, forget, purge, retrain, train, undo
@@ -15,15 +14,14 @@ from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
-from server_app.requests import RETRY_SECONDS, set_status
 from server_app.results import write_summary
+from server_app.schedule import Schedule
 from server_app.server import Server
 from strategies.federation import RuntimeLost
 from unlearning.errors import FedforgetError, Unavailable, WorkError
 from unlearning.files import write_file
 from unlearning.targets import natural_order
 
-MAX_BATCH = 1000
 _RUNNERS = {
     "train": train.run,
     "forget": forget.run,
@@ -40,9 +38,7 @@ _RECONNECT_SECONDS = 300
 class JobLoop:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._catch_up_at = 0.0
-        self._purge_at = 0.0
-        self._retrain_at = 0.0
+        self.schedule = Schedule(server)
         self._started = time.time()
         self._online: set[str] = set()
         with server.ledger.read() as session:
@@ -73,17 +69,15 @@ class JobLoop:
         server = self.server
         self._look_around()
         server.run_errands()
-        with server.ledger.read() as session:
-            idle = self._next(session) is None  # looking takes no write lock
-        if idle:
+        if self.schedule.is_empty():
             with suppress(FedforgetError):  # that client is asked again
                 recovery.hand_out(server)
             return False
         try:
-            job = self._start()
+            job = self.schedule.start()
         except DISK_ERRORS:  # let the job begin, so that it can fail where the operator sees it
             server.state.reserve.unlink(missing_ok=True)
-            job = self._start()
+            job = self.schedule.start()
         if job is None:
             return False
         server.events.emit("job", kind=job.kind, id=job.id, status="running")
@@ -108,70 +102,22 @@ class JobLoop:
         server = self.server
         server.federation.roll_call()
         # Against the last look, since a round's own roll call may have met them first.
-        arrived, self._online = (
-            set(server.federation.online) - self._online,
-            set(server.federation.online),
-        )
+        arrived = server.federation.online.keys() - self._online
+        self._online = set(server.federation.online)
         if not server.federation.simulated:  # there, a backup holds the clients' state too
             recovery.synchronise(server)
         if arrived:
-            self._retrain_at = 0.0
+            self.schedule.put_off("retrain", 0)
             server.events.emit("clients-arrived", clients=natural_order(arrived))
             with server.ledger.write() as session:
                 lookup.facts(session).clients = natural_order(server.federation.known)
                 session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
-        if arrived or time.time() >= self._catch_up_at:
-            self._catch_up_at = time.time() + RETRY_SECONDS
+        if arrived or not self.schedule.is_put_off("catch-up"):
+            self.schedule.put_off("catch-up")
             try:
                 purge.catch_up(server)
             except FedforgetError as error:
                 server.events.emit("purge-pending", error=str(error))
-
-    def _next(self, session: Session) -> Job | list[Request] | str | None:
-        """An unfinished job, a batch of requests, or "purge"; all in the order they came."""
-        jobs = lookup.open_jobs(session)
-        if jobs and lookup.current_version(session) is None:
-            return jobs[0]
-        if running := next((job for job in jobs if job.status == "running"), None):
-            return running
-        if time.time() < self._retrain_at:  # it waits for a client, and others go ahead
-            jobs = [job for job in jobs if job.kind != "retrain"]
-        if lookup.is_catching_up(session):
-            if urgent := next((job for job in jobs if "recovered" in job.arguments), None):
-                return urgent
-            jobs = [job for job in jobs if job.kind == "purge"]
-        job = jobs[0] if jobs else None
-        undoing = any(job.kind == "undo" for job in jobs)  # it was asked for in time
-        if not undoing and time.time() >= self._purge_at and purge.is_due(self.server, session):
-            return "purge"
-        eligible = select(Request).where(Request.status.in_(("queued", "waiting")))
-        if job:
-            eligible = eligible.where(Request.number <= job.after_request)
-        eligible = eligible.order_by(Request.number)
-        due = or_(Request.status == "queued", Request.retry_at <= time.time())
-        first = session.scalar(eligible.where(due).limit(1))
-        if first is None:
-            return job
-        if first.alone:
-            return [first]
-        # Waiting requests come along: the new one may name just the data that they lack.
-        alike = eligible.filter_by(method=first.method, alone=False).where(Request.id != first.id)
-        return sorted([first, *session.scalars(alike.limit(MAX_BATCH - 1))], key=lambda r: r.number)
-
-    def _start(self) -> Job | None:
-        with self.server.ledger.write() as session:
-            chosen = self._next(session)
-            if isinstance(chosen, list):
-                for request in chosen:
-                    set_status(request, "running")
-                chosen = lookup.add_job(
-                    session, "forget", "server", {"requests": [r.id for r in chosen]}
-                )
-            elif isinstance(chosen, str):
-                chosen = lookup.add_job(session, "purge", "server", {"all": False})
-            if chosen:
-                chosen.status = "running"
-        return chosen
 
     def _reserve_space(self) -> None:
         """Room on the disk that is given up to record that it is full."""
@@ -198,14 +144,15 @@ class JobLoop:
         if isinstance(error, Unavailable) and job.id in self._resumed and reconnecting:
             return False
         if job.kind == "purge":
-            self._purge_at = time.time() + RETRY_SECONDS
+            self.schedule.put_off("purge")
         with server.ledger.write() as session:
             stored = session.get_one(Job, job.number)
             stored.status, stored.error = "failed", str(error)
             # The model must not stay as a backup had it, whatever stands in the way.
             lasting = isinstance(error, Unavailable) or "recovered" in job.arguments
             if job.kind == "retrain" and lasting and server.settings.serve:
-                stored.status, self._retrain_at = "queued", time.time() + RETRY_SECONDS
+                stored.status = "queued"
+                self.schedule.put_off("retrain")
                 return True
             if job.kind == "retrain":
                 retrain.settle(session, str(error))

@@ -14,10 +14,10 @@ from server_app.requests import new_request
 from server_app.server import Server
 from server_app.state import State
 from server_app.store import ModelStore
-from strategies import queries
 from strategies.federation import Federation
 from strategies.meeting import descriptions, meet_clients
-from strategies.surveying import matches_everything, matches_nothing, require_unambiguous
+from strategies.obstacles import matches_everything, matches_nothing, require_unambiguous
+from strategies.survey import locate, waiting_for
 from strategies.work import Work
 from unlearning.configuration import complete, to_store
 from unlearning.devices import use_device
@@ -103,9 +103,9 @@ def _record(server: Server, new: bool) -> None:
 def _check_data(federation: Federation, excluded: list[Target], target: Target | None) -> None:
     """Have every client read its data and build the base, before anything is stored."""
     work = Work(purged=excluded, targets=[*excluded, *filter(None, [target])])
-    survey = queries.survey(federation, work, {}, federation.known, step="check")
+    survey = locate(federation, work, {}, federation.known, step="check")
     if silent := federation.known - survey.replies.keys():
-        raise queries.waiting_for(silent)
+        raise waiting_for(silent)
     for one, found in zip(work.targets, survey.found, strict=True):
         if not (found.samples if one is target else found.matches.any()):
             raise matches_nothing(one)

@@ -5,7 +5,7 @@ from server_app.ledger import lookup
 from server_app.ledger.tables import Json
 from server_app.receipts import guarantee_fields
 from server_app.server import Server
-from strategies.surveying import batch_obstacle, obstacle, surveyed
+from strategies.obstacles import batch_obstacle, obstacle
 from strategies.work import Cost
 from unlearning.errors import InputError
 from unlearning.targets import Target
@@ -20,7 +20,7 @@ def preview(server: Server, target: Target, method: str) -> Json:
         )
     model = server.store.load(version.model)
     strategy = server.strategy(method, server.work([target]))
-    survey = surveyed(strategy, model, version.rows, dry_run=True)
+    survey = strategy.survey(model, version.rows, dry_run=True)
     (found,) = survey.found
     error = obstacle(strategy, target, found)
     if found.samples:

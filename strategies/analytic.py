@@ -9,8 +9,8 @@ from strategies.base import Round, UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey
 from strategies.work import Cost, History
 from unlearning import ridge
 from unlearning.errors import listing

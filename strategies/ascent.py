@@ -5,7 +5,7 @@ from dataclasses import replace
 from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged
 from strategies.model import Model
-from strategies.queries import Survey
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.ascent import GRADIENT_ASCENT, AscentOptions
 

@@ -14,12 +14,12 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from strategies import codec, direct, queries
+from strategies import codec, direct, scoring
 from strategies.codec import Group, RowChoice
 from strategies.federation import Ask, Federation
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey, locate, waiting_for
 from strategies.work import Checkpoint, Cost, History, Journal, Point, Work
 from unlearning.errors import InputError, Unavailable, listing
 from unlearning.keyed import draw
@@ -167,6 +167,13 @@ class UnlearningStrategy(Strategy):
         seed, bound = self.settings.seed, self.settings.fraction * 2**63
         return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
 
+    def survey(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> Survey:
+        """Ask each client that a target concerns. One that is forgotten whole need not answer."""
+        work = self.work
+        asked = [c for c in self.clients if any(target.reaches(c) for target in work.targets)]
+        asked += [c for c in natural_order(work.leaving) if self.needs_leaving_client(model, c)]
+        return locate(self.federation, work, rows, asked, lambda c: self.rider(model, c, dry_run))
+
     def trainer(self) -> "UnlearningStrategy":
         """The Strategy that this federation trains with, for the same work."""
         return self._as(self.settings.method)
@@ -253,15 +260,15 @@ class UnlearningStrategy(Strategy):
         if not self._glances:
             return []
         if (unasked := self.work.leaving - set(self._answered)) and self.settings.compares:
-            ask = Ask("glance", queries.curve_group(self.settings), (began_with,))
+            ask = Ask("glance", scoring.curve_group(self.settings), (began_with,))
             with self.federation.unmetered():
                 replies = self.federation.ask(dict.fromkeys(unasked, ask), self.work)
             self._glances += groups(replies, "curve")
-        return [queries.curve_point(self._glances, self.settings)]
+        return [scoring.curve_point(self._glances, self.settings)]
 
     def _with_curve(self, planned: Round) -> Round:
         """Scoring travels with the training, since an exchange of its own would cost far more."""
-        curve = queries.curve_group(self.settings)
+        curve = scoring.curve_group(self.settings)
         asks = {
             client: replace(ask, expects={**ask.expects, **curve}) if ask.scored else ask
             for client, ask in planned.asks.items()
@@ -307,7 +314,7 @@ class UnlearningStrategy(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         checked = self.federation.read(self._evaluation(), self.work, replies)
-        (scores,) = queries.accuracies(checked, self.work, 1, self.settings)
+        (scores,) = scoring.accuracies(checked, self.work, 1, self.settings)
         return None if scores.ta is None else MetricRecord({"ta": scores.ta})
 
     def summary(self) -> None:
@@ -316,14 +323,14 @@ class UnlearningStrategy(Strategy):
         )
 
     def _evaluation(self) -> dict[str, Ask]:
-        return queries.evaluation_asks(
+        return scoring.evaluation_asks(
             self.federation, self.clients, self.work, [self._model or self.initial()]
         )
 
     def _require(self, planned: Round, present: Iterable[str]) -> None:
         silent = set(planned.asks) - set(present)
         if needed := silent & set(planned.needs):
-            raise queries.waiting_for(needed)
+            raise waiting_for(needed)
         quorum = math.ceil(self.settings.quorum * len(planned.asks))
         if len(planned.asks) - len(silent) < quorum:
             raise Unavailable(

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from flwr.serverapp import Grid
 
-from strategies import codec, queries
+from strategies import codec, scoring
 from strategies.federation import Federation
 from strategies.meeting import descriptions, meet_clients
 from strategies.model import Model
-from strategies.surveying import batch_obstacle, obstacle, require_unambiguous, surveyed
+from strategies.obstacles import batch_obstacle, obstacle, require_unambiguous
 from strategies.work import Work
 from unlearning.configuration import complete, parse_settings
 from unlearning.errors import InputError
@@ -54,12 +54,12 @@ def unlearned(
     require_unambiguous(target, settings, bool(federation.simulated))
     require_able(strategy.method.name, target, settings)
     worker = type(strategy)(federation, strategy.form, replace(work, targets=[target]))
-    survey = surveyed(worker, before, federation.rows)
+    survey = worker.survey(before, federation.rows)
     (found,) = survey.found
     if error := obstacle(worker, target, found) or batch_obstacle(worker, before, survey):
         raise error
     after = worker.released(worker.forget(before, survey)) if found.samples else before
-    original, changed = queries.evaluate(federation, worker.work, [before, after])
+    original, changed = scoring.evaluate(federation, worker.work, [before, after])
     result = {
         "guarantee": strategy.method.guarantee,
         "samples": found.samples,

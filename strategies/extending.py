@@ -3,7 +3,7 @@
 from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.model import Model
-from strategies.queries import Survey
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm

@@ -9,8 +9,8 @@ from strategies.codec import Group
 from strategies.fedavg import VECTOR, TaskVectorStrategy, averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fats import FATS, times_drawn
 

@@ -7,8 +7,8 @@ from strategies.base import Round
 from strategies.fedavg import with_vector
 from strategies.history import HistoryStrategy, change, entry
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
 from unlearning.tensors import Tensors, weighted_mean

@@ -5,7 +5,7 @@ import torch
 from strategies.fedavg import with_vector
 from strategies.history import HistoryStrategy
 from strategies.model import Model, Part
-from strategies.queries import Survey
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.history import FEDRECOVERY, FedRecoveryOptions, residual
 from unlearning.tensors import Tensors, seeded, weighted_mean

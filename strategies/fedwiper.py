@@ -10,8 +10,8 @@ from strategies.base import LOSS, Round, UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order

@@ -5,14 +5,14 @@ from typing import cast
 
 import torch
 
-from strategies import queries
+from strategies import scoring
 from strategies.base import LOSS, Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
@@ -49,11 +49,11 @@ class Foul(TaskVectorStrategy):
         end = self.repeat("unlearn", self.encoders.options.rounds, start, self._unlearning)
         curve, result = end.notes["curve"], with_vector(model, end.tensors())
         if not end.notes["stop"]:  # the last update has not been measured
-            asks = queries.evaluation_asks(self.federation, self.work.leaving, self.work, [end])
+            asks = scoring.evaluation_asks(self.federation, self.work.leaving, self.work, [end])
             replies = self.federation.ask(asks, self.work)
             curve = [
                 *curve,
-                queries.accuracies(replies, self.work, 1, self.settings)[0].ta,
+                scoring.accuracies(replies, self.work, 1, self.settings)[0].ta,
             ]
         measured = None not in curve
         self.findings = {

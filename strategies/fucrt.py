@@ -12,9 +12,9 @@ from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
 from strategies.stopping import until_forgotten
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt

@@ -6,8 +6,8 @@ from functools import cached_property
 from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods import fumd
 from unlearning.targets import natural_order

@@ -10,9 +10,9 @@ from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
 from strategies.stopping import until_forgotten
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.keyed import draw
 from unlearning.methods import fused

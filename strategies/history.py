@@ -10,8 +10,8 @@ from functools import partial
 from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies
+from strategies.survey import Survey
 from unlearning.tensors import COUNT, Tensors, uncounted
 
 

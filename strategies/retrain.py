@@ -2,7 +2,7 @@
 
 from strategies.fedavg import TaskVectorStrategy
 from strategies.model import Model
-from strategies.queries import Survey
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fedavg import RETRAIN
 

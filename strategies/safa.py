@@ -6,9 +6,9 @@ from strategies.base import Round
 from strategies.fedavg import with_vector
 from strategies.federation import Ask
 from strategies.model import Model
-from strategies.queries import Survey
 from strategies.replies import Replies
 from strategies.standalone import StandaloneStrategy, entry
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.errors import WorkError
 from unlearning.methods.sata import SAFA

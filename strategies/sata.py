@@ -5,15 +5,15 @@ from functools import cached_property
 
 import torch
 
-from strategies import queries
+from strategies import scoring
 from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model, Part
-from strategies.queries import Survey
 from strategies.replies import Replies, groups
 from strategies.standalone import StandaloneStrategy, entry
+from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.errors import WorkError, listing
 from unlearning.methods import sata
@@ -69,7 +69,7 @@ class Sata(StandaloneStrategy):
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
         if rounds := self.options.recovery_rounds:
-            (scores,) = queries.evaluate(self.federation, self.work, [model])
+            (scores,) = scoring.evaluate(self.federation, self.work, [model])
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
             model = self.repeat(
                 "recover", rounds, model, lambda m, _: self._main_round(m, self.clients)

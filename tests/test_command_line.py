@@ -1,6 +1,7 @@
 """Bad input is named before anything starts, and a stopped state can be read."""
 
 import json
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -141,3 +142,28 @@ def test_the_command_line_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"torch", "flwr", "ray", "sqlalchemy", "numpy"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize(
+    "address", ["head", ":6379", "ray://head:10001", "127.0.0.1:99999999999", ""]
+)
+def test_malformed_cluster_address_is_refused(address, command):
+    assert "HOST:PORT" in command("run", "--ray", address, status=2).err
+
+
+def test_cluster_that_does_not_answer_is_named(command):
+    with socket.socket() as ours:  # bound, but not listening
+        ours.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        assert (
+            f"No Ray cluster answers at {address}" in command("run", "--ray", address, status=2).err
+        )
+
+
+def test_worker_that_cannot_see_the_state_says_so(federate, tmp_path):
+    rig = federate()
+    rig.server.federation.settings = rig.server.settings.model_copy(
+        update={"state": str(tmp_path / "x")}
+    )
+    assert "all nodes of the Ray cluster share" in rig.forget("class:one")["error"]
+    assert not (tmp_path / "x").exists()

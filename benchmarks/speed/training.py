@@ -21,7 +21,7 @@ from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.tutorial.plain_fedavg import lenet
 from fedforget.launcher import flower
 from fedforget.launcher.progress import EventReader
-from tests.flower.processes import serving, until
+from tests.flower.processes import serving
 from unlearning.data.named import DEBIAN_FASHION
 from unlearning.data.partition import deal
 from unlearning.data.sources import open_source
@@ -60,11 +60,11 @@ def tutorial(directory: Path) -> float:
         *("--run-config", f"data='{directory}' rounds={ROUNDS}"),
         *("--federation-config", flower.Resources(CLIENTS, 1, 0).federation_config()),
     ]
-    with flower.kept(command, home, owns_home=True):
-        until(
-            lambda: re.search(f"Round {ROUNDS} ended", (home / "flower.log").read_text()), 3600, 1
-        )
-        log = (home / "flower.log").read_text()
+    with flower.kept(command, home, owns_home=True) as process:
+        log = ""
+        while process.poll() is None and f"Round {ROUNDS} ended" not in log:
+            time.sleep(1)
+            log = (home / "flower.log").read_text()
     if log.count(f"Received {CLIENTS} results and 0 failures") != ROUNDS:
         raise SystemExit(f"The plain app failed:\n{log}")
     return typical([float(moment) for moment in re.findall(r"ended at ([\d.]+)", log)[1:]])

@@ -76,10 +76,10 @@ def require_cluster(address: str) -> None:
     """Ray would try an address that does not answer for minutes."""
     try:
         host, port = host_and_port(address)
-        if not host or "/" in host:
+        if not host or "/" in host or not 0 < port < 2**16:
             raise ValueError(address)
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
-    except (ValueError, OverflowError):
+    except ValueError:
         raise InputError("--ray takes HOST:PORT, as `ray start --head` prints it.") from None
     except OSError as error:
         raise InputError(

@@ -8,7 +8,7 @@ from server_app.batch import cost_fields
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Version
 from server_app.server import Server
-from strategies import queries
+from strategies import scoring
 from strategies.model import Model
 from strategies.work import Cost, Work
 
@@ -46,7 +46,7 @@ def trained_version(
     server: Server, model: Model, before: Version | None, work: Work
 ) -> tuple[Version, Json]:
     """The version after the last round of `work.history`, and its entry in the results."""
-    (scores,) = queries.evaluate(server.federation, work, [model])
+    (scores,) = scoring.evaluate(server.federation, work, [model])
     rows = {client: n for client, n in server.federation.rows.items() if client not in work.gone}
     version = Version(
         digest=model.digest(server.federation.base),

@@ -21,7 +21,7 @@ from server_app.server import Server
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
 from strategies.federation import Federation
-from strategies.surveying import require_unambiguous
+from strategies.obstacles import require_unambiguous
 from unlearning.errors import InputError, Unavailable
 from unlearning.registry import require_able
 from unlearning.targets import Target, natural_order, resolve

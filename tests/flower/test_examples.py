@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import fedforget
 from fedforget.launcher import flower
 from tests import samples
 from tests.flower.processes import COMMAND, descendants, install, serving, until
@@ -19,23 +20,53 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 
 
-def test_commands_of_your_data(tmp_path):
-    shutil.copytree(EXAMPLES / "own_images", tmp_path / "examples/own_images")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/your-data.md").read_text(), re.S))
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def output_of(program, script, directory):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    finished = subprocess.run(
-        ["bash", "-ec", script],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
+    options = {"cwd": directory, "env": os.environ | {"PATH": path}, "text": True}
+    finished = subprocess.run([*program.split(), script], capture_output=True, **options)
     assert finished.returncode == 0, finished.stderr
-    assert "Verdict: exact" in finished.stdout
-    assert "is valid" in finished.stdout
-    answers = re.findall(r"photos/(\w+)/\d+\.jpg: (\w+)", finished.stdout)
+    return finished.stdout
+
+
+def test_commands_of_your_data(tmp_path):
+    here = shutil.copytree(EXAMPLES / "own_images", tmp_path / "examples/own_images")
+    out = output_of("bash -ec", "".join(blocks("docs/your-data.md", "sh")), tmp_path)
+    assert "Verdict: exact" in out
+    assert "is valid" in out
+    answers = re.findall(r"photos/(\w+)/\d+\.jpg: (\w+)", out)
     assert len(answers) > 2
     assert all(folder == answer for folder, answer in answers)
+    for name in ("a.jpg", "b.png"):
+        shutil.copy(next(here.glob("photos/*/*.jpg")), here / name)
+    assert "probability" in output_of("python -c", *blocks("docs/your-data.md", "python"), here)
+
+
+@pytest.mark.slow
+def test_commands_of_operating(tmp_path):
+    (start, *rest), state = blocks("docs/operating.md", "sh"), tmp_path / "fedforget-state"
+    with subprocess.Popen(
+        [*COMMAND, *start.split()[1:], "listen=127.0.0.1:0"], cwd=tmp_path
+    ) as server:
+        try:
+            until(
+                lambda: (
+                    (state / "ledger.db").exists() and fedforget.connect(state).status()["training"]
+                ),
+                pause=1,
+            )
+            assert "2 requests purged" in output_of("bash -ec", "".join(rest), tmp_path)
+            assert (
+                output_of("python -c", *blocks("docs/operating.md", "python"), tmp_path) == "True\n"
+            )
+            receipts = blocks("docs/operating.md", "console")[-1].replace("$ ", "")
+            last = fedforget.connect(state).status()["requests"][-1]["id"]
+            assert "is valid" in output_of("bash -ec", receipts.replace("ID", last), tmp_path)
+        finally:
+            server.terminate()
 
 
 def test_new_method_and_python_client(tmp_path, data, monkeypatch):

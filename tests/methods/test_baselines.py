@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies.queries import Survey
+from strategies.survey import Survey
 from tests import samples
 from unlearning.methods import ascent, fudp, fumd, history
 from unlearning.targets import Target

@@ -94,7 +94,7 @@ def test_spoiling_the_forgotten_data_changes_nothing(method, deploy, sites):
 
 
 def test_each_round_costs_four_bytes_a_value_each_way(federate):
-    short, long = (federate(fused__rounds=rounds) for rounds in (1, 2))
+    short, long = (federate(fused__rounds=rounds, fused__stop_early=False) for rounds in (1, 2))
     first, second = short.forget("class:one"), long.forget("class:one")
     adapter = long.model.parts["adapter-1"].load()
     values = sum(map(len, adapters.learnt(adapter).values()))

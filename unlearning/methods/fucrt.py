@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize, one_hot
+from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.data.rows import fixed_order
+from unlearning.methods.class_means import class_means
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
@@ -96,14 +97,6 @@ def global_contrast(
         return features.sum() * 0
     similarity = (features[usable] @ prototypes.T / temperature).masked_fill(~known, -torch.inf)
     return cross_entropy(similarity, labels[usable])
-
-
-def class_means(features: Tensor, labels: Tensor, classes: int, min_count: int) -> Tensors:
-    """Each class's mean and count, or zeros: the mean of a few rows would show them."""
-    members = one_hot(labels, classes)
-    members = members * (members.sum(0) >= min_count)
-    counts = members.sum(0)
-    return {"means": members.T.float() @ features / counts.clamp(min=1)[:, None], "counts": counts}
 
 
 def pooled_prototypes(previous: Tensor, reports: Sequence[Tensors]) -> Tensor:

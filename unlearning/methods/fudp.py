@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from unlearning.methods.class_means import class_means
 from unlearning.methods.fedavg import train_vector
-from unlearning.methods.fucrt import class_means
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options

@@ -15,9 +15,10 @@ from unlearning.models import hubs
 from unlearning.models.headed import Headed
 from unlearning.models.hubs import Built
 from unlearning.models.network import Network
+from unlearning.models.seeding import building
 from unlearning.settings import Recipe
 from unlearning.tasks.base import load_task
-from unlearning.tensors import Tensors, seeded
+from unlearning.tensors import Tensors
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Saved:
 def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     """Every party builds the same base from the recipe, so it never travels."""
     classes = max(len(recipe.class_names), 1)
-    with seeded(recipe.seed, "base"):
+    with building(recipe.seed, "base"):
         built = _built(recipe, classes, saved)
         if saved:
             own = {name.removeprefix("backbone."): t for name, t in saved.tensors.items()}
@@ -49,8 +50,8 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
             raise InputError(
                 f"{recipe.weights} has no tensor of the right shape for {listing(missing, 5)}. "
-                "Save "
-                f"the state_dict of {recipe.model}, for the same inputs. Only the head may differ."
+                f"Save the state_dict of {recipe.model}, for the same inputs. "
+                "Only the head may differ."
             )
         if recipe.task != "classify":
             return network.around(Headed(built.module, network.stages, load_task(recipe)))

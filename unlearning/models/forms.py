@@ -42,9 +42,8 @@ class Form(ABC):
             if isinstance(layer, _BATCH_NORMS) and layer.running_mean is None:
                 raise InputError(
                     f"The layer {name} mixes the rows of a batch, even in predictions, so one "
-                    "row's "
-                    "trace would be in another's. "
-                    "Give it track_running_stats=True, or use GroupNorm."
+                    "row's trace would be in another's. Give it track_running_stats=True, or use "
+                    "GroupNorm."
                 )
 
     @abstractmethod

@@ -85,10 +85,8 @@ def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] 
     library, name = optional("transformers", "hf"), recipe.model.removeprefix("hf:")
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
-    plain = {
-        "attn_implementation": "eager",
-        "trust_remote_code": False,
-    }  # eager has all derivatives
+    # Only eager attention has all derivatives.
+    plain = {"attn_implementation": "eager", "trust_remote_code": False}
     with loading(recipe.model):
         if description:
             config = library.AutoConfig.for_model(**description)

@@ -8,8 +8,9 @@ from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.forms import TaskVectorForm
 from unlearning.models.network import Network
+from unlearning.models.seeding import building
 from unlearning.settings import Recipe
-from unlearning.tensors import Tensors, seeded, under_prefix
+from unlearning.tensors import Tensors, under_prefix
 
 
 class TwoEncoders(nn.Module):
@@ -42,7 +43,7 @@ class TwoEncoderForm(TaskVectorForm):
                 "End the model in a torch.nn.Linear."
             )
         self.extracted_width = head.in_features
-        with seeded(recipe.seed, "two-encoders"):
+        with building(recipe.seed, "two-encoders"):
             encoders = TwoEncoders(head.in_features, width, head.out_features)
         plain.module.set_submodule(plain.head, encoders)
         super().__init__(recipe, plain.around(plain.module))

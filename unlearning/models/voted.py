@@ -45,14 +45,12 @@ class VotedForm(Form):
         if not self.stages:
             raise InputError(
                 "Adapters go after a stage, and the model has none before its head "
-                f"{network.head}. "
-                "Choose another model, or method=fused."
+                f"{network.head}. Choose another model, or method=fused."
             )
         if not network.taps and network.weights[f"{network.head}.weight"].dim() != 2:
             raise InputError(
                 f"Sub-models need a linear head, and the model's last layer {network.head} is "
-                "none. "
-                "End it in a torch.nn.Linear, or use method=fused."
+                "none. End it in a torch.nn.Linear, or use method=fused."
             )
         first = self.stages[0].name
         self.cut = first if network.can_cut(first) else None

@@ -1,14 +1,13 @@
-"""Before any forgetting: who holds the targets, and what stands in the way of serving them."""
+"""What stands in the way of serving a request."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from strategies import queries
 from strategies.model import Model
-from strategies.queries import Found, Survey
+from strategies.survey import Found, Survey, waiting_for
 from unlearning.errors import FedforgetError, InputError
 from unlearning.registry import refusal
 from unlearning.settings import Settings
-from unlearning.targets import Target, natural_order
+from unlearning.targets import Target
 
 if TYPE_CHECKING:
     from strategies.base import UnlearningStrategy
@@ -25,24 +24,12 @@ def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> 
         raise InputError(_SHARED_IDS_NEEDED)
 
 
-def surveyed(
-    strategy: "UnlearningStrategy", model: Model, rows: dict[str, Any], dry_run: bool = False
-) -> Survey:
-    """Ask each client that a target concerns. One that is forgotten whole need not answer."""
-    work = strategy.work
-    asked = [c for c in strategy.clients if any(target.reaches(c) for target in work.targets)]
-    asked += [c for c in natural_order(work.leaving) if strategy.needs_leaving_client(model, c)]
-    return queries.survey(
-        strategy.federation, work, rows, asked, lambda c: strategy.rider(model, c, dry_run)
-    )
-
-
 def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> FedforgetError | None:
     """What keeps one target from being served, whatever else is in its batch."""
     # An approximate method can forget a class without hearing from all who hold it.
     lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
     if found.silent and not lenient:
-        return queries.waiting_for(found.silent)
+        return waiting_for(found.silent)
     if not found.matches.any():
         return matches_nothing(target)
     return None

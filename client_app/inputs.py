@@ -1,0 +1,81 @@
+"""A node's rows as inputs of the model: decoded or encoded once, and then read from a cache."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from client_app.holdings import Holdings
+from client_app.row_cache import Chunk, cached
+from unlearning.audits import canary
+from unlearning.data.rows import Mask, Rows
+from unlearning.data.source import Indices
+from unlearning.devices import has_room
+from unlearning.models.forms import Encoder, Form
+from unlearning.site import Examples
+
+
+class Inputs:
+    def __init__(self, holdings: Holdings, form: Form, cache: Path) -> None:
+        self.client, self.recipe = holdings.client, holdings.recipe
+        self.form, self.device = form, form.network.device
+        self._holdings = holdings
+        self._cache = cache
+
+    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+        poisoned = canary.planted(rows, self.recipe, self.client)
+        taught = np.where(poisoned, canary.wrong_labels(rows, self.recipe), rows["label"])
+        labels = torch.from_numpy(taught.astype(np.int64)).to(self.device)
+        if not len(rows):
+            return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
+        stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
+        annotations = (
+            None if self.recipe.task == "classify" else Examples(*self._annotations(rows), labels)
+        )
+        examples = Examples(stored, places, labels, annotations)
+        fits = has_room(self.device, stored[0].nbytes * len(rows))
+        return examples.resident() if fits else examples
+
+    def _cache_file(self, name: str, rows: Rows) -> Path:
+        """Training and held-out rows are filed apart, so that filling one copies no other."""
+        kind = name.partition("-")[0]
+        key = hashlib.sha256(f"{name}:{self.form.network.digest}".encode()).hexdigest()[:32]
+        return self._cache / f"{kind}-{key}-{'held-out' if rows['held_out'][0] else 'train'}.npy"
+
+    def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
+        def decoded(missing: Mask) -> Iterator[Chunk]:
+            for some, pixels in self._holdings.decode(rows[missing]):
+                if self.recipe.canary == "backdoor":
+                    poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
+                    yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)
+                else:
+                    yield some["key"], pixels
+
+        return cached(self._cache_file("pixels", rows), rows["key"], decoded)
+
+    def _annotations(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
+        def encoded(missing: Mask) -> Iterator[Chunk]:
+            for row, annotation in self._holdings.annotations(rows[missing]):
+                yield row["key"], self.form.task.encoded(annotation, int(row["label"][0]))[None]
+
+        return cached(self._cache_file("annotations", rows), rows["key"], encoded)
+
+    def _features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
+        name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
+        path = self._cache_file(name, rows)
+        return cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
+
+    def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
+        pixels, places = self._pixels(rows)
+        size = self.form.network.rows_at_once
+        for start in range(0, len(rows), size):
+            batch = places[start : start + size]
+            # Kernels give other bits for other batch sizes, so every batch is padded to one size.
+            padded = torch.from_numpy(pixels[np.resize(batch, size)])
+            with torch.no_grad():
+                encoded = encoder.encode(padded)[: len(batch)]
+            yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()

@@ -1,0 +1,126 @@
+"""The public surface, as the code has it. `make reference` writes it into docs/reference.md."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import fedforget
+import strategies
+from fedforget import cli
+from server_app.service.v1 import requests_pb2
+from strategies import extending
+from strategies.base import UnlearningStrategy
+from unlearning.configuration import all_keys
+from unlearning.exported import ExportedModel
+from unlearning.registry import METHODS
+
+PAGE = Path(__file__).parent.parent / "docs/reference.md"
+# Classes that have internal members too.
+MEMBERS = {
+    ExportedModel: "forward prepare predict embed_text",
+    UnlearningStrategy: "for_grid start unlearn",
+    extending.TaskVectorStrategy: "forget estimate repeat vector_ask plain_round estimate_rounds",
+    extending.Site: "retained forgotten held_out examples",
+    extending.Model: "tensors",
+    extending.TaskVectorForm: "encoder scores",
+}
+FIELDS = {
+    extending.Method: "name summary guarantee form targets needs_data options steps",
+    extending.Round: "asks combine needs",
+    extending.Cost: "rounds bytes_up bytes_down",
+}
+
+
+def commands(group=None, path=()):
+    for name, command in (group or typer.main.get_command(cli.app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*path, name))
+        else:
+            yield " ".join([*path, name]), command
+
+
+def usage(parameter):
+    if parameter.param_type_name == "argument":
+        return parameter.metavar or parameter.name.upper()
+    names = "/".join([*parameter.opts, *parameter.secondary_opts])
+    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
+    return f"{names}{value}" if parameter.required else f"[{names}{value}]"
+
+
+def parameters(command):
+    return [parameter for parameter in command.params if not getattr(parameter, "hidden", False)]
+
+
+def signature(name, function):
+    bare = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def described(name, thing):
+    """Each call that it offers."""
+    if thing in FIELDS:
+        return [f"{name}({', '.join(FIELDS[thing].split())})"]
+    if inspect.isfunction(thing):
+        return [signature(name, thing)]
+    own = [member for member in vars(thing) if not member.startswith("_")]
+    members = own if thing is fedforget.Connection else MEMBERS.get(thing, "").split()
+    return [signature(f"{name}.{member}", getattr(thing, member)) for member in members] or [name]
+
+
+def calls(module):
+    return [call for name in module.__all__ for call in described(name, getattr(module, name))]
+
+
+def rpcs():
+    for rpc in requests_pb2.DESCRIPTOR.services_by_name["Requests"].methods:
+        fields = (f"{field.name}={field.number}" for field in rpc.input_type.fields)
+        yield f"{rpc.name}({', '.join(fields)})"
+
+
+def listings():
+    return {
+        "commands": [
+            " ".join(["fedforget", name, *map(usage, parameters(command))])
+            for name, command in commands()
+        ],
+        "python": [*calls(fedforget), *described("model", ExportedModel)],
+        "strategies": [*strategies.__all__, *described("STRATEGY", UnlearningStrategy)],
+        "extending": calls(extending),
+        "rpcs": list(rpcs()),
+    }
+
+
+def promises():
+    """One line for each thing that a program may rely on, so that adding breaks none."""
+    lines = {f"setting {key}" for key in all_keys()} | {f"method {name}" for name in METHODS}
+    for name, command in commands():
+        options = [o for p in command.params for o in (*p.opts, *p.secondary_opts) if o[0] == "-"]
+        lines |= {f"command {name} {option}".strip() for option in ("", *options)}
+    for section, listed in listings().items():
+        for call in listed if section != "commands" else ():
+            name, _, arguments = call.removesuffix(")").partition("(")
+            positional, _, named = arguments.partition("*, ")
+            numbered = [f"{n} {a}" for n, a in enumerate(re.findall(r"[^ ,]+", positional), 1)]
+            own = ["", *numbered, *re.findall(r"[^ ,]+", named)]
+            lines |= {f"{section} {name} {argument}".strip() for argument in own}
+    return lines
+
+
+def page():
+    text = PAGE.read_text()
+    for name, lines in listings().items():
+        marked = rf"(<!-- {name} -->\n```text\n).*?(```)"
+        body = "".join(f"{line}\n" for line in lines)
+        text, found = re.subn(marked, lambda m, body=body: m[1] + body + m[2], text, flags=re.S)
+        assert found == 1, name
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,124 @@
+"""What a release offered still works, and what it stored still opens."""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+
+import fedforget
+from fedforget.deploy.kits import Kit, Parties
+from fedforget.deploy.provisioning import provision
+from server_app.service.profile import Profile
+from server_app.service.tokens import hashed
+from tests import surface
+from tests.rig import OPERATOR
+from tests.stored import HERE, federation
+
+BY_THE_CLOCK = {"age_days", "overdue"}
+
+
+def archives(pattern):
+    found = sorted(HERE.glob(f"*/{pattern}"))
+    assert found
+    return pytest.mark.parametrize("path", found, ids=lambda path: str(path.relative_to(HERE)))
+
+
+def assert_still_has(now, then):
+    """Fields may have been added since."""
+    if isinstance(then, dict):
+        for name in then.keys() - BY_THE_CLOCK:
+            assert_still_has(now[name], then[name])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_still_has(*pair)
+    else:
+        assert now == then
+
+
+def unpacked(path, directory):
+    shutil.unpack_archive(path, directory)
+    return json.loads((directory / "expected.json").read_text())
+
+
+@archives("surface.txt")
+def test_nothing_that_was_public_has_gone(path):
+    assert set(path.read_text().splitlines()) - surface.promises() == set()
+
+
+@archives("federation-*.zip")
+def test_stored_status_receipts_and_model_open(path, tmp_path):
+    expected, stored = unpacked(path, tmp_path), fedforget.connect(tmp_path / "server")
+    assert_still_has(stored.status(), expected["status"])
+    standing = expected["status"]["requests"][1]
+    for receipt in (tmp_path / "receipt.json", stored.receipt(standing["id"])):
+        checked = fedforget.verify(receipt, tmp_path / "server/receipts.pub")
+        assert checked["events"][0]["model_after"] == standing["model_after"]
+    fedforget.verify(tmp_path / "model/receipts.json", tmp_path / "model/receipts.pub")
+
+    stored.export(tmp_path / "again", unconfirmed=True)
+    for name in ("model", "again"):
+        model = fedforget.load(tmp_path / name, allow="tests.stored:tiny")
+        assert model.digest == standing["model_after"]
+        outputs = model(model.prepare([tmp_path / "north.csv"]))
+        assert torch.allclose(outputs, torch.tensor(expected["outputs"]), atol=1e-3)
+
+
+@archives("federation-*.zip")
+def test_stored_server_and_clients_go_on(path, tmp_path):
+    purged, standing, queued = unpacked(path, tmp_path)["status"]["requests"]
+    rig = federation(tmp_path)
+    assert rig.status()["client_problems"] == {}
+    rig.desk.cancel(OPERATOR, queued["id"])
+    assert rig.undo(standing)["status"] == "done"
+    assert rig.digest == standing["model_before"]
+    assert rig.forget("client:west")["samples"] == standing["samples"] > 0
+    again = rig.forget("subject:north-person-1", "north", method="retrain")
+    assert (again["samples"], again["target"]) == (0, purged["target"])
+    assert rig.train()["status"] == rig.purge()["status"] == "done"
+    receipt = rig.desk.receipt(OPERATOR, purged["id"])
+    assert fedforget.verify(receipt, rig.state.public_key, rig.status()["receipt_head"])["valid"]
+    rig.close()
+
+
+@archives("federation-fused.zip")
+def test_stored_queue_is_served_and_a_stored_manifest_finds_deleted_rows(path, tmp_path):
+    *_, queued = unpacked(path, tmp_path)["status"]["requests"]
+    lines = (tmp_path / "south.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "south.csv").write_text("".join(x for x in lines if "south-person-2" not in x))
+    rig = federation(tmp_path)
+    rig.drain()
+    request = rig.status(queued["id"])
+    assert (request["status"], request["guarantee"]) == ("done", "exact")
+    assert request["samples"] > 0
+    assert "client:west" in rig.desk.report(OPERATOR)["html"]
+    rig.close()
+
+
+@archives("kits.zip")
+def test_stored_kits_open_and_take_a_new_client(path, tmp_path):
+    shutil.unpack_archive(path, tmp_path)
+    assert Kit.read(tmp_path / "clients/north").fleet_address == "localhost:9092"
+    assert provision(tmp_path, clients=["south"], rotate=["server"])["clients"] == [
+        "north",
+        "south",
+    ]
+    token = Profile.read(tmp_path / "operator/profile.json").token
+    assert Parties.read(tmp_path / "server").tokens["operator"]["hash"] == hashed(token)
+
+
+def test_reference_lists_the_surface_of_the_code():
+    assert surface.PAGE.read_text() == surface.page(), "run: make reference"
+
+
+def test_reference_names_every_field_of_the_documents(federate):
+    rig = federate(compare=True, fallback="always", audits="distance")
+    preview, request = rig.preview("class:one"), rig.forget("class:one")
+    rig.train()
+    rig.purge()
+    status, metrics = rig.status(), request["metrics"]
+    documents = [preview, request, request["audit"], metrics, *metrics.values()]
+    documents += [status, status["training"], *status["jobs"]]
+    named = set(re.findall(r"`(\w+)`", surface.PAGE.read_text().partition("## Documents")[2]))
+    assert {field for document in documents for field in document} - named == set()
