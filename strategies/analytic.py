@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from operator import getitem
 from typing import cast
 
 from strategies.base import Round, UnlearningStrategy
@@ -80,7 +79,7 @@ class Analytic(UnlearningStrategy):
     def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
         """Integers add exactly, so the total is mended, and no other client's sums are read."""
         sent = {
-            _sums_of(client): Part.lazy("gradient", partial(getitem, reply, "sums"))
+            _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, "sums"))
             for client, reply in replies.items()
             if "sums" in reply
         }

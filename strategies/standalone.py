@@ -7,7 +7,6 @@ private part of the same name is the server's own copy, if it has one.
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from operator import getitem
 
 import torch
 
@@ -53,7 +52,7 @@ class StandaloneStrategy(TaskVectorStrategy):
                 note = {"handle": handle, "rows": int(kept[COUNT])}
                 model = model.without(entry(client)).with_notes(**{entry(client): note})
             if "standalone" in reply:
-                escrowed = Part.lazy("task-vector", partial(getitem, reply, "standalone"))
+                escrowed = Part.lazy("task-vector", partial(reply.__getitem__, "standalone"))
                 model = model.with_private({entry(client): escrowed})
         return model
 

@@ -1,9 +1,3 @@
-import contextlib
-import io
-import os
-import subprocess
-import sys
-
 import pytest
 import timm
 import torch
@@ -103,18 +97,3 @@ def test_digest_covers_names_types_shapes_and_bytes_but_not_order():
     ]
     assert len({digest(tensors) for tensors in variants} | {digest(variants[0], "base")}) == 6
     assert digest({"b": b, "a": a}) == digest(variants[0])
-
-
-def test_base_is_the_same_without_vector_instructions():
-    script = (
-        "from unlearning.registry import load_method; from unlearning.settings import Recipe\n"
-        "for model, method in ('mlp', 'foul'), ('lenet', 'fused'), ('resnet18', 'fused'):\n"
-        "    known = {'model': model, 'image-size': 32, 'channels': 1, 'class-names': ('a', 'b')}\n"
-        "    print(load_method(method).form(Recipe(**known, freeze='none')).network.digest)"
-    )
-    plain = os.environ | {"ATEN_CPU_CAPABILITY": "default"}
-    elsewhere = subprocess.check_output([sys.executable, "-c", script], env=plain, text=True)
-    with contextlib.redirect_stdout(here := io.StringIO()):
-        exec(script)
-    assert elsewhere.count("sha256:") == 3
-    assert elsewhere == here.getvalue()

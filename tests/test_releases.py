@@ -1,8 +1,11 @@
 """What a release offered still works, and what it stored still opens."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from tests import surface
 from tests.rig import OPERATOR
-from tests.stored import HERE, federation
+from tests.stored import HERE, TINY, base_digests, federation
 
 BY_THE_CLOCK = {"age_days", "overdue"}
 
@@ -47,6 +50,17 @@ def test_nothing_that_was_public_has_gone(path):
     assert set(path.read_text().splitlines()) - surface.promises() == set()
 
 
+@archives("bases.json")
+def test_bases_are_built_as_before_on_any_processor(path):
+    script = "import json, tests.stored; print(json.dumps(tests.stored.base_digests()))"
+    plain = os.environ | {"ATEN_CPU_CAPABILITY": "default"}  # without vector instructions
+    elsewhere = subprocess.check_output(
+        [sys.executable, "-c", script], env=plain, cwd=HERE.parents[1]
+    )
+    for digests in (base_digests(), json.loads(elsewhere)):
+        assert_still_has(digests, json.loads(path.read_text()))
+
+
 @archives("federation-*.zip")
 def test_stored_status_receipts_and_model_open(path, tmp_path):
     expected, stored = unpacked(path, tmp_path), fedforget.connect(tmp_path / "server")
@@ -59,7 +73,7 @@ def test_stored_status_receipts_and_model_open(path, tmp_path):
 
     stored.export(tmp_path / "again", unconfirmed=True)
     for name in ("model", "again"):
-        model = fedforget.load(tmp_path / name, allow="tests.stored:tiny")
+        model = fedforget.load(tmp_path / name, allow=TINY)
         assert model.digest == standing["model_after"]
         outputs = model(model.prepare([tmp_path / "north.csv"]))
         assert torch.allclose(outputs, torch.tensor(expected["outputs"]), atol=1e-3)

@@ -14,7 +14,7 @@ from unlearning.models.adapters import applied
 from unlearning.site import Site, Step
 from unlearning.tensors import Reply, Tensors
 
-_SAMPLED_ROWS = range(32, 257)  # of each group: an eighth of the client's rows, within these bounds
+_FEWEST_SAMPLED, _MOST_SAMPLED = 32, 256  # rows of each group
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,7 @@ def evaluate(site: Site) -> Reply:
 
 def progress(site: Site) -> Reply:
     """Score the models on samples of the retained and the forgotten training rows."""
-    groups = site.retained(), site.forgotten()
-    most = _sample_size(sum(map(len, groups)))
-    retained, forgotten = (sample_of(rows, most) for rows in groups)
+    retained, forgotten = (sample_of(r, _MOST_SAMPLED) for r in (site.retained(), site.forgotten()))
     is_retained = np.arange(len(retained) + len(forgotten)) < len(retained)
     sample = ScoredRows(
         np.concatenate([retained, forgotten]), np.array([is_retained, ~is_retained])
@@ -89,7 +87,8 @@ def glance(site: Site) -> Reply:
     """Score the model that a round brings, on a sample of the retained and the forgotten rows."""
     scored = ScoredRows.of(site)
     groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
-    most = _sample_size(len(site.retained()) + len(site.forgotten()))
+    trained = len(site.retained()) + len(site.forgotten())
+    most = min(max(trained // 8, _FEWEST_SAMPLED), _MOST_SAMPLED)
     taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
     chosen = is_among(scored.rows["key"], taken)
     sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
@@ -101,10 +100,6 @@ def glance(site: Site) -> Reply:
 def _scores(site: Site, scored: ScoredRows) -> Reply:
     right = torch.stack([tallies(site, model, scored) for model in site.models])
     return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
-
-
-def _sample_size(trained: int) -> int:
-    return min(max(trained // 8, _SAMPLED_ROWS[0]), _SAMPLED_ROWS[-1])
 
 
 STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": glance}

@@ -81,10 +81,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
             "in allow (on the command line, --allow)."
         )
     base, published = under_prefix(tensors, "base/"), under_prefix(tensors, "published/")
-    plain = (0.5,) * recipe.channels
-    saved = Saved(
-        base, scale.get("mean", plain), scale.get("std", plain), description.get("architecture")
-    )
+    saved = Saved(base, scale.get("mean"), scale.get("std"), description.get("architecture"))
     form = load_method(recipe.method).form(recipe, build_network(recipe, saved))
     form.network.restore(base)  # again, for the layers that a task or a method has added
     if digest(published, form.network.digest) != expected:

@@ -9,9 +9,26 @@ from pathlib import Path
 from torch import nn
 
 from tests.rig import Rig
+from unlearning.registry import load_method
+from unlearning.settings import Recipe
 
 HERE = Path(__file__).parent
 SITES = ("north", "south", "west")
+TINY = "tests.stored:tiny"
+
+
+def base_digests():
+    """A state holds no base, so the built-in ones must come out as they did."""
+    known = {"image-size": 32, "channels": 1, "class-names": ("a", "b"), "freeze": "none"}
+    return {
+        f"{model}, {method}": load_method(method).form(Recipe(model=model, **known)).network.digest
+        for model, method in (
+            ("mlp", "fused"),
+            ("lenet", "fused"),
+            ("lenet", "foul"),
+            ("resnet18", "fused"),
+        )
+    }
 
 
 def tiny(num_classes):
@@ -38,7 +55,7 @@ def federation(directory, **settings):
             "client-id": site,
             "data": str(directory / f"{site}.csv"),
             "state": str(directory / site),
-            "allow": "tests.stored:tiny",
+            "allow": TINY,
         }
         for site in SITES
     ]

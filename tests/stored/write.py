@@ -10,7 +10,7 @@ import fedforget
 from fedforget.deploy.provisioning import provision
 from tests import surface
 from tests.rig import OPERATOR
-from tests.stored import HERE, federation, write_tables
+from tests.stored import HERE, TINY, base_digests, federation, write_tables
 
 # One for each way of training, since each keeps other things besides the model.
 TRAININGS = ("fused", "fedwiper", "analytic", "sata", "foul", "federaser", "fats")
@@ -20,10 +20,9 @@ _NOT_STORED = ("events.jsonl", "reserve", "*.lock", "lock")
 def write_federation(directory, method):
     """It ends with one request purged, one that can be undone, and one queued."""
     write_tables(directory)
-    model = "mlp" if method == "fused" else "tests.stored:tiny"
     settings = {"rounds": 2, "undo_hours": -1, "max_drop": 100, "audits": "none", "min_count": 2}
     settings |= {"sata__lambda": 0.1, "foul__width": 4, "fedwiper__shards": 2, "fats__draws": 3}
-    rig = federation(directory, method=method, model=model, **settings)
+    rig = federation(directory, method=method, model=TINY, **settings)
     rig.drain()
     rig.forget("subject:north-person-1", "north", method="" if method == "fused" else "retrain")
     rig.purge()
@@ -33,7 +32,7 @@ def write_federation(directory, method):
     rig.close()
     stored = fedforget.connect(directory / "server")
     stored.export(directory / "model", unconfirmed=True)
-    exported = fedforget.load(directory / "model", allow=model)
+    exported = fedforget.load(directory / "model", allow=TINY)
     outputs = exported(exported.prepare([directory / "north.csv"])).tolist()
     expected = {"status": stored.status(), "outputs": outputs}
     (directory / "expected.json").write_text(json.dumps(expected))
@@ -53,6 +52,7 @@ if __name__ == "__main__":
     for method in TRAININGS:
         archive(release / f"federation-{method}", lambda into, m=method: write_federation(into, m))
     archive(release / "kits", lambda into: provision(into, ["localhost"], ["north"]))
+    (release / "bases.json").write_text(json.dumps(base_digests(), indent=2) + "\n")
     (release / "surface.txt").write_text(
         "".join(f"{line}\n" for line in sorted(surface.promises()))
     )

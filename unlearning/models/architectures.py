@@ -26,8 +26,8 @@ class Saved:
     """A base as an export holds it, so that it can be built without a hub or a file."""
 
     tensors: Tensors
-    mean: Sequence[float]
-    spread: Sequence[float]
+    mean: Sequence[float] | None  # a model of a table has neither
+    spread: Sequence[float] | None
     description: dict[str, Any] | None
 
 
@@ -39,7 +39,10 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         if saved:
             own = {name.removeprefix("backbone."): t for name, t in saved.tensors.items()}
             _load(built.module, own if recipe.task != "classify" else saved.tensors)
-        mean, spread = (saved.mean, saved.spread) if saved else (built.mean, built.spread)
+        mean, spread = (
+            (saved and saved.mean) or built.mean,
+            (saved and saved.spread) or built.spread,
+        )
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
         # Convolutions are faster on that layout, but a user's model may `view` its tensors.
         channels_last = recipe.model in ("lenet", "resnet18") or recipe.model.startswith("timm:")

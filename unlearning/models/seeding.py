@@ -17,7 +17,7 @@ from unlearning.tensors import seeded
 
 @contextmanager
 def building(*keys: str | int) -> Iterator[None]:
-    with seeded(*keys), _InDoublePrecision():
+    with seeded(*keys), _InDoublePrecision():  # type: ignore[no-untyped-call]
         yield
 
 
