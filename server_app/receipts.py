@@ -52,9 +52,10 @@ class Receipts:
 
     def add(self, session: Session, request: Request, event: str, **content: object) -> None:
         stated = {"event": event, "time": timestamp(time.time()), **content}
-        entry = receipt_chain.next_entry(
-            lookup.receipt_head(session), request.id, stated, self._key
-        )
+        # A session is one transaction. Looking again would flush a batch request by request.
+        head = session.info.get("receipt_head") or lookup.receipt_head(session)
+        entry = receipt_chain.next_entry(head, request.id, stated, self._key)
+        session.info["receipt_head"] = entry
         session.add(ReceiptEntry(number=entry["number"], request=request.id, entry=entry))
 
     def add_forgotten(self, session: Session, request: Request, event: str) -> None:

@@ -77,18 +77,21 @@ class Analytic(UnlearningStrategy):
         return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}
 
     def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
-        """Integers add exactly, so the total is mended, and no other client's sums are read."""
         sent = {
             _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, "sums"))
             for client, reply in replies.items()
             if "sums" in reply
         }
         outdated = [name for name in (*sent, *map(_sums_of, leaving)) if name in model.private]
-        before = model.private[_TOTAL].load() if model.private else self.ridge_form.empty_sums()
-        taken = (model.private[name].load() for name in outdated)
-        total = summed(groups(replies, "sums"), before, taken)
+        kept = model.without(_TOTAL, *outdated)
+        if len(outdated) < len(kept.private):  # integers subtract exactly, so read the fewer
+            taken = (model.private[name].load() for name in outdated)
+            total = summed((), model.private[_TOTAL].load(), taken)
+        else:
+            total = summed((p.load() for p in kept.private.values()), self.ridge_form.empty_sums())
+        total = summed(groups(replies, "sums"), total)
         head = ridge.solve(total, self.ridge_form.penalty)
-        model = model.without(*outdated).with_private(sent | {_TOTAL: Part.of("gradient", total)})
+        model = kept.with_private(sent | {_TOTAL: Part.of("gradient", total)})
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
 
 

@@ -62,8 +62,11 @@ class Fused(TaskVectorStrategy):
         return Round(dict.fromkeys(self.clients, Ask("fused.score", expects, (model,))), choose)
 
     def _new_adapter(self, model: Model, scores: dict[str, float]) -> Tensors:
-        weights = self.form.network.weights
-        shapes = {name: weights[name].shape for name in fused.highest(scores, self.options)}
+        network, layers = self.form.network, fused.highest(scores, self.options)
+        # A class that resembles no other outlasts changes to the features alone.
+        if not self.options.layers and any(target.kind == "class" for target in self.work.targets):
+            layers += {f"{network.head}.weight"} & scores.keys()
+        shapes = {name: network.weights[name].shape for name in layers}
         # Keyed by the model's content, so each adapter gets a mask of its own.
         seed = draw(self.settings.seed, "fused", model.digest(self.federation.base))
         return fused.new_adapter(shapes, self.options, seed)

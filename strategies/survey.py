@@ -23,7 +23,6 @@ class Found:
     matches: NDArray[np.uint8]  # a `Match` for each of its values
     samples: int = 0  # rows that were trained on
     on_disk: int = 0  # those of them that are still there
-    untrained: int = 0  # held-out rows, and rows that no round has admitted yet
     holders: dict[str, int] = field(default_factory=dict)  # `samples`, by client
     silent: set[str] = field(default_factory=set)
 
@@ -77,7 +76,7 @@ def locate(
 def _locating(client: str, targets: Sequence[Target], rider: Ask | None, step: str) -> Ask:
     sizes = [len(target.values) for target in targets if target.reaches(client)]
     example = {
-        "rows": torch.zeros(len(sizes), 3, dtype=torch.int64),
+        "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
         "remaining": torch.tensor(0),
     }
@@ -95,7 +94,6 @@ def _add_reply(
     for (_, one), counts, own in zip(concerned, reply["rows"].tolist(), matches, strict=False):
         one.samples += counts[0]
         one.on_disk += counts[1]
-        one.untrained += counts[2]
         one.matches = np.maximum(one.matches, own.numpy())
         if counts[0]:
             one.holders[client] = counts[0]

@@ -6,14 +6,19 @@ tests/flower/test_examples.py runs the pages that need nothing but this machine.
 import importlib.util
 import re
 import shlex
+import sys
+import types
 from pathlib import Path
 
 import pytest
+from pydantic import Field
 
 from fedforget.arguments import gather_settings
 from fedforget.deploy.node import NodeSettings
+from strategies import extending
 from tests import surface
 from unlearning.configuration import parse_settings
+from unlearning.registry import METHODS, Entry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "examples/README.md"]
@@ -63,3 +68,15 @@ def test_every_page_and_benchmark_is_mentioned():
     for path in [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("benchmarks/speed/*.py")]:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         assert "arguments(__doc__" not in path.read_text() or module in everything, module
+
+
+def test_method_in_the_guide_works(federate, monkeypatch):
+    *parts, _ = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
+    module = types.ModuleType("shrink")
+    vars(module).update({name: getattr(extending, name) for name in extending.__all__}, Field=Field)
+    monkeypatch.setitem(sys.modules, "shrink", module)
+    exec("".join(parts), vars(module))
+    monkeypatch.setitem(METHODS, "shrink", Entry("shrink:SHRINK", "shrink:Shrink"))
+    request = federate(method="shrink", shrink__factor=0.1, audits="none").forget("class:one")
+    assert request["rounds"] == 2
+    assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50

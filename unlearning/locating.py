@@ -39,16 +39,14 @@ def locate(
     for target in targets:
         named = named_by(rows, [target], client, classes)
         own = named & live
-        counts.append(
-            [(own & trained).sum(), (own & trained & on_disk).sum(), (own & ~trained).sum()]
-        )
+        counts.append([(own & trained).sum(), (own & trained & on_disk).sum()])
         match = np.full(len(target.values), Match.NOTHING, np.uint8)
         match[values_found(rows[named], target, client, classes)] = Match.FORGOTTEN
         match[values_found(rows[own], target, client, classes)] = Match.PRESENT
         matches.append(match)
         live &= ~named
     return {
-        "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 3),
+        "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 2),
         "matches": torch.from_numpy(np.concatenate(matches)),
         "remaining": torch.tensor(remaining),
     }

@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from unlearning.tensors import COUNT, Tensors, summed
 
-EXACT_ROWS = 1024  # float32 holds a sum of this many products of two int8 values exactly
+_WHOLE_NUMBERS = 2**24  # float32 holds all of them up to here
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
 
 
@@ -30,19 +32,26 @@ def empty_sums(width: int, classes: int, dtype: torch.dtype) -> Tensors:
 def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
     """The sums over chunks of (features, labels), in the type of `empty`.
 
-    For int8 features in chunks of at most `EXACT_ROWS` they are exact, so no order matters.
+    For int8 features, in chunks of up to 100,000 rows, they are exact, so no order matters.
     """
-    width, classes = empty["moments"].shape
-    gram = torch.zeros(width, width, dtype=torch.float64)
-    moments = torch.zeros(width, classes, dtype=torch.float64)
+    sums = {name: zero.clone() for name, zero in empty.items()}
+    width, classes = sums["moments"].shape
     for features, labels in chunks:
         wide = features.cpu().float()
-        # NumPy computes only half of this product, but does not keep to PyTorch's threads.
-        factor = wide if features.is_floating_point() else wide.numpy()
-        gram += torch.as_tensor(factor.T @ factor)
-        moments += wide.T @ one_hot(labels.cpu(), classes).float()
-    sums = {"gram": gram.flatten()[_upper(width)], "moments": moments}
-    return {name: sums[name].to(zero.dtype) for name, zero in empty.items()}
+        gram = wide.T @ wide if features.is_floating_point() else _exact_gram(wide.numpy())
+        sums["gram"] += gram.take(_upper(width)).to(sums["gram"].dtype)
+        moments = wide.T @ one_hot(labels.cpu(), classes).float()
+        sums["moments"] += moments.to(sums["moments"].dtype)
+    return sums
+
+
+def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
+    """NumPy computes only half of it. No partial sum exceeds the diagonal's largest value."""
+    gram = wide.T @ wide
+    if gram.diagonal().max() >= _WHOLE_NUMBERS:
+        precise = wide.astype(np.float64)
+        return torch.from_numpy(precise.T @ precise)
+    return torch.from_numpy(gram)
 
 
 def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:

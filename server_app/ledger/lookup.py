@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.tables import Facts, Job, Json, ReceiptEntry, Request, Version
 from unlearning.errors import InputError
@@ -40,9 +40,8 @@ def unknown_request(request_id: str) -> InputError:
 
 
 def requests(session: Session, ids: Sequence[str]) -> list[Request]:
-    return list(
-        session.scalars(select(Request).where(Request.id.in_(ids)).order_by(Request.number))
-    )
+    query = select(Request).where(Request.id.in_(ids)).order_by(Request.number)
+    return list(session.scalars(query.options(undefer(Request.target))))
 
 
 def requests_with(session: Session, *statuses: str) -> list[Request]:

@@ -7,12 +7,12 @@ from sklearn.linear_model import Ridge
 from unlearning import ridge
 
 
-def sums(features, labels, chunk=ridge.EXACT_ROWS):
+def sums(features, labels, chunk=1024):
     empty = ridge.empty_sums(features.shape[1], 3, torch.int64)
     return ridge.sums_of(zip(features.split(chunk), labels.split(chunk), strict=True), empty)
 
 
-@given(st.integers(0, 2**31), st.integers(1, 5000), st.integers(1, ridge.EXACT_ROWS))
+@given(st.integers(0, 2**31), st.integers(1, 5000), st.integers(1, 5000))
 def test_sums_are_exact_in_any_order_and_chunking(seed, count, chunk):
     random = torch.Generator().manual_seed(seed)
     features = torch.randint(120, 128, (count, 4), generator=random).to(torch.int8)

@@ -16,6 +16,7 @@ from unlearning.settings import Options, Recipe
 from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
 
+_SUMMED_TOGETHER = 8192  # rows
 _TYPICAL_VALUE = 12.125  # of a rounded feature, which leaves room for ten times that in int8
 
 
@@ -63,7 +64,7 @@ class RidgeForm(Form):
 def sums(site: Site) -> Reply:
     """The total over all that the client retains, never a difference: safe to send twice."""
     form, rows = site.form_as(RidgeForm), site.retained()
-    chunks = site.examples(rows, form.encoder({})).chunks(ridge.EXACT_ROWS)
+    chunks = site.examples(rows, form.encoder({})).chunks(_SUMMED_TOGETHER)
     return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
 
 

@@ -26,7 +26,7 @@ class FusedOptions(Options):
         "sparse", description="`sparse` as in the paper, or `low-rank` (LoRA)."
     )
     layers: int = Field(
-        AUTO, ge=1, description="Layers to adapt: 2 in a model of 4 to 6 layers, else 4."
+        AUTO, ge=1, description="Layers to adapt: 2 of 4 to 6, else 4; for a class also the head."
     )
     density: float = Field(
         AUTO, gt=0, le=1, description="Share of their weights: 0.1, up to 250,000 values."
