@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import cast
 
-from strategies.base import Round, UnlearningStrategy
+from strategies.base import UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost, History
 from unlearning import ridge

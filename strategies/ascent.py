@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged
 from strategies.model import Model
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.ascent import GRADIENT_ASCENT, AscentOptions

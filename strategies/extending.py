@@ -1,8 +1,8 @@
 """What another package needs to add a method. These names are public; examples/ uses them."""
 
-from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.model import Model
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fedavg import train_vector

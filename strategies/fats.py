@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
-from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import VECTOR, TaskVectorStrategy, averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fats import FATS, times_drawn

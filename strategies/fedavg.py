@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
-from strategies.base import LOSS, Round, UnlearningStrategy
+from strategies.base import LOSS, UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.work import Cost
 from unlearning.models.forms import TaskVectorForm
 from unlearning.tensors import Tensors, weighted_mean

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 
-from strategies.base import Round
 from strategies.fedavg import with_vector
 from strategies.history import HistoryStrategy, change, entry
 from strategies.model import Model, Part
 from strategies.replies import Replies
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated

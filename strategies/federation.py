@@ -43,7 +43,7 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class _Load:
+class _Payload:
     """A part, ready to be sent."""
 
     declared: Group
@@ -109,10 +109,10 @@ class Federation(Roster):
 
     def messages(self, asks: Mapping[str, Ask], work: Work, kind: str = "train") -> list[Message]:
         """The largest clients come first, so that a simulation's workers finish together."""
-        load = functools.cache(_load)
+        payload = functools.cache(_payload)
         clients = sorted(asks.keys() & self.online.keys(), key=lambda c: (-self.rows.get(c, 0), c))
         try:
-            return [self._message(c, asks[c], work, kind, load) for c in clients]
+            return [self._message(c, asks[c], work, kind, payload) for c in clients]
         except Undeclared as error:
             raise WorkError(f"The server's own message was refused: {error}.") from None
 
@@ -182,14 +182,14 @@ class Federation(Roster):
         )
 
     def _message(
-        self, client: str, ask: Ask, work: Work, kind: str, load: Callable[[str, Part], _Load]
+        self, client: str, ask: Ask, work: Work, kind: str, payload: Callable[[str, Part], _Payload]
     ) -> Message:
         member = self.online[client]
         parts = {part.digest: part for model in ask.models for part in model.parts.values()}
         sent = {name: part for name, part in parts.items() if name not in member.envelope.holds}
         fleeting = {codec.GIVEN: ask.given, codec.ASIDE: ask.aside}
         sent |= {name: part for name, part in fleeting.items() if part is not None}
-        loads = {name: load(name, part) for name, part in sent.items()}
+        payloads = {name: payload(name, part) for name, part in sent.items()}
         order = self._order(
             step=ask.step,
             arguments=ask.arguments,
@@ -204,12 +204,12 @@ class Federation(Roster):
             variant=work.variant,
             memo=self.memo if self.lacks_memo(member) else None,
             models=[[part.digest for part in model.parts.values()] for model in ask.models],
-            carries={name: one.declared for name, one in loads.items()},
+            carries={name: one.declared for name, one in payloads.items()},
             expects=ask.expects,
         )
         content = codec.encode(order, {}, {})
-        content.update({name: one.record for name, one in loads.items()})
-        size = sum(one.size for one in loads.values())
+        content.update({name: one.record for name, one in payloads.items()})
+        size = sum(one.size for one in payloads.values())
         self.charge(Cost(bytes_down=size, largest_message=size))
         return Message(content, member.node, kind, ttl=self.settings.reply_seconds)
 
@@ -226,10 +226,10 @@ class Federation(Roster):
         return reply
 
 
-def _load(name: str, part: Part) -> _Load:
+def _payload(name: str, part: Part) -> _Payload:
     tensors = part.load()
     declared = Group.like(part.kind, tensors)
-    return _Load(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
+    return _Payload(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
 
 
 def _raise_for(failures: Mapping[str, codec.Failure]) -> None:

@@ -6,11 +6,12 @@ from typing import cast
 
 import torch
 
-from strategies.base import LOSS, Round, UnlearningStrategy
+from strategies.base import LOSS, UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name

@@ -6,12 +6,13 @@ from typing import cast
 import torch
 
 from strategies import scoring
-from strategies.base import LOSS, Round
+from strategies.base import LOSS
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning import ridge

@@ -7,12 +7,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from strategies.base import Plan, Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Plan, Round
 from strategies.stopping import until_forgotten
 from strategies.survey import Survey
 from strategies.work import Cost
@@ -34,14 +34,15 @@ class Fucrt(TaskVectorStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         names = self.settings.class_names
-        model = self.repeat("vote", 1, model, self._voting)
+        network = self.form.network
+        none_yet = torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
+        model = self.repeat("vote", 1, _with_prototypes(model, none_yet), self._voting)
         into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
         self.findings = {"merged_into": into}
         plan: Plan = self._transforming
         plan = until_forgotten(self, model, plan) if self.options.stop_early else plan
-        return self.repeat("transform", self.options.rounds, model, plan).without(
-            _PROTOTYPES, _INTO
-        )
+        model = self.repeat("transform", self.options.rounds, model, plan)
+        return model.without(_PROTOTYPES, _INTO)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         cost = self.estimate_rounds(model, self.options.rounds)
@@ -58,8 +59,7 @@ class Fucrt(TaskVectorStrategy):
         forgotten = sorted(self._labels(self.work.targets) - earlier)
         barred = sorted({*forgotten, *earlier})
         example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}
-        expects = {"votes": Group.like("class-vote", example, optional=True)}
-        expects[_PROTOTYPES] = self._reported()
+        expects = {"votes": Group.like("class-vote", example, optional=True), **_reported(model)}
         ask = Ask(
             "fucrt.vote", expects, (model,), arguments={"forgotten": forgotten, "barred": barred}
         )
@@ -76,31 +76,32 @@ class Fucrt(TaskVectorStrategy):
                         "or use --method fused or retrain."
                     )
                 into[str(label)] = chosen or retained
-            return self._pooled(model, self._none_yet(), replies).with_notes(**{_INTO: into})
+            return _pooled(model, replies).with_notes(**{_INTO: into})
 
         return Round(dict.fromkeys(self.clients, ask), choose)
 
     def _transforming(self, model: Model, number: int) -> Round:
-        part = model.private[_PROTOTYPES]
         ask = self.vector_ask("fucrt.transform", model.tensors())
-        expects = {**ask.expects, _PROTOTYPES: self._reported()}
-        ask = replace(ask, expects=expects, aside=part, arguments={_INTO: model.notes[_INTO]})
-        return Round(
-            dict.fromkeys(self.clients, ask),
-            lambda replies: self._pooled(
-                averaged(model, replies), part.load()[_PROTOTYPES], replies
-            ),
+        ask = replace(
+            ask,
+            expects={**ask.expects, **_reported(model)},
+            aside=model.private[_PROTOTYPES],
+            arguments={_INTO: model.notes[_INTO]},
         )
+        asks = dict.fromkeys(self.clients, ask)
+        return Round(asks, lambda replies: _pooled(averaged(model, replies), replies))
 
-    def _none_yet(self) -> Tensor:
-        network = self.form.network
-        return torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
 
-    def _reported(self) -> Group:
-        means = self._none_yet()
-        report = {"means": means, "counts": torch.zeros(len(means), dtype=torch.int64)}
-        return Group.like("prototype", report, optional=True)
+def _with_prototypes(model: Model, prototypes: Tensor) -> Model:
+    return model.with_private({_PROTOTYPES: Part.of("prototype", {_PROTOTYPES: prototypes})})
 
-    def _pooled(self, model: Model, previous: Tensor, replies: Replies) -> Model:
-        pooled = fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES))
-        return model.with_private({_PROTOTYPES: Part.of("prototype", {_PROTOTYPES: pooled})})
+
+def _reported(model: Model) -> dict[str, Group]:
+    means = model.private[_PROTOTYPES].load()[_PROTOTYPES]
+    report = {"means": means, "counts": torch.zeros(len(means), dtype=torch.int64)}
+    return {_PROTOTYPES: Group.like("prototype", report, optional=True)}
+
+
+def _pooled(model: Model, replies: Replies) -> Model:
+    previous = model.private[_PROTOTYPES].load()[_PROTOTYPES]
+    return _with_prototypes(model, fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES)))

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import torch
 
-from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.errors import WorkError

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import cached_property
 
-from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.survey import Survey
 from strategies.work import Cost
 from unlearning.methods import fumd

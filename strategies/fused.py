@@ -5,12 +5,13 @@ from itertools import count
 
 import torch
 
-from strategies.base import LOSS, Plan, Round
+from strategies.base import LOSS
 from strategies.codec import Group
 from strategies.fedavg import TaskVectorStrategy
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Plan, Round
 from strategies.stopping import until_forgotten
 from strategies.survey import Survey
 from strategies.work import Cost

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from strategies.base import Round
 from strategies.fedavg import TaskVectorStrategy
 from strategies.model import Model, Part
 from strategies.replies import Replies
+from strategies.rounds import Round
 from strategies.survey import Survey
 from unlearning.tensors import COUNT, Tensors, uncounted
 

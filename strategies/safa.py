@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from strategies.base import Round
 from strategies.fedavg import with_vector
 from strategies.federation import Ask
 from strategies.model import Model
 from strategies.replies import Replies
+from strategies.rounds import Round
 from strategies.standalone import StandaloneStrategy, entry
 from strategies.survey import Survey
 from strategies.work import Cost

@@ -6,12 +6,12 @@ from functools import cached_property
 import torch
 
 from strategies import scoring
-from strategies.base import Round
 from strategies.codec import Group
 from strategies.fedavg import averaged, with_vector
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
+from strategies.rounds import Round
 from strategies.standalone import StandaloneStrategy, entry
 from strategies.survey import Survey
 from strategies.work import Cost

@@ -6,11 +6,12 @@ names it. The test takes training rows, so that the held-out scores stay an inde
 
 import torch
 
-from strategies.base import Plan, Round, UnlearningStrategy
+from strategies.base import UnlearningStrategy
 from strategies.codec import Group
 from strategies.federation import Ask
 from strategies.model import Model
 from strategies.replies import groups
+from strategies.rounds import Plan, Round
 from unlearning.tensors import summed
 
 _STILL_RECOGNISED = 0.002  # share of the forgotten rows

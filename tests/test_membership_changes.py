@@ -158,7 +158,7 @@ def test_running_out_of_memory_is_explained(federate, monkeypatch):
 
 def test_inputs_kept_on_the_device_train_the_same_model(federate, monkeypatch):
     expected = federate().digest
-    monkeypatch.setattr("client_app.site.has_room", lambda device, size: True)
+    monkeypatch.setattr("client_app.inputs.has_room", lambda device, size: True)
     assert federate().digest == expected
 
 

@@ -19,6 +19,7 @@ _INPUT, _OUTPUT = "inputs", "log_probabilities"
 
 def as_onnx(form: Form, published: Tensors) -> bytes:
     optional("onnxscript", "onnx")
+    form.network.channels_last = False  # forward derivatives cannot be traced through that copy
     encoder, shape = form.encoder(published), form.network.probe.shape[1:]
 
     def predict(inputs: Tensor) -> Tensor:

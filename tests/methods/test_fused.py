@@ -110,7 +110,8 @@ def test_resnet18_adapter_is_small_reversible_and_leaves_the_buffers(federate):
     assert len(statistics) == 40
     assert all(tensor.any() for tensor in statistics.values())  # training did move them
     request = rig.forget("class:one")
-    assert len(request["findings"]["layers"]) == 4
+    assert len(request["findings"]["layers"]) == 5
+    assert "fc.weight" in request["findings"]["layers"]
     assert 0 < request["largest_message"] <= 0.98 * 2**20
     after = rig.model.tensors()
     assert all(torch.equal(after[name], tensor) for name, tensor in statistics.items())
