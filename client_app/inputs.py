@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from unlearning.data.source import Indices
 from unlearning.devices import has_room
 from unlearning.models.forms import Encoder, Form
 from unlearning.site import Examples
+from unlearning.tensors import Tensors, digest
 
 
 class Inputs:
@@ -39,6 +42,18 @@ class Inputs:
         examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
         return examples.resident() if fits else examples
+
+    def scores(self, rows: Rows, tensors: Tensors) -> Examples:
+        """The rows, with a model's scores as their inputs."""
+        examples = self.examples(rows, self.form.encoder(tensors))
+
+        def computed(missing: Mask) -> Iterator[Chunk]:
+            scores = examples.subset(missing).mapped(partial(self.form.scores, tensors))
+            yield rows["key"][missing], scores.cpu().numpy()
+
+        path = self._cache_file(f"trained-scores:{digest(tensors)}", rows)
+        stored, places = cached(path, rows["key"], computed)
+        return replace(examples, stored=stored, places=places)
 
     def _cache_file(self, name: str, rows: Rows) -> Path:
         """Training and held-out rows are filed apart, so that filling one copies no other."""

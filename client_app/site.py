@@ -1,7 +1,7 @@
 """A node's rows and model, as a method's step sees them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -124,6 +124,11 @@ class NodeSite(Site):
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         return Inputs(self._holdings, self.form, self._cache).examples(rows, encoder)
+
+    def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
+        if not (self.form.scores_are_cached and len(rows) and rows["held_out"].all()):
+            return self.scored_anew(rows, tensors)
+        return Inputs(self._holdings, self.form, self._cache).scores(rows, tensors).chunks()
 
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         self._kept.keep(besides)

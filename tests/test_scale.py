@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from strategies import federation, replies, roster
 from unlearning.data.rows import is_among
+from unlearning.models.linearised import LinearisedForm
 from unlearning.tensors import counted, digest, summed, weighted_mean
 
 
@@ -49,6 +50,23 @@ def test_analytic_total_is_that_of_the_remaining_clients(federate):
     total = own.pop("total")
     assert sorted(own) == ["sums/0", "sums/2", "sums/3"]
     assert digest(summed(own.values(), rig.server.form.empty_sums())) == digest(total)
+
+
+def test_cached_scores_save_work_change_nothing_and_go_at_the_purge(federate, monkeypatch):
+    def files(rig):
+        return list(rig.directory.glob("clients/*/cache/trained-*"))
+
+    settings = {"method": "sata", "audits": "none", "max_drop": 100, "sata__floor": 100}
+    rig = federate(**settings)
+    request = rig.forget("client:1")
+    assert files(rig)
+    rig.purge()
+    assert not files(rig)
+    monkeypatch.setattr(LinearisedForm, "scores_are_cached", False)
+    uncached = federate(**settings).forget("client:1")
+    assert request["model_after"] == uncached["model_after"]
+    assert request["metrics"] == uncached["metrics"]
+    assert request["flops"] == pytest.approx(uncached["flops"] / 2, rel=0.01)
 
 
 def test_largest_clients_are_asked_first(federate):

@@ -53,13 +53,11 @@ def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
     return (predicted == examples.labels).cpu().numpy()
 
 
-def tallies(site: Site, tensors: Tensors, scored: ScoredRows) -> Tensor:
+def tallies(site: Site, tensors: Tensors, scored: ScoredRows, once: bool = False) -> Tensor:
     """The task's tally for each group."""
     form, held_out = site.form, scored.rows["held_out"]
-    parts = (
-        site.examples(scored.rows[part], form.encoder(tensors)) for part in (held_out, ~held_out)
-    )
-    chunks = ((form.scores(tensors, x), truth) for part in parts for x, truth in part.chunks())
+    score = site.scored_anew if once else site.scored
+    chunks = (one for part in (held_out, ~held_out) for one in score(scored.rows[part], tensors))
     total, done = torch.zeros(len(scored.groups), form.task.tally_width, dtype=torch.float64), 0
     with torch.no_grad():
         for outputs, truth in form.task.regrouped(chunks):
@@ -94,7 +92,7 @@ def glance(site: Site) -> Reply:
     sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
     model = applied(site.models[0] if site.models else {}, site.given)
     total = torch.from_numpy(sample.groups.sum(1))
-    return {"curve": {"right": tallies(site, model, sample), "total": total}}
+    return {"curve": {"right": tallies(site, model, sample, once=True), "total": total}}
 
 
 def _scores(site: Site, scored: ScoredRows) -> Reply:

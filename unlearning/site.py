@@ -104,6 +104,16 @@ class Site(ABC):
     @abstractmethod
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples: ...
 
+    def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
+        """A model's scores with the truth, in chunks. For a model that may be asked about again."""
+        return self.scored_anew(rows, tensors)
+
+    def scored_anew(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
+        for inputs, truth in self.examples(rows, self.form.encoder(tensors)).chunks():
+            with torch.no_grad():
+                scores = self.form.scores(tensors, inputs)
+            yield scores, truth
+
     @abstractmethod
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         """Store tensors on this client, and drop what it has stored except `besides`.

@@ -102,20 +102,20 @@ def try_multiples(site: Site) -> Reply:
     form, (model,), rows = site.form_as(SataForm), site.models, site.held_out()
     if not len(rows):
         return {}
-    examples = site.examples(rows, form.encoder({}))
+    labels = site.examples(rows, form.encoder({})).labels
 
     def scores(multiple: float) -> Tensor:
+        if not multiple:  # the published model, which the client has scored before
+            return torch.cat([chunk for chunk, _ in site.scored(rows, model)])
         tensors = subtracted(model, site.given, multiple)
-        return examples.mapped(lambda inputs: form.scores(tensors, inputs))
+        return torch.cat([chunk for chunk, _ in site.scored_anew(rows, tensors)])
 
     if form.linear:  # then two passes give the scores of every multiple
         before, after = scores(0), scores(1)
         candidates = (torch.lerp(before, after, multiple) for multiple in MULTIPLES)
     else:
         candidates = (scores(multiple) for multiple in MULTIPLES)
-    right = torch.stack(
-        [(candidate.argmax(1) == examples.labels).sum() for candidate in candidates]
-    )
+    right = torch.stack([(candidate.argmax(1) == labels).sum() for candidate in candidates])
     return {"tried": counted({"right": right}, len(rows))}
 
 

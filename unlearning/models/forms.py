@@ -31,6 +31,8 @@ class Encoder:
 
 
 class Form(ABC):
+    scores_are_cached = False  # whether clients keep a model's scores of their held-out rows
+
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe = recipe
         self.network = network or build_network(recipe)

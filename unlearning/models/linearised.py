@@ -19,6 +19,7 @@ class LinearisedForm(TaskVectorForm):
     """The same tensors in the plain network are another function, so it is served this way too."""
 
     linear = True
+    scores_are_cached = True  # a pass costs three plain ones, and forgetting is little else
 
     def require_usable(self) -> None:
         super().require_usable()
