@@ -32,9 +32,8 @@ class Deployment:
         self.provision("--server", host, *ports, "--client", *files)
 
     def provision(self, *arguments):
-        subprocess.run(
-            [*COMMAND, "provision", "--out", self.kits, *map(str, arguments)], check=True
-        )
+        command = [*COMMAND, "provision", "--out", self.kits, *map(str, arguments)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def kit(self, party):
         return self.kits / ("server" if party == "server" else f"clients/{party}")
