@@ -17,9 +17,12 @@ def test_rounds_end_once_the_class_is_gone(method, federate):
 
 
 def test_rounds_go_on_while_the_class_is_recognised(federate):
-    request = federate(**LONG | {"fused__rounds": 3, "fused__lr": 1e-6}).forget("class:one")
+    rig = federate(**LONG | {"fused__rounds": 3, "fused__lr": 1e-6})
+    request = rig.forget("class:one")
     assert request["metrics"]["unlearned"]["fa"] > 50
     assert request["rounds"] == 4
+    scored = [len(o.models) for c, o, _, _ in rig.grid.log if (c, o.step) == ("0", "progress")]
+    assert scored == [2, 1]  # the original only once
 
 
 @pytest.mark.parametrize(("target", "at"), [("client:1", None), ("class:one", "1")])
