@@ -47,11 +47,10 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
 
 def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
     """NumPy computes only half of it. No partial sum exceeds the diagonal's largest value."""
-    gram = wide.T @ wide
-    if gram.diagonal().max() >= _WHOLE_NUMBERS:
-        precise = wide.astype(np.float64)
-        return torch.from_numpy(precise.T @ precise)
-    return torch.from_numpy(gram)
+    if np.einsum("ij,ij->j", wide, wide).max() >= _WHOLE_NUMBERS:
+        first, second = np.array_split(wide, 2)
+        return _exact_gram(first).add_(_exact_gram(second))
+    return torch.from_numpy(wide.T @ wide).long()
 
 
 def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:
