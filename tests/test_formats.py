@@ -278,7 +278,7 @@ def measurements():
         {
             "id": f"{n:04}",
             "site": "ab"[n % 2],
-            "Income": round(5e4 * 3**kind * random.lognormal(0, 0.2), 2),
+            "Income": round(0.5 * 3**kind * random.lognormal(0, 0.2), 2),  # in units near 1
             "ratio": round(kind + random.normal(0, 0.2), 4),
             "label": "ny"[kind],
         }

@@ -1,16 +1,25 @@
 import pytest
 
 from tests import samples
+from tests.rig import sent
 
 LONG = {"fused__rounds": 12, "fucrt__rounds": 12, "partition": "iid", "rounds": 6, "audits": "none"}
 
 
 @pytest.mark.parametrize("method", ["fused", "fucrt"])
 def test_rounds_end_once_the_class_is_gone(method, federate):
-    request = federate(method=method, **LONG).forget("class:one")
+    rig, recognised = federate(method=method, **LONG), {}
+
+    def note(client, order, reply):
+        if order.step == "progress":
+            recognised[client] = int(sent(reply, "scores")["right"][-1, 1])
+
+    rig.grid.tamper = note
+    request = rig.forget("class:one")
     metrics, rounds = request["metrics"], request["rounds"] - 1
     assert rounds < 12
-    assert metrics["unlearned"]["fa"] == 0
+    assert recognised == {"0": 0, "1": 0, "2": 0}  # of the training rows, at the last look
+    assert metrics["unlearned"]["fa"] < 10  # at most one of the twelve held-out rows
     assert metrics["unlearned"]["ra"] >= metrics["original"]["ra"] - 3
     fixed = {f"{method}__stop_early": False, f"{method}__rounds": rounds + 1}
     assert federate(method=method, **LONG | fixed).forget("class:one")["rounds"] == rounds + 2
