@@ -68,6 +68,7 @@ def test_memorised_data_left_unchanged_is_detected(references, federate, noise):
     assert [outcomes(audit)[attack] for attack in attacks] == ["detected"] * len(attacks)
 
 
+@pytest.mark.slow
 def test_retrained_model_is_rarely_accused(federate, noise, data):
     verdicts, tests = [], 0
     for seed in range(20):

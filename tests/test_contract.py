@@ -62,6 +62,7 @@ def test_retraining_fits_every_federation(name, federate):
     assert rig.digest == federate(method=name, exclude="class:one").digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
     from server_app.app import run

@@ -22,7 +22,9 @@ def backed_up(rig, directory):
     return directory
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "sata"])
+@pytest.mark.parametrize(
+    "method", ["fused", *(pytest.param(m, marks=pytest.mark.slow) for m in ("fedwiper", "sata"))]
+)
 @pytest.mark.parametrize("purged", [False, True])
 def test_restored_server_catches_up_before_it_trains(method, purged, deploy, tmp_path):
     rig, twin = deploy(method=method), deploy(method=method)

@@ -32,6 +32,7 @@ def output_of(program, script, directory):
     return finished.stdout
 
 
+@pytest.mark.slow
 def test_commands_of_your_data(tmp_path):
     here = shutil.copytree(EXAMPLES / "own_images", tmp_path / "examples/own_images")
     out = output_of("bash -ec", "".join(blocks("docs/your-data.md", "sh")), tmp_path)

@@ -49,7 +49,8 @@ def test_whole_story_with_real_kills(tmp_path, data, targets, federate):
     assert fedforget.connect(state).status()["phase"] == "stopped"
 
 
-@pytest.mark.parametrize("method", ["fedwiper", pytest.param("analytic", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fedwiper", "analytic"])
 def test_exact_for_every_kind_of_target(method, tmp_path, data, targets, federate):
     settings = samples.QUICK | {"method": method}
     with serving(tmp_path / "served", data=data, compare=True, **settings) as (_, operator):
