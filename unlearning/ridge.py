@@ -35,14 +35,18 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
     For int8 features, in chunks of up to 100,000 rows, they are exact, so no order matters.
     """
     sums = {name: zero.clone() for name, zero in empty.items()}
-    width, classes = sums["moments"].shape
+    classes = sums["moments"].shape[1]
     for features, labels in chunks:
         wide = features.cpu().float()
-        gram = wide.T @ wide if features.is_floating_point() else _exact_gram(wide.numpy())
-        sums["gram"] += gram.take(_upper(width)).to(sums["gram"].dtype)
-        moments = wide.T @ one_hot(labels.cpu(), classes).float()
-        sums["moments"] += moments.to(sums["moments"].dtype)
+        gram = _packed(wide.T @ wide) if features.is_floating_point() else _exact_gram(wide.numpy())
+        sums["gram"] += gram.to(sums["gram"].dtype)
+        moments = one_hot(labels.cpu(), classes).float().T @ wide  # Bᵀ is far quicker than B
+        sums["moments"] += moments.T.to(sums["moments"].dtype)
     return sums
+
+
+def _packed(gram: Tensor) -> Tensor:
+    return gram.take(_upper(len(gram)))
 
 
 def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
@@ -50,7 +54,7 @@ def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
     if np.einsum("ij,ij->j", wide, wide).max() >= _WHOLE_NUMBERS:
         first, second = np.array_split(wide, 2)
         return _exact_gram(first).add_(_exact_gram(second))
-    return torch.from_numpy(wide.T @ wide).long()
+    return _packed(torch.from_numpy(wide.T @ wide)).long()
 
 
 def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:

@@ -62,7 +62,11 @@ class RidgeForm(Form):
 
 
 def sums(site: Site) -> Reply:
-    """The total over all that the client retains, never a difference: safe to send twice."""
+    """The total over all that the client retains, never a difference.
+
+    A total is safe to send twice. A difference would also leave a trace of the rows if their
+    features had since been computed again on other hardware.
+    """
     form, rows = site.form_as(RidgeForm), site.retained()
     chunks = site.examples(rows, form.encoder({})).chunks(_SUMMED_TOGETHER)
     return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
