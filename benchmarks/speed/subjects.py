@@ -11,7 +11,7 @@ from fedforget import Connection
 from fedforget.launcher.progress import EventReader
 from tests.flower.processes import serving, until
 
-REPEATS = 3
+REPEATS = 5
 
 
 def served(operator: Connection, state: Path, subjects: list[int]) -> float:
