@@ -55,7 +55,7 @@ class Channel:
             except FileNotFoundError:
                 cause = "it has not started yet"
             except grpc.RpcError as error:
-                if error.code() != Code.UNAVAILABLE:
+                if not _is_broken_connection(error):
                     kind = InputError if error.code() in _CALLERS_FAULT else WorkError
                     raise kind(error.details()) from None
                 cause = "the connection broke"
@@ -86,3 +86,9 @@ class Channel:
             self._channel, self._ready = channel, (RequestsStub(channel), profile.token)
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
         return self._ready
+
+
+def _is_broken_connection(error: grpc.RpcError) -> bool:
+    """gRPC gives a reply that cannot be decrypted the same code as a fault in the server."""
+    torn = error.code() == Code.UNKNOWN and str(error.details()).startswith("Stream removed")
+    return torn or error.code() == Code.UNAVAILABLE

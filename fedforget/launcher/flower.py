@@ -99,6 +99,8 @@ def private_environment(home: Path) -> dict[str, str]:
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
+        # Ray forks the ServerApp. gRPC would go on in the copy, and spoil callers' TLS streams.
+        "GRPC_ENABLE_FORK_SUPPORT": "0",
         "PATH": os.pathsep.join(
             [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
         ),
