@@ -1,5 +1,6 @@
 """The ClientApp: decode an order, let the node carry it out, encode the reply."""
 
+import threading
 import traceback
 from logging import ERROR
 
@@ -17,6 +18,7 @@ from unlearning.devices import trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
 
 app = ClientApp()
+device_lost = threading.Event()  # set once this process can no longer use its GPU
 
 
 def handle(message: Message, context: Context) -> Message:
