@@ -98,12 +98,21 @@ def test_diverged_training_names_the_client_and_publishes_nothing(federate):
     assert rig.digest is None
 
 
+# Which messages are sent must not depend on a score, whose rounding differs between processors.
+FIXED_COURSE = {
+    "fused__rounds": 2,  # one look at the progress, after a round of the same shapes as the next
+    "fucrt__stop_early": False,
+    "foul__rounds": 1,
+    "sata__floor": 100,
+}
+
+
 @pytest.mark.parametrize("name", METHODS)
 def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
     """So no field can hold a value for each sample."""
 
     def declared(limit):
-        rig = federate(method=name, limit=limit, rounds=2, partition="iid", sata__floor=100)
+        rig = federate(method=name, limit=limit, rounds=2, partition="iid", **FIXED_COURSE)
         rig.forget("class:one" if "class" in load_method(name).targets else "client:0")
         return {
             (order.step, group, declaration.model_dump_json())
