@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +13,11 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Yield a file, readable by its owner alone, that becomes `path` once it is on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_directory(path.parent)
     descriptor, partial = tempfile.mkstemp(PARTIAL_SUFFIX, dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            _inherit_owner(descriptor, path)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -44,3 +45,18 @@ def remove_partial_files(directory: Path, within: str = "**/") -> None:
     """Delete what a killed process was still writing."""
     for partial in directory.glob(f"{within}*{PARTIAL_SUFFIX}"):
         partial.unlink(missing_ok=True)
+
+
+def _make_directory(directory: Path) -> None:
+    if not directory.is_dir():
+        _make_directory(directory.parent)
+        directory.mkdir(exist_ok=True)
+        _inherit_owner(directory, directory.parent)
+
+
+def _inherit_owner(new: Path | int, place: Path) -> None:
+    """What root writes goes to the owner of its place, or a service could no longer read it."""
+    if os.geteuid() == 0:
+        earlier = (place if place.exists() else place.parent).stat()
+        with suppress(OSError):  # a file system without owners, or a root without that right
+            os.chown(new, earlier.st_uid, earlier.st_gid)

@@ -32,4 +32,4 @@ def require_healthy(directory: Path, ready: bool) -> None:
     if time.time() - path.stat().st_mtime > _STALE_SECONDS:
         raise WorkError(f"The supervisor of {directory} hangs. Restart it.")
     if ready and (condition := path.read_text()) != READY:
-        raise WorkError(f"It is not ready: {condition}.")
+        raise WorkError(f"It is not ready: {condition.rstrip('.')}.")

@@ -62,7 +62,16 @@ class Parties:
 
     @classmethod
     def read(cls, kit: Path) -> Self:
-        return cls(**_read_json(kit / "parties.json", "nodes", "tokens"))
+        stored = _read_json(kit / "parties.json", "nodes", "tokens")
+        try:
+            revoked = [str(name) for name in stored.get("revoked", [])]
+            return cls(dict(stored["nodes"]), dict(stored["tokens"]), revoked)
+        except (ValueError, TypeError):
+            raise InputError(f"{kit / 'parties.json'} is damaged. Copy it again.") from None
+
+    @property
+    def revoked_clients(self) -> list[str]:
+        return sorted(name.removeprefix("client-") for name in self.revoked)
 
     def write(self, kit: Path) -> None:
         _write_json(kit / "parties.json", asdict(self))
@@ -74,6 +83,10 @@ def _read_json(path: Path, *required: str) -> dict[str, Any]:
         if stored.pop("format") > FORMAT:
             raise InputError(f"{path} was written by a newer fedforget. Upgrade to use it.")
         return stored | {name: stored[name] for name in required}
+    except PermissionError:
+        raise InputError(
+            f"Cannot read {path}: it is another user's. Let the user who starts the kit own it."
+        ) from None
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Give a kit that `fedforget provision` made: "

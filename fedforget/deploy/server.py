@@ -8,6 +8,7 @@ import httpx
 
 from fedforget.arguments import absolute_model
 from fedforget.deploy import superlink
+from fedforget.deploy.admission import Admission
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import flower
@@ -16,9 +17,10 @@ from fedforget.launcher.progress import tell
 from fedforget.launcher.supervisor import supervise
 from server_app import run_config
 from server_app.ledger.database import Ledger
-from server_app.ledger.tables import Facts, Token
+from server_app.ledger.tables import Facts
 from server_app.service.profile import is_loopback, joined
 from server_app.state import State, holding, is_held
+from server_app.superlink_database import drop_messages
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.files import write_file
@@ -105,56 +107,29 @@ def _deployment(
         flower.free_port(),
         state.superlink / "state.db",
     )
-    superlink.drop_messages(database)
+    if database.exists() and state.ledger.exists():  # or Flower may not have made its tables yet
+        drop_messages(database)
     with ExitStack() as stack:
         command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink.command(kit, database, bind, port)]
         link = stack.enter_context(flower.kept(command, home, owns_home=True))
         write_app(home / "app", config)
         flower.name_superlink(home, port, kit.directory / "ca.crt")
         flower.await_port(port, link)
-        doorman = _Doorman(kit, state, stack.enter_context(closing(superlink.Control(kit, port))))
+        control = stack.enter_context(closing(superlink.Control(kit, port)))
+        admission = Admission(kit, state, control)
 
         def tend() -> None:
             if len(processes) > 1:
-                doorman.follow_kit()
-            pulse.beat(READY if is_held(state.service_lock) else "starting")
+                admission.follow_kit()
+            serving = READY if is_held(state.service_lock) else "starting"
+            pulse.beat(admission.status.problem or serving)
 
         processes = [link]
         try:
-            doorman.control.stop_runs()
-            doorman.follow_kit()
+            control.stop_runs()
+            admission.follow_kit()
             submit = ["flwr", "run", str(home / "app"), "--stream"]
             processes.append(stack.enter_context(flower.kept(submit, home)))
         except httpx.HTTPError:  # the SuperLink is down, which its log explains
             link.communicate()
         yield flower.Run(processes, home / "flower.log", tend)
-
-
-class _Doorman:
-    """Applies the kit's list of parties, also when it is replaced under a running server."""
-
-    def __init__(self, kit: Kit, state: State, control: superlink.Control) -> None:
-        self.kit, self.state, self.control = kit, state, control
-        self._applied: Parties | None = None
-
-    def follow_kit(self) -> None:
-        try:
-            parties = Parties.read(self.kit.directory)
-            if parties != self._applied:
-                self._apply_tokens(parties)
-                self.control.admit_only(parties.nodes)
-                self._applied = parties
-        except (InputError, httpx.HTTPError):  # it may be half copied; the next look will tell
-            if self._applied is None:
-                raise
-
-    def _apply_tokens(self, parties: Parties) -> None:
-        """A token that `fedforget token revoke` has revoked stays so, until it is rotated."""
-        with closing(Ledger(self.state.ledger)) as ledger, ledger.write() as session:
-            for name, token in parties.tokens.items():
-                stored = session.get(Token, name)
-                if stored is None or stored.hash != token["hash"]:
-                    session.merge(Token(name=name, revoked=False, **token))
-            for name in parties.revoked:
-                if stored := session.get(Token, name):
-                    stored.revoked = True

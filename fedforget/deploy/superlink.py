@@ -1,7 +1,5 @@
-"""A deployment's SuperLink: its command line, its database, and its Control API."""
+"""A deployment's SuperLink: its command line and its Control API."""
 
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
@@ -12,11 +10,6 @@ from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
 from fedforget.deploy.kits import Kit
 from server_app.service.profile import joined
 from server_app.service.tls import public_pem
-
-_MESSAGE_TABLES = (
-    *("object_push_session_pending", "object_push_session_roots", "object_push_sessions"),
-    *("message_res", "message_ins", "run_objects", "object_children", "objects"),
-)
 
 
 def command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:
@@ -29,16 +22,6 @@ def command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]
         *("--fleet-api-address", joined(bind, kit.fleet_port)),
         *("--host", "127.0.0.1", "--port", str(control_port)),
     ]
-
-
-def drop_messages(database: Path) -> None:
-    """Flower keeps a crashed run's messages for ever, out of a purge's reach. It must be down."""
-    if not database.exists():
-        return
-    with closing(sqlite3.connect(database)) as connection, connection:
-        present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        for table in present.intersection(_MESSAGE_TABLES):
-            connection.execute(f"DELETE FROM {table}")
 
 
 class Control:

@@ -1,0 +1,86 @@
+"""Deleting messages from a SuperLink's database, for which Flower has no call.
+
+A message's content is a tree of objects that is named by the message's id:
+Message, RecordDict, records and, under an ArrayRecord, its arrays and their chunks.
+Flower leaves the objects behind when a message expires.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from server_app.ledger.database import scrub_database
+from unlearning.errors import WorkError, listing
+
+TABLES = frozenset(
+    {
+        *("message_ins", "message_res", "objects", "object_children", "run_objects"),
+        *("object_push_sessions", "object_push_session_roots", "object_push_session_pending"),
+    }
+)
+_BUSY_SECONDS = 30
+
+# The tree's shape is stored with the message, so this holds for content that is still on its way.
+_WITH_ARRAYS = """
+    SELECT message.parent_id FROM object_children AS message
+    JOIN object_children AS content ON content.parent_id = message.child_id
+    JOIN object_children AS record ON record.parent_id = content.child_id
+"""
+# An instruction and its reply go together, so that Flower refuses the reply if it is sent again.
+_DELETE_EXCHANGES_WITH_ARRAYS = (
+    f"""DELETE FROM message_ins WHERE message_id IN ({_WITH_ARRAYS}) OR message_id IN (
+        SELECT reply_to_message_id FROM message_res WHERE message_id IN ({_WITH_ARRAYS})
+    )""",
+    "DELETE FROM message_res WHERE reply_to_message_id NOT IN (SELECT message_id FROM message_ins)",
+)
+# Foreign keys carry these deletions to the other tables.
+_DELETE_UNREACHED_OBJECTS = (
+    """WITH RECURSIVE reached(id) AS (
+        SELECT message_id FROM message_ins UNION SELECT message_id FROM message_res
+        UNION SELECT child_id FROM object_children JOIN reached ON parent_id = id
+    ) DELETE FROM objects WHERE object_id NOT IN reached""",
+    """DELETE FROM object_push_sessions WHERE session_id IN (
+        SELECT session_id FROM object_push_session_roots
+        WHERE root_object_id NOT IN (SELECT object_id FROM objects)
+    )""",
+    """UPDATE objects SET ref_count = (
+        SELECT count(*) FROM object_children WHERE child_id = object_id
+    )""",
+)
+
+
+def scrub_superlink_database(path: Path) -> None:
+    """Leave no byte of any tensor. The SuperLink may be running; messages without arrays go on."""
+    _delete(path, *_DELETE_EXCHANGES_WITH_ARRAYS)
+    scrub_database(path)
+
+
+def drop_messages(path: Path) -> None:
+    """Flower would keep a crashed run's messages for ever, and still deliver them."""
+    _delete(path, "DELETE FROM message_ins", "DELETE FROM message_res")
+
+
+def _delete(path: Path, *deletions_of_messages: str) -> None:
+    with _transaction(path) as database:
+        present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        if missing := TABLES - present:
+            raise WorkError(
+                f"Cannot delete the messages in {path}: it lacks Flower's tables "
+                f"{listing(sorted(missing))}. Install the version of flwr that fedforget requires "
+                "or, if the file is damaged, stop the server and delete it."
+            )
+        for statement in (*deletions_of_messages, *_DELETE_UNREACHED_OBJECTS):
+            database.execute(statement)
+
+
+@contextmanager
+def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    address = f"{path.resolve().as_uri()}?mode=rw"
+    with closing(
+        sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
+    ) as database:
+        database.execute("PRAGMA foreign_keys=ON")
+        database.execute("BEGIN IMMEDIATE")
+        yield database
+        database.execute("COMMIT")
