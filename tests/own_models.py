@@ -59,3 +59,17 @@ def no_stages(num_classes):
 
 def fixed_classes():
     return plain(1000)
+
+
+class _Jitter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("offsets", torch.empty(8, 1, 1).normal_(), persistent=False)
+        self.register_buffer("gains", torch.ones(1).expand(8, 8, 8), persistent=False)
+
+    def forward(self, inputs):
+        return inputs * self.gains + self.offsets
+
+
+def unsaved_buffers(num_classes):
+    return plain(num_classes, _Jitter)

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 import torch
-import transformers
 from PIL import Image
 from torchmetrics.detection import MeanAveragePrecision
 
 import fedforget
-from tests import samples
+from tests import samples, small_hub
 from tests.rig import OPERATOR
 from unlearning.errors import InputError
 from unlearning.settings import Recipe
@@ -22,21 +21,7 @@ MODEL = "tests.own_models:backbone"
 
 @pytest.fixture(scope="module")
 def text_model(tmp_path_factory):
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "blue", "and", "grey"]
-    config = transformers.BertConfig(
-        vocab_size=len(words),
-        hidden_size=16,
-        num_hidden_layers=0,
-        num_attention_heads=1,
-    )
-    torch.manual_seed(0)
-    model = transformers.BertModel(config).requires_grad_(False)
-    for name in ("word", "position", "token_type"):  # so that only the colours count
-        getattr(model.embeddings, f"{name}_embeddings").weight.zero_()
-    model.embeddings.word_embeddings.weight[5:7] = torch.randn(2, 16)
-    model.save_pretrained(folder := tmp_path_factory.mktemp("text"))
-    (folder / "vocab.txt").write_text("\n".join(words))
-    return str(folder)
+    return small_hub.text_model(tmp_path_factory.mktemp("text"))
 
 
 @pytest.fixture
@@ -126,6 +111,13 @@ def test_other_methods_serve_it_or_refuse(task, task_rig):
     gone = ("red",) if task == "retrieve" else ("red", "red and blue")
     rest = [row for row in samples.scenes() if row["label"] not in gone]
     assert rig.forget("class:red", method="retrain")["model_after"] == task_rig(task, rest).digest
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_text_model_may_be_in_half_precision(dtype, task_rig, tmp_path):
+    rig = task_rig("retrieve", text_model=small_hub.text_model(tmp_path / "half", dtype))
+    assert rig.status()["training"]["ta"] > 0
+    assert rig.server.form.task.embedded(["red"]).dtype == torch.float32
 
 
 def recipe(task, classes):

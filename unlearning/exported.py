@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -17,14 +17,16 @@ from unlearning.data.samples import Sample, read_file
 from unlearning.data.tables import numbers_in
 from unlearning.errors import InputError, listing
 from unlearning.files import write_file
-from unlearning.models.architectures import Saved, build_network
+from unlearning.models import text
+from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
-from unlearning.registry import load_method
+from unlearning.models.pinned import restored_form
 from unlearning.settings import Recipe
+from unlearning.tasks.retrieve import Retrieve
 from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
 
 FORMAT = 1
-DESCRIPTION, TENSORS = "model.json", "model.safetensors"
+DESCRIPTION, TENSORS, TEXT_MODEL = "model.json", "model.safetensors", text.FOLDER
 Json = dict[str, Any]
 _OF_THE_DATA = {"data", "exclude", "canary_target"}  # they may name paths and people
 _PREDICTED_TOGETHER = 32
@@ -38,7 +40,8 @@ def write_model(directory: Path, form: Form, published: Tensors, more: Json) -> 
     write_file(directory / TENSORS, safetensors.torch.save(own, {"format": str(FORMAT)}))
     images = {"side": network.side, "channels": recipe.channels, "resize": "bicubic, stretched"}
     images |= {"mean": list(network.mean), "std": list(network.spread)}
-    described = (vars(module).get("description") for module in network.module.modules())
+    if isinstance(form.task, Retrieve):
+        more = more | {"text_model": form.task.text_model.copied(directory / TEXT_MODEL).digest}
     description = {
         "format": FORMAT,
         "digest": digest(published, network.digest),
@@ -50,7 +53,7 @@ def write_model(directory: Path, form: Form, published: Tensors, more: Json) -> 
         **more,
         "recipe": recipe.model_dump(by_alias=True, exclude=_OF_THE_DATA)
         | {"weights": Path(recipe.weights).name},
-        "architecture": next((one for one in described if isinstance(one, dict)), None),
+        "architecture": network.description,
     }
     write_file(directory / DESCRIPTION, json.dumps(description, indent=2, default=str) + "\n")
     return description
@@ -82,12 +85,18 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
         )
     base, published = under_prefix(tensors, "base/"), under_prefix(tensors, "published/")
     saved = Saved(base, scale.get("mean"), scale.get("std"), description.get("architecture"))
-    form = load_method(recipe.method).form(recipe, build_network(recipe, saved))
-    form.network.restore(base)  # again, for the layers that a task or a method has added
+    form = restored_form(recipe, saved)
     if digest(published, form.network.digest) != expected:
         raise InputError(
             f"The model in {directory} does not have the digest that it states. Export it again."
         )
+    if isinstance(form.task, Retrieve) and "text_model" in description:  # 0.1.0 wrote none
+        form.task.text_model = text.TextModel.at(directory.absolute() / TEXT_MODEL)
+        if form.task.text_model.digest != description["text_model"]:
+            raise InputError(
+                f"{directory / TEXT_MODEL} does not have the digest that the model states. "
+                "Export it again."
+            )
     return ExportedModel(form, published, expected)
 
 
@@ -135,9 +144,9 @@ class ExportedModel(nn.Module):
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         """For retrieval: vectors whose products with the outputs are the similarities."""
-        if self.task != "retrieve":
+        if not isinstance(self._form.task, Retrieve):
             raise InputError(f"Only a model for retrieval takes text, and this is for {self.task}.")
-        return cast(Tensor, cast(Any, self._form.task).embedded(texts))
+        return self._form.task.embedded(texts)
 
     def _read(self, path: Path) -> tuple[Tensor, list[Json]]:
         recipe = self._form.recipe

@@ -23,7 +23,7 @@ from unlearning.tensors import Tensors
 
 @dataclass(frozen=True)
 class Saved:
-    """A base as an export holds it, so that it can be built without a hub or a file."""
+    """A base as a state or an export holds it, so that it can be built without a hub or a file."""
 
     tensors: Tensors
     mean: Sequence[float] | None  # a model of a table has neither

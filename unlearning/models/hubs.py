@@ -90,9 +90,8 @@ def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] 
     with loading(recipe.model):
         if description:
             config = library.AutoConfig.for_model(**description)
-            return Built(
-                HubClassifier(library.AutoModel.from_config(config, **plain), classes), *IMAGENET
-            )
+            body = library.AutoModel.from_config(config, **plain).float()
+            return Built(HubClassifier(body, classes), *IMAGENET)
         body = library.AutoModel.from_pretrained(name, use_safetensors=True, **plain).float()
     try:
         scale, _ = library.ImageProcessingMixin.get_image_processor_dict(name)

@@ -76,11 +76,22 @@ class Network:
         """A batch for inference: in a small network, the calls would cost more than the sums."""
         return 128 if self._flops_until[None] < _SMALL_FLOPS else 32
 
+    @property
+    def description(self) -> dict[str, Any] | None:
+        """The configuration that a model of the Hugging Face hub is built from."""
+        described = (vars(module).get("description") for module in self.module.modules())
+        return next((one for one in described if isinstance(one, dict)), None)
+
+    def all_tensors(self) -> Tensors:
+        """The weights, and the buffers that a state_dict leaves out."""
+        return dict(self.module.named_buffers()) | self.weights
+
     def restore(self, tensors: Tensors) -> None:
         """Take a saved base's tensors. The digest then shows whether all of them fitted."""
-        for name, tensor in tensors.items():
-            if name in self.weights and self.weights[name].shape == tensor.shape:
-                self.weights[name].copy_(tensor)
+        for name, own in self.all_tensors().items():
+            expanded = 0 in own.stride() and own.numel() > 1  # such a view cannot be written to
+            if name in tensors and own.shape == tensors[name].shape and not expanded:
+                own.copy_(tensors[name])
         self.digest = self._digest()
 
     def move(self, device: torch.device) -> None:

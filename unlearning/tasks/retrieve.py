@@ -15,13 +15,14 @@ from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.extras import optional
 from unlearning.models.hubs import loading
+from unlearning.models.text import TextModel
 from unlearning.settings import Recipe
 from unlearning.tasks.base import Json, Size, Task
 
 CAPTIONS = 5  # of an image: the first five, or fewer in turn
 _RANKS = (1, 5, 10)
 _GALLERY = 1000  # the most images that one is ranked among
-_TEMPERATURE, _LONGEST_TEXT = 0.1, 128
+_TEMPERATURE = 0.1
 
 
 class _Projection(nn.Module):
@@ -57,8 +58,13 @@ class Retrieve(Task):
     def head(self, widths: Sequence[int]) -> nn.Module:
         return _Projection(widths[0], self.recipe.text_width)
 
+    @functools.cached_property
+    def text_model(self) -> TextModel:
+        """The hub's, unless a state or an export has put its own copy here."""
+        return TextModel.named(self.recipe.text_model)
+
     def embedded(self, texts: Sequence[str]) -> Tensor:
-        return torch.stack([_embedded(self.recipe.text_model, text) for text in texts])
+        return torch.stack([self.text_model.embedded(text) for text in texts])
 
     def encoded(self, annotation: Sequence[str], label: int) -> NDArray[Any]:
         vectors = self.embedded([annotation[n % len(annotation)] for n in range(CAPTIONS)]).numpy()
@@ -125,23 +131,3 @@ class Retrieve(Task):
             name: 100 * hits / (CAPTIONS * rows)
             for name, hits in zip(names, tally.tolist(), strict=True)
         }
-
-
-@functools.lru_cache(maxsize=1)
-def _text_side(name: str) -> tuple[Any, Any]:
-    library = optional("transformers", "tasks")
-    library.logging.disable_progress_bar()
-    with loading(name):
-        tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        return tokenizer, library.AutoModel.from_pretrained(
-            name, use_safetensors=True, trust_remote_code=False
-        ).eval()
-
-
-@functools.lru_cache(maxsize=10_000)
-def _embedded(name: str, text: str) -> Tensor:
-    """One text at a time: in a batch, its bits would depend on the others' lengths."""
-    tokenizer, model = _text_side(name)
-    tokens = tokenizer(text, return_tensors="pt", truncation=True, max_length=_LONGEST_TEXT)
-    with torch.no_grad():
-        return normalize(model(**tokens).last_hidden_state.mean(1))[0]

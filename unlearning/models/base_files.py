@@ -1,0 +1,101 @@
+"""A base model in a directory: its tensors, any text model, and the manifest that names them."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+from pydantic import BaseModel
+
+from unlearning.errors import InputError, WorkError
+from unlearning.files import write_file
+from unlearning.models import text
+from unlearning.models.architectures import Saved
+from unlearning.models.network import Network
+from unlearning.models.text import TextModel, checksum
+
+FORMAT = 1
+MANIFEST, TENSORS = "base.json", "base.safetensors"
+
+
+class Damaged(WorkError):
+    """A file of a stored base is missing, or is not what was written."""
+
+    def __init__(self, path: Path) -> None:
+        self.cause = f"{path} is {'damaged' if path.exists() else 'missing'}."
+        super().__init__(
+            f"{self.cause} The next start builds it again, if the base model can still be had. "
+            "Otherwise copy the directory `base` from another party's state."
+        )
+
+
+class _Manifest(BaseModel):
+    network: str  # its digest
+    mean: list[int | float]
+    std: list[int | float]
+    architecture: dict[str, Any] | None
+    tensors: str  # the file's checksum
+    text_model: dict[str, str]  # the checksum of each file
+
+
+class StoredBase(NamedTuple):
+    directory: Path
+    manifest: _Manifest
+    text_model: TextModel | None
+
+    def saved(self) -> Saved:
+        tensors = safetensors.torch.load_file(self.directory / TENSORS)
+        return Saved(tensors, self.manifest.mean, self.manifest.std, self.manifest.architecture)
+
+
+def write_base(directory: Path, network: Network, text_model: TextModel | None) -> TextModel | None:
+    """Returns the text model in its new place.
+
+    The manifest is written last. Processes that store one base at once write the same bytes.
+    """
+    own = {name: tensor.contiguous().clone() for name, tensor in network.all_tensors().items()}
+    content = safetensors.torch.save(own)
+    write_file(directory / TENSORS, content)
+    text_model = text_model and text_model.copied(directory / text.FOLDER)
+    fields = {
+        "format": FORMAT,
+        "network": network.digest,
+        "mean": np.asarray(network.mean).tolist(),
+        "std": np.asarray(network.spread).tolist(),
+        "architecture": json.loads(json.dumps(network.description, default=str)),
+        "tensors": hashlib.sha256(content).hexdigest(),
+        "text_model": dict(text_model.checksums) if text_model else {},
+    }
+    write_file(directory / MANIFEST, json.dumps(fields | {"checksum": _sum_of(fields)}, indent=2))
+    return text_model
+
+
+def read_base(directory: Path) -> StoredBase:
+    """Checks every file, and builds nothing."""
+    manifest = _read_manifest(directory / MANIFEST)
+    if not (directory / TENSORS).is_file() or checksum(directory / TENSORS) != manifest.tensors:
+        raise Damaged(directory / TENSORS)
+    if not manifest.text_model:
+        return StoredBase(directory, manifest, None)
+    text_model = TextModel.at(directory / text.FOLDER)
+    if differing := set(text_model.checksums) ^ set(manifest.text_model.items()):
+        raise Damaged(text_model.folder / min(differing)[0])
+    return StoredBase(directory, manifest, text_model)
+
+
+def _read_manifest(path: Path) -> _Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise InputError(f"{path.parent} was written by a newer fedforget. Upgrade.")
+        if fields.pop("checksum") == _sum_of(fields):
+            return _Manifest.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        pass
+    raise Damaged(path)
+
+
+def _sum_of(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
