@@ -3,12 +3,13 @@
 import pytest
 import safetensors.torch
 import torch
-import transformers
 
 import fedforget
-from tests import own_models
+from fedforget.launcher import preflight
+from tests import own_models, small_hub
 from tests.rig import deployed
 from unlearning.errors import InputError
+from unlearning.models.pinned import pinned_form
 
 PLAIN = "tests.own_models:plain"
 
@@ -63,21 +64,18 @@ def test_weights_file_becomes_the_base_but_for_another_head(federate, tmp_path):
         federate(model=PLAIN, weights=str(tmp_path / "base.pt"))
 
 
+def test_launcher_resumes_a_state_whose_weights_file_is_gone(federate, tmp_path):
+    safetensors.torch.save_model(own_models.plain(9), path := tmp_path / "base.safetensors")
+    rig = federate(model=PLAIN, weights=str(path), rounds=1)
+    rig.close()
+    pinned_form(rig.server.settings.recipe(), rig.directory / "base")
+    path.unlink()
+    assert preflight.check({}, None, rig.state).clients == 3
+
+
 @pytest.fixture(scope="module", params=["vit", "dinov2"])
 def hub_model(request, tmp_path_factory):
-    """The real architecture at a small size, saved as the hub has it."""
-    small = {
-        "hidden_size": 32,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 2,
-        "intermediate_size": 64,
-    }
-    config = transformers.AutoConfig.for_model(request.param, image_size=16, patch_size=4, **small)
-    torch.manual_seed(0)
-    transformers.AutoModel.from_config(config).save_pretrained(
-        folder := tmp_path_factory.mktemp("hub")
-    )
-    return f"hf:{folder}"
+    return small_hub.vision_model(tmp_path_factory.mktemp("hub"), request.param)
 
 
 @pytest.mark.parametrize("method", ["fused", "fedwiper", "sata", "analytic"])
@@ -101,3 +99,13 @@ def test_transformers_train_forget_and_export(method, hub_model, federate, tmp_p
     pixels, form = rig.server.form.network.probe, rig.server.form
     expected = form.log_probabilities(form.outputs(rig.model.tensors(), pixels))
     assert torch.equal(fedforget.load(tmp_path / "out")(pixels), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_export_of_a_half_precision_checkpoint_loads(dtype, federate, tmp_path):
+    model = small_hub.vision_model(tmp_path / "hub", dtype=dtype)
+    rig = federate(model=model, method="analytic", limit=60, nodes=1)
+    fedforget.connect(rig.directory).export(tmp_path / "out")
+    loaded = fedforget.load(tmp_path / "out")
+    assert loaded.digest == rig.digest
+    assert loaded(rig.server.form.network.probe).dtype == torch.float32

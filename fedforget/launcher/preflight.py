@@ -21,7 +21,8 @@ from unlearning.data.problems import HIDDEN, listed
 from unlearning.data.sources import absolute, open_source
 from unlearning.devices import use_device
 from unlearning.errors import InputError
-from unlearning.registry import load_method, require_able
+from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.registry import require_able
 from unlearning.settings import MAX_CLIENTS, Settings, Value
 from unlearning.targets import resolve
 
@@ -45,7 +46,11 @@ def with_names(error: InputError, settings: Settings) -> InputError:
 
 
 def check(
-    given: Mapping[str, Value], clients: int | None, state: State, build: bool = False
+    given: Mapping[str, Value],
+    clients: int | None,
+    state: State,
+    build: bool = False,
+    cluster: str | None = None,
 ) -> Resources:
     """A user's own model is built too; with `build`, any."""
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
@@ -66,7 +71,12 @@ def check(
     if target := run_config.target_to_forget(settings, facts is None, names):
         require_able(settings.method, resolve(target, settings.class_names, names), settings)
     if build or settings.factory or settings.weights:
-        load_method(settings.method).form(settings.recipe()).require_usable()
+        expected = BaseDigests(facts.base) if facts else None
+        # Only the server writes to the state, which it may be using now.
+        form, _ = pinned_form(settings.recipe(), state.directory / "base", expected, store=False)
+        form.require_usable()
+    if cluster is not None:  # its workers have the devices, which this machine may lack
+        return Resources(len(names), settings.threads, 0, settings.gpu_share, cluster)
     on_gpu = use_device(settings.device, threads=1).type == "cuda"
     gpus = torch.cuda.device_count() if on_gpu else 0
     return Resources(len(names), settings.threads, gpus, settings.gpu_share)
