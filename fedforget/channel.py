@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from server_app.service.profile import MAX_MESSAGE_BYTES, Profile
+from server_app.service.profile import MAX_MESSAGE_BYTES, Profile, is_loopback
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
 from unlearning.errors import InputError, WorkError
 
@@ -22,11 +22,22 @@ _CALLERS_FAULT = (
 )
 _CALL_SECONDS = 660  # a dry run may wait ten minutes for a round to end
 _CONNECT_SECONDS = 3
-_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-]
+# Proxies and NAT drop a silent connection, often after a minute. The server must allow this rate.
+_PING_MILLISECONDS = 30_000
+
+
+def open_channel(address: str, authority: bytes) -> grpc.Channel:
+    """It follows `https_proxy` and `no_proxy`, as a node does, except to this machine."""
+    options = {
+        "grpc.enable_http_proxy": int(not is_loopback(address.rpartition(":")[0].strip("[]"))),
+        "grpc.max_receive_message_length": -1,
+        "grpc.use_local_subchannel_pool": 1,
+        "grpc.keepalive_time_ms": _PING_MILLISECONDS,
+        "grpc.keepalive_timeout_ms": _PING_MILLISECONDS,
+        "grpc.http2.ping_timeout_ms": _PING_MILLISECONDS,
+        "grpc.http2.max_pings_without_data": 0,  # no limit
+    }
+    return grpc.secure_channel(address, grpc.ssl_channel_credentials(authority), [*options.items()])
 
 
 class Channel:
@@ -67,7 +78,7 @@ class Channel:
             if not patient():
                 raise WorkError(
                     f"Cannot reach the server of {self._path}: {cause}. Check that "
-                    "`fedforget serve` is running."
+                    "`fedforget serve` is running and, behind a proxy, https_proxy and no_proxy."
                 )
             time.sleep(0.5)
 
@@ -81,8 +92,7 @@ class Channel:
             if not self._path.exists():
                 raise FileNotFoundError
             profile = Profile.read(self._path)
-            credentials = grpc.ssl_channel_credentials(profile.ca.encode())
-            channel = grpc.secure_channel(profile.address, credentials, _OPTIONS)
+            channel = open_channel(profile.address, profile.ca.encode())
             self._channel, self._ready = channel, (RequestsStub(channel), profile.token)
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
         return self._ready
