@@ -7,12 +7,17 @@ stays up between messages, so PyTorch is imported and the base is built once.
 Flower's `--trusted-entities` cannot do that: it needs a signature from Flower's hub.
 It uses Flower's internals, as far as the pin of flwr's version allows.
 
+The SuperNode waits without limit for each reply. So the executor exits with 1 whenever it may have
+lost a task, and the supervisor restarts both. With EX_TEMPFAIL it has answered, but lost its GPU.
+
 Usage: python -m fedforget.deploy.executor RUNTIME_ADDRESS SECRET_FILE APP_DIGEST
 """
 
+import os
 import sys
 import time
-from contextlib import closing, suppress
+import traceback
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -23,15 +28,18 @@ from flwr.supercore import interceptors
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
+from flwr.supercore.retry import RetryInvoker, RetryState, constant
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime import run_clientapp as steps
 
-from client_app.app import app
+from client_app.app import app, device_lost
 from fedforget.deploy.pace import Pace, hasten
 from fedforget.launcher.bundle import bundle_digest
 from strategies import codec
 
 _ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+_RETRY_SECONDS = 0.25
+_TRIES, _TRIES_WHILE_STARTING = 5, 720
 
 
 def answer(message: Message, context: Context, bundle: bytes, approved: str) -> Message:
@@ -41,29 +49,38 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
         f"The server runs another version of fedforget ({str(sent)[:19]}) than this site has "
         f"approved ({approved[:19]}). Install the same on both, then run `fedforget approve` there."
     )
-    print(why, file=sys.stderr, flush=True)
+    _log(why)
     refusal = codec.Envelope(client=None, failure=codec.Failure(kind="input", message=why))
     return Message(codec.encode(refusal, {}, {}), reply_to=message)
 
 
-def main(address: str, secret_file: str, approved: str) -> None:
-    secret, pace = Path(secret_file).read_bytes(), Pace(slowest=0.5)
-    hasten(steps, "pull_and_inflate_object_from_tree")
+def serve(address: str, secret: bytes, approved: str) -> int:
+    """Carry out tasks until this process must be replaced. Returns its exit status."""
+    pace = Pace(slowest=0.5)
     signing = interceptors.SuperExecAuthHttpInterceptor(
         master_secret=secret, protected_methods=_ACQUIRE
     )
     wanted = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP, TaskType.AGENT_APP])
-    with closing(_connected(address, signing)) as runtime:
-        while True:
-            with suppress(httpx.HTTPError):  # the SuperNode is starting, or starting again
+    # Only a call that never arrived is repeated: the lost answer to another may have held a task.
+    starting = _retrying(httpx.ConnectError, _TRIES_WHILE_STARTING)
+    try:
+        with closing(_connected(address, signing, starting)) as runtime:
+            while not device_lost.is_set():
                 if token := runtime.AcquireTask(wanted).token:
                     _carry_out(address, token, approved)
                     pace.hurry()
-            time.sleep(pace.pause())
+                time.sleep(pace.pause())
+    except Exception:
+        _log(f"The executor gives up.\n{traceback.format_exc(limit=-3, chain=False)}")
+        return 1
+    return os.EX_TEMPFAIL
 
 
 def _carry_out(address: str, token: str, approved: str) -> None:
-    with closing(_connected(address, interceptors.RuntimeTokenHttpInterceptor(token))) as runtime:
+    credentials = interceptors.RuntimeTokenHttpInterceptor(token)
+    with closing(
+        _connected(address, credentials, _retrying(httpx.TransportError, _TRIES))
+    ) as runtime:
         heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(runtime))
         heartbeat.start()
         try:
@@ -75,9 +92,33 @@ def _carry_out(address: str, token: str, approved: str) -> None:
                 heartbeat.stop()
 
 
-def _connected(address: str, credentials: ProtobufClientInterceptor) -> RuntimeHttpClient:
+def _connected(
+    address: str, credentials: ProtobufClientInterceptor, retries: RetryInvoker
+) -> RuntimeHttpClient:
     version = interceptors.RuntimeVersionHttpInterceptor(component_name="SuperExec")
-    return RuntimeHttpClient.from_server_address(address, True, None, [version, credentials])
+    return RuntimeHttpClient.from_server_address(
+        address, True, None, [version, credentials], retry_invoker=retries
+    )
+
+
+def _retrying(error: type[Exception], tries: int) -> RetryInvoker:
+    def log_once(state: RetryState) -> None:
+        if state.tries == 1:
+            _log(f"A call to the SuperNode failed, and is tried again: {state.exception!r}")
+
+    return RetryInvoker(
+        lambda: constant(_RETRY_SECONDS), error, tries, None, on_backoff=log_once, jitter=None
+    )
+
+
+def _log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def main(address: str, secret_file: str, approved: str) -> None:
+    hasten(steps, "pull_and_inflate_object_from_tree")
+    # An orderly exit would wait for Flower's threads, and may abort in a broken CUDA context.
+    os._exit(serve(address, Path(secret_file).read_bytes(), approved))
 
 
 if __name__ == "__main__":

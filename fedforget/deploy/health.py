@@ -1,9 +1,10 @@
-"""A supervisor's sign of life, for container probes."""
+"""A supervisor's sign of life, for container probes, and a site's notice to its engineer."""
 
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from fedforget import display
 from server_app.state import is_held
 from unlearning.errors import WorkError
 
@@ -25,7 +26,18 @@ class Pulse:
                 self._path.write_text(condition)
 
 
+def read_notice(directory: Path) -> str:
+    """What the ClientApp wants the site to know at present, if anything."""
+    try:
+        return (directory / "notice.txt").read_text("utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
 def require_healthy(directory: Path, ready: bool) -> None:
+    """A notice is shown, but is no failure: a restart would not mend its cause."""
+    if notice := read_notice(directory):
+        display.say(notice)
     path = directory / "health"
     if not is_held(directory / "launcher.lock") or not path.exists():
         raise WorkError(f"No kit is running on {directory}. Run `fedforget start`.")

@@ -1,24 +1,27 @@
 """Running a client's kit: a SuperNode and its executor, each started again when it ends."""
 
 import json
+import os
 import secrets
 import shutil
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pydantic import Field
 
 from fedforget.arguments import absolute_model
-from fedforget.deploy.health import READY, Pulse
+from fedforget.deploy.health import READY, Pulse, read_notice
 from fedforget.deploy.kits import Kit
 from fedforget.launcher import flower
 from fedforget.launcher.bundle import installed_digest
 from fedforget.launcher.progress import tell
 from fedforget.launcher.signals import stop_on_signals
+from server_app.service.profile import is_loopback
 from server_app.state import holding
 from unlearning.data.named import NAMED
 from unlearning.data.sources import absolute
@@ -26,8 +29,9 @@ from unlearning.errors import InputError
 from unlearning.files import write_file
 from unlearning.settings import Device, Section, Value
 
+Process = subprocess.Popen[bytes]
 _RETRY_SECONDS = 5
-_SILENT_SECONDS = 15
+_SILENT_SECONDS = 35  # a busy SuperNode sends only heartbeats, up to 28 s apart
 _FAREWELL_SECONDS = 5  # for the SuperNode to sign off, or it cannot return for a minute
 _CAUSES = {
     "handshake": "the server's certificate is not from this kit's authority, or lacks its name",
@@ -43,6 +47,7 @@ class NodeSettings(Section):
     device: Device = Field("auto", description="Where it computes.")
     weights: str = Field("", description="Its copy of the base's weights, if they are a file.")
     allow: str = Field("", description="The model factories that it may import, by commas.")
+    base: str = Field("", description="A copy of the server's STATE/base, in the place of a hub.")
 
     @classmethod
     def given(cls, given: Mapping[str, Value]) -> "NodeSettings":
@@ -52,7 +57,14 @@ class NodeSettings(Section):
         if (data := absolute(settings.data)) not in NAMED and not Path(data).exists():
             raise InputError(f"There is no data at {data}. Correct the path, or mount it.")
         state = str(Path(settings.state).expanduser().absolute())
-        return settings.model_copy(update={"data": data, "state": state, **absolute_model(given)})
+        base = settings.base and str(Path(settings.base).expanduser().absolute())
+        if base and not Path(base).is_dir():
+            raise InputError(
+                f"There is no directory at {base}. Copy `base` from the server's state directory "
+                "to there, or mount it."
+            )
+        paths = {"data": data, "state": state, "base": base, **absolute_model(given)}
+        return settings.model_copy(update=paths)
 
 
 def require_approved(kit: Kit) -> None:
@@ -77,6 +89,10 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
         _Supervisor(kit, settings, home, Pulse(state), stop).run()
 
 
+def _has_ended(process: Process) -> bool:
+    return process.poll() is not None
+
+
 class _Supervisor:
     def __init__(
         self, kit: Kit, settings: NodeSettings, home: Path, pulse: Pulse, stop: threading.Event
@@ -84,34 +100,50 @@ class _Supervisor:
         self.kit, self.settings, self.home, self.pulse, self.stop = kit, settings, home, pulse, stop
         self.port, self.secret = flower.free_port(), home / "executor.secret"
         self.connected, self.log = home / "connected", home / "flower.log"
-        self._told = ""
+        self.state, self._executor_scope = Path(settings.state), ExitStack()
+        self._told = self._notice = ""
         write_file(self.secret, secrets.token_bytes(32))
 
     def run(self) -> None:
-        module = [sys.executable, "-P", "-m", "fedforget.deploy.executor"]
-        command = [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
-        while not self.stop.is_set():
-            with flower.kept(command, self.home) as executor:
-                run = flower.Run([executor], self.log)
-                while not run.is_over() and not self.stop.is_set():
-                    self._attend(run)
+        with self._executor_scope:
+            executor = self._new_executor()
+            while not self.stop.is_set():
+                executor = self._attend(self._new_executor() if _has_ended(executor) else executor)
 
-    def _attend(self, executor: flower.Run) -> None:
-        """One life of the SuperNode. It ends with the executor, whose message it would await."""
+    def _new_executor(self) -> Process:
+        self._executor_scope.close()
+        return self._executor_scope.enter_context(flower.kept(self._executor(), self.home))
+
+    def _attend(self, executor: Process) -> Process:
+        """One life of the SuperNode. It ends with an executor whose reply it would await."""
         self.connected.unlink(missing_ok=True)
         with flower.kept(self._supernode(), self.home, grace=_FAREWELL_SECONDS) as supernode:
-            run = flower.Run([*executor.processes, supernode], self.log)
-            while not run.is_over() and not self.stop.wait(0.2):
-                polled = self.connected.stat().st_mtime if self.connected.exists() else 0
+            while not _has_ended(supernode) and not self.stop.wait(0.2):
+                if (status := executor.poll()) == os.EX_TEMPFAIL:  # its reply may be on its way
+                    tell("The GPU has failed. Starting a new executor.")
+                    executor = self._new_executor()
+                elif status is not None:
+                    break
+                answered = self.connected.stat().st_mtime if self.connected.exists() else 0
                 lost = f"no connection to {self.kit.fleet_address}"
-                self._report(READY if time.time() - polled < _SILENT_SECONDS else lost)
+                self._report(READY if time.time() - answered < _SILENT_SECONDS else lost)
+                self._show_notice()
+            ended = "Flower" if _has_ended(supernode) else "the executor"
         if not self.stop.is_set():
-            words = run.last_words()
-            write_file(Path(self.settings.state) / "last-crash.log", words)
+            words = flower.Run([], self.log).last_words()
+            with suppress(OSError):  # a full disk may be the cause
+                write_file(self.state / "last-crash.log", words)
             self.log.write_bytes(b"")
-            unknown = "Flower has stopped; see last-crash.log in the state directory"
-            self._report(next((why for sign, why in _CAUSES.items() if sign in words), unknown))
+            unknown = f"{ended} has stopped; see last-crash.log in the state directory"
+            causes = (why for sign, why in _CAUSES.items() if ended == "Flower" and sign in words)
+            self._report(next(causes, unknown))
             self.stop.wait(_RETRY_SECONDS)
+        return executor
+
+    def _show_notice(self) -> None:
+        if (notice := read_notice(self.state)) != self._notice:
+            self._notice = notice
+            tell(f"Notice: {notice}" if notice else "The last notice no longer holds.")
 
     def _report(self, condition: str) -> None:
         unremarkable = condition.startswith("no connection") and self._told != READY
@@ -119,6 +151,10 @@ class _Supervisor:
             self._told = condition
             tell("Connected." if condition == READY else f"Trying again: {condition}.")
         self.pulse.beat(self._told if unremarkable and self._told else condition)
+
+    def _executor(self) -> list[str]:
+        module = [sys.executable, "-P", "-m", "fedforget.deploy.executor"]
+        return [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
 
     def _supernode(self) -> list[str]:
         kit, config = self.kit, {"client-id": self.kit.client, **self.settings.flat()}
@@ -129,6 +165,7 @@ class _Supervisor:
         }
         return [
             *("env", "FLWR_LOG_LEVEL=WARNING"),  # or its log would grow with every message
+            *([f"no_grpc_proxy={kit.hosts[0]}"] if is_loopback(kit.hosts[0]) else []),
             *(sys.executable, "-P", "-m", "fedforget.deploy.supernode", str(self.connected)),
             *("--superlink", kit.fleet_address),
             *("--root-certificates", str(kit.directory / "ca.crt")),

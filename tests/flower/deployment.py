@@ -6,6 +6,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 import fedforget
 from fedforget.launcher.flower import free_port
 from tests import samples
@@ -50,6 +52,7 @@ class Deployment:
             command = [*image_command("server", "ENTRYPOINT", **mounts), *words(settings)]
         else:
             command = image_command("client", "ENTRYPOINT", data=self.files[party], **mounts)
+            command += words(settings)
         (self.state(party) / "health").unlink(missing_ok=True)  # an earlier start's
         with (self.directory / f"{party}.log").open("a") as log:
             self.processes[party] = subprocess.Popen([*self.place(party), *command], stderr=log)
@@ -67,6 +70,14 @@ class Deployment:
     def probe(self, party):
         command = image_command("common", "HEALTHCHECK", state=self.state(party))
         return subprocess.run(command, capture_output=True).returncode
+
+    def process(self, party, module):
+        """A site's `supernode` or `executor`, and not the keeper around it."""
+        for child in descendants(self.processes[party]):
+            with suppress(psutil.Error):
+                if child.cmdline()[2:4] == ["-m", f"fedforget.deploy.{module}"]:
+                    return child
+        return None
 
     def stop(self, party):
         process = self.processes.pop(party)

@@ -1,0 +1,60 @@
+"""A purge while a real node is paused, and messages with a model wait for it."""
+
+import sqlite3
+from contextlib import closing, contextmanager, suppress
+
+import psutil
+import pytest
+
+from tests import samples
+from tests.flower.deployment import deployed
+from tests.flower.processes import until
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def paused(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
+def pieces_of_arrays_in(database):
+    with closing(sqlite3.connect(database)) as connection:
+        chunks = connection.execute("SELECT content FROM objects WHERE length(content) > 8000")
+        chunks = [chunk for (chunk,) in chunks if chunk.startswith(b"ArrayChunk")]
+    pieces = (chunk[at : at + 256] for chunk in chunks for at in range(1000, len(chunk), 4000))
+    return [piece for piece in pieces if len(set(piece)) > 20]
+
+
+# With its executor paused, a node takes one message, and answers that after the purge.
+@pytest.mark.parametrize("part", ["supernode", "executor"])
+def test_no_byte_stays_for_a_paused_node_and_it_recovers(part, tmp_path, sites):
+    with deployed(tmp_path, {name: sites[name] for name in ("north", "south")}) as federation:
+        link = federation.state("server") / "superlink"
+
+        def found():
+            everything = samples.bytes_under(link)
+            return any(piece in everything for piece in pieces)
+
+        def pending():
+            return federation.ask("operator", "status", request["id"])["purge_pending"]
+
+        federation.start_all(quorum=0.5, reply_seconds=20, audits="none", method="finetune")
+        federation.trained()
+        request = federation.ask("north", "forget", "subject:person-3", "--wait")
+        with paused(federation.process("south", part)):
+            federation.ask("operator", "train", "--rounds", "2", "--wait")
+            pieces = pieces_of_arrays_in(link / "state.db")
+            assert found()
+            federation.ask("operator", "purge")
+            assert pending() == ["south"]
+            assert not found()
+        until(lambda: not pending(), pause=2)
+        assert not found()
+        assert not pieces_of_arrays_in(link / "state.db")
+        assert federation.ask("operator", "status")["online"] == ["north", "south"]
