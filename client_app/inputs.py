@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
 from unlearning.devices import has_room
 from unlearning.models.forms import Encoder, Form
+from unlearning.resident import resident
 from unlearning.site import Examples
 from unlearning.tensors import Tensors, digest
 
@@ -41,7 +41,7 @@ class Inputs:
         )
         examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
-        return examples.resident() if fits else examples
+        return resident(examples) if fits else examples
 
     def scores(self, rows: Rows, tensors: Tensors) -> Examples:
         """The rows, with a model's scores as their inputs."""
@@ -53,7 +53,7 @@ class Inputs:
 
         path = self._cache_file(f"trained-scores:{digest(tensors)}", rows)
         stored, places = cached(path, rows["key"], computed)
-        return replace(examples, stored=stored, places=places)
+        return Examples(stored, places, examples.labels, examples.annotations)
 
     def _cache_file(self, name: str, rows: Rows) -> Path:
         """Training and held-out rows are filed apart, so that filling one copies no other."""

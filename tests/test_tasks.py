@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics.detection import MeanAveragePrecision
+from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 import fedforget
 from tests import samples, small_hub
@@ -153,6 +155,28 @@ def test_mean_iou_ignores_what_has_no_class():
     task, truth = Segment(recipe("segment", "abc")), torch.tensor([[[0, 0, 1, 255]]])
     outputs = torch.nn.functional.one_hot(torch.tensor([[[0, 1, 1, 2]]]), 3).movedim(-1, 1).float()
     assert task.score(task.tallies(outputs, truth).sum(0), 1) == 50
+
+
+def test_iou_is_that_of_torchmetrics_in_no_more_memory_than_the_outputs(monkeypatch):
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            self.size = max(self.size, getattr(result, "nbytes", 0))
+            return result
+
+    torch.manual_seed(0)
+    outputs, truth = torch.randn(2, 20, 16, 16), torch.randint(20, (2, 16, 16), dtype=torch.uint8)
+    truth[0, :3] = 255
+    matrix = multiclass_confusion_matrix(outputs.argmax(1), truth.long(), 20, ignore_index=255)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)  # as on a GPU
+    with Largest() as largest:
+        tallies = Segment(recipe("segment", map(str, range(20)))).tallies(outputs, truth)
+    both, either = tallies.sum(0).view(2, -1)
+    assert torch.equal(both, matrix.diagonal())
+    assert torch.equal(either, matrix.sum(0) + matrix.sum(1) - both)
+    assert 0 < largest.size <= outputs.nbytes
 
 
 @pytest.mark.parametrize(("labels", "recall"), [((-2, -2, -2), 100 / 3), ((0, 0, 1), 100)])

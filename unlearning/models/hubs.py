@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from unlearning.errors import FedforgetError, InputError
 from unlearning.extras import optional
+from unlearning.models.resampling import resample_by_products
 from unlearning.settings import Recipe
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -70,6 +71,7 @@ class HubClassifier(nn.Module):
         if "pixel_values" not in takes:
             raise InputError(f"{type(body).__name__} takes no images. Name a vision model.")
         self._options = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
+        resample_by_products(self.body)
         config = getattr(body.config, "vision_config", body.config)
         self.head = nn.Linear(
             getattr(config, "hidden_sizes", [0])[-1] or config.hidden_size, classes

@@ -1,13 +1,14 @@
 """A frozen base network that runs with other weights, from any stage on."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unlearning.errors import InputError, listing
 from unlearning.models.headed import Headed
@@ -49,7 +50,7 @@ class Network:
         self.device = torch.device("cpu")
         self._scale = torch.tensor([mean, spread]).mul(255).view(2, -1, 1, 1)
         self.weights: Tensors = dict(module.state_dict())
-        self.digest = self._digest()
+        self.digest = self.computed_digest()
         with seeded("probe"):
             self.probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
             self.probe = torch.randn(3, features) if features else self.probe
@@ -92,14 +93,17 @@ class Network:
             expanded = 0 in own.stride() and own.numel() > 1  # such a view cannot be written to
             if name in tensors and own.shape == tensors[name].shape and not expanded:
                 own.copy_(tensors[name])
-        self.digest = self._digest()
+        self.digest = self.computed_digest()
 
     def move(self, device: torch.device) -> None:
         if device != self.device:
             self.device = device
             self.weights = dict(self.module.to(device).state_dict())
             self._scale = self._scale.to(device)
-            self._stand_ins.clear()
+            self._stand_ins = {
+                cut: None if blank is None else blank.to(device)
+                for cut, blank in self._stand_ins.items()
+            }
 
     def has_stage(self, name: str) -> bool:
         return name in self._candidates
@@ -176,19 +180,15 @@ class Network:
     def can_cut(self, stage: str) -> bool:
         """Whether all that follows the stage depends on its output alone."""
         if stage not in self._stand_ins:
-            self._stand_ins[self.stage(stage).name] = self._find_stand_in(stage)
+            with self._on_cpu():
+                self._stand_ins[self.stage(stage).name] = self._find_stand_in(stage)
         return self._stand_ins[stage] is not None
 
     def parameters_after(self, cut: str | None) -> list[str]:
         """The parameters that the logits depend on, given the cut's output."""
         if cut not in self._after:
-            names = [name for name, _ in self.module.named_parameters()]
-            leaves = {name: self.weights[name].detach().requires_grad_() for name in names}
-            inputs = self.probe if cut is None else self.outputs({}, self.probe, [cut])[0]
-            with torch.enable_grad():
-                total = self.run(leaves, inputs, cut).sum()
-            slopes = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
-            self._after[cut] = [n for n, s in zip(names, slopes, strict=True) if s is not None]
+            with self._on_cpu():
+                self._after[cut] = self._find_parameters_after(cut)
         return self._after[cut]
 
     def tensors_before(self, cut: str | None) -> set[str]:
@@ -204,8 +204,31 @@ class Network:
         names = (f"{layer}.running_{moment}" for layer in layers for moment in ("mean", "var"))
         return [name for name in names if name in self.weights]
 
-    def _digest(self) -> str:
+    def computed_digest(self) -> str:
+        """Of the tensors as they are now."""
         return digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(self.side)})
+
+    @contextmanager
+    def _on_cpu(self) -> Iterator[None]:
+        """For probing the network.
+
+        All parties must get the same answers, and a GPU may refuse a frozen layer's gradient.
+        """
+        device = self.device
+        self.move(torch.device("cpu"))
+        try:
+            yield
+        finally:
+            self.move(device)
+
+    def _find_parameters_after(self, cut: str | None) -> list[str]:
+        names = [name for name, _ in self.module.named_parameters()]
+        leaves = {name: self.weights[name].detach().requires_grad_() for name in names}
+        inputs = self.probe if cut is None else self.outputs({}, self.probe, [cut])[0]
+        with torch.enable_grad():
+            total = self.run(leaves, inputs, cut).sum()
+        slopes = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
+        return [name for name, slope in zip(names, slopes, strict=True) if slope is not None]
 
     def _call(self, weights: Tensors, images: Tensor, edits: Edits) -> Tensor:
         def hook(edit: Callable[[Tensor], Tensor]) -> Any:
@@ -215,8 +238,12 @@ class Network:
             self.module.get_submodule(name).register_forward_hook(hook(edit))
             for name, edit in edits.items()
         ]
+        # CUDA's fused attention repeats its gradient only in strict mode, and a strict replay must
+        # use the kernels of the training that it replays, which may not have been strict.
+        attention = sdpa_kernel(SDPBackend.MATH) if self.device.type == "cuda" else nullcontext()
         try:
-            logits: Tensor = functional_call(self.module, weights, (images,), tie_weights=False)
+            with attention:
+                logits: Tensor = functional_call(self.module, weights, (images,), tie_weights=False)
         finally:
             for handle in hooks:
                 handle.remove()

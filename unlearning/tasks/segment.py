@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from unlearning.data.annotations import IGNORED
-from unlearning.extras import optional
 from unlearning.tasks.base import Json, Size, Task, mean_probabilities
 from unlearning.tasks.pyramid import PyramidHead
 
@@ -62,15 +61,18 @@ class Segment(Task):
 
     def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """Each class's intersection, then each one's union."""
-        confusion = optional(
-            "torchmetrics.functional.classification", "tasks"
-        ).multiclass_confusion_matrix
-        pairs = zip(outputs.argmax(1), truth.long(), strict=True)
-        matrices = torch.stack(
-            [confusion(*pair, self.classes, ignore_index=IGNORED) for pair in pairs]
-        )
-        both = matrices.diagonal(dim1=1, dim2=2)
-        return torch.cat([both, matrices.sum(1) + matrices.sum(2) - both], 1)
+        tallies = []
+        for predicted, true in zip(outputs.argmax(1), truth.long(), strict=True):
+            both, as_predicted, as_true = (
+                labels.bincount(minlength=self.classes)
+                for labels in (
+                    true[true == predicted],
+                    predicted[true != IGNORED],
+                    true[true != IGNORED],
+                )
+            )
+            tallies.append(torch.cat([both, as_predicted + as_true - both]))
+        return torch.stack(tallies)
 
     def details(self, tally: Tensor, rows: int) -> Json:
         both, either = tally.view(2, -1).tolist()
