@@ -26,6 +26,21 @@ def backbone(num_classes):
     return model
 
 
+def normalised(num_classes):
+    return plain(num_classes, lambda: nn.BatchNorm2d(8))
+
+
+def pooled_adaptively(num_classes):
+    """CUDA cannot repeat the gradient of that pooling."""
+    return plain(num_classes, lambda: nn.AdaptiveAvgPool2d(8))
+
+
+def attending(num_classes):
+    from timm.models import VisionTransformer  # slow to import
+
+    return VisionTransformer(8, 4, num_classes=num_classes, embed_dim=8, depth=2, num_heads=1)
+
+
 def mixing_rows(num_classes):
     return plain(num_classes, lambda: nn.BatchNorm2d(8, track_running_stats=False))
 

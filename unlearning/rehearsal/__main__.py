@@ -1,59 +1,61 @@
-"""Run every method's client steps on a device and on the CPU. Compare and time them."""
+"""Run every client step on a device and on the CPU. Compare and time them."""
 
 import argparse
 import sys
-import time
+from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 
-from unlearning.configuration import complete, parse_settings
-from unlearning.data.source import Description
-from unlearning.devices import trouble, use_device
-from unlearning.errors import FedforgetError
-from unlearning.registry import load_method
-from unlearning.rehearsal.scenes import SCENES
-from unlearning.rehearsal.site import MadeUpSite
-from unlearning.settings import Recipe
-from unlearning.tensors import COUNT, Reply, digest, moved
+from unlearning.configuration import parse_settings
+from unlearning.devices import describe_device, trouble
+from unlearning.errors import FedforgetError, InputError
+from unlearning.rehearsal.cases import Case, cases
+from unlearning.tensors import COUNT, Reply, digest
 
 _TOLERANCE = 0.1  # of a group's length. Adam's first steps turn rounding errors into whole steps.
+Outcome = Literal["passed", "failed", "not run"]
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("python -m unlearning.rehearsal", description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="such as device=mps")
     parser.add_argument("--rows", type=int, default=256)
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
     given = {"device": "cuda", "model": "resnet18"} | dict(
         word.partition("=")[::2] for word in options.settings
     )
-    print("| Step | CPU, s | Device, s | Difference | Repeats |\n|---|---|---|---|---|")
-    failures = 0
-    for name in SCENES:
-        settings = parse_settings(given | {"method": name.partition(".")[0]})
-        recipe = complete(settings, [Description(tuple("0123"), side=0)]).recipe()
-        try:
-            expected, on_cpu = _run(name, recipe, "cpu", options.rows)
-            first, _ = _run(name, recipe, settings.device, options.rows)  # it also warms up
-            second, on_device = _run(name, recipe, settings.device, options.rows)
-        except RuntimeError as error:
-            print(f"| {name} | failed: {trouble(error) or str(error).splitlines()[0]} | | | |")
-            failures += 1
-            continue
-        apart, repeats = difference(expected, second), _digests(first) == _digests(second)
-        failures += not apart <= _TOLERANCE or (
-            not repeats and load_method(recipe.method).guarantee == "exact"
-        )
-        print(
-            f"| {name} | {on_cpu:.3f} | {on_device:.3f} | {apart:.1e} | "
-            f"{'yes' if repeats else 'no'} |"
-        )
+    device = parse_settings(given).device
+    print(describe_device(device), end="\n\n")
+    print("| Step | Task | Frozen | CPU, s | Device, s | Difference | Repeats |")
+    print("|---" * 7 + "|")
+    outcomes = Counter[Outcome]()
+    for case in cases(given):
+        outcome, cells = _compared(case, device, options.rows)
+        outcomes[outcome] += 1
+        print(f"| {case} | {cells} |", flush=True)
     print(
-        f"{failures} of {len(SCENES)} steps failed, differ by more than {_TOLERANCE}, or should "
-        "repeat and do not."
+        f"\n{outcomes['passed']} passed, and {outcomes['not run']} could not be run. "
+        f"{outcomes['failed']} failed, differ by more than {_TOLERANCE}, or should repeat and do "
+        "not."
     )
-    return int(failures > 0)
+    return int(outcomes["failed"] > 0 or not outcomes["passed"])
+
+
+def _compared(case: Case, device: str, rows: int) -> tuple[Outcome, str]:
+    try:
+        expected, on_cpu = case.run("cpu", rows)
+        first, _ = case.run(device, rows)  # it also warms up
+        second, on_device = case.run(device, rows)
+    except InputError as error:  # the model does not suit it, or a library is missing
+        return "not run", f"not run: {error} | | |"
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        cause = trouble(error) or str(error).partition("\n")[0]
+        return "failed", f"failed: {cause} | | |"
+    apart, repeats = difference(expected, second), _digests(first) == _digests(second)
+    cells = f"{on_cpu:.3f} | {on_device:.3f} | {apart:.1e} | {'yes' if repeats else 'no'}"
+    return "passed" if apart <= _TOLERANCE and (repeats or not case.exact) else "failed", cells
 
 
 def difference(expected: Reply, found: Reply) -> float:
@@ -74,21 +76,6 @@ def difference(expected: Reply, found: Reply) -> float:
 
 def _digests(reply: Reply) -> dict[str, str]:
     return {name: digest(group) for name, group in reply.items()}
-
-
-def _run(name: str, recipe: Recipe, device: str, rows: int) -> tuple[Reply, float]:
-    method = load_method(recipe.method)
-    form = method.form(recipe)
-    site = MadeUpSite(
-        form,
-        SCENES[name](form),
-        rows,
-        use_device(device, recipe.threads, method.guarantee == "exact"),
-    )
-    start = time.perf_counter()
-    reply = method.steps[name.partition(".")[2]](site)
-    reply = {name: moved(group, "cpu") for name, group in reply.items()}  # it waits for the device
-    return reply, time.perf_counter() - start
 
 
 if __name__ == "__main__":

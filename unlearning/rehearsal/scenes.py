@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
+from unlearning import evaluation
+from unlearning.audits import counting
 from unlearning.methods import fudp, fused
-from unlearning.rehearsal.site import Scene
-from unlearning.tensors import Tensors, with_prefix
+from unlearning.rehearsal.site import FORGOTTEN_CLASS, Scene
+from unlearning.site import Site, Step
+from unlearning.tensors import Reply, Tensors, with_prefix
 
 _STANDALONE: dict[str, Any] = {"handle": None, "keep": [], "upload": True}
 
@@ -29,12 +32,48 @@ def _prototypes(form: Any) -> Tensors:
     return {"prototypes": torch.eye(*form.network.weights[f"{form.network.head}.weight"].shape)}
 
 
-SCENES: dict[str, Callable[[Any], Scene]] = {  # each takes its method's form
+def _sub_model(form: Any) -> Tensors:
+    return with_prefix(form.new_sub_model("shard-0"), "shard-0/")
+
+
+def _ridge_head(form: Any) -> Tensors:
+    return {"head": torch.eye(form.width, len(form.recipe.class_names))}
+
+
+def _audited(form: Any, canary: str) -> Scene:
+    """The original, the unlearned and a retrained model."""
+    return Scene(
+        [form.zero()] * 3,
+        arguments={"tests": ["membership", "probe", "relearning"]},
+        recipe={"canary": canary, "canary_target": FORGOTTEN_CLASS.to_json()},
+    )
+
+
+def _rechecked(form: Any) -> Scene:
+    return Scene([form.zero()] * 2, {"0": torch.eye(*counting.empty_probe(form)["moments"].shape)})
+
+
+def permuted_batch(site: Site) -> Reply:
+    """Forgetting a row moves the others within their batches, which must not alter their bits."""
+    if (encoder := site.form.encoder({})) is None:
+        return {}
+    examples = site.examples(site.retained(), None)
+    batch = torch.arange(site.form.network.rows_at_once) % len(examples)
+    features, moved_on = (encoder.encode(examples.inputs(b)) for b in (batch, batch.roll(1)))
+    if not torch.equal(features.roll(1, 0), moved_on):
+        raise RuntimeError("A row's features depend on its place in the batch.")
+    return {"features": {"all": features}}
+
+
+FOR_CLASSIFIERS = (".inspect", ".recheck", ", first round")  # parts of the scenes' names
+COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | {"permuted": permuted_batch}
+
+# Each is named METHOD.STEP, with any remark after a comma, and takes that method's form.
+SCENES: dict[str, Callable[[Any], Scene]] = {
     "fused.score": _cached,
     "fused.adapt": lambda f: Scene([f.zero()], _adapter(f), arguments={"lr": 1e-3}),
-    "fedwiper.train": lambda f: Scene(
-        given=with_prefix(f.new_sub_model("shard-0"), "shard-0/"), arguments={"shards": [0, 1]}
-    ),
+    "fedwiper.train": lambda f: Scene(given=_sub_model(f), arguments={"shards": [0]}),
+    "fedwiper.train, first round": lambda f: Scene(arguments={"shards": [0]}),
     "fedwiper.touched": lambda f: Scene(),
     "analytic.sums": lambda f: Scene(),
     "analytic.replace": lambda f: Scene(),
@@ -58,4 +97,16 @@ SCENES: dict[str, Callable[[Any], Scene]] = {  # each takes its method's form
     "fudp.tune": lambda f: _given(f, channels={layer: [0] for layer in fudp.prunable(f)}),
     "fumd.guide": lambda f: Scene((), f.zero(), f.zero()),
     "retrain.train": _given,
+    "retrain.evaluate": _cached,
+    "retrain.progress": _cached,
+    "retrain.inspect, backdoor": lambda f: _audited(f, "backdoor"),
+    "retrain.inspect, label flip": lambda f: _audited(f, "label-flip"),
+    "retrain.recheck": _rechecked,
+    "retrain.permuted": _cached,
+    "fused.glance": lambda f: Scene([f.zero()], _adapter(f)),
+    "fedwiper.evaluate": lambda f: Scene([_sub_model(f)]),
+    "fedwiper.permuted": lambda f: Scene(),
+    "analytic.evaluate": lambda f: Scene([_ridge_head(f)]),
+    "analytic.permuted": lambda f: Scene(),
+    "sata.evaluate": _cached,
 }

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from unlearning.data.annotations import Boxes
 from unlearning.data.rows import ROW, Mask, Rows, named_by
 from unlearning.devices import has_room
 from unlearning.models.forms import Encoder, Form
+from unlearning.resident import resident
 from unlearning.site import Examples, Site
 from unlearning.targets import Target
+from unlearning.tasks.retrieve import CAPTIONS
 from unlearning.tensors import Tensors, moved
 
-_FORGOTTEN_CLASS = Target("class", ("0",))
+FORGOTTEN_CLASS = Target("class", ("0",))
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,17 @@ class Scene:
     given: Tensors = field(default_factory=dict)
     aside: Tensors = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)  # fields of it that the step needs
 
 
 class MadeUpSite(Site):
     client, round, variant, min_count = "0", 1, 0, 2
-    targets = (_FORGOTTEN_CLASS,)
+    targets = (FORGOTTEN_CLASS,)
 
     def __init__(self, form: Form, scene: Scene, rows: int, device: torch.device) -> None:
         form.network.move(device)
-        self._form, self.recipe, self.device = form, form.recipe, device
+        self._form, self.device = form, device
+        self.recipe = form.recipe.model_copy(update=scene.recipe)
         self.models = [moved(model, device) for model in scene.models]
         self.given, self.aside = moved(scene.given, device), moved(scene.aside, device)
         self.arguments = scene.arguments
@@ -66,13 +72,29 @@ class MadeUpSite(Site):
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         inputs = self._pixels[rows["draw"]]
         if encoder and len(rows):
-            inputs = encoder.encode(torch.from_numpy(inputs)).cpu().numpy()
+            inputs = encoder.encode(torch.from_numpy(inputs)).cpu().contiguous().numpy()
         labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
-        examples = Examples(inputs, np.arange(len(rows)), labels)
-        return examples.resident() if has_room(self.device, inputs.nbytes) else examples
+        places, annotations = np.arange(len(rows)), None
+        if self.recipe.task != "classify":
+            annotations = Examples(np.array([self._truth(row) for row in rows]), places, labels)
+        examples = Examples(inputs, places, labels, annotations)
+        fits = len(rows) and has_room(self.device, inputs.nbytes)
+        return resident(examples) if fits else examples
 
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         return torch.zeros(32, dtype=torch.uint8)
 
     def recall(self, handle: str) -> Tensors | None:
         return self.given
+
+    def _truth(self, row: np.void) -> NDArray[Any]:
+        random, label = np.random.default_rng(int(row["draw"])), int(row["label"])
+        task, classes = self.form.task, self.recipe.class_names
+        if self.recipe.task == "segment":
+            return task.encoded(random.integers(len(classes), size=(4, 4), dtype=np.uint8), label)
+        if self.recipe.task == "detect":
+            corners = (random.uniform(0, 0.4, (1, 4)) + np.array([0, 0, 0.6, 0.6])).astype("f4")
+            return task.encoded(Boxes(corners=corners, names=(classes[label],)), label)
+        texts = random.normal(size=(CAPTIONS, self.recipe.text_width))  # so that no hub is needed
+        texts /= np.linalg.norm(texts, axis=1, keepdims=True)
+        return np.pad(texts.astype(np.float32), ((0, 0), (0, 1)), constant_values=label)

@@ -1,0 +1,78 @@
+"""Each scene for each task that its method serves, with and without frozen stages."""
+
+import functools
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from unlearning.configuration import complete, parse_settings
+from unlearning.data.source import Description
+from unlearning.devices import use_device
+from unlearning.errors import InputError
+from unlearning.models.architectures import build_network
+from unlearning.models.forms import TaskVectorForm
+from unlearning.registry import ALL_TASKS, load_method
+from unlearning.rehearsal.scenes import COMMON_STEPS, FOR_CLASSIFIERS, SCENES
+from unlearning.rehearsal.site import MadeUpSite
+from unlearning.settings import Recipe, Value
+from unlearning.tensors import Reply, moved
+
+_TEXT_WIDTH = 16
+_SETTINGS = {"fedwiper.shards": 1}  # a shard of too few rows would compute nothing
+
+
+@dataclass(frozen=True)
+class Case:
+    scene: str
+    recipe: Recipe
+
+    def __str__(self) -> str:
+        return f"{self.scene} | {self.recipe.task} | {self.recipe.freeze}"
+
+    @property
+    def exact(self) -> bool:
+        return load_method(self.recipe.method).guarantee == "exact"
+
+    def run(self, device: str, rows: int) -> tuple[Reply, float]:
+        """The reply, and the seconds that it took."""
+        method = load_method(self.recipe.method)
+        form, chosen = method.form(self.recipe), use_device(device, self.recipe.threads, self.exact)
+        site = MadeUpSite(form, SCENES[self.scene](form), rows, chosen)
+        step = {**COMMON_STEPS, **method.steps}[self.scene.partition(".")[2].partition(",")[0]]
+        start = time.perf_counter()
+        reply = {name: moved(group, "cpu") for name, group in step(site).items()}  # it waits
+        seconds = time.perf_counter() - start
+        if form.network.computed_digest() != form.network.digest:
+            raise RuntimeError("The step changed the base model.")
+        return reply, seconds
+
+
+def cases(given: Mapping[str, Value]) -> Iterator[Case]:
+    """Settings that name a method, a task or `freeze` keep to that one."""
+    stated = parse_settings(given)
+    for task in [stated.task] if "task" in given else ALL_TASKS:
+        for scene in SCENES:
+            method = load_method(scene.partition(".")[0])
+            suits = task == "classify" or not any(part in scene for part in FOR_CLASSIFIERS)
+            if not (suits and task in method.tasks and given.get("method") in (None, method.name)):
+                continue
+            # Completed for a classifier, because retrieval would look up its text model.
+            settings = parse_settings(
+                {**_SETTINGS, **given, "method": method.name, "task": "classify"}
+            )
+            recipe = complete(settings, [Description(tuple("0123"), side=0)]).recipe()
+            recipe = recipe.model_copy(update={"task": task, "text_width": _TEXT_WIDTH})
+            yield Case(scene, recipe)
+            if "freeze" not in given and issubclass(method.form, TaskVectorForm):
+                for cut in _first_cut(recipe.model_dump_json(by_alias=True)):
+                    yield Case(scene, recipe.model_copy(update={"freeze": cut}))
+
+
+@functools.cache
+def _first_cut(recipe_json: str) -> list[str]:
+    """The first stage that can be the last frozen one, if there is any."""
+    try:
+        network = build_network(Recipe.model_validate_json(recipe_json))
+    except InputError:  # the case without frozen stages reports it
+        return []
+    return next(([stage.name] for stage in network.stages if network.can_cut(stage.name)), [])
