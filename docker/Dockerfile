@@ -1,6 +1,7 @@
 # Build from the repository's root, with --target server, client or client-cuda.
 # The first two are for amd64 and arm64. CUDA's libraries come with PyTorch's wheel, so the third
-# needs only the host's driver.
+# needs only the host's driver. The pinned wheel is built for CUDA 13.0: driver R580 or later, and
+# compute capability 7.5 or higher. TORCH and TORCH_CUDA are pip's arguments, to choose another.
 ARG BASE=python:3.11.13-slim-bookworm
 
 FROM ${BASE} AS wheels
@@ -16,6 +17,8 @@ COPY pyproject.toml docker/requirements.py ./
 RUN python requirements.py > needed.txt && pip install --constraint constraints.txt -r needed.txt
 
 FROM wheels AS wheels-cuda
+ARG TORCH_CUDA="--constraint constraints.txt torch torchvision"
+RUN pip install ${TORCH_CUDA} && sed -i -E '/^torch(vision)?==/d' constraints.txt
 COPY pyproject.toml docker/requirements.py ./
 RUN python requirements.py > needed.txt && pip install --constraint constraints.txt -r needed.txt
 
@@ -47,4 +50,6 @@ FROM common AS client-cuda
 COPY --from=wheels-cuda /opt/fedforget /opt/fedforget
 COPY --from=app /app /opt/fedforget
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# PyTorch would compile some kernels with Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 ENTRYPOINT ["fedforget", "start", "/kit", "state=/state", "data=/data", "device=cuda"]

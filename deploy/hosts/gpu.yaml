@@ -2,7 +2,9 @@
 services:
   client:
     image: fedforget-client-cuda:0.1.0
-    build: {target: client-cuda}
+    build:
+      target: client-cuda
+      args: [TORCH_CUDA] # from the environment, if it is set; see docker/Dockerfile
     deploy:
       resources:
         reservations:

@@ -16,12 +16,12 @@ x-party: &party
 x-client: &client
   <<: *party
   image: fedforget-client:0.1.0
-  build: {context: ../.., dockerfile: docker/Dockerfile, target: client}
 
+# One service builds each image: two builds of one tag at the same time can collide.
 services:
   prepare:
     image: fedforget-server:0.1.0
-    build: &server-build {context: ../.., dockerfile: docker/Dockerfile, target: server}
+    build: {context: ../.., dockerfile: docker/Dockerfile, target: server}
     user: root # to hand the new volumes to the parties' user
     network_mode: none
     entrypoint: [python, /prepare.py, /volumes, "10001"]
@@ -39,16 +39,18 @@ services:
   server:
     <<: *party
     image: fedforget-server:0.1.0
-    build: *server-build
+    pull_policy: never
     command: [model=mlp, image-size=8]
     volumes: ["server-kit:/kit:ro", "operator-kit:/operator:ro", "server-state:/state"]
 
   north:
     <<: *client
+    build: {context: ../.., dockerfile: docker/Dockerfile, target: client}
     volumes: ["north-kit:/kit:ro", "north-data:/data:ro", "north-state:/state"]
 
   south:
     <<: *client
+    pull_policy: never
     volumes: ["south-kit:/kit:ro", "south-data:/data:ro", "south-state:/state"]
 
 volumes:

@@ -5,6 +5,7 @@ metadata:
 spec:
   serviceName: fedforget-client
   replicas: 1 # a kit and its state belong to one process
+  podManagementPolicy: Parallel # or an unready pod is never replaced by a corrected one
   selector:
     matchLabels: {app.kubernetes.io/name: fedforget-client}
   template:
@@ -53,7 +54,7 @@ spec:
           secret: {secretName: fedforget-client-kit, defaultMode: 0440}
         - name: data
           persistentVolumeClaim: {claimName: fedforget-data, readOnly: true}
-        - {name: cache, emptyDir: {}}
+        - {name: cache, emptyDir: {}} # for the first start; the state keeps the base model
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata: {name: state}

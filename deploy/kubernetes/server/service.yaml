@@ -4,6 +4,7 @@ metadata:
   name: fedforget-server
 spec:
   type: LoadBalancer # it must pass TCP through: TLS ends in the pod
+  publishNotReadyAddresses: true # so that `fedforget status` can say why the one pod is not ready
   selector: {app.kubernetes.io/name: fedforget-server}
   ports:
     - {name: fleet, port: 9092, targetPort: fleet}

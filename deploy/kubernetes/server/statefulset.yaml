@@ -5,6 +5,7 @@ metadata:
 spec:
   serviceName: fedforget-server
   replicas: 1 # a kit and its state belong to one process
+  podManagementPolicy: Parallel # or an unready pod is never replaced by a corrected one
   selector:
     matchLabels: {app.kubernetes.io/name: fedforget-server}
   template:
@@ -57,7 +58,7 @@ spec:
           secret: {secretName: fedforget-server-kit, defaultMode: 0440}
         - name: settings
           configMap: {name: fedforget-settings}
-        - {name: cache, emptyDir: {}}
+        - {name: cache, emptyDir: {}} # for the first start; the state keeps the base model
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata: {name: state}
