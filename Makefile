@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-deploy test-newest-flower lint stubs reference
+.PHONY: install demo test test-slow test-deploy test-newest-flower test-lower-bounds \
+	lint stubs reference
 
 install: .venv/installed
 
@@ -23,15 +24,31 @@ test-slow: install
 test-deploy: install
 	$(BIN)/pytest tests/deploy/test_*.py --numprocesses 2 --dist worksteal
 
-# The newest flwr goes into a directory that is put in front of .venv's own.
-test-newest-flower: install
-	rm -rf .venv-newest
-	$(BIN)/python -m venv .venv-newest
+# A new environment whose packages come before .venv's own, so that PyTorch is not installed twice.
+define layer
+	rm -rf $(1)
+	$(BIN)/python -m venv $(1)
+	echo '*' > $(1)/.gitignore
 	$(BIN)/python -c 'import site; print("import site; site.addsitedir(%r)" % site.getsitepackages()[0])' \
-		> "$$(.venv-newest/bin/python -c 'import site; print(site.getsitepackages()[0])')/pinned.pth"
+		> "$$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')/pinned.pth"
+endef
+
+test-newest-flower: install
+	$(call layer,.venv-newest)
 	.venv-newest/bin/python -m pip install --quiet --upgrade --no-warn-conflicts 'flwr[simulation]'
 	.venv-newest/bin/python -c 'import flwr; print("flwr", flwr.__version__)'
 	.venv-newest/bin/python -m pytest tests/flower/test_serving.py -k whole_story
+
+# With KEEP= it lowers PyTorch too, which takes several gigabytes. The first install brings Flower's
+# commands, and the second what the old versions need. Plugins of the hidden versions must not load.
+KEEP ?= torch torchvision
+TESTS ?= --numprocesses 2 --dist worksteal -m 'not slow'
+test-lower-bounds: install
+	$(call layer,.venv-oldest)
+	$(BIN)/python -m tests.requirements $(KEEP) > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --ignore-installed --no-deps --requirement .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --no-warn-conflicts --requirement .venv-oldest/bounds.txt
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-oldest/bin/python -m pytest -p xdist -p timeout $(TESTS)
 
 lint: install
 	$(BIN)/ruff check
