@@ -1,9 +1,8 @@
 """A purge while a real node is paused, and messages with a model wait for it."""
 
 import sqlite3
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
-import psutil
 import pytest
 
 from tests import samples
@@ -14,12 +13,13 @@ pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def paused(process):
-    process.suspend()
+def paused(processes):
+    for process in processes:
+        process.suspend()
     try:
         yield
     finally:
-        with suppress(psutil.NoSuchProcess):
+        for process in processes:
             process.resume()
 
 
@@ -31,9 +31,10 @@ def pieces_of_arrays_in(database):
     return [piece for piece in pieces if len(set(piece)) > 20]
 
 
-# With its executor paused, a node takes one message, and answers that after the purge.
-@pytest.mark.parametrize("part", ["supernode", "executor"])
-def test_no_byte_stays_for_a_paused_node_and_it_recovers(part, tmp_path, sites):
+# With only its executor paused, a node takes one message, and answers that after the purge.
+# A SuperNode that is paused alone would be restarted, once its executor has given up on it.
+@pytest.mark.parametrize("parts", [["executor", "supernode"], ["executor"]], ids="+".join)
+def test_no_byte_stays_for_a_paused_node_and_it_recovers(parts, tmp_path, sites):
     with deployed(tmp_path, {name: sites[name] for name in ("north", "south")}) as federation:
         link = federation.state("server") / "superlink"
 
@@ -47,7 +48,7 @@ def test_no_byte_stays_for_a_paused_node_and_it_recovers(part, tmp_path, sites):
         federation.start_all(quorum=0.5, reply_seconds=20, audits="none", method="finetune")
         federation.trained()
         request = federation.ask("north", "forget", "subject:person-3", "--wait")
-        with paused(federation.process("south", part)):
+        with paused([federation.process("south", part) for part in parts]):
             federation.ask("operator", "train", "--rounds", "2", "--wait")
             pieces = pieces_of_arrays_in(link / "state.db")
             assert found()
