@@ -42,7 +42,8 @@ def test_exported_model_predicts_as_the_audited_one_did(method, federate, split,
     assert isinstance(model, torch.nn.Module)
     assert model.digest == request["model_after"]
     right = [one["class"] == label for one, label in zip(model.predict(files), labels, strict=True)]
-    assert 100 * np.mean(right) == pytest.approx(request["metrics"]["unlearned"]["ta"])
+    # Its batches have another size and so other rounding, which may turn one near tie.
+    assert abs(sum(right) - round(request["metrics"]["unlearned"]["ta"] * len(right) / 100)) <= 1
 
 
 @pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", "sata"])

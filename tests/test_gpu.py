@@ -155,7 +155,11 @@ def served(federate, target, **settings):
     """Through the real node, with its caches."""
     request = federate(**settings).forget(target)
     assert request["status"] == "done", request["error"]
-    return request["model_before"], request["model_after"], request["metrics"]
+    scores = {
+        model: [own.get(name) for name in ("fa", "ra", "ta", "model")]
+        for model, own in request["metrics"].items()
+    }
+    return request["model_before"], request["model_after"], scores, request["audit"]["verdict"]
 
 
 def assert_served_as_on_the_cpu(federate, target, **settings):
