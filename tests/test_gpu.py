@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
+import fedforget
 from tests import samples, small_hub
 from tests.stand_in_gpu import stand_in_gpu
 from unlearning.devices import describe_device
@@ -149,6 +150,17 @@ def test_only_the_rows_that_are_read_are_uploaded_and_only_once():
             assert found.is_cuda
             assert np.array_equal(found.cpu(), stored[rows])
     assert gpu.uploaded == stored[:3].nbytes
+
+
+@pytest.mark.parametrize("method", ["foul", "fedwiper", "analytic"])
+def test_export_predicts_on_the_device(method, federate, tmp_path):
+    rig = federate(method=method, freeze="fc1", nodes=1, limit=60, rounds=1, fedwiper__shards=2)
+    fedforget.connect(rig.directory).export(tmp_path / "out")
+    pixels = rig.server.form.network.probe
+    with stand_in_gpu():
+        found = fedforget.load(tmp_path / "out").cuda()(pixels)
+        assert found.is_cuda
+    assert torch.equal(found, fedforget.load(tmp_path / "out")(pixels))
 
 
 def served(federate, target, **settings):
