@@ -14,7 +14,7 @@ from client_app.site import PartsMissing
 from strategies import codec
 from strategies.codec import Envelope, Failure, Order, Undeclared
 from unlearning.data.problems import without_names
-from unlearning.devices import trouble
+from unlearning.devices import is_sticky, trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
 
 app = ClientApp()
@@ -25,6 +25,8 @@ def handle(message: Message, context: Context) -> Message:
     node = None
     try:
         order = codec.decode_header(message.content, Order)
+        if order.step == "ping":  # answered before any file is touched
+            return Message(codec.encode(Envelope(client=None), {}, {}), reply_to=message)
         node = Node(order, context.node_config)
         with node.lock:
             reply = node.carry_out(codec.decode_groups(message.content, order.carries))
@@ -32,6 +34,8 @@ def handle(message: Message, context: Context) -> Message:
             if not node.simulated:
                 record_sent(node.directory, order, reply)
     except Exception as error:  # Flower would report it with no client's name, or a minute late
+        if is_sticky(error):
+            device_lost.set()
         failure = _failure(error)
         envelope = node.envelope(failure) if node else Envelope(client=None, failure=failure)
         content = codec.encode(envelope, {}, {})
@@ -43,7 +47,7 @@ for register in (app.train, app.evaluate, app.query):
 
 
 def _failure(error: Exception) -> Failure:
-    text = without_names(error)[:3000]
+    text = without_names(error)[:3800]
     if isinstance(error, PartsMissing):
         return Failure(kind="resend", message="It could not keep the model. Check its disk.")
     if isinstance(error, Undeclared):
@@ -55,6 +59,6 @@ def _failure(error: Exception) -> Failure:
     if advice := trouble(error):
         return Failure(kind="work", message=advice)
     if isinstance(error, OSError):
-        return Failure(kind="work", message=f"It cannot use its disk: {text}.")
+        return Failure(kind="unavailable", message=f"It cannot use its disk: {text}. Mend that.")
     log(ERROR, traceback.format_exc())
     return Failure(kind="work", message=f"{type(error).__name__}: {text}. Its own log has more.")

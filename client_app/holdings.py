@@ -1,7 +1,6 @@
-"""What a client has on its disk now, and the manifest of what it has trained on."""
+"""What a client has on its disk now."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,32 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from client_app.stored import Damaged, read_arrays, write_arrays
 from unlearning.data.partition import deal
-from unlearning.data.problems import without_names
+from unlearning.data.problems import BadData, Problem, without_names
 from unlearning.data.rows import (
     ROW,
-    STILL_IN_USE,
     UNKNOWN_LABEL,
     Mask,
     Rows,
     class_numbers,
-    fixed_order,
     is_among,
     named_by,
     tabulate,
 )
 from unlearning.data.source import Indices, Pixels, Source
-from unlearning.data.sources import fingerprint, open_source
+from unlearning.data.sources import fingerprint, open_unchecked
 from unlearning.errors import InputError, listing
-from unlearning.files import replacing, write_file
 from unlearning.settings import Recipe
-from unlearning.targets import PSEUDONYM_PREFIX, Target
+from unlearning.targets import Target
 
-FORMAT = 1
+ON_DISK = "on-disk.npz"
+_QUOTED_CHARACTERS = 3000
 
 
 class Holdings:
-    """Purged rows are in neither table. The user's own files are only ever read."""
+    """Purged rows are not in its table. The user's own files are only ever read."""
 
     def __init__(
         self,
@@ -50,7 +48,7 @@ class Holdings:
         self.client = client
         self.recipe = recipe
         self.purged = purged
-        self.problem: InputError | None = None  # why the data cannot be read, if so
+        self.damaged: list[str] = []  # what was found damaged in the state, in words
         self._secret = secret
         self._position = position
         self._simulated = simulated
@@ -64,7 +62,7 @@ class Holdings:
 
     @cached_property
     def source(self) -> Source:
-        return open_source(self.recipe.data, self.recipe.task)
+        return open_unchecked(self.recipe.data, self.recipe.task)
 
     @cached_property
     def scan(self) -> tuple[Rows, Indices]:
@@ -76,103 +74,70 @@ class Holdings:
         dealt = deal(source, self.recipe, self._simulated)
         return tabulate(source, dealt, self._position, self.recipe, self._secret)
 
-    @cached_property
+    @property
     def on_disk(self) -> Rows:
-        """The scan's rows, remembered until a file of the data changes."""
-        path = self.directory / "on-disk.npz"
-        try:
-            facts = [
-                fingerprint(self.recipe.data, self.recipe.task),
-                self.recipe.model_dump(exclude={"options"}),
-            ]
-            stamp = hashlib.sha256(
-                repr([facts, self._simulated, self._secret]).encode()
-            ).hexdigest()
-            rows, stored_stamp = _load(path)
-            if stored_stamp != stamp:
-                rows = self._unpurged(self.scan[0])
-                _save(path, rows, stamp)
-        except InputError as error:
-            self.problem = error
-            return np.zeros(0, ROW)
-        return self._unpurged(rows)
+        """A row with a fault of its own is there, with `UNKNOWN_LABEL`. It spoils no other."""
+        return self._reading[0]
+
+    @property
+    def left_out(self) -> str | None:
+        """Why some rows cannot be trained on, if so."""
+        return self._reading[1] or None
+
+    @property
+    def problem(self) -> InputError | None:
+        """Why the data cannot be read at all, if so."""
+        return self._reading[2]
 
     @cached_property
-    def manifest(self) -> Rows:
-        """One entry for each run of rounds that a row was in use for."""
-        return self._unpurged(_load(self.directory / "manifest.npz")[0])
+    def _reading(self) -> tuple[Rows, str, InputError | None]:
+        """The scan's result, remembered until a file of the data changes."""
+        path = self.directory / ON_DISK
+        try:
+            stored = read_arrays(path, "rows", "stamp") or {}
+        except Damaged:  # it is only a cache
+            stored = {}
+        try:
+            stamp = self._stamp
+            if "left_out" in stored and str(stored["stamp"]) == stamp:
+                return self.without(stored["rows"], self.purged), str(stored["left_out"]), None
+            rows = self.without(self.scan[0], self.purged)
+        except InputError as error:
+            return np.zeros(0, ROW), "", error
+        faults, unusable = self._faults(rows), int((rows["label"] == UNKNOWN_LABEL).sum())
+        cause = without_names(faults)[:_QUOTED_CHARACTERS] if faults else ""
+        left_out = cause and f"{unusable or 'Some'} of its rows are left out of training. {cause}"
+        write_arrays(path, rows=rows, stamp=stamp, left_out=left_out)
+        return rows, left_out, None
+
+    @cached_property
+    def _stamp(self) -> str:
+        facts = [
+            fingerprint(self.recipe.data, self.recipe.task),
+            self.recipe.model_dump(exclude={"options"}),
+        ]
+        return hashlib.sha256(repr([facts, self._simulated, self._secret]).encode()).hexdigest()
 
     def is_on_disk(self, rows: Rows) -> Mask:
         return is_among(rows["key"], self.on_disk["key"])
 
-    def in_use(self, round_number: int) -> Rows:
-        rows = self.manifest
-        first, last = rows["first_round"], rows["last_round"]
-        return rows.compress((first <= round_number) & (round_number <= last))
+    def require_faultless(self) -> None:
+        """A federation is founded, and joined, only with data that has no fault at all."""
+        if error := self.problem or (self.left_out and self._faults(self.on_disk)):
+            raise error
 
-    def trained_on(self, until_round: int) -> Rows:
-        rows = self.manifest.compress(self.manifest["first_round"] <= until_round)
-        is_first = np.ones(len(rows), bool)  # in the fixed order, a row's entries are neighbours
-        is_first[1:] = rows["key"][1:] != rows["key"][:-1]
-        return rows.compress(is_first)
-
-    def admit(self, round_number: int, excluded: Sequence[Target]) -> None:
-        """Record that from this round on the training rows are those that are on disk."""
-        self.require_readable()
-        # A round may be tried twice, so first drop what was recorded from it on.
-        rows = self.manifest.compress(self.manifest["first_round"] < round_number)
-        rows["last_round"][rows["last_round"] >= round_number - 1] = STILL_IN_USE
-        in_use = rows["last_round"] == STILL_IN_USE
-        rows["last_round"][in_use & ~self.is_on_disk(rows)] = round_number - 1
-        new = self.without(self.on_disk.compress(~self.on_disk["held_out"]), excluded)
-        new = new.compress(~is_among(new["key"], rows["key"][in_use]))
-        if len(new):
-            new["first_round"] = round_number
-            rows = np.concatenate([rows, new])
-            rows = rows.take(fixed_order(rows))
-        if rows.tobytes() != self.manifest.tobytes():
-            _save(self.directory / "manifest.npz", rows)
-            self.manifest = rows
-        self._reached(round_number)
-
-    def catch_up(self, recorded_round: int) -> None:
-        """After a restore from a backup, count every row on disk as trained on.
-
-        Otherwise a request for a row that was admitted since would change nothing.
-        """
-        path = self.directory / "round.json"
-        reached = json.loads(path.read_text())["round"] if path.exists() else 0
-        if reached < recorded_round:
-            self.admit(reached + 1, ())
-            self._reached(recorded_round)
-
-    def require_readable(self) -> None:
-        unknown = self.on_disk["label"] == UNKNOWN_LABEL
-        if self.problem is not None:
-            raise self.problem
-        if unknown.any():
-            source, classes = self.source, self.recipe.class_names
-            found = {*source.labels, *(name for one in source.annotations for name in one.shown)}
-            strangers = sorted(found - set(class_numbers(self.recipe)))
-            raise InputError(
-                f"The data has labels outside the class list: {listing(strangers, 10)}. The "
-                f"classes are: {listing(classes)}. Correct the labels, or start a federation "
-                "with classes set to the full list."
-            )
-
-    def discrepancy(self) -> str | None:
-        """How the data differs from what the federation expects here, if it does."""
-        try:
-            self.require_readable()
-        except InputError as error:
-            return without_names(error)
-        in_use = self.manifest[self.manifest["last_round"] == STILL_IN_USE]
-        if missing := int((~self.is_on_disk(in_use)).sum()):
-            return (
-                f"{missing} of the {len(in_use)} rows that it trains on have been deleted or "
-                "edited. Check its data, or forget them."
-            )
-        return None
+    def _faults(self, rows: Rows) -> InputError | None:
+        source = self.source
+        if source.problems:
+            return BadData(*source.problems)
+        if not (rows["label"] == UNKNOWN_LABEL).any():
+            return None
+        found = {*source.labels, *(name for one in source.annotations for name in one.shown)}
+        strangers = sorted(found - set(class_numbers(self.recipe)))
+        return InputError(
+            f"The data has labels outside the class list: {listing(strangers, 10)}. The classes "
+            f"are: {listing(self.recipe.class_names)}. Correct the labels."
+        )
 
     def decode(self, rows: Rows) -> Iterator[tuple[Rows, Pixels]]:
         """These rows' pixels, in the order in which the files have them."""
@@ -192,42 +157,15 @@ class Holdings:
         scanned, places = self.scan
         wanted = np.flatnonzero(is_among(scanned["key"], rows["key"]))
         if len(wanted) < len(rows):
-            raise InputError("Its data changed while it was being read. Try again.")
+            raise BadData(Problem("Its data changed while it was being read. Try again."))
         wanted = wanted[np.argsort(places[wanted])]
         return scanned[wanted], places[wanted]
 
-    def list_missing(self, rows: Rows) -> Path:
-        """Write an id list that `samples:` takes."""
-        path = self.directory / "missing.csv"
-        ids = (PSEUDONYM_PREFIX + name.decode() for name in np.unique(rows["samples"]))
-        write_file(path, "\n".join(["id", *ids, ""]))
-        return path
-
     def purge(self) -> Rows:
-        """Rewrite the tables without the purged rows. Returns the rows that may stay cached."""
-        _save(self.directory / "manifest.npz", self.manifest)
-        (self.directory / "missing.csv").unlink(missing_ok=True)
-        rows = self.on_disk
-        path = self.directory / "on-disk.npz"
-        _save(path, rows, "" if self.problem else _load(path)[1])
-        return rows
-
-    def _unpurged(self, rows: Rows) -> Rows:
-        return self.without(rows, self.purged)
-
-    def _reached(self, round_number: int) -> None:
-        write_file(
-            self.directory / "round.json", json.dumps({"format": FORMAT, "round": round_number})
-        )
-
-
-def _load(path: Path) -> tuple[Rows, str]:
-    if not path.exists():
-        return np.zeros(0, ROW), ""
-    with np.load(path, allow_pickle=False) as stored:
-        return stored["rows"], str(stored["stamp"])
-
-
-def _save(path: Path, rows: Rows, stamp: str = "") -> None:
-    with replacing(path) as file:
-        np.savez(file, format=FORMAT, rows=rows, stamp=stamp)
+        """Rewrite the table without the purged rows. Returns the rows that may stay cached."""
+        path = self.directory / ON_DISK
+        if self.problem:
+            path.unlink(missing_ok=True)
+        else:
+            write_arrays(path, rows=self.on_disk, stamp=self._stamp, left_out=self.left_out or "")
+        return self.on_disk

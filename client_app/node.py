@@ -1,28 +1,43 @@
 """A client node: who it is, and which code carries out an order."""
 
 import hashlib
-import json
 import shutil
 import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 
+from client_app.base import PinnedBase
+from client_app.data_status import DataCheck
 from client_app.holdings import Holdings
 from client_app.memory import Memory
+from client_app.reconciling import Reconciler
 from client_app.row_cache import purge_row_caches
-from client_app.site import NodeSite, form_with_base
-from strategies.codec import ASIDE, GIVEN, PROTOCOL, Envelope, Failure, Hello, Order
+from client_app.site import NodeSite
+from client_app.stored import FORMAT, Damaged, read_json, write_json
+from strategies.codec import (
+    ASIDE,
+    GIVEN,
+    PROTOCOL,
+    DataStatus,
+    Envelope,
+    Failure,
+    Hello,
+    ManifestRecord,
+    Order,
+)
 from unlearning import evaluation
 from unlearning.audits import counting
 from unlearning.data.partition import client_ids
-from unlearning.data.problems import without_names
-from unlearning.data.sources import open_source
-from unlearning.errors import InputError, WorkError
+from unlearning.data.problems import BadData, without_names
+from unlearning.data.sources import open_source, open_unchecked
+from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.files import remove_partial_files, write_file
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
@@ -31,7 +46,7 @@ from unlearning.targets import Target
 from unlearning.tensor_files import TensorFiles
 from unlearning.tensors import Reply
 
-FORMAT = 1
+RECORD, NOTICE = "node.json", "notice.txt"
 _SPARE_PARTS = 8  # cached beside those of the latest order
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS
 
@@ -62,12 +77,20 @@ class Node:
         # A message that the server gave up on may still be running in another process.
         self.lock = FileLock(self.directory / "lock")
         self.parts = TensorFiles(self.directory / "parts")
+        self._repaired: list[str] = []  # files that were damaged, and are written anew
         self.record = self._read_record()
         self.client: str = self.record["client"]
         self.memory = Memory(self.directory)
+        try:
+            self.memory.read()
+        except Damaged as damage:
+            self.memory.damaged = True
+            self._repaired.append(str(damage))
         self._hello: Hello | None = None
         self._rows: int | None = None
         self._flops = 0
+        self._manifest: ManifestRecord | None = None
+        self._data: DataStatus | None = None
 
     @cached_property
     def holdings(self) -> Holdings:
@@ -77,6 +100,17 @@ class Node:
             self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
         )
 
+    @cached_property
+    def reconciler(self) -> Reconciler:
+        standing = [Target.from_json(target) for target in self.order.standing]
+        return Reconciler(self.holdings, self.order.manifest, self.order.recorded_round, standing)
+
+    @cached_property
+    def base(self) -> PinnedBase:
+        """Simulated clients share the server's copy."""
+        state = Path(self.order.simulation_state) if self.simulated else self.directory
+        return PinnedBase(self.recipe, self.order, state, str(self.config.get("base", "")))
+
     def envelope(self, failure: Failure | None = None) -> Envelope:
         return Envelope(
             client=self.client,
@@ -85,6 +119,8 @@ class Node:
             flops=self._flops,
             purges=self.record["purges"],
             head=str(self.memory.memo.head["hash"]) if self.memory.memo else None,
+            manifest=self._manifest,
+            data=self._data,
             hello=self._hello,
             failure=failure,
         )
@@ -94,7 +130,7 @@ class Node:
         if order.step == "hello":
             return self._greet()
         if order.step != "check":  # until then no federation has been founded
-            if not (self.directory / "node.json").exists():
+            if self.record.get("format") != FORMAT:
                 self._write_record()
             if not self.simulated:
                 self.memory.learn(self._purged(), order.memo)
@@ -102,6 +138,20 @@ class Node:
             return {}
         if order.step == "purge":
             return self._purge()
+        if order.step in ("data", "rebuild", "list-deleted"):
+            return self._check_data()
+        try:
+            return self._run_step(carried)
+        except BadData as error:
+            if order.step == "check":
+                raise
+            raise Unavailable(f"Its data cannot be read. {without_names(error)}") from None
+        except Unavailable:
+            self._report_data()
+            raise
+
+    def _run_step(self, carried: Reply) -> Reply:
+        order = self.order
         fleeting = {name: carried.pop(name, {}) for name in (GIVEN, ASIDE)}
         needed = [digest for model in order.models for digest in model]
         for digest, tensors in carried.items():
@@ -114,7 +164,7 @@ class Node:
                 shutil.rmtree(scratch)
 
         device = str(self.config.get("device", order.device))
-        site = NodeSite(order, self.holdings, self.parts, fleeting, device)
+        site = NodeSite(order, self.reconciler, self.base, self.parts, fleeting, device)
         if order.step == "check":
             return site.check()
         reply = site.locate() if order.step == "locate" else _step(order.step)(site)
@@ -125,7 +175,43 @@ class Node:
             reply |= evaluation.glance(site)
         if not order.targets and not order.scratch:
             self._rows = site.rows_trained_on()
+        if order.rows == "new" or site.lacks_rows or self._repaired:
+            self._report_data()
+        elif order.manifest is not None:  # or the site would have refused
+            self._manifest = order.manifest if order.manifest.stamp else self.reconciler.record()
         return reply
+
+    def _check_data(self) -> Reply:
+        """Compare the disk with the manifest. The server may also want the missing rows' keys."""
+        check = self._report_data()
+        missing = check.missing
+        # What it has reported holds until the server has trained on the new manifest.
+        if self.order.step == "rebuild" and self.reconciler.manifest is None:
+            if self.holdings.problem is not None:
+                raise Unavailable(str(check.blocking()))
+            self.reconciler.rebuild()
+            self._manifest = self.reconciler.record()
+        if "deleted" not in self.order.expects:
+            return {}
+        packed = np.frombuffer(bytes.fromhex(missing["key"].tobytes().decode()), np.uint8)
+        keys = torch.from_numpy(packed.reshape(-1, 16).copy())
+        wanted = self.order.expects["deleted"].fields["keys"][1]
+        return {"deleted": {"keys": keys}} if keys.shape == wanted else {}
+
+    def _report_data(self) -> DataCheck:
+        """The server is told, and through a file this site's own log."""
+        check = DataCheck(self.reconciler, self.order)
+        self._data, self._manifest = check.status(), self.reconciler.record()
+        repaired = [*self._repaired, *(self.holdings.damaged if self._data.reconciled else ())]
+        lines = [f"{damage} It has been rebuilt." for damage in repaired]
+        text = "\n".join(filter(None, [*lines, self._data.left_out, self._data.blocking]))
+        path = self.directory / NOTICE
+        with suppress(OSError):  # the server has been told in any case
+            if not text:
+                path.unlink(missing_ok=True)
+            elif not path.exists() or path.read_bytes() != text.encode():
+                write_file(path, text)
+        return check
 
     def _greet(self) -> Reply:
         try:
@@ -133,8 +219,11 @@ class Node:
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, without_names(error)
         if self.order.base and not self.simulated:
-            form_with_base(self.recipe, self.order.base)
-            problem = problem or self.holdings.discrepancy()
+            self.base.form()
+            try:
+                self.holdings.require_faultless()
+            except InputError as error:
+                problem = problem or without_names(error)
         self._hello = Hello(
             simulated_clients=self.simulated,
             data=description,
@@ -153,22 +242,30 @@ class Node:
         TensorFiles(self.directory / "kept").keep(self.order.arguments["handles"])
         for scratch in self.directory.glob("scratch-*"):
             shutil.rmtree(scratch)
+        (self.directory / "missing.csv").unlink(missing_ok=True)  # format 1 listed rows there
+        self.reconciler.purge()
         remaining = self.holdings.purge()
         purge_row_caches(self.directory / "cache", np.unique(remaining["key"]))
         self.record["purges"] = self.order.arguments["number"]
         self._write_record()
+        if self.order.manifest is not None:  # the server's digest of it covers the purged rows
+            self._manifest = self.reconciler.record()
         return {}
 
     def _read_record(self) -> dict[str, Any]:
         federation = hashlib.sha256(self.order.secret.encode()).hexdigest()[:32]
-        path = self.directory / "node.json"
-        if not path.exists():
-            return {"format": FORMAT, "federation": federation, "client": self._name(), "purges": 0}
-        record: dict[str, Any] = json.loads(path.read_text())
-        if record["format"] > FORMAT:
-            raise InputError(f"{self.directory} was written by a newer fedforget. Upgrade.")
+        try:
+            record = read_json(self.directory / RECORD, "federation", "client", "purges")
+        except Damaged as damage:  # the manifest's stamps show whose state this is
+            record = None
+            self._repaired.append(str(damage))
+        if record is None:
+            return {"federation": federation, "client": self._name(), "purges": 0}
         if record["federation"] != federation:
-            raise InputError(f"{self.directory} belongs to another federation. Use a new state.")
+            raise InputError(
+                f"{self.directory} belongs to another federation. Give the state of this one, or "
+                "a new one if this site has never taken part."
+            )
         if not self.simulated and record["client"] != self._name():
             raise InputError(
                 f"{self.directory} belongs to client {record['client']}. Set client-id to that, "
@@ -177,14 +274,14 @@ class Node:
         return record
 
     def _write_record(self) -> None:
-        write_file(self.directory / "node.json", json.dumps(self.record))
+        write_json(self.directory / RECORD, self.record)
 
     def _name(self) -> str:
         if self.simulated is None:
             return str(self.config["client-id"])
         if not self.recipe.partition.startswith("column:"):
             return str(self.position)
-        source = open_source(self.recipe.data, self.recipe.task)
+        source = open_unchecked(self.recipe.data, self.recipe.task)
         return client_ids(source, self.recipe.partition, self.simulated)[self.position]
 
 
@@ -206,9 +303,13 @@ def _as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
             f"It may not import {recipe.factory}. Once its site has read that code, start it with "
             f"allow={recipe.factory}"
         )
-    if recipe.weights and not config.get("weights"):
-        raise InputError("The model starts from a file of weights. Start it with weights=ITS_COPY")
-    weights = recipe.weights and str(config["weights"])
+    weights = recipe.weights and str(config.get("weights", ""))
+    if recipe.weights and not weights:
+        if not config.get("base") and not (Path(str(config["state"])) / "base").exists():
+            raise InputError(
+                "The model starts from a file of weights. Start it with weights=ITS_COPY"
+            )
+        weights = "the server's file of weights"  # the pinned base stands in for it
     return recipe.model_copy(update={"data": str(config["data"]), "weights": weights})
 
 

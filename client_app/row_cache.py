@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from unlearning.files import replacing, sync_directory
 
 Keys = NDArray[np.bytes_]
 Chunk = tuple[Keys, NDArray[Any]]
+_FIELDS = ("key", "value", "check")
 _COPY_ROWS = 1024
 _MOST_FEATURE_FILES = 8
 
@@ -23,14 +25,17 @@ _MOST_FEATURE_FILES = 8
 def cached(
     path: Path, keys: Keys, compute: Callable[[Mask], Iterable[Chunk]]
 ) -> tuple[NDArray[Any], Indices]:
-    """A mapped array, and each key's place in it. `compute` gets the mask of missing keys."""
+    """A mapped array, and each key's place in it. `compute` gets the mask of missing keys.
+
+    A row that no longer has its checksum counts as missing.
+    """
     table = _open(path)
     places = _places(table, keys)
-    missing = places < 0
-    if table is None or missing.any():
-        held = 0 if table is None else len(table)
-        old = () if table is None else _chunks(table, np.arange(held))
-        _write(path, held + int(missing.sum()), itertools.chain(old, compute(missing)))
+    if table is None or (places < 0).any() or not _are_whole(table, places).all():
+        kept = _whole_places(table)
+        missing = ~np.isin(places, kept)
+        old = () if table is None else _chunks(table, kept)
+        _write(path, len(kept) + int(missing.sum()), itertools.chain(old, compute(missing)))
         table = np.load(path, mmap_mode="r")
         places = _places(table, keys)
         _evict(path.parent)
@@ -42,7 +47,8 @@ def purge_row_caches(directory: Path, allowed: Keys) -> None:
     """Keep only the allowed rows, and nothing that a trained model computed."""
     for path in directory.glob("*.npy"):
         table = None if path.name.startswith("trained-") else _open(path)
-        kept = np.flatnonzero([] if table is None else is_among(table["key"], allowed))
+        kept = _whole_places(table)
+        kept = kept if table is None else kept[is_among(table["key"][kept], allowed)]
         if table is None or not len(kept):
             path.unlink()
             sync_directory(directory)
@@ -50,12 +56,42 @@ def purge_row_caches(directory: Path, allowed: Keys) -> None:
             _write(path, len(kept), _chunks(table, kept))
 
 
-def _open(path: Path) -> NDArray[np.void] | None:
+def is_damaged(path: Path) -> bool:
+    """A cache of format 1 has no checksums. It is not damaged, but is filled again."""
+    table = _open(path, checked=False)
+    if table is None:
+        return True
+    return "check" in (table.dtype.names or ()) and len(_whole_places(table)) < len(table)
+
+
+def _open(path: Path, checked: bool = True) -> NDArray[np.void] | None:
     try:
         table: NDArray[np.void] = np.load(path, mmap_mode="r")
-    except (FileNotFoundError, ValueError, EOFError):  # a damaged cache is just an empty one
+    except PermissionError:
+        raise
+    except Exception:  # NumPy's parser raises many kinds, and a damaged cache is just an empty one
         return None
-    return table
+    fills_file = table.offset + table.nbytes == path.stat().st_size  # type: ignore[attr-defined]
+    return table if fills_file and (not checked or table.dtype.names == _FIELDS) else None
+
+
+def _checksums(table: NDArray[np.void], places: Indices) -> NDArray[np.uint32]:
+    """Of each row's type, key and value."""
+    size, start = table.dtype.itemsize, zlib.crc32(str(table.dtype).encode())
+    content = np.asarray(table).view(np.uint8).data
+    sums = (zlib.crc32(content[at : at + size - 4], start) for at in (places * size).tolist())
+    return np.fromiter(sums, np.uint32, len(places))
+
+
+def _are_whole(table: NDArray[np.void], places: Indices) -> Mask:
+    whole: Mask = _checksums(table, places) == table["check"][places]
+    return whole
+
+
+def _whole_places(table: NDArray[np.void] | None) -> Indices:
+    if table is None:
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(_are_whole(table, np.arange(len(table))))
 
 
 def _places(table: NDArray[np.void] | None, keys: Keys) -> Indices:
@@ -73,12 +109,14 @@ def _chunks(table: NDArray[np.void], places: Indices) -> Iterator[Chunk]:
 def _write(path: Path, count: int, chunks: Iterable[Chunk]) -> None:
     with replacing(path) as file:
         for number, (keys, values) in enumerate(chunks):
-            record = np.dtype([("key", "S32"), ("value", values.dtype, values.shape[1:])])
+            value = ("value", values.dtype, values.shape[1:])
+            record = np.dtype([("key", "S32"), value, ("check", "<u4")])
             if number == 0:
                 header = {"descr": npy.dtype_to_descr(record), "fortran_order": False}
                 npy.write_array_header_1_0(file, header | {"shape": (count,)})
             piece = np.empty(len(keys), record)
             piece["key"], piece["value"] = keys, values
+            piece["check"] = _checksums(piece, np.arange(len(piece)))
             file.write(piece.tobytes())
 
 

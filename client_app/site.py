@@ -1,6 +1,5 @@
 """A node's rows and model, as a method's step sees them."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -8,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.holdings import Holdings
+from client_app.base import PinnedBase
+from client_app.data_status import DataCheck
 from client_app.inputs import Inputs
+from client_app.reconciling import Reconciler
 from strategies.codec import ASIDE, GIVEN, Order
-from unlearning.data.problems import without_names
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
 from unlearning.devices import use_device
-from unlearning.errors import InputError, Unavailable
+from unlearning.errors import Unavailable
 from unlearning.locating import locate
 from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
 from unlearning.registry import load_method
-from unlearning.settings import Recipe
 from unlearning.site import Examples, Site
 from unlearning.targets import Target
 from unlearning.tensor_files import TensorFiles
@@ -32,8 +31,22 @@ class PartsMissing(Exception):
 
 class NodeSite(Site):
     def __init__(
-        self, order: Order, holdings: Holdings, parts: TensorFiles, fleeting: Reply, device: str
+        self,
+        order: Order,
+        reconciler: Reconciler,
+        base: PinnedBase,
+        parts: TensorFiles,
+        fleeting: Reply,
+        device: str,
     ) -> None:
+        """Raises `Unavailable` unless the manifest is the one that the server has on record."""
+        holdings, check = reconciler.holdings, DataCheck(reconciler, order)
+        if reconciler.manifest is None or (order.rows == "new" and check.keeps_from_training()):
+            raise Unavailable(str(check.blocking()))
+        if order.rows == "new":
+            reconciler.admit(reconciler.manifest, order.round)
+        self._manifest, self._reconciler, self._base = reconciler.manifest, reconciler, base
+        self.lacks_rows = False  # whether a replay was refused
         self.client = holdings.client
         self.recipe = holdings.recipe
         exact = load_method(self.recipe.method).guarantee == "exact" or order.rows == "replay"
@@ -45,7 +58,8 @@ class NodeSite(Site):
         self.given, self.aside = (moved(fleeting[name], self.device) for name in (GIVEN, ASIDE))
         self.models = [self._assembled(parts, digests) for digests in order.models]
         self.targets = [Target.from_json(target) for target in order.targets]
-        self._standing = [Target.from_json(target) for target in order.standing]
+        self._standing = reconciler.standing
+        self._excluded = [*self._standing, *self.targets]
         self._order = order
         self._holdings = holdings
         self._kept = TensorFiles(holdings.directory / "kept")
@@ -53,13 +67,10 @@ class NodeSite(Site):
             f"scratch-{order.scratch}" if order.scratch else "cache"
         )
         self._as_of = order.recorded_round if order.rows == "current" else order.round
-        holdings.catch_up(order.recorded_round)
-        if order.rows == "new":
-            holdings.admit(order.round, self._standing)
 
     @cached_property
     def form(self) -> Form:
-        form = form_with_base(self.recipe, self._order.base)
+        form = self._base.form()
         form.network.move(self.device)
         form.network.flops = 0
         return form
@@ -77,16 +88,12 @@ class NodeSite(Site):
     @cached_property
     def _retained(self) -> Rows:
         holdings = self._holdings
-        rows = holdings.without(holdings.in_use(self._as_of), [*self._standing, *self.targets])
+        rows = holdings.without(self._manifest.in_use(self._as_of), self._excluded)
         present = holdings.is_on_disk(rows)
         if self._order.rows == "replay" and not present.all():
-            path = holdings.list_missing(rows[~present])
-            problem = without_names(holdings.problem) if holdings.problem else ""
-            raise Unavailable(
-                f"{(~present).sum()} rows that it trained on have been deleted or edited, and a "
-                f"replay needs them. {problem} Restore them, or forget them "
-                f"too: fedforget forget samples:{path} --at {self.client}".replace("  ", " ")
-            )
+            self.lacks_rows = True
+            earlier = f"{(~present).sum()} rows of round {self.round} are gone. Restore them."
+            raise Unavailable(DataCheck(self._reconciler, self._order).blocking() or earlier)
         return rows.compress(present)
 
     def forgotten(self, on_disk: bool = True) -> Rows:
@@ -103,7 +110,7 @@ class NodeSite(Site):
 
     def check(self) -> Reply:
         """Before any training: read everything once, and locate the targets in it."""
-        self._holdings.require_readable()
+        self._holdings.require_faultless()
         _ = self.form
         usable = self._holdings.on_disk
         for part in (usable[usable["held_out"]], usable[~usable["held_out"]]):
@@ -113,7 +120,7 @@ class NodeSite(Site):
 
     def locate(self) -> Reply:
         holdings = self._holdings
-        trained = holdings.trained_on(self._as_of)
+        trained = self._manifest.trained_on(self._as_of)
         # Purged rows that are still in the user's files were forgotten, and are not unknown.
         others = holdings.on_disk
         if holdings.purged and holdings.problem is None and not self._all_found(trained):
@@ -153,7 +160,7 @@ class NodeSite(Site):
 
     @cached_property
     def _trained_on(self) -> Rows:
-        return self._holdings.without(self._holdings.trained_on(self._as_of), self._standing)
+        return self._reconciler.trained_on(self._manifest, self._as_of)
 
     def _all_found(self, rows: Rows) -> bool:
         classes = self.recipe.class_names
@@ -164,20 +171,3 @@ class NodeSite(Site):
         return {
             "found": locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
         }
-
-
-def form_with_base(recipe: Recipe, base: str) -> Form:
-    form = _form(recipe.model_dump_json(by_alias=True))
-    if form.network.digest != base:
-        raise InputError(
-            f"Its base model differs from the server's. Give both the same {recipe.model} "
-            "weights and the same version of PyTorch."
-        )
-    return form
-
-
-@functools.lru_cache(maxsize=1)
-def _form(recipe_json: str) -> Form:
-    """A worker serves many messages, and builds the base for the first alone."""
-    recipe = Recipe.model_validate_json(recipe_json)
-    return load_method(recipe.method).form(recipe)

@@ -10,14 +10,16 @@ from typing import Any
 import grpc
 from cryptography import x509
 
+from fedforget.channel import open_channel
 from fedforget.client import Failed, connect
 from fedforget.deploy import node, server
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import preflight
+from fedforget.state_checks import checks_of
 from server_app.state import State, is_held
 from unlearning.configuration import parse_settings
 from unlearning.data.inspection import inspect_data
-from unlearning.devices import use_device
+from unlearning.devices import describe_device
 from unlearning.errors import FedforgetError, InputError, listing
 from unlearning.settings import Value
 
@@ -56,10 +58,17 @@ class _Findings:
         return f"{data_summary['rows']:,} rows, {tested}, {subjects}."
 
 
-def check(given: Mapping[str, Value], kit: Path | None, clients: int | None) -> Json:
+def check(
+    given: Mapping[str, Value], kit: Path | None, clients: int | None, state: Path | None = None
+) -> Json:
     """Raises `ChecksFailed`, with the same document, if a check fails."""
     findings = _Findings()
-    if kit is None:
+    if state is not None:
+        if given or kit or clients:
+            raise InputError("--state checks a state as it is. Give nothing else with it.")
+        for name, one in checks_of(state):
+            findings.run(name, one)
+    elif kit is None:
         _check_simulation(findings, preflight.with_absolute_paths(given), clients)
     elif (opened := Kit.read(kit)).role == "client":
         _check_client(findings, opened, given)
@@ -80,7 +89,7 @@ def _check_simulation(findings: _Findings, given: Mapping[str, Value], clients: 
         return f"They suit {preflight.check(given, clients, state, build=True).clients} clients."
 
     readable = findings.run("data", lambda: findings.read(settings.data, settings.task))
-    if findings.run("device", lambda: _device(settings.device)) and readable:
+    if findings.run("device", lambda: describe_device(settings.device)) and readable:
         findings.run("settings", whole)
 
 
@@ -132,7 +141,7 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     device = node.NodeSettings.checked(own).device
     findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
     findings.run("version", version)
-    findings.run("device", lambda: _device(device))
+    findings.run("device", lambda: describe_device(device))
     findings.run("connection", lambda: _fleet(kit))
     if findings.run("token", token):
         findings.run("clock", clock)
@@ -156,13 +165,8 @@ def _files(kit: Kit, certificate: str, *private: str) -> str:
     return f"It is whole, and {certificate} is valid until {until:%Y-%m-%d}."
 
 
-def _device(wanted: str) -> str:
-    return f"Clients compute on {use_device(wanted, threads=1).type}."
-
-
 def _fleet(kit: Kit) -> str:
-    trust = grpc.ssl_channel_credentials((kit.directory / "ca.crt").read_bytes())
-    with grpc.secure_channel(kit.fleet_address, trust) as channel:
+    with open_channel(kit.fleet_address, (kit.directory / "ca.crt").read_bytes()) as channel:
         try:
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
         except grpc.FutureTimeoutError:

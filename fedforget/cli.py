@@ -4,12 +4,15 @@ import json
 import sys
 
 import typer
+import typer.core
 
 from fedforget import display
 from fedforget.client import Failed
 from fedforget.commands import deploying, models, requesting, simulating
 from unlearning.errors import FedforgetError, InputError
 
+# Or Typer would escape the brackets in its plain help for Rich, which never gets to read them.
+vars(typer.core)["HAS_RICH"] = False
 app = typer.Typer(
     help="Train across clients, then forget a client, a class, a person or some samples.",
     no_args_is_help=True,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fedforget.verifying import verify
 from server_app.service.profile import Profile
 from server_app.state import State, is_held
+from unlearning.advice import with_options, with_texts
 from unlearning.errors import InputError, WorkError
 from unlearning.files import write_file
 from unlearning.targets import Target, parse_target
@@ -76,7 +77,7 @@ class Connection:
         dry_run: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Json:
-        """Ask to forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`."""
+        """Ask to forget `client:ID`, `class:NAME`, `subject:ID`, `samples:FILE` or `deleted:N`."""
         parsed = parse_target(target, None if at is None else str(at))
         if at == "":
             raise InputError("--at is empty. Give a client's id, or leave it out.")
@@ -102,7 +103,7 @@ class Connection:
         if state := self._unserved():
             from fedforget import stored
 
-            return stored.status(state, id)
+            return self._with_commands(stored.status(state, id))
         return self._call("Status", "IdCall", id=id)
 
     def cancel(self, id: str) -> Json:
@@ -127,6 +128,10 @@ class Connection:
     def retrain(self, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
         """Train again once without all that was forgotten, which makes every request exact."""
         return self._job(self._call("Retrain", "RetrainCall"), wait, timeout)
+
+    def write_off(self, client: str, *, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Stop waiting for a client that will never purge. Each receipt concerned says so."""
+        return self._job(self._call("WriteOff", "WriteOffCall", client=str(client)), True, timeout)
 
     def audit(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
         """Test the current model against retrained ones. Returns the request, with the `job`."""
@@ -203,7 +208,15 @@ class Connection:
             raise InputError(
                 "An argument is not valid UTF-8 text. Check the terminal's encoding."
             ) from None
-        return self._channel.call(name, message, patient, repeatable)
+        document = self._channel.call(name, message, patient, repeatable)
+        return document if name in ("Receipt", "Report") else self._with_commands(document)
+
+    def _with_commands(self, document: Json) -> Json:
+        """An advised command must work where it is pasted, so it gets this connection's options."""
+        local = self._state and ["--state", str(self._state.directory)]
+        options = local or ["--profile", str(self._profile.absolute())]
+        completed: Json = with_texts(document, lambda text: with_options(text, options))
+        return completed
 
     def _job(self, job: Json, wait: bool, timeout: float) -> Json:
         if wait and (job := self._ended(job, timeout))["status"] != "done":
@@ -234,6 +247,6 @@ def _measuring(document: Json) -> bool:
 def _with_unmatched_values(document: Json, target: Target) -> Json:
     """The server knows ids only as pseudonyms, so they are named here."""
     positions = document.get("unmatched_positions")
-    if not positions or not target.personal:
+    if not positions or not target.has_ids:
         return document
     return document | {"unmatched_values": [target.values[position] for position in positions]}

@@ -43,14 +43,22 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
 def show_summary(summary: Json, detailed: bool = False) -> None:
     say(f"Phase: {summary['phase']}")
     if summary["method"]:
-        offline = f", offline: {listing(summary['offline'])}" if summary.get("offline") else ""
-        say(f"Method: {summary['method']}, {len(summary['clients'])} clients{offline}")
+        absent = "".join(
+            f"; {state.replace('_', ' ')}: {listing(summary[state])}"
+            for state in ("offline", "unresponsive", "revoked", "written_off")
+            if summary.get(state)
+        )
+        say(f"Method: {summary['method']}, {len(summary['clients'])} clients{absent}")
     elif "online" in summary:
         say(f"Connected so far: {listing(summary['online']) or 'no client'}")
     for why in summary.get("refused_nodes", ()):
         say(f"A node was turned away. {why}")
     for client, problem in summary.get("client_problems", {}).items():
-        say(f"Client {client} has other data than expected. {problem}")
+        say(f"Client {client}: {problem}")
+    for client, count in summary.get("holding_up", {}).items():
+        say(f"Requests that wait for client {client}: {count}")
+    for problem in summary.get("server_problems", ()):
+        say(problem)
     if summary.get("catching_up"):
         say("The state is from a backup. Its model holds forgotten data until it is retrained.")
     if training := summary["training"]:
@@ -68,10 +76,13 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
         show_request(requests[-1])
     elif requests:
         _list_requests(requests)
+    if summary.get("not_erased"):
+        late = summary["erasure_overdue"]
+        say(f"Not erased: {summary['not_erased']} requests, {late} of them past their deadline.")
 
 
 def _list_requests(requests: list[Json]) -> None:
-    by_urgency = sorted(requests, key=lambda r: (r["status"] != "failed", r["age_days"] is None))
+    by_urgency = sorted(requests, key=lambda r: (r["status"] != "failed", _age(r) is None))
     ids = {request["id"] for request in by_urgency[:_LISTED_REQUESTS]}
     table(
         ("Request", "Target", "Method", "Status", "Guarantee", "Age"),
@@ -91,8 +102,9 @@ def show_request(request: Json) -> None:
         if request["client"] and not request["target"].startswith("client:")
         else ""
     )
+    age, open_for = _age(request), "" if request["age_days"] is None else "open for "
     say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
-    say(f"Status: {_status(request)}" + (f", open for {_age(request)}" if _age(request) else ""))
+    say(f"Status: {_status(request)}" + (f", {open_for}{age}" if age else ""))
     if request["error"]:
         say(request["error"])
     if request["status"] != "done":
@@ -125,7 +137,12 @@ def show_request(request: Json) -> None:
         )
     audit = request["audit"]
     stale = " It is stale: the model has been trained since." if audit.get("stale") else ""
-    say(f"Verdict: {audit['verdict']}. {audit['reason']}{stale}")
+    verdict = "" if audit.get("by_construction") else f"Verdict: {audit['verdict']}. "
+    say(f"{verdict}{audit['reason']}{stale}")
+    if request["erased"]:
+        say("It is erased: exact, and purged on the server and at every site of the federation.")
+    elif request["advice"]:
+        say(request["advice"])
     if request["undo_until"]:
         say(f"It can be undone until {request['undo_until']}.")
 
@@ -150,9 +167,20 @@ def show_preview(preview: Json) -> None:
 def show_job(job: Json) -> None:
     purged = f": {len(job['purged'])} requests purged" if "purged" in job else ""
     purged += f": {len(job['upgraded'])} requests made exact" if "upgraded" in job else ""
+    if "written_off" in job:
+        purged = f": {len(job['written_off'])} requests no longer wait for client {job['client']}"
     say(
         f"Job {job['id']} ({job['kind']}) is {job['status']}{purged}. {job['error'] or ''}".rstrip()
     )
+    if "admitted" in job:
+        admitted = listing(f"{rows} at client {client}" for client, rows in job["admitted"].items())
+        say(f"Rows admitted: {admitted or 'none'}")
+        before, after = (_percent(job["scores"][when]) or "none" for when in ("before", "after"))
+        say(f"Test score: {before} before, {after} after")
+    for client, why in job.get("left_out", {}).items():
+        say(f"Left out at client {client}: {why}")
+    if "warning" in job:
+        say(f"Warning: {job['warning']}")
 
 
 def show_verified(result: Json) -> None:
@@ -166,6 +194,8 @@ def show_verified(result: Json) -> None:
             else ""
         )
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
+        for sentence in event.get("unconfirmed", ()):
+            say(f"  Not confirmed: {sentence}")
 
 
 def _show_notes(document: Json) -> None:
@@ -173,6 +203,8 @@ def _show_notes(document: Json) -> None:
         say(document["note"])
     if document.get("unmatched_values"):
         say(f"Not found: {listing(document['unmatched_values'])}")
+    for sentence in document["unconfirmed"]:
+        say(f"Not confirmed: {sentence}")
 
 
 def _plain(value: Any) -> str:
@@ -186,12 +218,14 @@ def _status(request: Json) -> str:
         return f"purged, except at client {listing(request['purge_pending'])}"
     if request["waiting_for"]:
         return f"waiting for client {listing(request['waiting_for'])}"
+    if request["erased"]:
+        return "purged, erased"
     return "purged" if request["purged_at"] else str(request["status"])
 
 
 def _age(request: Json) -> str | None:
     if request["age_days"] is None:
-        return None
+        return "OVERDUE, not erased" if request["erasure_overdue"] else None
     late = ", OVERDUE" if request["overdue"] else ""
     return f"{request['age_days']:.1f} of {request['deadline_days']:g} days{late}"
 

@@ -1,14 +1,15 @@
 """Exporting a state's current model with its receipts."""
 
 import json
+import shutil
 from pathlib import Path
 
 from sqlalchemy.orm import Session
 
 from fedforget.stored import ledger_of
 from server_app import results
+from server_app.keys import require_own_keys
 from server_app.ledger import lookup
-from server_app.ledger.database import Ledger
 from server_app.ledger.tables import OPEN, Json
 from server_app.receipts import Receipts
 from server_app.state import State
@@ -16,9 +17,16 @@ from server_app.store import ModelStore
 from unlearning import exported
 from unlearning.errors import InputError, WorkError
 from unlearning.files import write_file
-from unlearning.registry import load_method
+from unlearning.models.pinned import BaseDigests, pinned_form
 
-_FILES = (exported.DESCRIPTION, exported.TENSORS, "model.onnx", "receipts.json", "receipts.pub")
+_FILES = (
+    exported.DESCRIPTION,
+    exported.TENSORS,
+    "model.onnx",
+    "receipts.json",
+    "receipts.pub",
+    exported.TEXT_MODEL,
+)
 
 
 def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
@@ -32,19 +40,17 @@ def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json
         summary = results.summary(session, running=False)
         if (version := lookup.current_version(session)) is None:
             raise InputError("There is no model yet. Wait for the first training to end.")
-        _require_up_to_date(ledger, session, unconfirmed)
-        settings, base = results.stored_settings(session), lookup.facts(session).base
+        require_own_keys(state, session)
+        _require_up_to_date(state, session, unconfirmed)
+        settings, facts = results.stored_settings(session), lookup.facts(session)
         published = ModelStore(state.models).load(version.model).tensors()
         receipts = Receipts(state).of_all(session)
     if onnx and settings.task != "classify":
         raise InputError(
             f"ONNX is written for classifiers, and the task is {settings.task}. Leave out --onnx."
         )
-    form = load_method(settings.method).form(settings.recipe())
-    if form.network.digest != base:
-        raise InputError(
-            f"The base model ({settings.model}) has changed since training. Restore it."
-        )
+    base = BaseDigests(facts.base, facts.text_base)
+    form, _ = pinned_form(settings.recipe(), state.base, base, store=False)
     files = {"receipts.pub": state.public_key.read_bytes()}
     if receipts:
         files["receipts.json"] = json.dumps(receipts, indent=2).encode()
@@ -52,6 +58,7 @@ def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json
         from unlearning.onnx_export import as_onnx  # slow to import
 
         files["model.onnx"] = as_onnx(form, published)
+    shutil.rmtree(directory / exported.TEXT_MODEL, ignore_errors=True)
     for name in _FILES:  # an earlier export's may hold what has been forgotten since
         (directory / name).unlink(missing_ok=True)
     for name, content in files.items():
@@ -77,14 +84,14 @@ def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json
     }
 
 
-def _require_up_to_date(ledger: Ledger, session: Session, unconfirmed: bool) -> None:
+def _require_up_to_date(state: State, session: Session, unconfirmed: bool) -> None:
     facts = lookup.facts(session)
     if lookup.is_catching_up(session):
         raise WorkError(
             "This state is from a backup, and its model holds data that has been forgotten since. "
             "Keep the server running until it has retrained."
         )
-    if not facts.simulated_clients and facts.confirmed != ledger.identity and not unconfirmed:
+    if not facts.simulated_clients and facts.confirmed != state.identity and not unconfirmed:
         raise WorkError(
             "No quorum of clients has confirmed that this state is the latest, so it may be from "
             "an old backup. Start the server and let them connect, or add --unconfirmed."

@@ -46,9 +46,11 @@ def status(state: State, request_id: str | None) -> Json:
 
 
 def receipt(state: State, request_id: str) -> Json:
-    from server_app.receipts import Receipts  # slow to import
+    from server_app.keys import require_own_keys  # slow to import
+    from server_app.receipts import Receipts
 
     with _reading(state) as session:
+        require_own_keys(state, session)
         return Receipts(state).of(session, lookup.request(session, request_id))
 
 

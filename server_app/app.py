@@ -22,6 +22,7 @@ from server_app.state import State, holding
 from strategies.federation import Federation
 from unlearning.configuration import parse_settings
 from unlearning.errors import FedforgetError, WorkError
+from unlearning.files import remove_partial_files
 from unlearning.settings import Settings, Value
 
 app = ServerApp()
@@ -70,6 +71,7 @@ def opened(given: Settings) -> Iterator[tuple[State, Ledger, Events]]:
     with ExitStack() as stack:
         stack.enter_context(holding(state.server_lock))
         state.remove_partial_files()
+        remove_partial_files(state.base)  # only now: simulated clients may write there later
         state.secret()
         ledger = stack.enter_context(closing(Ledger(state.ledger)))
         events = stack.enter_context(closing(Events(state.events)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy.orm import Session
 
 from server_app.batch import cost_fields
+from server_app.claims import inconclusive, untested
 from server_app.ledger import lookup
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipt_chain import hash_of
@@ -36,10 +37,6 @@ class _Reference:
     curve: list[Point]
 
 
-def inconclusive(reason: str) -> Json:
-    return {"verdict": "inconclusive", "reason": reason}
-
-
 def assess(
     server: Server, ids: Sequence[str], before: Version, after: Version, compare: bool
 ) -> list[Audited]:
@@ -51,12 +48,13 @@ def assess(
     work = server.work(targets, without=ids)
     models = [server.store.load(version.model) for version in (before, after)]
     if not any(request.result["rounds"] or request.result["samples"] for request in batch):
-        return _scored(server, work, models, _UNCHANGED)
+        return _scored(server, work, models, batch, _UNCHANGED)
     exact = all(request.result["guarantee"] == "exact" for request in batch)
     if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
-        return _scored(server, work, models, _NOT_COMPARED)
+        return _scored(server, work, models, batch, _NOT_COMPARED)
 
-    method = "retrain" if "upgraded_from" in batch[0].result else batch[0].method
+    first = batch[0].result
+    method = "retrain" if "upgraded_from" in first else first.get("served_by", batch[0].method)
     references = [_reference(server, work, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
@@ -66,7 +64,7 @@ def assess(
     if settings.task == "classify":
         found = auditing.audit(server.federation, server.form, work, models, tests)
     else:
-        found = _scored(server, work, models, _NO_TESTS)
+        found = _scored(server, work, models, batch, _NO_TESTS)
     if not compare:
         return found
     return [
@@ -108,18 +106,20 @@ def fall_back(server: Server, session: Session, request: Request) -> None:
         lookup.add_job(session, "retrain", FALLBACK, {})
 
 
-def _scored(server: Server, work: Work, models: list[Model], why: str) -> list[Audited]:
+def _scored(
+    server: Server, work: Work, models: list[Model], batch: list[Request], why: str
+) -> list[Audited]:
     """Accuracies alone."""
     scores = dict(zip(MODELS, scoring.evaluate(server.federation, work, models), strict=False))
     return [
-        Audited({name: one.of(place) for name, one in scores.items()}, inconclusive(why), {})
-        for place in range(len(work.targets))
+        Audited({name: one.of(place) for name, one in scores.items()}, untested(r.result, why), {})
+        for place, r in enumerate(batch)
     ]
 
 
 def _compared(found: Audited, result: Json, digest: str, reference: _Reference) -> Audited:
     """With the reference's cost, and with what its digest says, which outranks the tests."""
-    audit = found.audit
+    audit = {name: value for name, value in found.audit.items() if name != "by_construction"}
     if reference.fields["model"] == digest:
         audit = audit | {"verdict": "exact", "reason": _EXACT}
     elif result["guarantee"] == "exact" and result["model_after"] == digest:

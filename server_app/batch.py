@@ -1,25 +1,18 @@
 """Applying a batch of requests to a model. Nothing here is published or recorded."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-from sqlalchemy import select
-
-from server_app.ledger.tables import Json, Request, Version
-from server_app.receipt_chain import hash_of
+from server_app.claims import weakest
+from server_app.ledger.tables import Json, Version
+from server_app.planning import Plan, Planner
 from server_app.server import Server
 from strategies import scoring
+from strategies.codec import ManifestRecord
 from strategies.model import Model
-from strategies.obstacles import batch_obstacle, obstacle
-from strategies.survey import Found
+from strategies.obstacles import batch_obstacle
 from strategies.work import Cost, Point, Work
-from unlearning.errors import FedforgetError, WorkError
-from unlearning.locating import Match
-from unlearning.targets import Target
-
-_LISTED_UNMATCHED = 1000
-_WEAKEST_FIRST = ("reversible", "approximate", "exact")
+from unlearning.errors import FedforgetError, Unavailable, WorkError
+from unlearning.targets import DELETED, Target
 
 
 @dataclass
@@ -29,6 +22,14 @@ class Outcome:
     matched: dict[str, Target] = field(default_factory=dict)
     obstacles: dict[str, FedforgetError] = field(default_factory=dict)
     curve: list[Point] = field(default_factory=list)
+    afresh: bool = False  # whether the version holds nothing that was ever forgotten
+    rebuilt: dict[str, ManifestRecord] = field(default_factory=dict)  # by client
+
+
+@dataclass(frozen=True)
+class _Change:
+    model: Model
+    metrics: dict[str, scoring.Accuracies] | None
 
 
 class _TooHarmful(WorkError):
@@ -39,96 +40,100 @@ def cost_fields(cost: Cost) -> Json:
     return vars(cost) | {"seconds": round(cost.seconds, 3)}
 
 
-def match_fields(found: Found) -> Json:
-    unmatched = np.flatnonzero(found.matches == Match.NOTHING)
-    note = None
-    if not (found.matches == Match.PRESENT).any():
-        note = "This data had already been forgotten."
-    elif not found.samples:
-        note = "The model was never trained on this data, and now never will be."
-    if len(unmatched):
-        unknown = f"Not forgotten: {len(unmatched)} of {len(found.matches)} values matched nothing."
-        note = f"{note} {unknown}" if note and found.matches.any() else unknown
-    return {
-        "samples": found.samples,
-        "unmatched": len(unmatched),
-        "unmatched_positions": unmatched[:_LISTED_UNMATCHED].tolist(),
-        "note": note,
-    }
-
-
 def apply_batch(
-    server: Server, method: str, targets: dict[str, Target], before: Version, work: Work
+    server: Server,
+    method: str,
+    targets: dict[str, Target],
+    before: Version,
+    work: Work,
+    always_work: bool = False,
 ) -> Outcome:
     """Serve those requests that can be. Raises if the method fails on them as a whole."""
     try:
-        return _applied(server, method, targets, before, work)
+        return _applied(Planner(server, method, before, work, dict(targets)), always_work)
     except _TooHarmful:
         if server.settings.fallback == "none":
             raise
-    outcome = _applied(server, "retrain", targets, before, work)
+    outcome = _applied(Planner(server, "retrain", before, work, dict(targets)), always_work)
     for result in outcome.results.values():
         abandoned = {"guarantee": None, "verdict": None, "reason": "It lost more than max-drop."}
         result |= {"fallback": "done", "upgraded_from": abandoned}
     return outcome
 
 
-def _applied(
-    server: Server, method: str, targets: dict[str, Target], before: Version, work: Work
-) -> Outcome:
-    outcome, model = Outcome(), server.store.load(before.model)
-    with server.federation.metered() as cost:
-        while targets:
-            key = hash_of([before.digest, before.rounds, list(targets), method])
-            work = replace(work, targets=list(targets.values()))
-            strategy = server.strategy(method, work, "forget", key)
-            survey = strategy.survey(model, before.rows)
-            found = dict(zip(targets, survey.found, strict=True))
-            blocked = {r: e for r in targets if (e := obstacle(strategy, targets[r], found[r]))}
-            if not blocked:
-                break
-            outcome.obstacles |= blocked
-            targets = {
-                request: target for request, target in targets.items() if request not in blocked
-            }
-        if not targets:
-            return outcome
+def guarantee_of(plan: Plan, request: str, working: bool) -> str:
+    """A request that names no training row stands as its data already does."""
+    own = plan.strategy.method.guarantee
+    if plan.found[request].samples or (working and own == "exact"):
+        return own
+    return plan.claims.earlier_guarantee(plan.targets[request])
 
-        earlier = _earlier_guarantees(server, targets, found)
-        exact = strategy.method.guarantee == "exact"
-        upgrading = exact and any(guarantee != "exact" for guarantee in earlier.values())
-        working = upgrading or any(one.samples for one in survey.found)
-        after, metrics = model, None
-        if working:
-            if error := batch_obstacle(strategy, model, survey):
-                raise error
-            after = strategy.trainer().released(strategy.forget(model, survey))
-            if not exact:
-                metrics = _within_max_drop(server, work, model, after)
-        outcome.curve = strategy.curve
-        outcome.version = Version(
+
+def has_work(plan: Plan) -> bool:
+    """An exact method also works for data that an earlier request did not erase."""
+    strategy = plan.strategy
+    if strategy.work.rebuilt or any(found.samples for found in plan.survey.found):
+        return True
+    # The server's count of a client's rows may be unknown, but not that it has trained.
+    if (strategy.work.leaving & strategy.work.last_rounds.keys()) - {*plan.counted}:
+        return True
+    earlier = map(plan.claims.earlier_guarantee, plan.targets.values())
+    return strategy.method.guarantee == "exact" and weakest(list(earlier)) != "exact"
+
+
+def _applied(planner: Planner, always_work: bool) -> Outcome:
+    server, before = planner.server, planner.before
+    model, change = server.store.load(before.model), None
+    with server.federation.metered() as cost:
+        planner.resolve_deletions()
+        while plan := planner.plan(model):
+            try:
+                change = _changed(server, plan, model) if always_work or has_work(plan) else None
+                break
+            except Unavailable as error:  # only the requests that need those clients wait
+                lacking = {r: needs & {*error.clients} for r, needs in plan.needs(model).items()}
+                held = {r: server.federation.waiting_for(c) for r, c in lacking.items() if c}
+                planner.set_aside({**held} or dict.fromkeys(plan.targets, error))
+        if plan is None:
+            return Outcome(obstacles=planner.obstacles)
+        after, strategy = change.model if change else model, plan.strategy
+        version = Version(
             digest=after.digest(server.federation.base),
             model=server.store.save(after),
             rounds=before.rounds,
-            rows=survey.remaining,
-            requests=list(targets),
+            rows=plan.survey.remaining,
+            requests=list(plan.targets),
         )
-    for place, (request, target) in enumerate(targets.items()):
-        own = strategy.method.guarantee
-        guarantees = [own] if working and exact else [earlier.get(request, own), *[own] * working]
-        known = zip(target.values, found[request].matches, strict=True)
+    outcome = Outcome(version, obstacles=planner.obstacles, curve=strategy.curve)
+    outcome.afresh = bool(change) and strategy.starts_afresh
+    outcome.rebuilt = {client: strategy.work.manifests[client] for client in strategy.work.rebuilt}
+    for place, (request, target) in enumerate(plan.targets.items()):
+        found, metrics = plan.found[request], change and change.metrics
+        known = zip(target.values, found.matches, strict=True)
         outcome.matched[request] = replace(target, values=tuple(v for v, match in known if match))
         outcome.results[request] = {
-            "guarantee": min(guarantees, key=_WEAKEST_FIRST.index),
-            **match_fields(found[request]),
+            "guarantee": guarantee_of(plan, request, working=bool(change)),
+            **plan.claims.fields(request, target, found, plan.survey),
+            **({"rebuilt": True} if target.kind == DELETED else {}),
+            "served_by": planner.method,
             "model_before": before.digest,
-            "model_after": outcome.version.digest,
-            "batch_size": len(targets),
+            "model_after": version.digest,
+            "batch_size": len(plan.targets),
             **cost_fields(cost),
             "findings": strategy.findings,
             "metrics": metrics and {name: one.of(place) for name, one in metrics.items()},
         }
     return outcome
+
+
+def _changed(server: Server, plan: Plan, model: Model) -> _Change:
+    strategy = plan.strategy
+    if error := batch_obstacle(strategy, model, plan.survey):
+        raise error
+    forget = strategy.with_rebuilt if strategy.work.rebuilt else strategy.forget
+    after = strategy.trainer().released(forget(model, plan.survey))
+    exact = strategy.method.guarantee == "exact"
+    return _Change(after, None if exact else _within_max_drop(server, strategy.work, model, after))
 
 
 def original_and_unlearned(
@@ -156,28 +161,3 @@ def _within_max_drop(
             "such as retrain, set fallback=retrain, or raise max-drop."
         )
     return metrics
-
-
-def _earlier_guarantees(
-    server: Server, targets: dict[str, Target], found: dict[str, Found]
-) -> dict[str, str]:
-    """For each request that names no new training row: how its data stands already."""
-    idle = [request for request in targets if not found[request].samples]
-    if not idle:
-        return {}
-    with server.ledger.read() as session:
-        query = select(Request.matched, Request.result).filter_by(status="done")
-        done = [
-            (row.matched["kind"], set(row.matched["values"]), row.result["guarantee"])
-            for row in session.execute(query.where(Request.id.not_in(list(targets))))
-        ]
-
-    def standing(target: Target) -> str:
-        same = [
-            g for kind, values, g in done if kind == target.kind and values >= set(target.values)
-        ]
-        # Without a request that names the same values, any earlier one may have covered them.
-        candidates: Sequence[str] = same or [guarantee for _, _, guarantee in done] or ["exact"]
-        return min(candidates, key=_WEAKEST_FIRST.index)
-
-    return {request: standing(targets[request]) for request in idle}

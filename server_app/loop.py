@@ -6,19 +6,29 @@ import time
 import traceback
 from contextlib import suppress
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 
-from server_app import recovery
-from server_app.jobs import audit, forget, purge, retrain, train, undo
+from server_app import data_watch, recovery
+from server_app.jobs import (
+    audit,
+    forget,
+    purge,
+    purge_confirmation,
+    retrain,
+    train,
+    undo,
+    write_off,
+)
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
+from server_app.requests import RETRY_SECONDS
 from server_app.results import write_summary
 from server_app.schedule import Schedule
 from server_app.server import Server
 from strategies.federation import RuntimeLost
-from unlearning.errors import FedforgetError, Unavailable, WorkError
+from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
 from unlearning.files import write_file
 from unlearning.targets import natural_order
 
@@ -29,6 +39,7 @@ _RUNNERS = {
     "audit": audit.run,
     "undo": undo.run,
     "purge": purge.run,
+    "write-off": write_off.run,
 }
 _RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
@@ -41,6 +52,7 @@ class JobLoop:
         self.schedule = Schedule(server)
         self._started = time.time()
         self._online: set[str] = set()
+        self._problems: dict[str, str] = {}  # as they were last logged
         with server.ledger.read() as session:
             # A crash must not fail these, though clients may take minutes to find the server again.
             jobs = lookup.open_jobs(session) if server.settings.serve else []
@@ -70,8 +82,7 @@ class JobLoop:
         self._look_around()
         server.run_errands()
         if self.schedule.is_empty():
-            with suppress(FedforgetError):  # that client is asked again
-                recovery.hand_out(server)
+            recovery.hand_out(server)
             return False
         try:
             job = self.schedule.start()
@@ -83,8 +94,12 @@ class JobLoop:
         server.events.emit("job", kind=job.kind, id=job.id, status="running")
         with suppress(*DISK_ERRORS):
             write_summary(server.state, server.ledger, running=True)
+        # A request that gives up on a slow client is only put off. Most other jobs would fail.
+        server.federation.liveness.patient = job.requester != "server"
+        before = server.current()
         try:
             self._reserve_space()
+            server.federation.probe()
             _RUNNERS[job.kind](server, job)
         except RuntimeLost:
             raise
@@ -93,7 +108,12 @@ class JobLoop:
                 return False
         finally:
             server.progress = None
+            server.federation.liveness.patient = False
         server.remove_unused_parts()
+        data_watch.check_again(server)
+        after = server.current()
+        if after and before and (after.number, after.model) != (before.number, before.model):
+            self._try_again()
         self._report(job)
         self._report_is_stale = True
         return True
@@ -102,22 +122,52 @@ class JobLoop:
         server = self.server
         server.federation.roll_call()
         # Against the last look, since a round's own roll call may have met them first.
-        arrived = server.federation.online.keys() - self._online
-        self._online = set(server.federation.online)
+        online, liveness = server.federation.online, server.federation.liveness
+        present = {client for client in online if not liveness.is_overdue(online[client].node)}
+        arrived, self._online = present - self._online, present
         if not server.federation.simulated:  # there, a backup holds the clients' state too
             recovery.synchronise(server)
         if arrived:
-            self.schedule.put_off("retrain", 0)
             server.events.emit("clients-arrived", clients=natural_order(arrived))
             with server.ledger.write() as session:
                 lookup.facts(session).clients = natural_order(server.federation.known)
-                session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
+            self._try_again()
+        data_watch.watch(server)
+        self._tell_problems()
         if arrived or not self.schedule.is_put_off("catch-up"):
             self.schedule.put_off("catch-up")
             try:
-                purge.catch_up(server)
+                purge_confirmation.catch_up(server)
             except FedforgetError as error:
                 server.events.emit("purge-pending", error=str(error))
+            self._correct_times()
+
+    def _try_again(self) -> None:
+        """Something has changed that waiting work may have lacked."""
+        self.schedule.put_off("retrain", 0)
+        with self.server.ledger.read() as session:
+            if not lookup.requests_with(session, "waiting"):
+                return
+        with self.server.ledger.write() as session:
+            session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
+
+    def _tell_problems(self) -> None:
+        problems = self.server.federation.problems
+        for client in natural_order(problems):
+            if problems[client] != self._problems.get(client):
+                self.server.events.emit(
+                    "client-problem", error=from_client(client, problems[client])
+                )
+        self._problems = problems
+
+    def _correct_times(self) -> None:
+        """A request that was served while the clock was ahead would be purged that much later."""
+        ahead = Request.done_at > time.time() + RETRY_SECONDS, Request.purge.is_(None)
+        with self.server.ledger.read() as session:
+            if session.scalar(select(Request.id).where(*ahead).limit(1)) is None:
+                return
+        with self.server.ledger.write() as session:
+            session.execute(update(Request).where(*ahead).values(done_at=time.time()))
 
     def _reserve_space(self) -> None:
         """Room on the disk that is given up to record that it is full."""
@@ -184,8 +234,8 @@ def explained(error: Exception) -> FedforgetError:
     if isinstance(error, FedforgetError):
         return error
     if isinstance(error, DISK_ERRORS):
-        return WorkError(
+        return Unavailable(
             f"The server cannot write its state: {getattr(error, 'orig', error)}. The last "
-            "published model stands. Free some disk space, then ask again."
+            "published model stands. Free some disk space."
         )
     return WorkError(f"{type(error).__name__}: {error}. events.jsonl has the traceback.")

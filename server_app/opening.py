@@ -4,8 +4,9 @@ import functools
 
 from sqlalchemy import select
 
-from server_app import run_config
+from server_app import data_watch, run_config
 from server_app.events import Events
+from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts, Request
@@ -17,12 +18,13 @@ from server_app.store import ModelStore
 from strategies.federation import Federation
 from strategies.meeting import descriptions, meet_clients
 from strategies.obstacles import matches_everything, matches_nothing, require_unambiguous
-from strategies.survey import locate, waiting_for
+from strategies.survey import locate
 from strategies.work import Work
 from unlearning.configuration import complete, to_store
 from unlearning.devices import use_device
 from unlearning.errors import InputError
-from unlearning.registry import load_method, require_able
+from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.registry import require_able
 from unlearning.targets import Target, natural_order, resolve
 
 REQUESTER = "settings"  # of the request that the `forget` setting makes
@@ -33,8 +35,11 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     settings = federation.settings
     with ledger.read() as session:
         facts = session.get(Facts, 1)
+        # A client may have joined during a training that a crash cut short.
+        rounds = [*(facts.history if facts else ()), *lookup.checkpointed_rounds(session)]
     if facts:
-        federation.base, federation.known = facts.base, set(facts.clients)
+        federation.base, federation.text_base = facts.base, facts.text_base
+        federation.known = {*facts.clients, *(client for present in rounds for client in present)}
         federation.founded = True
     meet_clients(
         federation, new=facts is None, report=functools.partial(events.emit, "waiting-for-clients")
@@ -43,21 +48,20 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
         federation.settings = settings = complete(settings, descriptions(federation))
     elif federation.online:
         run_config.require_same_clients(facts, federation.simulated)
-    form = load_method(settings.method).form(settings.recipe())
+    expected = BaseDigests(facts.base, facts.text_base) if facts else None
+    form, (federation.base, federation.text_base) = pinned_form(
+        settings.recipe(), state.base, expected
+    )
     if facts is None:
         form.require_usable()
-    if facts and facts.base != form.network.digest:
-        raise InputError(
-            f"The base model ({settings.model}) is no longer the one that this federation was "
-            "trained on. Restore the earlier weights, or the earlier version of PyTorch."
-        )
-    federation.base = form.network.digest
     server = Server(
         state, ledger, events, federation, form, ModelStore(state.models), Receipts(state)
     )
     _record(server, new=facts is None)
     federation.founded = True
+    server.check_store()
     server.remove_unused_parts()
+    data_watch.watch(server, acting=False)
     return server
 
 
@@ -93,6 +97,10 @@ def _record(server: Server, new: bool) -> None:
             lookup.add_job(session, "train", REQUESTER, {"rounds": settings.rounds})
         facts = lookup.facts(session)
         facts.settings, facts.clients, facts.confirmed = to_store(settings), clients, None
+        facts.text_base = federation.text_base
+        # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
+        for key in (RECEIPTS, PSEUDONYMS) if not facts.history else (RECEIPTS,):
+            record_fingerprint(server.state, facts, key)
         earlier = select(Request).filter_by(requester=REQUESTER).where(Request.status != "failed")
         if asked and target and all(r.target != target.to_json() for r in session.scalars(earlier)):
             session.add(
@@ -105,7 +113,7 @@ def _check_data(federation: Federation, excluded: list[Target], target: Target |
     work = Work(purged=excluded, targets=[*excluded, *filter(None, [target])])
     survey = locate(federation, work, {}, federation.known, step="check")
     if silent := federation.known - survey.replies.keys():
-        raise waiting_for(silent)
+        raise federation.waiting_for(silent)
     for one, found in zip(work.targets, survey.found, strict=True):
         if not (found.samples if one is target else found.matches.any()):
             raise matches_nothing(one)

@@ -79,6 +79,14 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
     ]
 
 
+def verify_chain(entries: list[Json], key: Ed25519PublicKey) -> None:
+    """A whole chain, as the ledger has it. Raises WorkError if anything was changed."""
+    if entries and entries[0]["previous"] != START:
+        raise WorkError("The chain's first entries are missing.")
+    for before, entry in zip([None, *entries], entries, strict=False):
+        _check_entry(entry, before, None, key)
+
+
 def _check_entry(
     entry: Json, before: Json | None, request: str | None, key: Ed25519PublicKey
 ) -> None:

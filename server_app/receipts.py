@@ -3,14 +3,13 @@
 import base64
 import hmac
 import time
-from typing import cast
 
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from server_app import receipt_chain
+from server_app.keys import signing_key
 from server_app.ledger import lookup
 from server_app.ledger.tables import Json, ReceiptEntry, Request
 from server_app.results import timestamp
@@ -18,7 +17,7 @@ from server_app.service.tls import private_pem, public_pem
 from server_app.state import State
 from unlearning.errors import InputError
 from unlearning.files import write_file
-from unlearning.targets import Target
+from unlearning.targets import ROWS, Target
 
 GUARANTEES = {
     "exact": "No published tensor depends on this data: the model is the one that training "
@@ -38,9 +37,7 @@ class Receipts:
             if state.public_key.exists():
                 raise InputError(f"{path} is missing. Restore it from a backup.")
             write_file(path, private_pem(Ed25519PrivateKey.generate()))
-        self._key = cast(
-            Ed25519PrivateKey, serialization.load_pem_private_key(path.read_bytes(), None)
-        )
+        self._key = signing_key(state)
         if not state.public_key.exists():
             write_file(state.public_key, public_pem(self._key.public_key()))
 
@@ -68,9 +65,11 @@ class Receipts:
             target=_described(Target.from_json(request.matched or request.target)),
             requester=request.requester,
             submitted_at=timestamp(request.submitted_at),
-            method=request.method,
+            method=result.get("served_by", request.method),
             **guarantee_fields(result["guarantee"]),
             **{name: result[name] for name in fields},
+            reconciled=result["reconciled"],
+            unconfirmed=result.get("unconfirmed", []),
         )
 
     def of(self, session: Session, request: Request) -> Json:
@@ -95,10 +94,11 @@ def guarantee_fields(guarantee: str) -> Json:
 
 def _described(target: Target) -> Json:
     values = sorted(target.values)
+    hidden = target.kind == ROWS or (target.has_ids and len(values) > _LISTED_PSEUDONYMS)
     return {
         "kind": target.kind,
         "at": target.at,
         "count": len(values),
-        "values": None if target.personal and len(values) > _LISTED_PSEUDONYMS else values,
+        "values": None if hidden else values,
         "values_hash": receipt_chain.hash_of(values),
     }

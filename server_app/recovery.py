@@ -39,14 +39,15 @@ def synchronise(server: Server) -> None:
             federation.memo = _sealed(server, session, head)
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
-            lookup.facts(session).confirmed = server.ledger.identity
+            lookup.facts(session).confirmed = server.state.new_identity()
 
 
 def hand_out(server: Server) -> None:
     """A memo travels with other work where it can. This sends it to those that had none."""
     federation = server.federation
-    if behind := [c for c, member in federation.online.items() if federation.lacks_memo(member)]:
-        federation.ask(dict.fromkeys(behind, Ask("remember")), server.work())
+    idle = federation.available - federation.awaited
+    if behind := [client for client in idle if federation.lacks_memo(federation.online[client])]:
+        federation.post(dict.fromkeys(behind, Ask("remember")), server.work())
 
 
 def _heard_from_quorum(server: Server) -> bool:

@@ -8,6 +8,12 @@ from unlearning.settings import Settings
 from unlearning.targets import Target
 
 RETRY_SECONDS = 30
+DELETED_ROWS = "deleted-rows"  # the requester of the requests that this setting makes
+
+
+def is_due(moment: float, longest_wait: float) -> bool:
+    """A moment that lies further ahead than that was set while the clock was wrong."""
+    return not 0 < moment - time.time() <= longest_wait
 
 
 def new_request(
@@ -35,7 +41,7 @@ def set_back(request: Request, error: FedforgetError, settings: Settings) -> Non
     if not isinstance(error, Unavailable):
         set_status(request, "failed", str(error))
         return
-    request.waiting_since = request.waiting_since or now
+    request.waiting_since = min(request.waiting_since or now, now)
     if not settings.serve:
         set_status(request, "failed", str(error))
     elif now - request.waiting_since >= 3600 * settings.wait_hours:

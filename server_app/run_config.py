@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from server_app.keys import require_own_keys
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
 from server_app.state import State
@@ -22,6 +23,7 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     }
     settings = given.model_copy(update=update)
     with ledger.read() as session:
+        require_own_keys(state, session)
         facts = session.get(Facts, 1)
     return resume(facts.settings, settings) if facts else settings
 

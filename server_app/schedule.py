@@ -1,15 +1,17 @@
 """Which work comes next."""
 
 import time
+from typing import Any
 
-from sqlalchemy import or_, select
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session
 
 from server_app.jobs import purge
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Request
-from server_app.requests import RETRY_SECONDS, set_status
+from server_app.requests import RETRY_SECONDS, is_due, set_status
 from server_app.server import Server
+from unlearning.registry import load_method
 
 MAX_BATCH = 1000
 
@@ -23,7 +25,7 @@ class Schedule:
         self._not_before[kind] = time.time() + seconds
 
     def is_put_off(self, kind: str) -> bool:
-        return time.time() < self._not_before.get(kind, 0)
+        return not is_due(self._not_before.get(kind, 0), RETRY_SECONDS)
 
     def is_empty(self) -> bool:
         """Looking takes no write lock."""
@@ -67,12 +69,35 @@ class Schedule:
         if job:
             eligible = eligible.where(Request.number <= job.after_request)
         eligible = eligible.order_by(Request.number)
-        due = or_(Request.status == "queued", Request.retry_at <= time.time())
+        ahead = Request.retry_at - time.time()
+        due = or_(Request.status == "queued", ahead <= 0, ahead > RETRY_SECONDS)
         first = session.scalar(eligible.where(due).limit(1))
         if first is None:
             return job
-        if first.alone:
-            return [first]
-        # Waiting requests come along: the new one may name just the data that they lack.
-        alike = eligible.filter_by(method=first.method, alone=False).where(Request.id != first.id)
-        return sorted([first, *session.scalars(alike.limit(MAX_BATCH - 1))], key=lambda r: r.number)
+        return [first] if first.alone else self._batch(session, first, eligible, due)
+
+    def _batch(
+        self, session: Session, first: Request, eligible: Select[Any], due: ColumnElement[bool]
+    ) -> list[Request]:
+        """Waiting requests come along: the new ones may name just the data that they lack.
+
+        A retraining takes those of every exact method, or two could wait for each other's rows.
+        """
+        methods = [first.method]
+        if first.method == "retrain":
+            asked = session.scalars(eligible.with_only_columns(Request.method).distinct())
+            methods = [name for name in asked if load_method(name).guarantee == "exact"]
+        alike = eligible.where(
+            Request.method.in_(methods),
+            or_(Request.method == first.method, Request.status == "waiting"),
+            Request.id != first.id,
+            ~Request.alone,
+        )
+        others = session.execute(alike.add_columns(due).limit(MAX_BATCH - 1)).all()
+        batch = [first, *(request for request, _ in others)]
+        if not any(request.shown.startswith("client:") for request in batch):
+            available = self.server.federation.available  # asking for the others would be in vain
+            batch[1:] = [
+                r for r, is_its_turn in others if is_its_turn or {*r.waiting_for} <= available
+            ]
+        return sorted(batch, key=lambda request: request.number)

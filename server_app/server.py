@@ -18,6 +18,7 @@ from server_app.results import round_in_words
 from server_app.state import State
 from server_app.store import ModelStore
 from strategies.base import UnlearningStrategy, load_strategy
+from strategies.codec import ManifestRecord
 from strategies.federation import Federation
 from strategies.work import Checkpoint, Cost, Journal, Work
 from unlearning.models.forms import Form
@@ -53,11 +54,19 @@ class Server:
             query = select(Request.id, Request.purge, Request.matched).filter_by(status="done")
             done = [row for row in session.execute(query) if row.id not in without]
             purged = [*facts.excluded, *(row.matched for row in done if row.purge is not None)]
+            version, known = lookup.current_version(session), facts.manifests
+            # A client that trained under format 1 has no stamp yet, and is held to its count.
+            rows = version.rows if version else {}
+            manifests = {
+                client: ManifestRecord(**known.get(client, {}) | {"rows": rows.get(client, 0)})
+                for client in {client for present in facts.history for client in present}
+            }
             return Work(
                 purged=[Target.from_json(target) for target in purged],
                 standing=[Target.from_json(row.matched) for row in done if row.purge is None],
                 targets=targets,
                 history=facts.history,
+                manifests=manifests,
                 stored=[self.store.load(model) for model in _stored_models(session)],
             )
 
@@ -96,6 +105,17 @@ class Server:
         with self.ledger.read() as session:
             self.store.keep_only(_stored_models(session))
 
+    def check_store(self) -> None:
+        """Drop the checkpoints that have a damaged part, and note those of the versions."""
+        with self.ledger.read() as session:
+            versions = list(session.scalars(select(Version.model)))
+            checkpoints = list(session.scalars(select(tables.Checkpoint)))
+        if spoilt := [one.name for one in checkpoints if self.store.damaged([one.model])]:
+            with self.ledger.write() as session:
+                session.execute(delete(tables.Checkpoint).where(tables.Checkpoint.name.in_(spoilt)))
+        if damaged := self.store.damaged(versions):
+            self.events.emit("damaged", error=str(self.store.damage(damaged[0])))
+
     def errand(self, task: Callable[[], Any]) -> "Future[Any]":
         """Have the job loop, which alone may talk to clients, run a task between rounds."""
         future: Future[Any] = Future()
@@ -132,9 +152,9 @@ class LedgerJournal(Journal):
         if row is None:
             return None
         self.server.events.emit("resumed", work=self.label, phase=phase, round=len(row.answered))
-        return Checkpoint(
-            self.server.store.load(row.model), row.answered, Cost(**row.cost), row.curve
-        )
+        manifests = {client: ManifestRecord(**one) for client, one in row.manifests.items()}
+        model = self.server.store.load(row.model)
+        return Checkpoint(model, row.answered, Cost(**row.cost), row.curve, manifests)
 
     def record(
         self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None
@@ -146,6 +166,7 @@ class LedgerJournal(Journal):
             answered=checkpoint.answered,
             cost=asdict(checkpoint.cost),
             curve=checkpoint.curve,
+            manifests={client: one.model_dump() for client, one in checkpoint.manifests.items()},
         )
         with server.ledger.write() as session:
             earlier = session.get(tables.Checkpoint, row.name)

@@ -1,6 +1,7 @@
 """The layout of a state directory. The command line uses it too, so it imports little."""
 
 import fcntl
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -19,7 +20,10 @@ class State:
         self.directory = Path(directory).expanduser().absolute()
         self.ledger = self.directory / "ledger.db"
         self.models = self.directory / "models"
+        self.base = self.directory / "base"
         self.keys = self.directory / "keys"
+        self.pseudonym_key = self.keys / "pseudonyms.key"
+        self.authority_key = self.keys / "ca.key"
         self.signing_key = self.keys / "receipts.key"
         self.certificate = self.keys / "server.pem"  # a kit's, with its key
         self.superlink = self.directory / "superlink"
@@ -31,6 +35,7 @@ class State:
         self.operator_profile = self.directory / "operator.json"
         self.authority = self.directory / "ca.crt"
         self.address = self.directory / "address"
+        self._mark = self.directory / "confirmed"
         self.reserve = self.directory / "reserve"
         self.server_lock = self.directory / "server.lock"
         self.service_lock = self.directory / "service.lock"
@@ -49,6 +54,11 @@ class State:
         state = cls(
             directory or (runs[-1] if runs and not SERVING_DEFAULT.exists() else SERVING_DEFAULT)
         )
+        if (state.directory / "node.json").exists():
+            raise InputError(
+                f"{state.directory} is a site's state, which holds no model or request. Give the "
+                "server's with --state, or the site's profile with --profile."
+            )
         if not state.ledger.exists() and not is_held(state.launcher_lock):
             raise InputError(
                 f"There is no federation in {state.directory}. Give its directory with --state, "
@@ -75,12 +85,26 @@ class State:
 
     def secret(self) -> bytes:
         """The key of the pseudonyms, made on first use."""
-        path = self.keys / "pseudonyms.key"
+        path = self.pseudonym_key
         if not path.exists():
             if self.ledger.exists():
                 raise InputError(f"{path} is missing. Restore it from a backup.")
             write_file(path, secrets.token_hex(32))
-        return bytes.fromhex(path.read_text())
+        if not re.fullmatch(rb"[0-9a-f]{64}", key := path.read_bytes().strip()):
+            raise InputError(f"{path} is damaged. Restore it from a backup.")
+        return bytes.fromhex(key.decode())
+
+    @property
+    def identity(self) -> str:
+        """It differs in any copy, since no program can set the time of a file's last change."""
+        if not self._mark.exists():  # in format 1
+            return str(self.ledger.stat().st_ino)
+        status = self._mark.stat()
+        return f"{self._mark.read_bytes().hex()}:{status.st_ino}:{status.st_ctime_ns}"
+
+    def new_identity(self) -> str:
+        write_file(self._mark, secrets.token_bytes(16))
+        return self.identity
 
     def remove_partial_files(self) -> None:
         """Not in `clients`, where one may be at work."""

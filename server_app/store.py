@@ -6,22 +6,26 @@ from pathlib import Path
 
 from server_app.ledger.tables import Json
 from strategies.model import Model, Part
-from unlearning.errors import WorkError
+from unlearning.errors import Unavailable
 from unlearning.tensor_files import TensorFiles
 from unlearning.tensors import Tensors
+
+
+class _StoredPart(Part):
+    """One that was loaded from the store, and need not be saved."""
 
 
 class ModelStore:
     def __init__(self, directory: Path) -> None:
         self._files = TensorFiles(directory)
         self._read = functools.lru_cache(maxsize=16)(self._read_file)
+        self.known_damaged: set[str] = set()  # as of their last reading
 
     def save(self, model: Model) -> Json:
         """Put the parts on disk, and return the description for the ledger."""
-        held = set(self._files.digests())
         for part in (*model.parts.values(), *model.private.values()):
-            if part.digest not in held:
-                self._files.put(part.load())
+            if not isinstance(part, _StoredPart):  # a damaged file of its name is written anew
+                self.known_damaged.discard(self._files.put(part.load()))
         return {
             "parts": _listed(model.parts),
             "private": _listed(model.private),
@@ -32,7 +36,7 @@ class ModelStore:
         """Parts are read when they are needed."""
         parts, private = (
             {
-                name: Part(kind, digest, functools.partial(self._read, digest))
+                name: _StoredPart(kind, digest, functools.partial(self._read, digest))
                 for name, kind, digest in stored[section]
             }
             for section in ("parts", "private")
@@ -40,17 +44,34 @@ class ModelStore:
         return Model(parts, private, stored["notes"])
 
     def keep_only(self, models: Iterable[Json]) -> None:
-        self._files.keep(row[2] for model in models for row in (*model["parts"], *model["private"]))
+        self._files.keep(used := _digests(models))
+        self.known_damaged &= used
         self._read.cache_clear()
+
+    def damaged(self, models: Iterable[Json]) -> list[str]:
+        """The parts of these models that are missing or have changed. It reads them all."""
+        found = [digest for digest in sorted(_digests(models)) if not self._files.is_whole(digest)]
+        self.known_damaged |= {*found}
+        return found
+
+    def damage(self, digest: str) -> Unavailable:
+        return Unavailable(
+            f"The model part {digest} in {self._files.directory} is missing or damaged. Restore "
+            "that file from a backup, or train the model again: fedforget retrain"
+        )
 
     def _read_file(self, digest: str) -> Tensors:
         try:
-            return self._files.get(digest)
+            tensors = self._files.get(digest)
         except FileNotFoundError:
-            raise WorkError(
-                f"The model part {digest} in {self._files.directory} is missing or damaged. "
-                "Restore it from a backup."
-            ) from None
+            self.known_damaged.add(digest)
+            raise self.damage(digest) from None
+        self.known_damaged.discard(digest)
+        return tensors
+
+
+def _digests(models: Iterable[Json]) -> set[str]:
+    return {row[2] for model in models for row in (*model["parts"], *model["private"])}
 
 
 def _listed(parts: Mapping[str, Part]) -> list[list[str]]:

@@ -10,6 +10,7 @@ from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.replies import Replies, groups
 from strategies.rounds import Round
+from strategies.screening import require_sums, solving
 from strategies.survey import Survey
 from strategies.work import Cost, History
 from unlearning import ridge
@@ -51,11 +52,22 @@ class Analytic(UnlearningStrategy):
         if dry_run or client not in self.work.last_rounds:
             return None
         last = self.work.last_rounds[client]
-        return Ask("analytic.replace", self._expected(), round=last, rows="replay")
+        step = "analytic.sums" if client in self.work.rebuilt else "analytic.replace"
+        return Ask(step, self._expected(), round=last, rows="replay")
 
     def forget(self, model: Model, survey: Survey) -> Model:
+        owing = {*self._senders(survey), *self.work.rebuilt}
+        if lacking := [client for client in owing if "sums" not in survey.replies.get(client, ())]:
+            raise self.federation.waiting_for(lacking)
         self.federation.charge(Cost(rounds=int(bool(survey.replies))))
-        return self._solved(model, survey.replies, self.work.leaving)
+        with solving(survey.replies):
+            return self._solved(model, survey.replies, self.work.leaving)
+
+    def with_rebuilt(self, model: Model, survey: Survey) -> Model:
+        return self.forget(model, survey)
+
+    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+        return survey.found[place].holders.keys() & self.clients
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         holders = self._senders(survey)
@@ -78,6 +90,7 @@ class Analytic(UnlearningStrategy):
         return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}
 
     def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
+        require_sums(replies, self.ridge_form.could_be_sums)
         sent = {
             _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, "sums"))
             for client, reply in replies.items()

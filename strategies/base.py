@@ -15,12 +15,13 @@ from flwr.serverapp.strategy import Result
 
 from strategies import direct
 from strategies.codec import Group
+from strategies.data_checks import check_data
 from strategies.federation import Ask
 from strategies.model import Model, Part
 from strategies.rounds import Round, RoundLoop, numbered
 from strategies.survey import Survey, locate
 from strategies.work import Cost, History
-from unlearning.errors import InputError, Unavailable
+from unlearning.errors import InputError
 from unlearning.keyed import draw
 from unlearning.registry import METHODS, Method, load_method
 from unlearning.settings import Value
@@ -37,6 +38,9 @@ class UnlearningStrategy(RoundLoop):
     """
 
     method: ClassVar[Method]
+    starts_afresh: ClassVar[bool] = (
+        False  # whether its result holds nothing that was ever forgotten
+    )
 
     # For a ServerApp of one's own, which has no ledger, receipts or audits.
 
@@ -94,6 +98,15 @@ class UnlearningStrategy(RoundLoop):
         if self.method.needs_data and any(f.samples and not f.on_disk for f in survey.found):
             return "it trains on the data that it forgets, which has already been deleted"
         return None
+
+    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+        """The clients that must train again, with all their rows, for the target at this place."""
+        exact = self.method.guarantee == "exact"
+        return self.work.last_rounds.keys() & self.clients if exact else set()
+
+    def with_rebuilt(self, model: Model, survey: Survey) -> Model:
+        """`forget`, when nothing can be kept of what the clients in `work.rebuilt` have trained."""
+        return self.retrain()
 
     def warnings(self, survey: Survey) -> list[str]:
         """What a dry run should point out."""
@@ -169,10 +182,10 @@ class UnlearningStrategy(RoundLoop):
         return Cost(rounds, 0.0, rounds * clients * size, rounds * clients * size, size)
 
     def nothing_to_train_on(self) -> NoReturn:
-        raise Unavailable(
-            "None of the clients that answered has retained data on its disk. Restore the data.",
-            self.clients,
-        )
+        checks = check_data(self.federation, self.work, self.clients)
+        unable = [c for c in self.clients if c not in checks or checks[c].blocking]
+        lead = "None of the clients that answered has retained data on its disk."
+        raise self.federation.waiting_for(unable, lead)
 
     def _new_round(self, model: Model, number: int) -> Round | None:
         number += len(self.work.history)

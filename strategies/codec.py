@@ -21,7 +21,7 @@ from unlearning.data.source import Description
 from unlearning.errors import WorkError
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
-PROTOCOL = 1
+PROTOCOL = 2
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
@@ -31,6 +31,7 @@ RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
 GIVEN, ASIDE = "given", "aside"
+NOT_FINITE = "holds NaN or infinity"
 _HEADER = "header"
 _PACKED = "packed"
 _ARRAY_HEADER_BYTES = 128  # of the NumPy format, for an array of one dimension
@@ -69,6 +70,35 @@ class Memo(_Strict):
     sealed: str  # all that has been forgotten, which only the server can read or write
 
 
+class ManifestRecord(_Strict):
+    """What the server knows of a client's manifest, which lists the rows it has trained on."""
+
+    # Drawn whenever a round changes the rows. Empty in a state of format 1, which has only `rows`.
+    stamp: Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")] = ""
+    round: Annotated[int, Field(ge=0)] = 0  # of that change
+    first_round: Annotated[int, Field(ge=0)] = 0
+    digest: Digest | None = None  # of the entries that are not purged
+    rows: Annotated[int, Field(ge=0)] = 0  # trained on and not forgotten
+
+
+class DataStatus(_Strict):
+    """How a client's data stands to what it has trained on."""
+
+    trained: Annotated[int, Field(ge=0)] = 0  # rows that are not forgotten
+    missing: Annotated[int, Field(ge=0)] = 0  # those of them that were deleted or edited
+    lacking: Annotated[int, Field(ge=0)] = 0  # those that a replay without the targets needs
+    readable: bool = True
+    reconciled: bool = True  # whether its manifest is the one that the server has on record
+    blocking: Annotated[str, Field(max_length=4000)] | None = None  # what keeps it from a replay
+    left_out: Annotated[str, Field(max_length=4000)] | None = None  # rows that it cannot train on
+    seconds: Annotated[float, Field(ge=0, le=86_400)] = 0  # that finding this out took
+
+    @property
+    def ready(self) -> bool:
+        """Whether it can replay its rounds."""
+        return self.reconciled and not self.lacking
+
+
 class Order(_Strict):
     """The server's header."""
 
@@ -80,8 +110,12 @@ class Order(_Strict):
     round: int = 0
     rows: RowChoice = "current"
     recorded_round: int = 0  # the last one that this client is recorded in
+    manifest: ManifestRecord | None = None  # as of that round
+    deleted_rows: Literal["wait", "forget"] = "wait"
+    max_deleted_share: float = 1
     recipe: dict[str, Any]
     base: str = ""
+    text_base: str = ""
     secret: str
     min_count: int
     device: str
@@ -118,6 +152,8 @@ class Envelope(_Strict):
     flops: Annotated[int, Field(ge=0)] = 0
     purges: Annotated[int, Field(ge=0)] = 0
     head: Digest | None = None  # of the memo that it keeps
+    manifest: ManifestRecord | None = None  # the one that it has answered from
+    data: DataStatus | None = None
     hello: Hello | None = None
     failure: Failure | None = None
 
@@ -217,7 +253,7 @@ def _check(groups: Reply, declared: Mapping[str, Group]) -> None:
                 raise Undeclared(f"{name}/{field} is {found}, and {fields[field]} was declared")
             if tensor.is_floating_point() and not tensor.isfinite().all():
                 raise Undeclared(
-                    f"{name}/{field} holds NaN or infinity. Training has diverged: lower the "
+                    f"{name}/{field} {NOT_FINITE}. Training has diverged: lower the "
                     "learning rate, or check that client's data"
                 )
             if (kind == "count" or field == COUNT) and (tensor < 0).any():

@@ -20,7 +20,7 @@ from unlearning.errors import InputError
 from unlearning.models.forms import Form
 from unlearning.registry import Method, require_able
 from unlearning.settings import Settings, Value
-from unlearning.targets import Target, resolve
+from unlearning.targets import DELETED, Target, resolve
 
 if TYPE_CHECKING:
     from strategies.base import UnlearningStrategy
@@ -50,6 +50,8 @@ def unlearned(
 ) -> tuple[Model, Work, dict[str, Any]]:
     """The new model, the work that leaves the target out from now on, and the result."""
     federation, settings, work = strategy.federation, strategy.settings, strategy.work
+    if target.kind == DELETED:
+        raise InputError("deleted: needs fedforget's own ServerApp. Name the rows with samples:.")
     target = federation.concealed(resolve(target, settings.class_names, federation.known))
     require_unambiguous(target, settings, bool(federation.simulated))
     require_able(strategy.method.name, target, settings)

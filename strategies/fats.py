@@ -45,6 +45,10 @@ class Fats(TaskVectorStrategy):
         earlier = with_vector(earlier, model.private[f"round/{clean}"].load())
         return self.replay(earlier.with_notes(rounds=clean), after=clean)
 
+    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+        later = self.work.history[self._clean_rounds(survey) :]
+        return {client for present in later for client in present} & set(self.clients)
+
     def estimate(self, model: Model, survey: Survey) -> Cost:
         later = self.work.history[self._clean_rounds(survey) :]
         cost = self.traffic(1, sum(map(len, later)), model.tensors())

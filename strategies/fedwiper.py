@@ -1,7 +1,7 @@
 """FedWiper (Zhao et al., IEEE TIFS 2025, doi 10.1109/TIFS.2025.3557671)."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 import torch
@@ -46,8 +46,9 @@ class FedWiper(UnlearningStrategy):
         return self._sharded_round(model, {client: shards(client) for client in clients})
 
     def rider(self, model: Model, client: str, dry_run: bool) -> Ask:
-        rows = torch.zeros(self.voted.options.shards, dtype=torch.int64)
-        return Ask("fedwiper.touched", {"touched": Group.like("count", {"rows": rows})})
+        targets = sum(target.reaches(client) for target in self.work.targets)
+        shards = torch.zeros(targets, self.voted.options.shards, dtype=torch.bool)
+        return Ask("fedwiper.touched", {"touched": Group.like("count", {"shards": shards})})
 
     def forget(self, model: Model, survey: Survey) -> Model:
         shards = self._touched(model, survey)
@@ -61,24 +62,35 @@ class FedWiper(UnlearningStrategy):
         reset = model.without(*map(shard_name, shards))
         return self.repeat("replay", len(self.work.history), reset, replayed)
 
+    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+        return set(self._duties(model, self._touched(model, survey, [place])))
+
     def estimate(self, model: Model, survey: Survey) -> Cost:
         duties = self._duties(model, self._touched(model, survey))
         trainings = sum(map(len, duties.values()))
         return self.traffic(len(self.work.history), trainings, self.voted.new_sub_model(""))
 
     def warnings(self, survey: Survey) -> list[str]:
-        rows = [group["rows"] for group in groups(survey.replies, "touched")]
-        if len(rows) and self.voted.options.shards > 1 and torch.stack(rows).any(0).all():
+        rows = [group["shards"] for group in groups(survey.replies, "touched")]
+        if len(rows) and self.voted.options.shards > 1 and torch.cat(rows).any(0).all():
             return ["The data is in every shard, so all sub-models will be trained again."]
         return []
 
-    def _touched(self, model: Model, survey: Survey) -> list[int]:
-        counts = [group["rows"] for group in groups(survey.replies, "touched")]
+    def _touched(
+        self, model: Model, survey: Survey, places: Collection[int] | None = None
+    ) -> list[int]:
+        """The shards that hold data of the targets at these places; by default, of any."""
+        targets = self.work.targets
+        places = range(len(targets)) if places is None else places
+        touched = torch.zeros(self.voted.options.shards, dtype=torch.bool)
+        for client, reply in survey.replies.items():
+            chosen = [n in places for n, target in enumerate(targets) if target.reaches(client)]
+            touched |= reply["touched"]["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
+        leaving = {c for n in places if targets[n].kind == "client" for c in targets[n].values}
         return [
             shard
             for shard in range(self.voted.options.shards)
-            if any(rows[shard] for rows in counts)
-            or self.work.leaving & set(model.notes.get(shard_name(shard), ()))
+            if touched[shard] or leaving & set(model.notes.get(shard_name(shard), ()))
         ]
 
     def _duties(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:

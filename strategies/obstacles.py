@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from strategies.model import Model
-from strategies.survey import Found, Survey, waiting_for
-from unlearning.errors import FedforgetError, InputError
+from strategies.survey import Found, Survey
+from unlearning.advice import forget_command
+from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
 from unlearning.registry import refusal
 from unlearning.settings import Settings
 from unlearning.targets import Target
@@ -28,8 +29,18 @@ def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> Fe
     """What keeps one target from being served, whatever else is in its batch."""
     # An approximate method can forget a class without hearing from all who hold it.
     lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
-    if found.silent and not lenient:
-        return waiting_for(found.silent)
+    # A client that never trained holds nothing of the model. It is needed only to find an id.
+    needed = (
+        found.silent & strategy.work.last_rounds.keys() if found.matches.all() else found.silent
+    )
+    if needed and target.kind == "client":
+        advice = (
+            f"{strategy.method.name} needs it in order to forget it. Bring it back or, if it has "
+            f"left for good, retrain without it: {forget_command(target, 'retrain')}"
+        )
+        return Unavailable("\n".join(from_client(c, advice) for c in sorted(needed)), needed)
+    if needed and not lenient:
+        return strategy.federation.waiting_for(needed)
     if not found.matches.any():
         return matches_nothing(target)
     return None
@@ -47,9 +58,13 @@ def batch_obstacle(
     return None
 
 
-def matches_nothing(target: Target) -> InputError:
+class NoMatch(InputError):
+    pass
+
+
+def matches_nothing(target: Target) -> NoMatch:
     where = "any client" if target.at is None else f"client {target.at}"
-    return InputError(
+    return NoMatch(
         f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
         "written exactly as in the data's id or subject column."
     )

@@ -11,6 +11,7 @@ class Retrain(TaskVectorStrategy):
     """Replay the federation's own training from the start, without the data."""
 
     method = RETRAIN
+    starts_afresh = True
 
     def forget(self, model: Model, survey: Survey) -> Model:
         return self.retrain()

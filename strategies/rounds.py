@@ -11,13 +11,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from strategies import codec, scoring
-from strategies.codec import RowChoice
+from strategies.codec import ManifestRecord, RowChoice
 from strategies.federation import Ask, Federation
 from strategies.model import Model
 from strategies.replies import Replies, groups
-from strategies.survey import waiting_for
+from strategies.screening import require_proportionate, solving
 from strategies.work import Checkpoint, Cost, Journal, Point, Work
-from unlearning.errors import Unavailable, listing
+from unlearning.errors import listing
 from unlearning.models.forms import Form
 from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, weighted_mean
@@ -55,6 +55,8 @@ class RoundLoop(Strategy):
         self.settings = federation.settings
         self.findings: dict[str, Any] = {}  # what `forget` adds to its requests' results
         self.curve: list[Point] = []  # of all its phases so far
+        self.changed: dict[str, ManifestRecord] = {}  # the manifests that new rounds have changed
+        self.missed: dict[str, str] = {}  # by client: why it was left out of a new round
         self._glances: list[Tensors] = []
         self._model: Model | None = None
         self._plan: Plan = self._new_round
@@ -84,6 +86,7 @@ class RoundLoop(Strategy):
     def _run(self, phase: str, rounds: int, model: Model, plan: Plan) -> Checkpoint:
         done = self.journal.resume(phase) or Checkpoint(model)
         self.federation.charge(done.cost)
+        self._learn(done.manifests)
         self._plan, grid = plan, self.federation.grid
         try:
             for number in range(len(done.answered) + 1, rounds + 1):
@@ -95,7 +98,8 @@ class RoundLoop(Strategy):
                     _, metrics = self.aggregate_train(number, self.federation.send(messages))
                 cost.add(done.cost)
                 curve = [*done.curve, *self._points(done.model)]
-                done = Checkpoint(self._model, [*done.answered, self._answered], cost, curve)
+                answered = [*done.answered, self._answered]
+                done = Checkpoint(self._model, answered, cost, curve, dict(self.changed))
                 loss = metrics.get("loss") if metrics else None
                 done = self.journal.record(
                     phase, done, rounds, loss if isinstance(loss, float) else None
@@ -104,6 +108,23 @@ class RoundLoop(Strategy):
             self._plan, self._round, self._model = self._new_round, None, done.model
         self.curve += done.curve
         return done
+
+    def _learn(self, manifests: Mapping[str, ManifestRecord]) -> None:
+        """From now on these clients are held to these manifests."""
+        if manifests:
+            self.changed |= manifests
+            self.work = replace(self.work, manifests={**self.work.manifests, **manifests})
+
+    def _note_attendance(self, planned: Round, replies: Replies) -> None:
+        federation, known, changed = self.federation, self.work.manifests, {}
+        for client in (c for c, ask in planned.asks.items() if ask.rows == "new"):
+            if client not in replies:
+                self.missed[client] = federation.why_absent(client)
+            elif (own := federation.online[client].envelope.manifest) and (
+                client not in known or known[client].stamp != own.stamp
+            ):
+                changed[client] = own
+        self._learn(changed)
 
     def _points(self, began_with: Model) -> list[Point]:
         """The round's point on the curve. For a comparison, leaving clients are asked too."""
@@ -137,7 +158,7 @@ class RoundLoop(Strategy):
         self._round = planned and self._with_curve(planned)
         if self._round is None:
             return []
-        self._require(self._round, self.federation.online)
+        self._require(self._round, self.federation.available)
         return self.federation.messages(self._round.asks, self.work)
 
     def aggregate_train(
@@ -147,7 +168,10 @@ class RoundLoop(Strategy):
             return None, None
         checked = self.federation.read(self._round.asks, self.work, replies)
         self._require(self._round, checked)
-        self._model, self._answered = self._round.combine(checked), list(checked)
+        self._note_attendance(self._round, checked)
+        require_proportionate(self._round.asks, checked, self.work, self.settings.max_update_ratio)
+        with solving(checked):
+            self._model, self._answered = self._round.combine(checked), list(checked)
         self._glances = list(groups(checked, "curve"))
         self._started.append(self._answered)
         self.federation.charge(Cost(rounds=int(bool(self._round.asks))))
@@ -175,14 +199,14 @@ class RoundLoop(Strategy):
     def _require(self, planned: Round, present: Iterable[str]) -> None:
         silent = set(planned.asks) - set(present)
         if needed := silent & set(planned.needs):
-            raise waiting_for(needed)
+            raise self.federation.waiting_for(needed)
         quorum = math.ceil(self.settings.quorum * len(planned.asks))
         if len(planned.asks) - len(silent) < quorum:
-            raise Unavailable(
-                f"A round needs {quorum} of {len(planned.asks)} clients, and these are silent: "
-                f"{listing(natural_order(silent))}. Bring them back, or lower quorum.",
-                silent,
+            lead = (
+                f"A round needs {quorum} of {len(planned.asks)} clients (quorum), and these did "
+                f"not take part: {listing(natural_order(silent))}."
             )
+            raise self.federation.waiting_for(silent, lead)
 
 
 def numbered(planned: Round, number: int, rows: RowChoice = "current") -> Round:

@@ -22,6 +22,7 @@ class Safa(StandaloneStrategy):
     """
 
     method = SAFA
+    starts_afresh = True  # `lacks` refuses it if other data was forgotten since the training
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         asks = {c: self.with_standalone(Ask("safa.train"), model, c, upload=True) for c in clients}
@@ -38,6 +39,9 @@ class Safa(StandaloneStrategy):
 
     def forget(self, model: Model, survey: Survey) -> Model:
         return self.repeat("collect", 1, model, self._collecting)
+
+    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+        return set(self._collecting(model, 1).asks)
 
     def estimate(self, model: Model, survey: Survey) -> Cost:
         senders = len(self._collecting(model, 1).asks)

@@ -11,7 +11,6 @@ from strategies.codec import Group
 from strategies.federation import Ask, Federation
 from strategies.replies import Replies
 from strategies.work import Work
-from unlearning.errors import Unavailable, listing
 from unlearning.locating import Match
 from unlearning.targets import Target, natural_order
 
@@ -38,15 +37,6 @@ class Survey:
         """By client, in client order: the trained rows that any target names."""
         clients = natural_order({client for found in self.found for client in found.holders})
         return {c: sum(found.holders.get(c, 0) for found in self.found) for c in clients}
-
-
-def waiting_for(clients: Iterable[str]) -> Unavailable:
-    names = natural_order(clients)
-    return Unavailable(
-        f"No answer from client {listing(names)}. Bring it back or, if it has left for good, "
-        f"forget it too: fedforget forget client:{names[0]}",
-        names,
-    )
 
 
 def locate(

@@ -1,9 +1,10 @@
 """The setting of one piece of work: what is left out, what went before, and what it costs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from strategies.codec import ManifestRecord
 from strategies.model import Model
 from unlearning.targets import Target
 
@@ -17,6 +18,8 @@ class Work:
     standing: Sequence[Target] = ()  # forgotten, but can still be undone
     targets: Sequence[Target] = ()  # being forgotten now
     history: History = ()
+    manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # after that history
+    rebuilt: Collection[str] = ()  # clients with a new manifest, which the model must be brought to
     stored: Sequence[Model] = ()  # every model that the server may return to
     scratch: str = ""  # if set, clients start with empty caches under this name
     variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
@@ -33,6 +36,10 @@ class Work:
     @cached_property
     def leaving(self) -> set[str]:
         return _clients(self.targets) - self.gone
+
+    def replaying(self, target: Target) -> list[str]:
+        """The clients in a target's scope that a retraining holds to their recorded manifests."""
+        return [c for c in self.last_rounds if target.reaches(c) and c not in self.gone]
 
     @property
     def partial_exclusions(self) -> int:
@@ -70,6 +77,7 @@ class Checkpoint:
     answered: list[list[str]] = field(default_factory=list)  # per finished round
     cost: Cost = field(default_factory=Cost)
     curve: list[Point] = field(default_factory=list)
+    manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # that its rounds changed
 
 
 class Journal:

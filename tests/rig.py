@@ -167,6 +167,12 @@ class Rig:
     def train(self, rounds=1):
         return self._finished(self.desk.train(OPERATOR, rounds)["id"])
 
+    def retrain(self):
+        return self._finished(self.desk.retrain(OPERATOR)["id"])
+
+    def write_off(self, client):
+        return self._finished(self.desk.write_off(OPERATOR, client)["id"])
+
     def _finished(self, name):
         self.drain()
         return self.status(name)

@@ -25,7 +25,7 @@ def nothing_is_launched(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["round=3"], "Unknown setting 'round'. Did you mean rounds? The settings are: data,"),
+        (["round=3"], "Unknown setting 'round'. Did you mean rounds? docs/settings.md lists"),
         (["fused.dens=1"], "Did you mean fused.density?"),
         (["rounds=0"], "rounds=0 is not valid"),
         (["lr=nan"], "lr=nan is not valid"),
@@ -167,3 +167,16 @@ def test_worker_that_cannot_see_the_state_says_so(federate, tmp_path):
     )
     assert "all nodes of the Ray cluster share" in rig.forget("class:one")["error"]
     assert not (tmp_path / "x").exists()
+
+
+def test_help_of_forget_shows_every_form_of_target(command):
+    shown = command("forget", "--help").out
+    assert all(f"\n    {form}" in shown for form in ("client:ID", "samples:FILE", "deleted:COUNT"))
+    assert "\\[" not in shown
+
+
+def test_check_prints_a_warning_once(command, tmp_path):
+    lines = [f"{n % 2},{n},north" for n in range(40)]
+    (tmp_path / "table.csv").write_text("\n".join(["label,age,ward", *lines]))
+    result = command("check", f"data={tmp_path / 'table.csv'}")
+    assert (result.out + result.err).count("The column ward has no numbers") == 1

@@ -121,7 +121,7 @@ def test_training_resumes_from_its_last_round(federate):
     assert all(rig.status()["training"][k] == whole[k] for k in ("model", "rounds", "bytes_up"))
 
 
-def test_full_disk_fails_the_job_and_leaves_the_state_whole(federate):
+def test_full_disk_puts_the_request_off_and_leaves_the_state_whole(federate):
     expected = federate(fused__rounds=1).forget("class:one")["model_after"]
     failures = 0
     for point in range(7):
@@ -130,12 +130,11 @@ def test_full_disk_fails_the_job_and_leaves_the_state_whole(federate):
         with failing(point, OSError(errno.ENOSPC, "No space left on device"), after_effect=False):
             rig.drain()
         request = rig.status(name)
-        if request["status"] == "failed":
+        if request["status"] == "waiting":
             failures += 1
             assert "No space left on device" in request["error"]
             assert rig.digest == before == rig.model.digest(rig.server.federation.base)
-            assert len(list(rig.state.models.iterdir())) == 1
-            rig.forget("class:one")
+            rig.open().drain()
         assert rig.digest == expected
     assert failures >= 4
 
@@ -151,5 +150,5 @@ def test_damaged_model_file_is_named_and_never_used(federate):
     (path,) = rig.state.models.iterdir()
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     request = rig.open().forget("class:one")
-    assert request["status"] == "failed"
+    assert request["status"] == "waiting"
     assert "missing or damaged" in request["error"]

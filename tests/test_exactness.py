@@ -4,10 +4,12 @@ import random
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from client_app.row_cache import cached
 from tests import samples
 from tests.rig import Rig
 from unlearning.models.network import Network
@@ -150,12 +152,12 @@ def test_rows_that_were_deleted_first_are_still_forgotten(method, kind, deploy, 
 
 
 def test_the_reference_uses_no_cache(federate):
-    """A spoilt cache changes the unlearned model, and must not change the reference."""
+    """A cache that was filled wrongly changes the unlearned model, and not the reference."""
     rig = federate(method="analytic", compare=True)
     for path in rig.directory.glob("clients/*/cache/frozen-*-train.npy"):
-        content = bytearray(path.read_bytes())
-        content[-200:] = bytes([9]) * 200
-        path.write_bytes(content)
+        table = np.load(path)
+        path.unlink()
+        cached(path, table["key"], lambda _, t=table: [(t["key"], t["value"] // 2)])
     request = rig.forget("class:one")
     clean = federate(method="analytic", exclude="class:one")
     assert request["metrics"]["retrain"]["model"] == clean.digest != request["model_after"]

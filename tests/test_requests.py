@@ -39,7 +39,8 @@ def test_compatible_requests_share_a_batch_and_keep_their_own_results(federate):
     apart = rig.submit("client:2", method="retrain")
     rig.drain()
     first, second, repeat = map(rig.status, ids)
-    assert first["model_after"] == second["model_after"] == rig.status(apart)["model_before"]
+    shared = {request["upgraded_from"]["model"] for request in (first, second)}
+    assert shared == {rig.status(apart)["model_before"]}
     assert [r["batch_size"] for r in (first, second, repeat)] == [3, 3, 3]
     assert first["samples"] > 50 > second["samples"] > repeat["samples"] == 0
     assert {rig.desk.receipt(OPERATOR, name)["request"] for name in ids} == set(ids)

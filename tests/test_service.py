@@ -84,6 +84,9 @@ def test_every_command(serve, command, tmp_path):
     assert "too late" in ask("cancel", request["id"], status=2).err
     assert ask("forget", "subject:nobody", "--wait", "--json", status=1).json["status"] == "failed"
 
+    assert "needs no write-off" in ask("write-off", "1", status=1).err
+    assert "Unknown client" in ask("write-off", "nobody", status=2).err
+
     receipt = tmp_path / "receipt.json"
     receipt.write_text(ask("receipt", request["id"]).out)
     assert "undone" in command("verify", receipt, "--public-key", rig.state.public_key).out

@@ -27,6 +27,11 @@ class Unavailable(WorkError):
         self.clients = sorted(clients)
 
 
+def from_client(client: str, text: str) -> str:
+    """What concerns one client. It is one line, so that it can be kept from the others."""
+    return f"Client {client}: {' '.join(text.splitlines())}"
+
+
 def listing(names: Iterable[object], most: int = 30) -> str:
     """Join names for a message, cutting a long list short."""
     shown = [str(name) for name in names]

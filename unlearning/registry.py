@@ -73,6 +73,7 @@ class Method:
     defaults: Callable[[Recipe], dict[str, Any]] = lambda recipe: {}
     edits_weights: bool = True  # whether it works on the task vector of another method's training
     editable: bool = True  # whether its training keeps one task vector that such edits last in
+    cumulative: bool = True  # whether rows stay in its model after a later round without them
     averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
 
     def objection(self, target: Target, recipe: Recipe) -> str | None:
@@ -80,7 +81,7 @@ class Method:
         training = load_method(recipe.method)
         if recipe.task not in self.tasks:
             return f"it cannot do task={recipe.task}"
-        if target.kind not in self.targets:
+        if target.served_as not in self.targets:
             return f"it forgets only {listing(self.targets)} targets"
         if target.at is not None and not self.confinable:
             return "it cannot forget a class at one client alone"
@@ -123,6 +124,12 @@ def refusal(
 def require_able(name: str, target: Target, recipe: Recipe) -> None:
     if why := load_method(name).objection(target, recipe):
         raise refusal(name, why, target, recipe)
+
+
+def erasing_method(target: Target, recipe: Recipe) -> str | None:
+    """What to pass as `--method` to erase the target: nothing, if the federation's own does."""
+    own = load_method(recipe.method)
+    return None if own.guarantee == "exact" and not own.objection(target, recipe) else "retrain"
 
 
 def by_training(names: Iterable[str]) -> dict[str, list[str]]:

@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from unlearning.errors import WorkError
 from unlearning.tensors import COUNT, Tensors, summed
 
 _WHOLE_NUMBERS = 2**24  # float32 holds all of them up to here
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
+
+
+class Unsolvable(WorkError):
+    pass
 
 
 @functools.lru_cache(maxsize=4)
@@ -64,8 +69,25 @@ def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:
     gram[_upper(width)] = sums["gram"].double()
     upper = gram.view(width, width)
     upper.diagonal().add_(penalty)
-    factor = torch.linalg.cholesky(upper + upper.triu(1).T)
+    factor, failed = torch.linalg.cholesky_ex(upper + upper.triu(1).T)
+    if failed:
+        raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
     return torch.cholesky_solve(sums["moments"].double(), factor).float().contiguous()
+
+
+def diagonal(sums: Mapping[str, Tensor]) -> Tensor:
+    width = len(sums["moments"])
+    rows = torch.arange(width)
+    return sums["gram"][rows * width - rows * (rows - 1) // 2]
+
+
+def is_gram(sums: Mapping[str, Tensor]) -> bool:
+    """Whether G could be a sum of outer products, as far as rounding lets that be told."""
+    try:
+        solve(sums, 1e-4 * float(diagonal(sums).double().abs().sum()) or 1.0)
+    except Unsolvable:
+        return False
+    return True
 
 
 def with_constant(features: Tensor) -> Tensor:
@@ -77,6 +99,6 @@ def solve_scaled(counted_sums: Sequence[Tensors], relative_penalty: float) -> Te
     """For features of any scale: λ is relative to their mean squared length."""
     width, classes = counted_sums[0]["moments"].shape
     sums = summed(counted_sums, empty_sums(width, classes, torch.float64))
-    energy = float(sums["gram"][_upper(width) % (width + 1) == 0].sum())
+    energy = float(diagonal(sums).sum())
     rows = sum(int(group[COUNT]) for group in counted_sums)
     return solve(sums, relative_penalty * energy / max(rows, 1) or 1.0)

@@ -19,6 +19,7 @@ SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "retrieve": "recall@1",
 }
 MAX_CLIENTS = 10_000
+_LISTED_SETTINGS = 12
 OWN_MODELS = ("mlp", "lenet", "resnet18")
 AUTO: Any = 0  # the default of a number that is chosen to suit the data, model and method
 
@@ -191,6 +192,15 @@ class Settings(Recipe):
     reply_seconds: float = Field(
         3600, gt=0, le=43_200, description="Time that clients have for one exchange."
     )
+    deleted_rows: Literal["wait", "forget"] = Field(
+        "wait", description="Whether rows that a site has deleted leave the model by themselves."
+    )
+    max_deleted_share: float = Field(
+        0.25, gt=0, le=1, description="Share of a site's rows beyond which a loss needs a person."
+    )
+    max_update_ratio: float = Field(
+        100, ge=1, description="How many times larger than the others' a client's update may be."
+    )
     min_clients: int = Field(1, ge=1, description="Clients that must connect before the start.")
     quorum: float = Field(
         0.5, gt=0, le=1, description="Share of the clients that must answer a new round."
@@ -236,6 +246,9 @@ class Settings(Recipe):
 def unknown_setting(key: str, valid: list[str]) -> InputError:
     close = difflib.get_close_matches(key.lower().replace("_", "-"), valid, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    return InputError(
-        f"Unknown setting {key!r}.{hint} The settings are: {listing(valid, 100) or 'none'}."
+    known = (
+        "docs/settings.md lists the settings."
+        if len(valid) > _LISTED_SETTINGS
+        else f"The settings are: {listing(valid) or 'none'}."
     )
+    return InputError(f"Unknown setting {key[:80]!r}.{hint} {known}")

@@ -40,11 +40,6 @@ class Examples:
     def truth(self, batch: Tensor) -> Tensor:
         return self.labels[batch] if self.annotations is None else self.annotations.inputs(batch)
 
-    def resident(self) -> Self:
-        """The same, with the inputs on the labels' device."""
-        everything = self.inputs(torch.arange(len(self)))
-        return replace(self, stored=everything, places=np.arange(len(self)))
-
     def subset(self, mask: Mask) -> Self:
         labels = self.labels[torch.from_numpy(np.flatnonzero(mask))]
         annotations = None if self.annotations is None else self.annotations.subset(mask)

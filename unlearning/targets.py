@@ -14,10 +14,15 @@ from unlearning.errors import InputError, listing
 from unlearning.id_list import MAX_IDS, read_id_list
 
 KINDS = ("client", "class", "subject", "samples")
+# `deleted` asks for the trained rows that a site no longer holds. The site then names them, and
+# they become a target of kind `rows`, whose values are KEY@ROUND: that version of a row, as it was
+# admitted up to that round. So a row that is corrected or put back can be admitted again.
+DELETED, ROWS = "deleted", "rows"
+ALL_DELETED, DELETED_WITHIN_SHARE = "all", "auto"
 MAX_ID_LENGTH = 1024
 PSEUDONYM_PREFIX = "pseudonym-"
 _PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{32}")
-_FORMS = "client:ID, class:NAME, subject:ID or samples:FILE"
+_FORMS = "client:ID, class:NAME, subject:ID, samples:FILE or deleted:COUNT"
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,18 @@ class Target:
     at: str | None = None  # the one client that the target is confined to
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
+        if self.kind not in (*KINDS, DELETED, ROWS):
             raise InputError(f"Unknown kind of target {self.kind[:40]!r}. Write {_FORMS}.")
         if not self.values or not all(self.values):
             raise InputError(f"The {self.kind} target has an empty value. Write {_FORMS}.")
-        if len(self.values) > MAX_IDS:
+        if self.kind == DELETED and not re.fullmatch(
+            rf"[1-9][0-9]{{0,11}}|{ALL_DELETED}|{DELETED_WITHIN_SHARE}", ",".join(self.values)
+        ):
+            raise InputError(
+                "Write deleted:COUNT with the most rows that may go, deleted:all, or deleted:auto "
+                "for up to max-deleted-share."
+            )
+        if len(self.values) > MAX_IDS and self.kind != ROWS:
             raise InputError(
                 f"The target has {len(self.values):,} values, and the limit is {MAX_IDS:,}. "
                 "Split it into several requests."
@@ -50,14 +62,24 @@ class Target:
 
     @property
     def personal(self) -> bool:
+        """Whether it names single rows, and not a whole client or class."""
+        return self.kind not in ("client", "class")
+
+    @property
+    def has_ids(self) -> bool:
         """Whether the values are ids, which are stored and sent only as pseudonyms."""
         return self.kind in ("subject", "samples")
+
+    @property
+    def served_as(self) -> str:
+        """The one of `KINDS` that a method must be able to forget."""
+        return self.kind if self.kind in KINDS else "samples"
 
     def reaches(self, client: str) -> bool:
         return client in self.values if self.kind == "client" else self.at in (None, client)
 
     def concealed(self, secret: bytes) -> Self:
-        if not self.personal:
+        if not self.has_ids:
             return self
         return replace(self, values=tuple(pseudonym(secret, self.kind, v) for v in self.values))
 
@@ -109,6 +131,10 @@ def split_targets(text: str) -> list[str]:
 def resolve(target: Target, classes: Sequence[str], clients: Iterable[str]) -> Target:
     """Check a target's clients and classes, and give each class its proper name."""
     known = list(clients)
+    if target.kind == ROWS:
+        raise InputError(f"Unknown kind of target {ROWS!r}. Write {_FORMS}.")
+    if target.kind == DELETED and target.at is None:
+        raise InputError("Say whose deleted rows are meant, with --at CLIENT.")
     for client in (target.at, *(target.values if target.kind == "client" else ())):
         if client is not None and client not in known:
             raise InputError(f"Unknown client {client!r}. The clients are: {listing(known)}.")

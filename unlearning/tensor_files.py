@@ -16,7 +16,7 @@ class TensorFiles:
 
     def put(self, tensors: Tensors) -> str:
         name = digest(tensors)
-        if not self._path(name).exists():
+        if not self.is_whole(name):
             own = {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
             write_file(self._path(name), safetensors.torch.save(own, {"format": "1"}))
         return name
@@ -30,6 +30,13 @@ class TensorFiles:
         if digest(tensors) != name:
             raise FileNotFoundError(f"{self._path(name)} is damaged")
         return dict(sorted(tensors.items()))
+
+    def is_whole(self, name: str) -> bool:
+        try:
+            self.get(name)
+        except FileNotFoundError:
+            return False
+        return True
 
     def digests(self) -> list[str]:
         return [f"sha256:{path.stem}" for path in self.directory.glob("*.safetensors")]

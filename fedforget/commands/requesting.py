@@ -25,9 +25,7 @@ app = typer.Typer()
 
 @app.command()
 def forget(
-    target: Annotated[
-        str, typer.Argument(help="client:ID, class:NAME, subject:ID or samples:FILE")
-    ],
+    target: str,
     at: Annotated[str | None, typer.Option(help="Confine the target to this client.")] = None,
     method: Annotated[str | None, typer.Option(help="Another than the federation's.")] = None,
     key: Annotated[str | None, typer.Option(help="Makes it safe to submit again.")] = None,
@@ -38,7 +36,16 @@ def forget(
     profile: ProfileFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Ask a running federation to forget something."""
+    """Ask a running federation to forget something.
+
+    \b
+    TARGET is one of:
+      client:ID      all of a client's data
+      class:NAME     a class
+      subject:ID     all samples of one person
+      samples:FILE   the samples whose ids are in a file
+      deleted:COUNT  up to COUNT rows that the client of --at has deleted or edited
+    """
     document = connected(state, profile).forget(
         target, at=at, method=method, key=key, wait=wait, dry_run=dry_run, timeout=timeout
     )
@@ -116,6 +123,18 @@ def retrain(
 ) -> None:
     """Train again once, which makes all approximate requests exact."""
     emit(connected(state, profile).retrain(wait=wait, timeout=timeout), as_json, display.show_job)
+
+
+@app.command()
+def write_off(
+    client: str,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    state: StateDir = None,
+    profile: ProfileFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop waiting for a client that will never purge. Receipts say so."""
+    emit(connected(state, profile).write_off(client, timeout=timeout), as_json, display.show_job)
 
 
 @app.command()

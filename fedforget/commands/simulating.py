@@ -85,13 +85,14 @@ def check(
     kit: Annotated[Path | None, typer.Option(help="Check this kit and its connection.")] = None,
     clients: Clients = None,
     config: Config = None,
+    state: Annotated[Path | None, typer.Option(help="Verify a stopped party's state.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test the data, the device and the settings, and list every problem."""
+    """Test the data, the device and the settings, or a state, and list every problem."""
     from fedforget import checking
 
     try:
-        document = checking.check(gather_settings(config, settings or []), kit, clients)
+        document = checking.check(gather_settings(config, settings or []), kit, clients, state)
     except checking.ChecksFailed as failure:
         if not as_json:
             display.show_checks(failure.document)

@@ -23,6 +23,7 @@ from fedforget.launcher.progress import tell
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
+from unlearning.advice import with_options
 from unlearning.data.named import NAMED
 from unlearning.data.sources import absolute
 from unlearning.errors import InputError
@@ -143,6 +144,7 @@ class _Supervisor:
     def _show_notice(self) -> None:
         if (notice := read_notice(self.state)) != self._notice:
             self._notice = notice
+            notice = with_options(notice, ["--profile", str(self.kit.directory / "profile.json")])
             tell(f"Notice: {notice}" if notice else "The last notice no longer holds.")
 
     def _report(self, condition: str) -> None:

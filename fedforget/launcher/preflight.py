@@ -52,7 +52,7 @@ def check(
     build: bool = False,
     cluster: str | None = None,
 ) -> Resources:
-    """A user's own model is built too; with `build`, any."""
+    """A user's own model is built too; with `build`, any. Then the caller shows the warnings."""
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
         raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
     settings, facts = parse_settings(given), None
@@ -67,13 +67,13 @@ def check(
         )
         names = facts.clients
     else:
-        settings, names = _new_federation(settings, clients)
+        settings, names = _new_federation(settings, clients, warn=not build)
     if target := run_config.target_to_forget(settings, facts is None, names):
         require_able(settings.method, resolve(target, settings.class_names, names), settings)
     if build or settings.factory or settings.weights:
-        expected = BaseDigests(facts.base) if facts else None
+        expected = BaseDigests(facts.base, facts.text_base) if facts else None
         # Only the server writes to the state, which it may be using now.
-        form, _ = pinned_form(settings.recipe(), state.directory / "base", expected, store=False)
+        form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)
         form.require_usable()
     if cluster is not None:  # its workers have the devices, which this machine may lack
         return Resources(len(names), settings.threads, 0, settings.gpu_share, cluster)
@@ -98,9 +98,11 @@ def require_cluster(address: str) -> None:
         ) from None
 
 
-def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:
+def _new_federation(
+    settings: Settings, clients: int | None, warn: bool
+) -> tuple[Settings, list[str]]:
     source = open_source(settings.data, settings.task)
-    if source.warnings:
+    if warn and source.warnings:
         tell(listed([f"Warning: {warning}" for warning in source.warnings]))
     settings = complete(settings, [source.description])
     if clients is None:

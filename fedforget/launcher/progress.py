@@ -9,6 +9,7 @@ from typing import Any
 
 from fedforget.display import printable
 from server_app.results import round_in_words
+from unlearning.advice import with_options, with_texts
 
 Json = dict[str, Any]
 
@@ -19,6 +20,7 @@ class EventReader:
     def __init__(self, path: Path) -> None:
         path.touch()
         self._path = path
+        self._options = ["--state", str(path.parent)]
         self._file = path.open("rb")
         self._file.seek(0, os.SEEK_END)
         self._unfinished = b""
@@ -33,7 +35,7 @@ class EventReader:
             self._file = self._path.open("rb")
         for line in lines:
             try:
-                yield json.loads(line)
+                yield with_texts(json.loads(line), lambda text: with_options(text, self._options))
             except ValueError:  # cut short by a crash or a full disk
                 continue
 
@@ -63,5 +65,5 @@ def show(event: Json) -> None:
                 tell(trouble)
         case "catching-up":
             tell("The clients know of later requests than this state does. Catching up.")
-        case "disk-error" | "purge-pending" | "memo-refused":
+        case "disk-error" | "purge-pending" | "memo-refused" | "client-problem" | "damaged":
             tell(event["error"])

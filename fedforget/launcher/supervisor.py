@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fedforget.client import Failed
 from fedforget.launcher import progress
@@ -43,7 +43,7 @@ def launch(
     state = State.for_run(settings.state, settings.serve)
     if cluster is not None:
         preflight.require_cluster(cluster)
-    resources = replace(preflight.check(given, clients, state), cluster=cluster)
+    resources = preflight.check(given, clients, state, cluster=cluster)
     existed = state.directory.exists()
     state.create()
     try:

@@ -4,12 +4,15 @@ import time
 
 from sqlalchemy.orm import Session
 
-from server_app.assessment import assess, fall_back, inconclusive, record
+from server_app.assessment import assess, fall_back, record
 from server_app.batch import Outcome, apply_batch
+from server_app.claims import untested
 from server_app.ledger import lookup
-from server_app.ledger.tables import Job, Json
-from server_app.requests import set_back, set_status
+from server_app.ledger.tables import Job, Request
+from server_app.requests import DELETED_ROWS, set_back, set_status
 from server_app.server import Server
+from server_app.upgrades import upgrade
+from strategies.data_checks import NothingDeleted
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.targets import Target
 
@@ -25,30 +28,39 @@ def set_back_batch(server: Server, session: Session, job: Job, error: FedforgetE
     batch = lookup.requests(session, job.arguments["requests"])
     unserved = [request for request in batch if request.status == "running"]
     for request in unserved:
-        tried_singly = isinstance(error, Unavailable) and request.waiting_since is not None
-        if len(unserved) > 1 and not tried_singly:
+        if len(unserved) > 1 and not isinstance(error, Unavailable):
             set_status(request, "queued")
             request.alone = True
         else:
             set_back(request, error, server.settings)
     for request in batch:
         if request.status == "done" and request.result["audit"].get("pending"):
-            request.result = request.result | {"audit": inconclusive(f"Measuring failed: {error}")}
+            audit = untested(request.result, f"Measuring failed: {error}")
+            request.result = request.result | {"audit": audit}
             fall_back(server, session, request)
 
 
 def record_outcome(
-    server: Server, session: Session, outcome: Outcome, audit: Json, event: str
+    server: Server, session: Session, outcome: Outcome, why: str, event: str, **flags: bool
 ) -> None:
+    """`why` and `flags` make the audit that its requests have for now."""
     session.add(outcome.version)
     session.flush()
     for request in lookup.requests(session, list(outcome.results)):
         set_status(request, "done")
         request.matched = outcome.matched[request.id].to_json()
-        request.result = outcome.results[request.id] | {"audit": audit}
+        result = outcome.results[request.id]
+        request.result = result | {"audit": untested(result, why) | flags}
+        request.exact_from = None
         request.evidence = {"curve": outcome.curve}
         request.done_at = request.done_at or time.time()
         server.receipts.add_forgotten(session, request, event)
+
+
+def method_of(batch: list[Request]) -> str:
+    """A retraining serves the other exact methods' requests that wait with it."""
+    methods = {request.method for request in batch}
+    return methods.pop() if len(methods) == 1 else "retrain"
 
 
 def _publish(server: Server, job: Job) -> bool:
@@ -56,16 +68,29 @@ def _publish(server: Server, job: Job) -> bool:
         batch = lookup.requests(session, job.arguments["requests"])
         targets = {request.id: Target.from_json(request.target) for request in batch}
         before = lookup.versions(session)[-1]
-    outcome = apply_batch(server, batch[0].method, targets, before, server.work())
+        # A restored model holds data that the clients leave out, so no part of it can be kept.
+        restored = lookup.is_catching_up(session)
+    method = "retrain" if restored else method_of(batch)
+    outcome = apply_batch(server, method, targets, before, server.work(), always_work=restored)
     with server.ledger.write() as session:
         for request in lookup.requests(session, list(outcome.obstacles)):
-            set_back(request, outcome.obstacles[request.id], server.settings)
+            error = outcome.obstacles[request.id]
+            if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
+                set_status(request, "cancelled", str(error))
+            else:
+                set_back(request, error, server.settings)
         stored = session.get_one(Job, job.number)
         if outcome.version is None:
             stored.status = "failed"
             return False
-        audit = inconclusive("The model is still being measured.") | {"pending": True}
-        record_outcome(server, session, outcome, audit, "forgotten")
+        measuring = "The model is still being measured."
+        record_outcome(server, session, outcome, measuring, "forgotten", pending=True)
+        if outcome.afresh:
+            weak, by = lookup.inexact(session), batch[0].requester
+            served_by = next(iter(outcome.results.values()))["served_by"]
+            upgrade(server, session, weak, outcome.version, by, served_by)
+        if rebuilt := {client: record.model_dump() for client, record in outcome.rebuilt.items()}:
+            lookup.facts(session).manifests = lookup.facts(session).manifests | rebuilt
         server.drop_checkpoints(session)
         stored.arguments = stored.arguments | {"published": True}
     server.events.emit("published", requests=list(outcome.results), model=outcome.version.digest)

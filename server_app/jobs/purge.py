@@ -2,20 +2,20 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
-from server_app.ledger.database import scrub_database
 from server_app.ledger.tables import Job, Json, Request, Version
 from server_app.receipts import guarantee_fields
 from server_app.results import undo_until
 from server_app.server import Server
-from strategies.federation import Ask
-from unlearning.errors import FedforgetError
 from unlearning.targets import natural_order
+
+_STAYS = "The request, with pseudonyms for its ids, its counts of rows, and digests of the models."
+_SCORES_STAY = "Scores and ROC curves that were computed over at least {} of its rows."
 
 
 def run(server: Server, job: Job) -> None:
@@ -23,23 +23,25 @@ def run(server: Server, job: Job) -> None:
         _begin(server, job)
     server.remove_unused_parts()
     server.state.remove_partial_files()
-    purge_clients(server)
-    scrub_superlink(server)
+    purge_confirmation.purge_clients(server)
+    purge_confirmation.scrub_superlink(server)
     server.ledger.scrub()
     with server.ledger.write() as session:
-        begun = session.scalars(
-            select(Request).where(Request.purge.is_not(None), Request.purged_at.is_(None))
-        )
-        purged = list(begun)
+        earlier, gone = purge_confirmation.unconfirmed(session), lookup.purged_clients(session)
+        purge_confirmation.settle(server, session, earlier, job.requester)
+        begun = select(Request).where(Request.purge.is_not(None), Request.purged_at.is_(None))
+        purged = list(session.scalars(begun))
         for request in purged:
             request.purged_at = time.time()
-            request.purge_pending = _unconfirmed(server, request)
+            purge_confirmation.sort_pending(server, session, request, gone)
+            scores = [_SCORES_STAY.format(server.settings.min_count)]
             server.receipts.add(
                 session,
                 request,
                 "purged",
                 by=job.requester,
-                clients_pending=request.purge_pending,
+                stays=[_STAYS, *(scores if _keeps_scores(server, request) else ())],
+                **purge_confirmation.purge_fields(request),
                 **guarantee_fields(request.result["guarantee"]),
             )
         stored = session.get_one(Job, job.number)
@@ -48,60 +50,20 @@ def run(server: Server, job: Job) -> None:
 
 
 def is_due(server: Server, session: Session) -> bool:
-    """Whether the time for undoing has run out on a request, or a purge was left unfinished."""
+    """Whether the time for undoing has run out on a request, or a purge was left unfinished.
+
+    Or whether a retraining has left models behind that hold the data of a purged request.
+    """
     query = select(Request).filter_by(status="done", purged_at=None).order_by(Request.done_at)
     oldest = session.scalar(query.limit(1))
-    return oldest is not None and (oldest.purge is not None or _expired(server, oldest))
-
-
-def catch_up(server: Server) -> None:
-    """Purge the clients that were offline, or were restored from a backup."""
-    purge_clients(server)
-    with server.ledger.read() as session:
-        query = select(Request).where(Request.purged_at.is_not(None), Request.purge_pending != [])
-        changed = [
-            r.id for r in session.scalars(query) if _unconfirmed(server, r) != r.purge_pending
-        ]
-    if not changed:
-        return
-    scrub_superlink(server)
-    with server.ledger.write() as session:
-        for request in lookup.requests(session, changed):
-            pending = _unconfirmed(server, request)
-            confirmed = [client for client in request.purge_pending if client not in pending]
-            request.purge_pending = pending
-            server.receipts.add(
-                session, request, "purge-confirmed", clients=confirmed, clients_pending=pending
-            )
-
-
-def purge_clients(server: Server) -> None:
-    """Tell each online client that is behind."""
-    with server.ledger.read() as session:
-        number = lookup.facts(session).purges
-    online = server.federation.online
-    behind = [client for client, member in online.items() if member.envelope.purges < number]
-    if behind:
-        work = server.work()
-        trainer = server.strategy(server.settings.method, work)
-        gone = replace(work, standing=()).gone
-
-        def ask(client: str) -> Ask:
-            models = [] if client in gone else work.stored
-            parts = [part.digest for model in models for part in model.parts.values()]
-            handles = [handle for model in models for handle in trainer.kept_by(model, client)]
-            return Ask("purge", arguments={"number": number, "parts": parts, "handles": handles})
-
-        try:
-            server.federation.ask({client: ask(client) for client in behind}, work)
-        except FedforgetError as error:  # that client stays pending, and is asked again
-            server.events.emit("purge-pending", error=str(error))
-
-
-def scrub_superlink(server: Server) -> None:
-    server.federation.discard_late_replies()
-    if server.settings.superlink_database:
-        scrub_database(Path(server.settings.superlink_database))
+    if oldest is not None and (oldest.purge is not None or _expired(server, oldest)):
+        return True
+    retrained = session.scalar(
+        select(func.min(Request.exact_from)).where(Request.purge.is_not(None))
+    )
+    if retrained is None:
+        return False
+    return not any(v.requests for v in lookup.versions(session) if v.number <= retrained)
 
 
 def _expired(server: Server, request: Request) -> bool:
@@ -109,19 +71,12 @@ def _expired(server: Server, request: Request) -> bool:
     return until is not None and until <= time.time()
 
 
-def _unconfirmed(server: Server, request: Request) -> list[str]:
-    online, number = server.federation.online, request.purge or 0
-    return [
-        c for c in request.purge_pending if c not in online or online[c].envelope.purges < number
-    ]
-
-
 def _begin(server: Server, job: Job) -> None:
     """The point of no return: one transaction drops the earlier versions from the ledger."""
-    gone = replace(server.work(), standing=()).gone
     with server.ledger.read() as session:
         versions = lookup.versions(session)
         standing = [r for r in lookup.requests_with(session, "done") if r.purge is None]
+        holders = _possible_holders(server, session)
     due = {r.id for r in standing if job.arguments["all"] or _expired(server, r)}
     # What stays is the version before the first request that can still be undone, and all later.
     last_due = max(
@@ -134,13 +89,17 @@ def _begin(server: Server, job: Job) -> None:
     with server.ledger.write() as session:
         facts = lookup.facts(session)
         facts.purges += 1
-        for request in lookup.requests(
-            session, [r for v in versions[: root + 1] for r in v.requests]
-        ):
-            request.purge = facts.purges
-            request.purge_pending = natural_order(server.federation.known - gone)
+        ids = [request for version in versions[: root + 1] for request in version.requests]
+        superseded = select(Request).where(Request.exact_from <= versions[root].number)
+        for request in {*lookup.requests(session, ids), *session.scalars(superseded)}:
+            if (request.exact_from or 0) <= versions[root].number:
+                request.exact_from = None
+            request.purge, request.purged_at = facts.purges, None
+            request.purge_pending, request.unpurged = holders, {}
             if request.result["guarantee"] == "reversible":
                 request.result = request.result | {"guarantee": "approximate"}
+            if not _keeps_scores(server, request):
+                _remove_scores(request)
         for place, version in enumerate(lookup.versions(session)):
             if place < root:
                 session.delete(version)
@@ -150,6 +109,39 @@ def _begin(server: Server, job: Job) -> None:
         server.drop_checkpoints(session, references=True)
         stored = session.get_one(Job, job.number)
         stored.arguments = stored.arguments | {"begun": True}
+
+
+def _possible_holders(server: Server, session: Session) -> list[str]:
+    """Not a client that was never sent anything, nor one that left and purged all that it had."""
+    earlier = purge_confirmation.unconfirmed(session)
+    owing = {client for r in earlier for client in (*r.purge_pending, *r.unpurged)}
+    cleared = lookup.purged_clients(session).keys() - owing
+    return natural_order(server.federation.known - server.federation.untouched - cleared)
+
+
+def _keeps_scores(server: Server, request: Request) -> bool:
+    return bool(request.result["samples"] >= server.settings.min_count)
+
+
+def _remove_scores(request: Request) -> None:
+    """Whatever was computed from its own rows. Scores of the retained rows stay."""
+    result, evidence = request.result, request.evidence
+    metrics = result["metrics"] and {m: one | {"fa": None} for m, one in result["metrics"].items()}
+    tests = [t for t in result["audit"].get("tests", ()) if t["test"] == "retained-accuracy"]
+    audit = result["audit"] | {"time_to_forget": None} | ({"tests": tests} if tests else {})
+    result = result | {"metrics": metrics, "audit": audit if tests else _without(audit, "tests")}
+    if (earlier := result.get("upgraded_from", {})).get("metrics"):
+        result["upgraded_from"] = earlier | {"metrics": earlier["metrics"] | {"fa": None}}
+    curves = {
+        name: [point | {"fa": None} for point in evidence[name]]
+        for name in ("curve", "retrain_curve")
+        if name in evidence
+    }
+    request.result, request.evidence = result, _without(evidence, "roc") | curves
+
+
+def _without(document: Json, field: str) -> Json:
+    return {name: value for name, value in document.items() if name != field}
 
 
 def _merged(server: Server, versions: list[Version]) -> list[Json]:

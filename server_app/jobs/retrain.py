@@ -1,22 +1,24 @@
 """One exact retraining, which upgrades every approximate request and any that a restore lost."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from server_app.assessment import assess, inconclusive, record
+from server_app.assessment import FALLBACK, assess, record
 from server_app.batch import cost_fields
+from server_app.claims import untested
 from server_app.jobs.train import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Request, Version
-from server_app.receipts import guarantee_fields
 from server_app.requests import set_status
 from server_app.server import Server
+from server_app.upgrades import RETRAINED, upgrade
 from strategies.work import Work
-
-_RETRAINED = "The model was trained again without this data, and has not been audited since."
+from unlearning.errors import FedforgetError
+from unlearning.targets import Target
 
 
 def run(server: Server, job: Job) -> None:
@@ -26,9 +28,9 @@ def run(server: Server, job: Job) -> None:
             request.id for request in lookup.requests(session, upgraded) if request.purge is None
         ]
         before, after = lookup.version_before(session, ids), lookup.current_version(session)
-    found = (
-        assess(server, ids, before, after, server.settings.compares) if before and after else None
-    )
+    found = None
+    with suppress(FedforgetError):  # the result stands, and says that it has not been audited
+        found = before and after and assess(server, ids, before, after, server.settings.compares)
     with server.ledger.write() as session:
         if found:
             record(server, session, ids, found)
@@ -51,14 +53,14 @@ def settle(session: Session, error: str | None) -> None:
 def _publish(server: Server, job: Job) -> list[str]:
     before, work, lost = server.current(), server.work(), job.arguments.get("recovered")
     with server.ledger.read() as session:
-        done = lookup.requests_with(session, "done")
-    if before is None or (lost is None and all(r.result["guarantee"] == "exact" for r in done)):
+        needless = job.requester == FALLBACK and not lookup.inexact(session)
+    if before is None or needless:
         return []
     with server.federation.metered() as cost:
         version = retrained(server, before, work, job.id)
     with server.ledger.write() as session:
         session.add(version)
-        upgraded = upgrade(server, session, lookup.requests_with(session, "done"), version, job)
+        upgraded = upgrade(server, session, lookup.inexact(session), version, job.requester)
         for remembered in lost or ():
             _restore(server, session, remembered, before, version, job, cost_fields(cost))
         if lost is not None:  # the backup's own models hold the forgotten data
@@ -78,38 +80,6 @@ def retrained(server: Server, before: Version, work: Work, key: str) -> Version:
     return version
 
 
-def upgrade(
-    server: Server, session: Session, requests: list[Request], version: Version, job: Job
-) -> list[str]:
-    """Record that those of the requests that were not exact now are. Returns their ids."""
-    weak = [request for request in requests if request.result["guarantee"] != "exact"]
-    for request in weak:
-        result = request.result
-        request.result = result | {
-            "guarantee": "exact",
-            "model_after": version.digest,
-            "upgraded_from": {
-                "guarantee": result["guarantee"],
-                "model": result["model_after"],
-                "metrics": (result["metrics"] or {}).get("unlearned"),
-                **{name: result["audit"][name] for name in ("verdict", "reason")},
-            },
-            "metrics": result["metrics"]
-            and result["metrics"] | {"unlearned": dict.fromkeys(("fa", "ra", "ta"))},
-            "audit": inconclusive(_RETRAINED),
-        }
-        server.receipts.add(
-            session,
-            request,
-            "upgraded",
-            by=job.requester,
-            method="retrain",
-            model_after=version.digest,
-            **guarantee_fields("exact"),
-        )
-    return [request.id for request in weak]
-
-
 def _restore(
     server: Server,
     session: Session,
@@ -127,7 +97,7 @@ def _restore(
         return
     set_status(request, "done")
     request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
-    request.result = cost | {
+    result = cost | {
         "guarantee": "exact",
         "samples": remembered["samples"],
         "unmatched": 0,
@@ -136,8 +106,9 @@ def _restore(
         "model_before": before.digest,
         "model_after": version.digest,
         "metrics": None,
-        "audit": inconclusive(_RETRAINED),
+        "reconciled": server.work().replaying(Target.from_json(remembered["matched"])),
     }
+    request.result = result | {"audit": untested(result, RETRAINED)}
     version.requests = [*version.requests, request.id]
     session.flush()
     server.receipts.add_forgotten(session, request, "recovered")

@@ -11,6 +11,7 @@ from server_app.server import Server
 from strategies import scoring
 from strategies.model import Model
 from strategies.work import Cost, Work
+from unlearning.targets import natural_order
 
 
 def run(server: Server, job: Job) -> None:
@@ -21,7 +22,18 @@ def run(server: Server, job: Job) -> None:
         start = server.store.load(before.model) if before else trainer.initial()
         model, answered = trainer.train(start, job.arguments["rounds"])
     history = [*map(list, work.history), *map(list, answered)]
-    version, scores = trained_version(server, model, before, replace(work, history=history))
+    changed = {client: record.rows for client, record in trainer.changed.items()}
+    # The last evaluation may not reach them all.
+    server.federation.rows = changed | server.federation.rows
+    trained = replace(trainer.work, history=history)
+    (earlier,) = scoring.evaluate(server.federation, trained, [start]) if before else (None,)
+    version, scores = trained_version(server, model, before, trained)
+    had = before.rows if before else {}
+    report = {
+        "admitted": {c: n - had.get(c, 0) for c, n in changed.items() if n > had.get(c, 0)},
+        "left_out": _left_out(server, trainer.missed),
+        "scores": {"before": earlier and earlier.ta, "after": scores["ta"]},
+    }
 
     with server.ledger.write() as session:
         facts = lookup.facts(session)
@@ -29,17 +41,29 @@ def run(server: Server, job: Job) -> None:
             cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
         facts.history, facts.training = history, scores | cost_fields(cost)
         facts.curve = [*facts.curve, *trainer.curve]
+        records = {client: record.model_dump() for client, record in trainer.changed.items()}
+        facts.manifests = facts.manifests | records
+        facts.clients = natural_order(server.federation.known)
+        session.add(version)
+        session.flush()
         done = lookup.requests_with(session, "done")
         if all(request.purge is not None for request in done):  # nothing can be undone
-            session.execute(delete(Version))
-        session.add(version)
+            session.execute(delete(Version).where(Version.number < version.number))
         for request in done:
             if request.result["guarantee"] != "exact":  # such forgetting can fade under training
                 request.result = request.result | {
                     "audit": request.result["audit"] | {"stale": True}
                 }
         server.drop_checkpoints(session)
-        session.get_one(Job, job.number).status = "done"
+        stored = session.get_one(Job, job.number)
+        stored.status, stored.arguments = "done", stored.arguments | report
+
+
+def _left_out(server: Server, missed: dict[str, str]) -> dict[str, str]:
+    """By client: why it missed a round, or why some of its rows were not admitted."""
+    online = server.federation.online.items()
+    rows = {c: member.data.left_out for c, member in online if member.data and member.data.left_out}
+    return rows | missed
 
 
 def trained_version(

@@ -1,20 +1,33 @@
 """Undo: return to the stored version before a request, and redo what came after it."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from sqlalchemy import delete
+from sqlalchemy.orm import Session
 
-from server_app.assessment import fall_back, inconclusive
+from server_app.assessment import fall_back
 from server_app.batch import Outcome, apply_batch, measured
 from server_app.jobs.forget import record_outcome
-from server_app.jobs.retrain import retrained, upgrade
+from server_app.jobs.retrain import retrained
 from server_app.jobs.train import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Request, Version
 from server_app.requests import set_status
 from server_app.server import Server
-from unlearning.errors import FedforgetError, InputError, WorkError
-from unlearning.targets import Target
+from server_app.upgrades import upgrade
+from strategies.survey import locate
+from strategies.work import Work
+from unlearning.errors import FedforgetError, InputError, WorkError, listing
+from unlearning.targets import DELETED, Target
+
+_REPLAYED = "It was served again after an undo, and not audited."
+
+
+@dataclass(frozen=True)
+class _Served:
+    method: str
+    target: Target
 
 
 def require_undoable(request: Request) -> None:
@@ -34,90 +47,149 @@ def run(server: Server, job: Job) -> None:
         versions = lookup.versions(session)
         place = next(i for i, version in enumerate(versions) if undone in version.requests)
         later = lookup.requests(session, [r for v in versions[place:] for r in v.requests])
-        asked = {
-            request.id: (request.method, Target.from_json(request.target)) for request in later
-        }
+        served = {request.id: _as_served(request) for request in later}
+        done = lookup.requests_with(session, "done")
+    # The requests whose exactness rests on the versions that are about to be replaced.
+    exact = {
+        request.id
+        for request in done
+        if request.result["guarantee"] == "exact"
+        and (request.id in served or (request.exact_from or 0) >= versions[place].number)
+    } - {undone}
     try:
-        redone, training = _redo(server, job, versions[place - 1], versions[place:], asked)
+        redone, training, work = _redo(server, job, versions[place - 1 :], served, exact)
     except FedforgetError as error:
         raise WorkError(
             f"Request {undone} was not undone and nothing was changed, because what came after "
             f"it cannot be done again: {error}"
         ) from None
+    warning = _rows_gone(server, work, served[undone].target)
 
     with server.ledger.write() as session:
         session.execute(delete(Version).where(Version.number >= versions[place].number))
-        audit = inconclusive("It was served again after an undo, and not audited.")
-        request, later_ids = lookup.request(session, undone), set(asked)
+        request = lookup.request(session, undone)
         set_status(request, "undone")
-        request.done_at = None
-        for index, outcome in enumerate(redone):
-            trained_since = any(not step.results for step in redone[index + 1 :])
-            fading = any(result["guarantee"] != "exact" for result in outcome.results.values())
-            stale = {"stale": True} if trained_since and fading else {}
-            record_outcome(server, session, outcome, audit | stale, "replayed")
-            later_ids -= set(outcome.results)
-            if outcome.version and outcome.version.retrained:
-                served = [r for r in lookup.requests_with(session, "done") if r.id not in later_ids]
-                upgrade(server, session, served, outcome.version, job)
-        for replayed in lookup.requests(session, [r for one in redone for r in one.results]):
-            fall_back(server, session, replayed)
+        request.done_at = request.exact_from = None
+        _record(server, session, job, redone, set(served), versions[place].number)
         facts = lookup.facts(session)
         facts.training = (facts.training or {}) | training
-        now = lookup.versions(session)[-1].digest
         server.receipts.add(
             session,
             request,
             "undone",
             by=job.requester,
             model_before=versions[-1].digest,
-            model_after=now,
+            model_after=lookup.versions(session)[-1].digest,
         )
         server.drop_checkpoints(session)
-        session.get_one(Job, job.number).status = "done"
+        stored = session.get_one(Job, job.number)
+        stored.status = "done"
+        stored.arguments = stored.arguments | ({"warning": warning} if warning else {})
+
+
+def _as_served(request: Request) -> _Served:
+    """Deleted rows are those that the site named then. Ids are looked for again."""
+    if request.result.get("rebuilt"):
+        raise InputError(
+            f"Request {request.id} replaced the lost manifest of client {request.client}, so "
+            "neither it nor an earlier request can be undone."
+        )
+    stored = request.matched if request.target["kind"] == DELETED else None
+    # A result that fell back to retraining is tried by its own method first, as it was then.
+    own = request.result.get("upgraded_from", {}).get("guarantee", "") is None
+    method = request.method if own else request.result.get("served_by", request.method)
+    return _Served(method, Target.from_json(stored or request.target))
+
+
+def _record(
+    server: Server, session: Session, job: Job, redone: list[Outcome], later: set[str], first: int
+) -> None:
+    """`first` is the number of the first version that was replaced."""
+    done = lookup.requests_with(session, "done")
+    superseded = [r for r in done if r.id not in later and (r.exact_from or 0) >= first]
+    for index, outcome in enumerate(redone):
+        trained_since = any(not step.results for step in redone[index + 1 :])
+        fading = any(result["guarantee"] != "exact" for result in outcome.results.values())
+        stale = {"stale": True} if trained_since and fading else {}
+        record_outcome(server, session, outcome, _REPLAYED, "replayed", **stale)
+        later -= set(outcome.results)
+        if outcome.afresh:
+            assert outcome.version is not None
+            served = [request for request in done if request.id not in later]
+            upgrade(server, session, served, outcome.version, job.requester)
+            for request in superseded:
+                request.exact_from = outcome.version.number
+            superseded = []
+        elif superseded:  # a request that removed nothing may owe its guarantee to these
+            replayed = (request for request in done if request.id in outcome.results)
+            superseded += [request for request in replayed if not request.result["samples"]]
+    for request in lookup.requests(session, [r for one in redone for r in one.results]):
+        fall_back(server, session, request)
 
 
 def _redo(
-    server: Server,
-    job: Job,
-    version: Version,
-    later: list[Version],
-    asked: dict[str, tuple[str, Target]],
-) -> tuple[list[Outcome], Json]:
-    """Each later step again, without the undone request. A training step has no results."""
-    whole = server.work(without=asked)
+    server: Server, job: Job, versions: list[Version], served: dict[str, _Served], exact: set[str]
+) -> tuple[list[Outcome], Json, Work]:
+    """Each step after the first version again, without the undone request.
+
+    A request that was exact stays so: if no step gives that, a retraining follows.
+    """
+    whole, version = server.work(without=served), versions[0]
     redone, standing, training = [], list(whole.standing), Json()
-    for step in later:
+    weakened = exact - served.keys()
+    for step in versions[1:]:
         work = replace(whole, standing=list(standing), history=whole.history[: step.rounds])
         others = [request for request in step.requests if request != job.arguments["request"]]
+        key = f"{job.id}/{step.number}"
         if step.retrained and step.requests:
             raise WorkError("The server is catching up after a restore from a backup.")
         if step.retrained:
-            outcome = Outcome(retrained(server, version, work, f"{job.id}/{step.number}"))
+            outcome = Outcome(retrained(server, version, work, key), afresh=True)
         elif others:
-            targets = {request: asked[request][1] for request in others}
-            outcome = apply_batch(server, asked[others[0]][0], targets, version, work)
-            for error in outcome.obstacles.values():
-                raise error
+            outcome = _served_again(server, version, work, {r: served[r] for r in others})
         elif not step.requests:
             server.federation.rows.clear()
-            trainer = server.strategy(
-                server.settings.method, work, "undo", f"{job.id}/{step.number}"
-            )
+            trainer = server.strategy(server.settings.method, work, "undo", key)
             model = trainer.replay(server.store.load(version.model), after=version.rounds)
             trained, training = trained_version(server, model, version, work)
             outcome = Outcome(trained)
         else:
             continue
         assert outcome.version is not None
-        server.hold(f"{job.id}/version-{step.number}", outcome.version)
-        if others and outcome.results[others[0]]["metrics"] is None:
-            scored = measured(
-                server, replace(work, targets=list(targets.values())), version, outcome.version
-            )
-            for request, metrics in zip(others, scored, strict=True):
-                outcome.results[request]["metrics"] = metrics
+        server.hold(f"{job.id}/version-{step.number}", version := outcome.version)
         redone.append(outcome)
         standing += outcome.matched.values()
-        version = outcome.version
-    return redone, training
+        weaker = {r for r, result in outcome.results.items() if result["guarantee"] != "exact"}
+        weakened = set() if outcome.afresh else weakened | (weaker & exact)
+    work = replace(whole, standing=standing)
+    if weakened:
+        redone.append(Outcome(retrained(server, version, work, f"{job.id}/exact"), afresh=True))
+    return redone, training, work
+
+
+def _served_again(
+    server: Server, before: Version, work: Work, batch: dict[str, _Served]
+) -> Outcome:
+    targets = {request: one.target for request, one in batch.items()}
+    outcome = apply_batch(server, next(iter(batch.values())).method, targets, before, work)
+    for error in outcome.obstacles.values():
+        raise error
+    assert outcome.version is not None
+    if any(result["metrics"] is None for result in outcome.results.values()):
+        measuring = replace(work, targets=list(outcome.matched.values()))
+        scored = measured(server, measuring, before, outcome.version)
+        for result, metrics in zip(outcome.results.values(), scored, strict=True):
+            result["metrics"] = metrics
+    return outcome
+
+
+def _rows_gone(server: Server, work: Work, target: Target) -> str | None:
+    clients = [c for c in server.federation.known - work.gone if target.reaches(c)]
+    with suppress(FedforgetError):  # the regular check of the data finds them too
+        (found,) = locate(server.federation, replace(work, targets=[target]), {}, clients).found
+        if gone := found.samples - found.on_disk:
+            return (
+                f"The model holds {gone} rows again that client {listing(found.holders)} has since "
+                "deleted or edited. Exact forgetting needs them, so restore or forget them."
+            )
+    return None

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from unlearning.errors import InputError, WorkError
 
-FORMAT = 1  # the latest migration
+FORMAT = 2  # the latest migration
 _BUSY_SECONDS = 30
 DISK_ERRORS = (OSError, DatabaseError, sqlite3.Error)
 
@@ -37,11 +37,6 @@ class Ledger:
             raise InputError(
                 f"Cannot open {path}: {error.orig}. Restore the state directory from a backup."
             ) from None
-
-    @property
-    def identity(self) -> str:
-        """It differs in a copy of the file, such as one from a backup."""
-        return str(self.path.stat().st_ino)
 
     @contextmanager
     def read(self) -> Iterator[Session]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.ledger.tables import Facts, Job, Json, ReceiptEntry, Request, Version
+from server_app.ledger.tables import Checkpoint, Facts, Job, Json, ReceiptEntry, Request, Version
 from unlearning.errors import InputError
+from unlearning.targets import DELETED
 
 
 def facts(session: Session) -> Facts:
@@ -26,6 +27,12 @@ def version_before(session: Session, ids: Sequence[str]) -> Version | None:
     """The last one that had the data of all these requests, unless a purge has taken it."""
     steps = itertools.pairwise(versions(session))
     return next((before for before, after in steps if set(after.requests) & set(ids)), None)
+
+
+def checkpointed_rounds(session: Session) -> list[list[str]]:
+    return [
+        present for rounds in session.scalars(select(Checkpoint.answered)) for present in rounds
+    ]
 
 
 def request(session: Session, request_id: str) -> Request:
@@ -47,6 +54,26 @@ def requests(session: Session, ids: Sequence[str]) -> list[Request]:
 def requests_with(session: Session, *statuses: str) -> list[Request]:
     query = select(Request).where(Request.status.in_(statuses)).order_by(Request.number)
     return list(session.scalars(query))
+
+
+def inexact(session: Session) -> list[Request]:
+    query = select(Request).filter_by(status="done").order_by(Request.number)
+    return list(session.scalars(query.where(Request.result["guarantee"].as_string() != "exact")))
+
+
+def deletions(session: Session) -> list[Request]:
+    """The requests for rows that a site has deleted."""
+    return list(session.scalars(select(Request).where(Request.shown.startswith(f"{DELETED}:"))))
+
+
+def purged_clients(session: Session) -> dict[str, int]:
+    """The clients that were forgotten whole and for good, each with the number of its purge."""
+    query = select(Request.matched, Request.purge).where(
+        Request.purge.is_not(None), Request.shown.startswith("client:")
+    )
+    excluded = [(target, 0) for target in facts(session).excluded if target["kind"] == "client"]
+    purged = [*session.execute(query.order_by(Request.purge.desc())), *excluded]
+    return {client: number for target, number in purged for client in target["values"]}
 
 
 def last_request_number(session: Session) -> int:

@@ -39,7 +39,11 @@ class Facts(Table):
     training: Mapped[Json | None]
     purges: Mapped[int] = mapped_column(default=0)
     lost_heads: Mapped[list[str]] = mapped_column(default=list)  # of chains that restores cut off
-    confirmed: Mapped[str | None]  # the ledger file that the clients last found up to date
+    confirmed: Mapped[str | None]  # the copy of the state that the clients last found up to date
+    text_base: Mapped[str] = mapped_column(default="")  # the digest of retrieval's text model
+    fingerprints: Mapped[Json] = mapped_column(default=dict)  # of the keys
+    manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
+    written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
 
 
 class Request(Table):
@@ -69,6 +73,9 @@ class Request(Table):
     purge: Mapped[int | None]  # the number of the purge that has begun on it
     purged_at: Mapped[float | None]
     purge_pending: Mapped[list[str]] = mapped_column(default=list)
+    unpurged: Mapped[Json] = mapped_column(default=dict)  # by client: why it is not waited for
+    # The version that made it exact, for as long as an earlier one that holds its data is kept.
+    exact_from: Mapped[int | None]
 
 
 class Job(Table):
@@ -103,6 +110,7 @@ class Checkpoint(Table):
     answered: Mapped[list[list[str]]]
     cost: Mapped[Json]
     curve: Mapped[list[Json]] = mapped_column(default=list)
+    manifests: Mapped[Json] = mapped_column(default=dict)
 
 
 class ReceiptEntry(Table):

@@ -21,6 +21,11 @@ def write_report(state: State, ledger: Ledger) -> None:
     write_file(state.report, render(ledger))
 
 
+def _removed_rows(request: Json) -> bool:
+    """Otherwise the model had nothing of its data left, or never had any."""
+    return bool(request["samples"] or request.get("rebuilt") or request["rounds"])
+
+
 def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
     """`more_plots` join those of the latest request."""
     from server_app.report import figures  # slow to import
@@ -38,14 +43,15 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
     plots[:1] = [[*own, *more_plots] for own in plots[:1]]
     exact = [request for request in done if request["guarantee"] == "exact"]
     counts = {
-        "exact": len(exact),
+        "exact": sum(map(_removed_rows, exact)),
+        "erased": sum(request["erased"] for request in exact if _removed_rows(request)),
         "weaker": len(done) - len(exact),
         "detected": sum(r["audit"]["verdict"] == "detected" for r in done),
         "open": sum(request["status"] in OPEN for request in requests),
         "failed": sum(request["status"] == "failed" for request in requests),
-        "overdue": sum(request["overdue"] for request in requests),
+        "overdue": summary["erasure_overdue"],
     }
-    needing_attention = sorted(requests, key=lambda r: not (r["overdue"] or r["error"]))
+    needing_attention = sorted(requests, key=lambda r: not (r["erasure_overdue"] or r["error"]))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(TEMPLATE).render(
         summary=summary,
@@ -56,5 +62,6 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
         detailed_ids={request["id"] for request in measured},
         training_plot=curve and figures.training_plot(curve),
         meanings=GUARANTEES,
+        removed_rows=_removed_rows,
         written=results.timestamp(time.time()),
     )

@@ -64,16 +64,17 @@ has been retrained.</p>
 {% endif %}
 <div class="cards">
 {% for name, kind, words in [
-  ("exact", "good", "erased from the model"), ("weaker", "warn", "reduced, but not erased"),
+  ("exact", "good", "erased from the model"), ("erased", "good", "of those, purged everywhere"),
+  ("weaker", "warn", "reduced, but not erased"),
   ("detected", "bad", "still found by a test"), ("open", "warn", "not yet served"),
-  ("failed", "bad", "failed"), ("overdue", "bad", "past their deadline")] %}
+  ("failed", "bad", "failed"), ("overdue", "bad", "not erased by their deadline")] %}
 <div class="card {{ kind if counts[name] else 'plain' }}" id="count-{{ name }}">
 <b>{{ counts[name] }}</b>{{ words }}</div>
 {% endfor %}
 </div>
 {% if listed %}
 <div class="wide"><table id="requests">
-<thead><tr><th>Request</th><th>To forget</th><th>What was done</th><th>What the tests found</th>
+<thead><tr><th>Request</th><th>To forget</th><th>What was done</th><th>Evidence</th>
 <th>Earlier copies</th></tr></thead>
 {% for r in listed %}
 <tr>
@@ -84,19 +85,25 @@ has been retrained.</p>
 {% if r.client and not r.target.startswith("client:") %} at {{ r.client }}{% endif %}
 {% if r.samples is not none %}<br><small>{{ r.samples }} samples</small>{% endif %}</td>
 {% if r.status == "done" %}
-<td>{{ badge(strengths[r.guarantee]) }}
+{% set idle = r.guarantee == "exact" and not removed_rows(r) %}
+<td>{{ badge(("good", "Was not in the model") if idle else strengths[r.guarantee]) }}
 {% if r.fallback == "pending" %}<br><small>An exact retraining will follow.</small>{% endif %}
 {% if r.error or r.note %}<br><small>{{ r.error or r.note }}</small>{% endif %}</td>
-<td>{{ badge(verdicts[r.audit.verdict]) }}
+{% set proven = r.audit.get("by_construction") %}
+<td>{{ badge(("good", "Exact by construction") if proven else verdicts[r.audit.verdict]) }}
+{% if proven %}<br><small>No retraining was compared.</small>{% endif %}
+{% for sentence in r.unconfirmed %}<br><small>{{ sentence }}</small>{% endfor %}
 {% if r.audit.get("stale") %}<br><small>The model has been trained since.</small>{% endif %}</td>
 <td>{% if r.purged_at %}Deleted on {{ r.purged_at[:10] }}
 {%- if r.purge_pending %}, except at {{ r.purge_pending | join(", ") }}{% endif %}
+{% if r.guarantee == "exact" and not r.erased and not r.purge_pending %}
+<br><small>Some may remain.</small>{% endif %}
 {% else %}Kept{% if r.undo_until %} until {{ r.undo_until[:10] }}{% endif %}, for undo{% endif %}
 {% else %}
 <td colspan="2">{{ badge(("bad" if r.status == "failed" else "plain", r.status | capitalize)) }}
 <small>{{ r.error or "" }}</small></td><td>
 {% endif %}
-{% if r.overdue %}<br>{{ badge(("bad", "Due on " ~ r.deadline[:10])) }}{% endif %}</td>
+{% if r.erasure_overdue %}<br>{{ badge(("bad", "Due on " ~ r.deadline[:10])) }}{% endif %}</td>
 </tr>
 {% endfor %}
 </table></div>
@@ -115,7 +122,8 @@ earlier, and the clients' own files are theirs to delete.</p>
 <section id="r{{ r.id }}">
 <h2>Request {{ r.id }}: {{ r.target }}, by {{ r.method }}</h2>
 <p><b>Guarantee: {{ r.guarantee }}.</b> {{ meanings[r.guarantee] }}<br>
-<b>Verdict: {{ r.audit.verdict }}.</b> {{ r.audit.reason }}
+{% if not r.audit.get("by_construction") %}<b>Verdict: {{ r.audit.verdict }}.</b> {% endif %}
+{{ r.audit.reason }}
 {% if r.get("upgraded_from") %}
 <br><b>It was retrained exactly after {{ r.method }}.</b> {{ r.upgraded_from.reason }}
 {% endif %}</p>

@@ -3,6 +3,7 @@
 import hmac
 import threading
 import time
+from collections import Counter
 from dataclasses import replace
 
 from sqlalchemy import select
@@ -11,6 +12,7 @@ from sqlalchemy.orm import Session
 from server_app import results
 from server_app.jobs.audit import require_auditable
 from server_app.jobs.undo import require_undoable
+from server_app.kit_status import read_kit_status
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Job, Json, Request
@@ -18,8 +20,10 @@ from server_app.preview import preview
 from server_app.report.page import render
 from server_app.requests import new_request, set_status
 from server_app.server import Server
+from server_app.service.confidentiality import shown_to
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
+from server_app.state import State
 from strategies.federation import Federation
 from strategies.obstacles import require_unambiguous
 from unlearning.errors import InputError, Unavailable
@@ -65,7 +69,7 @@ class Desk:
         require_able(method, target, settings)
         require_unambiguous(target, settings, self._simulated)
         if dry_run:
-            return {"target": str(asked)} | self._preview(target, method)
+            return shown_to(caller, {"target": str(asked)} | self._preview(target, method))
         # Callers may build keys from personal ids, so keys are stored hashed too.
         hashed = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex() if key else None
         request = self._intake.record(new_request(target, str(asked), method, caller.name, hashed))
@@ -76,15 +80,18 @@ class Desk:
             )
         server.events.emit("submitted", quiet=True, id=request.id, kind=target.kind, by=caller.name)
         self.wake.set()
-        return results.request_document(request, settings)
+        return shown_to(caller, results.request_document(request, settings))
 
     def status(self, caller: Caller, name: str = "") -> Json:
+        return shown_to(caller, self._status(caller, name))
+
+    def _status(self, caller: Caller, name: str) -> Json:
         progress = {"progress": self._server.progress if self._open.is_set() else None}
         with self.ledger.read() as session:
             if not name:
                 document = results.summary(session, running=True, client=caller.client)
                 starting = {} if self._open.is_set() else {"phase": "starting"}
-                details = self._federation_details() if caller.client is None else {}
+                details = self._details(session, caller.client)
                 return document | starting | progress | details | {"time": time.time()}
             job = session.scalar(select(Job).filter_by(id=name))
             if job and (caller.client is None or job.requester == caller.name):
@@ -141,6 +148,11 @@ class Desk:
             raise InputError(f"Give from 1 to {MAX_ROUNDS:,} rounds.")
         return self._queue(caller, "train", {"rounds": rounds})
 
+    def write_off(self, caller: Caller, client: str) -> Json:
+        caller.require("operator")
+        resolve(Target("client", (client,)), (), natural_order(self.server.federation.known.copy()))
+        return self._queue(caller, "write-off", {"client": client})
+
     def receipt(self, caller: Caller, request_id: str) -> Json:
         receipts = self.server.receipts
         with self.ledger.read() as session:
@@ -163,14 +175,31 @@ class Desk:
             raise Unavailable("A dry run waits for the current round to end. Try later.") from None
         return document
 
-    def _federation_details(self) -> Json:
-        federation = self._federation
-        online = set(federation.online.copy())
+    def _details(self, session: Session, client: str | None) -> Json:
+        """A client learns only what concerns itself."""
+        federation, kit = self._federation, read_kit_status(State(self._federation.settings.state))
+        online, known = set(federation.online.copy()), federation.known.copy()
+        waiting = lookup.requests_with(session, "waiting")
+        about_clients: Json = {
+            "unresponsive": natural_order(federation.unresponsive),
+            "client_problems": federation.problems,
+            "holding_up": Counter(name for request in waiting for name in request.waiting_for),
+        }
+        if client is not None:
+            return {
+                "unresponsive": [client] if client in about_clients.pop("unresponsive") else [],
+                **{k: {client: v[client]} if client in v else {} for k, v in about_clients.items()},
+            }
+        revoked = known - set(kit.admitted) if kit.admitted is not None else set()
+        store = self._server.store if self._open.is_set() else None
+        damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
             "online": natural_order(online),
-            "offline": natural_order(federation.known.copy() - online),
+            "offline": natural_order(known - online - revoked),
+            "revoked": natural_order(revoked),
             "refused_nodes": list(federation.refused.copy().values()),
-            "client_problems": federation.problems,
+            "server_problems": [*filter(None, [kit.problem]), *damaged[:1]],
+            **about_clients,
             **self.details,
         }
 

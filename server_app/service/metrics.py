@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from server_app.ledger import lookup
 from server_app.ledger.tables import OPEN
-from server_app.results import is_open
+from server_app.results import is_erasure_overdue, is_open, is_unerased
 from server_app.server import Server
 
 
@@ -28,9 +28,25 @@ class Metrics(Collector):
             "queue_depth": ("Requests queued, waiting or running.", sum(counts[s] for s in OPEN)),
             "oldest_request_age_seconds": ("Age of the oldest unpurged one.", max(ages, default=0)),
             "overdue_requests": ("Requests past their deadline.", overdue),
+            "not_erased_requests": (
+                "Requests that are not erased.",
+                sum(map(is_unerased, requests)),
+            ),
+            "erasure_overdue_requests": (
+                "Those of them that are past their deadline.",
+                sum(is_erasure_overdue(request, server.settings) for request in requests),
+            ),
             "failed_requests": ("Requests that have failed.", counts["failed"]),
             "round_seconds": ("Duration of the latest round.", server.last_round.get("seconds", 0)),
             "clients_online": ("Connected clients.", len(server.federation.online)),
+            "clients_unresponsive": (
+                "Connected clients that do not answer.",
+                len(server.federation.unresponsive),
+            ),
+            "clients_with_problems": (
+                "Clients whose data or state needs attention.",
+                len(server.federation.problems),
+            ),
         }
         for name, (description, value) in gauges.items():
             yield GaugeMetricFamily(f"fedforget_{name}", description, value)

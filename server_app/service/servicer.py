@@ -95,6 +95,9 @@ class Servicer(RequestsServicer):
     def Report(self, request: pb.ReportCall, context: grpc.ServicerContext) -> pb.Document:
         return self._answer(context, self.desk.report)
 
+    def WriteOff(self, request: pb.WriteOffCall, context: grpc.ServicerContext) -> pb.Document:
+        return self._answer(context, lambda caller: self.desk.write_off(caller, request.client))
+
     def _answer(self, context: grpc.ServicerContext, act: Callable[[Caller], Json]) -> pb.Document:
         header = str(dict(context.invocation_metadata()).get("authorization", ""))
         try:

@@ -56,6 +56,7 @@ def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[st
     host, _ = host_and_port(settings.listen)
     options = [
         ("grpc.so_reuseport", 0),  # or a stopped run that lingers would share the port
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # callers ping every 30 s
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ]
     server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)

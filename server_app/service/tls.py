@@ -41,7 +41,7 @@ def issue_certificate(state: State, host: str) -> tuple[bytes, bytes]:
     if state.certificate.exists():
         key, mark, certificate = state.certificate.read_bytes().partition(_CERTIFICATE)
         return key, mark + certificate
-    key_path = state.keys / "ca.key"
+    key_path = state.authority_key
     if not state.authority.exists():
         key, certificate = new_authority()
         write_file(key_path, key)

@@ -41,6 +41,17 @@ def until(condition, seconds=240, pause=0.05):
     return result
 
 
+@contextmanager
+def paused(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
 def descendants(process):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(process.pid).children(recursive=True)

@@ -1,26 +1,15 @@
 """A purge while a real node is paused, and messages with a model wait for it."""
 
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from tests import samples
 from tests.flower.deployment import deployed
-from tests.flower.processes import until
+from tests.flower.processes import paused, until
 
 pytestmark = pytest.mark.slow
-
-
-@contextmanager
-def paused(processes):
-    for process in processes:
-        process.suspend()
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.resume()
 
 
 def pieces_of_arrays_in(database):

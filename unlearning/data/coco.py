@@ -43,6 +43,7 @@ def _list_file(
 ) -> None:
     names = {str(one["id"]): str(one["name"]).strip() for one in document.get("categories", ())}
     notes: dict[str, list[Any]] = {str(image["id"]): [] for image in document["images"]}
+    earlier_problems = len(found.problems)
     if len(notes) < len(document["images"]):
         found.problems.append(
             Problem(f"Two images in {part.path} have the same id. Give each its own.")
@@ -72,6 +73,7 @@ def _list_file(
         sample = Sample(
             f"entry {number} of {part.path}", name_within(file, root), part.in_test, columns, file
         )
+        sample.unusable = len(found.problems) > earlier_problems  # any row of the file may be wrong
         own = notes[str(image["id"])]
         sample.annotator = (
             functools.partial(annotations.of_boxes, own)

@@ -12,9 +12,9 @@ from unlearning.data.partition import Deal
 from unlearning.data.source import Indices, Source
 from unlearning.keyed import id_draws
 from unlearning.settings import Recipe
-from unlearning.targets import PSEUDONYM_PREFIX, Target, pseudonym
+from unlearning.targets import DELETED, PSEUDONYM_PREFIX, ROWS, Target, pseudonym
 
-UNKNOWN_LABEL, NO_LABEL = -1, -2
+UNKNOWN_LABEL, NO_LABEL = -1, -2  # the former marks every row that cannot be used
 MAX_SHOWN = 255  # classes of a task in which an image can show several
 STILL_IN_USE = np.iinfo(np.int32).max
 _COMPARED_ONE_BY_ONE = 8
@@ -59,6 +59,8 @@ def tabulate(
     people = (subject or name for subject, name in zip(subjects, ids, strict=True))
     rows["subject_draw"] = id_draws(recipe.seed, people)
     rows["label"] = [numbers.get(label, UNKNOWN_LABEL) for label in labels]
+    if source.unusable is not None:
+        rows["label"][source.unusable[places]] = UNKNOWN_LABEL
     for row, place in enumerate(places.tolist() if source.annotations else ()):
         shown = [numbers.get(name, UNKNOWN_LABEL) for name in source.annotations[place].shown]
         rows["shown"][row] = np.packbits(np.isin(np.arange(256), shown))
@@ -117,12 +119,22 @@ def named_by(rows: Rows, targets: Iterable[Target], client: str, classes: Sequen
     """Which of a client's rows any of the targets names."""
     by_kind: dict[str, list[str]] = {}
     for target in targets:
-        if target.reaches(client):
+        if target.reaches(client) and target.kind != DELETED:
             by_kind.setdefault(target.kind, []).extend(target.values)
-    mask = np.zeros(len(rows), bool)
+    mask = _admitted_by(rows, by_kind.pop(ROWS, ()))
     for kind, values in by_kind.items():
         mask |= is_among(*_compared(rows, kind, values, client, classes))
     return mask | _shows(rows, by_kind.get("class", ()), classes).any(1)
+
+
+def _admitted_by(rows: Rows, versions: Sequence[str]) -> Mask:
+    """Only entries of a manifest have a first round, so a row on disk is never among them."""
+    if not versions:
+        return np.zeros(len(rows), bool)
+    pairs = sorted((int(n), key.encode()) for key, n in (one.split("@") for one in versions))
+    latest = {key: number for number, key in pairs}
+    until = np.array([latest.get(key, 0) for key in rows["key"].tolist()], np.int64)
+    return (rows["first_round"] > 0) & (rows["first_round"] <= until)
 
 
 def _shows(rows: Rows, names: Sequence[str], classes: Sequence[str]) -> Mask:
@@ -134,6 +146,8 @@ def _shows(rows: Rows, names: Sequence[str], classes: Sequence[str]) -> Mask:
 
 def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]) -> Mask:
     """Which of the target's values name any of a client's rows."""
+    if target.kind in (DELETED, ROWS):  # the client itself has named these
+        return np.full(len(target.values), target.reaches(client))
     column, values = _compared(rows, target.kind, target.values, client, classes)
     shown = _shows(rows, target.values, classes).any(0) if target.kind == "class" else False
     return (is_among(values, column) | shown) & target.reaches(client)

@@ -18,6 +18,7 @@ from unlearning.targets import natural_order
 
 Annotator = Callable[[tuple[int, int]], Annotation]  # given the image's width and height
 Reader = Callable[[Indices], Iterator[bytes]]  # the image files of ascending rows
+_UNREAD = Annotation("", (), "", lambda: None)  # in the place of one that could not be read
 
 
 @dataclass(slots=True)
@@ -30,11 +31,17 @@ class Sample:
     annotator: Annotator | None = None
     content: str = ""
     annotation: Annotation | None = None
+    unusable: bool = False
 
     def __post_init__(self) -> None:
         self.columns = {name: composed(text) for name, text in self.columns.items()}
 
-    def problem(self, text: str) -> Problem:
+    def problem(self, text: str, name: str | None = None) -> Problem:
+        """Something that keeps this row out of training."""
+        self.unusable = True
+        return self.warning(text) if name is None else Problem(text, name)
+
+    def warning(self, text: str) -> Problem:
         return Problem(text, self.name or self.columns.get("id", ""))
 
     def unreadable(self, cause: object) -> Problem:
@@ -93,8 +100,8 @@ def assembled(found: Listing, read: Reader) -> Source:
     """The samples must have been examined. Problems come with what could be read of the rest."""
     samples = found.samples
     columns = gathered([sample.columns for sample in samples])
-    annotations = [sample.annotation for sample in samples if sample.annotation]
     annotated = any(sample.annotator for sample in samples)
+    annotations = [sample.annotation or _UNREAD for sample in samples] if annotated else []
     labels = [s.annotation.label if s.annotation else s.columns.get("label", "") for s in samples]
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
@@ -114,7 +121,7 @@ def assembled(found: Listing, read: Reader) -> Source:
     ]
     ids, clashes = checked_ids(samples, columns, required=() if annotated else ("label",))
     present = {name for one in annotations for name in one.shown} | set(labels) - {""}
-    warnings = [s.problem(text) for s in samples if s.annotation for text in s.annotation.warnings]
+    warnings = [s.warning(text) for s in samples if s.annotation for text in s.annotation.warnings]
     return Source(
         Description(tuple(found.classes or natural_order(present)), side=0),
         ids,
@@ -126,6 +133,7 @@ def assembled(found: Listing, read: Reader) -> Source:
         annotations,
         [*found.warnings, *warnings, *similar_names(present, columns.get("subject", ()))],
         [*found.problems, *clashes],
+        np.array([sample.unusable for sample in samples], bool),
     )
 
 
@@ -146,7 +154,7 @@ def checked_ids(
     ids = columns.get("id") or [sample.name for sample in samples]
     first: dict[tuple[str, bool], Sample] = {}
     clashes = [
-        Problem(
+        (sample.problem if "id" in columns else Problem)(
             f"Different samples share an id: {other.place} and {sample.place}. Give each an id of "
             "its own; a subject column can group them.",
             name,

@@ -80,6 +80,7 @@ def from_tables(tables: Sequence[Table]) -> Source:
         others,
         warnings=[*unused, *similar_names(labels, columns.get("subject", ()))],
         problems=[*problems, *clashes],
+        unusable=np.array([sample.unusable for sample in samples], bool),
     )
 
 
@@ -94,14 +95,14 @@ def numbers_in(
             "," in c and _NUMBER.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells
         )
         for row, cell in enumerate(cells):
-            where = f"The {name} in {samples[row].place}"
+            where, problem = f"The {name} in {samples[row].place}", samples[row].problem
             if not _NUMBER.fullmatch(cell) or abs(value := float(cell.replace(",", "."))) > 1e38:
                 problems.append(
-                    Problem(f"{where} is no plain number. Correct it or remove the row.", cell)
+                    problem(f"{where} is no plain number. Correct it or remove the row.", cell)
                 )
             elif ("." if decimal_commas else ",") in cell:
                 problems.append(
-                    Problem(f"{where} may hold a thousands separator. Save numbers without.", cell)
+                    problem(f"{where} may hold a thousands separator. Save numbers without.", cell)
                 )
             else:
                 numbers[row, place] = value + 0.0  # -0 and 0 are one number

@@ -1,6 +1,7 @@
 """A ridge head on frozen features, from integer sums (after Quan et al., arXiv 2603.12977)."""
 
 import math
+from contextlib import suppress
 
 import torch
 from pydantic import Field
@@ -8,13 +9,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from unlearning import ridge
-from unlearning.errors import InputError
+from unlearning.errors import InputError, Unavailable
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
 from unlearning.site import Site
-from unlearning.tensors import Reply, Tensors, counted
+from unlearning.tensors import COUNT, Reply, Tensors, counted
 
 _SUMMED_TOGETHER = 8192  # rows
 _TYPICAL_VALUE = 12.125  # of a rounded feature, which leaves room for ten times that in int8
@@ -45,6 +46,13 @@ class RidgeForm(Form):
     def empty_sums(self) -> Tensors:
         return ridge.empty_sums(self.width, len(self.recipe.class_names), torch.int64)
 
+    def could_be_sums(self, sums: Tensors) -> bool:
+        """Rows of a fixed length bound the sums. Rounding adds at most ½ to each feature."""
+        most = int(sums[COUNT]) * (self.length + math.sqrt(self.width) / 2) ** 2
+        squares = ridge.diagonal(sums)
+        largest = max(float(sums[name].double().abs().max()) for name in ("gram", "moments"))
+        return bool(squares.min() >= 0 and max(float(squares.double().sum()), largest) <= most)
+
     def features(self, pixels: Tensor) -> Tensor:
         outputs = self.network.outputs({}, pixels, [stage.name for stage in self.stages])
         pooled = [normalize(s.pooled(out)) for s, out in zip(self.stages, outputs, strict=True)]
@@ -73,7 +81,11 @@ def sums(site: Site) -> Reply:
 
 
 def sums_if_concerned(site: Site) -> Reply:
-    return sums(site) if len(site.forgotten(on_disk=False)) else {}
+    """A client that lacks retained rows sends nothing, and still answers for the other targets."""
+    with suppress(Unavailable):
+        if len(site.forgotten(on_disk=False)):
+            return sums(site)
+    return {}
 
 
 ANALYTIC = Method(
@@ -85,6 +97,7 @@ ANALYTIC = Method(
     prepared_by=("analytic",),
     edits_weights=False,
     editable=False,
+    cumulative=False,
     options=AnalyticOptions,
     steps={"sums": sums, "replace": sums_if_concerned},
     defaults=lambda recipe: {"rounds": 1},

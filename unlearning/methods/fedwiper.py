@@ -114,9 +114,14 @@ def _head_sums(form: FedWiperForm, examples: Examples) -> Tensors:
 
 
 def touched_shards(site: Site) -> Reply:
+    """For each target, the shards that its trained rows are in."""
     options = site.recipe.options_for("fedwiper", FedWiperOptions)
-    shards = shards_of(site.forgotten(on_disk=False), site.client, site.recipe.seed, options)
-    return {"touched": {"rows": torch.from_numpy(np.bincount(shards, minlength=options.shards))}}
+    rows = site.forgotten(on_disk=False)
+    shards = shards_of(rows, site.client, site.recipe.seed, options)
+    touched = np.zeros((len(site.targets), options.shards), bool)
+    for own, target in zip(touched, site.targets, strict=True):
+        own[shards[site.named(rows, [target])]] = True
+    return {"touched": {"shards": torch.from_numpy(touched)}}
 
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$server_app/service/v1/requests.proto\x12\x0c\x66\x65\x64\x66orget.v1\"d\n\nForgetCall\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\"\x14\n\x06IdCall\x12\n\n\x02id\x18\x01 \x01(\t\"\x0b\n\tPurgeCall\"\r\n\x0bRetrainCall\"\x0c\n\nReportCall\"\x1b\n\tTrainCall\x12\x0e\n\x06rounds\x18\x01 \x01(\r\"4\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t2\xca\x04\n\x08Requests\x12:\n\x06\x46orget\x12\x18.fedforget.v1.ForgetCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06Status\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06\x43\x61ncel\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x34\n\x04Undo\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Purge\x12\x17.fedforget.v1.PurgeCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Train\x12\x17.fedforget.v1.TrainCall\x1a\x16.fedforget.v1.Document\x12\x37\n\x07Receipt\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x35\n\x05\x41udit\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12<\n\x07Retrain\x12\x19.fedforget.v1.RetrainCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Report\x12\x18.fedforget.v1.ReportCall\x1a\x16.fedforget.v1.Documentb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$server_app/service/v1/requests.proto\x12\x0c\x66\x65\x64\x66orget.v1\"d\n\nForgetCall\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\"\x14\n\x06IdCall\x12\n\n\x02id\x18\x01 \x01(\t\"\x0b\n\tPurgeCall\"\r\n\x0bRetrainCall\"\x0c\n\nReportCall\"\x1e\n\x0cWriteOffCall\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\"\x1b\n\tTrainCall\x12\x0e\n\x06rounds\x18\x01 \x01(\r\"4\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t2\x8a\x05\n\x08Requests\x12:\n\x06\x46orget\x12\x18.fedforget.v1.ForgetCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06Status\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06\x43\x61ncel\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x34\n\x04Undo\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Purge\x12\x17.fedforget.v1.PurgeCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Train\x12\x17.fedforget.v1.TrainCall\x1a\x16.fedforget.v1.Document\x12\x37\n\x07Receipt\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x35\n\x05\x41udit\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12<\n\x07Retrain\x12\x19.fedforget.v1.RetrainCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Report\x12\x18.fedforget.v1.ReportCall\x1a\x16.fedforget.v1.Document\x12>\n\x08WriteOff\x12\x1a.fedforget.v1.WriteOffCall\x1a\x16.fedforget.v1.Documentb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,10 +41,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETRAINCALL']._serialized_end=204
   _globals['_REPORTCALL']._serialized_start=206
   _globals['_REPORTCALL']._serialized_end=218
-  _globals['_TRAINCALL']._serialized_start=220
-  _globals['_TRAINCALL']._serialized_end=247
-  _globals['_DOCUMENT']._serialized_start=249
-  _globals['_DOCUMENT']._serialized_end=301
-  _globals['_REQUESTS']._serialized_start=304
-  _globals['_REQUESTS']._serialized_end=890
+  _globals['_WRITEOFFCALL']._serialized_start=220
+  _globals['_WRITEOFFCALL']._serialized_end=250
+  _globals['_TRAINCALL']._serialized_start=252
+  _globals['_TRAINCALL']._serialized_end=279
+  _globals['_DOCUMENT']._serialized_start=281
+  _globals['_DOCUMENT']._serialized_end=333
+  _globals['_REQUESTS']._serialized_start=336
+  _globals['_REQUESTS']._serialized_end=986
 # @@protoc_insertion_point(module_scope)

@@ -40,6 +40,12 @@ class ReportCall(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class WriteOffCall(_message.Message):
+    __slots__ = ("client",)
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    def __init__(self, client: _Optional[str] = ...) -> None: ...
+
 class TrainCall(_message.Message):
     __slots__ = ("rounds",)
     ROUNDS_FIELD_NUMBER: _ClassVar[int]

@@ -84,6 +84,11 @@ class RequestsStub:
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
+        self.WriteOff = channel.unary_unary(
+                '/fedforget.v1.Requests/WriteOff',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
 
 
 class RequestsServicer:
@@ -159,6 +164,13 @@ class RequestsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WriteOff(self, request, context):
+        """Queue the writing off of a client that will never purge. Returns the job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RequestsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -210,6 +222,11 @@ def add_RequestsServicer_to_server(servicer, server):
             'Report': grpc.unary_unary_rpc_method_handler(
                     servicer.Report,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'WriteOff': grpc.unary_unary_rpc_method_handler(
+                    servicer.WriteOff,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
     }
@@ -482,6 +499,33 @@ class Requests:
             target,
             '/fedforget.v1.Requests/Report',
             server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteOff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/WriteOff',
+            server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

@@ -1,0 +1,98 @@
+"""A client's manifest: which rows it has trained on, and in which rounds."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from client_app.stored import read_arrays, write_arrays
+from strategies.codec import ManifestRecord
+from unlearning.data.rows import ROW, STILL_IN_USE, Mask, Rows, fixed_order, is_among
+
+FILE = "manifest.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """One entry for each run of rounds that a row was in use for.
+
+    A round that changes the entries draws a stamp, which the server records with that round. A
+    manifest that holds the recorded stamp is therefore the one that the model was trained from.
+    """
+
+    rows: Rows = field(default_factory=lambda: np.zeros(0, ROW))
+    stamps: dict[str, int] = field(default_factory=dict)  # with their rounds
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        """Raises `Damaged`."""
+        if (stored := read_arrays(directory / FILE, "rows")) is None:
+            return cls()
+        stamps, rounds = (stored.get(name, np.zeros(0)).tolist() for name in ("stamps", "rounds"))
+        return cls(stored["rows"], dict(zip(stamps, rounds, strict=True)))
+
+    def write(self, directory: Path) -> None:
+        stamps, rounds = np.array(list(self.stamps), str), np.array(list(self.stamps.values()), int)
+        write_arrays(directory / FILE, rows=self.rows, stamps=stamps, rounds=rounds)
+
+    def without(self, named: Mask) -> Self:
+        return replace(self, rows=self.rows.compress(~named)) if named.any() else self
+
+    def as_of(self, round_number: int) -> Self:
+        """Without the changes of later rounds, which the server may never have recorded."""
+        rows = self.rows.compress(self.rows["first_round"] <= round_number)
+        rows["last_round"][rows["last_round"] >= round_number] = STILL_IN_USE
+        return type(self)(rows, {s: n for s, n in self.stamps.items() if n <= round_number})
+
+    def admitting(self, round_number: int, staying: Mask, offered: Rows) -> Self:
+        """From this round on, the entries in use are those that stay and the new offered rows.
+
+        It is this very manifest if that changes nothing.
+        """
+        rows = self.rows.copy()
+        in_use = rows["last_round"] == STILL_IN_USE
+        rows["last_round"][in_use & ~staying] = round_number - 1
+        new = offered.compress(~is_among(offered["key"], rows["key"][in_use & staying]))
+        if not len(new) and not (in_use & ~staying).any() and self.stamps:
+            return self
+        new["first_round"] = round_number
+        rows = np.concatenate([rows, new])
+        return replace(self, rows=rows.take(fixed_order(rows))).stamped(round_number)
+
+    def stamped(self, round_number: int, stamp: str = "") -> Self:
+        earlier = {s: n for s, n in self.stamps.items() if n < round_number}
+        return replace(self, stamps=earlier | {stamp or secrets.token_hex(16): round_number})
+
+    def in_use(self, round_number: int) -> Rows:
+        first, last = self.rows["first_round"], self.rows["last_round"]
+        return self.rows.compress((first <= round_number) & (round_number <= last))
+
+    def trained_on(self, until_round: int) -> Rows:
+        """Each row once, by its latest entry."""
+        rows = self.rows.compress(self.rows["first_round"] <= until_round)
+        is_last = np.ones(len(rows), bool)  # in the fixed order, a row's entries are neighbours
+        is_last[:-1] = rows["key"][:-1] != rows["key"][1:]
+        return rows.compress(is_last)
+
+    @property
+    def last_change(self) -> int:
+        last = self.rows["last_round"]
+        ended = last[last != STILL_IN_USE] + 1
+        return int(max(self.rows["first_round"].max(initial=1), ended.max(initial=1)))
+
+    @property
+    def digest(self) -> str:
+        hasher = hashlib.sha256()
+        for column in ("key", "first_round", "last_round"):
+            hasher.update(self.rows[column].tobytes())
+        return f"sha256:{hasher.hexdigest()}"
+
+    def record(self, rows: int) -> ManifestRecord:
+        stamp, number = max(self.stamps.items(), key=lambda pair: pair[1])
+        first = int(self.rows["first_round"].min(initial=number))
+        return ManifestRecord(
+            stamp=stamp, round=number, first_round=first, digest=self.digest, rows=rows
+        )

@@ -1,0 +1,107 @@
+"""Holding a client's manifest to the server's record of it. No step answers from any other."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from client_app.holdings import Holdings
+from client_app.manifest import Manifest
+from client_app.stored import Damaged, read_json
+from strategies.codec import ManifestRecord
+from unlearning.data.rows import UNKNOWN_LABEL, Rows
+from unlearning.targets import ROWS, Target
+
+_ROUND_FILE = "round.json"  # of format 1: the last round that the manifest has seen
+
+
+class Reconciler:
+    def __init__(
+        self,
+        holdings: Holdings,
+        recorded: ManifestRecord | None,
+        recorded_round: int,
+        standing: Sequence[Target],
+    ) -> None:
+        self.holdings = holdings
+        self.recorded = recorded  # None for a client that has not trained yet
+        self.standing = standing
+        self._recorded_round = recorded_round
+        self._directory = holdings.directory
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        """The recorded one without the purged rows, or None if this client no longer has it."""
+        if self.recorded is None:
+            return Manifest()
+        if self.recorded.stamp in self._stored.stamps:
+            return self._stored.as_of(self._stored.stamps[self.recorded.stamp])
+        found = self._proven(self.recorded) if self.recorded.stamp else self._adopted(self.recorded)
+        if found is not None:
+            found.write(self._directory)
+        return found
+
+    def record(self) -> ManifestRecord | None:
+        manifest = self.manifest
+        if manifest is None or not manifest.stamps:
+            return None
+        return manifest.record(len(self.trained_on(manifest)))
+
+    def trained_on(self, manifest: Manifest, until_round: int = 2**31 - 1) -> Rows:
+        return self.holdings.without(manifest.trained_on(until_round), self.standing)
+
+    def admit(self, manifest: Manifest, round_number: int) -> None:
+        """Record that from this round on the training rows are those that are on disk."""
+        self.manifest = self._admitting(manifest, round_number, self.standing)
+        if self.manifest is not manifest:
+            self.manifest.write(self._directory)
+
+    def rebuild(self) -> None:
+        """Begin again from the rows on disk. The server must then train again on just these."""
+        (self._directory / _ROUND_FILE).unlink(missing_ok=True)
+        self.admit(Manifest(), 1)
+
+    def purge(self) -> None:
+        """Rewrite the file without the purged rows. A damaged one may hold them too, and goes."""
+        self._stored.write(self._directory)
+
+    @cached_property
+    def _stored(self) -> Manifest:
+        try:
+            stored = Manifest.read(self._directory)
+        except Damaged as damage:
+            self.holdings.damaged.append(str(damage))
+            stored = Manifest()
+        return stored.without(self.holdings.named(stored.rows, self.holdings.purged))
+
+    def _admitting(self, manifest: Manifest, number: int, standing: Sequence[Target]) -> Manifest:
+        holdings, rows = self.holdings, self.holdings.on_disk
+        offered = rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
+        offered["first_round"] = number
+        offered = holdings.without(offered, [*holdings.purged, *standing])
+        # A row that was forgotten as deleted, and is back, needs an entry of its own.
+        replaced = holdings.named(manifest.rows, [t for t in standing if t.kind == ROWS])
+        return manifest.admitting(number, holdings.is_on_disk(manifest.rows) & ~replaced, offered)
+
+    def _proven(self, recorded: ManifestRecord) -> Manifest | None:
+        """A lost or outdated manifest, made again from the disk, if its digest proves it right."""
+        for earlier, number in (
+            (self._stored.as_of(recorded.round - 1), recorded.round),
+            (Manifest(), recorded.first_round),
+        ):
+            guess = self._admitting(earlier, number, ())
+            if guess.digest == recorded.digest:
+                return guess.stamped(recorded.round, recorded.stamp)
+        return None
+
+    def _adopted(self, recorded: ManifestRecord) -> Manifest | None:
+        """One of format 1, which has no stamps. It must reach the server's round and count."""
+        reached = 0
+        with suppress(Damaged):
+            reached = (read_json(self._directory / _ROUND_FILE, "round") or {"round": 0})["round"]
+        manifest = self._stored.as_of(self._recorded_round)
+        counts_agree = len(self.trained_on(manifest)) == recorded.rows
+        if reached < self._recorded_round or not counts_agree:
+            return None
+        if manifest.last_change in manifest.stamps.values():  # the server lost the first answer
+            return manifest
+        return manifest.stamped(manifest.last_change)

@@ -1,0 +1,131 @@
+"""The clients' side of a purge: telling them, and recording who has confirmed it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from server_app.data_watch import record_manifests
+from server_app.ledger import lookup
+from server_app.ledger.tables import Request
+from server_app.results import DEPARTED, WRITTEN_OFF, is_erased, unpurged_in_words
+from server_app.server import Server
+from server_app.superlink_database import scrub_superlink_database
+from strategies.federation import Ask
+from unlearning.errors import FedforgetError
+from unlearning.targets import Target, natural_order
+
+
+def catch_up(server: Server) -> None:
+    """Purge the clients that were offline, or were restored from a backup."""
+    if purge_clients(server, probe=True):  # before that, it may have sent a late reply
+        scrub_superlink(server)
+    with server.ledger.read() as session:
+        facts = lookup.facts(session)
+        returned = confirmed(server, facts.purges)
+        written_off = [client for client in facts.written_off if client not in returned]
+        ids = [r.id for r in unconfirmed(session) if returned & {*r.purge_pending, *r.unpurged}]
+    if not ids and written_off == facts.written_off:
+        return
+    scrub_superlink(server)  # again, in case a crash came between
+    with server.ledger.write() as session:
+        lookup.facts(session).written_off = written_off
+        settle(server, session, lookup.requests(session, ids), "server")
+
+
+def purge_clients(server: Server, probe: bool = False) -> bool:
+    """Tell each client that is behind and can be reached. Returns whether any has purged."""
+    with server.ledger.read() as session:
+        number = lookup.facts(session).purges
+    federation = server.federation
+    if not (behind := federation.available - confirmed(server, number)):
+        return False
+    work = server.work()
+    trainer = server.strategy(server.settings.method, work)
+    gone = replace(work, standing=()).gone
+
+    def ask(client: str) -> Ask:
+        models = [] if client in gone else work.stored
+        parts = [part.digest for model in models for part in model.parts.values()]
+        handles = [handle for model in models for handle in trainer.kept_by(model, client)]
+        return Ask("purge", arguments={"number": number, "parts": parts, "handles": handles})
+
+    federation.probe(behind if probe else ())
+    try:
+        replies = federation.ask({client: ask(client) for client in behind}, work)
+    except FedforgetError as error:  # that client stays pending, and is asked again
+        server.events.emit("purge-pending", error=str(error))
+        return False
+    record_manifests(server, {client: federation.online[client].envelope for client in replies})
+    if unable := behind - replies.keys() & federation.available:
+        server.events.emit("purge-pending", error=str(federation.waiting_for(unable)))
+    return bool(replies)
+
+
+def scrub_superlink(server: Server) -> None:
+    if server.settings.superlink_database:  # first, since pulling half a reply would block
+        scrub_superlink_database(Path(server.settings.superlink_database))
+    server.federation.discard_late_replies()
+
+
+def confirmed(server: Server, number: int) -> set[str]:
+    online = server.federation.online
+    return {c for c in server.federation.available if online[c].envelope.purges >= number}
+
+
+def unconfirmed(session: Session) -> Sequence[Request]:
+    """The purged requests that some client has not confirmed."""
+    lacking = or_(Request.purge_pending != [], Request.unpurged != {})
+    return session.scalars(select(Request).where(Request.purged_at.is_not(None), lacking)).all()
+
+
+def sort_pending(server: Server, session: Session, request: Request, gone: dict[str, int]) -> None:
+    """Keep waiting only for clients that may yet purge something of this request.
+
+    `gone` has, for each client that was forgotten whole, the number of that purge.
+    """
+    target, number = Target.from_json(request.matched or request.target), request.purge or 0
+    done, written_off = confirmed(server, number), lookup.facts(session).written_off
+    pending, unpurged = [], {}
+    for client in natural_order({*request.purge_pending, *request.unpurged} - done):
+        # Rows at a client that had gone before are a matter of the request that forgot it.
+        meant = target.kind == "client" or target.at == client or gone.get(client, number) >= number
+        has_rows = meant and target.reaches(client)
+        if not has_rows and client in gone:
+            unpurged[client] = DEPARTED
+        elif client in written_off:
+            unpurged[client] = WRITTEN_OFF
+        else:
+            pending.append(client)
+    request.purge_pending, request.unpurged = pending, unpurged
+
+
+def settle(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
+    """Add a receipt to each purged request that no longer waits for the same clients."""
+    gone = lookup.purged_clients(session)
+    for request in requests:
+        pending, unpurged = request.purge_pending, request.unpurged
+        sort_pending(server, session, request, gone)
+        left = {*request.purge_pending, *request.unpurged}
+        changes = {
+            "purge-confirmed": [client for client in (*pending, *unpurged) if client not in left],
+            **{
+                event: [c for c, why in request.unpurged.items() if why == event != unpurged.get(c)]
+                for event in (WRITTEN_OFF, DEPARTED)
+            },
+        }
+        for event, clients in changes.items():
+            if clients:
+                server.receipts.add(
+                    session, request, event, by=by, clients=clients, **purge_fields(request)
+                )
+
+
+def purge_fields(request: Request) -> dict[str, object]:
+    return {
+        "clients_pending": request.purge_pending,
+        "unconfirmed": unpurged_in_words(request),
+        "erased": is_erased(request),
+    }

@@ -1,0 +1,22 @@
+"""Writing a client off: no purge waits for it any more, and each receipt says so."""
+
+from server_app.jobs import purge_confirmation
+from server_app.ledger import lookup
+from server_app.ledger.tables import Job
+from server_app.server import Server
+from unlearning.errors import InputError
+
+
+def run(server: Server, job: Job) -> None:
+    client = job.arguments["client"]
+    purge_confirmation.catch_up(server)
+    with server.ledger.write() as session:
+        facts = lookup.facts(session)
+        if client in purge_confirmation.confirmed(server, facts.purges):
+            raise InputError(f"Client {client} is connected and has purged. It needs no write-off.")
+        facts.written_off = sorted({*facts.written_off, client})
+        pending = [r for r in purge_confirmation.unconfirmed(session) if client in r.purge_pending]
+        purge_confirmation.settle(server, session, pending, job.requester)
+        stored = session.get_one(Job, job.number)
+        stored.status = "done"
+        stored.arguments = stored.arguments | {"written_off": [request.id for request in pending]}

@@ -1,0 +1,21 @@
+"""Keeping what one site has said, such as its paths and counts, from the others."""
+
+import re
+
+from server_app.ledger.tables import Json
+from server_app.service.tokens import Caller
+from unlearning.advice import with_texts
+
+_WITHHELD = "That site and the operator have been told why."
+
+
+def shown_to(caller: Caller, document: Json) -> Json:
+    """Whatever comes from a client is one line that begins with its name (`from_client`)."""
+    if caller.client is None:
+        return document
+    others = re.compile(rf"(Client (?!{re.escape(caller.client)}: )[^\n]+?: )[^\n]*")
+    shown: Json = with_texts(document, lambda text: others.sub(rf"\1{_WITHHELD}", text))
+    # Only the operator can retrain, or write a client off.
+    for one in (shown, *shown.get("requests", ())):
+        one |= {"advice": None} if "advice" in one else {}
+    return shown

@@ -1,0 +1,79 @@
+"""Telling a connected node that answers nothing from one that is working.
+
+A node answers its messages in order. So a job first sends each node a probe, which takes no work.
+A node whose probe is overdue is not waited for, and any other has `reply-seconds`.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+_PROBE_TTL_SECONDS = 60
+_SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
+_REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
+_MARGIN = 1.5  # over the slowest of the recent answers
+_PATIENT = 8  # times as long, for work that a false alarm would fail and not just put off
+
+
+class Liveness:
+    def __init__(self, grid: Grid) -> None:
+        self.patient = False
+        self.least_seconds = 0.0
+        self._grid = grid
+        self._probes: dict[str, tuple[int, float]] = {}  # by message: its node, and when it left
+        self._unanswered_since: dict[int, float] = {}
+        self._timed_out: set[int] = set()
+        self._delays: dict[int, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_REMEMBERED_DELAYS)
+        )
+        self._slowest_of_late = 0.0  # among the answers to the latest probes of all nodes
+
+    def probe(self, nodes: Iterable[int], content: Callable[[], RecordDict]) -> None:
+        if not (nodes := list(nodes)):
+            return
+        sent = self._grid.push_messages(
+            [Message(content(), node, "query", ttl=_PROBE_TTL_SECONDS) for node in nodes]
+        )
+        now, self._slowest_of_late = time.monotonic(), 0.0
+        for name, node in zip(sent, nodes, strict=False):
+            if name:
+                self._probes[name] = node, now
+                self._unanswered_since.setdefault(node, now)
+        self.poll()
+
+    def poll(self) -> None:
+        for reply in self._grid.pull_messages(list(self._probes)) if self._probes else ():
+            probe = self._probes.pop(reply.metadata.reply_to_message_id, None)
+            if probe and not reply.has_error():
+                self.answered(probe[0], time.monotonic() - probe[1])
+        oldest = time.monotonic() - 2 * _PROBE_TTL_SECONDS
+        self._probes = {name: one for name, one in self._probes.items() if one[1] > oldest}
+
+    def answered(self, node: int, seconds: float | None = None) -> None:
+        self._unanswered_since.pop(node, None)
+        self._timed_out.discard(node)
+        if seconds is not None:
+            self._delays[node].append(seconds := min(seconds, _LONGEST_DELAY_SECONDS))
+            self._slowest_of_late = max(self._slowest_of_late, seconds)
+
+    def time_out(self, node: int) -> None:
+        """It left a message unanswered, so it is not asked again until it has answered a probe."""
+        self._timed_out.add(node)
+
+    def to_probe_again(self, nodes: Iterable[int]) -> list[int]:
+        since = time.monotonic() - _SECONDS_BETWEEN_PROBES
+        probed = {node for node, sent in self._probes.values() if sent > since}
+        return [node for node in nodes if node not in probed and self.is_unresponsive(node)]
+
+    def is_overdue(self, node: int) -> bool:
+        if (since := self._unanswered_since.get(node)) is None:
+            return False
+        slowest = max([self._slowest_of_late, *self._delays.get(node, ())])
+        patience = max(self.least_seconds, _MARGIN * slowest) * (_PATIENT if self.patient else 1)
+        return time.monotonic() - since > patience
+
+    def is_unresponsive(self, node: int) -> bool:
+        return node in self._timed_out or self.is_overdue(node)
