@@ -2,15 +2,27 @@
 
 import statistics
 import time
+from pathlib import Path
 
 import fedforget
 from benchmarks.common import arguments, header, row, scratch
 from tests import samples
 from tests.flower.deployment import deployed
-from tests.flower.processes import until
+from tests.flower.processes import paused, until
+
+
+def timed(site: fedforget.Connection, kit: Path, person: int) -> tuple[float, float]:
+    start, asked = time.monotonic(), {"target": f"subject:person-{person}", "key": str(person)}
+    name = site.forget(**asked)["id"]
+    until(lambda: site.status(name)["status"] == "done", pause=0.1)
+    fedforget.verify(site.receipt(name), kit / "receipts.pub")
+    receipt = time.monotonic() - start
+    site.forget(**asked, wait=True)
+    return receipt, time.monotonic() - start
+
 
 arguments(__doc__, data=False)
-header("Method", "Rounds", "To the receipt, s", "To the audit's end, s")
+header("Method", "The other site", "To the receipt, s", "To the audit's end, s")
 for method in ("analytic", "fused"):
     with scratch() as directory:
         files = {
@@ -20,15 +32,13 @@ for method in ("analytic", "fused"):
         with deployed(directory, files) as federation:
             federation.start_all(method=method, max_drop=100)
             federation.trained()
-            receipts, audits, kit = [], [], federation.kit("north")
+            times, kit = {"answers": [], "is silent": []}, federation.kit("north")
+            # With only its executor stopped, a node stays connected.
+            silenced = {"answers": [], "is silent": [federation.process("south", "executor")]}
             with fedforget.connect(profile=kit / "profile.json") as site:
-                for person in range(3):
-                    time.sleep(30)  # an idle node polls least often
-                    start, asked = time.monotonic(), {"target": f"subject:person-{person}"}
-                    name = site.forget(**asked, key=str(person))["id"]
-                    until(lambda name=name: site.status(name)["status"] == "done", pause=0.1)
-                    fedforget.verify(site.receipt(name), kit / "receipts.pub")
-                    receipts.append(time.monotonic() - start)
-                    request = site.forget(**asked, key=str(person), wait=True)
-                    audits.append(time.monotonic() - start)
-        row(method, request["rounds"], statistics.median(receipts), statistics.median(audits))
+                for person, other in enumerate([*times] * 3):
+                    time.sleep(25)  # an idle node polls least often
+                    with paused(silenced[other]):
+                        times[other].append(timed(site, kit, person))
+        for other, measured in times.items():
+            row(method, other, *map(statistics.median, zip(*measured, strict=True)))

@@ -1,0 +1,27 @@
+"""Four hospitals' heart data through deletions, a pause, a lost state and a departure."""
+
+import logging
+
+from benchmarks.common import arguments, scratch
+from tests.flower.hospitals import live_through, rows_of, write_rows
+
+HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+
+
+def prepared(name: str, number: int, row: dict[str, str]) -> dict[str, str]:
+    """A table needs a column `label`, and a number in every cell. Each row is one patient."""
+    label = row.pop("disease")
+    numbers = {column: "-1" if cell == "?" else cell for column, cell in row.items()}
+    return {"id": f"{name}-{number}", "subject": f"patient-{number}", "label": label, **numbers}
+
+
+data = arguments(__doc__).data
+logging.getLogger("flwr").setLevel(logging.WARNING)
+for method in ("analytic", "fedwiper"):
+    print(f"method={method}", flush=True)
+    with scratch() as directory:
+        files = {name: directory / f"{name}.csv" for name in HOSPITALS}
+        for name, path in files.items():
+            rows = rows_of(data / "heart" / path.name)
+            write_rows(path, [prepared(name, number, row) for number, row in enumerate(rows)])
+        live_through(directory, files, method, lambda text: print(text, flush=True))
