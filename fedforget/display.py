@@ -144,7 +144,8 @@ def show_request(request: Json) -> None:
     elif request["advice"]:
         say(request["advice"])
     if request["undo_until"]:
-        say(f"It can be undone until {request['undo_until']}.")
+        until = "is purged at" if request.get("rebuilt") else "can be undone until"
+        say(f"It {until} {request['undo_until']}.")
 
 
 def show_preview(preview: Json) -> None:

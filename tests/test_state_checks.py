@@ -150,3 +150,15 @@ def test_site_of_format_one_is_held_to_its_round_and_count(harm, tmp_path):
     assert rig.forget("deleted:all", "north")["status"] == "done"
     assert {r["status"] for r in rig.status()["requests"]} == {"done"}
     rig.close()
+
+
+def test_request_that_format_one_upgraded_is_erased_only_after_another_purge(tmp_path):
+    shutil.unpack_archive(HERE / "0.1.0/federation-fused.zip", tmp_path)
+    upgraded = "'$.guarantee', 'exact', '$.upgraded_from.guarantee', 'approximate'"
+    with closing(sqlite3.connect(tmp_path / "server/ledger.db")) as database, database:
+        database.execute(f"UPDATE requests SET result = json_set(result, {upgraded}) WHERE purge")
+    rig = federation(tmp_path)
+    assert not rig.status()["requests"][0]["erased"]
+    rig.loop.step()
+    assert rig.status()["requests"][0]["erased"]
+    rig.close()

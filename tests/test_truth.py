@@ -268,7 +268,7 @@ def test_subject_with_only_held_out_rows_gets_one_answer(method, deploy, sites, 
     assert request["audit"]["reason"].startswith("The result is exact by construction.")
     html = rig.desk.report(OPERATOR)["html"]
     assert f'id="count-exact">\n<b>{int(method == "analytic")}</b>' in html
-    assert "Was not in the model" in html
+    assert "Not in the model" in html
 
 
 def test_state_that_is_copied_back_is_not_taken_as_confirmed(deploy, tmp_path):

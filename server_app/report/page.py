@@ -23,7 +23,7 @@ def write_report(state: State, ledger: Ledger) -> None:
 
 def _removed_rows(request: Json) -> bool:
     """Otherwise the model had nothing of its data left, or never had any."""
-    return bool(request["samples"] or request.get("rebuilt") or request["rounds"])
+    return bool(request["samples"] or request.get("rebuilt"))
 
 
 def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:

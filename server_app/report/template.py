@@ -40,7 +40,7 @@ h2 { margin: 2rem 0 .4rem; padding-top: 1rem; border-top: 2px solid #d8dde3; fon
 small, .quiet { color: #57606a }
 .cards, .side { display: flex; flex-wrap: wrap; gap: .7rem; margin: 1rem 0 }
 .side { gap: .5rem 2.5rem; align-items: start }
-.card { flex: 1 1 8rem; padding: .6rem .9rem; border-radius: 8px }
+.card { flex: 1 1 6.5rem; padding: .6rem .9rem; border-radius: 8px }
 .card b { display: block; font-size: 1.7rem; line-height: 1.2 }
 .badge { display: inline-block; padding: .05rem .5rem; border-radius: 5px }
 .plain { background: #eef1f4 } .good { background: #d8f3dc }
@@ -86,7 +86,7 @@ has been retrained.</p>
 {% if r.samples is not none %}<br><small>{{ r.samples }} samples</small>{% endif %}</td>
 {% if r.status == "done" %}
 {% set idle = r.guarantee == "exact" and not removed_rows(r) %}
-<td>{{ badge(("good", "Was not in the model") if idle else strengths[r.guarantee]) }}
+<td>{{ badge(("good", "Not in the model") if idle else strengths[r.guarantee]) }}
 {% if r.fallback == "pending" %}<br><small>An exact retraining will follow.</small>{% endif %}
 {% if r.error or r.note %}<br><small>{{ r.error or r.note }}</small>{% endif %}</td>
 {% set proven = r.audit.get("by_construction") %}
@@ -98,7 +98,8 @@ has been retrained.</p>
 {%- if r.purge_pending %}, except at {{ r.purge_pending | join(", ") }}{% endif %}
 {% if r.guarantee == "exact" and not r.erased and not r.purge_pending %}
 <br><small>Some may remain.</small>{% endif %}
-{% else %}Kept{% if r.undo_until %} until {{ r.undo_until[:10] }}{% endif %}, for undo{% endif %}
+{% else %}Kept{% if r.undo_until %} until {{ r.undo_until[:10] }}{% endif %}
+{{- "" if r.get("rebuilt") else ", for undo" }}{% endif %}
 {% else %}
 <td colspan="2">{{ badge(("bad" if r.status == "failed" else "plain", r.status | capitalize)) }}
 <small>{{ r.error or "" }}</small></td><td>
