@@ -70,6 +70,17 @@ def test_site_that_never_trained_is_not_waited_for(deploy, tmp_path):
     assert rig.status(request["id"])["erased"]
 
 
+def test_request_is_not_held_up_by_a_retraining_that_took_it_along(deploy, sites, monkeypatch):
+    rig = deploy(method="analytic")
+    rig.grid.offline = {"west"}
+    retraining = rig.forget("subject:person-20", "south", method="retrain")
+    delete(sites, "north", 1)
+    request = rig.forget("subject:person-2", "north")
+    delete(sites, "north")
+    later(rig, monkeypatch)
+    assert [rig.status(one["id"])["status"] for one in (retraining, request)] == ["waiting", "done"]
+
+
 def test_newcomer_is_not_blamed_when_no_trained_site_answers(deploy, tmp_path):
     rig = deploy(quorum=0.1)
     east = {"east": samples.write(tmp_path / "east.parquet", samples.rows(600, 700))}

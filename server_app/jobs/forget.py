@@ -77,6 +77,8 @@ def _publish(server: Server, job: Job) -> bool:
             error = outcome.obstacles[request.id]
             if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
                 set_status(request, "cancelled", str(error))
+            elif request.method != method and not restored:  # its own may need fewer clients
+                set_status(request, "queued")
             else:
                 set_back(request, error, server.settings)
         stored = session.get_one(Job, job.number)
