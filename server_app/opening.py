@@ -41,9 +41,8 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
         federation.base, federation.text_base = facts.base, facts.text_base
         federation.known = {*facts.clients, *(client for present in rounds for client in present)}
         federation.founded = True
-    meet_clients(
-        federation, new=facts is None, report=functools.partial(events.emit, "waiting-for-clients")
-    )
+    report = functools.partial(events.emit, "waiting-for-clients")
+    meet_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
     if facts is None:
         federation.settings = settings = complete(settings, descriptions(federation))
     elif federation.online:

@@ -11,7 +11,7 @@ from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import OPEN, Facts, Job, Json, Request
 from server_app.state import State
-from unlearning.advice import command
+from unlearning.advice import command, with_options
 from unlearning.errors import listing
 from unlearning.files import write_file
 from unlearning.settings import SCORES, Settings
@@ -194,5 +194,9 @@ def summary(session: Session, running: bool, client: str | None = None) -> Json:
 def write_summary(state: State, ledger: Ledger, running: bool) -> Json:
     with ledger.read() as session:
         document = summary(session, running)
+    options = ["--state", str(state.directory)]
+    for request in document["requests"]:
+        advised = {name: request[name] for name in ("error", "advice") if request[name]}
+        request |= {name: with_options(text, options) for name, text in advised.items()}
     write_file(state.summary, json.dumps(document, indent=2) + "\n")
     return document

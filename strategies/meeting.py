@@ -12,13 +12,20 @@ _RECONNECT_SECONDS = 15
 
 
 def meet_clients(
-    federation: Federation, new: bool, report: Callable[..., None] = lambda **_: None
+    federation: Federation,
+    new: bool,
+    report: Callable[..., None] = lambda **_: None,
+    was_simulated: int | None = None,
 ) -> None:
-    """A served deployment waits for as long as it takes: its sites start when they can."""
+    """A served deployment waits for as long as it takes: its sites start when they can.
+
+    A simulation waits for all its clients, however slowly its workers start.
+    """
     settings, start, told = federation.settings, time.monotonic(), None
     while True:
         federation.roll_call()
-        waited, simulated = time.monotonic() - start, federation.simulated
+        waited = time.monotonic() - start
+        simulated = federation.simulated if federation.online else was_simulated
         patient = settings.serve and not simulated
         for why in federation.refused.values() if simulated or (new and not patient) else ():
             raise InputError(why)

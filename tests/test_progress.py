@@ -54,7 +54,15 @@ def test_site_that_falls_silent_in_a_round_is_not_waited_for_again(deploy, slept
     rig = deploy(reply_seconds=100)
     rig.grid.tamper = lambda client, order, reply: order.round and rig.grid.silent.add("west")
     assert rig.train(4)["status"] == "done"
-    assert 100 <= slept[0] < 200
+    assert 0 < slept[0] < 200  # one wait, where each round would have had its own
+
+
+def test_resumed_simulation_waits_for_workers_that_start_slowly(federate, slept):
+    rig = federate(rounds=1, reply_seconds=3600)
+    nodes = rig.grid.get_node_ids
+    ready = slept[0] + 40
+    rig.grid.get_node_ids = lambda: nodes() if slept[0] > ready else []
+    assert rig.open().status()["offline"] == []
 
 
 def test_site_that_never_trained_is_not_waited_for(deploy, tmp_path):

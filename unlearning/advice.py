@@ -31,4 +31,5 @@ def with_texts(document: Any, change: Callable[[str], str]) -> Any:
 
 def with_options(text: str, options: Sequence[str]) -> str:
     """Complete each advised command with the options by which its reader reaches the server."""
-    return _ADVISED.sub(lambda found: f"{found[0]} {shlex.join(options)}", text)
+    ending = f" {shlex.join(options)}"
+    return _ADVISED.sub(lambda found: found[0].removesuffix(ending) + ending, text)
