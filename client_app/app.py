@@ -11,8 +11,8 @@ from flwr.common import log
 from client_app.node import Node
 from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
-from strategies import codec
-from strategies.codec import Envelope, Failure, Order, Undeclared
+from strategies.messaging import codec
+from strategies.messaging.codec import Envelope, Failure, Order, Undeclared
 from unlearning.data.problems import without_names
 from unlearning.devices import is_sticky, trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable

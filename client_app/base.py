@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from strategies.codec import Order
+from strategies.messaging.codec import Order
 from unlearning.errors import InputError
 from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form

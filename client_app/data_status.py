@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from client_app.reconciling import Reconciler
-from strategies.codec import DataStatus, Order
+from strategies.messaging.codec import DataStatus, Order
 from unlearning.advice import forget_command
 from unlearning.data.problems import without_names
 from unlearning.data.rows import ROW, STILL_IN_USE, Rows

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from client_app.holdings import Holdings
+from client_app.local_data import Holdings
 from client_app.row_cache import Chunk, cached
-from unlearning.audits import canary
+from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
 from unlearning.devices import has_room
+from unlearning.local.resident import resident
+from unlearning.local.site import Examples
 from unlearning.models.forms import Encoder, Form
-from unlearning.resident import resident
-from unlearning.site import Examples
 from unlearning.tensors import Tensors, digest
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from client_app.stored import read_arrays, write_arrays
-from strategies.codec import ManifestRecord
+from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import ROW, STILL_IN_USE, Mask, Rows, fixed_order, is_among
 
 FILE = "manifest.npz"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from client_app.stored import Damaged, read_json, write_json
-from strategies.codec import Memo
+from strategies.messaging.codec import Memo
 from unlearning.errors import InputError
 from unlearning.targets import Target
 

@@ -15,13 +15,13 @@ from filelock import FileLock
 
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
-from client_app.holdings import Holdings
+from client_app.local_data import Holdings
 from client_app.memory import Memory
 from client_app.reconciling import Reconciler
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
 from client_app.stored import FORMAT, Damaged, read_json, write_json
-from strategies.codec import (
+from strategies.messaging.codec import (
     ASIDE,
     GIVEN,
     PROTOCOL,
@@ -32,18 +32,18 @@ from strategies.codec import (
     ManifestRecord,
     Order,
 )
-from unlearning import evaluation
 from unlearning.audits import counting
 from unlearning.data.partition import client_ids
 from unlearning.data.problems import BadData, without_names
 from unlearning.data.sources import open_source, open_unchecked
 from unlearning.errors import InputError, Unavailable, WorkError
-from unlearning.files import remove_partial_files, write_file
+from unlearning.io.files import remove_partial_files, write_file
+from unlearning.io.tensor_files import TensorFiles
+from unlearning.local import evaluation
+from unlearning.local.site import Step
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
-from unlearning.site import Step
 from unlearning.targets import Target
-from unlearning.tensor_files import TensorFiles
 from unlearning.tensors import Reply
 
 RECORD, NOTICE = "node.json", "notice.txt"

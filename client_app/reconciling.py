@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from client_app.holdings import Holdings
+from client_app.local_data import Holdings
 from client_app.manifest import Manifest
 from client_app.stored import Damaged, read_json
-from strategies.codec import ManifestRecord
+from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import UNKNOWN_LABEL, Rows
 from unlearning.targets import ROWS, Target
 

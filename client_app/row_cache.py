@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unlearning.data.rows import Mask, is_among
 from unlearning.data.source import Indices
-from unlearning.files import replacing, sync_directory
+from unlearning.io.files import replacing, sync_directory
 
 Keys = NDArray[np.bytes_]
 Chunk = tuple[Keys, NDArray[Any]]

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from strategies.codec import Order
+from strategies.messaging.codec import Order
 from unlearning.tensors import Reply, digest, size_in_bytes
 
 _ROTATED_AT_BYTES = 32 * 2**20

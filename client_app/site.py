@@ -11,17 +11,17 @@ from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
 from client_app.inputs import Inputs
 from client_app.reconciling import Reconciler
-from strategies.codec import ASIDE, GIVEN, Order
+from strategies.messaging.codec import ASIDE, GIVEN, Order
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
 from unlearning.devices import use_device
 from unlearning.errors import Unavailable
-from unlearning.locating import locate
+from unlearning.io.tensor_files import TensorFiles
+from unlearning.local.locating import locate
+from unlearning.local.site import Examples, Site
 from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
 from unlearning.registry import load_method
-from unlearning.site import Examples, Site
 from unlearning.targets import Target
-from unlearning.tensor_files import TensorFiles
 from unlearning.tensors import Reply, Tensors, moved
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.errors import InputError, WorkError
-from unlearning.files import replacing, write_file
+from unlearning.io.files import replacing, write_file
 
 FORMAT = 2
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unlearning.errors import InputError
-from unlearning.text_files import read_text
+from unlearning.io.text_files import read_text
 
 Value = bool | int | float | str
 MAX_CONFIG_BYTES = 2**20

@@ -11,7 +11,7 @@ from server_app.service.profile import Profile
 from server_app.state import State, is_held
 from unlearning.advice import with_options, with_texts
 from unlearning.errors import InputError, WorkError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.targets import Target, parse_target
 
 if TYPE_CHECKING:
@@ -156,9 +156,12 @@ class Connection:
         """Write the current model for `load`. It needs the state directory, running or stopped."""
         if self._state is None:
             raise InputError("A model is exported on the server. Give --state, not a profile.")
-        from fedforget.exporting import export  # slow to import
+        from fedforget.stored import ledger_of  # slow to import
+        from server_app.export import export
 
-        return export(self._state, Path(directory).expanduser().absolute(), onnx, unconfirmed)
+        out = Path(directory).expanduser().absolute()
+        with ledger_of(self._state) as ledger:
+            return export(self._state, ledger, out, onnx, unconfirmed)
 
     def receipt(self, id: str) -> Json:
         """It works on a stopped state too."""

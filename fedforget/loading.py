@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unlearning.exported import ExportedModel
+    from unlearning.export.model import ExportedModel
 
 
 def load(directory: str | Path, *, allow: str | Sequence[str] = ()) -> "ExportedModel":
@@ -13,6 +13,6 @@ def load(directory: str | Path, *, allow: str | Sequence[str] = ()) -> "Exported
 
     If it is built by a factory, `allow` must name that: importing it runs its code.
     """
-    from unlearning.exported import read_model  # slow to import
+    from unlearning.export.model import read_model  # slow to import
 
     return read_model(Path(directory).expanduser(), [allow] if isinstance(allow, str) else allow)

@@ -9,18 +9,18 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from client_app import holdings, manifest, memory, node, row_cache
+from client_app import local_data, manifest, memory, node, row_cache
 from client_app.stored import Damaged, read_arrays, read_json
 from fedforget.stored import ledger_of
-from server_app import receipt_chain
 from server_app.keys import require_own_keys, signing_key
 from server_app.ledger import lookup
+from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry
+from server_app.receipts import chain
 from server_app.state import State, is_held
-from server_app.store import ModelStore
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
+from unlearning.io.tensor_files import TensorFiles
 from unlearning.models.pinned import verify_base
-from unlearning.tensor_files import TensorFiles
 
 Check = tuple[str, Callable[[], str]]
 _REBUILT = "The site rebuilds that when it next needs it."
@@ -93,7 +93,7 @@ def _keys(state: State, session: Session) -> str:
 
 def _receipts(state: State, session: Session) -> str:
     entries = list(session.scalars(select(ReceiptEntry.entry).order_by(ReceiptEntry.number)))
-    receipt_chain.verify_chain(entries, signing_key(state).public_key())
+    chain.verify_chain(entries, signing_key(state).public_key())
     signed = {
         e["request"]: e["content"]["guarantee"] for e in entries if "guarantee" in e["content"]
     }
@@ -183,9 +183,9 @@ def _caches(directory: Path) -> str:
     paths = sorted(directory.glob("cache/*.npy"))
     damaged = [path for path in paths if row_cache.is_damaged(path)]
     try:
-        read_arrays(directory / holdings.ON_DISK, "rows")
+        read_arrays(directory / local_data.ON_DISK, "rows")
     except Damaged:
-        damaged.append(directory / holdings.ON_DISK)
+        damaged.append(directory / local_data.ON_DISK)
     if damaged:
         raise WorkError(f"{listing(damaged, 5)} is damaged. {_REBUILT}")
     return f"No row in {len(paths)} caches differs from its checksum."

@@ -5,8 +5,7 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy.orm import Session
 
-from server_app import results
-from server_app.ledger import lookup
+from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Json
 from server_app.state import State, is_held
@@ -32,12 +31,12 @@ def _reading(state: State) -> Iterator[Session]:
 def status(state: State, request_id: str | None) -> Json:
     launched = is_held(state.launcher_lock)
     if launched and not state.ledger.exists() and request_id is None:
-        return results.unfounded("starting")
+        return documents.unfounded("starting")
     with _reading(state) as session:
         if request_id is not None:
             request = lookup.request(session, request_id)
-            return results.request_document(request, results.stored_settings(session))
-        document = results.summary(session, running=is_held(state.server_lock))
+            return documents.request_document(request, documents.stored_settings(session))
+        document = documents.summary(session, running=is_held(state.server_lock))
     return (
         document | {"phase": "starting"}
         if launched and document["phase"] == "stopped"
@@ -47,7 +46,7 @@ def status(state: State, request_id: str | None) -> Json:
 
 def receipt(state: State, request_id: str) -> Json:
     from server_app.keys import require_own_keys  # slow to import
-    from server_app.receipts import Receipts
+    from server_app.receipts.issuing import Receipts
 
     with _reading(state) as session:
         require_own_keys(state, session)

@@ -20,7 +20,7 @@ def verify(
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-    from server_app import receipt_chain
+    from server_app.receipts import chain
 
     try:
         key = load_pem_public_key(_read(Path(public_key)))
@@ -29,7 +29,7 @@ def verify(
     if not isinstance(key, Ed25519PublicKey):
         raise InputError(f"{public_key} is no Ed25519 public key. Use the state's receipts.pub.")
     document = receipt if isinstance(receipt, dict) else _parsed(Path(receipt))
-    events = receipt_chain.verify(document, key, head)
+    events = chain.verify(document, key, head)
     return {
         "valid": True,
         "request": document["request"],

@@ -10,19 +10,19 @@ from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
 from server_app.events import Events
+from server_app.jobs.loop import JobLoop, explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS, Ledger
+from server_app.ledger.documents import write_summary
 from server_app.ledger.tables import OPEN, Json
-from server_app.loop import JobLoop, explained
 from server_app.opening import open_server
 from server_app.report.page import write_report
-from server_app.results import write_summary
 from server_app.run_config import settings_for
 from server_app.state import State, holding
-from strategies.federation import Federation
+from strategies.messaging.federation import Federation
 from unlearning.configuration import parse_settings
 from unlearning.errors import FedforgetError, WorkError
-from unlearning.files import remove_partial_files
+from unlearning.io.files import remove_partial_files
 from unlearning.settings import Settings, Value
 
 app = ServerApp()

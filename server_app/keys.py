@@ -15,8 +15,8 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.tables import Facts
-from server_app.service.tls import public_pem
 from server_app.state import State
+from server_app.tls import public_pem
 from unlearning.errors import InputError
 
 PSEUDONYMS, RECEIPTS = "pseudonyms", "receipts"

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from server_app.state import State
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 
 
 @dataclass(frozen=True)

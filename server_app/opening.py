@@ -4,22 +4,27 @@ import functools
 
 from sqlalchemy import select
 
-from server_app import data_watch, run_config
+from server_app import run_config
 from server_app.events import Events
+from server_app.jobs import data_watch
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
+from server_app.ledger.requests import new_request
+from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Facts, Request
-from server_app.receipts import Receipts
-from server_app.requests import new_request
+from server_app.receipts.issuing import Receipts
 from server_app.server import Server
 from server_app.state import State
-from server_app.store import ModelStore
-from strategies.federation import Federation
-from strategies.meeting import descriptions, meet_clients
-from strategies.obstacles import matches_everything, matches_nothing, require_unambiguous
-from strategies.survey import locate
-from strategies.work import Work
+from strategies.messaging.context import Work
+from strategies.messaging.federation import Federation
+from strategies.messaging.startup import descriptions, meet_clients
+from strategies.queries.locating import locate
+from strategies.queries.preconditions import (
+    matches_everything,
+    matches_nothing,
+    require_unambiguous,
+)
 from unlearning.configuration import complete, to_store
 from unlearning.devices import use_device
 from unlearning.errors import InputError

@@ -12,15 +12,15 @@ from sqlalchemy.orm import Session
 from server_app.events import Events
 from server_app.ledger import lookup, tables
 from server_app.ledger.database import Ledger
+from server_app.ledger.documents import round_in_words
+from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Json, Request, Version
-from server_app.receipts import Receipts
-from server_app.results import round_in_words
+from server_app.receipts.issuing import Receipts
 from server_app.state import State
-from server_app.store import ModelStore
-from strategies.base import UnlearningStrategy, load_strategy
-from strategies.codec import ManifestRecord
-from strategies.federation import Federation
-from strategies.work import Checkpoint, Cost, Journal, Work
+from strategies.base.strategy import UnlearningStrategy, load_strategy
+from strategies.messaging.codec import ManifestRecord
+from strategies.messaging.context import Checkpoint, Cost, Journal, Work
+from strategies.messaging.federation import Federation
 from unlearning.models.forms import Form
 from unlearning.settings import Settings
 from unlearning.targets import Target

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unlearning.errors import InputError
-from unlearning.files import remove_partial_files, write_file
+from unlearning.io.files import remove_partial_files, write_file
 
 SERVING_DEFAULT = Path("fedforget-state")
 RUNS = Path("fedforget-runs")

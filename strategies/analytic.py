@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import cast
 
-from strategies.base import UnlearningStrategy
-from strategies.codec import Group
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.screening import require_sums, solving
-from strategies.survey import Survey
-from strategies.work import Cost, History
+from strategies.base.rounds import Round
+from strategies.base.screening import require_sums, solving
+from strategies.base.strategy import UnlearningStrategy
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost, History
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning import ridge
 from unlearning.errors import listing
 from unlearning.methods.analytic import ANALYTIC, RidgeForm

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from strategies.fedavg import TaskVectorStrategy, averaged
-from strategies.model import Model
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Round
+from strategies.messaging.context import Cost
+from strategies.messaging.model import Model
+from strategies.queries.locating import Survey
 from unlearning.methods.ascent import GRADIENT_ASCENT, AscentOptions
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
-from strategies.codec import Group
-from strategies.fedavg import VECTOR, TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask
-from strategies.model import Model
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Round
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import VECTOR, Model, with_vector
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.methods.fats import FATS, times_drawn
 
 

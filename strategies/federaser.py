@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from functools import partial
 
-from strategies.fedavg import with_vector
-from strategies.history import HistoryStrategy, change, entry
-from strategies.model import Model, Part
-from strategies.replies import Replies
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.history import HistoryStrategy, change, entry
+from strategies.base.rounds import Round
+from strategies.messaging.context import Cost
+from strategies.messaging.model import Model, Part, with_vector
+from strategies.messaging.replies import Replies
+from strategies.queries.locating import Survey
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
 from unlearning.tensors import Tensors, weighted_mean
 

@@ -2,11 +2,10 @@
 
 import torch
 
-from strategies.fedavg import with_vector
-from strategies.history import HistoryStrategy
-from strategies.model import Model, Part
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.history import HistoryStrategy
+from strategies.messaging.context import Cost
+from strategies.messaging.model import Model, Part, with_vector
+from strategies.queries.locating import Survey
 from unlearning.methods.history import FEDRECOVERY, FedRecoveryOptions, residual
 from unlearning.tensors import Tensors, seeded, weighted_mean
 

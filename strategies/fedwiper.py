@@ -6,14 +6,14 @@ from typing import cast
 
 import torch
 
-from strategies.base import LOSS, UnlearningStrategy
-from strategies.codec import Group
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.rounds import Round
+from strategies.base.strategy import LOSS, UnlearningStrategy
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, weighted_mean, with_prefix

@@ -1,9 +1,9 @@
 """Fine-tuning on the retained data: the baseline that an approximate method must beat."""
 
-from strategies.fedavg import TaskVectorStrategy
-from strategies.model import Model
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy
+from strategies.messaging.context import Cost
+from strategies.messaging.model import Model
+from strategies.queries.locating import Survey
 from unlearning.methods.fedavg import FINETUNE, FinetuneOptions
 
 

@@ -5,16 +5,16 @@ from typing import cast
 
 import torch
 
-from strategies import scoring
-from strategies.base import LOSS
-from strategies.codec import Group
-from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Round
+from strategies.base.strategy import LOSS
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part, with_vector
+from strategies.messaging.replies import Replies, groups
+from strategies.queries import scoring
+from strategies.queries.locating import Survey
 from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul

@@ -7,15 +7,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from strategies.codec import Group
-from strategies.fedavg import TaskVectorStrategy, averaged
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Plan, Round
-from strategies.stopping import until_forgotten
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Plan, Round
+from strategies.base.stopping import until_forgotten
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
 from unlearning.targets import Target

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import torch
 
-from strategies.codec import Group
-from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
-from strategies.federation import Ask
-from strategies.model import Model
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Round
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, with_vector
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.errors import WorkError
 from unlearning.methods import fudp
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import cached_property
 
-from strategies.fedavg import TaskVectorStrategy, averaged, with_vector
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy, averaged
+from strategies.base.rounds import Round
+from strategies.messaging.context import Cost
+from strategies.messaging.model import Model, Part, with_vector
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.methods import fumd
 from unlearning.targets import natural_order
 from unlearning.tensors import weighted_mean

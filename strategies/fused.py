@@ -5,16 +5,16 @@ from itertools import count
 
 import torch
 
-from strategies.base import LOSS
-from strategies.codec import Group
-from strategies.fedavg import TaskVectorStrategy
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Plan, Round
-from strategies.stopping import until_forgotten
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import TaskVectorStrategy
+from strategies.base.rounds import Plan, Round
+from strategies.base.stopping import until_forgotten
+from strategies.base.strategy import LOSS
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part
+from strategies.messaging.replies import Replies, groups
+from strategies.queries.locating import Survey
 from unlearning.keyed import draw
 from unlearning.methods import fused
 from unlearning.models import adapters

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from strategies.fedavg import with_vector
-from strategies.federation import Ask
-from strategies.model import Model
-from strategies.replies import Replies
-from strategies.rounds import Round
-from strategies.standalone import StandaloneStrategy, entry
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.rounds import Round
+from strategies.base.standalone import StandaloneStrategy, entry
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, with_vector
+from strategies.messaging.replies import Replies
+from strategies.queries.locating import Survey
 from unlearning.errors import WorkError
 from unlearning.methods.sata import SAFA
 from unlearning.tensors import Tensors, counted, size_in_bytes, weighted_mean

@@ -5,16 +5,16 @@ from functools import cached_property
 
 import torch
 
-from strategies import scoring
-from strategies.codec import Group
-from strategies.fedavg import averaged, with_vector
-from strategies.federation import Ask
-from strategies.model import Model, Part
-from strategies.replies import Replies, groups
-from strategies.rounds import Round
-from strategies.standalone import StandaloneStrategy, entry
-from strategies.survey import Survey
-from strategies.work import Cost
+from strategies.base.fedavg import averaged
+from strategies.base.rounds import Round
+from strategies.base.standalone import StandaloneStrategy, entry
+from strategies.messaging.codec import Group
+from strategies.messaging.context import Cost
+from strategies.messaging.federation import Ask
+from strategies.messaging.model import Model, Part, with_vector
+from strategies.messaging.replies import Replies, groups
+from strategies.queries import scoring
+from strategies.queries.locating import Survey
 from unlearning.errors import WorkError, listing
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from strategies import codec
+from strategies.messaging import codec
 from tests import samples, surface
 from tests.rig import OPERATOR, sent
 

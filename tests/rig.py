@@ -11,13 +11,13 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
 from server_app.app import opened
-from server_app.loop import JobLoop
+from server_app.jobs.loop import JobLoop
 from server_app.opening import open_server
 from server_app.run_config import settings_for
-from server_app.service.desk import Desk
+from server_app.service.api import Desk
 from server_app.service.tokens import Caller
-from strategies import codec
-from strategies.federation import Federation
+from strategies.messaging import codec
+from strategies.messaging.federation import Federation
 from unlearning.configuration import parse_settings
 from unlearning.targets import parse_target
 

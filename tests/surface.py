@@ -11,9 +11,9 @@ import strategies
 from fedforget import cli
 from server_app.service.v1 import requests_pb2
 from strategies import extending
-from strategies.base import UnlearningStrategy
+from strategies.base.strategy import UnlearningStrategy
 from unlearning.configuration import all_keys
-from unlearning.exported import ExportedModel
+from unlearning.export.model import ExportedModel
 from unlearning.registry import METHODS
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"

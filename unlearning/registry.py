@@ -13,8 +13,8 @@ from unlearning.settings import SCORES, Options, Recipe
 from unlearning.targets import KINDS, Target
 
 if TYPE_CHECKING:
+    from unlearning.local.site import Step
     from unlearning.models.forms import Form
-    from unlearning.site import Step
 
 Guarantee = Literal["exact", "approximate", "reversible"]
 

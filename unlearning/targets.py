@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from unlearning.errors import InputError, listing
-from unlearning.id_list import MAX_IDS, read_id_list
+from unlearning.io.id_list import MAX_IDS, read_id_list
 
 KINDS = ("client", "class", "subject", "samples")
 # `deleted` asks for the trained rows that a site no longer holds. The site then names them, and

@@ -12,11 +12,10 @@ from sklearn.manifold import TSNE
 
 from fedforget.bench.tables import Json, grouped
 from fedforget.stored import ledger_of
-from server_app import results
-from server_app.ledger import lookup
+from server_app.ledger import documents, lookup
+from server_app.ledger.store import ModelStore
 from server_app.report import figures, page
 from server_app.state import State
-from server_app.store import ModelStore
 from unlearning.data.partition import deal
 from unlearning.data.sources import open_source
 from unlearning.models.forms import TaskVectorForm
@@ -61,7 +60,7 @@ def report_with_features(state: State) -> str:
     """Only a simulation can have this: it shows single rows, which never leave a real client."""
     with ledger_of(state) as ledger:
         with ledger.read() as session:
-            settings, versions = results.stored_settings(session), lookup.versions(session)
+            settings, versions = documents.stored_settings(session), lookup.versions(session)
         if settings.task != "classify":
             return page.render(ledger)
         source, form = (

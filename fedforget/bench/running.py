@@ -23,7 +23,7 @@ from unlearning.configuration import parse_settings
 from unlearning.data.partition import deal
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.targets import Target
 
 Json = dict[str, Any]

@@ -35,7 +35,7 @@ from flwr.supernode.runtime import run_clientapp as steps
 from client_app.app import app, device_lost
 from fedforget.deploy.pace import Pace, hasten
 from fedforget.launcher.bundle import bundle_digest
-from strategies import codec
+from strategies.messaging import codec
 
 _ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 _RETRY_SECONDS = 0.25

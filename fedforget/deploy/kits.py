@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from server_app.service.profile import joined
 from unlearning.errors import InputError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 
 FORMAT = 1
 _FILES = {

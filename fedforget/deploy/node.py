@@ -27,7 +27,7 @@ from unlearning.advice import with_options
 from unlearning.data.named import NAMED
 from unlearning.data.sources import absolute
 from unlearning.errors import InputError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.settings import Device, Section, Value
 
 Process = subprocess.Popen[bytes]

@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher.bundle import installed_digest
-from server_app.service import tls
+from server_app import tls
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from unlearning.errors import InputError, listing
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 
 FLEET_PORT, REQUESTS_PORT = 9092, 50551
 _PEOPLE = ("operator", "auditor")

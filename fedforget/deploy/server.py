@@ -23,7 +23,7 @@ from server_app.state import State, holding, is_held
 from server_app.superlink_database import drop_messages
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.settings import Value
 
 _SET_BY_THE_KIT = ("listen", "serve", "superlink-database")

@@ -9,7 +9,7 @@ from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
 
 from fedforget.deploy.kits import Kit
 from server_app.service.profile import joined
-from server_app.service.tls import public_pem
+from server_app.tls import public_pem
 
 
 def command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:

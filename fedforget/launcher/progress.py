@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedforget.display import printable
-from server_app.results import round_in_words
+from server_app.ledger.documents import round_in_words
 from unlearning.advice import with_options, with_texts
 
 Json = dict[str, Any]

@@ -12,7 +12,7 @@ from fedforget.launcher import progress
 from fedforget.launcher.flower import Run, simulation
 from fedforget.launcher.signals import stop_on_signals
 from fedforget.stored import ledger_of
-from server_app import results
+from server_app.ledger import documents
 from server_app.ledger.tables import Json
 from server_app.run_config import concealed_targets
 from server_app.state import State, holding, is_held
@@ -125,9 +125,9 @@ def _attempt(
 
 def _final_summary(state: State) -> Json:
     if not state.ledger.exists():
-        return results.unfounded("stopped")
+        return documents.unfounded("stopped")
     with ledger_of(state) as ledger:
         with suppress(OSError):
-            return results.write_summary(state, ledger, running=False)
+            return documents.write_summary(state, ledger, running=False)
         with ledger.read() as session:
-            return results.summary(session, running=False)
+            return documents.summary(session, running=False)

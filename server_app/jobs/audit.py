@@ -1,6 +1,6 @@
 """Auditing a request again: on the current model, and against retrained ones."""
 
-from server_app.assessment import assess, record
+from server_app.jobs.assessment import assess, record
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server

@@ -4,15 +4,15 @@ import time
 
 from sqlalchemy.orm import Session
 
-from server_app.assessment import assess, fall_back, record
-from server_app.batch import Outcome, apply_batch
-from server_app.claims import untested
+from server_app.jobs.assessment import assess, fall_back, record
+from server_app.jobs.batch import Outcome, apply_batch
+from server_app.jobs.claims import untested
+from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
+from server_app.ledger.requests import DELETED_ROWS, set_back, set_status
 from server_app.ledger.tables import Job, Request
-from server_app.requests import DELETED_ROWS, set_back, set_status
 from server_app.server import Server
-from server_app.upgrades import upgrade
-from strategies.data_checks import NothingDeleted
+from strategies.queries.data_checks import NothingDeleted
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.targets import Target
 

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 
 from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
+from server_app.ledger.documents import undo_until
 from server_app.ledger.tables import Job, Json, Request, Version
-from server_app.receipts import guarantee_fields
-from server_app.results import undo_until
+from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from unlearning.targets import natural_order
 

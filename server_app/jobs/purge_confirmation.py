@@ -7,13 +7,13 @@ from pathlib import Path
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from server_app.data_watch import record_manifests
+from server_app.jobs.data_watch import record_manifests
 from server_app.ledger import lookup
+from server_app.ledger.documents import DEPARTED, WRITTEN_OFF, is_erased, unpurged_in_words
 from server_app.ledger.tables import Request
-from server_app.results import DEPARTED, WRITTEN_OFF, is_erased, unpurged_in_words
 from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
-from strategies.federation import Ask
+from strategies.messaging.federation import Ask
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target, natural_order
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from server_app.assessment import FALLBACK, assess, record
-from server_app.batch import cost_fields
-from server_app.claims import untested
+from server_app.jobs.assessment import FALLBACK, assess, record
+from server_app.jobs.batch import cost_fields
+from server_app.jobs.claims import untested
 from server_app.jobs.train import trained_version
+from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
+from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Json, Request, Version
-from server_app.requests import set_status
 from server_app.server import Server
-from server_app.upgrades import RETRAINED, upgrade
-from strategies.work import Work
+from strategies.messaging.context import Work
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target
 

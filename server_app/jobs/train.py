@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from sqlalchemy import delete
 
-from server_app.batch import cost_fields
+from server_app.jobs.batch import cost_fields
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Version
 from server_app.server import Server
-from strategies import scoring
-from strategies.model import Model
-from strategies.work import Cost, Work
+from strategies.messaging.context import Cost, Work
+from strategies.messaging.model import Model
+from strategies.queries import scoring
 from unlearning.targets import natural_order
 
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from server_app.assessment import fall_back
-from server_app.batch import Outcome, apply_batch, measured
+from server_app.jobs.assessment import fall_back
+from server_app.jobs.batch import Outcome, apply_batch, measured
 from server_app.jobs.forget import record_outcome
 from server_app.jobs.retrain import retrained
 from server_app.jobs.train import trained_version
+from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
+from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Json, Request, Version
-from server_app.requests import set_status
 from server_app.server import Server
-from server_app.upgrades import upgrade
-from strategies.survey import locate
-from strategies.work import Work
+from strategies.messaging.context import Work
+from strategies.queries.locating import locate
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.targets import DELETED, Target
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, StrictUndefined
 
-from server_app import results
-from server_app.ledger import lookup
+from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import OPEN, Json
-from server_app.receipts import GUARANTEES
+from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 
 _LISTED, _DETAILED = 500, 20  # requests
 
@@ -31,9 +30,9 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
     from server_app.report import figures  # slow to import
 
     with ledger.read() as session:
-        summary = results.summary(session, running=False)
+        summary = documents.summary(session, running=False)
         founded = summary["method"] is not None
-        settings = results.stored_settings(session) if founded else None
+        settings = documents.stored_settings(session) if founded else None
         curve = lookup.facts(session).curve if founded else []
         requests = summary["requests"][::-1]
         done = [request for request in requests if request["status"] == "done"]
@@ -63,5 +62,5 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
         training_plot=curve and figures.training_plot(curve),
         meanings=GUARANTEES,
         removed_rows=_removed_rows,
-        written=results.timestamp(time.time()),
+        written=documents.timestamp(time.time()),
     )

@@ -8,8 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from server_app.ledger import lookup
+from server_app.ledger.documents import is_erasure_overdue, is_open, is_unerased
 from server_app.ledger.tables import OPEN
-from server_app.results import is_erasure_overdue, is_open, is_unerased
 from server_app.server import Server
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from unlearning.errors import InputError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 
 FORMAT = 1
 MAX_MESSAGE_BYTES = 16 * 2**20

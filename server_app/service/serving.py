@@ -11,14 +11,15 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry, start_http_server
 from sqlalchemy import func, select
 
+from server_app import tls
 from server_app.events import Events
+from server_app.jobs.loop import JobLoop
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Token
-from server_app.loop import JobLoop
 from server_app.opening import open_server
 from server_app.server import Server
-from server_app.service import tls
-from server_app.service.desk import Desk
+from server_app.service.api import Desk
+from server_app.service.grpc_servicer import Servicer
 from server_app.service.metrics import Metrics
 from server_app.service.profile import (
     MAX_MESSAGE_BYTES,
@@ -27,13 +28,12 @@ from server_app.service.profile import (
     is_loopback,
     joined,
 )
-from server_app.service.servicer import Servicer
 from server_app.service.tokens import create_token
 from server_app.service.v1 import requests_pb2, requests_pb2_grpc
 from server_app.state import State, holding
-from strategies.federation import Federation
+from strategies.messaging.federation import Federation
 from unlearning.errors import InputError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
 SERVICE = requests_pb2.DESCRIPTOR.services_by_name["Requests"].full_name

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from strategies.base import load_strategy
-from strategies.work import Work
+from strategies.base.strategy import load_strategy
+from strategies.messaging.context import Work
 from tests.histories.sites import Site, lasting_rows, write_files
 from tests.rig import LocalGrid
 

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearning import ridge
-from unlearning.audits import canary
+from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows, is_among
-from unlearning.evaluation import ScoredRows, sample_of
 from unlearning.keyed import scrambled
+from unlearning.local.evaluation import ScoredRows, sample_of
+from unlearning.local.site import Site, Step
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
-from unlearning.site import Site, Step
 from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors, counted
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.data.images import decode_mask
+from unlearning.data.source import Annotation
 
 IGNORED = 255  # in a mask: a pixel of no class
 MAX_BOXES = 500
@@ -20,15 +21,6 @@ MAX_BOXES = 500
 class Boxes:
     corners: NDArray[np.float32]  # left, top, right, bottom, as shares of the image's sides
     names: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Annotation:
-    label: str  # by which a simulation deals the row; empty for none
-    shown: Sequence[str]  # every class in the image
-    digest: str
-    load: Callable[[], Any]  # `Boxes`, a mask, or captions
-    warnings: Sequence[str] = field(default=())
 
 
 def of_boxes(boxes: Iterable[tuple[Any, str]], size: tuple[int, int]) -> Annotation:

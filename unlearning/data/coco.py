@@ -12,7 +12,7 @@ from unlearning.data.manifests import captioner, located
 from unlearning.data.problems import Problem
 from unlearning.data.samples import Listing, Sample
 from unlearning.errors import InputError
-from unlearning.text_files import read_text
+from unlearning.io.text_files import read_text
 
 MAX_BYTES = 1024 * 2**20
 

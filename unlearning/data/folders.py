@@ -10,7 +10,7 @@ from unlearning.data.layout import composed, name_within, part_named, test_part_
 from unlearning.data.problems import Problem
 from unlearning.data.samples import Listing, Sample, read_file
 from unlearning.errors import InputError, listing
-from unlearning.text_files import read_text
+from unlearning.io.text_files import read_text
 
 CLASS_LIST = "classes.txt"
 

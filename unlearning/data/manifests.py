@@ -11,8 +11,8 @@ from unlearning.data.layout import composed, name_within
 from unlearning.data.problems import Problem
 from unlearning.data.samples import Annotator, Listing, read_file
 from unlearning.data.tables import samples_of
-from unlearning.delimited import Table
 from unlearning.errors import InputError, listing
+from unlearning.io.delimited import Table
 
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
 

@@ -16,8 +16,8 @@ from unlearning.data.layout import Part
 from unlearning.data.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.source import Indices, Source
 from unlearning.data.tables import from_tables
-from unlearning.delimited import Table
 from unlearning.errors import InputError, listing
+from unlearning.io.delimited import Table
 
 _CHUNK_ROWS = 256
 _NEEDED = {

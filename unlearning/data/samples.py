@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from unlearning.data.annotations import Annotation
 from unlearning.data.images import MAX_FILE_BYTES, decode_image, image_size
 from unlearning.data.layout import composed
 from unlearning.data.problems import BadData, Problem
-from unlearning.data.source import Description, Indices, Pixels, Source
+from unlearning.data.source import Annotation, Description, Indices, Pixels, Source
 from unlearning.errors import listing
 from unlearning.targets import natural_order
 

@@ -3,15 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.data.problems import Problem
-
-if TYPE_CHECKING:
-    from unlearning.data.annotations import Annotation
 
 Pixels = NDArray[Any]  # bytes by row, channel, height and width; or a table's numbers
 Indices = NDArray[np.intp]
@@ -28,6 +25,15 @@ class Description:
     features: tuple[str, ...] = ()  # the columns of a table, which has no images
 
 
+@dataclass(frozen=True)
+class Annotation:
+    label: str  # by which a simulation partitions the rows; empty for none
+    shown: Sequence[str]  # every class in the image
+    digest: str
+    load: Callable[[], Any]  # `Boxes`, a mask, or captions
+    warnings: Sequence[str] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """One entry per row in each sequence. Images are decoded only on demand."""
@@ -39,7 +45,7 @@ class Source:
     in_test: NDArray[np.bool_]
     decode: Decoder  # ascending row numbers and a side -> those images, in chunks
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    annotations: "Sequence[Annotation]" = ()  # none for classification
+    annotations: Sequence[Annotation] = ()  # none for classification
     warnings: Sequence[Problem] = ()
     problems: Sequence[Problem] = ()  # with any, no federation is founded on it
     unusable: NDArray[np.bool_] | None = None  # the rows that the problems concern

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from unlearning import delimited
 from unlearning.data import folders, manifests
 from unlearning.data.coco import list_coco
 from unlearning.data.idx import idx_files, read_idx
@@ -16,6 +15,7 @@ from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source
 from unlearning.data.tables import from_tables
 from unlearning.errors import InputError, listing
+from unlearning.io import delimited
 
 _FORMATS = "image folders, a CSV manifest or table, Parquet, COCO JSON or IDX files"
 

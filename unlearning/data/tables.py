@@ -11,8 +11,8 @@ from unlearning.data.layout import part_named, test_part_of
 from unlearning.data.problems import Problem
 from unlearning.data.samples import Sample, checked_ids, gathered, similar_names
 from unlearning.data.source import Description, Indices, Pixels, Source
-from unlearning.delimited import Table
 from unlearning.errors import InputError, listing
+from unlearning.io.delimited import Table
 from unlearning.targets import natural_order
 
 RESERVED = ("label", "id", "subject", "split")

@@ -10,11 +10,11 @@ from torch.nn.functional import normalize
 
 from unlearning import ridge
 from unlearning.errors import InputError, Unavailable
+from unlearning.local.site import Site
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
-from unlearning.site import Site
 from unlearning.tensors import COUNT, Reply, Tensors, counted
 
 _SUMMED_TOGETHER = 8192  # rows

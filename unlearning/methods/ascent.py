@@ -5,15 +5,15 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from unlearning.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.local.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.local.site import Site
+from unlearning.local.training import variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
-from unlearning.optimisers import gradients
+from unlearning.models.optimisers import gradients
 from unlearning.registry import Method
 from unlearning.settings import AUTO, Options
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted, seeded
-from unlearning.training import variables_from
 
 _LONGEST_GRADIENT, _MOMENTUM = 5.0, 0.9
 _RANDOM_MODELS, _VALIDATION_ROWS = 10, 128

@@ -6,13 +6,13 @@ from pydantic import Field
 
 from unlearning.data.rows import Mask, Rows
 from unlearning.keyed import draw, uniform
+from unlearning.local.site import Site
+from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
-from unlearning.site import Site
 from unlearning.tensors import Reply, counted
-from unlearning.training import loss_report
 
 
 class FatsOptions(Options):

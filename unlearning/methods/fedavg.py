@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.local.site import Examples, Site
+from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import Options
-from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import fit, loss_report, variables_from
 
 
 def train_vector(

@@ -12,14 +12,14 @@ from unlearning import ridge
 from unlearning.data.rows import Rows
 from unlearning.data.source import Indices
 from unlearning.keyed import draw, scrambled
+from unlearning.local.site import Examples, Site
+from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.models.network import Network
+from unlearning.models.optimisers import adam
 from unlearning.models.voted import VotedForm
-from unlearning.optimisers import adam
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import Options, Recipe
-from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted, under_prefix
-from unlearning.training import fit, loss_report, variables_from
 
 _FEWEST_SUMMED = 10  # the sums of fewer rows would show their features
 _RIDGE_PENALTY = 0.3

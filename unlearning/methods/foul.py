@@ -8,16 +8,16 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from unlearning import ridge
-from unlearning.evaluation import answered_right
+from unlearning.local.evaluation import answered_right
+from unlearning.local.site import Site
+from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.network import Network
+from unlearning.models.optimisers import sgd
 from unlearning.models.two_encoders import TwoEncoderForm
-from unlearning.optimisers import sgd
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import fit, loss_report, variables_from
 
 _EPSILON = 1e-4
 

@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.data.rows import fixed_order
+from unlearning.local.site import Examples, Site
+from unlearning.local.training import loss_report
 from unlearning.methods.class_means import class_means
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options
-from unlearning.site import Examples, Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import loss_report
 
 _PROTOTYPE_ROWS = 32
 _FAR_APART = -1e9  # not infinite, so that its product with 0 is 0

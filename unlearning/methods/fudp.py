@@ -10,14 +10,14 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from unlearning.local.site import Site
+from unlearning.local.training import loss_report
 from unlearning.methods.class_means import class_means
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import loss_report
 
 Channels = Mapping[str, Sequence[int]]  # by layer
 

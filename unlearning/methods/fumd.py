@@ -7,13 +7,13 @@ import torch
 from pydantic import Field
 
 from unlearning.data.rows import fixed_order
+from unlearning.local.site import Site
+from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import loss_report
 
 
 class FumdOptions(Options):

@@ -8,15 +8,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.local.site import Site
+from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models import adapters
 from unlearning.models.forms import TaskVectorForm
-from unlearning.optimisers import adam
+from unlearning.models.optimisers import adam
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import AUTO, Options, Recipe
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import fit, loss_report, variables_from
 
 MOST_VALUES = 250_000  # keeps a default adapter within the paper's 0.98 MiB
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 import torch
 from pydantic import Field
 
+from unlearning.local.site import Site
+from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
 from unlearning.settings import Options
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted
-from unlearning.training import loss_report
 
 
 class FedEraserOptions(Options):

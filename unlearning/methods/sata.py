@@ -8,15 +8,15 @@ from pydantic import Field
 from torch import Tensor
 
 from unlearning.errors import WorkError
+from unlearning.local.site import Site
+from unlearning.local.training import loss_report
 from unlearning.methods import fedavg
 from unlearning.models.linearised import LinearisedForm
 from unlearning.models.network import Network
-from unlearning.optimisers import Optimiser, adam
+from unlearning.models.optimisers import Optimiser, adam
 from unlearning.registry import Method
 from unlearning.settings import Options, Recipe
-from unlearning.site import Site
 from unlearning.tensors import Reply, Tensors, counted, moved
-from unlearning.training import loss_report
 
 # λ is one of these times the client's share of the data. More than its share overshoots.
 MULTIPLES = tuple(eighths / 8 for eighths in range(9))

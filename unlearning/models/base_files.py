@@ -10,7 +10,7 @@ import safetensors.torch
 from pydantic import BaseModel
 
 from unlearning.errors import InputError, WorkError
-from unlearning.files import write_file
+from unlearning.io.files import write_file
 from unlearning.models import text
 from unlearning.models.architectures import Saved
 from unlearning.models.network import Network

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
-from unlearning.optimisers import Optimiser, adam, sgd
+from unlearning.models.optimisers import Optimiser, adam, sgd
 from unlearning.settings import Recipe
 from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors, digest

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from unlearning.errors import InputError
 from unlearning.extras import optional
-from unlearning.files import replacing
+from unlearning.io.files import replacing
 from unlearning.models.hubs import loading
 
 FOLDER = "text-model"  # its place in a base's directory, and in an export

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from unlearning import evaluation
 from unlearning.audits import counting
+from unlearning.local import evaluation
+from unlearning.local.site import Site, Step
 from unlearning.methods import fudp, fused
 from unlearning.rehearsal.site import FORGOTTEN_CLASS, Scene
-from unlearning.site import Site, Step
 from unlearning.tensors import Reply, Tensors, with_prefix
 
 _STANDALONE: dict[str, Any] = {"handle": None, "keep": [], "upload": True}

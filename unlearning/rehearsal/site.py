@@ -12,9 +12,9 @@ from torch import Tensor
 from unlearning.data.annotations import Boxes
 from unlearning.data.rows import ROW, Mask, Rows, named_by
 from unlearning.devices import has_room
+from unlearning.local.resident import resident
+from unlearning.local.site import Examples, Site
 from unlearning.models.forms import Encoder, Form
-from unlearning.resident import resident
-from unlearning.site import Examples, Site
 from unlearning.targets import Target
 from unlearning.tasks.retrieve import CAPTIONS
 from unlearning.tensors import Tensors, moved

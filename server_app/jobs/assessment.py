@@ -1,0 +1,160 @@
+"""Measuring and auditing requests that have been served, and recording what was found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy.orm import Session
+
+from server_app.jobs.batch import cost_fields
+from server_app.jobs.claims import inconclusive, untested
+from server_app.ledger import lookup
+from server_app.ledger.tables import Json, Request, Version
+from server_app.receipts.chain import hash_of
+from server_app.server import Server
+from strategies.messaging.context import Point, Work
+from strategies.messaging.model import Model
+from strategies.queries import auditing, scoring
+from strategies.queries.auditing import Audited
+from unlearning.audits.statistics import time_to_forget
+from unlearning.audits.verdict import MODELS
+from unlearning.targets import Target
+
+FALLBACK = "fallback"  # the requester of the retraining that follows by itself
+_EXACT = "The model has the digest of an independent retraining."
+_UNCHANGED = "The model did not change, so it was not audited."
+_NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
+_NO_TESTS = "Scores alone cannot show that data is gone, and the tests are for classifiers."
+_DIFFERS = (
+    "The model's digest differs from an independent retraining's, so exactness is not confirmed. "
+    "Has a client's hardware or a library changed since training?"
+)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    model: Model
+    fields: Json
+    curve: list[Point]
+
+
+def assess(
+    server: Server, ids: Sequence[str], before: Version, after: Version, compare: bool
+) -> list[Audited]:
+    """`before` had the requests' data, and `after` is the current version."""
+    settings = server.settings
+    with server.ledger.read() as session:
+        batch = lookup.requests(session, ids)
+        targets = [Target.from_json(request.matched or request.target) for request in batch]
+    work = server.work(targets, without=ids)
+    models = [server.store.load(version.model) for version in (before, after)]
+    if not any(request.result["rounds"] or request.result["samples"] for request in batch):
+        return _scored(server, work, models, batch, _UNCHANGED)
+    exact = all(request.result["guarantee"] == "exact" for request in batch)
+    if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
+        return _scored(server, work, models, batch, _NOT_COMPARED)
+
+    first = batch[0].result
+    method = "retrain" if "upgraded_from" in first else first.get("served_by", batch[0].method)
+    references = [_reference(server, work, method, 0)] if compare else []
+    same = any(reference.fields["model"] == after.digest for reference in references)
+    tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
+    if compare and "distance" in tests and settings.task == "classify":
+        references.append(_reference(server, work, method, 1))
+    models += [reference.model for reference in references]
+    if settings.task == "classify":
+        found = auditing.audit(server.federation, server.form, work, models, tests)
+    else:
+        found = _scored(server, work, models, batch, _NO_TESTS)
+    if not compare:
+        return found
+    return [
+        _compared(one, request.result, after.digest, references[0])
+        for request, one in zip(batch, found, strict=True)
+    ]
+
+
+def record(server: Server, session: Session, ids: Sequence[str], found: list[Audited]) -> None:
+    for request, one in zip(lookup.requests(session, ids), found, strict=True):
+        request.evidence = evidence = request.evidence | one.evidence
+        # Accuracies of the original that were taken before a later change stay as they were.
+        earlier = {k: v for k, v in (request.result["metrics"] or {}).items() if k == "original"}
+        metrics = one.metrics | (earlier if "upgraded_from" in request.result else {})
+        speed = {"time_to_forget": _time_to_forget(request.result, metrics, evidence)}
+        request.result = request.result | {"metrics": metrics, "audit": one.audit | speed}
+        server.receipts.add(
+            session,
+            request,
+            "audited",
+            verdict=one.audit["verdict"],
+            reason=one.audit["reason"],
+            tests={test["test"]: test["outcome"] for test in one.audit.get("tests", ())},
+            retrained=metrics.get("retrain", {}).get("model"),
+        )
+        fall_back(server, session, request)
+
+
+def fall_back(server: Server, session: Session, request: Request) -> None:
+    """Queue an exact retraining if the settings call for one. One serves all that want it."""
+    result, setting = request.result, server.settings.fallback
+    passed = result["audit"]["verdict"] in ("not-detected", "exact")
+    if result["guarantee"] == "exact" or setting == "none" or (passed and setting == "retrain"):
+        return
+    request.result = result | {"fallback": "pending"}
+    queued = (job for job in lookup.open_jobs(session) if job.status == "queued")
+    # One that has published, and only waits to be audited, would not retrain again.
+    if not any(job.kind == "retrain" and "upgraded" not in job.arguments for job in queued):
+        lookup.add_job(session, "retrain", FALLBACK, {})
+
+
+def _scored(
+    server: Server, work: Work, models: list[Model], batch: list[Request], why: str
+) -> list[Audited]:
+    """Accuracies alone."""
+    scores = dict(zip(MODELS, scoring.evaluate(server.federation, work, models), strict=False))
+    return [
+        Audited({name: one.of(place) for name, one in scores.items()}, untested(r.result, why), {})
+        for place, r in enumerate(batch)
+    ]
+
+
+def _compared(found: Audited, result: Json, digest: str, reference: _Reference) -> Audited:
+    """With the reference's cost, and with what its digest says, which outranks the tests."""
+    audit = {name: value for name, value in found.audit.items() if name != "by_construction"}
+    if reference.fields["model"] == digest:
+        audit = audit | {"verdict": "exact", "reason": _EXACT}
+    elif result["guarantee"] == "exact" and result["model_after"] == digest:
+        alarm = audit["verdict"] in ("detected", "over-forgotten")
+        audit = audit | (
+            {"reason": f"{_DIFFERS} {audit['reason']}"} if alarm else inconclusive(_DIFFERS)
+        )
+    metrics = found.metrics | {"retrain": found.metrics["retrain"] | reference.fields}
+    return Audited(metrics, audit, found.evidence | {"retrain_curve": reference.curve})
+
+
+def _reference(server: Server, work: Work, method: str, variant: int) -> _Reference:
+    """An independent run from nothing: the clients start it with empty caches.
+
+    Its checkpoint stays, so that an audit of the same data needs no second run.
+    """
+    left_out = sorted(hash_of(t.to_json()) for t in (*work.purged, *work.standing, *work.targets))
+    training = server.strategy(method, work).reference_training()
+    name = hash_of([left_out, work.history, training])[-32:]
+    key = server.keep_only_reference(name)
+    own = replace(work, scratch=name, variant=variant)
+    strategy = server.strategy(method, own, "compare", f"{key}/{variant}")
+    with server.federation.metered() as cost:
+        model = strategy.retrain()
+    fields = {"model": model.digest(server.federation.base), **cost_fields(cost)}
+    return _Reference(model, fields, strategy.curve)
+
+
+def _time_to_forget(result: Json, metrics: Json, evidence: Json) -> float | None:
+    first, last = (metrics[name]["fa"] for name in ("original", "unlearned"))
+    between = [point["fa"] for point in evidence.get("curve", ())][1:]
+    if first is None or last is None or "upgraded_from" in result:
+        return None
+    if None in between:  # without the rounds between, all of them count
+        return round(float(max(first - last, 0) / (len(between) + 1)), 2)
+    if result["guarantee"] == "exact":  # its curve starts from nothing, and not from the original
+        return round(float(max(first - last, 0) / max(result["rounds"], 1)), 2)
+    return round(time_to_forget([first, *between, last]), 2)

@@ -1,0 +1,149 @@
+"""What a result may claim: its guarantee, what was reconciled, and what could not be confirmed."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sqlalchemy import select
+
+from server_app.keys import PSEUDONYMS
+from server_app.ledger import lookup
+from server_app.ledger.tables import Json, Request
+from server_app.server import Server
+from strategies.queries.locating import Found, Survey
+from unlearning.errors import listing
+from unlearning.local.locating import Match
+from unlearning.targets import DELETED, Target, natural_order
+
+_LISTED_UNMATCHED = 1000
+_WEAKEST_FIRST = ("reversible", "approximate", "exact")
+
+
+def weakest(guarantees: Collection[str]) -> str:
+    return min(guarantees, key=_WEAKEST_FIRST.index, default="exact")
+
+
+def inconclusive(reason: str) -> Json:
+    return {"verdict": "inconclusive", "reason": reason}
+
+
+def untested(result: Json, why: str) -> Json:
+    """The audit of a result that no test has judged. An exact one does not rest on tests."""
+    if result["guarantee"] != "exact" or "reconciled" not in result:
+        return inconclusive(why)
+    reconciled = (
+        f"What client {listing(result['reconciled'])} reported was reconciled with the server's "
+        "record of what it trained on."
+        if result["reconciled"]
+        else "It rests on the server's own record of who trained."
+    )
+    reason = f"The result is exact by construction. {reconciled} {why}"
+    return inconclusive(reason) | {"by_construction": True}
+
+
+@dataclass
+class Claims:
+    """Of the requests in one batch, given the ledger's earlier ones."""
+
+    server: Server
+    batch: Collection[str]
+    rebuilding: Collection[str] = ()  # clients whose manifest this batch replaces
+
+    def earlier_guarantee(self, target: Target) -> str:
+        """For a target with no training row left: how its data stands already."""
+        return weakest([g for other, g in self._weak if self._may_overlap(target, other)])
+
+    def lost_manifests(self, request: str, target: Target) -> list[str]:
+        """The clients in scope that had forgotten their rows when they were asked about this."""
+        since = {
+            str(one.client)
+            for one in self._deletions
+            if one.result.get("rebuilt")
+            and (one.done_at or 0) > self._submitted.get(request, np.inf)
+        }
+        return natural_order(c for c in {*since, *self.rebuilding} if target.reaches(c))
+
+    def has_removed_deleted(self, target: Target) -> bool:
+        """Whether rows in scope may have left the model, and every record of them too."""
+        return any(target.reaches(str(one.client)) for one in self._deletions)
+
+    def fields(self, request: str, target: Target, found: Found, survey: Survey) -> Json:
+        lost = self.lost_manifests(request, target)
+        unmatched = np.flatnonzero(found.matches == Match.NOTHING)
+        notes = [self._note(target, found, lost)] if found.matches.any() else []
+        if len(unmatched):
+            values = len(found.matches)
+            notes.append(f"Not forgotten: {len(unmatched)} of {values} values matched nothing.")
+        return {
+            "samples": found.samples,
+            "unmatched": len(unmatched),
+            "unmatched_positions": unmatched[:_LISTED_UNMATCHED].tolist(),
+            "note": " ".join(filter(None, notes)) or None,
+            "reconciled": [client for client in survey.replies if target.reaches(client)],
+            "unconfirmed": self._unconfirmed(found, lost),
+        }
+
+    def _note(self, target: Target, found: Found, lost: Sequence[str]) -> str | None:
+        if target.kind == DELETED:
+            return "The model was trained again with only the rows that this client holds now."
+        if found.samples:
+            return None
+        if lost:
+            return "The model holds no training row of this data, and now never will."
+        if not (found.matches == Match.PRESENT).any():
+            return "This data had already been forgotten."
+        if self.earlier_guarantee(target) != "exact":
+            return (
+                "No training row of this data was left to remove, and none will be admitted. An "
+                "earlier request that was not exact may have covered some."
+            )
+        if self.has_removed_deleted(target):
+            return "The model holds no training row of this data, and now never will."
+        return "The model was never trained on this data, and now never will be."
+
+    def _unconfirmed(self, found: Found, lost: Sequence[str]) -> list[str]:
+        sentences = []
+        if found.silent:
+            silent = listing(natural_order(found.silent))
+            sentences.append(f"No answer came from client {silent}, so its rows are not counted.")
+        if lost:
+            sentences.append(
+                f"The manifest of client {listing(lost)} was lost, so the rows that it had trained "
+                "on and no longer holds could not be named or counted. The model was trained again "
+                "without them."
+            )
+            with self.server.ledger.read() as session:
+                if PSEUDONYMS not in lookup.facts(session).fingerprints:
+                    sentences.append(
+                        "No client has confirmed the key of the pseudonyms, by which the ids of "
+                        "earlier requests are kept out."
+                    )
+        return sentences
+
+    def _may_overlap(self, one: Target, other: Target) -> bool:
+        clients = self.server.federation.known
+        if not any(one.reaches(client) and other.reaches(client) for client in clients):
+            return False
+        # A row has one id and one subject, and a classifier's has one class.
+        exclusive = one.has_ids or (one.kind == "class" and self.server.settings.task == "classify")
+        return not (one.kind == other.kind and exclusive and not {*one.values} & {*other.values})
+
+    @cached_property
+    def _weak(self) -> list[tuple[Target, str]]:
+        query = select(Request.matched, Request.result).filter_by(status="done")
+        query = query.where(Request.result["guarantee"].as_string() != "exact")
+        with self.server.ledger.read() as session:
+            rows = session.execute(query.where(Request.id.not_in(list(self.batch))))
+            return [(Target.from_json(row.matched), row.result["guarantee"]) for row in rows]
+
+    @cached_property
+    def _deletions(self) -> Sequence[Request]:
+        with self.server.ledger.read() as session:
+            return [r for r in lookup.deletions(session) if r.status == "done"]
+
+    @cached_property
+    def _submitted(self) -> dict[str, float]:
+        query = select(Request.id, Request.submitted_at).where(Request.id.in_(list(self.batch)))
+        with self.server.ledger.read() as session:
+            return {row.id: row.submitted_at for row in session.execute(query)}

@@ -1,0 +1,242 @@
+"""The job loop: the one thread that changes the model."""
+
+import os
+import threading
+import time
+import traceback
+from contextlib import suppress
+
+from sqlalchemy import select, update
+
+from server_app.jobs import (
+    audit,
+    data_watch,
+    forget,
+    purge,
+    purge_confirmation,
+    recovery,
+    retrain,
+    train,
+    undo,
+    write_off,
+)
+from server_app.jobs.schedule import Schedule
+from server_app.ledger import lookup
+from server_app.ledger.database import DISK_ERRORS
+from server_app.ledger.documents import write_summary
+from server_app.ledger.requests import RETRY_SECONDS
+from server_app.ledger.tables import Job, Request
+from server_app.report.page import write_report
+from server_app.server import Server
+from strategies.messaging.federation import RuntimeLost
+from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
+from unlearning.io.files import write_file
+from unlearning.targets import natural_order
+
+_RUNNERS = {
+    "train": train.run,
+    "forget": forget.run,
+    "retrain": retrain.run,
+    "audit": audit.run,
+    "undo": undo.run,
+    "purge": purge.run,
+    "write-off": write_off.run,
+}
+_RESERVE_BYTES = 2**20
+_IDLE_SECONDS = 1.0
+_RECONNECT_SECONDS = 300
+
+
+class JobLoop:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.schedule = Schedule(server)
+        self._started = time.time()
+        self._online: set[str] = set()
+        self._problems: dict[str, str] = {}  # as they were last logged
+        with server.ledger.read() as session:
+            # A crash must not fail these, though clients may take minutes to find the server again.
+            jobs = lookup.open_jobs(session) if server.settings.serve else []
+            self._resumed = {job.id for job in jobs if job.kind in ("train", "undo", "audit")}
+        self._report_is_stale = not server.state.report.exists()
+
+    def drain(self) -> None:
+        """Work until nothing is left that can be done now."""
+        while self.step():
+            pass
+
+    def serve(self, wake: threading.Event) -> None:
+        while True:
+            wake.clear()
+            try:
+                self.drain()
+                if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
+                    self._report_is_stale = False
+                    write_report(self.server.state, self.server.ledger)
+            except DISK_ERRORS as error:  # not even the failure could be recorded
+                self.server.events.emit("disk-error", error=explained(error).args[0])
+            wake.wait(_IDLE_SECONDS)
+
+    def step(self) -> bool:
+        """Run the next job, if there is one."""
+        server = self.server
+        self._look_around()
+        server.run_errands()
+        if self.schedule.is_empty():
+            recovery.hand_out(server)
+            return False
+        try:
+            job = self.schedule.start()
+        except DISK_ERRORS:  # let the job begin, so that it can fail where the operator sees it
+            server.state.reserve.unlink(missing_ok=True)
+            job = self.schedule.start()
+        if job is None:
+            return False
+        server.events.emit("job", kind=job.kind, id=job.id, status="running")
+        with suppress(*DISK_ERRORS):
+            write_summary(server.state, server.ledger, running=True)
+        # A request that gives up on a slow client is only put off. Most other jobs would fail.
+        server.federation.liveness.patient = job.requester != "server"
+        before = server.current()
+        try:
+            self._reserve_space()
+            server.federation.probe()
+            _RUNNERS[job.kind](server, job)
+        except RuntimeLost:
+            raise
+        except Exception as error:  # a job's failure is its own: the others must go on
+            if not self._fail(job, error):
+                return False
+        finally:
+            server.progress = None
+            server.federation.liveness.patient = False
+        server.remove_unused_parts()
+        data_watch.check_again(server)
+        after = server.current()
+        if after and before and (after.number, after.model) != (before.number, before.model):
+            self._try_again()
+        self._report(job)
+        self._report_is_stale = True
+        return True
+
+    def _look_around(self) -> None:
+        server = self.server
+        server.federation.roll_call()
+        # Against the last look, since a round's own roll call may have met them first.
+        online, liveness = server.federation.online, server.federation.liveness
+        present = {client for client in online if not liveness.is_overdue(online[client].node)}
+        arrived, self._online = present - self._online, present
+        if not server.federation.simulated:  # there, a backup holds the clients' state too
+            recovery.synchronise(server)
+        if arrived:
+            server.events.emit("clients-arrived", clients=natural_order(arrived))
+            with server.ledger.write() as session:
+                lookup.facts(session).clients = natural_order(server.federation.known)
+            self._try_again()
+        data_watch.watch(server)
+        self._tell_problems()
+        if arrived or not self.schedule.is_put_off("catch-up"):
+            self.schedule.put_off("catch-up")
+            try:
+                purge_confirmation.catch_up(server)
+            except FedforgetError as error:
+                server.events.emit("purge-pending", error=str(error))
+            self._correct_times()
+
+    def _try_again(self) -> None:
+        """Something has changed that waiting work may have lacked."""
+        self.schedule.put_off("retrain", 0)
+        with self.server.ledger.read() as session:
+            if not lookup.requests_with(session, "waiting"):
+                return
+        with self.server.ledger.write() as session:
+            session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
+
+    def _tell_problems(self) -> None:
+        problems = self.server.federation.problems
+        for client in natural_order(problems):
+            if problems[client] != self._problems.get(client):
+                self.server.events.emit(
+                    "client-problem", error=from_client(client, problems[client])
+                )
+        self._problems = problems
+
+    def _correct_times(self) -> None:
+        """A request that was served while the clock was ahead would be purged that much later."""
+        ahead = Request.done_at > time.time() + RETRY_SECONDS, Request.purge.is_(None)
+        with self.server.ledger.read() as session:
+            if session.scalar(select(Request.id).where(*ahead).limit(1)) is None:
+                return
+        with self.server.ledger.write() as session:
+            session.execute(update(Request).where(*ahead).values(done_at=time.time()))
+
+    def _reserve_space(self) -> None:
+        """Room on the disk that is given up to record that it is full."""
+        if not self.server.state.reserve.exists():
+            with suppress(OSError):
+                write_file(self.server.state.reserve, os.urandom(_RESERVE_BYTES))
+
+    def _fail(self, job: Job, cause: Exception) -> bool:
+        """Record the failure. Returns whether the loop can go on to other work."""
+        server, error = self.server, explained(cause)
+        server.state.reserve.unlink(missing_ok=True)
+        server.remove_unused_parts()
+        if not isinstance(cause, FedforgetError):
+            server.events.emit("exception", traceback=traceback.format_exception(cause))
+        if server.current() is None:  # the first training: it stays, to be resumed
+            patience = 3600 * server.settings.wait_hours if server.settings.serve else 0
+            if not isinstance(error, Unavailable) or time.time() > self._started + patience:
+                raise error
+            server.events.emit("waiting", quiet=True, error=str(error))
+            return False
+        reconnecting = time.time() < self._started + min(
+            _RECONNECT_SECONDS, server.settings.reply_seconds
+        )
+        if isinstance(error, Unavailable) and job.id in self._resumed and reconnecting:
+            return False
+        if job.kind == "purge":
+            self.schedule.put_off("purge")
+        with server.ledger.write() as session:
+            stored = session.get_one(Job, job.number)
+            stored.status, stored.error = "failed", str(error)
+            # The model must not stay as a backup had it, whatever stands in the way.
+            lasting = isinstance(error, Unavailable) or "recovered" in job.arguments
+            if job.kind == "retrain" and lasting and server.settings.serve:
+                stored.status = "queued"
+                self.schedule.put_off("retrain")
+                return True
+            if job.kind == "retrain":
+                retrain.settle(session, str(error))
+            if job.kind == "forget":
+                forget.set_back_batch(server, session, job, error)
+            if job.kind != "forget" or not isinstance(error, Unavailable):
+                server.drop_checkpoints(session)  # a request that waits resumes from its own
+        return True
+
+    def _report(self, job: Job) -> None:
+        server = self.server
+        with server.ledger.read() as session:
+            ended = session.get_one(Job, job.number)
+            batch = lookup.requests(session, job.arguments.get("requests", []))
+        for request in batch:
+            server.events.emit(
+                "request",
+                quiet=len(batch) > 10,
+                id=request.id,
+                status=request.status,
+                error=request.error,
+            )
+        server.events.emit("job", kind=job.kind, id=job.id, status=ended.status, error=ended.error)
+        with suppress(*DISK_ERRORS):
+            write_summary(server.state, server.ledger, running=True)
+
+
+def explained(error: Exception) -> FedforgetError:
+    if isinstance(error, FedforgetError):
+        return error
+    if isinstance(error, DISK_ERRORS):
+        return Unavailable(
+            f"The server cannot write its state: {getattr(error, 'orig', error)}. The last "
+            "published model stands. Free some disk space."
+        )
+    return WorkError(f"{type(error).__name__}: {error}. events.jsonl has the traceback.")

@@ -1,0 +1,103 @@
+"""Which work comes next."""
+
+import time
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, or_, select
+from sqlalchemy.orm import Session
+
+from server_app.jobs import purge
+from server_app.ledger import lookup
+from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
+from server_app.ledger.tables import Job, Request
+from server_app.server import Server
+from unlearning.registry import load_method
+
+MAX_BATCH = 1000
+
+
+class Schedule:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._not_before: dict[str, float] = {}
+
+    def put_off(self, kind: str, seconds: float = RETRY_SECONDS) -> None:
+        self._not_before[kind] = time.time() + seconds
+
+    def is_put_off(self, kind: str) -> bool:
+        return not is_due(self._not_before.get(kind, 0), RETRY_SECONDS)
+
+    def is_empty(self) -> bool:
+        """Looking takes no write lock."""
+        with self.server.ledger.read() as session:
+            return self._next(session) is None
+
+    def start(self) -> Job | None:
+        """Record that the next job is running."""
+        with self.server.ledger.write() as session:
+            chosen = self._next(session)
+            if isinstance(chosen, list):
+                for request in chosen:
+                    set_status(request, "running")
+                chosen = lookup.add_job(
+                    session, "forget", "server", {"requests": [r.id for r in chosen]}
+                )
+            elif isinstance(chosen, str):
+                chosen = lookup.add_job(session, "purge", "server", {"all": False})
+            if chosen:
+                chosen.status = "running"
+        return chosen
+
+    def _next(self, session: Session) -> Job | list[Request] | str | None:
+        """An unfinished job, a batch of requests, or "purge"; all in the order they came."""
+        jobs = lookup.open_jobs(session)
+        if jobs and lookup.current_version(session) is None:
+            return jobs[0]
+        if running := next((job for job in jobs if job.status == "running"), None):
+            return running
+        if self.is_put_off("retrain"):  # it waits for a client, and others go ahead
+            jobs = [job for job in jobs if job.kind != "retrain"]
+        if lookup.is_catching_up(session):
+            if urgent := next((job for job in jobs if "recovered" in job.arguments), None):
+                return urgent
+            jobs = [job for job in jobs if job.kind == "purge"]
+        job = jobs[0] if jobs else None
+        undoing = any(job.kind == "undo" for job in jobs)  # it was asked for in time
+        if not undoing and not self.is_put_off("purge") and purge.is_due(self.server, session):
+            return "purge"
+        eligible = select(Request).where(Request.status.in_(("queued", "waiting")))
+        if job:
+            eligible = eligible.where(Request.number <= job.after_request)
+        eligible = eligible.order_by(Request.number)
+        ahead = Request.retry_at - time.time()
+        due = or_(Request.status == "queued", ahead <= 0, ahead > RETRY_SECONDS)
+        first = session.scalar(eligible.where(due).limit(1))
+        if first is None:
+            return job
+        return [first] if first.alone else self._batch(session, first, eligible, due)
+
+    def _batch(
+        self, session: Session, first: Request, eligible: Select[Any], due: ColumnElement[bool]
+    ) -> list[Request]:
+        """Waiting requests come along: the new ones may name just the data that they lack.
+
+        A retraining takes those of every exact method, or two could wait for each other's rows.
+        """
+        methods = [first.method]
+        if first.method == "retrain":
+            asked = session.scalars(eligible.with_only_columns(Request.method).distinct())
+            methods = [name for name in asked if load_method(name).guarantee == "exact"]
+        alike = eligible.where(
+            Request.method.in_(methods),
+            or_(Request.method == first.method, Request.status == "waiting"),
+            Request.id != first.id,
+            ~Request.alone,
+        )
+        others = session.execute(alike.add_columns(due).limit(MAX_BATCH - 1)).all()
+        batch = [first, *(request for request, _ in others)]
+        if not any(request.shown.startswith("client:") for request in batch):
+            available = self.server.federation.available  # asking for the others would be in vain
+            batch[1:] = [
+                r for r, is_its_turn in others if is_its_turn or {*r.waiting_for} <= available
+            ]
+        return sorted(batch, key=lambda request: request.number)

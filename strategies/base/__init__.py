@@ -1,0 +1,1 @@
+"""What the methods share: the round loop, the base class, and ways of training."""

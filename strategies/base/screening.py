@@ -1,0 +1,77 @@
+"""Refusing a client's update that no honest training gives, before it reaches the model."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import get_args
+
+import torch
+
+from strategies.messaging.codec import Payload
+from strategies.messaging.context import Work
+from strategies.messaging.federation import Ask
+from strategies.messaging.replies import Replies
+from unlearning import ridge
+from unlearning.errors import WorkError, from_client
+from unlearning.tensors import COUNT, Tensors, uncounted
+
+_FIX = "Nothing was published. Check that site's data, hardware and installation"
+
+
+def require_proportionate(
+    asks: Mapping[str, Ask], replies: Replies, work: Work, most: float
+) -> None:
+    """An update may outgrow the others by `most` times, and by as much again as it has more rows.
+
+    It is also measured against the model that it started from, which it includes.
+    """
+    for kind in get_args(Payload):
+        sizes = {
+            client: size
+            for client, reply in replies.items()
+            if asks[client].rows != "current" and (size := _size(asks[client], reply, kind))
+        }
+        if not sizes:
+            continue
+        client = max(sizes, key=lambda c: sizes[c][0])
+        (norm, rows), ask = sizes.pop(client), asks[client]
+        rows = min(rows, work.manifests[client].rows if client in work.manifests else rows)
+        usual = max((other * max(rows / count, 1) for other, count in sizes.values()), default=0)
+        if norm <= most * usual or (not sizes and ask.rows == "replay"):
+            continue
+        if ask.given and ask.given.kind == kind:
+            usual = max(usual, _norm(ask.given.load()))
+        if usual and norm > most * usual:
+            why = f"Its update is {norm / usual:,.0f} times as large as the others and the model."
+            raise WorkError(from_client(client, f"{why} {_FIX}, or raise max-update-ratio."))
+
+
+def require_sums(replies: Replies, could_be_sums: Callable[[Tensors], bool]) -> None:
+    for client, reply in replies.items():
+        for name in reply:
+            if name.endswith("sums") and not could_be_sums(reply[name]):
+                raise WorkError(from_client(client, f"No rows can give the sums it sent. {_FIX}."))
+
+
+@contextmanager
+def solving(replies: Replies) -> Iterator[None]:
+    """Testing each client's sums takes a factorisation, so it is done only after a failure."""
+    try:
+        yield
+    except ridge.Unsolvable:
+        require_sums(replies, ridge.is_gram)
+        raise WorkError(
+            "The stored sums have no solution. Collect them again with: fedforget retrain"
+        ) from None
+
+
+def _size(ask: Ask, reply: Mapping[str, Tensors], kind: str) -> tuple[float, int] | None:
+    """The norm of its largest group of this kind, and the rows behind that."""
+    groups = (reply[name] for name in reply if ask.expects[name].kind == kind)
+    sizes = [(_norm(group), int(group[COUNT])) for group in groups if group.get(COUNT, 0)]
+    return max(sizes, default=None)
+
+
+def _norm(tensors: Tensors) -> float:
+    floats = (t if t.is_floating_point() else t.float() for t in uncounted(tensors).values())
+    return math.hypot(*(float(torch.linalg.vector_norm(tensor)) for tensor in floats))

@@ -1,0 +1,1 @@
+"""How the server reaches its clients, and what passes between them."""

@@ -1,0 +1,93 @@
+"""The setting of one piece of work: what is left out, what went before, and what it costs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from strategies.messaging.codec import ManifestRecord
+from strategies.messaging.model import Model
+from unlearning.targets import Target
+
+History = Sequence[Sequence[str]]  # the clients that took part in each round of training
+Point = dict[str, float | None]  # the scores of the model that a round began with
+
+
+@dataclass(frozen=True)
+class Work:
+    purged: Sequence[Target] = ()
+    standing: Sequence[Target] = ()  # forgotten, but can still be undone
+    targets: Sequence[Target] = ()  # being forgotten now
+    history: History = ()
+    manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # after that history
+    rebuilt: Collection[str] = ()  # clients with a new manifest, which the model must be brought to
+    stored: Sequence[Model] = ()  # every model that the server may return to
+    scratch: str = ""  # if set, clients start with empty caches under this name
+    variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
+
+    @cached_property
+    def last_rounds(self) -> dict[str, int]:
+        return {client: n for n, clients in enumerate(self.history, 1) for client in clients}
+
+    @cached_property
+    def gone(self) -> set[str]:
+        """The clients that were forgotten before."""
+        return _clients([*self.purged, *self.standing])
+
+    @cached_property
+    def leaving(self) -> set[str]:
+        return _clients(self.targets) - self.gone
+
+    def replaying(self, target: Target) -> list[str]:
+        """The clients in a target's scope that a retraining holds to their recorded manifests."""
+        return [c for c in self.last_rounds if target.reaches(c) and c not in self.gone]
+
+    @property
+    def partial_exclusions(self) -> int:
+        """How many targets other than whole clients are left out."""
+        return sum(t.kind != "client" for t in (*self.purged, *self.standing, *self.targets))
+
+
+def _clients(targets: Sequence[Target]) -> set[str]:
+    return {client for target in targets if target.kind == "client" for client in target.values}
+
+
+@dataclass
+class Cost:
+    rounds: int = 0
+    seconds: float = 0.0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    largest_message: int = 0
+    flops: int = 0  # the clients' own
+
+    def add(self, other: "Cost") -> None:
+        self.rounds += other.rounds
+        self.seconds += other.seconds
+        self.flops += other.flops
+        self.bytes_up += other.bytes_up
+        self.bytes_down += other.bytes_down
+        self.largest_message = max(self.largest_message, other.largest_message)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A phase after some of its rounds."""
+
+    model: Model
+    answered: list[list[str]] = field(default_factory=list)  # per finished round
+    cost: Cost = field(default_factory=Cost)
+    curve: list[Point] = field(default_factory=list)
+    manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # that its rounds changed
+
+
+class Journal:
+    """Where a Strategy records its rounds. This one keeps nothing."""
+
+    def resume(self, phase: str) -> Checkpoint | None:
+        return None
+
+    def record(
+        self, phase: str, checkpoint: Checkpoint, rounds: int, loss: float | None
+    ) -> Checkpoint:
+        """Called after each round, with the phase's planned number. Returns what to go on from."""
+        return checkpoint

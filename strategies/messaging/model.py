@@ -1,0 +1,67 @@
+"""A model as the server holds it: a stack of parts over the base."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from strategies.messaging.codec import Kind
+from unlearning.models.adapters import applied
+from unlearning.tensors import Tensors, digest
+
+VECTOR = "task-vector"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Tensors that are stored, sent and cached as one, under their digest."""
+
+    kind: Kind
+    digest: str
+    load: Callable[[], Tensors] = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, kind: Kind, tensors: Tensors) -> Self:
+        return cls.lazy(kind, lambda: tensors)
+
+    @classmethod
+    def lazy(cls, kind: Kind, load: Callable[[], Tensors]) -> Self:
+        """For one of many, such as each client's: it keeps no tensors in memory."""
+        return cls(kind, digest(load()), load)
+
+
+@dataclass(frozen=True)
+class Model:
+    parts: Mapping[str, Part] = field(default_factory=dict)  # published, lowest first
+    private: Mapping[str, Part] = field(default_factory=dict)  # what the method keeps besides
+    notes: Mapping[str, Any] = field(default_factory=dict)  # the same, as JSON
+
+    def tensors(self) -> Tensors:
+        """The published tensors, with every adapter merged in."""
+        return functools.reduce(applied, (part.load() for part in self.parts.values()), {})
+
+    def digest(self, base: str) -> str:
+        """It depends on the base and the merged tensors, not on how they are stored."""
+        return digest(self.tensors(), base)
+
+    def with_parts(self, parts: Mapping[str, Part]) -> Self:
+        return replace(self, parts={**self.parts, **parts})
+
+    def with_private(self, private: Mapping[str, Part]) -> Self:
+        return replace(self, private={**self.private, **private})
+
+    def with_notes(self, **notes: Any) -> Self:
+        return replace(self, notes={**self.notes, **notes})
+
+    def without(self, *names: str) -> Self:
+        """The model without the parts, private parts and notes of these names."""
+        parts, private, notes = (
+            {name: value for name, value in held.items() if name not in names}
+            for held in (self.parts, self.private, self.notes)
+        )
+        return replace(self, parts=parts, private=private, notes=notes)
+
+
+def with_vector(model: Model, tensors: Tensors) -> Model:
+    """The model with these tensors as its only part."""
+    return replace(model, parts={VECTOR: Part.of("task-vector", tensors)})

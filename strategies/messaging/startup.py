@@ -1,0 +1,63 @@
+"""Waiting for the clients at the start of a run."""
+
+import time
+from collections.abc import Callable
+
+from strategies.messaging.federation import Federation
+from unlearning.data.source import Description
+from unlearning.errors import InputError, WorkError
+from unlearning.targets import natural_order
+
+_RECONNECT_SECONDS = 15
+
+
+def meet_clients(
+    federation: Federation,
+    new: bool,
+    report: Callable[..., None] = lambda **_: None,
+    was_simulated: int | None = None,
+) -> None:
+    """A served deployment waits for as long as it takes: its sites start when they can.
+
+    A simulation waits for all its clients, however slowly its workers start.
+    """
+    settings, start, told = federation.settings, time.monotonic(), None
+    while True:
+        federation.roll_call()
+        waited = time.monotonic() - start
+        simulated = federation.simulated if federation.online else was_simulated
+        patient = settings.serve and not simulated
+        for why in federation.refused.values() if simulated or (new and not patient) else ():
+            raise InputError(why)
+        problems = federation.problems if new and patient else {}
+        ready = natural_order(set(federation.online) - set(problems))
+        wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
+        # Work that is resumed should not fail for want of clients that are just reconnecting.
+        settled = set(ready) >= federation.known or waited > min(
+            _RECONNECT_SECONDS, settings.reply_seconds
+        )
+        if len(ready) >= wanted and (new or settled):
+            return federation.turn_away(problems)
+        troubles = [
+            *federation.refused.values(),
+            *(f"Client {c}: {p}" for c, p in problems.items()),
+        ]
+        worth_telling = not simulated and (ready or troubles or waited > 4 * _RECONNECT_SECONDS)
+        if worth_telling and told != (told := (ready, troubles)):
+            report(ready=ready, wanted=wanted, troubles=troubles)
+        if waited > settings.reply_seconds and not patient:
+            raise WorkError(
+                f"Only {len(ready)} of {wanted} clients connected within "
+                f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
+            )
+        time.sleep(5 * federation.poll_seconds)
+
+
+def descriptions(federation: Federation) -> list[Description]:
+    found = []
+    for client in natural_order(federation.online):
+        hello = federation.online[client].hello
+        if hello.data is None:
+            raise InputError(f"Client {client}: {hello.problem}")
+        found.append(hello.data)
+    return found

@@ -1,0 +1,1 @@
+"""Exchanges that change no model: locating targets, scoring, auditing, checking data."""

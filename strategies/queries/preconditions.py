@@ -1,0 +1,77 @@
+"""What stands in the way of serving a request."""
+
+from typing import TYPE_CHECKING
+
+from strategies.messaging.model import Model
+from strategies.queries.locating import Found, Survey
+from unlearning.advice import forget_command
+from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
+from unlearning.registry import refusal
+from unlearning.settings import Settings
+from unlearning.targets import Target
+
+if TYPE_CHECKING:
+    from strategies.base.strategy import UnlearningStrategy
+
+_SHARED_IDS_NEEDED = (
+    "The same id may mean different people at different clients, so say which client holds it "
+    "with --at CLIENT. If ids mean the same everywhere, start the server with shared-ids=true."
+)
+
+
+def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> None:
+    shared = simulated if settings.shared_ids is None else settings.shared_ids
+    if target.personal and target.at is None and not shared:
+        raise InputError(_SHARED_IDS_NEEDED)
+
+
+def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> FedforgetError | None:
+    """What keeps one target from being served, whatever else is in its batch."""
+    # An approximate method can forget a class without hearing from all who hold it.
+    lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
+    # A client that never trained holds nothing of the model. It is needed only to find an id.
+    needed = (
+        found.silent & strategy.work.last_rounds.keys() if found.matches.all() else found.silent
+    )
+    if needed and target.kind == "client":
+        advice = (
+            f"{strategy.method.name} needs it in order to forget it. Bring it back or, if it has "
+            f"left for good, retrain without it: {forget_command(target, 'retrain')}"
+        )
+        return Unavailable("\n".join(from_client(c, advice) for c in sorted(needed)), needed)
+    if needed and not lenient:
+        return strategy.federation.waiting_for(needed)
+    if not found.matches.any():
+        return matches_nothing(target)
+    return None
+
+
+def batch_obstacle(
+    strategy: "UnlearningStrategy", model: Model, survey: Survey
+) -> FedforgetError | None:
+    first = strategy.work.targets[0]
+    if not sum(survey.remaining.values()):
+        return matches_everything(first)
+    if why := strategy.lacks(model, survey):
+        has_data = all(found.on_disk or not found.samples for found in survey.found)
+        return refusal(strategy.method.name, why, first, strategy.settings, has_data)
+    return None
+
+
+class NoMatch(InputError):
+    pass
+
+
+def matches_nothing(target: Target) -> NoMatch:
+    where = "any client" if target.at is None else f"client {target.at}"
+    return NoMatch(
+        f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
+        "written exactly as in the data's id or subject column."
+    )
+
+
+def matches_everything(target: Target) -> InputError:
+    return InputError(
+        f"Without {target} no training data would be left. Name less, or delete the state "
+        "directory to be rid of the whole model."
+    )

@@ -1,0 +1,45 @@
+"""A few seeded histories, and proof that they would notice the faults that they are for."""
+
+import pytest
+from hypothesis import seed
+from hypothesis.stateful import run_state_machine_as_test
+
+from client_app import local_data
+from client_app.manifest import Manifest
+from client_app.reconciling import Reconciler
+from server_app.jobs.planning import Plan
+from tests.histories.machine import METHODS, History, tally, with_settings
+from unlearning.data.sources import open_source
+
+
+def run(methods, histories):
+    machine = seed(0)(type("History", (History,), {"methods": methods}))
+    run_state_machine_as_test(machine, settings=with_settings(histories, derandomize=False))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_histories_keep_receipts_true_and_requests_moving(method):
+    before = tally["digests compared"]
+    run([method], 3)
+    assert tally[f"histories of {method}"] > 0
+    assert tally["digests compared"] > before
+
+
+def rebuilt_on_trust(self, recorded):
+    guess = self._admitting(Manifest(), 1, ())
+    return guess.stamped(recorded.round, recorded.stamp)
+
+
+FAULTS = {
+    "a lost manifest is rebuilt on trust": (Reconciler, "_proven", rebuilt_on_trust),
+    "one missing file spoils all rows": (local_data, "open_unchecked", open_source),
+    "a batch waits as a whole": (Plan, "needs", lambda self, model: {}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_histories_notice_a_fault(fault, monkeypatch):
+    monkeypatch.setattr(*FAULTS[fault])
+    with pytest.raises(AssertionError):
+        run(["analytic"], 100)

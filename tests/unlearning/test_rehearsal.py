@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import torch
+
+from unlearning.audits import counting
+from unlearning.local import evaluation
+from unlearning.methods import fedavg
+from unlearning.models.network import Network
+from unlearning.registry import METHODS, load_method
+from unlearning.rehearsal.__main__ import difference, main
+from unlearning.rehearsal.scenes import SCENES
+
+
+def test_every_client_step_has_a_scene():
+    own = {f"{name}.{step}" for name in METHODS for step in load_method(name).steps}
+    assert own <= set(SCENES)
+    others = {name.partition(".")[2].partition(",")[0] for name in set(SCENES) - own}
+    assert others >= {*evaluation.STEPS, *counting.STEPS}
+
+
+def test_it_runs_without_flower_or_ray():
+    code = (
+        "import sys; sys.modules.update(flwr=None, ray=None, grpc=None)\n"
+        "from unlearning.rehearsal.__main__ import main\n"
+        "sys.exit(main('device=cpu model=mlp image-size=8 task=classify freeze=none'.split()))"
+    )
+    out = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
+    assert out.count("| 0.0e+00 | yes |") == len(SCENES)
+
+
+def rehearsed(capsys, *settings):
+    status = main(["device=cpu", "model=mlp", "image-size=8", "--rows=32", *settings])
+    return status, capsys.readouterr().out
+
+
+def test_step_that_changes_the_base_fails(monkeypatch, capsys):
+    def overwriting(site):
+        site.form.network.weights["head.bias"].add_(1)
+        return {}
+
+    monkeypatch.setitem(fedavg.RETRAIN.steps, "train", overwriting)
+    status, out = rehearsed(capsys, "method=retrain", "task=classify")
+    assert status == 1
+    assert out.count("failed: The step changed the base model") == 2  # also with frozen stages
+
+
+def test_features_that_depend_on_a_rows_place_fail(monkeypatch, capsys):
+    prepare = Network.prepare
+    monkeypatch.setattr(
+        Network, "prepare", lambda n, x: prepare(n, x) + torch.arange(len(x)).view(-1, 1, 1, 1)
+    )
+    status, out = rehearsed(capsys, "method=analytic")
+    assert status == 1
+    assert "analytic.permuted | classify | none | failed: A row's features depend" in out
+
+
+def test_tasks_that_the_model_cannot_do_are_named_and_are_no_failure(capsys):
+    status, out = rehearsed(capsys, "method=fused")
+    assert status == 0
+    assert "fused.adapt | detect | none | not run: task=detect needs feature maps" in out
+    assert rehearsed(capsys, "method=fused", "task=detect")[0] == 1  # nothing was shown
+
+
+def test_difference_is_relative_and_misses_nothing():
+    expected = {"update": {"w": torch.tensor([3.0, 4.0]), "@count": torch.tensor(1000)}}
+    assert (
+        difference(expected, {"update": expected["update"] | {"w": torch.tensor([3.0, 5.0])}})
+        == 0.2
+    )
+    assert (
+        difference(expected, {"update": expected["update"] | {"w": torch.full((2,), torch.nan)}})
+        > 1
+    )
+    assert difference(expected, {}) > 1

@@ -1,0 +1,103 @@
+"""Scoring models on a client. Only sums over groups of rows leave it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearning.data.canary import planted
+from unlearning.data.rows import Mask, Rows, is_among
+from unlearning.keyed import scrambled
+from unlearning.local.site import Site, Step
+from unlearning.models.adapters import applied
+from unlearning.tensors import Reply, Tensors
+
+_FEWEST_SAMPLED, _MOST_SAMPLED = 32, 256  # rows of each group
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """Held-out rows and then forgotten ones, in groups: all held out, retained, each target's.
+
+    People and samples are scored on the forgotten training rows themselves, clients and
+    classes on their held-out rows.
+    """
+
+    rows: Rows
+    groups: Mask
+
+    @classmethod
+    def of(cls, site: Site) -> Self:
+        rows = site.held_out()
+        if personal := [target for target in site.targets if target.personal]:
+            forgotten = site.forgotten()
+            clean = ~planted(forgotten, site.recipe, site.client)
+            rows = np.concatenate([rows, forgotten[site.named(forgotten, personal) & clean]])
+        held_out = rows["held_out"]
+        own = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
+        return cls(rows, np.array([held_out, held_out & ~site.named(rows, site.targets), *own]))
+
+
+def sample_of(rows: Rows, most: int) -> Rows:
+    """The same few rows each time, in their order."""
+    return rows.take(np.sort(np.argsort(scrambled(rows["draw"], "sample"), kind="stable")[:most]))
+
+
+def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
+    if not len(rows):
+        return np.zeros(0, bool)
+    examples = site.examples(rows, site.form.encoder(tensors))
+    predicted = examples.mapped(lambda inputs: site.form.scores(tensors, inputs).argmax(1))
+    return (predicted == examples.labels).cpu().numpy()
+
+
+def tallies(site: Site, tensors: Tensors, scored: ScoredRows, once: bool = False) -> Tensor:
+    """The task's tally for each group."""
+    form, held_out = site.form, scored.rows["held_out"]
+    score = site.scored_anew if once else site.scored
+    chunks = (one for part in (held_out, ~held_out) for one in score(scored.rows[part], tensors))
+    total, done = torch.zeros(len(scored.groups), form.task.tally_width, dtype=torch.float64), 0
+    with torch.no_grad():
+        for outputs, truth in form.task.regrouped(chunks):
+            groups = torch.from_numpy(scored.groups[:, done : done + len(outputs)])
+            total += groups.double() @ form.task.tallies(outputs, truth).cpu().double()
+            done += len(outputs)
+    return total.long()
+
+
+def evaluate(site: Site) -> Reply:
+    return _scores(site, ScoredRows.of(site))
+
+
+def progress(site: Site) -> Reply:
+    """Score the models on samples of the retained and the forgotten training rows."""
+    retained, forgotten = (sample_of(r, _MOST_SAMPLED) for r in (site.retained(), site.forgotten()))
+    is_retained = np.arange(len(retained) + len(forgotten)) < len(retained)
+    sample = ScoredRows(
+        np.concatenate([retained, forgotten]), np.array([is_retained, ~is_retained])
+    )
+    return _scores(site, sample)
+
+
+def glance(site: Site) -> Reply:
+    """Score the model that a round brings, on a sample of the retained and the forgotten rows."""
+    scored = ScoredRows.of(site)
+    groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
+    trained = len(site.retained()) + len(site.forgotten())
+    most = min(max(trained // 8, _FEWEST_SAMPLED), _MOST_SAMPLED)
+    taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
+    chosen = is_among(scored.rows["key"], taken)
+    sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
+    model = applied(site.models[0] if site.models else {}, site.given)
+    total = torch.from_numpy(sample.groups.sum(1))
+    return {"curve": {"right": tallies(site, model, sample, once=True), "total": total}}
+
+
+def _scores(site: Site, scored: ScoredRows) -> Reply:
+    right = torch.stack([tallies(site, model, scored) for model in site.models])
+    return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
+
+
+STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": glance}
