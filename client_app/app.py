@@ -1,4 +1,4 @@
-"""The ClientApp: decode an order, let the node carry it out, encode the reply."""
+"""The ClientApp: decode a message, let the node carry it out, encode the reply."""
 
 import threading
 import traceback
@@ -12,7 +12,7 @@ from client_app.node import Node
 from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
 from strategies.messaging import codec
-from strategies.messaging.codec import Envelope, Failure, Order, Undeclared
+from strategies.messaging.codec import ClientHeader, Failure, ServerHeader, Undeclared
 from unlearning.data.problems import without_names
 from unlearning.devices import is_sticky, trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
@@ -24,21 +24,21 @@ device_lost = threading.Event()  # set once this process can no longer use its G
 def handle(message: Message, context: Context) -> Message:
     node = None
     try:
-        order = codec.decode_header(message.content, Order)
-        if order.step == "ping":  # answered before any file is touched
-            return Message(codec.encode(Envelope(client=None), {}, {}), reply_to=message)
-        node = Node(order, context.node_config)
+        header = codec.decode_header(message.content, ServerHeader)
+        if header.step == "ping":  # answered before any file is touched
+            return Message(codec.encode(ClientHeader(client=None), {}, {}), reply_to=message)
+        node = Node(header, context.node_config)
         with node.lock:
-            reply = node.carry_out(codec.decode_groups(message.content, order.carries))
-            content = codec.encode(node.envelope(), reply, order.expects)
+            reply = node.carry_out(codec.decode_groups(message.content, header.carries))
+            content = codec.encode(node.reply_header(), reply, header.expects)
             if not node.simulated:
-                record_sent(node.directory, order, reply)
+                record_sent(node.directory, header, reply)
     except Exception as error:  # Flower would report it with no client's name, or a minute late
         if is_sticky(error):
             device_lost.set()
         failure = _failure(error)
-        envelope = node.envelope(failure) if node else Envelope(client=None, failure=failure)
-        content = codec.encode(envelope, {}, {})
+        own = node.reply_header(failure) if node else ClientHeader(client=None, failure=failure)
+        content = codec.encode(own, {}, {})
     return Message(content, reply_to=message)
 
 

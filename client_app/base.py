@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from strategies.messaging.codec import Order
+from strategies.messaging.codec import ServerHeader
 from unlearning.errors import InputError
 from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form
@@ -14,12 +14,12 @@ from unlearning.settings import Recipe
 @dataclass(frozen=True)
 class PinnedBase:
     recipe: Recipe
-    order: Order
+    header: ServerHeader
     state: Path
     copy: str  # another party's base directory, for a site that cannot reach the hub
 
     def form(self) -> Form:
-        expected = BaseDigests(self.order.base, self.order.text_base)
+        expected = BaseDigests(self.header.base, self.header.text_base)
         return _form(self.recipe.model_dump_json(by_alias=True), self.state, expected, self.copy)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from client_app.reconciling import Reconciler
-from strategies.messaging.codec import DataStatus, Order
+from strategies.messaging.codec import DataStatus, ServerHeader
 from unlearning.advice import forget_command
 from unlearning.data.problems import without_names
 from unlearning.data.rows import ROW, STILL_IN_USE, Rows
@@ -17,12 +17,12 @@ _QUOTED_CHARACTERS = 2000  # of a reader's error, so that the advice after it is
 
 
 class DataCheck:
-    def __init__(self, reconciler: Reconciler, order: Order) -> None:
+    def __init__(self, reconciler: Reconciler, header: ServerHeader) -> None:
         self._reconciler = reconciler
-        self._holdings = reconciler.holdings
-        self._targets = [Target.from_json(target) for target in order.targets]
-        self._forgets = order.deleted_rows == "forget"
-        self._share = order.max_deleted_share
+        self._local_data = reconciler.local_data
+        self._targets = [Target.from_json(target) for target in header.targets]
+        self._forgets = header.deleted_rows == "forget"
+        self._share = header.max_deleted_share
 
     @cached_property
     def trained(self) -> Rows:
@@ -36,10 +36,10 @@ class DataCheck:
 
     @cached_property
     def _gone(self) -> Rows:
-        return self.trained.compress(~self._holdings.is_on_disk(self.trained))
+        return self.trained.compress(~self._local_data.is_on_disk(self.trained))
 
     def _replayed(self, rows: Rows) -> Rows:
-        cumulative = load_method(self._holdings.recipe.method).cumulative
+        cumulative = load_method(self._local_data.recipe.method).cumulative
         return rows if cumulative else rows.compress(rows["last_round"] == STILL_IN_USE)
 
     def status(self) -> DataStatus:
@@ -47,27 +47,27 @@ class DataCheck:
         return DataStatus(
             trained=len(self.trained),
             missing=len(self.missing),
-            lacking=len(self._holdings.without(self._replayed(self._gone), self._targets)),
-            readable=self._holdings.problem is None,
+            lacking=len(self._local_data.without(self._replayed(self._gone), self._targets)),
+            readable=self._local_data.problem is None,
             reconciled=self._reconciler.manifest is not None,
             blocking=self.blocking(),
-            left_out=self._holdings.left_out,
+            left_out=self._local_data.left_out,
             seconds=min(round(time.monotonic() - start, 1), 86_400),
         )
 
     def keeps_from_training(self) -> bool:
         """A new round must not drop most of a site because a disk is not mounted."""
         lost = (self._gone["last_round"] == STILL_IN_USE).sum() > self._share * len(self.trained)
-        suspect = self._forgets or self._holdings.left_out is not None
-        return self._holdings.problem is not None or bool(lost and suspect)
+        suspect = self._forgets or self._local_data.left_out is not None
+        return self._local_data.problem is not None or bool(lost and suspect)
 
     def blocking(self) -> str | None:
-        holdings, missing, trained = self._holdings, len(self.missing), len(self.trained)
-        if holdings.problem is not None:
-            cause = without_names(holdings.problem)[:_QUOTED_CHARACTERS]
+        local_data, missing, trained = self._local_data, len(self.missing), len(self.trained)
+        if local_data.problem is not None:
+            cause = without_names(local_data.problem)[:_QUOTED_CHARACTERS]
             return (
                 f"Its data cannot be read. {cause} Mend that or, if its data is gone for good, "
-                f"forget the site: {self._command('client', holdings.client)}"
+                f"forget the site: {self._command('client', local_data.client)}"
             )
         if self._reconciler.manifest is None:
             return self._unreconciled()
@@ -88,8 +88,10 @@ class DataCheck:
         )
 
     def _unreconciled(self) -> str:
-        holdings, recorded = self._holdings, self._reconciler.recorded
-        cause = " ".join(holdings.damaged) or f"Its state in {holdings.directory} is lost or old."
+        local_data, recorded = self._local_data, self._reconciler.recorded
+        cause = (
+            " ".join(local_data.damaged) or f"Its state in {local_data.directory} is lost or old."
+        )
         return (
             f"{cause} It trained on {recorded.rows if recorded else 0} rows and can no longer "
             "tell which, so none of its answers counts. Restore its latest state, or train again "
@@ -97,5 +99,5 @@ class DataCheck:
         )
 
     def _command(self, kind: str, value: str) -> str:
-        target = Target(kind, (value,), self._holdings.client)
-        return forget_command(target, erasing_method(target, self._holdings.recipe))
+        target = Target(kind, (value,), self._local_data.client)
+        return forget_command(target, erasing_method(target, self._local_data.recipe))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from client_app.local_data import Holdings
+from client_app.local_data import LocalData
 from client_app.row_cache import Chunk, cached
 from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows
@@ -23,10 +23,10 @@ from unlearning.tensors import Tensors, digest
 
 
 class Inputs:
-    def __init__(self, holdings: Holdings, form: Form, cache: Path) -> None:
-        self.client, self.recipe = holdings.client, holdings.recipe
+    def __init__(self, local_data: LocalData, form: Form, cache: Path) -> None:
+        self.client, self.recipe = local_data.client, local_data.recipe
         self.form, self.device = form, form.network.device
-        self._holdings = holdings
+        self._local_data = local_data
         self._cache = cache
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
@@ -63,7 +63,7 @@ class Inputs:
 
     def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
         def decoded(missing: Mask) -> Iterator[Chunk]:
-            for some, pixels in self._holdings.decode(rows[missing]):
+            for some, pixels in self._local_data.decode(rows[missing]):
                 if self.recipe.canary == "backdoor":
                     poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
                     yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)
@@ -74,7 +74,7 @@ class Inputs:
 
     def _annotations(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
         def encoded(missing: Mask) -> Iterator[Chunk]:
-            for row, annotation in self._holdings.annotations(rows[missing]):
+            for row, annotation in self._local_data.annotations(rows[missing]):
                 yield row["key"], self.form.task.encoded(annotation, int(row["label"][0]))[None]
 
         return cached(self._cache_file("annotations", rows), rows["key"], encoded)

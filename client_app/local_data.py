@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from client_app.stored import Damaged, read_arrays, write_arrays
-from unlearning.data.partition import deal
+from unlearning.data.partition import partition_rows
 from unlearning.data.problems import BadData, Problem, without_names
 from unlearning.data.rows import (
     ROW,
@@ -31,7 +31,7 @@ ON_DISK = "on-disk.npz"
 _QUOTED_CHARACTERS = 3000
 
 
-class Holdings:
+class LocalData:
     """Purged rows are not in its table. The user's own files are only ever read."""
 
     def __init__(
@@ -71,8 +71,8 @@ class Holdings:
         if source.description.features != self.recipe.features:
             own, wanted = (listing(d.features) or "none" for d in (source.description, self.recipe))
             raise InputError(f"Its columns of numbers are: {own}. The federation's are: {wanted}.")
-        dealt = deal(source, self.recipe, self._simulated)
-        return tabulate(source, dealt, self._position, self.recipe, self._secret)
+        partition = partition_rows(source, self.recipe, self._simulated)
+        return tabulate(source, partition, self._position, self.recipe, self._secret)
 
     @property
     def on_disk(self) -> Rows:
@@ -122,7 +122,7 @@ class Holdings:
         return is_among(rows["key"], self.on_disk["key"])
 
     def require_faultless(self) -> None:
-        """A federation is founded, and joined, only with data that has no fault at all."""
+        """A federation is initialised, and joined, only with data that has no fault at all."""
         if error := self.problem or (self.left_out and self._faults(self.on_disk)):
             raise error
 

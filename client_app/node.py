@@ -1,4 +1,4 @@
-"""A client node: who it is, and which code carries out an order."""
+"""A client node: who it is, and which code carries out a message."""
 
 import hashlib
 import shutil
@@ -15,22 +15,22 @@ from filelock import FileLock
 
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
-from client_app.local_data import Holdings
+from client_app.local_data import LocalData
 from client_app.memory import Memory
 from client_app.reconciling import Reconciler
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
 from client_app.stored import FORMAT, Damaged, read_json, write_json
 from strategies.messaging.codec import (
-    ASIDE,
-    GIVEN,
+    EXTRA_TENSORS,
     PROTOCOL,
+    TENSORS,
+    ClientHeader,
     DataStatus,
-    Envelope,
     Failure,
     Hello,
     ManifestRecord,
-    Order,
+    ServerHeader,
 )
 from unlearning.audits import counting
 from unlearning.data.partition import client_ids
@@ -47,17 +47,17 @@ from unlearning.targets import Target
 from unlearning.tensors import Reply
 
 RECORD, NOTICE = "node.json", "notice.txt"
-_SPARE_PARTS = 8  # cached beside those of the latest order
+_SPARE_PARTS = 8  # cached beside those of the latest message
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS
 
 
 class Node:
-    def __init__(self, order: Order, config: Mapping[str, Any]) -> None:
-        if order.protocol != PROTOCOL:
+    def __init__(self, header: ServerHeader, config: Mapping[str, Any]) -> None:
+        if header.protocol != PROTOCOL:
             raise InputError("It runs another version of fedforget. Install the server's.")
-        self.order = order
+        self.header = header
         self.config = config
-        self.recipe = Recipe.model_validate(order.recipe)
+        self.recipe = Recipe.model_validate(header.recipe)
         self.simulated: int | None = None
         self.position = 0
         if "client-id" not in config and "partition-id" in config:
@@ -65,7 +65,7 @@ class Node:
                 int(config["num-partitions"]),
                 int(config["partition-id"]),
             )
-            self.directory = _shared(order.simulation_state) / "clients" / str(self.position)
+            self.directory = _shared(header.simulation_state) / "clients" / str(self.position)
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
             self.recipe = _as_configured(self.recipe, config)
             self.directory = Path(str(config["state"]))
@@ -93,32 +93,36 @@ class Node:
         self._data: DataStatus | None = None
 
     @cached_property
-    def holdings(self) -> Holdings:
+    def local_data(self) -> LocalData:
         purged = list(dict.fromkeys([*self.memory.purged, *self._purged()]))
-        secret = bytes.fromhex(self.order.secret)
-        return Holdings(
+        secret = bytes.fromhex(self.header.secret)
+        return LocalData(
             self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
         )
 
     @cached_property
     def reconciler(self) -> Reconciler:
-        standing = [Target.from_json(target) for target in self.order.standing]
-        return Reconciler(self.holdings, self.order.manifest, self.order.recorded_round, standing)
+        undoable = [Target.from_json(target) for target in self.header.undoable]
+        return Reconciler(
+            self.local_data, self.header.manifest, self.header.recorded_round, undoable
+        )
 
     @cached_property
     def base(self) -> PinnedBase:
         """Simulated clients share the server's copy."""
-        state = Path(self.order.simulation_state) if self.simulated else self.directory
-        return PinnedBase(self.recipe, self.order, state, str(self.config.get("base", "")))
+        state = Path(self.header.simulation_state) if self.simulated else self.directory
+        return PinnedBase(self.recipe, self.header, state, str(self.config.get("base", "")))
 
-    def envelope(self, failure: Failure | None = None) -> Envelope:
-        return Envelope(
+    def reply_header(self, failure: Failure | None = None) -> ClientHeader:
+        return ClientHeader(
             client=self.client,
             holds=self.parts.digests(),
             rows=self._rows,
             flops=self._flops,
             purges=self.record["purges"],
-            head=str(self.memory.memo.head["hash"]) if self.memory.memo else None,
+            head=str(self.memory.recovery_record.head["hash"])
+            if self.memory.recovery_record
+            else None,
             manifest=self._manifest,
             data=self._data,
             hello=self._hello,
@@ -126,24 +130,24 @@ class Node:
         )
 
     def carry_out(self, carried: Reply) -> Reply:
-        order = self.order
-        if order.step == "hello":
-            return self._greet()
-        if order.step != "check":  # until then no federation has been founded
+        header = self.header
+        if header.step == "hello":
+            return self._handshake()
+        if header.step != "check":  # until then no federation has been initialised
             if self.record.get("format") != FORMAT:
                 self._write_record()
             if not self.simulated:
-                self.memory.learn(self._purged(), order.memo)
-        if order.step == "remember":
+                self.memory.learn(self._purged(), header.recovery_record)
+        if header.step == "remember":
             return {}
-        if order.step == "purge":
+        if header.step == "purge":
             return self._purge()
-        if order.step in ("data", "rebuild", "list-deleted"):
+        if header.step in ("data", "rebuild", "list-deleted"):
             return self._check_data()
         try:
             return self._run_step(carried)
         except BadData as error:
-            if order.step == "check":
+            if header.step == "check":
                 raise
             raise Unavailable(f"Its data cannot be read. {without_names(error)}") from None
         except Unavailable:
@@ -151,34 +155,34 @@ class Node:
             raise
 
     def _run_step(self, carried: Reply) -> Reply:
-        order = self.order
-        fleeting = {name: carried.pop(name, {}) for name in (GIVEN, ASIDE)}
-        needed = [digest for model in order.models for digest in model]
+        header = self.header
+        per_round = {name: carried.pop(name, {}) for name in (TENSORS, EXTRA_TENSORS)}
+        needed = [digest for model in header.models for digest in model]
         for digest, tensors in carried.items():
             if self.parts.put(tensors) != digest:
                 raise WorkError("A part of the model was damaged on its way. Try again.")
         if needed:
             self.parts.keep(needed, spare=_SPARE_PARTS)
         for scratch in self.directory.glob("scratch-*"):
-            if scratch.name != f"scratch-{order.scratch}":
+            if scratch.name != f"scratch-{header.scratch}":
                 shutil.rmtree(scratch)
 
-        device = str(self.config.get("device", order.device))
-        site = NodeSite(order, self.reconciler, self.base, self.parts, fleeting, device)
-        if order.step == "check":
+        device = str(self.config.get("device", header.device))
+        site = NodeSite(header, self.reconciler, self.base, self.parts, per_round, device)
+        if header.step == "check":
             return site.check()
-        reply = site.locate() if order.step == "locate" else _step(order.step)(site)
-        if "rider" in order.arguments:
-            reply |= _step(order.arguments["rider"])(site)
+        reply = site.locate() if header.step == "locate" else _step(header.step)(site)
+        if "extra_step" in header.arguments:
+            reply |= _step(header.arguments["extra_step"])(site)
         self._flops = site.flops  # the curve is no part of the work
-        if "curve" in order.expects and order.step != "glance":
-            reply |= evaluation.glance(site)
-        if not order.targets and not order.scratch:
+        if "curve" in header.expects and header.step != "glance":
+            reply |= evaluation.sampled_scores(site)
+        if not header.targets and not header.scratch:
             self._rows = site.rows_trained_on()
-        if order.rows == "new" or site.lacks_rows or self._repaired:
+        if header.rows == "new" or site.lacks_rows or self._repaired:
             self._report_data()
-        elif order.manifest is not None:  # or the site would have refused
-            self._manifest = order.manifest if order.manifest.stamp else self.reconciler.record()
+        elif header.manifest is not None:  # or the site would have refused
+            self._manifest = header.manifest if header.manifest.stamp else self.reconciler.record()
         return reply
 
     def _check_data(self) -> Reply:
@@ -186,23 +190,23 @@ class Node:
         check = self._report_data()
         missing = check.missing
         # What it has reported holds until the server has trained on the new manifest.
-        if self.order.step == "rebuild" and self.reconciler.manifest is None:
-            if self.holdings.problem is not None:
+        if self.header.step == "rebuild" and self.reconciler.manifest is None:
+            if self.local_data.problem is not None:
                 raise Unavailable(str(check.blocking()))
             self.reconciler.rebuild()
             self._manifest = self.reconciler.record()
-        if "deleted" not in self.order.expects:
+        if "deleted" not in self.header.expects:
             return {}
         packed = np.frombuffer(bytes.fromhex(missing["key"].tobytes().decode()), np.uint8)
         keys = torch.from_numpy(packed.reshape(-1, 16).copy())
-        wanted = self.order.expects["deleted"].fields["keys"][1]
+        wanted = self.header.expects["deleted"].fields["keys"][1]
         return {"deleted": {"keys": keys}} if keys.shape == wanted else {}
 
     def _report_data(self) -> DataCheck:
         """The server is told, and through a file this site's own log."""
-        check = DataCheck(self.reconciler, self.order)
+        check = DataCheck(self.reconciler, self.header)
         self._data, self._manifest = check.status(), self.reconciler.record()
-        repaired = [*self._repaired, *(self.holdings.damaged if self._data.reconciled else ())]
+        repaired = [*self._repaired, *(self.local_data.damaged if self._data.reconciled else ())]
         lines = [f"{damage} It has been rebuilt." for damage in repaired]
         text = "\n".join(filter(None, [*lines, self._data.left_out, self._data.blocking]))
         path = self.directory / NOTICE
@@ -213,47 +217,47 @@ class Node:
                 write_file(path, text)
         return check
 
-    def _greet(self) -> Reply:
+    def _handshake(self) -> Reply:
         try:
             description, problem = open_source(self.recipe.data, self.recipe.task).description, None
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, without_names(error)
-        if self.order.base and not self.simulated:
+        if self.header.base and not self.simulated:
             self.base.form()
             try:
-                self.holdings.require_faultless()
+                self.local_data.require_faultless()
             except InputError as error:
                 problem = problem or without_names(error)
         self._hello = Hello(
             simulated_clients=self.simulated,
             data=description,
             problem=problem and problem[:4000],
-            memo=self.memory.memo,
+            recovery_record=self.memory.recovery_record,
         )
         return {}
 
     def _purged(self) -> list[Target]:
-        return [Target.from_json(target) for target in self.order.purged]
+        return [Target.from_json(target) for target in self.header.purged]
 
     def _purge(self) -> Reply:
         """Delete all that was derived from purged rows, and every superseded model."""
         remove_partial_files(self.directory)
-        self.parts.keep(self.order.arguments["parts"])
-        TensorFiles(self.directory / "kept").keep(self.order.arguments["handles"])
+        self.parts.keep(self.header.arguments["parts"])
+        TensorFiles(self.directory / "kept").keep(self.header.arguments["handles"])
         for scratch in self.directory.glob("scratch-*"):
             shutil.rmtree(scratch)
         (self.directory / "missing.csv").unlink(missing_ok=True)  # format 1 listed rows there
         self.reconciler.purge()
-        remaining = self.holdings.purge()
+        remaining = self.local_data.purge()
         purge_row_caches(self.directory / "cache", np.unique(remaining["key"]))
-        self.record["purges"] = self.order.arguments["number"]
+        self.record["purges"] = self.header.arguments["number"]
         self._write_record()
-        if self.order.manifest is not None:  # the server's digest of it covers the purged rows
+        if self.header.manifest is not None:  # the server's digest of it covers the purged rows
             self._manifest = self.reconciler.record()
         return {}
 
     def _read_record(self) -> dict[str, Any]:
-        federation = hashlib.sha256(self.order.secret.encode()).hexdigest()[:32]
+        federation = hashlib.sha256(self.header.secret.encode()).hexdigest()[:32]
         try:
             record = read_json(self.directory / RECORD, "federation", "client", "purges")
         except Damaged as damage:  # the manifest's stamps show whose state this is

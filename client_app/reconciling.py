@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from client_app.local_data import Holdings
+from client_app.local_data import LocalData
 from client_app.manifest import Manifest
 from client_app.stored import Damaged, read_json
 from strategies.messaging.codec import ManifestRecord
@@ -17,16 +17,16 @@ _ROUND_FILE = "round.json"  # of format 1: the last round that the manifest has 
 class Reconciler:
     def __init__(
         self,
-        holdings: Holdings,
+        local_data: LocalData,
         recorded: ManifestRecord | None,
         recorded_round: int,
-        standing: Sequence[Target],
+        undoable: Sequence[Target],
     ) -> None:
-        self.holdings = holdings
+        self.local_data = local_data
         self.recorded = recorded  # None for a client that has not trained yet
-        self.standing = standing
+        self.undoable = undoable
         self._recorded_round = recorded_round
-        self._directory = holdings.directory
+        self._directory = local_data.directory
 
     @cached_property
     def manifest(self) -> Manifest | None:
@@ -47,11 +47,11 @@ class Reconciler:
         return manifest.record(len(self.trained_on(manifest)))
 
     def trained_on(self, manifest: Manifest, until_round: int = 2**31 - 1) -> Rows:
-        return self.holdings.without(manifest.trained_on(until_round), self.standing)
+        return self.local_data.without(manifest.trained_on(until_round), self.undoable)
 
     def admit(self, manifest: Manifest, round_number: int) -> None:
         """Record that from this round on the training rows are those that are on disk."""
-        self.manifest = self._admitting(manifest, round_number, self.standing)
+        self.manifest = self._admitting(manifest, round_number, self.undoable)
         if self.manifest is not manifest:
             self.manifest.write(self._directory)
 
@@ -69,18 +69,18 @@ class Reconciler:
         try:
             stored = Manifest.read(self._directory)
         except Damaged as damage:
-            self.holdings.damaged.append(str(damage))
+            self.local_data.damaged.append(str(damage))
             stored = Manifest()
-        return stored.without(self.holdings.named(stored.rows, self.holdings.purged))
+        return stored.without(self.local_data.named(stored.rows, self.local_data.purged))
 
-    def _admitting(self, manifest: Manifest, number: int, standing: Sequence[Target]) -> Manifest:
-        holdings, rows = self.holdings, self.holdings.on_disk
+    def _admitting(self, manifest: Manifest, number: int, undoable: Sequence[Target]) -> Manifest:
+        local_data, rows = self.local_data, self.local_data.on_disk
         offered = rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
         offered["first_round"] = number
-        offered = holdings.without(offered, [*holdings.purged, *standing])
+        offered = local_data.without(offered, [*local_data.purged, *undoable])
         # A row that was forgotten as deleted, and is back, needs an entry of its own.
-        replaced = holdings.named(manifest.rows, [t for t in standing if t.kind == ROWS])
-        return manifest.admitting(number, holdings.is_on_disk(manifest.rows) & ~replaced, offered)
+        replaced = local_data.named(manifest.rows, [t for t in undoable if t.kind == ROWS])
+        return manifest.admitting(number, local_data.is_on_disk(manifest.rows) & ~replaced, offered)
 
     def _proven(self, recorded: ManifestRecord) -> Manifest | None:
         """A lost or outdated manifest, made again from the disk, if its digest proves it right."""

@@ -4,13 +4,13 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from strategies.messaging.codec import Order
+from strategies.messaging.codec import ServerHeader
 from unlearning.tensors import Reply, digest, size_in_bytes
 
 _ROTATED_AT_BYTES = 32 * 2**20
 
 
-def record_sent(directory: Path, order: Order, reply: Reply) -> None:
+def record_sent(directory: Path, header: ServerHeader, reply: Reply) -> None:
     """Called before the reply leaves, so that nothing is sent that could not be recorded."""
     now, path = datetime.now(UTC), directory / "sent.jsonl"
     if path.exists() and path.stat().st_size > _ROTATED_AT_BYTES:
@@ -18,13 +18,13 @@ def record_sent(directory: Path, order: Order, reply: Reply) -> None:
     groups = [
         {
             "name": name,
-            "kind": order.expects[name].kind,
+            "kind": header.expects[name].kind,
             "tensors": len(tensors),
             "bytes": size_in_bytes(tensors),
             "digest": digest(tensors),
         }
         for name, tensors in reply.items()
     ]
-    entry = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": order.step}
+    entry = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": header.step}
     with path.open("a") as file:
-        print(json.dumps(entry | {"round": order.round, "sent": groups}), file=file)
+        print(json.dumps(entry | {"round": header.round, "sent": groups}), file=file)

@@ -11,7 +11,7 @@ from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
 from client_app.inputs import Inputs
 from client_app.reconciling import Reconciler
-from strategies.messaging.codec import ASIDE, GIVEN, Order
+from strategies.messaging.codec import EXTRA_TENSORS, TENSORS, ServerHeader
 from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
 from unlearning.devices import use_device
 from unlearning.errors import Unavailable
@@ -32,41 +32,43 @@ class PartsMissing(Exception):
 class NodeSite(Site):
     def __init__(
         self,
-        order: Order,
+        header: ServerHeader,
         reconciler: Reconciler,
         base: PinnedBase,
         parts: TensorFiles,
-        fleeting: Reply,
+        per_round: Reply,
         device: str,
     ) -> None:
         """Raises `Unavailable` unless the manifest is the one that the server has on record."""
-        holdings, check = reconciler.holdings, DataCheck(reconciler, order)
-        if reconciler.manifest is None or (order.rows == "new" and check.keeps_from_training()):
+        local_data, check = reconciler.local_data, DataCheck(reconciler, header)
+        if reconciler.manifest is None or (header.rows == "new" and check.keeps_from_training()):
             raise Unavailable(str(check.blocking()))
-        if order.rows == "new":
-            reconciler.admit(reconciler.manifest, order.round)
+        if header.rows == "new":
+            reconciler.admit(reconciler.manifest, header.round)
         self._manifest, self._reconciler, self._base = reconciler.manifest, reconciler, base
         self.lacks_rows = False  # whether a replay was refused
-        self.client = holdings.client
-        self.recipe = holdings.recipe
-        exact = load_method(self.recipe.method).guarantee == "exact" or order.rows == "replay"
+        self.client = local_data.client
+        self.recipe = local_data.recipe
+        exact = load_method(self.recipe.method).guarantee == "exact" or header.rows == "replay"
         self.device = use_device(device, self.recipe.threads, exact)
-        self.round = order.round
-        self.variant = order.variant
-        self.min_count = order.min_count
-        self.arguments = order.arguments
-        self.given, self.aside = (moved(fleeting[name], self.device) for name in (GIVEN, ASIDE))
-        self.models = [self._assembled(parts, digests) for digests in order.models]
-        self.targets = [Target.from_json(target) for target in order.targets]
-        self._standing = reconciler.standing
-        self._excluded = [*self._standing, *self.targets]
-        self._order = order
-        self._holdings = holdings
-        self._kept = TensorFiles(holdings.directory / "kept")
-        self._cache = holdings.directory / (
-            f"scratch-{order.scratch}" if order.scratch else "cache"
+        self.round = header.round
+        self.variant = header.variant
+        self.min_count = header.min_count
+        self.arguments = header.arguments
+        self.received, self.extra_tensors = (
+            moved(per_round[name], self.device) for name in (TENSORS, EXTRA_TENSORS)
         )
-        self._as_of = order.recorded_round if order.rows == "current" else order.round
+        self.models = [self._assembled(parts, digests) for digests in header.models]
+        self.targets = [Target.from_json(target) for target in header.targets]
+        self._undoable = reconciler.undoable
+        self._excluded = [*self._undoable, *self.targets]
+        self._header = header
+        self._local_data = local_data
+        self._kept = TensorFiles(local_data.directory / "kept")
+        self._cache = local_data.directory / (
+            f"scratch-{header.scratch}" if header.scratch else "cache"
+        )
+        self._as_of = header.recorded_round if header.rows == "current" else header.round
 
     @cached_property
     def form(self) -> Form:
@@ -80,62 +82,62 @@ class NodeSite(Site):
         return self.form.network.flops if "form" in vars(self) else 0
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
-        return self._holdings.named(rows, targets)
+        return self._local_data.named(rows, targets)
 
     def retained(self) -> Rows:
         return self._retained
 
     @cached_property
     def _retained(self) -> Rows:
-        holdings = self._holdings
-        rows = holdings.without(self._manifest.in_use(self._as_of), self._excluded)
-        present = holdings.is_on_disk(rows)
-        if self._order.rows == "replay" and not present.all():
+        local_data = self._local_data
+        rows = local_data.without(self._manifest.in_use(self._as_of), self._excluded)
+        present = local_data.is_on_disk(rows)
+        if self._header.rows == "replay" and not present.all():
             self.lacks_rows = True
             earlier = f"{(~present).sum()} rows of round {self.round} are gone. Restore them."
-            raise Unavailable(DataCheck(self._reconciler, self._order).blocking() or earlier)
+            raise Unavailable(DataCheck(self._reconciler, self._header).blocking() or earlier)
         return rows.compress(present)
 
     def forgotten(self, on_disk: bool = True) -> Rows:
         rows = self._trained_on.compress(self.named(self._trained_on, self.targets))
-        return rows.compress(self._holdings.is_on_disk(rows)) if on_disk and len(rows) else rows
+        return rows.compress(self._local_data.is_on_disk(rows)) if on_disk and len(rows) else rows
 
     def held_out(self) -> Rows:
-        rows = self._holdings.on_disk
+        rows = self._local_data.on_disk
         usable = rows.compress(rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
-        return self._holdings.without(usable, self._standing)
+        return self._local_data.without(usable, self._undoable)
 
     def rows_trained_on(self) -> int:
         return len(self._trained_on)
 
     def check(self) -> Reply:
         """Before any training: read everything once, and locate the targets in it."""
-        self._holdings.require_faultless()
+        self._local_data.require_faultless()
         _ = self.form
-        usable = self._holdings.on_disk
+        usable = self._local_data.on_disk
         for part in (usable[usable["held_out"]], usable[~usable["held_out"]]):
             self.examples(part, None)
-        rows = self._holdings.scan[0]
+        rows = self._local_data.scan[0]
         return self._located(rows, ~rows["held_out"], ())
 
     def locate(self) -> Reply:
-        holdings = self._holdings
+        local_data = self._local_data
         trained = self._manifest.trained_on(self._as_of)
         # Purged rows that are still in the user's files were forgotten, and are not unknown.
-        others = holdings.on_disk
-        if holdings.purged and holdings.problem is None and not self._all_found(trained):
-            others = holdings.scan[0]
+        others = local_data.on_disk
+        if local_data.purged and local_data.problem is None and not self._all_found(trained):
+            others = local_data.scan[0]
         rows = np.concatenate([trained, others.compress(~is_among(others["key"], trained["key"]))])
-        excluded = [*holdings.purged, *self._standing]
+        excluded = [*local_data.purged, *self._undoable]
         return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
-        return Inputs(self._holdings, self.form, self._cache).examples(rows, encoder)
+        return Inputs(self._local_data, self.form, self._cache).examples(rows, encoder)
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         if not (self.form.scores_are_cached and len(rows) and rows["held_out"].all()):
             return self.scored_anew(rows, tensors)
-        return Inputs(self._holdings, self.form, self._cache).scores(rows, tensors).chunks()
+        return Inputs(self._local_data, self.form, self._cache).scores(rows, tensors).chunks()
 
     def keep(self, tensors: Tensors, besides: Sequence[str]) -> Tensor:
         self._kept.keep(besides)
@@ -167,7 +169,7 @@ class NodeSite(Site):
         return all(values_found(rows, t, self.client, classes).all() for t in self.targets)
 
     def _located(self, rows: Rows, trained: Mask, excluded: Sequence[Target]) -> Reply:
-        on_disk, classes = self._holdings.is_on_disk(rows), self.recipe.class_names
+        on_disk, classes = self._local_data.is_on_disk(rows), self.recipe.class_names
         return {
             "found": locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
         }

@@ -77,7 +77,7 @@ def _restoring(path: Path) -> Iterator[None]:
 def _with_ledger(state: State, check: Callable[[State, Session], str]) -> str:
     with _restoring(state.ledger), ledger_of(state) as ledger, ledger.read() as session:
         if session.get(Facts, 1) is None:
-            return "No federation has been founded in it yet."
+            return "No federation has been initialised in it yet."
         return check(state, session)
 
 

@@ -31,7 +31,7 @@ def _reading(state: State) -> Iterator[Session]:
 def status(state: State, request_id: str | None) -> Json:
     launched = is_held(state.launcher_lock)
     if launched and not state.ledger.exists() and request_id is None:
-        return documents.unfounded("starting")
+        return documents.uninitialised("starting")
     with _reading(state) as session:
         if request_id is not None:
             request = lookup.request(session, request_id)

@@ -1,4 +1,4 @@
-"""Opening a federation: meeting the clients, then founding a new one or resuming the stored."""
+"""Opening a federation: meeting the clients, then initialising a new one or resuming the stored."""
 
 import functools
 
@@ -16,9 +16,9 @@ from server_app.ledger.tables import Facts, Request
 from server_app.receipts.issuing import Receipts
 from server_app.server import Server
 from server_app.state import State
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
-from strategies.messaging.startup import descriptions, meet_clients
+from strategies.messaging.startup import descriptions, wait_for_clients
 from strategies.queries.locating import locate
 from strategies.queries.preconditions import (
     matches_everything,
@@ -45,9 +45,9 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     if facts:
         federation.base, federation.text_base = facts.base, facts.text_base
         federation.known = {*facts.clients, *(client for present in rounds for client in present)}
-        federation.founded = True
+        federation.initialised = True
     report = functools.partial(events.emit, "waiting-for-clients")
-    meet_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
+    wait_for_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
     if facts is None:
         federation.settings = settings = complete(settings, descriptions(federation))
     elif federation.online:
@@ -62,7 +62,7 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
         state, ledger, events, federation, form, ModelStore(state.models), Receipts(state)
     )
     _record(server, new=facts is None)
-    federation.founded = True
+    federation.initialised = True
     server.check_store()
     server.remove_unused_parts()
     data_watch.watch(server, acting=False)
@@ -74,7 +74,7 @@ def _record(server: Server, new: bool) -> None:
     settings, federation, secret = server.settings, server.federation, server.state.secret()
     clients = natural_order(federation.known)
     asked = run_config.target_to_forget(settings, new, clients)
-    target = asked and resolve(asked, settings.class_names, clients).concealed(secret)
+    target = asked and resolve(asked, settings.class_names, clients).pseudonymised(secret)
     if target:
         require_able(settings.method, target, settings)
         require_unambiguous(target, settings, bool(federation.simulated))
@@ -84,7 +84,7 @@ def _record(server: Server, new: bool) -> None:
         federation.settings = settings
     if new:
         named = run_config.excluded_targets(settings, settings.class_names, clients)
-        excluded = [one.concealed(secret) for one in named]
+        excluded = [one.pseudonymised(secret) for one in named]
         _check_data(federation, excluded, target)
     with server.ledger.write() as session:
         if new:
@@ -108,20 +108,20 @@ def _record(server: Server, new: bool) -> None:
         earlier = select(Request).filter_by(requester=REQUESTER).where(Request.status != "failed")
         if asked and target and all(r.target != target.to_json() for r in session.scalars(earlier)):
             session.add(
-                new_request(target, str(asked.concealed(secret)), settings.method, REQUESTER)
+                new_request(target, str(asked.pseudonymised(secret)), settings.method, REQUESTER)
             )
 
 
 def _check_data(federation: Federation, excluded: list[Target], target: Target | None) -> None:
     """Have every client read its data and build the base, before anything is stored."""
-    work = Work(purged=excluded, targets=[*excluded, *filter(None, [target])])
-    survey = locate(federation, work, {}, federation.known, step="check")
+    context = JobContext(purged=excluded, targets=[*excluded, *filter(None, [target])])
+    survey = locate(federation, context, {}, federation.known, step="check")
     if silent := federation.known - survey.replies.keys():
         raise federation.waiting_for(silent)
-    for one, found in zip(work.targets, survey.found, strict=True):
+    for one, found in zip(context.targets, survey.found, strict=True):
         if not (found.samples if one is target else found.matches.any()):
             raise matches_nothing(one)
     if not sum(survey.remaining.values()):
-        if work.targets:
-            raise matches_everything(work.targets[-1])
+        if context.targets:
+            raise matches_everything(context.targets[-1])
         raise InputError("No client has any training rows. Check data.")

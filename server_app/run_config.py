@@ -17,7 +17,7 @@ from unlearning.targets import Target, parse_target, resolve, split_targets
 def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     """The given settings, without raw ids, over the stored ones."""
     update = {"state": str(state.directory)} | {
-        name: concealed_targets(getattr(given, name), state.secret())
+        name: pseudonymised_targets(getattr(given, name), state.secret())
         for name in ("forget", "exclude")
         if name in given.model_fields_set
     }
@@ -39,18 +39,18 @@ def require_same_clients(facts: Facts, simulated: int | None) -> None:
         )
 
 
-def concealed_targets(setting: str, secret: bytes) -> str:
+def pseudonymised_targets(setting: str, secret: bytes) -> str:
     """The setting with pseudonyms for ids and with absolute paths, fit for a log."""
     if setting in ("auto", "none"):
         return setting
 
-    def concealed(text: str) -> str:
+    def pseudonymised(text: str) -> str:
         kind, _, rest = text.partition(":")
         if kind.strip().lower() == "samples" and rest.strip():
             return f"samples:{Path(rest.strip()).expanduser().absolute()}"
-        return parse_target(text).concealed(secret).written()
+        return parse_target(text).pseudonymised(secret).written()
 
-    return ";".join(map(concealed, split_targets(setting))) or "none"
+    return ";".join(map(pseudonymised, split_targets(setting))) or "none"
 
 
 def target_to_forget(settings: Settings, new: bool, clients: Sequence[str]) -> Target | None:

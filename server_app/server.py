@@ -19,7 +19,7 @@ from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from strategies.base.strategy import UnlearningStrategy, load_strategy
 from strategies.messaging.codec import ManifestRecord
-from strategies.messaging.context import Checkpoint, Cost, Journal, Work
+from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
 from unlearning.models.forms import Form
 from unlearning.settings import Settings
@@ -39,7 +39,7 @@ class Server:
     receipts: Receipts
     last_round: Json = field(default_factory=dict)
     progress: str | None = None  # of the job that is running
-    _errands: "queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]]" = field(
+    _deferred: "queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]]" = field(
         default_factory=queue.SimpleQueue
     )
 
@@ -47,7 +47,7 @@ class Server:
     def settings(self) -> Settings:
         return self.federation.settings
 
-    def work(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> Work:
+    def context(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> JobContext:
         """Work on the current model, as if the requests `without` had not been served."""
         with self.ledger.read() as session:
             facts = lookup.facts(session)
@@ -61,9 +61,9 @@ class Server:
                 client: ManifestRecord(**known.get(client, {}) | {"rows": rows.get(client, 0)})
                 for client in {client for present in facts.history for client in present}
             }
-            return Work(
+            return JobContext(
                 purged=[Target.from_json(target) for target in purged],
-                standing=[Target.from_json(row.matched) for row in done if row.purge is None],
+                undoable=[Target.from_json(row.matched) for row in done if row.purge is None],
                 targets=targets,
                 history=facts.history,
                 manifests=manifests,
@@ -71,11 +71,11 @@ class Server:
             )
 
     def strategy(
-        self, method: str, work: Work, label: str = "", key: str = ""
+        self, method: str, context: JobContext, label: str = "", key: str = ""
     ) -> UnlearningStrategy:
         """With a `key` its rounds are checkpointed, and resumed by any work with the same key."""
-        journal = LedgerJournal(self, label, key) if key else None
-        return load_strategy(method)(self.federation, self.form, work, journal)
+        checkpointer = LedgerCheckpointer(self, label, key) if key else None
+        return load_strategy(method)(self.federation, self.form, context, checkpointer)
 
     def current(self) -> Version | None:
         with self.ledger.read() as session:
@@ -116,15 +116,15 @@ class Server:
         if damaged := self.store.damaged(versions):
             self.events.emit("damaged", error=str(self.store.damage(damaged[0])))
 
-    def errand(self, task: Callable[[], Any]) -> "Future[Any]":
+    def defer(self, task: Callable[[], Any]) -> "Future[Any]":
         """Have the job loop, which alone may talk to clients, run a task between rounds."""
         future: Future[Any] = Future()
-        self._errands.put((task, future))
+        self._deferred.put((task, future))
         return future
 
-    def run_errands(self) -> None:
-        while not self._errands.empty():
-            task, future = self._errands.get()
+    def run_deferred(self) -> None:
+        while not self._deferred.empty():
+            task, future = self._deferred.get()
             if future.set_running_or_notify_cancel():
                 try:
                     with self.federation.unmetered():
@@ -140,7 +140,7 @@ def _stored_models(session: Session) -> list[Json]:
     ]
 
 
-class LedgerJournal(Journal):
+class LedgerCheckpointer(Checkpointer):
     def __init__(self, server: Server, label: str, key: str) -> None:
         self.server = server
         self.label = label
@@ -184,7 +184,7 @@ class LedgerJournal(Journal):
         }
         server.progress = round_in_words(server.last_round)
         server.events.emit("round", **server.last_round)
-        server.run_errands()
+        server.run_deferred()
         # What a method keeps besides the model may be large, so it stays on disk from here on.
         private = server.store.load(row.model).private
         return replace(checkpoint, model=replace(checkpoint.model, private=private))

@@ -7,12 +7,12 @@ from typing import cast
 from strategies.base.rounds import Round
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost, History
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning import ridge
 from unlearning.errors import listing
 from unlearning.methods.analytic import ANALYTIC, RidgeForm
@@ -40,41 +40,43 @@ class Analytic(UnlearningStrategy):
         return self.clients  # there is only one round
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        ask = Ask("analytic.sums", self._expected())
-        return Round(dict.fromkeys(clients, ask), lambda replies: self._solved(model, replies))
+        instruction = Instruction("analytic.sums", self._expected())
+        return Round(
+            dict.fromkeys(clients, instruction), lambda replies: self._solved(model, replies)
+        )
 
     def replayed(self, model: Model, number: int) -> Round:
         """Only a client's last sums count."""
-        clients = [c for c in self.clients if self.work.last_rounds.get(c) == number]
+        clients = [c for c in self.clients if self.context.last_rounds.get(c) == number]
         return self.strictly(self.training_round(model, clients), number)
 
-    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
-        if dry_run or client not in self.work.last_rounds:
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
+        if dry_run or client not in self.context.last_rounds:
             return None
-        last = self.work.last_rounds[client]
-        step = "analytic.sums" if client in self.work.rebuilt else "analytic.replace"
-        return Ask(step, self._expected(), round=last, rows="replay")
+        last = self.context.last_rounds[client]
+        step = "analytic.sums" if client in self.context.rebuilt else "analytic.replace"
+        return Instruction(step, self._expected(), round=last, rows="replay")
 
-    def forget(self, model: Model, survey: Survey) -> Model:
-        owing = {*self._senders(survey), *self.work.rebuilt}
+    def forget(self, model: Model, survey: LocateResult) -> Model:
+        owing = {*self._senders(survey), *self.context.rebuilt}
         if lacking := [client for client in owing if "sums" not in survey.replies.get(client, ())]:
             raise self.federation.waiting_for(lacking)
         self.federation.charge(Cost(rounds=int(bool(survey.replies))))
         with solving(survey.replies):
-            return self._solved(model, survey.replies, self.work.leaving)
+            return self._solved(model, survey.replies, self.context.leaving)
 
-    def with_rebuilt(self, model: Model, survey: Survey) -> Model:
+    def with_rebuilt(self, model: Model, survey: LocateResult) -> Model:
         return self.forget(model, survey)
 
-    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
         return survey.found[place].holders.keys() & self.clients
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         holders = self._senders(survey)
         size = size_in_bytes(self.ridge_form.empty_sums())
         return Cost(rounds=int(bool(holders)), bytes_up=size * len(holders))
 
-    def warnings(self, survey: Survey) -> list[str]:
+    def warnings(self, survey: LocateResult) -> list[str]:
         if not (holders := self._senders(survey)):
             return []
         return [
@@ -83,11 +85,11 @@ class Analytic(UnlearningStrategy):
             "several together if that matters."
         ]
 
-    def _senders(self, survey: Survey) -> list[str]:
+    def _senders(self, survey: LocateResult) -> list[str]:
         return [c for c in self.clients if c in survey.holders]
 
-    def _expected(self) -> dict[str, Group]:
-        return {"sums": Group.counted("gradient", self.ridge_form.empty_sums())}
+    def _expected(self) -> dict[str, TensorSpec]:
+        return {"sums": TensorSpec.counted("gradient", self.ridge_form.empty_sums())}
 
     def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
         require_sums(replies, self.ridge_form.could_be_sums)

@@ -4,7 +4,7 @@ from strategies.base.fedavg import TaskVectorStrategy, averaged
 from strategies.base.rounds import Round
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model, with_vector
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.local.site import Site
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
@@ -12,8 +12,11 @@ from unlearning.registry import Method
 from unlearning.settings import Options
 from unlearning.tensors import Reply, counted
 
+Survey = LocateResult  # its name in 0.1.0
+
 __all__ = [
     "Cost",
+    "LocateResult",
     "Method",
     "Model",
     "Options",

@@ -6,12 +6,12 @@ import torch
 
 from strategies.base.fedavg import TaskVectorStrategy, averaged
 from strategies.base.rounds import Round
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import VECTOR, Model, with_vector
 from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.fats import FATS, times_drawn
 
 
@@ -31,38 +31,40 @@ class Fats(TaskVectorStrategy):
             return self._checkpointed(averaged(model, replies), model.notes["rounds"] + 1)
 
         return Round(
-            dict.fromkeys(clients, self.vector_ask("fats.train", model.tensors())), combine
+            dict.fromkeys(clients, self.vector_instruction("fats.train", model.tensors())), combine
         )
 
-    def rider(self, model: Model, client: str, dry_run: bool) -> Ask:
-        expects = {"used": Group.like("count", {"first": torch.tensor(0)})}
-        return Ask("fats.first-use", expects, arguments={"rounds": self._rounds_of({client})})
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction:
+        expects = {"used": TensorSpec.like("count", {"first": torch.tensor(0)})}
+        return Instruction(
+            "fats.first-use", expects, arguments={"rounds": self._rounds_of({client})}
+        )
 
-    def forget(self, model: Model, survey: Survey) -> Model:
-        clean, last = self._clean_rounds(survey), len(self.work.history)
+    def forget(self, model: Model, survey: LocateResult) -> Model:
+        clean, last = self._clean_rounds(survey), len(self.context.history)
         self.findings = {"rounds_kept": clean}
         earlier = model.without(*(f"round/{number}" for number in range(clean + 1, last + 1)))
         earlier = with_vector(earlier, model.private[f"round/{clean}"].load())
         return self.replay(earlier.with_notes(rounds=clean), after=clean)
 
-    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
-        later = self.work.history[self._clean_rounds(survey) :]
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
+        later = self.context.history[self._clean_rounds(survey) :]
         return {client for present in later for client in present} & set(self.clients)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
-        later = self.work.history[self._clean_rounds(survey) :]
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
+        later = self.context.history[self._clean_rounds(survey) :]
         cost = self.traffic(1, sum(map(len, later)), model.tensors())
         cost.rounds = len(later)
         return cost
 
     def _rounds_of(self, clients: set[str]) -> list[int]:
-        return [n for n, present in enumerate(self.work.history, 1) if clients & set(present)]
+        return [n for n, present in enumerate(self.context.history, 1) if clients & set(present)]
 
-    def _clean_rounds(self, survey: Survey) -> int:
+    def _clean_rounds(self, survey: LocateResult) -> int:
         firsts = [int(group["first"]) for group in groups(survey.replies, "used")]
-        used = [*filter(None, firsts), *self._rounds_of(self.work.leaving)]
-        return min(used, default=len(self.work.history) + 1) - 1
+        used = [*filter(None, firsts), *self._rounds_of(self.context.leaving)]
+        return min(used, default=len(self.context.history) + 1) - 1
 
     def _checkpointed(self, model: Model, number: int) -> Model:
-        kept = {} if self.work.scratch else {f"round/{number}": model.parts[VECTOR]}
+        kept = {} if self.context.scratch else {f"round/{number}": model.parts[VECTOR]}
         return model.with_private(kept).with_notes(rounds=number)

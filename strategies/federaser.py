@@ -8,7 +8,7 @@ from strategies.base.rounds import Round
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model, Part, with_vector
 from strategies.messaging.replies import Replies
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
 from unlearning.tensors import Tensors, weighted_mean
 
@@ -22,7 +22,7 @@ class FedEraser(HistoryStrategy):
     def interval(self) -> int:
         return self.settings.options_for("federaser", FedEraserOptions).interval
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         model, numbers = self.released(model), self._rounds(model)
         unused = [
             entry(n, c) for n, own in self.stored(model).items() if n not in numbers for c in own
@@ -35,7 +35,7 @@ class FedEraser(HistoryStrategy):
             "calibrate", len(numbers), model, lambda m, n: self._calibrating(m, numbers[n - 1])
         )
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         return self.estimate_rounds(model, sum(number > 1 for number in self._rounds(model)))
 
     def _rounds(self, model: Model) -> list[int]:
@@ -58,7 +58,9 @@ class FedEraser(HistoryStrategy):
             rebuilt = model.without(*(entry(number, client) for client in stored))
             return self._stepped(rebuilt.with_private(parts), parts.values())
 
-        return Round(dict.fromkeys(stored, self.vector_ask("federaser.calibrate", before)), combine)
+        return Round(
+            dict.fromkeys(stored, self.vector_instruction("federaser.calibrate", before)), combine
+        )
 
     def _stepped(self, model: Model, updates: Iterable[Part]) -> Model:
         tensors, mean = model.tensors(), weighted_mean(part.load() for part in updates)

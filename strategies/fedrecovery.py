@@ -5,7 +5,7 @@ import torch
 from strategies.base.history import HistoryStrategy
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model, Part, with_vector
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.history import FEDRECOVERY, FedRecoveryOptions, residual
 from unlearning.tensors import Tensors, seeded, weighted_mean
 
@@ -15,9 +15,9 @@ class FedRecovery(HistoryStrategy):
 
     method = FEDRECOVERY
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         def applied_and_retained(updates: dict[str, Part]) -> tuple[Tensors, Tensors]:
-            retained = (part.load() for c, part in updates.items() if c not in self.work.leaving)
+            retained = (part.load() for c, part in updates.items() if c not in self.context.leaving)
             return weighted_mean(part.load() for part in updates.values()), weighted_mean(retained)
 
         sigma = self.settings.options_for("fedrecovery", FedRecoveryOptions).sigma
@@ -27,5 +27,5 @@ class FedRecovery(HistoryStrategy):
                 tensors[name] = tensors[name] - share + sigma * torch.randn(share.shape)
         return with_vector(model, tensors)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         return Cost()

@@ -8,12 +8,12 @@ import torch
 
 from strategies.base.rounds import Round
 from strategies.base.strategy import LOSS, UnlearningStrategy
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, weighted_mean, with_prefix
@@ -45,42 +45,44 @@ class FedWiper(UnlearningStrategy):
 
         return self._sharded_round(model, {client: shards(client) for client in clients})
 
-    def rider(self, model: Model, client: str, dry_run: bool) -> Ask:
-        targets = sum(target.reaches(client) for target in self.work.targets)
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction:
+        targets = sum(target.reaches(client) for target in self.context.targets)
         shards = torch.zeros(targets, self.voted.options.shards, dtype=torch.bool)
-        return Ask("fedwiper.touched", {"touched": Group.like("count", {"shards": shards})})
+        return Instruction(
+            "fedwiper.touched", {"touched": TensorSpec.like("count", {"shards": shards})}
+        )
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         shards = self._touched(model, survey)
         duties = self._duties(model, shards)
         self.findings = {"shards": shards}
 
         def replayed(current: Model, number: int) -> Round:
-            present = {c: own for c, own in duties.items() if c in self.work.history[number - 1]}
+            present = {c: own for c, own in duties.items() if c in self.context.history[number - 1]}
             return self.strictly(self._sharded_round(current, present), number)
 
         reset = model.without(*map(shard_name, shards))
-        return self.repeat("replay", len(self.work.history), reset, replayed)
+        return self.repeat("replay", len(self.context.history), reset, replayed)
 
-    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
         return set(self._duties(model, self._touched(model, survey, [place])))
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         duties = self._duties(model, self._touched(model, survey))
         trainings = sum(map(len, duties.values()))
-        return self.traffic(len(self.work.history), trainings, self.voted.new_sub_model(""))
+        return self.traffic(len(self.context.history), trainings, self.voted.new_sub_model(""))
 
-    def warnings(self, survey: Survey) -> list[str]:
+    def warnings(self, survey: LocateResult) -> list[str]:
         rows = [group["shards"] for group in groups(survey.replies, "touched")]
         if len(rows) and self.voted.options.shards > 1 and torch.cat(rows).any(0).all():
             return ["The data is in every shard, so all sub-models will be trained again."]
         return []
 
     def _touched(
-        self, model: Model, survey: Survey, places: Collection[int] | None = None
+        self, model: Model, survey: LocateResult, places: Collection[int] | None = None
     ) -> list[int]:
         """The shards that hold data of the targets at these places; by default, of any."""
-        targets = self.work.targets
+        targets = self.context.targets
         places = range(len(targets)) if places is None else places
         touched = torch.zeros(self.voted.options.shards, dtype=torch.bool)
         for client, reply in survey.replies.items():
@@ -100,23 +102,25 @@ class FedWiper(UnlearningStrategy):
         return {client: own for client, own in duties.items() if own}
 
     def _sharded_round(self, model: Model, duties: Mapping[str, tuple[int, ...]]) -> Round:
-        ask = functools.cache(functools.partial(self._ask, model))
-        asks = {client: ask(shards) for client, shards in duties.items()}
+        instruction = functools.cache(functools.partial(self._instruction, model))
+        asks = {client: instruction(shards) for client, shards in duties.items()}
         return Round(asks, functools.partial(self._combined, model))
 
-    def _ask(self, model: Model, shards: tuple[int, ...]) -> Ask:
+    def _instruction(self, model: Model, shards: tuple[int, ...]) -> Instruction:
         """All of a client's sub-models go in one message."""
-        given, expects = Tensors(), dict(LOSS)
+        tensors, expects = Tensors(), dict(LOSS)
         for name in map(shard_name, shards):
             if name not in model.parts and self.voted.starts_by_ridge:
-                expects[f"{name}-sums"] = Group.counted("gradient", self.voted.empty_sums())
+                expects[f"{name}-sums"] = TensorSpec.counted("gradient", self.voted.empty_sums())
                 continue
             fresh = self.voted.new_sub_model(name)
-            given |= (
+            tensors |= (
                 model.parts[name].load() if name in model.parts else with_prefix(fresh, f"{name}/")
             )
-            expects[name] = Group.counted("adapter", fresh)
-        return Ask("fedwiper.train", expects, (), Part.of("adapter", given), {"shards": shards})
+            expects[name] = TensorSpec.counted("adapter", fresh)
+        return Instruction(
+            "fedwiper.train", expects, (), Part.of("adapter", tensors), {"shards": shards}
+        )
 
     def _combined(self, model: Model, replies: Replies) -> Model:
         for shard in range(self.voted.options.shards):

@@ -3,7 +3,7 @@
 from strategies.base.fedavg import TaskVectorStrategy
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.fedavg import FINETUNE, FinetuneOptions
 
 
@@ -14,8 +14,8 @@ class Finetune(TaskVectorStrategy):
     def rounds(self) -> int:
         return self.settings.options_for("finetune", FinetuneOptions).rounds
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         return self.repeat("finetune", self.rounds, model, self.plain_round)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         return self.estimate_rounds(model, self.rounds)

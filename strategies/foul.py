@@ -8,13 +8,13 @@ import torch
 from strategies.base.fedavg import TaskVectorStrategy, averaged
 from strategies.base.rounds import Round
 from strategies.base.strategy import LOSS
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part, with_vector
 from strategies.messaging.replies import Replies, groups
 from strategies.queries import scoring
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul
@@ -42,19 +42,21 @@ class Foul(TaskVectorStrategy):
         return cast(foul.FoulForm, self.form)
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        ask = self.vector_ask("foul.learn", model.tensors())
-        return Round(dict.fromkeys(clients, ask), lambda replies: averaged(model, replies))
+        instruction = self.vector_instruction("foul.learn", model.tensors())
+        return Round(dict.fromkeys(clients, instruction), lambda replies: averaged(model, replies))
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         start = model.with_parts({_ENCODER: self._encoder(model)}).with_notes(curve=[], stop=False)
         end = self.repeat("unlearn", self.encoders.options.rounds, start, self._unlearning)
         curve, result = end.notes["curve"], with_vector(model, end.tensors())
         if not end.notes["stop"]:  # the last update has not been measured
-            asks = scoring.evaluation_asks(self.federation, self.work.leaving, self.work, [end])
-            replies = self.federation.ask(asks, self.work)
+            asks = scoring.evaluation_instructions(
+                self.federation, self.context.leaving, self.context, [end]
+            )
+            replies = self.federation.ask(asks, self.context)
             curve = [
                 *curve,
-                scoring.accuracies(replies, self.work, 1, self.settings)[0].ta,
+                scoring.accuracies(replies, self.context, 1, self.settings)[0].ta,
             ]
         measured = None not in curve
         self.findings = {
@@ -64,8 +66,8 @@ class Foul(TaskVectorStrategy):
         }
         return result
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
-        clients = len(self.clients) + len(self.work.leaving)
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
+        clients = len(self.clients) + len(self.context.leaving)
         return self.traffic(self.encoders.options.rounds, clients, self._encoder(model).load())
 
     def _encoder(self, model: Model) -> Part:
@@ -77,15 +79,19 @@ class Foul(TaskVectorStrategy):
             return None
         encoder, probing = model.parts[_ENCODER], number == 1 and self.encoders.options.stop_early
         expects = {
-            "change": Group.counted("gradient", encoder.load()),
-            "right": Group.counted("count", _COUNTS),
-            **({"sums": Group.counted("gradient", self.encoders.empty_sums())} if probing else {}),
+            "change": TensorSpec.counted("gradient", encoder.load()),
+            "right": TensorSpec.counted("count", _COUNTS),
+            **(
+                {"sums": TensorSpec.counted("gradient", self.encoders.empty_sums())}
+                if probing
+                else {}
+            ),
             **LOSS,
         }
         frozen, probe = (model.without(_ENCODER),), model.private.get(_PROBE)
-        leaving = natural_order(self.work.leaving)
+        leaving = natural_order(self.context.leaving)
         asks = {
-            c: Ask(
+            c: Instruction(
                 "foul.unlearn",
                 expects,
                 frozen,
@@ -118,7 +124,7 @@ class Foul(TaskVectorStrategy):
         changes = {
             client: reply["change"] for client, reply in replies.items() if "change" in reply
         }
-        forgotten = torch.tensor([client in self.work.leaving for client in changes])
+        forgotten = torch.tensor([client in self.context.leaving for client in changes])
         if forgotten.all() or not forgotten.any():
             self.nothing_to_train_on()
         options, names = self.encoders.options, self.encoders.non_causal

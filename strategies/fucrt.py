@@ -10,12 +10,12 @@ from torch import Tensor
 from strategies.base.fedavg import TaskVectorStrategy, averaged
 from strategies.base.rounds import Plan, Round
 from strategies.base.stopping import until_forgotten
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
 from unlearning.targets import Target
@@ -32,7 +32,7 @@ class Fucrt(TaskVectorStrategy):
     def options(self) -> fucrt.FucrtOptions:
         return self.settings.options_for("fucrt", fucrt.FucrtOptions)
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         names = self.settings.class_names
         network = self.form.network
         none_yet = torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
@@ -44,7 +44,7 @@ class Fucrt(TaskVectorStrategy):
         model = self.repeat("transform", self.options.rounds, model, plan)
         return model.without(_PROTOTYPES, _INTO)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         cost = self.estimate_rounds(model, self.options.rounds)
         cost.rounds += 1
         return cost
@@ -55,12 +55,15 @@ class Fucrt(TaskVectorStrategy):
 
     def _voting(self, model: Model, number: int) -> Round:
         names = self.settings.class_names
-        earlier = self._labels([*self.work.purged, *self.work.standing])
-        forgotten = sorted(self._labels(self.work.targets) - earlier)
+        earlier = self._labels([*self.context.purged, *self.context.undoable])
+        forgotten = sorted(self._labels(self.context.targets) - earlier)
         barred = sorted({*forgotten, *earlier})
         example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}
-        expects = {"votes": Group.like("class-vote", example, optional=True), **_reported(model)}
-        ask = Ask(
+        expects = {
+            "votes": TensorSpec.like("class-vote", example, optional=True),
+            **_reported(model),
+        }
+        instruction = Instruction(
             "fucrt.vote", expects, (model,), arguments={"forgotten": forgotten, "barred": barred}
         )
 
@@ -78,17 +81,17 @@ class Fucrt(TaskVectorStrategy):
                 into[str(label)] = chosen or retained
             return _pooled(model, replies).with_notes(**{_INTO: into})
 
-        return Round(dict.fromkeys(self.clients, ask), choose)
+        return Round(dict.fromkeys(self.clients, instruction), choose)
 
     def _transforming(self, model: Model, number: int) -> Round:
-        ask = self.vector_ask("fucrt.transform", model.tensors())
-        ask = replace(
-            ask,
-            expects={**ask.expects, **_reported(model)},
-            aside=model.private[_PROTOTYPES],
+        instruction = self.vector_instruction("fucrt.transform", model.tensors())
+        instruction = replace(
+            instruction,
+            expects={**instruction.expects, **_reported(model)},
+            extra_tensors=model.private[_PROTOTYPES],
             arguments={_INTO: model.notes[_INTO]},
         )
-        asks = dict.fromkeys(self.clients, ask)
+        asks = dict.fromkeys(self.clients, instruction)
         return Round(asks, lambda replies: _pooled(averaged(model, replies), replies))
 
 
@@ -96,10 +99,10 @@ def _with_prototypes(model: Model, prototypes: Tensor) -> Model:
     return model.with_private({_PROTOTYPES: Part.of("prototype", {_PROTOTYPES: prototypes})})
 
 
-def _reported(model: Model) -> dict[str, Group]:
+def _reported(model: Model) -> dict[str, TensorSpec]:
     means = model.private[_PROTOTYPES].load()[_PROTOTYPES]
     report = {"means": means, "counts": torch.zeros(len(means), dtype=torch.int64)}
-    return {_PROTOTYPES: Group.like("prototype", report, optional=True)}
+    return {_PROTOTYPES: TensorSpec.like("prototype", report, optional=True)}
 
 
 def _pooled(model: Model, replies: Replies) -> Model:

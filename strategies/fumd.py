@@ -8,7 +8,7 @@ from strategies.base.rounds import Round
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model, Part, with_vector
 from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods import fumd
 from unlearning.targets import natural_order
 from unlearning.tensors import weighted_mean
@@ -29,7 +29,7 @@ class Fumd(TaskVectorStrategy):
     def exchanges(self) -> int:
         return 2 * self.options.rounds + self.options.guided_rounds
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         def planned(current: Model, number: int) -> Round:
             degrading = number % 2 and number < 2 * self.options.rounds
             return self._degrading(current) if degrading else self._guiding(current, survey)
@@ -37,9 +37,9 @@ class Fumd(TaskVectorStrategy):
         model = model.with_private({_DEGRADATION: Part.of("task-vector", self.vector_form.zero())})
         return self.repeat("guide", self.exchanges, model, planned).without(_DEGRADATION)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         return self.traffic(
-            self.exchanges, len(self.clients) + len(self.work.leaving), model.tensors()
+            self.exchanges, len(self.clients) + len(self.context.leaving), model.tensors()
         )
 
     def _degrading(self, model: Model) -> Round:
@@ -50,14 +50,17 @@ class Fumd(TaskVectorStrategy):
             )
             return blended.with_private({_DEGRADATION: Part.of("task-vector", other)})
 
-        ask = self.vector_ask("retrain.train", model.private[_DEGRADATION].load())
-        return Round(dict.fromkeys(self.clients, replace(ask, scored=False)), combine)
+        instruction = self.vector_instruction("retrain.train", model.private[_DEGRADATION].load())
+        return Round(dict.fromkeys(self.clients, replace(instruction, scored=False)), combine)
 
-    def _guiding(self, model: Model, survey: Survey) -> Round:
-        ask, other = self.vector_ask("fumd.guide", model.tensors()), model.private[_DEGRADATION]
-        leaving = natural_order(self.work.leaving)
+    def _guiding(self, model: Model, survey: LocateResult) -> Round:
+        instruction, other = (
+            self.vector_instruction("fumd.guide", model.tensors()),
+            model.private[_DEGRADATION],
+        )
+        leaving = natural_order(self.context.leaving)
         asks = {
-            c: replace(ask, aside=other if c in survey.holders else None)
+            c: replace(instruction, extra_tensors=other if c in survey.holders else None)
             for c in [*self.clients, *leaving]
         }
         return Round(asks, lambda replies: averaged(model, replies), needs=leaving)

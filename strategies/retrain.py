@@ -3,7 +3,7 @@
 from strategies.base.fedavg import TaskVectorStrategy
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.methods.fedavg import RETRAIN
 
 
@@ -13,8 +13,8 @@ class Retrain(TaskVectorStrategy):
     method = RETRAIN
     starts_afresh = True
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         return self.retrain()
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
-        return self.estimate_rounds(model, len(self.work.history))
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
+        return self.estimate_rounds(model, len(self.context.history))

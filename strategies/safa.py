@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from strategies.base.rounds import Round
 from strategies.base.standalone import StandaloneStrategy, entry
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, with_vector
 from strategies.messaging.replies import Replies
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.errors import WorkError
 from unlearning.methods.sata import SAFA
 from unlearning.tensors import Tensors, counted, size_in_bytes, weighted_mean
@@ -24,25 +24,28 @@ class Safa(StandaloneStrategy):
     starts_afresh = True  # `lacks` refuses it if other data was forgotten since the training
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        asks = {c: self.with_standalone(Ask("safa.train"), model, c, upload=True) for c in clients}
+        asks = {
+            c: self.with_standalone(Instruction("safa.train"), model, c, upload=True)
+            for c in clients
+        }
         return Round(asks, lambda replies: self._mean(self.noting_standalones(model, replies), {}))
 
     def reference_training(self) -> str:
         """The model to compare with is SAFA's own, also where SATA did the training."""
         return self.method.name
 
-    def lacks(self, model: Model, survey: Survey) -> str | None:
-        if self.work.partial_exclusions > model.notes["trained_without"]:
+    def lacks(self, model: Model, survey: LocateResult) -> str | None:
+        if self.context.partial_exclusions > model.notes["trained_without"]:
             return "the standalone vectors still hold data that was forgotten by another method"
         return None
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         return self.repeat("collect", 1, model, self._collecting)
 
-    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
         return set(self._collecting(model, 1).asks)
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         senders = len(self._collecting(model, 1).asks)
         size = size_in_bytes(self.vector_form.zero())
         return Cost(rounds=int(bool(senders)), bytes_up=senders * size)

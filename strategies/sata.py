@@ -8,13 +8,13 @@ import torch
 from strategies.base.fedavg import averaged
 from strategies.base.rounds import Round
 from strategies.base.standalone import StandaloneStrategy, entry
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part, with_vector
 from strategies.messaging.replies import Replies, groups
 from strategies.queries import scoring
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.errors import WorkError, listing
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
@@ -32,10 +32,10 @@ class Sata(StandaloneStrategy):
         return self.settings.options_for("sata", sata.SataOptions)
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        if self.work.scratch:  # a reference is only scored, and never has to forget
+        if self.context.scratch:  # a reference is only scored, and never has to forget
             return self._main_round(model, clients)
         model = self._anchored(model)
-        both = self.vector_ask("sata.train", model.tensors())
+        both = self.vector_instruction("sata.train", model.tensors())
         asks = {c: self.with_standalone(both, model, c, self.options.escrow) for c in clients}
         return Round(
             asks, lambda replies: self.noting_standalones(averaged(model, replies), replies)
@@ -44,18 +44,17 @@ class Sata(StandaloneStrategy):
     def needs_leaving_client(self, model: Model, client: str) -> bool:
         return entry(client) in model.notes and entry(client) not in model.private
 
-    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
         return self.hand_over(model, client)
 
-    def lacks(self, model: Model, survey: Survey) -> str | None:
+    def lacks(self, model: Model, survey: LocateResult) -> str | None:
         lost = [c for c in self._leaving(model) if self.vector_of(model, c, survey.replies) is None]
         if lost or not self._leaving(model):
-            return (
-                f"client {listing(lost or self.work.leaving)} no longer has its standalone vector"
-            )
+            clients = listing(lost or self.context.leaving)
+            return f"client {clients} no longer has its standalone vector"
         return None
 
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         leaving = self._leaving(model)
         vectors = [
             counted(self.vector_of(model, c, survey.replies) or {}, n) for c, n in leaving.items()
@@ -69,14 +68,14 @@ class Sata(StandaloneStrategy):
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
         if rounds := self.options.recovery_rounds:
-            (scores,) = scoring.evaluate(self.federation, self.work, [model])
+            (scores,) = scoring.evaluate(self.federation, self.context, [model])
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
             model = self.repeat(
                 "recover", rounds, model, lambda m, _: self._main_round(m, self.clients)
             )
         return model
 
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         size = size_in_bytes(self.vector_form.zero())
         cost = self.estimate_rounds(model, self.options.recovery_rounds)
         cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
@@ -85,7 +84,7 @@ class Sata(StandaloneStrategy):
         return cost
 
     def _leaving(self, model: Model) -> dict[str, int]:
-        return self.rows_of(model, natural_order(self.work.leaving))
+        return self.rows_of(model, natural_order(self.context.leaving))
 
     def _anchored(self, model: Model) -> Model:
         if self.options.anchor == "fixed" or not self.options.ntk:
@@ -100,7 +99,9 @@ class Sata(StandaloneStrategy):
     def _choosing(self, model: Model, vector: Tensors, share: float) -> Round:
         counts = {"right": torch.zeros(len(sata.MULTIPLES), dtype=torch.int64)}
         scaled = Part.of("task-vector", {name: share * delta for name, delta in vector.items()})
-        ask = Ask("sata.try", {"tried": Group.counted("count", counts)}, (model,), scaled)
+        instruction = Instruction(
+            "sata.try", {"tried": TensorSpec.counted("count", counts)}, (model,), scaled
+        )
 
         def choose(replies: Replies) -> Model:
             tried = groups(replies, "tried")
@@ -116,4 +117,4 @@ class Sata(StandaloneStrategy):
                 )
             return model.with_notes(**{"lambda": multiple * share})
 
-        return Round(dict.fromkeys(self.clients, ask), choose)
+        return Round(dict.fromkeys(self.clients, instruction), choose)

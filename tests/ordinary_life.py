@@ -47,7 +47,7 @@ def follow(rig, text):
 
 
 def entries_of(rig, request):
-    entries = rig.desk.receipt(OPERATOR, request["id"])["entries"]
+    entries = rig.api.receipt(OPERATOR, request["id"])["entries"]
     return [entry["content"] for entry in entries if "content" in entry]
 
 

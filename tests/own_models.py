@@ -51,8 +51,8 @@ class _OnlyBackward(torch.autograd.Function):
         return inputs.clone()
 
     @staticmethod
-    def backward(context, slopes):
-        return slopes
+    def backward(context, grads):
+        return grads
 
 
 class _Custom(nn.Module):

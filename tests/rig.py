@@ -14,7 +14,7 @@ from server_app.app import opened
 from server_app.jobs.loop import JobLoop
 from server_app.opening import open_server
 from server_app.run_config import settings_for
-from server_app.service.api import Desk
+from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller
 from strategies.messaging import codec
 from strategies.messaging.federation import Federation
@@ -54,7 +54,10 @@ class LocalGrid(Grid):
             message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
             ids.append(message.metadata.message_id)
             node = message.metadata.dst_node_id
-            client, order = self.client_of(node), codec.decode_header(message.content, codec.Order)
+            client, order = (
+                self.client_of(node),
+                codec.decode_header(message.content, codec.ServerHeader),
+            )
             reply = client_app(message, Context(1, node, self.nodes[node], RecordDict(), {}))
             reply.__dict__["order"] = order
             self.tamper(client, order, reply)
@@ -127,18 +130,23 @@ class Rig:
         except BaseException:
             self.close()
             raise
-        self.loop, self.desk = JobLoop(self.server), Desk(self.ledger, federation)
-        self.desk.open(self.server)
+        self.loop, self.api = JobLoop(self.server), RequestApi(self.ledger, federation)
+        self.api.open(self.server)
         return self
 
     def close(self):
         self._stack.close()
 
+    @property
+    def desk(self):
+        """For tests/stored/write.py, since nothing there is ever edited."""
+        return self.api
+
     def drain(self):
         self.loop.drain()
 
     def status(self, name=""):
-        return self.desk.status(OPERATOR, name)
+        return self.api.status(OPERATOR, name)
 
     @property
     def digest(self):
@@ -149,29 +157,29 @@ class Rig:
         return self.server.store.load(self.server.current().model)
 
     def submit(self, target, at=None, caller=OPERATOR, **options):
-        return self.desk.forget(caller, parse_target(target, at), **options)["id"]
+        return self.api.forget(caller, parse_target(target, at), **options)["id"]
 
     def forget(self, target, at=None, **options):
         return self._finished(self.submit(target, at, **options))
 
     def preview(self, target, at=None, method=""):
-        self.server.errand = lambda task: _Done(task())
-        return self.desk.forget(OPERATOR, parse_target(target, at), method, dry_run=True)
+        self.server.defer = lambda task: _Done(task())
+        return self.api.forget(OPERATOR, parse_target(target, at), method, dry_run=True)
 
     def undo(self, request):
-        return self._finished(self.desk.undo(OPERATOR, request["id"])["id"])
+        return self._finished(self.api.undo(OPERATOR, request["id"])["id"])
 
     def purge(self):
-        return self._finished(self.desk.purge(OPERATOR)["id"])
+        return self._finished(self.api.purge(OPERATOR)["id"])
 
     def train(self, rounds=1):
-        return self._finished(self.desk.train(OPERATOR, rounds)["id"])
+        return self._finished(self.api.train(OPERATOR, rounds)["id"])
 
     def retrain(self):
-        return self._finished(self.desk.retrain(OPERATOR)["id"])
+        return self._finished(self.api.retrain(OPERATOR)["id"])
 
     def write_off(self, client):
-        return self._finished(self.desk.write_off(OPERATOR, client)["id"])
+        return self._finished(self.api.write_off(OPERATOR, client)["id"])
 
     def _finished(self, name):
         self.drain()

@@ -112,8 +112,8 @@ class StandInGpu(TorchFunctionMode):
         if refused and self.strict:
             raise RuntimeError(f"{min(refused)} does not have a deterministic implementation")
         self.unrepeatable |= refused
-        slopes = torch.autograd.grad(*args, **kwargs)
-        return tuple(_placed(s, _on_gpu(v)) for s, v in zip(slopes, variables, strict=True))
+        grads = torch.autograd.grad(*args, **kwargs)
+        return tuple(_placed(s, _on_gpu(v)) for s, v in zip(grads, variables, strict=True))
 
 
 @contextmanager

@@ -84,14 +84,14 @@ def test_stored_server_and_clients_go_on(path, tmp_path):
     purged, standing, queued = unpacked(path, tmp_path)["status"]["requests"]
     rig = federation(tmp_path)
     assert rig.status()["client_problems"] == {}
-    rig.desk.cancel(OPERATOR, queued["id"])
+    rig.api.cancel(OPERATOR, queued["id"])
     assert rig.undo(standing)["status"] == "done"
     assert rig.digest == standing["model_before"]
     assert rig.forget("client:west")["samples"] == standing["samples"] > 0
     again = rig.forget("subject:north-person-1", "north", method="retrain")
     assert (again["samples"], again["target"]) == (0, purged["target"])
     assert rig.train()["status"] == rig.purge()["status"] == "done"
-    receipt = rig.desk.receipt(OPERATOR, purged["id"])
+    receipt = rig.api.receipt(OPERATOR, purged["id"])
     assert fedforget.verify(receipt, rig.state.public_key, rig.status()["receipt_head"])["valid"]
     rig.close()
 
@@ -106,7 +106,7 @@ def test_stored_queue_is_served_and_a_stored_manifest_finds_deleted_rows(path, t
     request = rig.status(queued["id"])
     assert (request["status"], request["guarantee"]) == ("done", "exact")
     assert request["samples"] > 0
-    assert "client:west" in rig.desk.report(OPERATOR)["html"]
+    assert "client:west" in rig.api.report(OPERATOR)["html"]
     rig.close()
 
 

@@ -78,7 +78,7 @@ class Target:
     def reaches(self, client: str) -> bool:
         return client in self.values if self.kind == "client" else self.at in (None, client)
 
-    def concealed(self, secret: bytes) -> Self:
+    def pseudonymised(self, secret: bytes) -> Self:
         if not self.has_ids:
             return self
         return replace(self, values=tuple(pseudonym(secret, self.kind, v) for v in self.values))

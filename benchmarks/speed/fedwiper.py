@@ -1,16 +1,18 @@
 """FedWiper on one sample, against training the whole network again for as many rounds."""
 
 from benchmarks.common import RESNET, arguments, header, row, run, scratch
-from unlearning.data.partition import deal
+from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
 from unlearning.settings import Recipe
 
 data, limit = arguments(__doc__).data / "eurosat", 5000
 settings = {"data": data, "model": RESNET, "image_size": 64, "limit": limit, "rounds": 4}
 source = open_source(str(data))
-dealt = deal(source, Recipe(limit=limit), 5)
+partition = partition_rows(source, Recipe(limit=limit), 5)
 with scratch() as directory:
-    (directory / "id.txt").write_text(source.ids[((dealt.owners >= 0) & ~dealt.held_out).argmax()])
+    (directory / "id.txt").write_text(
+        source.ids[((partition.owners >= 0) & ~partition.held_out).argmax()]
+    )
     target = f"samples:{directory / 'id.txt'}"
     (request,) = run(5, method="fedwiper", forget=target, audits="none", **settings)["requests"]
     whole = run(5, exclude=target, **settings)["training"]

@@ -23,7 +23,7 @@ from fedforget.launcher import flower
 from fedforget.launcher.progress import EventReader
 from tests.flower.processes import serving
 from unlearning.data.named import DEBIAN_FASHION
-from unlearning.data.partition import deal
+from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
 from unlearning.settings import Recipe
 
@@ -52,7 +52,9 @@ def tutorial(directory: Path) -> float:
     for path in DEBIAN_FASHION.glob("*.gz"):
         (raw / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     source = open_source("fashion-mnist")
-    np.save(directory / "owners.npy", deal(source, Recipe(), CLIENTS).owners[~source.in_test])
+    np.save(
+        directory / "owners.npy", partition_rows(source, Recipe(), CLIENTS).owners[~source.in_test]
+    )
     home = flower.private_directory()
     command = [
         *("env", f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"),

@@ -16,7 +16,7 @@ from server_app.ledger import documents, lookup
 from server_app.ledger.store import ModelStore
 from server_app.report import figures, page
 from server_app.state import State
-from unlearning.data.partition import deal
+from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import load_method
@@ -67,9 +67,9 @@ def report_with_features(state: State) -> str:
             open_source(settings.data),
             load_method(settings.method).form(settings.recipe()),
         )
-        dealt = deal(source, settings, None)
-        held_out = np.flatnonzero(dealt.held_out)
-        rows = np.sort(held_out[np.argsort(dealt.draws[held_out])[:_EMBEDDED_ROWS]])
+        partition = partition_rows(source, settings, None)
+        held_out = np.flatnonzero(partition.held_out)
+        rows = np.sort(held_out[np.argsort(partition.draws[held_out])[:_EMBEDDED_ROWS]])
         pixels = torch.from_numpy(np.concatenate(list(source.decode(rows, settings.image_size))))
         labels, drawn = np.array([source.labels[row] for row in rows]), []
         for when, version in zip(("before", "after"), (versions[0], versions[-1]), strict=True):

@@ -20,7 +20,7 @@ from fedforget.launcher.progress import tell
 from server_app.ledger.tables import OPEN
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
-from unlearning.data.partition import deal
+from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
@@ -156,9 +156,9 @@ def _target(written: str, training: Training, operator: Connection, state: State
     if drawn := DRAWN_SAMPLES.fullmatch(written):
         settings = parse_settings(training.settings)
         source = open_source(settings.data, settings.task)
-        dealt = deal(source, settings, training.clients)
-        trained = np.flatnonzero((dealt.owners >= 0) & ~dealt.held_out)
-        chosen = trained[np.argsort(dealt.draws[trained])[: int(drawn[1])]]
+        partition = partition_rows(source, settings, training.clients)
+        trained = np.flatnonzero((partition.owners >= 0) & ~partition.held_out)
+        chosen = trained[np.argsort(partition.draws[trained])[: int(drawn[1])]]
         quoted = ('"{}"\n'.format(source.ids[row].replace('"', '""')) for row in chosen)
         write_file(path := state.directory / "drawn.txt", "".join(quoted))
         return f"samples:{path}"

@@ -50,7 +50,7 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
         f"approved ({approved[:19]}). Install the same on both, then run `fedforget approve` there."
     )
     _log(why)
-    refusal = codec.Envelope(client=None, failure=codec.Failure(kind="input", message=why))
+    refusal = codec.ClientHeader(client=None, failure=codec.Failure(kind="input", message=why))
     return Message(codec.encode(refusal, {}, {}), reply_to=message)
 
 

@@ -53,25 +53,25 @@ def provision(
         raise InputError(f"A new certificate needs {out / 'authority/ca.key'}. Put it back.")
 
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    desk = _KitWriter(out, server, parties)
+    writer = _KitWriter(out, server, parties)
     if new:
-        desk.found()
+        writer.found()
     if needs_authority:
-        desk.certify()
+        writer.certify()
     for person in _PEOPLE:
         if new or person in rotate:
-            desk.give_token(out / person, person, person)
+            writer.give_token(out / person, person, person)
     for client in dict.fromkeys([*clients, *parties.nodes]):
         if client not in parties.nodes or f"client:{client}" in rotate:
-            desk.admit(client)
+            writer.admit(client)
     for client in dict.fromkeys(revoke):
-        desk.revoke(client)
+        writer.revoke(client)
     if server != before:
-        desk.readdress()
-    if desk.changed:
+        writer.readdress()
+    if writer.changed:
         parties.write(server.directory)
         server.write()
-    changed = sorted(str(path) for path in desk.changed if path.exists())
+    changed = sorted(str(path) for path in writer.changed if path.exists())
     return {"format": 1, "clients": list(parties.nodes), "changed": changed}
 
 

@@ -14,7 +14,7 @@ from fedforget.launcher.signals import stop_on_signals
 from fedforget.stored import ledger_of
 from server_app.ledger import documents
 from server_app.ledger.tables import Json
-from server_app.run_config import concealed_targets
+from server_app.run_config import pseudonymised_targets
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError, WorkError
@@ -54,7 +54,7 @@ def launch(
         raise preflight.with_names(error, settings) from None
     finally:
         unused = not existed and not is_held(state.launcher_lock) and not state.last_crash.exists()
-        if unused and _final_summary(state)["method"] is None:  # nothing was founded
+        if unused and _final_summary(state)["method"] is None:  # nothing was initialised
             shutil.rmtree(state.directory)
 
 
@@ -64,7 +64,9 @@ def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
         secret = state.secret()
     # Flower logs its run config, so no raw id goes into it.
     hidden = {
-        k: concealed_targets(str(given[k]), secret) for k in ("forget", "exclude") if given.get(k)
+        k: pseudonymised_targets(str(given[k]), secret)
+        for k in ("forget", "exclude")
+        if given.get(k)
     }
     config = {**given, **hidden, "state": str(state.directory)}
     ending = _resubmitting(lambda: start(config), state)
@@ -125,7 +127,7 @@ def _attempt(
 
 def _final_summary(state: State) -> Json:
     if not state.ledger.exists():
-        return documents.unfounded("stopped")
+        return documents.uninitialised("stopped")
     with ledger_of(state) as ledger:
         with suppress(OSError):
             return documents.write_summary(state, ledger, running=False)

@@ -11,7 +11,7 @@ from server_app.ledger import lookup
 from server_app.ledger.tables import Json, Request, Version
 from server_app.receipts.chain import hash_of
 from server_app.server import Server
-from strategies.messaging.context import Point, Work
+from strategies.messaging.context import JobContext, Point
 from strategies.messaging.model import Model
 from strategies.queries import auditing, scoring
 from strategies.queries.auditing import Audited
@@ -45,26 +45,26 @@ def assess(
     with server.ledger.read() as session:
         batch = lookup.requests(session, ids)
         targets = [Target.from_json(request.matched or request.target) for request in batch]
-    work = server.work(targets, without=ids)
+    context = server.context(targets, without=ids)
     models = [server.store.load(version.model) for version in (before, after)]
     if not any(request.result["rounds"] or request.result["samples"] for request in batch):
-        return _scored(server, work, models, batch, _UNCHANGED)
+        return _scored(server, context, models, batch, _UNCHANGED)
     exact = all(request.result["guarantee"] == "exact" for request in batch)
     if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
-        return _scored(server, work, models, batch, _NOT_COMPARED)
+        return _scored(server, context, models, batch, _NOT_COMPARED)
 
     first = batch[0].result
     method = "retrain" if "upgraded_from" in first else first.get("served_by", batch[0].method)
-    references = [_reference(server, work, method, 0)] if compare else []
+    references = [_reference(server, context, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
     if compare and "distance" in tests and settings.task == "classify":
-        references.append(_reference(server, work, method, 1))
+        references.append(_reference(server, context, method, 1))
     models += [reference.model for reference in references]
     if settings.task == "classify":
-        found = auditing.audit(server.federation, server.form, work, models, tests)
+        found = auditing.audit(server.federation, server.form, context, models, tests)
     else:
-        found = _scored(server, work, models, batch, _NO_TESTS)
+        found = _scored(server, context, models, batch, _NO_TESTS)
     if not compare:
         return found
     return [
@@ -107,10 +107,10 @@ def fall_back(server: Server, session: Session, request: Request) -> None:
 
 
 def _scored(
-    server: Server, work: Work, models: list[Model], batch: list[Request], why: str
+    server: Server, context: JobContext, models: list[Model], batch: list[Request], why: str
 ) -> list[Audited]:
     """Accuracies alone."""
-    scores = dict(zip(MODELS, scoring.evaluate(server.federation, work, models), strict=False))
+    scores = dict(zip(MODELS, scoring.evaluate(server.federation, context, models), strict=False))
     return [
         Audited({name: one.of(place) for name, one in scores.items()}, untested(r.result, why), {})
         for place, r in enumerate(batch)
@@ -131,16 +131,18 @@ def _compared(found: Audited, result: Json, digest: str, reference: _Reference) 
     return Audited(metrics, audit, found.evidence | {"retrain_curve": reference.curve})
 
 
-def _reference(server: Server, work: Work, method: str, variant: int) -> _Reference:
+def _reference(server: Server, context: JobContext, method: str, variant: int) -> _Reference:
     """An independent run from nothing: the clients start it with empty caches.
 
     Its checkpoint stays, so that an audit of the same data needs no second run.
     """
-    left_out = sorted(hash_of(t.to_json()) for t in (*work.purged, *work.standing, *work.targets))
-    training = server.strategy(method, work).reference_training()
-    name = hash_of([left_out, work.history, training])[-32:]
+    left_out = sorted(
+        hash_of(t.to_json()) for t in (*context.purged, *context.undoable, *context.targets)
+    )
+    training = server.strategy(method, context).reference_training()
+    name = hash_of([left_out, context.history, training])[-32:]
     key = server.keep_only_reference(name)
-    own = replace(work, scratch=name, variant=variant)
+    own = replace(context, scratch=name, variant=variant)
     strategy = server.strategy(method, own, "compare", f"{key}/{variant}")
     with server.federation.metered() as cost:
         model = strategy.retrain()

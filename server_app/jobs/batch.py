@@ -7,10 +7,10 @@ from server_app.jobs.planning import Plan, Planner
 from server_app.ledger.tables import Json, Version
 from server_app.server import Server
 from strategies.messaging.codec import ManifestRecord
-from strategies.messaging.context import Cost, Point, Work
+from strategies.messaging.context import Cost, JobContext, Point
 from strategies.messaging.model import Model
 from strategies.queries import scoring
-from strategies.queries.preconditions import batch_obstacle
+from strategies.queries.preconditions import batch_error
 from unlearning.errors import FedforgetError, Unavailable, WorkError
 from unlearning.targets import DELETED, Target
 
@@ -20,7 +20,7 @@ class Outcome:
     version: Version | None = None  # None if no request could be served
     results: dict[str, Json] = field(default_factory=dict)  # by request
     matched: dict[str, Target] = field(default_factory=dict)
-    obstacles: dict[str, FedforgetError] = field(default_factory=dict)
+    errors: dict[str, FedforgetError] = field(default_factory=dict)
     curve: list[Point] = field(default_factory=list)
     afresh: bool = False  # whether the version holds nothing that was ever forgotten
     rebuilt: dict[str, ManifestRecord] = field(default_factory=dict)  # by client
@@ -45,16 +45,16 @@ def apply_batch(
     method: str,
     targets: dict[str, Target],
     before: Version,
-    work: Work,
+    context: JobContext,
     always_work: bool = False,
 ) -> Outcome:
     """Serve those requests that can be. Raises if the method fails on them as a whole."""
     try:
-        return _applied(Planner(server, method, before, work, dict(targets)), always_work)
+        return _applied(Planner(server, method, before, context, dict(targets)), always_work)
     except _TooHarmful:
         if server.settings.fallback == "none":
             raise
-    outcome = _applied(Planner(server, "retrain", before, work, dict(targets)), always_work)
+    outcome = _applied(Planner(server, "retrain", before, context, dict(targets)), always_work)
     for result in outcome.results.values():
         abandoned = {"guarantee": None, "verdict": None, "reason": "It lost more than max-drop."}
         result |= {"fallback": "done", "upgraded_from": abandoned}
@@ -72,10 +72,10 @@ def guarantee_of(plan: Plan, request: str, working: bool) -> str:
 def has_work(plan: Plan) -> bool:
     """An exact method also works for data that an earlier request did not erase."""
     strategy = plan.strategy
-    if strategy.work.rebuilt or any(found.samples for found in plan.survey.found):
+    if strategy.context.rebuilt or any(found.samples for found in plan.survey.found):
         return True
     # The server's count of a client's rows may be unknown, but not that it has trained.
-    if (strategy.work.leaving & strategy.work.last_rounds.keys()) - {*plan.counted}:
+    if (strategy.context.leaving & strategy.context.last_rounds.keys()) - {*plan.counted}:
         return True
     earlier = map(plan.claims.earlier_guarantee, plan.targets.values())
     return strategy.method.guarantee == "exact" and weakest(list(earlier)) != "exact"
@@ -95,7 +95,7 @@ def _applied(planner: Planner, always_work: bool) -> Outcome:
                 held = {r: server.federation.waiting_for(c) for r, c in lacking.items() if c}
                 planner.set_aside({**held} or dict.fromkeys(plan.targets, error))
         if plan is None:
-            return Outcome(obstacles=planner.obstacles)
+            return Outcome(errors=planner.errors)
         after, strategy = change.model if change else model, plan.strategy
         version = Version(
             digest=after.digest(server.federation.base),
@@ -104,9 +104,11 @@ def _applied(planner: Planner, always_work: bool) -> Outcome:
             rows=plan.survey.remaining,
             requests=list(plan.targets),
         )
-    outcome = Outcome(version, obstacles=planner.obstacles, curve=strategy.curve)
+    outcome = Outcome(version, errors=planner.errors, curve=strategy.curve)
     outcome.afresh = bool(change) and strategy.starts_afresh
-    outcome.rebuilt = {client: strategy.work.manifests[client] for client in strategy.work.rebuilt}
+    outcome.rebuilt = {
+        client: strategy.context.manifests[client] for client in strategy.context.rebuilt
+    }
     for place, (request, target) in enumerate(plan.targets.items()):
         found, metrics = plan.found[request], change and change.metrics
         known = zip(target.values, found.matches, strict=True)
@@ -128,31 +130,33 @@ def _applied(planner: Planner, always_work: bool) -> Outcome:
 
 def _changed(server: Server, plan: Plan, model: Model) -> _Change:
     strategy = plan.strategy
-    if error := batch_obstacle(strategy, model, plan.survey):
+    if error := batch_error(strategy, model, plan.survey):
         raise error
-    forget = strategy.with_rebuilt if strategy.work.rebuilt else strategy.forget
+    forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget
     after = strategy.trainer().released(forget(model, plan.survey))
     exact = strategy.method.guarantee == "exact"
-    return _Change(after, None if exact else _within_max_drop(server, strategy.work, model, after))
+    return _Change(
+        after, None if exact else _within_max_drop(server, strategy.context, model, after)
+    )
 
 
 def original_and_unlearned(
-    server: Server, work: Work, before: Model, after: Model
+    server: Server, context: JobContext, before: Model, after: Model
 ) -> dict[str, scoring.Accuracies]:
-    scores = scoring.evaluate(server.federation, work, [before, after])
+    scores = scoring.evaluate(server.federation, context, [before, after])
     return dict(zip(("original", "unlearned"), scores, strict=True))
 
 
-def measured(server: Server, work: Work, before: Version, after: Version) -> list[Json]:
+def measured(server: Server, context: JobContext, before: Version, after: Version) -> list[Json]:
     models = server.store.load(before.model), server.store.load(after.model)
-    scores = original_and_unlearned(server, work, *models)
-    return [{name: one.of(i) for name, one in scores.items()} for i in range(len(work.targets))]
+    scores = original_and_unlearned(server, context, *models)
+    return [{name: one.of(i) for name, one in scores.items()} for i in range(len(context.targets))]
 
 
 def _within_max_drop(
-    server: Server, work: Work, before: Model, after: Model
+    server: Server, context: JobContext, before: Model, after: Model
 ) -> dict[str, scoring.Accuracies]:
-    metrics = original_and_unlearned(server, work, before, after)
+    metrics = original_and_unlearned(server, context, before, after)
     was, now, limit = metrics["original"].ra, metrics["unlearned"].ra, server.settings.max_drop
     if was is not None and now is not None and was - now > limit:
         raise _TooHarmful(

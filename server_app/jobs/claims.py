@@ -11,7 +11,7 @@ from server_app.keys import PSEUDONYMS
 from server_app.ledger import lookup
 from server_app.ledger.tables import Json, Request
 from server_app.server import Server
-from strategies.queries.locating import Found, Survey
+from strategies.queries.locating import LocateResult, TargetMatches
 from unlearning.errors import listing
 from unlearning.local.locating import Match
 from unlearning.targets import DELETED, Target, natural_order
@@ -68,7 +68,9 @@ class Claims:
         """Whether rows in scope may have left the model, and every record of them too."""
         return any(target.reaches(str(one.client)) for one in self._deletions)
 
-    def fields(self, request: str, target: Target, found: Found, survey: Survey) -> Json:
+    def fields(
+        self, request: str, target: Target, found: TargetMatches, survey: LocateResult
+    ) -> Json:
         lost = self.lost_manifests(request, target)
         unmatched = np.flatnonzero(found.matches == Match.NOTHING)
         notes = [self._note(target, found, lost)] if found.matches.any() else []
@@ -84,7 +86,7 @@ class Claims:
             "unconfirmed": self._unconfirmed(found, lost),
         }
 
-    def _note(self, target: Target, found: Found, lost: Sequence[str]) -> str | None:
+    def _note(self, target: Target, found: TargetMatches, lost: Sequence[str]) -> str | None:
         if target.kind == DELETED:
             return "The model was trained again with only the rows that this client holds now."
         if found.samples:
@@ -102,7 +104,7 @@ class Claims:
             return "The model holds no training row of this data, and now never will."
         return "The model was never trained on this data, and now never will be."
 
-    def _unconfirmed(self, found: Found, lost: Sequence[str]) -> list[str]:
+    def _unconfirmed(self, found: TargetMatches, lost: Sequence[str]) -> list[str]:
         sentences = []
         if found.silent:
             silent = listing(natural_order(found.silent))

@@ -9,8 +9,8 @@ from server_app.ledger import lookup
 from server_app.ledger.requests import DELETED_ROWS, is_due, new_request
 from server_app.ledger.tables import OPEN
 from server_app.server import Server
-from strategies.messaging.codec import DataStatus, Envelope
-from strategies.messaging.context import Work
+from strategies.messaging.codec import ClientHeader, DataStatus
+from strategies.messaging.context import JobContext
 from strategies.queries.data_checks import DATA_CHECK, check_data
 from unlearning.errors import FedforgetError
 from unlearning.registry import erasing_method
@@ -34,17 +34,17 @@ def watch(server: Server, acting: bool = True) -> None:
         or ((regular or member.problem) and is_due(member.next_check, _interval(member.data)))
     ]
     if due and server.current() is not None:
-        work, online = server.work(), federation.online
+        context, online = server.context(), federation.online
         # A state of format 1 must learn these clients' stamps before any other work.
-        unstamped = [c for c, record in work.manifests.items() if not record.stamp]
+        unstamped = [c for c, record in context.manifests.items() if not record.stamp]
         first = [c for c in due if c in unstamped and online[c].next_check is None]
         wanted = [c for c in due if (regular or online[c].problem) and c not in first]
         for client in due:
             online[client].next_check = time.time() + _interval(online[client].data)
-        _check_now(server, work, first if in_background else first + wanted)
+        _check_now(server, context, first if in_background else first + wanted)
         if in_background:
             federation.probe(wanted)
-            federation.post({c: DATA_CHECK for c in wanted if c not in work.gone}, work)
+            federation.post({c: DATA_CHECK for c in wanted if c not in context.gone}, context)
             record_manifests(server, federation.collect())
     if acting and settings.deleted_rows == "forget":
         _request_deletions(server)
@@ -57,9 +57,9 @@ def check_again(server: Server) -> None:
             member.next_check = 0
 
 
-def record_manifests(server: Server, envelopes: Mapping[str, Envelope]) -> None:
+def record_manifests(server: Server, headers: Mapping[str, ClientHeader]) -> None:
     """Keep a recorded manifest's digest current. Only training and rebuilding replace a stamp."""
-    reported = {client: one.manifest for client, one in envelopes.items() if one.manifest}
+    reported = {client: one.manifest for client, one in headers.items() if one.manifest}
     if not reported:
         return
     with server.ledger.read() as session:
@@ -84,13 +84,13 @@ def _interval(data: DataStatus | None) -> float:
     return max(CHECK_SECONDS, _IDLE_SHARE * data.seconds if data else 0)
 
 
-def _check_now(server: Server, work: Work, clients: list[str]) -> dict[str, DataStatus]:
+def _check_now(server: Server, context: JobContext, clients: list[str]) -> dict[str, DataStatus]:
     federation, checked = server.federation, {}
-    if clients := [client for client in clients if client not in work.gone]:
+    if clients := [client for client in clients if client not in context.gone]:
         federation.probe(clients)
         with suppress(FedforgetError):  # it is asked again, and work that needs it says why
-            checked = check_data(federation, work, clients)
-    record_manifests(server, {client: federation.online[client].envelope for client in checked})
+            checked = check_data(federation, context, clients)
+    record_manifests(server, {client: federation.online[client].header for client in checked})
     return checked
 
 
@@ -118,7 +118,7 @@ def _request_deletions(server: Server) -> None:
         return
     for client in clients:  # what it reported may be from before the last job
         federation.online[client].data = DataStatus()
-    for client, data in _check_now(server, server.work(), clients).items():
+    for client, data in _check_now(server, server.context(), clients).items():
         if may_go(data):
             target = Target(DELETED, (DELETED_WITHIN_SHARE,), client)
             method = erasing_method(target, settings) or settings.method

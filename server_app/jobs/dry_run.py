@@ -8,7 +8,7 @@ from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from strategies.messaging.context import Cost
 from strategies.queries.data_checks import check_data
-from strategies.queries.preconditions import batch_obstacle
+from strategies.queries.preconditions import batch_error
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.registry import load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
@@ -55,32 +55,36 @@ def preview(server: Server, target: Target, method: str) -> Json:
 
 def _try(server: Server, version: Version, target: Target, method: str, document: Json) -> None:
     """Fill in the document, and raise what would keep the request from being served now."""
-    federation, work, model = server.federation, server.work(), server.store.load(version.model)
-    if target.kind == DELETED and target.values == (ALL_DELETED,) and target.at not in work.gone:
-        data = check_data(federation, work, [str(target.at)]).get(str(target.at))
+    federation, context, model = (
+        server.federation,
+        server.context(),
+        server.store.load(version.model),
+    )
+    if target.kind == DELETED and target.values == (ALL_DELETED,) and target.at not in context.gone:
+        data = check_data(federation, context, [str(target.at)]).get(str(target.at))
         if data and data.readable and not data.reconciled:  # serving it would replace the manifest
             document["note"] = "The model would be trained again with the rows that it holds now."
             document["expected"] = {name: document["training"][name] for name in _brief(Cost())}
             return
-    planner = Planner(server, method, version, work, {_REQUEST: target}, dry_run=True)
+    planner = Planner(server, method, version, context, {_REQUEST: target}, dry_run=True)
     planner.resolve_deletions()
-    for error in planner.obstacles.values():
+    for error in planner.errors.values():
         raise error
-    plan = planner.survey(model)
+    plan = planner.locate(model)
     strategy, target, found = plan.strategy, plan.targets[_REQUEST], plan.found[_REQUEST]
     document |= plan.claims.fields(_REQUEST, target, found, plan.survey)
     document |= {"holders": found.holders, "warnings": strategy.warnings(plan.survey)}
     document["waiting_for"] = sorted(found.silent)
-    if obstacle := planner.obstacle(plan, _REQUEST):
-        raise obstacle
+    if target_error := planner.target_error(plan, _REQUEST):
+        raise target_error
     document |= guarantee_fields(guarantee_of(plan, _REQUEST, working := has_work(plan)))
     if not working:
         return
     document["expected"] = _brief(strategy.estimate(model, plan.survey))
-    if obstacle := batch_obstacle(strategy, model, plan.survey):
-        raise obstacle
+    if target_error := batch_error(strategy, model, plan.survey):
+        raise target_error
     needed = strategy.needs(model, plan.survey, 0)
-    checks = check_data(federation, strategy.work, needed)
+    checks = check_data(federation, strategy.context, needed)
     if unable := [client for client in needed if client not in checks or not checks[client].ready]:
         raise federation.waiting_for(unable)
 

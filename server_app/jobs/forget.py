@@ -71,10 +71,10 @@ def _publish(server: Server, job: Job) -> bool:
         # A restored model holds data that the clients leave out, so no part of it can be kept.
         restored = lookup.is_catching_up(session)
     method = "retrain" if restored else method_of(batch)
-    outcome = apply_batch(server, method, targets, before, server.work(), always_work=restored)
+    outcome = apply_batch(server, method, targets, before, server.context(), always_work=restored)
     with server.ledger.write() as session:
-        for request in lookup.requests(session, list(outcome.obstacles)):
-            error = outcome.obstacles[request.id]
+        for request in lookup.requests(session, list(outcome.errors)):
+            error = outcome.errors[request.id]
             if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
                 set_status(request, "cancelled", str(error))
             elif request.method != method and not restored:  # its own may need fewer clients

@@ -81,7 +81,7 @@ class JobLoop:
         """Run the next job, if there is one."""
         server = self.server
         self._look_around()
-        server.run_errands()
+        server.run_deferred()
         if self.schedule.is_empty():
             recovery.hand_out(server)
             return False
@@ -121,8 +121,8 @@ class JobLoop:
 
     def _look_around(self) -> None:
         server = self.server
-        server.federation.roll_call()
-        # Against the last look, since a round's own roll call may have met them first.
+        server.federation.refresh()
+        # Against the last look, since a round's own refresh may have met them first.
         online, liveness = server.federation.online, server.federation.liveness
         present = {client for client in online if not liveness.is_overdue(online[client].node)}
         arrived, self._online = present - self._online, present

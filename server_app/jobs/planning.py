@@ -10,11 +10,11 @@ from server_app.receipts.chain import hash_of
 from server_app.server import Server
 from strategies.base.strategy import UnlearningStrategy
 from strategies.messaging.codec import ManifestRecord
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from strategies.messaging.model import Model
 from strategies.queries.data_checks import resolve_deleted
-from strategies.queries.locating import Found, Survey
-from strategies.queries.preconditions import NoMatch, obstacle
+from strategies.queries.locating import LocateResult, TargetMatches
+from strategies.queries.preconditions import NoMatch, target_error
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.local.locating import Match
 from unlearning.targets import DELETED, Target
@@ -25,13 +25,13 @@ class Plan:
     """Requests that nothing is known to stand in the way of."""
 
     strategy: UnlearningStrategy
-    survey: Survey
+    survey: LocateResult
     targets: dict[str, Target]  # by request
     claims: Claims
     counted: Collection[str]  # the clients whose number of trained rows the server knows
 
     @cached_property
-    def found(self) -> dict[str, Found]:
+    def found(self) -> dict[str, TargetMatches]:
         return dict(zip(self.targets, self.survey.found, strict=True))
 
     def needs(self, model: Model) -> dict[str, set[str]]:
@@ -48,10 +48,10 @@ class Planner:
     server: Server
     method: str
     before: Version
-    work: Work
+    context: JobContext
     targets: dict[str, Target]  # those that are still in the batch
     dry_run: bool = False
-    obstacles: dict[str, FedforgetError] = field(default_factory=dict)
+    errors: dict[str, FedforgetError] = field(default_factory=dict)
     rebuilt: dict[str, ManifestRecord] = field(default_factory=dict)  # by request
 
     def resolve_deletions(self) -> None:
@@ -60,41 +60,41 @@ class Planner:
             del self.targets[request]
             try:
                 self.targets[request], record = resolve_deleted(
-                    self.server.federation, self.work, target, self.method
+                    self.server.federation, self.context, target, self.method
                 )
             except (InputError, Unavailable) as error:
-                self.obstacles[request] = error
+                self.errors[request] = error
             else:
                 self.rebuilt |= {request: record} if record else {}
 
-    def set_aside(self, obstacles: dict[str, FedforgetError]) -> None:
-        self.obstacles |= obstacles
-        self.targets = {r: target for r, target in self.targets.items() if r not in obstacles}
+    def set_aside(self, errors: dict[str, FedforgetError]) -> None:
+        self.errors |= errors
+        self.targets = {r: target for r, target in self.targets.items() if r not in errors}
 
     def plan(self, model: Model) -> Plan | None:
         """Ask the clients again, until none of the remaining requests meets an obstacle."""
         while self.targets:
-            plan = self.survey(model)
-            blocked = {r: error for r in plan.targets if (error := self.obstacle(plan, r))}
+            plan = self.locate(model)
+            blocked = {r: error for r in plan.targets if (error := self.target_error(plan, r))}
             if not blocked:
                 return plan
             self.set_aside(blocked)
         return None
 
-    def survey(self, model: Model) -> Plan:
+    def locate(self, model: Model) -> Plan:
         before, targets = self.before, self.targets
         rebuilt = {str(targets[r].at): one for r, one in self.rebuilt.items() if r in targets}
-        work = replace(
-            self.work,
+        context = replace(
+            self.context,
             targets=list(targets.values()),
-            manifests={**self.work.manifests, **rebuilt},
+            manifests={**self.context.manifests, **rebuilt},
             rebuilt=set(rebuilt),
         )
         named = [[request, target.to_json()] for request, target in targets.items()]
         digests = [record.digest for record in rebuilt.values()]
         key = hash_of([before.digest, before.rounds, named, digests, self.method])
-        strategy = self.server.strategy(self.method, work, "forget", "" if self.dry_run else key)
-        survey = strategy.survey(model, before.rows, self.dry_run)
+        strategy = self.server.strategy(self.method, context, "forget", "" if self.dry_run else key)
+        survey = strategy.locate(model, before.rows, self.dry_run)
         claims = Claims(self.server, list(targets), rebuilt)
         plan = Plan(strategy, survey, dict(targets), claims, before.rows)
         for request, found in plan.found.items():
@@ -103,9 +103,9 @@ class Planner:
                 found.matches[found.matches == Match.NOTHING] = Match.FORGOTTEN
         return plan
 
-    def obstacle(self, plan: Plan, request: str) -> FedforgetError | None:
+    def target_error(self, plan: Plan, request: str) -> FedforgetError | None:
         target = plan.targets[request]
-        error = obstacle(plan.strategy, target, plan.found[request])
+        error = target_error(plan.strategy, target, plan.found[request])
         if isinstance(error, NoMatch) and plan.claims.has_removed_deleted(target):
             return NoMatch(
                 f"{error} It is also possible that its rows were deleted at the site, and have "

@@ -75,9 +75,9 @@ def _begin(server: Server, job: Job) -> None:
     """The point of no return: one transaction drops the earlier versions from the ledger."""
     with server.ledger.read() as session:
         versions = lookup.versions(session)
-        standing = [r for r in lookup.requests_with(session, "done") if r.purge is None]
+        undoable = [r for r in lookup.requests_with(session, "done") if r.purge is None]
         holders = _possible_holders(server, session)
-    due = {r.id for r in standing if job.arguments["all"] or _expired(server, r)}
+    due = {r.id for r in undoable if job.arguments["all"] or _expired(server, r)}
     # What stays is the version before the first request that can still be undone, and all later.
     last_due = max(
         (i for i, version in enumerate(versions) if due & set(version.requests)), default=0
@@ -148,7 +148,7 @@ def _merged(server: Server, versions: list[Version]) -> list[Json]:
     """Merge the first version's adapters, also where later versions are stacked on them."""
     models = [server.store.load(version.model) for version in versions]
     stack = list(models[0].parts.items())
-    merged = server.strategy(server.settings.method, server.work()).merged(models[0])
+    merged = server.strategy(server.settings.method, server.context()).merged(models[0])
     stored = []
     for model in models:
         parts = list(model.parts.items())

@@ -13,7 +13,7 @@ from server_app.ledger.documents import DEPARTED, WRITTEN_OFF, is_erased, unpurg
 from server_app.ledger.tables import Request
 from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target, natural_order
 
@@ -42,23 +42,25 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
     federation = server.federation
     if not (behind := federation.available - confirmed(server, number)):
         return False
-    work = server.work()
-    trainer = server.strategy(server.settings.method, work)
-    gone = replace(work, standing=()).gone
+    context = server.context()
+    trainer = server.strategy(server.settings.method, context)
+    gone = replace(context, undoable=()).gone
 
-    def ask(client: str) -> Ask:
-        models = [] if client in gone else work.stored
+    def instruction(client: str) -> Instruction:
+        models = [] if client in gone else context.stored
         parts = [part.digest for model in models for part in model.parts.values()]
         handles = [handle for model in models for handle in trainer.kept_by(model, client)]
-        return Ask("purge", arguments={"number": number, "parts": parts, "handles": handles})
+        return Instruction(
+            "purge", arguments={"number": number, "parts": parts, "handles": handles}
+        )
 
     federation.probe(behind if probe else ())
     try:
-        replies = federation.ask({client: ask(client) for client in behind}, work)
+        replies = federation.ask({client: instruction(client) for client in behind}, context)
     except FedforgetError as error:  # that client stays pending, and is asked again
         server.events.emit("purge-pending", error=str(error))
         return False
-    record_manifests(server, {client: federation.online[client].envelope for client in replies})
+    record_manifests(server, {client: federation.online[client].header for client in replies})
     if unable := behind - replies.keys() & federation.available:
         server.events.emit("purge-pending", error=str(federation.waiting_for(unable)))
     return bool(replies)
@@ -72,7 +74,7 @@ def scrub_superlink(server: Server) -> None:
 
 def confirmed(server: Server, number: int) -> set[str]:
     online = server.federation.online
-    return {c for c in server.federation.available if online[c].envelope.purges >= number}
+    return {c for c in server.federation.available if online[c].header.purges >= number}
 
 
 def unconfirmed(session: Session) -> Sequence[Request]:

@@ -1,7 +1,8 @@
 """Catching up with the clients, after the state was restored from an old backup.
 
-Each deployed client keeps a memo: the head of the receipt chain, and a sealed list of all that has
-been forgotten. A memo whose head is not in the chain comes from a past that this ledger has lost.
+Each deployed client keeps a recovery record: the head of the receipt chain, and a sealed list of
+all that has been forgotten. A record whose head is not in the chain comes from a past that this
+ledger has lost.
 """
 
 import json
@@ -14,49 +15,52 @@ from sqlalchemy.orm import Session, undefer
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, ReceiptEntry, Request
 from server_app.server import Server
-from strategies.messaging.codec import Memo
-from strategies.messaging.federation import Ask
+from strategies.messaging.codec import RecoveryRecord
+from strategies.messaging.federation import Instruction
 
 REQUESTER = "recovery"
 _REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")
 
 
 def synchronise(server: Server) -> None:
-    """Learn from the memos of clients that have arrived, then give all of them the newest."""
+    """Learn from the records of clients that have arrived, then give all of them the newest."""
     federation = server.federation
-    unread = [member for member in federation.online.values() if not member.memo_is_read]
-    memos = [content for m in unread if (content := _unsealed(server, m.hello.memo))]
-    for content in sorted(memos, key=lambda content: -content["number"]):
+    unread = [member for member in federation.online.values() if not member.record_is_read]
+    records = [content for m in unread if (content := _unsealed(server, m.hello.recovery_record))]
+    for content in sorted(records, key=lambda content: -content["number"]):
         _catch_up(server, content)
     for member in unread:
-        member.memo_is_read = True
+        member.record_is_read = True
     with server.ledger.read() as session:
         confirmed = lookup.facts(session).confirmed
         head = lookup.receipt_head(session)
-        if lookup.is_catching_up(session):  # the clients' memos still know more
-            federation.memo = None
-        elif head and (federation.memo is None or federation.memo.head["hash"] != head["hash"]):
-            federation.memo = _sealed(server, session, head)
+        if lookup.is_catching_up(session):  # the clients' records still know more
+            federation.recovery_record = None
+        elif head and (
+            federation.recovery_record is None
+            or federation.recovery_record.head["hash"] != head["hash"]
+        ):
+            federation.recovery_record = _sealed(server, session, head)
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
             lookup.facts(session).confirmed = server.state.new_identity()
 
 
 def hand_out(server: Server) -> None:
-    """A memo travels with other work where it can. This sends it to those that had none."""
+    """A record travels with other work where it can. This sends it to those that had none."""
     federation = server.federation
     idle = federation.available - federation.awaited
-    if behind := [client for client in idle if federation.lacks_memo(federation.online[client])]:
-        federation.post(dict.fromkeys(behind, Ask("remember")), server.work())
+    if behind := [client for client in idle if federation.lacks_record(federation.online[client])]:
+        federation.post(dict.fromkeys(behind, Instruction("remember")), server.context())
 
 
 def _heard_from_quorum(server: Server) -> bool:
     federation = server.federation
-    remaining = federation.known - server.work().gone
+    remaining = federation.known - server.context().gone
     return len(remaining & set(federation.online)) >= server.settings.quorum * len(remaining)
 
 
-def _sealed(server: Server, session: Session, head: Json) -> Memo:
+def _sealed(server: Server, session: Session, head: Json) -> RecoveryRecord:
     facts = lookup.facts(session)
     done = select(Request).filter_by(status="done").options(undefer(Request.matched))
     requests = [
@@ -73,42 +77,50 @@ def _sealed(server: Server, session: Session, head: Json) -> Memo:
         "requests": requests,
     }
     token = Fernet(server.receipts.sealing_key).encrypt(zlib.compress(json.dumps(content).encode()))
-    return Memo(head={k: v for k, v in head.items() if k != "content"}, sealed=token.decode())
+    return RecoveryRecord(
+        head={k: v for k, v in head.items() if k != "content"}, sealed=token.decode()
+    )
 
 
-def _unsealed(server: Server, memo: Memo | None) -> Json | None:
-    if memo is None:
+def _unsealed(server: Server, record: RecoveryRecord | None) -> Json | None:
+    if record is None:
         return None
     try:
-        packed = Fernet(server.receipts.sealing_key).decrypt(memo.sealed.encode())
+        packed = Fernet(server.receipts.sealing_key).decrypt(record.sealed.encode())
     except InvalidToken:
-        server.events.emit("memo-refused", error="A client's memo was not sealed by this server.")
+        server.events.emit(
+            "memo-refused", error="A client's recovery record was not sealed by this server."
+        )
         return None
     return dict(json.loads(zlib.decompress(packed)))
 
 
-def _catch_up(server: Server, memo: Json) -> None:
+def _catch_up(server: Server, record: Json) -> None:
     with server.ledger.write() as session:
-        facts, entry = lookup.facts(session), session.get(ReceiptEntry, memo["number"])
-        if memo["head"] in facts.lost_heads or (entry and entry.entry["hash"] == memo["head"]):
+        facts, entry = lookup.facts(session), session.get(ReceiptEntry, record["number"])
+        if record["head"] in facts.lost_heads or (entry and entry.entry["hash"] == record["head"]):
             return
         query = select(Request.id, Request.result).filter_by(status="done")
         known = {row.id: row.result["guarantee"] for row in session.execute(query)}
-        lost = [request for request in memo["requests"] if request["id"] not in known]
+        lost = [request for request in record["requests"] if request["id"] not in known]
         weakened = any(
             request["guarantee"] == "exact" != known.get(request["id"], "exact")
-            for request in memo["requests"]
+            for request in record["requests"]
         )
-        facts.lost_heads = [*facts.lost_heads, *memo["lost_heads"], memo["head"]]
+        facts.lost_heads = [
+            *facts.lost_heads,
+            *record["lost_heads"],
+            record["head"],
+        ]
         facts.excluded = [*facts.excluded, *(request["matched"] for request in lost)]
         if lost or weakened:
             # A training that was under way must begin again, from the retrained model.
             training = update(Job).filter_by(kind="train", status="running")
             session.execute(training.values(status="queued"))
             server.drop_checkpoints(session)
-            arguments = {"recovered": lost, "lost_head": memo["head"]}
+            arguments = {"recovered": lost, "lost_head": record["head"]}
             lookup.add_job(session, "retrain", REQUESTER, arguments)
-        elif memo["purges"] > facts.purges:
+        elif record["purges"] > facts.purges:
             lookup.add_job(session, "purge", REQUESTER, {"all": True})
-        facts.purges = max(facts.purges, memo["purges"])
-    server.events.emit("catching-up", head=memo["head"], requests=[r["id"] for r in lost])
+        facts.purges = max(facts.purges, record["purges"])
+    server.events.emit("catching-up", head=record["head"], requests=[r["id"] for r in lost])

@@ -16,7 +16,7 @@ from server_app.ledger import lookup
 from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Json, Request, Version
 from server_app.server import Server
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target
 
@@ -51,13 +51,13 @@ def settle(session: Session, error: str | None) -> None:
 
 
 def _publish(server: Server, job: Job) -> list[str]:
-    before, work, lost = server.current(), server.work(), job.arguments.get("recovered")
+    before, context, lost = server.current(), server.context(), job.arguments.get("recovered")
     with server.ledger.read() as session:
         needless = job.requester == FALLBACK and not lookup.inexact(session)
     if before is None or needless:
         return []
     with server.federation.metered() as cost:
-        version = retrained(server, before, work, job.id)
+        version = retrained(server, before, context, job.id)
     with server.ledger.write() as session:
         session.add(version)
         upgraded = upgrade(server, session, lookup.inexact(session), version, job.requester)
@@ -71,11 +71,11 @@ def _publish(server: Server, job: Job) -> list[str]:
     return upgraded
 
 
-def retrained(server: Server, before: Version, work: Work, key: str) -> Version:
+def retrained(server: Server, before: Version, context: JobContext, key: str) -> Version:
     server.federation.rows.clear()
-    exclusions = len(work.purged) + len(work.standing)  # a later one voids the checkpoints
-    strategy = server.strategy("retrain", work, "retrain", f"{key}/{exclusions}/{before.rounds}")
-    version, _ = trained_version(server, strategy.retrain(), before, replace(work, targets=()))
+    exclusions = len(context.purged) + len(context.undoable)  # a later one voids the checkpoints
+    strategy = server.strategy("retrain", context, "retrain", f"{key}/{exclusions}/{before.rounds}")
+    version, _ = trained_version(server, strategy.retrain(), before, replace(context, targets=()))
     version.retrained = True
     return version
 
@@ -93,7 +93,7 @@ def _restore(
     if request is None:
         fields = {k: v for k, v in remembered.items() if k not in ("guarantee", "samples")}
         session.add(request := Request(target=remembered["matched"], **fields))
-    elif request.status == "done":  # another client's memo had it too
+    elif request.status == "done":  # another client's recovery record had it too
         return
     set_status(request, "done")
     request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
@@ -106,7 +106,7 @@ def _restore(
         "model_before": before.digest,
         "model_after": version.digest,
         "metrics": None,
-        "reconciled": server.work().replaying(Target.from_json(remembered["matched"])),
+        "reconciled": server.context().replaying(Target.from_json(remembered["matched"])),
     }
     request.result = result | {"audit": untested(result, RETRAINED)}
     version.requests = [*version.requests, request.id]

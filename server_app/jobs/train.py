@@ -8,24 +8,24 @@ from server_app.jobs.batch import cost_fields
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Json, Version
 from server_app.server import Server
-from strategies.messaging.context import Cost, Work
+from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.model import Model
 from strategies.queries import scoring
 from unlearning.targets import natural_order
 
 
 def run(server: Server, job: Job) -> None:
-    before, work = server.current(), server.work()
+    before, context = server.current(), server.context()
     server.federation.rows.clear()
-    trainer = server.strategy(server.settings.method, work, "train", job.id)
+    trainer = server.strategy(server.settings.method, context, "train", job.id)
     with server.federation.metered() as cost:
         start = server.store.load(before.model) if before else trainer.initial()
         model, answered = trainer.train(start, job.arguments["rounds"])
-    history = [*map(list, work.history), *map(list, answered)]
+    history = [*map(list, context.history), *map(list, answered)]
     changed = {client: record.rows for client, record in trainer.changed.items()}
     # The last evaluation may not reach them all.
     server.federation.rows = changed | server.federation.rows
-    trained = replace(trainer.work, history=history)
+    trained = replace(trainer.context, history=history)
     (earlier,) = scoring.evaluate(server.federation, trained, [start]) if before else (None,)
     version, scores = trained_version(server, model, before, trained)
     had = before.rows if before else {}
@@ -67,15 +67,15 @@ def _left_out(server: Server, missed: dict[str, str]) -> dict[str, str]:
 
 
 def trained_version(
-    server: Server, model: Model, before: Version | None, work: Work
+    server: Server, model: Model, before: Version | None, context: JobContext
 ) -> tuple[Version, Json]:
     """The version after the last round of `work.history`, and its entry in the results."""
-    (scores,) = scoring.evaluate(server.federation, work, [model])
-    rows = {client: n for client, n in server.federation.rows.items() if client not in work.gone}
+    (scores,) = scoring.evaluate(server.federation, context, [model])
+    rows = {client: n for client, n in server.federation.rows.items() if client not in context.gone}
     version = Version(
         digest=model.digest(server.federation.base),
         model=server.store.save(model),
-        rounds=len(work.history),
+        rounds=len(context.history),
         rows=(before.rows if before else {}) | rows,
         requests=[],
     )

@@ -16,7 +16,7 @@ from server_app.ledger import lookup
 from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Json, Request, Version
 from server_app.server import Server
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from strategies.queries.locating import locate
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.targets import DELETED, Target
@@ -57,13 +57,13 @@ def run(server: Server, job: Job) -> None:
         and (request.id in served or (request.exact_from or 0) >= versions[place].number)
     } - {undone}
     try:
-        redone, training, work = _redo(server, job, versions[place - 1 :], served, exact)
+        redone, training, context = _redo(server, job, versions[place - 1 :], served, exact)
     except FedforgetError as error:
         raise WorkError(
             f"Request {undone} was not undone and nothing was changed, because what came after "
             f"it cannot be done again: {error}"
         ) from None
-    warning = _rows_gone(server, work, served[undone].target)
+    warning = _rows_gone(server, context, served[undone].target)
 
     with server.ledger.write() as session:
         session.execute(delete(Version).where(Version.number >= versions[place].number))
@@ -129,64 +129,64 @@ def _record(
 
 def _redo(
     server: Server, job: Job, versions: list[Version], served: dict[str, _Served], exact: set[str]
-) -> tuple[list[Outcome], Json, Work]:
+) -> tuple[list[Outcome], Json, JobContext]:
     """Each step after the first version again, without the undone request.
 
     A request that was exact stays so: if no step gives that, a retraining follows.
     """
-    whole, version = server.work(without=served), versions[0]
-    redone, standing, training = [], list(whole.standing), Json()
+    whole, version = server.context(without=served), versions[0]
+    redone, undoable, training = [], list(whole.undoable), Json()
     weakened = exact - served.keys()
     for step in versions[1:]:
-        work = replace(whole, standing=list(standing), history=whole.history[: step.rounds])
+        context = replace(whole, undoable=list(undoable), history=whole.history[: step.rounds])
         others = [request for request in step.requests if request != job.arguments["request"]]
         key = f"{job.id}/{step.number}"
         if step.retrained and step.requests:
             raise WorkError("The server is catching up after a restore from a backup.")
         if step.retrained:
-            outcome = Outcome(retrained(server, version, work, key), afresh=True)
+            outcome = Outcome(retrained(server, version, context, key), afresh=True)
         elif others:
-            outcome = _served_again(server, version, work, {r: served[r] for r in others})
+            outcome = _served_again(server, version, context, {r: served[r] for r in others})
         elif not step.requests:
             server.federation.rows.clear()
-            trainer = server.strategy(server.settings.method, work, "undo", key)
+            trainer = server.strategy(server.settings.method, context, "undo", key)
             model = trainer.replay(server.store.load(version.model), after=version.rounds)
-            trained, training = trained_version(server, model, version, work)
+            trained, training = trained_version(server, model, version, context)
             outcome = Outcome(trained)
         else:
             continue
         assert outcome.version is not None
         server.hold(f"{job.id}/version-{step.number}", version := outcome.version)
         redone.append(outcome)
-        standing += outcome.matched.values()
+        undoable += outcome.matched.values()
         weaker = {r for r, result in outcome.results.items() if result["guarantee"] != "exact"}
         weakened = set() if outcome.afresh else weakened | (weaker & exact)
-    work = replace(whole, standing=standing)
+    context = replace(whole, undoable=undoable)
     if weakened:
-        redone.append(Outcome(retrained(server, version, work, f"{job.id}/exact"), afresh=True))
-    return redone, training, work
+        redone.append(Outcome(retrained(server, version, context, f"{job.id}/exact"), afresh=True))
+    return redone, training, context
 
 
 def _served_again(
-    server: Server, before: Version, work: Work, batch: dict[str, _Served]
+    server: Server, before: Version, context: JobContext, batch: dict[str, _Served]
 ) -> Outcome:
     targets = {request: one.target for request, one in batch.items()}
-    outcome = apply_batch(server, next(iter(batch.values())).method, targets, before, work)
-    for error in outcome.obstacles.values():
+    outcome = apply_batch(server, next(iter(batch.values())).method, targets, before, context)
+    for error in outcome.errors.values():
         raise error
     assert outcome.version is not None
     if any(result["metrics"] is None for result in outcome.results.values()):
-        measuring = replace(work, targets=list(outcome.matched.values()))
+        measuring = replace(context, targets=list(outcome.matched.values()))
         scored = measured(server, measuring, before, outcome.version)
         for result, metrics in zip(outcome.results.values(), scored, strict=True):
             result["metrics"] = metrics
     return outcome
 
 
-def _rows_gone(server: Server, work: Work, target: Target) -> str | None:
-    clients = [c for c in server.federation.known - work.gone if target.reaches(c)]
+def _rows_gone(server: Server, context: JobContext, target: Target) -> str | None:
+    clients = [c for c in server.federation.known - context.gone if target.reaches(c)]
     with suppress(FedforgetError):  # the regular check of the data finds them too
-        (found,) = locate(server.federation, replace(work, targets=[target]), {}, clients).found
+        (found,) = locate(server.federation, replace(context, targets=[target]), {}, clients).found
         if gone := found.samples - found.on_disk:
             return (
                 f"The model holds {gone} rows again that client {listing(found.holders)} has since "

@@ -24,13 +24,13 @@ def upgrade(
     """Returns the ids of those that were not exact."""
     weak = [request for request in requests if request.result["guarantee"] != "exact"]
     session.flush()  # gives the version its number
-    work = server.work()
+    context = server.context()
     for request in weak:
         earlier, target = request.result, Target.from_json(request.matched or request.target)
         result = earlier | {
             "guarantee": "exact",
             "model_after": version.digest,
-            "reconciled": work.replaying(target),
+            "reconciled": context.replaying(target),
             "upgraded_from": {
                 "guarantee": earlier["guarantee"],
                 "model": earlier["model_after"],

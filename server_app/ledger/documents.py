@@ -147,7 +147,7 @@ def round_in_words(event: Json) -> str:
     )
 
 
-def unfounded(phase: str) -> Json:
+def uninitialised(phase: str) -> Json:
     return {
         "format": FORMAT,
         "method": None,
@@ -162,7 +162,7 @@ def summary(session: Session, running: bool, client: str | None = None) -> Json:
     """The whole federation or, for a client, only its own requests."""
     facts = session.get(Facts, 1)
     if facts is None:
-        return unfounded("starting" if running else "stopped")
+        return uninitialised("starting" if running else "stopped")
     settings = stored_settings(session)
     version = lookup.current_version(session)
     busy = session.scalar(select(Job.kind).filter_by(status="running"))

@@ -31,9 +31,9 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
 
     with ledger.read() as session:
         summary = documents.summary(session, running=False)
-        founded = summary["method"] is not None
-        settings = documents.stored_settings(session) if founded else None
-        curve = lookup.facts(session).curve if founded else []
+        initialised = summary["method"] is not None
+        settings = documents.stored_settings(session) if initialised else None
+        curve = lookup.facts(session).curve if initialised else []
         requests = summary["requests"][::-1]
         done = [request for request in requests if request["status"] == "done"]
         measured = [request for request in done if request["metrics"]][:_DETAILED]

@@ -34,7 +34,7 @@ _STARTING_SECONDS = 60
 _PREVIEW_SECONDS = 600
 
 
-class Desk:
+class RequestApi:
     def __init__(self, ledger: Ledger, federation: Federation) -> None:
         self.ledger = ledger
         self._federation = federation
@@ -62,7 +62,7 @@ class Desk:
     ) -> Json:
         caller.require("operator", "client")
         server, settings = self.server, self.server.settings
-        asked = _confined(caller, asked).concealed(self._secret)
+        asked = _confined(caller, asked).pseudonymised(self._secret)
         target = resolve(asked, settings.class_names, natural_order(server.federation.known.copy()))
         method = method or settings.method
         require_able(method, target, settings)
@@ -167,7 +167,7 @@ class Desk:
         return documents.job_document(job)
 
     def _preview(self, target: Target, method: str) -> Json:
-        future = self.server.errand(lambda: preview(self.server, target, method))
+        future = self.server.defer(lambda: preview(self.server, target, method))
         self.wake.set()
         try:
             document: Json = future.result(_PREVIEW_SECONDS)

@@ -1,4 +1,4 @@
-"""The gRPC face of the desk: tokens, rate limits and status codes."""
+"""The gRPC adapter of the request API: tokens, rate limits and status codes."""
 
 import json
 import threading
@@ -9,7 +9,7 @@ import grpc
 
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.tables import Json
-from server_app.service.api import Desk
+from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated, authenticate
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsServicer
@@ -57,51 +57,51 @@ class RateLimit:
 
 
 class Servicer(RequestsServicer):
-    def __init__(self, desk: Desk, per_minute: int) -> None:
-        self.desk = desk
+    def __init__(self, api: RequestApi, per_minute: int) -> None:
+        self.api = api
         self.limit = RateLimit(per_minute)
 
     def Forget(self, request: pb.ForgetCall, context: grpc.ServicerContext) -> pb.Document:
         def forget(caller: Caller) -> Json:
             target = Target(request.kind, tuple(dict.fromkeys(request.values)), request.at or None)
-            return self.desk.forget(caller, target, request.method, request.key, request.dry_run)
+            return self.api.forget(caller, target, request.method, request.key, request.dry_run)
 
         return self._answer(context, forget)
 
     def Status(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.status(caller, request.id))
+        return self._answer(context, lambda caller: self.api.status(caller, request.id))
 
     def Cancel(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.cancel(caller, request.id))
+        return self._answer(context, lambda caller: self.api.cancel(caller, request.id))
 
     def Undo(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.undo(caller, request.id))
+        return self._answer(context, lambda caller: self.api.undo(caller, request.id))
 
     def Purge(self, request: pb.PurgeCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.desk.purge)
+        return self._answer(context, self.api.purge)
 
     def Train(self, request: pb.TrainCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.train(caller, request.rounds))
+        return self._answer(context, lambda caller: self.api.train(caller, request.rounds))
 
     def Receipt(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.receipt(caller, request.id))
+        return self._answer(context, lambda caller: self.api.receipt(caller, request.id))
 
     def Audit(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.audit(caller, request.id))
+        return self._answer(context, lambda caller: self.api.audit(caller, request.id))
 
     def Retrain(self, request: pb.RetrainCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.desk.retrain)
+        return self._answer(context, self.api.retrain)
 
     def Report(self, request: pb.ReportCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.desk.report)
+        return self._answer(context, self.api.report)
 
     def WriteOff(self, request: pb.WriteOffCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.desk.write_off(caller, request.client))
+        return self._answer(context, lambda caller: self.api.write_off(caller, request.client))
 
     def _answer(self, context: grpc.ServicerContext, act: Callable[[Caller], Json]) -> pb.Document:
         header = str(dict(context.invocation_metadata()).get("authorization", ""))
         try:
-            caller = authenticate(self.desk.ledger, header.removeprefix("Bearer ").strip())
+            caller = authenticate(self.api.ledger, header.removeprefix("Bearer ").strip())
             self.limit.take(caller.name)
             document = act(caller)
         except FedforgetError as error:

@@ -18,7 +18,7 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Token
 from server_app.opening import open_server
 from server_app.server import Server
-from server_app.service.api import Desk
+from server_app.service.api import RequestApi
 from server_app.service.grpc_servicer import Servicer
 from server_app.service.metrics import Metrics
 from server_app.service.profile import (
@@ -41,18 +41,18 @@ _THREADS = 32
 
 
 def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:
-    desk = Desk(ledger, federation)
-    with request_service(desk, state, federation.settings) as address:
+    api = RequestApi(ledger, federation)
+    with request_service(api, state, federation.settings) as address:
         server = open_server(federation, state, ledger, events)
         with metrics_service(server) as metrics:
-            desk.details = {"address": address, "metrics": metrics}
-            desk.open(server)
-            events.emit("serving", **desk.details)
-            JobLoop(server).serve(desk.wake)
+            api.details = {"address": address, "metrics": metrics}
+            api.open(server)
+            events.emit("serving", **api.details)
+            JobLoop(server).serve(api.wake)
 
 
 @contextmanager
-def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[str]:
+def request_service(api: RequestApi, state: State, settings: Settings) -> Iterator[str]:
     host, _ = host_and_port(settings.listen)
     options = [
         ("grpc.so_reuseport", 0),  # or a stopped run that lingers would share the port
@@ -61,7 +61,7 @@ def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[st
     ]
     server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
     requests_pb2_grpc.add_RequestsServicer_to_server(
-        Servicer(desk, settings.requests_per_minute), server
+        Servicer(api, settings.requests_per_minute), server
     )
     checks = health.HealthServicer()
     checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
@@ -78,7 +78,7 @@ def request_service(desk: Desk, state: State, settings: Settings) -> Iterator[st
     server.start()
     try:
         local = joined("localhost" if host in tls.WILDCARDS else host, port)
-        _write_operator_profile(state, desk.ledger, local)
+        _write_operator_profile(state, api.ledger, local)
         write_file(state.address, address)
         with holding(state.service_lock):
             yield address

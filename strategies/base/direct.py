@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from flwr.serverapp import Grid
 
 from strategies.messaging import codec
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.model import Model
-from strategies.messaging.startup import descriptions, meet_clients
+from strategies.messaging.startup import descriptions, wait_for_clients
 from strategies.queries import scoring
-from strategies.queries.preconditions import batch_obstacle, obstacle, require_unambiguous
+from strategies.queries.preconditions import batch_error, require_unambiguous, target_error
 from unlearning.configuration import complete, parse_settings
 from unlearning.errors import InputError
 from unlearning.models.forms import Form
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 _OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve")
 
 
-def founded(method: Method, grid: Grid, settings: Mapping[str, Value]) -> tuple[Federation, Form]:
+def initialised(
+    method: Method, grid: Grid, settings: Mapping[str, Value]
+) -> tuple[Federation, Form]:
     given = parse_settings({**settings, "method": method.name})
     for name in _OF_THE_SERVER:
         if getattr(given, name) != Settings.model_fields[name].default:
@@ -38,31 +40,31 @@ def founded(method: Method, grid: Grid, settings: Mapping[str, Value]) -> tuple[
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     given = given.model_copy(update={"state": str(state)})
     federation = Federation(grid, given, secrets.token_bytes(32))
-    meet_clients(federation, new=True)
+    wait_for_clients(federation, new=True)
     federation.settings = complete(given, descriptions(federation))
     form = method.form(federation.settings.recipe())
     form.require_usable()
-    federation.base, federation.founded = form.network.digest, True
+    federation.base, federation.initialised = form.network.digest, True
     return federation, form
 
 
 def unlearned(
     strategy: "UnlearningStrategy", before: Model, target: Target
-) -> tuple[Model, Work, dict[str, Any]]:
+) -> tuple[Model, JobContext, dict[str, Any]]:
     """The new model, the work that leaves the target out from now on, and the result."""
-    federation, settings, work = strategy.federation, strategy.settings, strategy.work
+    federation, settings, context = strategy.federation, strategy.settings, strategy.context
     if target.kind == DELETED:
         raise InputError("deleted: needs fedforget's own ServerApp. Name the rows with samples:.")
-    target = federation.concealed(resolve(target, settings.class_names, federation.known))
+    target = federation.pseudonymised(resolve(target, settings.class_names, federation.known))
     require_unambiguous(target, settings, bool(federation.simulated))
     require_able(strategy.method.name, target, settings)
-    worker = type(strategy)(federation, strategy.form, replace(work, targets=[target]))
-    survey = worker.survey(before, federation.rows)
+    worker = type(strategy)(federation, strategy.form, replace(context, targets=[target]))
+    survey = worker.locate(before, federation.rows)
     (found,) = survey.found
-    if error := obstacle(worker, target, found) or batch_obstacle(worker, before, survey):
+    if error := target_error(worker, target, found) or batch_error(worker, before, survey):
         raise error
     after = worker.released(worker.forget(before, survey)) if found.samples else before
-    original, changed = scoring.evaluate(federation, worker.work, [before, after])
+    original, changed = scoring.evaluate(federation, worker.context, [before, after])
     result = {
         "guarantee": strategy.method.guarantee,
         "samples": found.samples,
@@ -70,4 +72,4 @@ def unlearned(
         "arrays": codec.to_record(after.tensors()),
         "metrics": {"original": original.of(0), "unlearned": changed.of(0)},
     }
-    return after, replace(work, standing=[*work.standing, target]), result
+    return after, replace(context, undoable=[*context.undoable, target]), result

@@ -11,7 +11,7 @@ from strategies.base.fedavg import TaskVectorStrategy
 from strategies.base.rounds import Round
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from unlearning.tensors import COUNT, Tensors, uncounted
 
 
@@ -31,13 +31,15 @@ class HistoryStrategy(TaskVectorStrategy):
         return 1
 
     def initial(self) -> Model:
-        return super().initial().with_notes(rounds=0, trained_without=self.work.partial_exclusions)
+        return (
+            super().initial().with_notes(rounds=0, trained_without=self.context.partial_exclusions)
+        )
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         planned, number = super().training_round(model, clients), model.notes["rounds"] + 1
         # A reference is only scored, and never has to forget.
         keeps = (
-            (number - 1) % self.interval == 0 and self._is_whole(model) and not self.work.scratch
+            (number - 1) % self.interval == 0 and self._is_whole(model) and not self.context.scratch
         )
 
         def combine(replies: Replies) -> Model:
@@ -51,7 +53,7 @@ class HistoryStrategy(TaskVectorStrategy):
 
         return replace(planned, combine=combine)
 
-    def lacks(self, model: Model, survey: Survey) -> str | None:
+    def lacks(self, model: Model, survey: LocateResult) -> str | None:
         if not self._is_whole(model):
             return "the stored updates held data that another method forgot, and were dropped"
         return None
@@ -61,7 +63,7 @@ class HistoryStrategy(TaskVectorStrategy):
             entry(number, client)
             for number, updates in self.stored(model).items()
             for client in updates
-            if client in self.work.leaving or not self._is_whole(model)
+            if client in self.context.leaving or not self._is_whole(model)
         ]
         return model.without(*gone)
 
@@ -75,4 +77,4 @@ class HistoryStrategy(TaskVectorStrategy):
         return dict(sorted(rounds.items()))
 
     def _is_whole(self, model: Model) -> bool:
-        return bool(self.work.partial_exclusions <= model.notes["trained_without"])
+        return bool(self.context.partial_exclusions <= model.notes["trained_without"])

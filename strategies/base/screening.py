@@ -8,8 +8,8 @@ from typing import get_args
 import torch
 
 from strategies.messaging.codec import Payload
-from strategies.messaging.context import Work
-from strategies.messaging.federation import Ask
+from strategies.messaging.context import JobContext
+from strategies.messaging.federation import Instruction
 from strategies.messaging.replies import Replies
 from unlearning import ridge
 from unlearning.errors import WorkError, from_client
@@ -19,7 +19,7 @@ _FIX = "Nothing was published. Check that site's data, hardware and installation
 
 
 def require_proportionate(
-    asks: Mapping[str, Ask], replies: Replies, work: Work, most: float
+    asks: Mapping[str, Instruction], replies: Replies, context: JobContext, most: float
 ) -> None:
     """An update may outgrow the others by `most` times, and by as much again as it has more rows.
 
@@ -34,13 +34,13 @@ def require_proportionate(
         if not sizes:
             continue
         client = max(sizes, key=lambda c: sizes[c][0])
-        (norm, rows), ask = sizes.pop(client), asks[client]
-        rows = min(rows, work.manifests[client].rows if client in work.manifests else rows)
+        (norm, rows), instruction = sizes.pop(client), asks[client]
+        rows = min(rows, context.manifests[client].rows if client in context.manifests else rows)
         usual = max((other * max(rows / count, 1) for other, count in sizes.values()), default=0)
-        if norm <= most * usual or (not sizes and ask.rows == "replay"):
+        if norm <= most * usual or (not sizes and instruction.rows == "replay"):
             continue
-        if ask.given and ask.given.kind == kind:
-            usual = max(usual, _norm(ask.given.load()))
+        if instruction.tensors and instruction.tensors.kind == kind:
+            usual = max(usual, _norm(instruction.tensors.load()))
         if usual and norm > most * usual:
             why = f"Its update is {norm / usual:,.0f} times as large as the others and the model."
             raise WorkError(from_client(client, f"{why} {_FIX}, or raise max-update-ratio."))
@@ -65,9 +65,11 @@ def solving(replies: Replies) -> Iterator[None]:
         ) from None
 
 
-def _size(ask: Ask, reply: Mapping[str, Tensors], kind: str) -> tuple[float, int] | None:
+def _size(
+    instruction: Instruction, reply: Mapping[str, Tensors], kind: str
+) -> tuple[float, int] | None:
     """The norm of its largest group of this kind, and the rows behind that."""
-    groups = (reply[name] for name in reply if ask.expects[name].kind == kind)
+    groups = (reply[name] for name in reply if instruction.expects[name].kind == kind)
     sizes = [(_norm(group), int(group[COUNT])) for group in groups if group.get(COUNT, 0)]
     return max(sizes, default=None)
 

@@ -12,8 +12,8 @@ import torch
 
 from strategies.base.fedavg import TaskVectorStrategy
 from strategies.base.strategy import LOSS
-from strategies.messaging.codec import Group
-from strategies.messaging.federation import Ask
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies
 from unlearning.tensors import COUNT, Tensors
@@ -27,22 +27,24 @@ def entry(client: str) -> str:
 
 class StandaloneStrategy(TaskVectorStrategy):
     def initial(self) -> Model:
-        return super().initial().with_notes(trained_without=self.work.partial_exclusions)
+        return super().initial().with_notes(trained_without=self.context.partial_exclusions)
 
     def kept_by(self, model: Model, client: str) -> list[str]:
         return [model.notes[entry(client)]["handle"]] if entry(client) in model.notes else []
 
     def released(self, model: Model) -> Model:
-        return model.without(*map(entry, self.work.leaving))
+        return model.without(*map(entry, self.context.leaving))
 
-    def with_standalone(self, ask: Ask, model: Model, client: str, upload: bool) -> Ask:
+    def with_standalone(
+        self, instruction: Instruction, model: Model, client: str, upload: bool
+    ) -> Instruction:
         """Have the client also train its standalone vector."""
         own = self.kept_by(model, client)
-        stored = [handle for other in self.work.stored for handle in self.kept_by(other, client)]
+        stored = [handle for other in self.context.stored for handle in self.kept_by(other, client)]
         arguments = {"handle": own[0] if own else None, "keep": own + stored, "upload": upload}
-        expects = {**ask.expects, **LOSS, "kept": Group.counted("handle", _HANDLE)}
+        expects = {**instruction.expects, **LOSS, "kept": TensorSpec.counted("handle", _HANDLE)}
         return replace(
-            ask, arguments=arguments, expects=expects | (self._upload() if upload else {})
+            instruction, arguments=arguments, expects=expects | (self._upload() if upload else {})
         )
 
     def noting_standalones(self, model: Model, replies: Replies) -> Model:
@@ -56,9 +58,9 @@ class StandaloneStrategy(TaskVectorStrategy):
                 model = model.with_private({entry(client): escrowed})
         return model
 
-    def hand_over(self, model: Model, client: str) -> Ask:
+    def hand_over(self, model: Model, client: str) -> Instruction:
         handle = model.notes[entry(client)]["handle"]
-        return Ask("sata.hand-over", self._upload(), arguments={"handle": handle})
+        return Instruction("sata.hand-over", self._upload(), arguments={"handle": handle})
 
     def vector_of(self, model: Model, client: str, replies: Replies) -> Tensors | None:
         if entry(client) in model.private:
@@ -69,5 +71,7 @@ class StandaloneStrategy(TaskVectorStrategy):
         """Those of the clients that have a standalone vector, and its rows."""
         return {c: model.notes[entry(c)]["rows"] for c in clients if entry(c) in model.notes}
 
-    def _upload(self) -> dict[str, Group]:
-        return {"standalone": Group.like("task-vector", self.vector_form.zero(), optional=True)}
+    def _upload(self) -> dict[str, TensorSpec]:
+        return {
+            "standalone": TensorSpec.like("task-vector", self.vector_form.zero(), optional=True)
+        }

@@ -8,8 +8,8 @@ import torch
 
 from strategies.base.rounds import Plan, Round
 from strategies.base.strategy import UnlearningStrategy
-from strategies.messaging.codec import Group
-from strategies.messaging.federation import Ask
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model
 
 _STILL_RECOGNISED = 0.002  # share of the forgotten rows
@@ -18,7 +18,7 @@ _NOISE = 0.005  # share of the retained ones
 
 def until_forgotten(strategy: UnlearningStrategy, original: Model, plan: Plan) -> Plan:
     """The plan, up to the round after which the classes are gone and the rest is as good."""
-    whole_classes = all(t.kind == "class" and t.at is None for t in strategy.work.targets)
+    whole_classes = all(t.kind == "class" and t.at is None for t in strategy.context.targets)
     was_right: dict[str, int] = {}
 
     def planned(model: Model, number: int) -> Round | None:
@@ -37,7 +37,7 @@ def _is_forgotten(
         for client in strategy.clients
     }
     lost = recognised = retained = forgotten = 0
-    for client, reply in strategy.federation.ask(asks, strategy.work).items():
+    for client, reply in strategy.federation.ask(asks, strategy.context).items():
         right, total = reply["scores"]["right"].squeeze(2).tolist(), reply["scores"]["total"]
         lost += was_right.setdefault(client, right[0][0]) - right[-1][0]
         recognised += right[-1][1]
@@ -50,7 +50,7 @@ def _is_forgotten(
     )
 
 
-def _scoring(*models: Model) -> Ask:
+def _scoring(*models: Model) -> Instruction:
     total = torch.zeros(2, dtype=torch.int64)  # of the retained and the forgotten rows
     counts = {"right": total[:, None].expand(len(models), -1, 1), "total": total}
-    return Ask("progress", {"scores": Group.like("count", counts)}, models)
+    return Instruction("progress", {"scores": TensorSpec.like("count", counts)}, models)

@@ -15,12 +15,12 @@ from flwr.serverapp.strategy import Result
 
 from strategies.base import direct
 from strategies.base.rounds import Round, RoundLoop, numbered
-from strategies.messaging.codec import Group
+from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost, History
-from strategies.messaging.federation import Ask
+from strategies.messaging.federation import Instruction
 from strategies.messaging.model import Model, Part
 from strategies.queries.data_checks import check_data
-from strategies.queries.locating import Survey, locate
+from strategies.queries.locating import LocateResult, locate
 from unlearning.errors import InputError
 from unlearning.keyed import draw
 from unlearning.registry import METHODS, Method, load_method
@@ -28,7 +28,7 @@ from unlearning.settings import Value
 from unlearning.targets import natural_order, parse_target
 from unlearning.tensors import size_in_bytes
 
-LOSS = {"loss": Group.counted("metric", {"mean": torch.tensor(0.0)})}
+LOSS = {"loss": TensorSpec.counted("metric", {"mean": torch.tensor(0.0)})}
 
 
 class UnlearningStrategy(RoundLoop):
@@ -50,7 +50,7 @@ class UnlearningStrategy(RoundLoop):
 
         A client's state belongs to one such Strategy, so each needs new directories.
         """
-        return cls(*direct.founded(cls.method, grid, settings))
+        return cls(*direct.initialised(cls.method, grid, settings))
 
     def start(
         self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
@@ -65,13 +65,13 @@ class UnlearningStrategy(RoundLoop):
         try:
             return super().start(grid, initial_arrays, num_rounds, *more, **named)
         finally:
-            self.work = replace(self.work, history=[*self.work.history, *self._started])
+            self.context = replace(self.context, history=[*self.context.history, *self._started])
 
     def unlearn(self, target: str, at: str | None = None) -> dict[str, Any]:
         """Forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`, after `start`."""
         if self._model is None:
             raise InputError("There is no model yet. Call start first.")
-        self._model, self.work, result = direct.unlearned(
+        self._model, self.context, result = direct.unlearned(
             self, self._model, parse_target(target, at)
         )
         return result
@@ -82,33 +82,33 @@ class UnlearningStrategy(RoundLoop):
     def training_round(self, model: Model, clients: Sequence[str]) -> Round: ...
 
     @abstractmethod
-    def forget(self, model: Model, survey: Survey) -> Model:
+    def forget(self, model: Model, survey: LocateResult) -> Model:
         """The model without `self.work.targets`."""
 
     @abstractmethod
-    def estimate(self, model: Model, survey: Survey) -> Cost:
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
         """The rounds and bytes that `forget` is expected to take."""
 
-    def rider(self, model: Model, client: str, dry_run: bool) -> Ask | None:
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
         """A step that travels with the question of who holds the targets."""
         return None
 
-    def lacks(self, model: Model, survey: Survey) -> str | None:
-        """Why the surveyed targets cannot be served, if so."""
+    def lacks(self, model: Model, survey: LocateResult) -> str | None:
+        """Why the located targets cannot be served, if so."""
         if self.method.needs_data and any(f.samples and not f.on_disk for f in survey.found):
             return "it trains on the data that it forgets, which has already been deleted"
         return None
 
-    def needs(self, model: Model, survey: Survey, place: int) -> set[str]:
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
         """The clients that must train again, with all their rows, for the target at this place."""
         exact = self.method.guarantee == "exact"
-        return self.work.last_rounds.keys() & self.clients if exact else set()
+        return self.context.last_rounds.keys() & self.clients if exact else set()
 
-    def with_rebuilt(self, model: Model, survey: Survey) -> Model:
+    def with_rebuilt(self, model: Model, survey: LocateResult) -> Model:
         """`forget`, when nothing can be kept of what the clients in `work.rebuilt` have trained."""
         return self.retrain()
 
-    def warnings(self, survey: Survey) -> list[str]:
+    def warnings(self, survey: LocateResult) -> list[str]:
         """What a dry run should point out."""
         return []
 
@@ -134,19 +134,21 @@ class UnlearningStrategy(RoundLoop):
         seed, bound = self.settings.seed, self.settings.fraction * 2**63
         return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
 
-    def survey(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> Survey:
+    def locate(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> LocateResult:
         """Ask each client that a target concerns. One that is forgotten whole need not answer."""
-        work = self.work
-        asked = [c for c in self.clients if any(target.reaches(c) for target in work.targets)]
-        asked += [c for c in natural_order(work.leaving) if self.needs_leaving_client(model, c)]
-        return locate(self.federation, work, rows, asked, lambda c: self.rider(model, c, dry_run))
+        context = self.context
+        asked = [c for c in self.clients if any(target.reaches(c) for target in context.targets)]
+        asked += [c for c in natural_order(context.leaving) if self.needs_leaving_client(model, c)]
+        return locate(
+            self.federation, context, rows, asked, lambda c: self.extra_step(model, c, dry_run)
+        )
 
     def trainer(self) -> "UnlearningStrategy":
         """The Strategy that this federation trains with, for the same work."""
         return self._as(self.settings.method)
 
     def _as(self, method: str) -> "UnlearningStrategy":
-        return load_strategy(method)(self.federation, self.form, self.work, self.journal)
+        return load_strategy(method)(self.federation, self.form, self.context, self.checkpointer)
 
     def train(self, model: Model, rounds: int) -> tuple[Model, History]:
         """New rounds with whoever answers. Returns also who did, in each."""
@@ -155,7 +157,7 @@ class UnlearningStrategy(RoundLoop):
 
     def replay(self, model: Model, after: int = 0) -> Model:
         """The recorded rounds that came after round `after`, with the same clients."""
-        rounds = len(self.work.history) - after
+        rounds = len(self.context.history) - after
         return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
 
     def reference_training(self) -> str:
@@ -169,7 +171,7 @@ class UnlearningStrategy(RoundLoop):
         return model
 
     def replayed(self, model: Model, number: int) -> Round:
-        clients = [client for client in self.clients if client in self.work.history[number - 1]]
+        clients = [client for client in self.clients if client in self.context.history[number - 1]]
         return self.strictly(self.training_round(model, clients), number)
 
     def strictly(self, planned: Round, number: int) -> Round:
@@ -182,13 +184,13 @@ class UnlearningStrategy(RoundLoop):
         return Cost(rounds, 0.0, rounds * clients * size, rounds * clients * size, size)
 
     def nothing_to_train_on(self) -> NoReturn:
-        checks = check_data(self.federation, self.work, self.clients)
+        checks = check_data(self.federation, self.context, self.clients)
         unable = [c for c in self.clients if c not in checks or checks[c].blocking]
         lead = "None of the clients that answered has retained data on its disk."
         raise self.federation.waiting_for(unable, lead)
 
     def _new_round(self, model: Model, number: int) -> Round | None:
-        number += len(self.work.history)
+        number += len(self.context.history)
         return numbered(self.training_round(model, self.sampled(number)), number, "new")
 
     def summary(self) -> None:

@@ -8,24 +8,24 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from strategies.messaging import codec
-from strategies.messaging.codec import DataStatus, Envelope, Hello, Undeclared
+from strategies.messaging.codec import ClientHeader, DataStatus, Hello, Undeclared
 from strategies.messaging.liveness import Liveness
 
 # Flower's simulation engine goes through all open messages once for each node, ten times a second.
 IN_FLIGHT = 64
 _SECONDS_BETWEEN_GREETINGS = 30
-_GREETING_SECONDS = 15  # a roll call waits this long, and a later one takes a slower answer
+_GREETING_SECONDS = 15  # a refresh waits this long, and a later one takes a slower answer
 _SLOWEST_PROBE_SECONDS = 6  # a healthy node behind a SuperLink may sleep 3 s between polls
 
 
 @dataclass
-class Member:
+class ConnectedClient:
     """A connected client, as of its last reply."""
 
     node: int
     hello: Hello
-    envelope: Envelope
-    memo_is_read: bool = False  # until then it is sent no other, which would replace it
+    header: ClientHeader
+    record_is_read: bool = False  # until then it is sent no other, which would replace it
     data: DataStatus | None = None  # as it last reported it
     next_check: float | None = None  # of its data; None before the first
 
@@ -36,20 +36,20 @@ class Member:
         return " ".join(filter(None, [self.data.left_out, self.data.blocking])) or None
 
 
-class Roster:
+class ClientManager:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.liveness = Liveness(grid)
         self.untouched: set[str] = set()  # newcomers that have been sent no model and no work
         self.known: set[str] = set()  # every client that ever joined
-        self.founded = False
-        self.online: dict[str, Member] = {}
+        self.initialised = False
+        self.online: dict[str, ConnectedClient] = {}
         self.refused: dict[int, str] = {}  # by node: why it was turned away
         self._sessions: dict[int, str] = {}  # by node: when it last connected
         self._names: dict[int, str] = {}  # by node: the client that its key is registered for
         self._greeted: dict[int, float] = {}
-        self._awaited: dict[str, int] = {}  # by greeting: its node
-        self._asked_at: dict[int, float] = {}  # by node: when its greeting left
+        self._awaited: dict[str, int] = {}  # by handshake: its node
+        self._asked_at: dict[int, float] = {}  # by node: when its handshake left
 
     @property
     def simulated(self) -> int | None:
@@ -75,10 +75,10 @@ class Roster:
     def available(self) -> set[str]:
         return self.online.keys() - self.unresponsive
 
-    def greet(self, greeting: Callable[[], RecordDict], patience: float) -> None:
+    def handshake(self, greeting: Callable[[], RecordDict], patience: float) -> None:
         """Ask new nodes who they are, and drop those that left."""
         self._notice_changes()
-        settled = {m.node for m in self.online.values() if self.founded or not m.hello.problem}
+        settled = {m.node for m in self.online.values() if self.initialised or not m.hello.problem}
         start = time.monotonic()
         due = [
             node
@@ -101,14 +101,16 @@ class Roster:
                 break
             time.sleep(4 * self.poll_seconds)
         newcomers = ((client, self.online[client]) for client in self.online.keys() - self.known)
-        self.untouched |= {c for c, m in newcomers if not m.envelope.holds and not m.hello.memo}
+        self.untouched |= {
+            c for c, m in newcomers if not m.header.holds and not m.hello.recovery_record
+        }
         self.known |= set(self.online)
 
     def turn_away(self, reasons: dict[str, str]) -> None:
-        """Found the federation without these clients, and without those that left again."""
+        """Initialise the federation without these clients, and without those that left again."""
         for client, why in reasons.items():
             self.refused[self.online.pop(client).node] = f"Client {client}: {why}"
-        if not self.founded:
+        if not self.initialised:
             self.known = set(self.online)
 
     def _notice_changes(self) -> None:
@@ -126,30 +128,30 @@ class Roster:
     def _admit(self, node: int, reply: Message) -> None:
         client = self._names[node] or None
         try:
-            envelope = codec.decode_header(reply.content, Envelope)
+            header = codec.decode_header(reply.content, ClientHeader)
             codec.decode_groups(reply.content, {})
-            client, why = client or envelope.client, self._objection(node, envelope)
+            client, why = client or header.client, self._objection(node, header)
         except Undeclared as error:
-            why = f"Its greeting was refused: {error}. Install the server's version of fedforget."
+            why = f"Its handshake was refused: {error}. Install the server's version of fedforget."
         if why:
             self.online = {c: member for c, member in self.online.items() if member.node != node}
             self.refused[node] = f"Client {client}: {why}" if client else why
             return
-        assert client is not None and envelope.hello is not None
+        assert client is not None and header.hello is not None
         self.refused.pop(node, None)
-        self.online[client] = Member(node, envelope.hello, envelope)
+        self.online[client] = ConnectedClient(node, header.hello, header)
 
-    def _objection(self, node: int, envelope: Envelope) -> str | None:
-        if envelope.hello is None or envelope.client is None:
-            return envelope.failure.message if envelope.failure else "It gave no name."
-        if self._names[node] not in ("", envelope.client):
-            return f"Its key is not that of {envelope.client}, as which it answers."
-        if envelope.client in self.online and self.online[envelope.client].node != node:
-            return f"Another node is already client {envelope.client}."
-        if self._names[node] and envelope.hello.simulated_clients:
+    def _objection(self, node: int, header: ClientHeader) -> str | None:
+        if header.hello is None or header.client is None:
+            return header.failure.message if header.failure else "It gave no name."
+        if self._names[node] not in ("", header.client):
+            return f"Its key is not that of {header.client}, as which it answers."
+        if header.client in self.online and self.online[header.client].node != node:
+            return f"Another node is already client {header.client}."
+        if self._names[node] and header.hello.simulated_clients:
             return "It answers as a simulated client."
-        if envelope.client not in self.known and not envelope.client.isprintable():
+        if header.client not in self.known and not header.client.isprintable():
             return "Its name holds a control character. Give it another."
-        is_newcomer = self.founded and envelope.client not in self.known
+        is_newcomer = self.initialised and header.client not in self.known
         # A newcomer's unusable data would fail every round. An earlier client must still be heard.
-        return envelope.hello.problem if is_newcomer else None
+        return header.hello.problem if is_newcomer else None

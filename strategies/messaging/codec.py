@@ -30,7 +30,7 @@ Kind = Payload | Aggregate
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
-GIVEN, ASIDE = "given", "aside"
+TENSORS, EXTRA_TENSORS = "tensors", "extra-tensors"
 NOT_FINITE = "holds NaN or infinity"
 _HEADER = "header"
 _PACKED = "packed"
@@ -45,7 +45,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Group(_Strict):
+class TensorSpec(_Strict):
     """Tensors that come all together or, if optional, not at all."""
 
     kind: Kind
@@ -63,7 +63,7 @@ class Group(_Strict):
         return cls.like(kind, {**example, COUNT: torch.tensor(0)}, optional=True)
 
 
-class Memo(_Strict):
+class RecoveryRecord(_Strict):
     """What a client keeps for a server that may lose its ledger."""
 
     head: dict[str, str | int]  # the latest link of the receipt chain, with its signature
@@ -99,7 +99,7 @@ class DataStatus(_Strict):
         return self.reconciled and not self.lacking
 
 
-class Order(_Strict):
+class ServerHeader(_Strict):
     """The server's header."""
 
     protocol: int = PROTOCOL
@@ -121,21 +121,21 @@ class Order(_Strict):
     device: str
     simulation_state: str
     purged: list[dict[str, Any]] = []
-    standing: list[dict[str, Any]] = []  # forgotten, but can still be undone
+    undoable: list[dict[str, Any]] = []  # forgotten, but can still be undone
     targets: list[dict[str, Any]] = []
     scratch: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""  # names a run without the caches
     variant: int = 0
-    memo: Memo | None = None
+    recovery_record: RecoveryRecord | None = None
     models: list[list[Digest]] = []
-    carries: dict[str, Group] = {}
-    expects: dict[str, Group] = {}
+    carries: dict[str, TensorSpec] = {}
+    expects: dict[str, TensorSpec] = {}
 
 
 class Hello(_Strict):
     simulated_clients: int | None
     data: Description | None
     problem: Annotated[str, Field(max_length=4000)] | None = None
-    memo: Memo | None = None
+    recovery_record: RecoveryRecord | None = None
 
 
 class Failure(_Strict):
@@ -143,7 +143,7 @@ class Failure(_Strict):
     message: Annotated[str, Field(max_length=4000)]
 
 
-class Envelope(_Strict):
+class ClientHeader(_Strict):
     """The client's header."""
 
     client: Name | None
@@ -151,17 +151,19 @@ class Envelope(_Strict):
     rows: Annotated[int, Field(ge=0)] | None = None  # trained on and not forgotten
     flops: Annotated[int, Field(ge=0)] = 0
     purges: Annotated[int, Field(ge=0)] = 0
-    head: Digest | None = None  # of the memo that it keeps
+    head: Digest | None = None  # of the recovery record that it keeps
     manifest: ManifestRecord | None = None  # the one that it has answered from
     data: DataStatus | None = None
     hello: Hello | None = None
     failure: Failure | None = None
 
 
-HeaderT = TypeVar("HeaderT", Order, Envelope)
+HeaderT = TypeVar("HeaderT", ServerHeader, ClientHeader)
 
 
-def encode(header: Order | Envelope, groups: Reply, declared: Mapping[str, Group]) -> RecordDict:
+def encode(
+    header: ServerHeader | ClientHeader, groups: Reply, declared: Mapping[str, TensorSpec]
+) -> RecordDict:
     _check(groups, declared)
     content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
     for name, tensors in groups.items():
@@ -169,7 +171,7 @@ def encode(header: Order | Envelope, groups: Reply, declared: Mapping[str, Group
     return content
 
 
-def encode_group(name: str, tensors: Tensors, declared: Group) -> ArrayRecord:
+def encode_group(name: str, tensors: Tensors, declared: TensorSpec) -> ArrayRecord:
     """One group alone, so that many messages can share it."""
     _check({name: tensors}, {name: declared})
     return _packed(tensors)
@@ -187,7 +189,7 @@ def decode_header(content: RecordDict, kind: type[HeaderT]) -> HeaderT:
         raise Undeclared(f"its header has an undeclared or malformed field {where}") from None
 
 
-def decode_groups(content: RecordDict, declared: Mapping[str, Group]) -> Reply:
+def decode_groups(content: RecordDict, declared: Mapping[str, TensorSpec]) -> Reply:
     groups: Reply = {}
     for name, record in content.items():
         if name == _HEADER:
@@ -215,7 +217,7 @@ def _packed(tensors: Tensors) -> ArrayRecord:
     return ArrayRecord({_PACKED: Array(np.concatenate([np.zeros(0, np.uint8), *pieces]))})
 
 
-def _unpacked(name: str, record: ArrayRecord, group: Group) -> Tensors:
+def _unpacked(name: str, record: ArrayRecord, group: TensorSpec) -> Tensors:
     fields = [
         (field, np.dtype(kind), shape) for field, (kind, shape) in sorted(group.fields.items())
     ]
@@ -236,7 +238,7 @@ def _type_and_shape(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
     return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
 
 
-def _check(groups: Reply, declared: Mapping[str, Group]) -> None:
+def _check(groups: Reply, declared: Mapping[str, TensorSpec]) -> None:
     for name, group in declared.items():
         if name not in groups and not group.optional:
             raise Undeclared(f"{name} is missing")

@@ -13,9 +13,9 @@ Point = dict[str, float | None]  # the scores of the model that a round began wi
 
 
 @dataclass(frozen=True)
-class Work:
+class JobContext:
     purged: Sequence[Target] = ()
-    standing: Sequence[Target] = ()  # forgotten, but can still be undone
+    undoable: Sequence[Target] = ()  # forgotten, but can still be undone
     targets: Sequence[Target] = ()  # being forgotten now
     history: History = ()
     manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # after that history
@@ -31,7 +31,7 @@ class Work:
     @cached_property
     def gone(self) -> set[str]:
         """The clients that were forgotten before."""
-        return _clients([*self.purged, *self.standing])
+        return _clients([*self.purged, *self.undoable])
 
     @cached_property
     def leaving(self) -> set[str]:
@@ -44,7 +44,7 @@ class Work:
     @property
     def partial_exclusions(self) -> int:
         """How many targets other than whole clients are left out."""
-        return sum(t.kind != "client" for t in (*self.purged, *self.standing, *self.targets))
+        return sum(t.kind != "client" for t in (*self.purged, *self.undoable, *self.targets))
 
 
 def _clients(targets: Sequence[Target]) -> set[str]:
@@ -80,7 +80,7 @@ class Checkpoint:
     manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # that its rounds changed
 
 
-class Journal:
+class Checkpointer:
     """Where a Strategy records its rounds. This one keeps nothing."""
 
     def resume(self, phase: str) -> Checkpoint | None:

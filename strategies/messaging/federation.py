@@ -12,17 +12,17 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from strategies.messaging import codec
-from strategies.messaging.client_manager import IN_FLIGHT, Member, Roster
+from strategies.messaging.client_manager import IN_FLIGHT, ClientManager, ConnectedClient
 from strategies.messaging.codec import (
-    Envelope,
-    Group,
+    ClientHeader,
     ManifestRecord,
-    Memo,
-    Order,
+    RecoveryRecord,
     RowChoice,
+    ServerHeader,
+    TensorSpec,
     Undeclared,
 )
-from strategies.messaging.context import Cost, Work
+from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.model import Model, Part
 from strategies.messaging.replies import Replies, Spool
 from unlearning.advice import forget_command
@@ -42,15 +42,15 @@ class RuntimeLost(Exception):
 
 
 @dataclass(frozen=True)
-class Ask:
+class Instruction:
     """What one client is asked to do, and all that it may answer."""
 
     step: str
-    expects: Mapping[str, Group] = field(default_factory=dict)
+    expects: Mapping[str, TensorSpec] = field(default_factory=dict)
     models: tuple[Model, ...] = ()  # cached by the client, so each part is sent once
-    given: Part | None = None  # for this round alone
+    tensors: Part | None = None  # for this round alone
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    aside: Part | None = None  # likewise, of another kind
+    extra_tensors: Part | None = None  # likewise, of another kind
     round: int = 0
     rows: RowChoice = "current"
     scored: bool = False  # whether `given` on `models` is a whole model, to score for a curve
@@ -60,24 +60,26 @@ class Ask:
 class _Payload:
     """A part, ready to be sent."""
 
-    declared: Group
+    declared: TensorSpec
     record: ArrayRecord
     size: int
 
 
 class _Posted(NamedTuple):
     client: str
-    member: Member  # a node that has connected anew will never answer
+    member: ConnectedClient  # a node that has connected anew will never answer
     expiry: float
 
 
-class Federation(Roster):
+class Federation(ClientManager):
     def __init__(self, grid: Grid, settings: Settings, secret: bytes) -> None:
         super().__init__(grid)
         self.settings = settings
         self.base = ""  # the base's digest, once it is known
         self.text_base = ""  # that of retrieval's text model
-        self.memo: Memo | None = None  # it goes along to each client that lacks it
+        self.recovery_record: RecoveryRecord | None = (
+            None  # it goes along to each client that lacks it
+        )
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
         self.total = Cost()
         self._secret = secret
@@ -112,10 +114,10 @@ class Federation(Roster):
         for meter in self._meters:
             meter.add(cost)
 
-    def roll_call(self) -> None:
+    def refresh(self) -> None:
         """Bring `online` up to date."""
-        self.greet(
-            lambda: codec.encode(self._order(step="hello"), {}, {}), self.settings.reply_seconds
+        self.handshake(
+            lambda: codec.encode(self._header(step="hello"), {}, {}), self.settings.reply_seconds
         )
         if self._probes:
             self.liveness.poll()
@@ -148,22 +150,24 @@ class Federation(Roster):
         lead = lead or f"No answer from client {listing(names)} can be used."
         return Unavailable("\n".join([lead, *lines[:_LISTED_REASONS]]), names)
 
-    def concealed(self, target: Target) -> Target:
-        return target.concealed(self._secret)
+    def pseudonymised(self, target: Target) -> Target:
+        return target.pseudonymised(self._secret)
 
-    def lacks_memo(self, member: Member) -> bool:
+    def lacks_record(self, member: ConnectedClient) -> bool:
         return bool(
-            self.memo and member.memo_is_read and member.envelope.head != self.memo.head["hash"]
+            self.recovery_record
+            and member.record_is_read
+            and member.header.head != self.recovery_record.head["hash"]
         )
 
-    def ask(self, asks: Mapping[str, Ask], work: Work) -> Replies:
+    def ask(self, asks: Mapping[str, Instruction], context: JobContext) -> Replies:
         """One exchange. A client that is offline, silent or unable is missing from the result."""
-        return self.read(asks, work, self.send(self.messages(asks, work)))
+        return self.read(asks, context, self.send(self.messages(asks, context)))
 
-    def post(self, asks: Mapping[str, Ask], work: Work) -> None:
+    def post(self, asks: Mapping[str, Instruction], context: JobContext) -> None:
         """Send messages without tensors that nothing waits for, one at a time to each client."""
         clients = natural_order(asks.keys() & self.available - self.awaited)
-        messages = [self._message(c, asks[c], work, "query", _payload) for c in clients]
+        messages = [self._message(c, asks[c], context, "query", _payload) for c in clients]
         expiry = time.monotonic() + min(self.settings.reply_seconds, _POSTED_SECONDS)
         sent = self.grid.push_messages(messages) if messages else ()
         named = zip(sent, clients, strict=False)
@@ -174,17 +178,19 @@ class Federation(Roster):
         """The clients whose answer to a posted message has not come."""
         return {posted.client for posted in self._posted.values()}
 
-    def collect(self) -> dict[str, Envelope]:
+    def collect(self) -> dict[str, ClientHeader]:
         """The answers to posted messages that have come. Later replies may have overtaken them."""
         answers = {}
         for reply in self.grid.pull_messages(list(self._posted)) if self._posted else ():
             posted = self._posted.pop(reply.metadata.reply_to_message_id, None)
             if posted and not reply.has_error():
                 with suppress(Undeclared):
-                    answers[posted.client] = envelope = codec.decode_header(reply.content, Envelope)
+                    answers[posted.client] = header = codec.decode_header(
+                        reply.content, ClientHeader
+                    )
                     member = posted.member
-                    member.envelope = member.envelope.model_copy(update={"head": envelope.head})
-                    member.data = envelope.data or member.data
+                    member.header = member.header.model_copy(update={"head": header.head})
+                    member.data = header.data or member.data
         for name, posted in list(self._posted.items()):
             if (
                 posted.expiry < time.monotonic()
@@ -194,13 +200,15 @@ class Federation(Roster):
                 del self._posted[name]
         return answers
 
-    def messages(self, asks: Mapping[str, Ask], work: Work, kind: str = "train") -> list[Message]:
+    def messages(
+        self, asks: Mapping[str, Instruction], context: JobContext, kind: str = "train"
+    ) -> list[Message]:
         """The largest clients come first, so that a simulation's workers finish together."""
         payload = functools.cache(_payload)
         self._excuses = {c: why for c, why in self._excuses.items() if c not in asks}
         clients = sorted(asks.keys() & self.available, key=lambda c: (-self.rows.get(c, 0), c))
         try:
-            return [self._message(c, asks[c], work, kind, payload) for c in clients]
+            return [self._message(c, asks[c], context, kind, payload) for c in clients]
         except Undeclared as error:
             raise WorkError(f"The server's own message was refused: {error}.") from None
 
@@ -231,7 +239,11 @@ class Federation(Roster):
             self._overdue.discard(reply.metadata.reply_to_message_id)
 
     def read(
-        self, asks: Mapping[str, Ask], work: Work, messages: Iterable[Message], resend: bool = True
+        self,
+        asks: Mapping[str, Instruction],
+        context: JobContext,
+        messages: Iterable[Message],
+        resend: bool = True,
     ) -> Replies:
         """Check the replies against what was declared, and put them in client order."""
         clients = {member.node: client for client, member in self.online.items() if client in asks}
@@ -242,20 +254,22 @@ class Federation(Roster):
                 raise RuntimeLost(message.error.reason)
             if not message.has_error() and (c := clients.pop(message.metadata.src_node_id, None)):
                 try:
-                    received[c] = spool.held(self._open(c, asks[c], work, message))
+                    received[c] = spool.held(self._open(c, asks[c], context, message))
                 except Undeclared as error:  # the others are awaited, or they would pile up
                     refusals[c] = error
         for client in natural_order(refusals):
             raise WorkError(f"The reply of client {client} was refused: {refusals[client]}.")
         replies = {client: received[client] for client in natural_order(received)}
-        failures = {c: f for c in replies if (f := self.online[c].envelope.failure) is not None}
+        failures = {c: f for c in replies if (f := self.online[c].header.failure) is not None}
         for client in [c for c, failure in failures.items() if failure.kind == "unavailable"]:
             self._excuses[client] = failures.pop(client).message
             del replies[client]
         lasting = {c: f for c, f in failures.items() if f.kind != "resend" or not resend}
-        _raise_for(lasting, everyone=bool(work.history) and len(lasting) == len(replies) > 1)
+        _raise_for(lasting, everyone=bool(context.history) and len(lasting) == len(replies) > 1)
         if again := {client: asks[client] for client in failures}:  # they lost cached parts
-            second = self.read(again, work, self.send(self.messages(again, work)), resend=False)
+            second = self.read(
+                again, context, self.send(self.messages(again, context)), resend=False
+            )
             replies = {
                 c: second.get(c, r) for c, r in replies.items() if c in second or c not in again
             }
@@ -270,16 +284,16 @@ class Federation(Roster):
     @property
     def _probes(self) -> bool:
         """Only a served deployment can put work off. Simulated clients queue for a worker."""
-        return self.settings.serve and self.founded and not self.simulated
+        return self.settings.serve and self.initialised and not self.simulated
 
     def _ping(self) -> RecordDict:
-        return codec.encode(self._order(step="ping"), {}, {})
+        return codec.encode(self._header(step="ping"), {}, {})
 
-    def _order(self, **fields: Any) -> Order:
+    def _header(self, **fields: Any) -> ServerHeader:
         recipe = self.settings.recipe().model_dump(
             by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
         )
-        return Order(
+        return ServerHeader(
             recipe=recipe,
             base=self.base,
             text_base=self.text_base,
@@ -293,67 +307,81 @@ class Federation(Roster):
         )
 
     def _message(
-        self, client: str, ask: Ask, work: Work, kind: str, payload: Callable[[str, Part], _Payload]
+        self,
+        client: str,
+        instruction: Instruction,
+        context: JobContext,
+        kind: str,
+        payload: Callable[[str, Part], _Payload],
     ) -> Message:
         member = self.online[client]
-        if ask.step not in _WITHOUT_MODEL:
+        if instruction.step not in _WITHOUT_MODEL:
             self.untouched.discard(client)
-        parts = {part.digest: part for model in ask.models for part in model.parts.values()}
-        sent = {name: part for name, part in parts.items() if name not in member.envelope.holds}
-        fleeting = {codec.GIVEN: ask.given, codec.ASIDE: ask.aside}
-        sent |= {name: part for name, part in fleeting.items() if part is not None}
+        parts = {part.digest: part for model in instruction.models for part in model.parts.values()}
+        sent = {name: part for name, part in parts.items() if name not in member.header.holds}
+        per_round = {
+            codec.TENSORS: instruction.tensors,
+            codec.EXTRA_TENSORS: instruction.extra_tensors,
+        }
+        sent |= {name: part for name, part in per_round.items() if part is not None}
         payloads = {name: payload(name, part) for name, part in sent.items()}
-        order = self._order(
-            step=ask.step,
-            arguments=ask.arguments,
-            round=ask.round,
-            rows=ask.rows,
-            recorded_round=work.last_rounds.get(client, 0),
-            manifest=work.manifests.get(client),
+        header = self._header(
+            step=instruction.step,
+            arguments=instruction.arguments,
+            round=instruction.round,
+            rows=instruction.rows,
+            recorded_round=context.last_rounds.get(client, 0),
+            manifest=context.manifests.get(client),
             # A client hears only of the targets that concern it.
-            purged=[t.to_json() for t in work.purged if t.reaches(client)],
-            standing=[t.to_json() for t in work.standing if t.reaches(client)],
-            targets=[t.to_json() for t in work.targets if t.reaches(client)],
-            scratch=work.scratch,
-            variant=work.variant,
-            memo=self.memo if self.lacks_memo(member) else None,
-            models=[[part.digest for part in model.parts.values()] for model in ask.models],
+            purged=[t.to_json() for t in context.purged if t.reaches(client)],
+            undoable=[t.to_json() for t in context.undoable if t.reaches(client)],
+            targets=[t.to_json() for t in context.targets if t.reaches(client)],
+            scratch=context.scratch,
+            variant=context.variant,
+            recovery_record=self.recovery_record if self.lacks_record(member) else None,
+            models=[[part.digest for part in model.parts.values()] for model in instruction.models],
             carries={name: one.declared for name, one in payloads.items()},
-            expects=ask.expects,
+            expects=instruction.expects,
         )
-        content = codec.encode(order, {}, {})
+        content = codec.encode(header, {}, {})
         content.update({name: one.record for name, one in payloads.items()})
         size = sum(one.size for one in payloads.values())
         self.charge(Cost(bytes_down=size, largest_message=size))
         return Message(content, member.node, kind, ttl=self.settings.reply_seconds)
 
-    def _open(self, client: str, ask: Ask, work: Work, message: Message) -> Reply:
-        envelope = codec.decode_header(message.content, Envelope)
-        if envelope.hello is not None or envelope.client not in (client, None):
+    def _open(
+        self, client: str, instruction: Instruction, context: JobContext, message: Message
+    ) -> Reply:
+        header = codec.decode_header(message.content, ClientHeader)
+        if header.hello is not None or header.client not in (client, None):
             raise Undeclared("its header is not that of this client's reply")
-        reply = codec.decode_groups(message.content, {} if envelope.failure else ask.expects)
-        if not envelope.failure and ask.step not in _WITHOUT_MODEL:
-            _require_recorded(ask, envelope.manifest, work.manifests.get(client))
+        reply = codec.decode_groups(message.content, {} if header.failure else instruction.expects)
+        if not header.failure and instruction.step not in _WITHOUT_MODEL:
+            _require_recorded(instruction, header.manifest, context.manifests.get(client))
         member = self.online[client]
-        member.envelope, member.data = envelope, envelope.data or member.data
-        if envelope.data and envelope.data.blocking:  # it may have left out a part of its answer
-            self._excuses[client] = envelope.data.blocking
-        if envelope.rows is not None:
-            self.rows[client] = envelope.rows
+        member.header, member.data = header, header.data or member.data
+        if header.data and header.data.blocking:  # it may have left out a part of its answer
+            self._excuses[client] = header.data.blocking
+        if header.rows is not None:
+            self.rows[client] = header.rows
         size = codec.payload_bytes(reply)
-        self.charge(Cost(bytes_up=size, largest_message=size, flops=envelope.flops))
+        self.charge(Cost(bytes_up=size, largest_message=size, flops=header.flops))
         return reply
 
 
 def _payload(name: str, part: Part) -> _Payload:
     tensors = part.load()
-    declared = Group.like(part.kind, tensors)
+    declared = TensorSpec.like(part.kind, tensors)
     return _Payload(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
 
 
-def _require_recorded(ask: Ask, used: ManifestRecord | None, known: ManifestRecord | None) -> None:
+def _require_recorded(
+    instruction: Instruction, used: ManifestRecord | None, known: ManifestRecord | None
+) -> None:
     """An answer counts only if it comes from the manifest that the model was trained from."""
-    if ask.rows == "new" or (known and not known.stamp):  # the server has yet to learn its stamp
+    if instruction.rows == "new" or (
+        known and not known.stamp
+    ):  # the server has yet to learn its stamp
         if used is None:
             raise Undeclared("it does not say which rows it was computed from")
     elif known and (used is None or used.stamp != known.stamp):

@@ -11,7 +11,7 @@ from unlearning.targets import natural_order
 _RECONNECT_SECONDS = 15
 
 
-def meet_clients(
+def wait_for_clients(
     federation: Federation,
     new: bool,
     report: Callable[..., None] = lambda **_: None,
@@ -23,7 +23,7 @@ def meet_clients(
     """
     settings, start, told = federation.settings, time.monotonic(), None
     while True:
-        federation.roll_call()
+        federation.refresh()
         waited = time.monotonic() - start
         simulated = federation.simulated if federation.online else was_simulated
         patient = settings.serve and not simulated

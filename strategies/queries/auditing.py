@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from strategies.messaging.codec import Group
-from strategies.messaging.context import Work
-from strategies.messaging.federation import Ask, Federation
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.context import JobContext
+from strategies.messaging.federation import Federation, Instruction
 from strategies.messaging.model import Model, Part, with_vector
 from strategies.messaging.replies import Replies, groups
 from unlearning import ridge
@@ -35,30 +35,34 @@ class Audited:
 
 
 def audit(
-    federation: Federation, form: Form, work: Work, models: Sequence[Model], tests: Collection[str]
+    federation: Federation,
+    form: Form,
+    context: JobContext,
+    models: Sequence[Model],
+    tests: Collection[str],
 ) -> list[Audited]:
     """`models` are the original, the unlearned, and up to two retrained ones."""
     if len(models) <= RETRAINED or not isinstance(form, TaskVectorForm):
         tests = set(tests) - {"probe", "relearning"}
-    return _Audit(federation, form, work, models, sorted(tests)).run()
+    return _Audit(federation, form, context, models, sorted(tests)).run()
 
 
 @dataclass
 class _Audit:
     federation: Federation
     form: Form
-    work: Work
+    context: JobContext
     models: Sequence[Model]
     tests: list[str]
 
     def run(self) -> list[Audited]:
-        work, classes = self.work, len(self.form.recipe.class_names)
-        clients = self.federation.known - work.gone
-        replies = self.federation.ask({c: self._inspection(c) for c in clients}, work)
+        context, classes = self.context, len(self.form.recipe.class_names)
+        clients = self.federation.known - context.gone
+        replies = self.federation.ask({c: self._inspection(c) for c in clients}, context)
         counts = self._summed(
             replies,
             "counts",
-            counting.empty_counts(len(self.models), len(work.targets), classes),
+            counting.empty_counts(len(self.models), len(context.targets), classes),
             2,
         )
         canary = self._summed(replies, "canary", counting.empty_pairs(2, len(self.models)), 2, 0)
@@ -66,25 +70,29 @@ class _Audit:
         shared = self._by_class_and_client(counts, replies)
         return [
             self._audited(place, counts, canary, rechecked, shared)
-            for place in range(len(work.targets))
+            for place in range(len(context.targets))
         ]
 
     def _reached(self, client: str) -> list[int]:
-        return [place for place, target in enumerate(self.work.targets) if target.reaches(client)]
+        return [
+            place for place, target in enumerate(self.context.targets) if target.reaches(client)
+        ]
 
-    def _inspection(self, client: str) -> Ask:
+    def _inspection(self, client: str) -> Instruction:
         recipe, models = self.form.recipe, len(self.models)
         counts = counting.empty_counts(models, len(self._reached(client)), len(recipe.class_names))
-        expects = {"counts": Group.like("histogram", counts)}
+        expects = {"counts": TensorSpec.like("histogram", counts)}
         if self.federation.settings.canary_target:
-            expects["canary"] = Group.like("count", counting.empty_pairs(2, models))
+            expects["canary"] = TensorSpec.like("count", counting.empty_pairs(2, models))
         if "probe" in self.tests:
-            sums = Group.counted("gradient", counting.empty_probe(cast(TaskVectorForm, self.form)))
+            sums = TensorSpec.counted(
+                "gradient", counting.empty_probe(cast(TaskVectorForm, self.form))
+            )
             expects |= {f"probe-{model}": sums for model in range(models)}
         if "relearning" in self.tests:
-            vector = Group.counted("task-vector", cast(TaskVectorForm, self.form).zero())
+            vector = TensorSpec.counted("task-vector", cast(TaskVectorForm, self.form).zero())
             expects |= {f"relearnt-{model}": vector for model in range(UNLEARNED, models)}
-        return Ask("inspect", expects, tuple(self.models), arguments={"tests": self.tests})
+        return Instruction("inspect", expects, tuple(self.models), arguments={"tests": self.tests})
 
     def _rechecked(self, replies: Replies) -> dict[str, dict[str, Counts]]:
         numbers = range(len(self.models))
@@ -103,18 +111,20 @@ class _Audit:
             for name, size in (("probe", len(probes)), ("relearning", len(relearnt)))
             if size
         }
-        models, given = (*self.models[: len(probes)], *relearnt), Part.of("adapter", probes)
+        models, tensors = (*self.models[: len(probes)], *relearnt), Part.of("adapter", probes)
 
-        def ask(targets: int) -> Ask:
+        def instruction(targets: int) -> Instruction:
             expects = {
-                name: Group.like("count", counting.empty_pairs(targets, size))
+                name: TensorSpec.like("count", counting.empty_pairs(targets, size))
                 for name, size in sizes.items()
             }
-            return Ask("recheck", expects, models, given)
+            return Instruction("recheck", expects, models, tensors)
 
-        asks = {c: ask(len(self._reached(c))) for c in replies if self._reached(c) and sizes}
-        second = self.federation.ask(asks, self.work)
-        targets = len(self.work.targets)
+        asks = {
+            c: instruction(len(self._reached(c))) for c in replies if self._reached(c) and sizes
+        }
+        second = self.federation.ask(asks, self.context)
+        targets = len(self.context.targets)
         return {
             name: self._summed(second, name, counting.empty_pairs(targets, size), 0)
             for name, size in sizes.items()
@@ -147,7 +157,7 @@ class _Audit:
         rechecked: dict[str, dict[str, Counts]],
         shared: Json,
     ) -> Audited:
-        settings, target = self.federation.settings, self.work.targets[place]
+        settings, target = self.federation.settings, self.context.targets[place]
         # Only the request that names the canary's rows is expected to remove its effect.
         planted = settings.canary_target or {}
         concerned = planted.get("kind") == target.kind and not set(planted["values"]).isdisjoint(

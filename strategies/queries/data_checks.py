@@ -4,28 +4,30 @@ from collections.abc import Iterable
 
 import torch
 
-from strategies.messaging.codec import DataStatus, Group, ManifestRecord
-from strategies.messaging.context import Work
-from strategies.messaging.federation import Ask, Federation
+from strategies.messaging.codec import DataStatus, ManifestRecord, TensorSpec
+from strategies.messaging.context import JobContext
+from strategies.messaging.federation import Federation, Instruction
 from unlearning.advice import forget_command
 from unlearning.errors import InputError, Unavailable, from_client
 from unlearning.registry import erasing_method, load_method
 from unlearning.targets import ALL_DELETED, DELETED_WITHIN_SHARE, ROWS, Target
 
-DATA_CHECK = Ask("data")
+DATA_CHECK = Instruction("data")
 
 
 class NothingDeleted(InputError):
     """A request for deleted rows finds none that it may take."""
 
 
-def check_data(federation: Federation, work: Work, clients: Iterable[str]) -> dict[str, DataStatus]:
-    replies = federation.ask(dict.fromkeys(clients, DATA_CHECK), work)
+def check_data(
+    federation: Federation, context: JobContext, clients: Iterable[str]
+) -> dict[str, DataStatus]:
+    replies = federation.ask(dict.fromkeys(clients, DATA_CHECK), context)
     return {c: data for c in replies if (data := federation.online[c].data) is not None}
 
 
 def resolve_deleted(
-    federation: Federation, work: Work, target: Target, method: str
+    federation: Federation, context: JobContext, target: Target, method: str
 ) -> tuple[Target, ManifestRecord | None]:
     """The rows that a `deleted` target stands for.
 
@@ -33,14 +35,14 @@ def resolve_deleted(
     whose record is returned too. The model must be trained again on nothing else.
     """
     client, (most,) = str(target.at), target.values
-    if client in work.gone:
+    if client in context.gone:
         raise NothingDeleted(f"Client {client} has been forgotten as a whole.")
-    if (data := check_data(federation, work, [client]).get(client)) is None:
+    if (data := check_data(federation, context, [client]).get(client)) is None:
         raise federation.waiting_for([client])
     if not data.readable or not (data.reconciled or most == ALL_DELETED):
         raise Unavailable(from_client(client, str(data.blocking)), [client])
     if not data.reconciled:
-        return target, _rebuilt(federation, work, target, method)
+        return target, _rebuilt(federation, context, target, method)
     if not data.missing:
         raise NothingDeleted(f"Client {client} still holds every row that it has trained on.")
     if most == DELETED_WITHIN_SHARE:
@@ -51,23 +53,27 @@ def resolve_deleted(
         raise InputError(from_client(client, more))
 
     keys = {"keys": torch.zeros(data.missing, 16, dtype=torch.uint8)}
-    ask = Ask("list-deleted", {"deleted": Group.like("handle", keys, optional=True)})
-    if not (listed := federation.ask({client: ask}, work).get(client)):
+    instruction = Instruction(
+        "list-deleted", {"deleted": TensorSpec.like("handle", keys, optional=True)}
+    )
+    if not (listed := federation.ask({client: instruction}, context).get(client)):
         changing = "Its data changed while its deleted rows were listed. It is asked again."
         raise Unavailable(from_client(client, changing), [client])
-    last = work.last_rounds[client]
+    last = context.last_rounds[client]
     versions = (f"{key.tobytes().hex()}@{last}" for key in listed["deleted"]["keys"].numpy())
     return Target(ROWS, tuple(versions), client), None
 
 
-def _rebuilt(federation: Federation, work: Work, target: Target, method: str) -> ManifestRecord:
+def _rebuilt(
+    federation: Federation, context: JobContext, target: Target, method: str
+) -> ManifestRecord:
     client = str(target.at)
     if load_method(method).guarantee != "exact":
         command = forget_command(target, erasing_method(target, federation.settings))
         why = f"It has lost its manifest, which only an exact method can make up for: {command}"
         raise InputError(from_client(client, why))
-    if client not in federation.ask({client: Ask("rebuild")}, work):
+    if client not in federation.ask({client: Instruction("rebuild")}, context):
         raise federation.waiting_for([client])
-    record = federation.online[client].envelope.manifest
+    record = federation.online[client].header.manifest
     assert record is not None
     return record

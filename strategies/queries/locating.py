@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from strategies.messaging.codec import Group
-from strategies.messaging.context import Work
-from strategies.messaging.federation import Ask, Federation
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.context import JobContext
+from strategies.messaging.federation import Federation, Instruction
 from strategies.messaging.replies import Replies
 from unlearning.local.locating import Match
 from unlearning.targets import Target, natural_order
 
 
 @dataclass
-class Found:
+class TargetMatches:
     """What the clients hold of one target, beyond what earlier targets name."""
 
     matches: NDArray[np.uint8]  # a `Match` for each of its values
@@ -27,10 +27,10 @@ class Found:
 
 
 @dataclass
-class Survey:
-    found: list[Found]  # one for each target
+class LocateResult:
+    found: list[TargetMatches]  # one for each target
     remaining: dict[str, int]  # by client: the trained rows that no target names
-    replies: Replies  # with the groups that riders added
+    replies: Replies  # with the groups that extra steps added
 
     @property
     def holders(self) -> dict[str, int]:
@@ -41,44 +41,52 @@ class Survey:
 
 def locate(
     federation: Federation,
-    work: Work,
+    context: JobContext,
     rows: Mapping[str, int],
     asked: Iterable[str],
-    rider: Callable[[str], Ask | None] = lambda client: None,
+    extra_step: Callable[[str], Instruction | None] = lambda client: None,
     step: str = "locate",
-) -> Survey:
+) -> LocateResult:
     """Ask these clients what they hold of the targets. `rows` stands in for the others."""
-    asks = {client: _locating(client, work.targets, rider(client), step) for client in asked}
-    replies = federation.ask(asks, work)
-    found = [Found(np.zeros(len(target.values), np.uint8)) for target in work.targets]
+    asks = {
+        client: _locating(client, context.targets, extra_step(client), step) for client in asked
+    }
+    replies = federation.ask(asks, context)
+    found = [TargetMatches(np.zeros(len(target.values), np.uint8)) for target in context.targets]
     remaining = {}
     for client in natural_order(federation.known):
-        concerned = [(t, f) for t, f in zip(work.targets, found, strict=True) if t.reaches(client)]
+        concerned = [
+            (t, f) for t, f in zip(context.targets, found, strict=True) if t.reaches(client)
+        ]
         if client in replies:
             remaining[client] = _add_reply(client, replies[client]["found"], concerned)
         else:
-            remaining[client] = _add_known(client, rows.get(client, 0), concerned, work)
+            remaining[client] = _add_known(client, rows.get(client, 0), concerned, context)
             for _, one in concerned if client in asks else ():
                 one.silent.add(client)
-    return Survey(found, remaining, replies)
+    return LocateResult(found, remaining, replies)
 
 
-def _locating(client: str, targets: Sequence[Target], rider: Ask | None, step: str) -> Ask:
+def _locating(
+    client: str, targets: Sequence[Target], extra_step: Instruction | None, step: str
+) -> Instruction:
     sizes = [len(target.values) for target in targets if target.reaches(client)]
     example = {
         "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
         "remaining": torch.tensor(0),
     }
-    expects = {"found": Group.like("count", example)}
-    if rider is None:
-        return Ask(step, expects)
-    arguments = {**rider.arguments, "rider": rider.step}
-    return replace(rider, step=step, expects={**rider.expects, **expects}, arguments=arguments)
+    expects = {"found": TensorSpec.like("count", example)}
+    if extra_step is None:
+        return Instruction(step, expects)
+    arguments = {**extra_step.arguments, "extra_step": extra_step.step}
+    return replace(
+        extra_step, step=step, expects={**extra_step.expects, **expects}, arguments=arguments
+    )
 
 
 def _add_reply(
-    client: str, reply: Mapping[str, torch.Tensor], concerned: list[tuple[Target, Found]]
+    client: str, reply: Mapping[str, torch.Tensor], concerned: list[tuple[Target, TargetMatches]]
 ) -> int:
     matches = reply["matches"].split([len(target.values) for target, _ in concerned])
     for (_, one), counts, own in zip(concerned, reply["rows"].tolist(), matches, strict=False):
@@ -90,9 +98,11 @@ def _add_reply(
     return int(reply["remaining"])
 
 
-def _add_known(client: str, rows: int, concerned: list[tuple[Target, Found]], work: Work) -> int:
+def _add_known(
+    client: str, rows: int, concerned: list[tuple[Target, TargetMatches]], context: JobContext
+) -> int:
     """A client that gave no answer. As a whole it can be forgotten without one."""
-    gone = client in work.gone
+    gone = client in context.gone
     for target, one in concerned:
         if target.kind == "client":
             one.matches[target.values.index(client)] = Match.FORGOTTEN if gone else Match.PRESENT
@@ -101,6 +111,6 @@ def _add_known(client: str, rows: int, concerned: list[tuple[Target, Found]], wo
                 one.on_disk += rows
                 one.holders[client] = rows
             gone = True
-        elif target.at == client and client in work.gone | work.leaving:
+        elif target.at == client and client in context.gone | context.leaving:
             one.matches[:] = Match.FORGOTTEN
     return 0 if gone else rows

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from strategies.messaging.model import Model
-from strategies.queries.locating import Found, Survey
+from strategies.queries.locating import LocateResult, TargetMatches
 from unlearning.advice import forget_command
 from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
 from unlearning.registry import refusal
@@ -25,13 +25,15 @@ def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> 
         raise InputError(_SHARED_IDS_NEEDED)
 
 
-def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> FedforgetError | None:
+def target_error(
+    strategy: "UnlearningStrategy", target: Target, found: TargetMatches
+) -> FedforgetError | None:
     """What keeps one target from being served, whatever else is in its batch."""
     # An approximate method can forget a class without hearing from all who hold it.
     lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
     # A client that never trained holds nothing of the model. It is needed only to find an id.
     needed = (
-        found.silent & strategy.work.last_rounds.keys() if found.matches.all() else found.silent
+        found.silent & strategy.context.last_rounds.keys() if found.matches.all() else found.silent
     )
     if needed and target.kind == "client":
         advice = (
@@ -46,10 +48,10 @@ def obstacle(strategy: "UnlearningStrategy", target: Target, found: Found) -> Fe
     return None
 
 
-def batch_obstacle(
-    strategy: "UnlearningStrategy", model: Model, survey: Survey
+def batch_error(
+    strategy: "UnlearningStrategy", model: Model, survey: LocateResult
 ) -> FedforgetError | None:
-    first = strategy.work.targets[0]
+    first = strategy.context.targets[0]
     if not sum(survey.remaining.values()):
         return matches_everything(first)
     if why := strategy.lacks(model, survey):

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from strategies.messaging.codec import Group
-from strategies.messaging.context import Point, Work
-from strategies.messaging.federation import Ask, Federation
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.context import JobContext, Point
+from strategies.messaging.federation import Federation, Instruction
 from strategies.messaging.model import Model
 from strategies.messaging.replies import Replies
 from unlearning.settings import Settings
@@ -31,25 +31,27 @@ class Accuracies:
         return {"ta": self.ta} | ({"details": self.details} if self.details else {})
 
 
-def evaluation_asks(
-    federation: Federation, clients: Iterable[str], work: Work, models: Sequence[Model]
-) -> dict[str, Ask]:
+def evaluation_instructions(
+    federation: Federation, clients: Iterable[str], context: JobContext, models: Sequence[Model]
+) -> dict[str, Instruction]:
     width = load_task(federation.settings).tally_width
 
-    def ask(client: str) -> Ask:
-        total = torch.zeros(2 + sum(t.reaches(client) for t in work.targets), dtype=torch.int64)
+    def instruction(client: str) -> Instruction:
+        total = torch.zeros(2 + sum(t.reaches(client) for t in context.targets), dtype=torch.int64)
         example = {"right": total[:, None].expand(len(models), -1, width), "total": total}
-        return Ask("evaluate", {"scores": Group.like("count", example)}, tuple(models))
+        return Instruction("evaluate", {"scores": TensorSpec.like("count", example)}, tuple(models))
 
-    return {client: ask(client) for client in clients}
+    return {client: instruction(client) for client in clients}
 
 
-def accuracies(replies: Replies, work: Work, models: int, settings: Settings) -> list[Accuracies]:
-    task, groups = load_task(settings), 2 + len(work.targets)
+def accuracies(
+    replies: Replies, context: JobContext, models: int, settings: Settings
+) -> list[Accuracies]:
+    task, groups = load_task(settings), 2 + len(context.targets)
     right = torch.zeros(models, groups, task.tally_width, dtype=torch.int64)
     total = torch.zeros(groups, dtype=torch.int64)
     for client, reply in replies.items():
-        columns = [0, 1, *(2 + i for i, t in enumerate(work.targets) if t.reaches(client))]
+        columns = [0, 1, *(2 + i for i, t in enumerate(context.targets) if t.reaches(client))]
         right[:, columns] += reply["scores"]["right"]
         total[columns] += reply["scores"]["total"]
     found = []
@@ -60,20 +62,22 @@ def accuracies(replies: Replies, work: Work, models: int, settings: Settings) ->
     return found
 
 
-def evaluate(federation: Federation, work: Work, models: Sequence[Model]) -> list[Accuracies]:
+def evaluate(
+    federation: Federation, context: JobContext, models: Sequence[Model]
+) -> list[Accuracies]:
     """Score the models on the clients that are online, in one exchange."""
-    asks = evaluation_asks(federation, federation.known - work.gone, work, models)
-    return accuracies(federation.ask(asks, work), work, len(models), federation.settings)
+    asks = evaluation_instructions(federation, federation.known - context.gone, context, models)
+    return accuracies(federation.ask(asks, context), context, len(models), federation.settings)
 
 
-def curve_group(settings: Settings) -> dict[str, Group]:
+def curve_group(settings: Settings) -> dict[str, TensorSpec]:
     total = torch.zeros(2, dtype=torch.int64)
     example = {"right": total[:, None].expand(-1, load_task(settings).tally_width), "total": total}
-    return {"curve": Group.like("count", example)}
+    return {"curve": TensorSpec.like("count", example)}
 
 
-def curve_point(glances: Sequence[Tensors], settings: Settings) -> Point:
-    right, total = (torch.stack([g[name] for g in glances]).sum(0) for name in ("right", "total"))
+def curve_point(samples: Sequence[Tensors], settings: Settings) -> Point:
+    right, total = (torch.stack([g[name] for g in samples]).sum(0) for name in ("right", "total"))
     return dict(zip(("ra", "fa"), _scores(right, total, settings), strict=True))
 
 

@@ -88,15 +88,15 @@ def test_both_sites_and_the_operator_learn_what_they_may(deploy, sites, monkeypa
     request = rig.forget("subject:person-20", caller=SOUTH)
     assert "fedforget forget deleted:" in request["error"]
 
-    own = rig.desk.status(NORTH)
+    own = rig.api.status(NORTH)
     assert (own["holding_up"], list(own["client_problems"])) == ({"north": 1}, ["north"])
     assert own["client_problems"]["north"] in request["error"]
     assert own["client_problems"]["north"] == (state_of(rig, "north") / "notice.txt").read_text()
     sites["north"].rename(hidden := sites["north"].with_suffix(".old"))
     later(rig, monkeypatch)
     assert str(sites["north"]) in rig.status(request["id"])["error"]
-    dry_run = rig.desk.forget(SOUTH, parse_target("subject:person-21"), dry_run=True)
-    for seen in (rig.desk.status(SOUTH), rig.desk.status(SOUTH, request["id"]), dry_run):
+    dry_run = rig.api.forget(SOUTH, parse_target("subject:person-21"), dry_run=True)
+    for seen in (rig.api.status(SOUTH), rig.api.status(SOUTH, request["id"]), dry_run):
         assert "Client north: That site and the operator have been told why." in str(seen)
         assert sites["north"].name not in str(seen)
         assert "fedforget forget" not in str(seen)

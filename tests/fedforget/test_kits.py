@@ -133,7 +133,7 @@ def test_node_runs_nothing_of_a_bundle_that_it_has_not_approved(tmp_path, deploy
     def answer(content):
         message = Message(codec.encode(hello, {}, {}), 2, "query")
         reply = executor.answer(message, context, content, bundle.installed_digest())
-        return codec.decode_header(reply.content, codec.Envelope)
+        return codec.decode_header(reply.content, codec.ClientHeader)
 
     assert answer(genuine).client == "north"
     assert "another version" in answer(altered.getvalue()).failure.message

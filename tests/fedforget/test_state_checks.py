@@ -127,7 +127,7 @@ def test_state_of_format_one_gains_its_base_and_stamps(method, tmp_path, command
     assert [failed(command, state, status=0) for state in parties] == [{}] * 3
     rig = federation(tmp_path)
     rig.drain()
-    assert all(rig.server.work().manifests[name].stamp for name in ("north", "south"))
+    assert all(rig.server.context().manifests[name].stamp for name in ("north", "south"))
     other_initialiser(monkeypatch)
     assert rig.open().forget("subject:north-person-3", "north")["samples"] > 0
     rig.close()

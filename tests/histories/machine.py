@@ -44,7 +44,7 @@ people = st.integers(0, PEOPLE - 1)
 def with_settings(histories, **more):
     return settings(
         max_examples=histories,
-        stateful_step_count=STEPS + 1,  # founding counts as one
+        stateful_step_count=STEPS + 1,  # initialising counts as one
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
         deadline=None,
@@ -129,13 +129,13 @@ class History(RuleBasedStateMachine):
     def finish(self):
         self.settle()
         if any(r["guarantee"] not in (None, "exact") for r in self.requests()):
-            self.rig.desk.retrain(OPERATOR)
+            self.rig.api.retrain(OPERATOR)
             self.settle()
-        self.rig.desk.purge(OPERATOR)
+        self.rig.api.purge(OPERATOR)
         self.settle()
         for request in (one for one in self.requests() if one["status"] == "done"):
             events = verify(
-                self.rig.desk.receipt(OPERATOR, request["id"]), self.rig.state.public_key
+                self.rig.api.receipt(OPERATOR, request["id"]), self.rig.state.public_key
             )
             assert [e for e in events["events"] if "guarantee" in e][-1]["guarantee"] == "exact"
             assert request["erased"] or any(site.left for site in self.sites.values())
@@ -163,16 +163,16 @@ class History(RuleBasedStateMachine):
     @step(number=numbers)
     def undo(self, number):
         if undoable := [r for r in self.requests() if r["status"] == "done" and not r["purged_at"]]:
-            self.rig.desk.undo(OPERATOR, undoable[number % len(undoable)]["id"])
+            self.rig.api.undo(OPERATOR, undoable[number % len(undoable)]["id"])
 
     @step(job=st.sampled_from(["purge", "purge", "retrain"]))
     def purge_or_retrain(self, job):
-        getattr(self.rig.desk, job)(OPERATOR)
+        getattr(self.rig.api, job)(OPERATOR)
 
     @step(site=sites, added=st.integers(0, 3), rounds=st.sampled_from([1, 1, 1, 2]))
     def add_rows_and_train(self, site, added, rounds):
         self.site(site).add(added)
-        self.rig.desk.train(OPERATOR, rounds)
+        self.rig.api.train(OPERATOR, rounds)
 
     @step(after=st.integers(0, 12))
     def restart(self, after):
@@ -260,14 +260,14 @@ class History(RuleBasedStateMachine):
 
     def submit(self, target, retrain=False):
         method = "retrain" if retrain else ""
-        name = self.rig.desk.forget(OPERATOR, target, method)["id"]
+        name = self.rig.api.forget(OPERATOR, target, method)["id"]
         self.asked[name] = Removal(target.kind, target.values[0], target.at)
 
     def bring_back(self):
-        """The rig loses a silent site's greeting, as only a node that reconnects would."""
+        """The rig loses a silent site's handshake, as only a node that reconnects would."""
         federation = self.rig.server.federation
         self.rig.grid.offline |= self.rig.grid.silent - federation.online.keys()
-        federation.roll_call()
+        federation.refresh()
         self.rig.grid.silent.clear()
         self.rig.grid.offline = {name for name, site in self.sites.items() if site.left}
 
@@ -319,7 +319,7 @@ class History(RuleBasedStateMachine):
     def run_command(self, command, *words):
         if command == "write-off":
             assert self.sites[words[0]].left
-            self.rig.desk.write_off(OPERATOR, *words)
+            self.rig.api.write_off(OPERATOR, *words)
             tally["advice: write-off"] += 1
             return
         given = FORGET.make_context(command, list(words)).params

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from strategies.base.strategy import load_strategy
-from strategies.messaging.context import Work
+from strategies.messaging.context import JobContext
 from tests.histories.sites import Site, lasting_rows, write_files
 from tests.rig import LocalGrid
 
@@ -106,7 +106,7 @@ class _FreshFederation:
             names = [next(iter(rows)).site for rows in rounds[-1]]
             for name, rows in zip(names, rounds[-1], strict=True):
                 write_files(self._sites[name].data, {*rows, lasting_rows(name)[1]})
-            strategy.work = replace(Work(), history=[[]] * (len(rounds) - 1))
+            strategy.context = replace(JobContext(), history=[[]] * (len(rounds) - 1))
             strategy.sampled = lambda number: names
             self._models[rounds], (answered,) = strategy.train(start, 1)
             assert sorted(answered) == names

@@ -51,9 +51,9 @@ def story(rig):
     first = rig.submit("class:one", key="first")
     rig.submit("subject:person-3", key="second")
     steps = {
-        "train": lambda: rig.desk.train(OPERATOR, 1),
-        "undo": lambda: rig.desk.undo(OPERATOR, first),
-        "purge": lambda: rig.desk.purge(OPERATOR),
+        "train": lambda: rig.api.train(OPERATOR, 1),
+        "undo": lambda: rig.api.undo(OPERATOR, first),
+        "purge": lambda: rig.api.purge(OPERATOR),
     }
     for ask in list(steps.values())[len(rig.status()["jobs"]) - 1 :]:
         rig.drain()
@@ -64,7 +64,7 @@ def story(rig):
 def outcome(rig):
     status, events = rig.status(), []
     for request in status["requests"]:
-        checked = verify(rig.desk.receipt(OPERATOR, request["id"]), rig.state.public_key)
+        checked = verify(rig.api.receipt(OPERATOR, request["id"]), rig.state.public_key)
         events.append([event["event"] for event in checked["events"]])
     files = sorted(path.name for path in rig.state.models.iterdir())
     requests = [(r["status"], r["samples"], r["purge_pending"]) for r in status["requests"]]

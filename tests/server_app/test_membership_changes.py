@@ -64,7 +64,7 @@ def test_restored_server_trains_nothing_while_it_cannot_catch_up(deploy, tmp_pat
     assert (rig.status(job["id"])["status"], rig.status()["catching_up"]) == ("done", False)
 
 
-def test_forged_memo_changes_nothing(deploy, tmp_path):
+def test_forged_recovery_record_changes_nothing(deploy, tmp_path):
     rig, other = deploy(), deploy()
     other.forget("class:one")
     before = rig.digest
@@ -129,7 +129,7 @@ def test_late_and_duplicate_replies_are_ignored(federate):
 def test_sampled_training_is_replayed_exactly(federate):
     settings = {"nodes": 8, "fraction": 0.4, "rounds": 6, "partition": "iid"}
     rig = federate(**settings)
-    history = rig.server.work().history
+    history = rig.server.context().history
     assert 10 < sum(map(len, history)) < 30
     assert len({tuple(clients) for clients in history}) > 3
     target = f"client:{history[0][0]}"
@@ -166,7 +166,7 @@ def test_inputs_kept_on_the_device_train_the_same_model(federate, monkeypatch):
 
 def test_resumed_training_waits_for_clients_that_are_slow_to_reconnect(deploy):
     rig = deploy()
-    job = rig.desk.train(OPERATOR, 1)["id"]
+    job = rig.api.train(OPERATOR, 1)["id"]
     rig.grid.offline = {"north", "south"}
     rig.open().server.federation.settings = rig.server.settings.model_copy(
         update={"reply_seconds": 60}

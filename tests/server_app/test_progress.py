@@ -180,7 +180,7 @@ def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(depl
     assert rig.status(own["id"])["advice"].endswith(": fedforget write-off west")
 
     with pytest.raises(NotAllowed):
-        rig.desk.write_off(Caller("west-desk", "client", "west"), "west")
+        rig.api.write_off(Caller("west-desk", "client", "west"), "west")
     with pytest.raises(InputError, match="Unknown client"):
         rig.write_off("wets")
     assert "needs no write-off" in rig.write_off("north")["error"]
@@ -286,6 +286,6 @@ def test_revoked_site_is_not_offline_and_a_kits_problem_is_shown(deploy):
     rig.grid.offline = {"south", "west"}
     write_kit_status(rig.state, KitStatus("Cannot read it.", ["west"], ["north", "south"]))
     rig.drain()
-    status = rig.desk.status(OPERATOR)
+    status = rig.api.status(OPERATOR)
     assert (status["offline"], status["revoked"]) == (["south"], ["west"])
     assert status["server_problems"] == ["Cannot read it."]

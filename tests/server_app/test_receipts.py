@@ -15,7 +15,7 @@ def issued(federate):
     request = rig.forget("subject:person-3")
     rig.forget("class:one")
     rig.purge()
-    return rig, request, rig.desk.receipt(OPERATOR, request["id"])
+    return rig, request, rig.api.receipt(OPERATOR, request["id"])
 
 
 def leaves(value, path=()):

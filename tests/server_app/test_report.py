@@ -103,6 +103,6 @@ def test_first_screen_tells_the_story_and_names_stay_text(page, federate, tmp_pa
 
 def test_only_those_who_see_all_requests_get_the_report(federate):
     rig = federate()
-    assert "Nothing has been asked" in rig.desk.report(OPERATOR)["html"]
+    assert "Nothing has been asked" in rig.api.report(OPERATOR)["html"]
     with pytest.raises(InputError, match="may not"):
-        rig.desk.report(Caller("site", "client", "1"))
+        rig.api.report(Caller("site", "client", "1"))

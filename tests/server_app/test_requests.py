@@ -43,13 +43,13 @@ def test_compatible_requests_share_a_batch_and_keep_their_own_results(federate):
     assert shared == {rig.status(apart)["model_before"]}
     assert [r["batch_size"] for r in (first, second, repeat)] == [3, 3, 3]
     assert first["samples"] > 50 > second["samples"] > repeat["samples"] == 0
-    assert {rig.desk.receipt(OPERATOR, name)["request"] for name in ids} == set(ids)
+    assert {rig.api.receipt(OPERATOR, name)["request"] for name in ids} == set(ids)
 
 
 def test_jobs_and_requests_keep_their_order(federate):
     rig = federate()
     before = rig.submit("class:one")
-    rig.desk.train(OPERATOR, 1)
+    rig.api.train(OPERATOR, 1)
     after = rig.submit("class:two")
     rig.drain()
     assert rig.status(after)["model_before"] == rig.status()["training"]["model"]
@@ -70,11 +70,11 @@ def test_key_makes_resubmission_safe(federate):
 def test_cancel(federate):
     rig = federate()
     before, name = rig.digest, rig.submit("class:one")
-    assert rig.desk.cancel(OPERATOR, name)["status"] == "cancelled"
+    assert rig.api.cancel(OPERATOR, name)["status"] == "cancelled"
     rig.drain()
     assert rig.digest == before
     with pytest.raises(InputError, match="too late to cancel"):
-        rig.desk.cancel(OPERATOR, rig.forget("class:one")["id"])
+        rig.api.cancel(OPERATOR, rig.forget("class:one")["id"])
 
 
 def test_unknown_ids_are_reported_and_not_counted_as_forgotten(deploy, sites, tmp_path):
@@ -82,7 +82,7 @@ def test_unknown_ids_are_reported_and_not_counted_as_forgotten(deploy, sites, tm
     ids = ["scan-0001", "scan-0700", "scan-0002"]
     request = rig.forget(samples.id_list(tmp_path / "ids.txt", ids), at="north")
     assert (request["status"], request["unmatched_positions"]) == ("done", [1])
-    entry, _ = rig.desk.receipt(OPERATOR, request["id"])["entries"]
+    entry, _ = rig.api.receipt(OPERATOR, request["id"])["entries"]
     assert (entry["content"]["target"]["count"], entry["content"]["unmatched"]) == (2, 1)
 
     before = rig.digest

@@ -29,7 +29,7 @@ def serve(federate):
 
         def start(working=True, **settings):
             rig = federate(listen="127.0.0.1:0", **{"method": "analytic", **settings})
-            stack.enter_context(request_service(rig.desk, rig.state, rig.server.settings))
+            stack.enter_context(request_service(rig.api, rig.state, rig.server.settings))
             if working:
                 stop = threading.Event()
 
@@ -227,7 +227,7 @@ def test_port_in_use_is_named(serve):
     taken = rig.server.settings.model_copy(update={"listen": rig.state.address.read_text()})
     with (
         pytest.raises(InputError, match="Cannot listen"),
-        request_service(rig.desk, rig.state, taken),
+        request_service(rig.api, rig.state, taken),
     ):
         pass
 

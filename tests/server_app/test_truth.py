@@ -96,11 +96,11 @@ def test_answer_from_another_manifest_is_refused(deploy):
     rig = deploy(method="analytic")
 
     def restamp(client, order, reply):
-        envelope = codec.decode_header(reply.content, codec.Envelope)
+        header = codec.decode_header(reply.content, codec.ClientHeader)
         if order.step == "locate":
-            other = envelope.manifest.model_copy(update={"stamp": "0" * 32})
+            other = header.manifest.model_copy(update={"stamp": "0" * 32})
             reply.content.update(
-                codec.encode(envelope.model_copy(update={"manifest": other}), {}, {})
+                codec.encode(header.model_copy(update={"manifest": other}), {}, {})
             )
 
     rig.grid.tamper = restamp
@@ -122,7 +122,7 @@ def test_client_that_joined_just_before_a_crash_is_still_known(deploy, tmp_path)
         if order.step == "evaluate":
             raise Killed
 
-    rig.desk.train(OPERATOR, 2)
+    rig.api.train(OPERATOR, 2)
     rig.grid.tamper = join_then_die
     with pytest.raises(Killed):
         rig.drain()
@@ -245,7 +245,7 @@ def test_only_an_exact_and_purged_result_is_erased(federate, monkeypatch, comman
         (False, True),
     ]
     assert (status["not_erased"], status["erasure_overdue"]) == (1, 1)
-    assert 'id="count-overdue">\n<b>1</b>' in rig.desk.report(OPERATOR)["html"]
+    assert 'id="count-overdue">\n<b>1</b>' in rig.api.report(OPERATOR)["html"]
     rig.close()
     assert "1 of them past their deadline" in command("status", "--state", rig.directory).out
     shown = command("status", weak["id"], "--state", rig.directory).out
@@ -266,7 +266,7 @@ def test_subject_with_only_held_out_rows_gets_one_answer(method, deploy, sites, 
         assert "never trained" in document["note"]
     assert "still holds" not in preview["meaning"]
     assert request["audit"]["reason"].startswith("The result is exact by construction.")
-    html = rig.desk.report(OPERATOR)["html"]
+    html = rig.api.report(OPERATOR)["html"]
     assert f'id="count-exact">\n<b>{int(method == "analytic")}</b>' in html
     assert "Not in the model" in html
 
@@ -301,7 +301,7 @@ def test_purge_removes_scores_of_few_rows_and_lists_the_others(min_count, stays,
     rig.open().purge()
     assert kept() == {stays}
     assert any("ROC" in line for line in entries_of(rig, request)[-1]["stays"]) == stays
-    assert request["id"] in rig.desk.report(OPERATOR)["html"]
+    assert request["id"] in rig.api.report(OPERATOR)["html"]
 
 
 @pytest.mark.parametrize("method", ["analytic", "fedwiper"])
@@ -310,7 +310,7 @@ def test_exact_result_without_a_comparison_says_what_it_rests_on(method, deploy,
     request = rig.forget("subject:person-3", "north")
     assert (request["audit"]["verdict"], request["reconciled"]) == ("inconclusive", ["north"])
     assert entries_of(rig, request)[0]["reconciled"] == ["north"]
-    html = rig.desk.report(OPERATOR)["html"]
+    html = rig.api.report(OPERATOR)["html"]
     rig.close()
     for text in (html, command("status", request["id"], "--state", rig.directory).out):
         assert "exact by construction. What client north reported was reconciled" in text

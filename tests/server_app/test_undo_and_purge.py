@@ -13,7 +13,7 @@ from unlearning.registry import METHODS, load_method
 
 
 def events_of(rig, request):
-    entries = rig.desk.receipt(OPERATOR, request["id"])["entries"]
+    entries = rig.api.receipt(OPERATOR, request["id"])["entries"]
     return [entry["content"]["event"] for entry in entries if "content" in entry]
 
 

@@ -35,8 +35,8 @@ def test_head_is_the_ridge_solution():
 def exchanges_until_published(rig, target, **options):
     rig.grid.log = []
     rig.forget(target, **options)
-    aside = ("ping", "data", "evaluate", "remember")  # publishing waits for none of these
-    return [(c, order.step, up) for c, order, _, up in rig.grid.log if order.step not in aside]
+    unrelated = ("ping", "data", "evaluate", "remember")  # publishing waits for none of these
+    return [(c, order.step, up) for c, order, _, up in rig.grid.log if order.step not in unrelated]
 
 
 def test_whole_client_needs_no_exchange(federate):

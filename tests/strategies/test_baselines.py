@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies.queries.locating import Survey
+from strategies.queries.locating import LocateResult
 from tests import samples
 from unlearning.methods import ascent, fudp, fumd, history
 from unlearning.targets import Target
@@ -69,8 +69,8 @@ def test_client_that_never_took_part_changes_nothing(method, federate):
     rig.grid.offline = set()
     rig.drain()
     server = rig.server
-    strategy = server.strategy(method, server.work([Target("client", ("2",))]))
-    after = strategy.forget(rig.model, Survey([], {}, {}))
+    strategy = server.strategy(method, server.context([Target("client", ("2",))]))
+    after = strategy.forget(rig.model, LocateResult([], {}, {}))
     assert after.digest(server.federation.base) == rig.digest
 
 

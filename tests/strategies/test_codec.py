@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from strategies.messaging import codec
-from strategies.messaging.codec import Envelope, Group
+from strategies.messaging.codec import ClientHeader, TensorSpec
 from tests.rig import sent
 from unlearning.errors import WorkError
 from unlearning.methods import fused
@@ -28,11 +28,11 @@ def with_update(change):
         group = sent(reply, "update")
         values = next(name for name in group if name.endswith("@values"))
         group = {name: t for name, t in (group | change(group, values)).items() if t is not None}
-        declared = {"update": Group.like("adapter", group)}
+        declared = {"update": TensorSpec.like("adapter", group)}
         with pytest.MonkeyPatch.context() as patch:  # a client that has no scruples
             patch.setattr(codec, "_check", lambda *_: None)
             reply.content["update"] = codec.encode(
-                Envelope(client="1"), {"update": group}, declared
+                ClientHeader(client="1"), {"update": group}, declared
             )["update"]
 
     return tamper
@@ -130,7 +130,9 @@ def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
 )
 def test_tensors_arrive_unchanged_and_are_counted(array):
     groups = {"group": {"tensor": torch.from_numpy(array)}}
-    declared = {"group": Group.like("gradient", groups["group"])}
-    decoded = codec.decode_groups(codec.encode(Envelope(client="a"), groups, declared), declared)
+    declared = {"group": TensorSpec.like("gradient", groups["group"])}
+    decoded = codec.decode_groups(
+        codec.encode(ClientHeader(client="a"), groups, declared), declared
+    )
     assert torch.equal(decoded["group"]["tensor"], groups["group"]["tensor"])
     assert codec.payload_bytes(decoded) == array.nbytes

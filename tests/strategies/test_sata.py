@@ -64,13 +64,13 @@ def test_linearised_network_is_the_first_order_expansion(name):
     assert torch.allclose(
         effect(sata.subtracted(first, second, -1)), effect(first) + effect(second)
     )
-    slope = (plain(scaled(first, 1e-7)) - plain(scaled(first, -1e-7))) / 2e-7
-    assert torch.allclose(effect(first), slope, rtol=1e-4, atol=1e-6)
+    derivative = (plain(scaled(first, 1e-7)) - plain(scaled(first, -1e-7))) / 2e-7
+    assert torch.allclose(effect(first), derivative, rtol=1e-4, atol=1e-6)
     assert torch.allclose(form.scores(first, pixels), plain(first)) == (name == "linear")
     assert torch.allclose(form.scores(first | with_prefix(first, ANCHOR), pixels), plain(first))
     first = {name: delta.requires_grad_() for name, delta in first.items()}
     form.scores(first, pixels).sum().backward()
-    assert all(delta.grad is not None for delta in first.values())
+    assert all(delta.derivative is not None for delta in first.values())
 
 
 def test_given_lambda_takes_one_upload_and_no_training(federate):

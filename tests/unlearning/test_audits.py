@@ -43,16 +43,16 @@ def noise(tmp_path_factory):
 def audited(rig, target, variants):
     """An audit in which the original, or a retraining with other batches, stands as unlearned."""
     server = rig.server
-    work = server.work([target])
+    context = server.context([target])
 
     def model(variant):
         if variant is None:
             return rig.model
-        return server.strategy("retrain", replace(work, variant=variant)).retrain()
+        return server.strategy("retrain", replace(context, variant=variant)).retrain()
 
     models = [rig.model, *map(model, variants)]
     tests = server.settings.chosen_audits
-    return auditing.audit(server.federation, server.form, work, models, tests)[0].audit
+    return auditing.audit(server.federation, server.form, context, models, tests)[0].audit
 
 
 def outcomes(audit):
@@ -75,7 +75,7 @@ def test_retrained_model_is_rarely_accused(federate, noise, data):
         rig = federate(seed=seed, data=noise if seed % 2 else str(data), nodes=2, rounds=3)
         ids = tuple(samples.scans(0, 150))
         targets = [Target("client", ("0",)), Target("class", ("two",)), Target("samples", ids)]
-        target = targets[seed % 3].concealed(rig.state.secret())
+        target = targets[seed % 3].pseudonymised(rig.state.secret())
         verdicts.append((audit := audited(rig, target, (2, 0, 1)))["verdict"])
         tests += len(audit["tests"])
     assert tests > 4 * len(verdicts)  # they had their chance to err
@@ -132,7 +132,7 @@ def test_backdoor_that_survives_is_detected(compare, federate):
     (request,) = rig.status()["requests"]
     assert min(request["metrics"][model]["asr"] for model in ("original", "unlearned")) > 50
     assert request["audit"]["verdict"] == outcomes(request["audit"])["canary"] == "detected"
-    events = fedforget.verify(rig.desk.receipt(OPERATOR, request["id"]), rig.state.public_key)[
+    events = fedforget.verify(rig.api.receipt(OPERATOR, request["id"]), rig.state.public_key)[
         "events"
     ]
     assert (events[-1]["verdict"], events[-1]["reason"]) == ("detected", request["audit"]["reason"])
@@ -157,7 +157,7 @@ def test_fallback_upgrades_what_the_audit_does_not_pass(federate):
         "exact",
     )
     assert request["metrics"]["unlearned"]["asr"] == request["metrics"]["retrain"]["asr"] < 20
-    events = fedforget.verify(rig.desk.receipt(OPERATOR, request["id"]), rig.state.public_key)[
+    events = fedforget.verify(rig.api.receipt(OPERATOR, request["id"]), rig.state.public_key)[
         "events"
     ]
     assert [event["event"] for event in events] == ["forgotten", "audited", "upgraded", "audited"]
@@ -207,10 +207,10 @@ def test_one_retraining_upgrades_all_and_survives_an_undo(federate):
     first = rig.forget("class:one")
     rig.purge()
     second, third = rig.forget("client:1"), rig.forget("subject:person-3")
-    job = rig._finished(rig.desk.retrain(OPERATOR)["id"])
+    job = rig._finished(rig.api.retrain(OPERATOR)["id"])
     assert job["upgraded"] == [first["id"], second["id"], third["id"]]
     assert rig.digest == federate(exclude="class:one;client:1;subject:person-3").digest
-    assert rig._finished(rig.desk.retrain(OPERATOR)["id"])["upgraded"] == []
+    assert rig._finished(rig.api.retrain(OPERATOR)["id"])["upgraded"] == []
     rig.undo(second)
     assert rig.digest == federate(exclude="class:one;subject:person-3").digest
     done = [r for r in rig.status()["requests"] if r["status"] == "done"]
@@ -222,7 +222,7 @@ def test_audit_renews_a_stale_verdict_and_a_purge_ends_that(federate):
     name = rig.forget("class:one")["id"]
     rig.train()
     assert rig.status(name)["audit"]["stale"]
-    assert rig._finished(rig.desk.audit(OPERATOR, name)["id"])["status"] == "done"
+    assert rig._finished(rig.api.audit(OPERATOR, name)["id"])["status"] == "done"
     audit = rig.status(name)["audit"]
     assert "stale" not in audit
     assert {"forgotten-accuracy", "relearning", "probe", "distance"} <= set(outcomes(audit))
@@ -230,7 +230,7 @@ def test_audit_renews_a_stale_verdict_and_a_purge_ends_that(federate):
     rig.purge()
     assert len(list(rig.state.models.iterdir())) == 1
     rig.grid.log.clear()
-    rig._finished(rig.desk.audit(OPERATOR, name)["id"])
+    rig._finished(rig.api.audit(OPERATOR, name)["id"])
     assert (rig.status(name)["audit"], rig.grid.log) == (audit, [])
 
 

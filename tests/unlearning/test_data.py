@@ -12,7 +12,7 @@ from PIL import Image
 from tests import samples
 from unlearning.data import named
 from unlearning.data.images import decode_image
-from unlearning.data.partition import client_ids, deal
+from unlearning.data.partition import client_ids, partition_rows
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError
 from unlearning.settings import Recipe
@@ -153,8 +153,8 @@ def test_images_of_any_mode_give_the_same_pixels(mode):
 def test_removing_rows_moves_no_other(partition, data, tmp_path):
     def placed(path):
         source = open_source(str(path))
-        dealt = deal(source, Recipe(partition=partition), 7)
-        return dict(zip(source.ids, zip(dealt.owners, dealt.held_out, strict=True), strict=True))
+        parts = partition_rows(source, Recipe(partition=partition), 7)
+        return dict(zip(source.ids, zip(parts.owners, parts.held_out, strict=True), strict=True))
 
     everything = placed(data)
     assert (

@@ -65,8 +65,8 @@ def test_stand_in_allows_what_cuda_allows():
     with stand_in_gpu():
         there = torch.ones(2, 2, device="cuda", requires_grad=True)
         result = (there @ there)[torch.tensor([1])] * torch.tensor(2.0)
-        (slope,) = torch.autograd.grad(result.sum(), there)
-        assert (result.device.type, slope.is_cuda, slope.cpu().is_cuda) == ("cuda", True, False)
+        (grad,) = torch.autograd.grad(result.sum(), there)
+        assert (result.device.type, grad.is_cuda, grad.cpu().is_cuda) == ("cuda", True, False)
         assert result.detach().cpu().numpy().tolist() == [[4, 4]]
         assert "a stand-in, with compute capability 7.5" in describe_device("auto")
 

@@ -89,7 +89,7 @@ def test_forgetting_is_exact_for_every_task(task, task_rig, tmp_path):
     for target in (ids, "client:1"):
         assert rig.forget(target)["audit"]["verdict"] == "exact"
     assert rig.digest == task_rig(task, method="fedwiper", exclude=f"{ids};client:1").digest
-    assert f"Its {rig.status()['score']}" in rig.desk.report(OPERATOR)["html"]
+    assert f"Its {rig.status()['score']}" in rig.api.report(OPERATOR)["html"]
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -100,14 +100,14 @@ def inspect(site: Site) -> Reply:
 
 def recheck(site: Site) -> Reply:
     """On each target's own rows: the hits of the given probes, and of the relearnt models."""
-    scored, probes = ScoredRows.of(site), len(site.given)
+    scored, probes = ScoredRows.of(site), len(site.received)
     named = scored.groups[2:].any(0)
     rows, groups, reply = scored.rows[named], scored.groups[2:, named], Reply()
     if probes:
         hits = np.zeros((probes, len(rows)), bool)
         for number, model in enumerate(site.models[:probes]):
             for part in _parts(rows):
-                scores = _features(site, model, rows[part]) @ site.given[str(number)].cpu()
+                scores = _features(site, model, rows[part]) @ site.received[str(number)].cpu()
                 hits[number, part] = scores.argmax(1).numpy() == rows["label"][part]
         reply["probe"] = pairs(hits, groups)
     if relearnt := site.models[probes:]:

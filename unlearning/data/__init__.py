@@ -1,1 +1,1 @@
-"""Reading data sets and dealing their rows to clients."""
+"""Reading data sets and partitioning their rows among clients."""

@@ -19,7 +19,7 @@ HELD_OUT_SHARE = 0.1  # of the rows, where the data has no test part
 
 
 @dataclass(frozen=True)
-class Deal:
+class Partition:
     """One entry per row of the source in each array."""
 
     draws: Draws
@@ -39,13 +39,15 @@ def column_values(source: Source, partition: str) -> list[str]:
     return natural_order(set(_column(source, partition)))
 
 
-def deal(source: Source, recipe: Recipe, count: int | None) -> Deal:
-    """Deal the rows to `count` simulated clients; with None they all stay with one."""
-    return _deal(source, recipe.seed, recipe.limit, recipe.partition, count)
+def partition_rows(source: Source, recipe: Recipe, count: int | None) -> Partition:
+    """Partition the rows among `count` simulated clients; with None they all stay with one."""
+    return _partition_rows(source, recipe.seed, recipe.limit, recipe.partition, count)
 
 
 @functools.lru_cache(maxsize=1)
-def _deal(source: Source, seed: int, limit: int, partition: str, count: int | None) -> Deal:
+def _partition_rows(
+    source: Source, seed: int, limit: int, partition: str, count: int | None
+) -> Partition:
     draws = id_draws(seed, source.ids)
     has_test = source.in_test.any()
     held_out = source.in_test if has_test else uniform(draws, "held-out") < HELD_OUT_SHARE
@@ -62,7 +64,7 @@ def _deal(source: Source, seed: int, limit: int, partition: str, count: int | No
         training = np.flatnonzero(~held_out)
         ranked = training[np.argsort(scrambled(draws[training], "limit"), kind="stable")]
         owners[ranked[limit:]] = -1
-    return Deal(draws, held_out, owners)
+    return Partition(draws, held_out, owners)
 
 
 def _by_dirichlet(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.data.partition import Deal
+from unlearning.data.partition import Partition
 from unlearning.data.source import Indices, Source
 from unlearning.keyed import id_draws
 from unlearning.settings import Recipe
@@ -38,24 +38,24 @@ Mask = NDArray[np.bool_]
 
 
 def tabulate(
-    source: Source, dealt: Deal, owner: int, recipe: Recipe, secret: bytes
+    source: Source, partition: Partition, owner: int, recipe: Recipe, secret: bytes
 ) -> tuple[Rows, Indices]:
     """One client's rows in their fixed order, and where each is in the source."""
-    places = np.flatnonzero(dealt.owners == owner)
+    places = np.flatnonzero(partition.owners == owner)
     ids, labels, contents, subjects = (
         [column[place] for place in places.tolist()]
         for column in (source.ids, source.labels, source.contents, source.subjects)
     )
     numbers = class_numbers(recipe)
     rows = np.zeros(len(places), ROW)
-    rows["held_out"] = dealt.held_out[places]
+    rows["held_out"] = partition.held_out[places]
     rows["key"] = _keys(
         zip(ids, subjects, labels, contents, rows["held_out"].tolist(), strict=True)
     )
     rows["samples"] = _bare(pseudonym(secret, "samples", name) for name in ids)
     rows["subject"] = _bare(name and pseudonym(secret, "subject", name) for name in subjects)
     rows["content"] = [content[:32] for content in contents]
-    rows["draw"] = dealt.draws[places]
+    rows["draw"] = partition.draws[places]
     people = (subject or name for subject, name in zip(subjects, ids, strict=True))
     rows["subject_draw"] = id_draws(recipe.seed, people)
     rows["label"] = [numbers.get(label, UNKNOWN_LABEL) for label in labels]

@@ -47,7 +47,7 @@ class Source:
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     annotations: Sequence[Annotation] = ()  # none for classification
     warnings: Sequence[Problem] = ()
-    problems: Sequence[Problem] = ()  # with any, no federation is founded on it
+    problems: Sequence[Problem] = ()  # with any, no federation is initialised on it
     unusable: NDArray[np.bool_] | None = None  # the rows that the problems concern
 
     @property

@@ -81,7 +81,7 @@ def progress(site: Site) -> Reply:
     return _scores(site, sample)
 
 
-def glance(site: Site) -> Reply:
+def sampled_scores(site: Site) -> Reply:
     """Score the model that a round brings, on a sample of the retained and the forgotten rows."""
     scored = ScoredRows.of(site)
     groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
@@ -90,7 +90,7 @@ def glance(site: Site) -> Reply:
     taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
     chosen = is_among(scored.rows["key"], taken)
     sample = ScoredRows(scored.rows[chosen], groups[:, chosen])
-    model = applied(site.models[0] if site.models else {}, site.given)
+    model = applied(site.models[0] if site.models else {}, site.received)
     total = torch.from_numpy(sample.groups.sum(1))
     return {"curve": {"right": tallies(site, model, sample, once=True), "total": total}}
 
@@ -100,4 +100,4 @@ def _scores(site: Site, scored: ScoredRows) -> Reply:
     return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
 
 
-STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": glance}
+STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": sampled_scores}

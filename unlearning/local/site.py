@@ -68,9 +68,14 @@ class Site(ABC):
     min_count: int
     arguments: dict[str, Any]
     models: Sequence[Tensors]  # the published tensors of the models that the message names
-    given: Tensors  # the tensors that it carries for this round alone
-    aside: Tensors  # more of them, of another kind
+    received: Tensors  # the tensors that it carries for this round alone
+    extra_tensors: Tensors  # more of them, of another kind
     targets: Sequence[Target]  # what is being forgotten
+
+    @property
+    def given(self) -> Tensors:
+        """The name that `received` had in 0.1.0."""
+        return self.received
 
     @property
     @abstractmethod

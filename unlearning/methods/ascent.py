@@ -52,7 +52,7 @@ def _radius(weights: Tensors, base: Tensors) -> float:
 
 
 def ascend(site: Site) -> Reply:
-    form, rows, model = site.form_as(TaskVectorForm), site.forgotten(), site.given
+    form, rows, model = site.form_as(TaskVectorForm), site.forgotten(), site.received
     if not len(rows):
         return {}
     options = site.recipe.options_for("gradient-ascent", AscentOptions)
@@ -77,12 +77,12 @@ def ascend(site: Site) -> Reply:
                 variables_from(vector),
             )
             scores = form.scores(model | variables, examples.inputs(batch))
-            slopes = gradients(
+            grads = gradients(
                 cross_entropy(scores, examples.labels[batch]), list(variables.values())
             )
-            clip = min(1.0, _LONGEST_GRADIENT / max(length(slopes), 1e-30))
-            for name, slope in zip(vector, slopes, strict=True):
-                velocity[name] = _MOMENTUM * velocity[name] + clip * slope
+            clip = min(1.0, _LONGEST_GRADIENT / max(length(grads), 1e-30))
+            for name, grad in zip(vector, grads, strict=True):
+                velocity[name] = _MOMENTUM * velocity[name] + clip * grad
             stepped = {name: t + options.lr * velocity[name] for name, t in vector.items()}
             vector = projected(stepped, centre, radius)
     return {"update": counted({name: model[name] for name in form.statistics} | vector, len(rows))}

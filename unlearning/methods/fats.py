@@ -38,7 +38,7 @@ def train(site: Site) -> Reply:
     rows = rows[drawn(rows, site.recipe, site.round)]
     if not len(rows):
         return {}
-    vector, loss = train_vector(site, site.given, site.examples(rows, site.form.encoder({})))
+    vector, loss = train_vector(site, site.received, site.examples(rows, site.form.encoder({})))
     weight = len(rows) * times_drawn(site.recipe, site.client, site.round)
     return {"update": counted(vector, weight), **loss_report(site, loss, len(rows))}
 

@@ -46,7 +46,7 @@ def train(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    vector, loss = train_vector(site, site.given, site.examples(rows, site.form.encoder({})))
+    vector, loss = train_vector(site, site.received, site.examples(rows, site.form.encoder({})))
     return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
 
 

@@ -84,7 +84,7 @@ def train_sub_models(site: Site) -> Reply:
     reply, losses = Reply(), []
     for shard in np.unique(shards).tolist():
         name, examples = shard_name(shard), everything.subset(shards == shard)
-        if sub_model := under_prefix(site.given, f"{name}/"):
+        if sub_model := under_prefix(site.received, f"{name}/"):
             trained, loss = _train(site, name, sub_model, examples)
             reply[name] = counted(trained, len(examples))
             losses += [loss] * len(examples)

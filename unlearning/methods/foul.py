@@ -88,7 +88,7 @@ def learn(site: Site) -> Reply:
     def loss(vector: Tensors, batch: Tensor) -> Tensor:
         return learning_loss(form, vector, examples.inputs(batch), examples.labels[batch])
 
-    vector, mean_loss = train_vector(site, site.given, examples, loss)
+    vector, mean_loss = train_vector(site, site.received, examples, loss)
     return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 
@@ -98,9 +98,9 @@ def unlearn(site: Site) -> Reply:
     rows = site.forgotten() if leaving else site.retained()
     if not len(rows):
         return {}
-    form = site.form_as(FoulForm).narrowed(list(site.given))
+    form = site.form_as(FoulForm).narrowed(list(site.received))
     examples = site.examples(rows, form.encoder(site.models[0]))
-    model = form.past_cut(site.models[0] | site.given)
+    model = form.past_cut(site.models[0] | site.received)
 
     def extracted(inputs: Tensor) -> Tensor:
         return ridge.with_constant(form.all_outputs(model, inputs)["extracted"])
@@ -113,8 +113,8 @@ def unlearn(site: Site) -> Reply:
         chunks = ((extracted(inputs), labels) for inputs, labels in examples.chunks())
         reply["sums"] = counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))
     if leaving:
-        held_out = answered_right(site, site.models[0] | site.given, site.held_out())
-        probe = site.aside.get("probe")
+        held_out = answered_right(site, site.models[0] | site.received, site.held_out())
+        probe = site.extra_tensors.get("probe")
         counts = {
             "model": right(examples.mapped(lambda inputs: form.scores(model, inputs))),
             "probe": 0 if probe is None else right(examples.mapped(extracted) @ probe),
@@ -123,14 +123,14 @@ def unlearn(site: Site) -> Reply:
         }
         reply["right"] = counted({name: torch.tensor(n) for name, n in counts.items()}, len(rows))
 
-    variables = variables_from(site.given)
+    variables = variables_from(site.received)
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.scores(model | variables, examples.inputs(batch))
         return cross_entropy(scores, examples.labels[batch])
 
     mean_loss = fit(site, "foul", len(rows), loss, sgd(variables.values(), site.recipe.lr))
-    change = {name: variables[name] - site.given[name] for name in variables}
+    change = {name: variables[name] - site.received[name] for name in variables}
     return reply | {"change": counted(change, len(rows))} | loss_report(site, mean_loss, len(rows))
 
 

@@ -133,7 +133,7 @@ def transform(site: Site) -> Reply:
     destinations = {int(label): allowed for label, allowed in site.arguments["into"].items()}
     if (moving := np.isin(rows["label"], list(destinations))).any():
         own, labels = examples.subset(moving), examples.labels.clone()
-        scores = own.mapped(lambda inputs: form.scores(site.given, inputs))
+        scores = own.mapped(lambda inputs: form.scores(site.received, inputs))
         labels[torch.from_numpy(moving)] = relabelled(scores, own.labels, destinations)
         examples = replace(examples, labels=labels)
 
@@ -143,15 +143,16 @@ def transform(site: Site) -> Reply:
         return (
             cross_entropy(scores, labels)
             + options.local_weight * local_contrast(unit, labels, tau)
-            + options.global_weight * global_contrast(unit, labels, site.aside["prototypes"], tau)
+            + options.global_weight
+            * global_contrast(unit, labels, site.extra_tensors["prototypes"], tau)
         )
 
     vector, mean_loss = train_vector(
-        site, site.given, examples, loss, stream="fucrt", max_steps=options.steps
+        site, site.received, examples, loss, stream="fucrt", max_steps=options.steps
     )
     reply = {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
     is_last = site.round == options.rounds
-    return reply if is_last else reply | _prototypes(site, site.given | vector, examples)
+    return reply if is_last else reply | _prototypes(site, site.received | vector, examples)
 
 
 def _prototypes(site: Site, model: Tensors, examples: Examples) -> Reply:

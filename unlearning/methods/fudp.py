@@ -111,7 +111,7 @@ def tune(site: Site) -> Reply:
         masked = pruned(form, vector, site.arguments["channels"])
         return cross_entropy(form.scores(masked, examples.inputs(batch)), examples.labels[batch])
 
-    vector, mean_loss = train_vector(site, site.given, examples, loss, stream="fudp")
+    vector, mean_loss = train_vector(site, site.received, examples, loss, stream="fudp")
     return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 

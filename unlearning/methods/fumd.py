@@ -33,7 +33,7 @@ def degraded(model: Tensors, other: Tensors, momentum: float) -> Tensors:
 
 
 def guide(site: Site) -> Reply:
-    """Train with forgotten rows labelled by the model in `aside`, which never saw them."""
+    """Train with forgotten rows labelled by the model in `extra_tensors`, which never saw them."""
     form, rows = site.form_as(TaskVectorForm), np.concatenate([site.retained(), site.forgotten()])
     if not len(rows):
         return {}
@@ -41,10 +41,12 @@ def guide(site: Site) -> Reply:
     examples = site.examples(rows, form.encoder({}))
     if (forgotten := site.named(rows, site.targets)).any():
         labels = examples.labels.clone()
-        guessed = examples.subset(forgotten).mapped(lambda x: form.scores(site.aside, x).argmax(1))
+        guessed = examples.subset(forgotten).mapped(
+            lambda x: form.scores(site.extra_tensors, x).argmax(1)
+        )
         labels[torch.from_numpy(forgotten)] = guessed
         examples = replace(examples, labels=labels)
-    vector, loss = train_vector(site, site.given, examples, stream="fumd")
+    vector, loss = train_vector(site, site.received, examples, stream="fumd")
     return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
 
 

@@ -85,13 +85,13 @@ def train_adapter(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.given))
+    form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.received))
     examples = site.examples(rows, form.encoder(site.models[0]))
     frozen = form.past_cut(site.models[0])
-    variables = variables_from(adapters.learnt(site.given))
+    variables = variables_from(adapters.learnt(site.received))
 
     def loss(batch: Tensor) -> Tensor:
-        adapted = adapters.applied(frozen, site.given | variables)
+        adapted = adapters.applied(frozen, site.received | variables)
         return form.task.loss(form.scores(adapted, examples.inputs(batch)), examples.truth(batch))
 
     # Adam, because a model that fits its data well has gradients too small for SGD to overwrite it.

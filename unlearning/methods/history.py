@@ -58,7 +58,7 @@ def calibrate(site: Site) -> Reply:
     usual = recipe.local_epochs * math.ceil(len(rows) / recipe.batch_size)
     steps = math.ceil(usual * recipe.options_for("federaser", FedEraserOptions).calibration)
     examples = site.examples(rows, site.form.encoder({}))
-    vector, loss = train_vector(site, site.given, examples, stream="calibrate", max_steps=steps)
+    vector, loss = train_vector(site, site.received, examples, stream="calibrate", max_steps=steps)
     return {"update": counted(vector, len(rows)), **loss_report(site, loss, len(rows))}
 
 

@@ -107,7 +107,7 @@ def try_multiples(site: Site) -> Reply:
     def scores(multiple: float) -> Tensor:
         if not multiple:  # the published model, which the client has scored before
             return torch.cat([chunk for chunk, _ in site.scored(rows, model)])
-        tensors = subtracted(model, site.given, multiple)
+        tensors = subtracted(model, site.received, multiple)
         return torch.cat([chunk for chunk, _ in site.scored_anew(rows, tensors)])
 
     if form.linear:  # then two passes give the scores of every multiple

@@ -68,8 +68,8 @@ class LinearisedForm(TaskVectorForm):
         flops = self.network.flops
         try:
             with sdpa_kernel(SDPBackend.MATH):  # fused kernels have no forward derivatives
-                values, slopes = torch.func.jvp(run, (anchor,), (step,))[:2]
+                values, tangents = torch.func.jvp(run, (anchor,), (step,))[:2]
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
         self.network.flops += 2 * (self.network.flops - flops)  # a derivative takes two products
-        return [value + slope for value, slope in zip(values, slopes, strict=True)]
+        return [value + tangent for value, tangent in zip(values, tangents, strict=True)]

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unlearning.errors import InputError, listing
 from unlearning.models.headed import Headed
-from unlearning.models.stages import WEIGHTED, Stage, main_stages, survey
+from unlearning.models.stages import WEIGHTED, Stage, main_stages, trace
 from unlearning.tensors import Tensors, digest, seeded
 
 Edits = Mapping[str, Callable[[Tensor], Tensor]]  # by submodule: what to do to its output
@@ -54,7 +54,7 @@ class Network:
         with seeded("probe"):
             self.probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
             self.probe = torch.randn(3, features) if features else self.probe
-        found = survey(module, self.prepare(self.probe))
+        found = trace(module, self.prepare(self.probe))
         self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
         self.output_shape = found.output_shape
         self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
@@ -227,8 +227,8 @@ class Network:
         inputs = self.probe if cut is None else self.outputs({}, self.probe, [cut])[0]
         with torch.enable_grad():
             total = self.run(leaves, inputs, cut).sum()
-        slopes = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
-        return [name for name, slope in zip(names, slopes, strict=True) if slope is not None]
+        grads = torch.autograd.grad(total, list(leaves.values()), allow_unused=True)
+        return [name for name, grad in zip(names, grads, strict=True) if grad is not None]
 
     def _call(self, weights: Tensors, images: Tensor, edits: Edits) -> Tensor:
         def hook(edit: Callable[[Tensor], Tensor]) -> Any:

@@ -19,11 +19,11 @@ def sgd(variables: Iterable[Tensor], lr: float) -> Optimiser:
     momenta = [torch.zeros_like(weight) for weight in weights]
 
     def step(loss: Tensor) -> None:
-        slopes = gradients(loss, weights)
+        grads = gradients(loss, weights)
         with torch.no_grad():
             sgd_step(
                 weights,
-                slopes,
+                grads,
                 list(momenta),
                 foreach=True,
                 weight_decay=0.0,
@@ -43,11 +43,11 @@ def adam(variables: Iterable[Tensor], lr: float, decay: float = 0.0) -> Optimise
     counts = [torch.zeros((), device=weight.device) for weight in weights]
 
     def step(loss: Tensor) -> None:
-        slopes = gradients(loss, weights)
+        grads = gradients(loss, weights)
         with torch.no_grad():
             adamw_step(
                 weights,
-                slopes,
+                grads,
                 means,
                 squares,
                 [],
@@ -67,5 +67,5 @@ def adam(variables: Iterable[Tensor], lr: float, decay: float = 0.0) -> Optimise
 
 def gradients(loss: Tensor, weights: list[Tensor]) -> list[Tensor]:
     """Zero for a weight that the loss does not use; in the weights' own memory layout."""
-    slopes = torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True)
-    return [slope.contiguous() for slope in slopes]
+    grads = torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True)
+    return [grad.contiguous() for grad in grads]

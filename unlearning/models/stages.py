@@ -26,14 +26,14 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Survey:
+class NetworkTrace:
     candidates: dict[str, Stage]  # every submodule that can be a stage, in the order they finish
     head: str
     flops: dict[str | None, int]  # of one row, up to the end of each submodule; by None, in all
     output_shape: tuple[int, ...]
 
 
-def survey(module: nn.Module, probe: Tensor) -> Survey:
+def trace(module: nn.Module, probe: Tensor) -> NetworkTrace:
     flops: dict[str | None, int] = {None: 0}
     calls: dict[str, list[Stage | None]] = {}
     last_convolved = 0
@@ -78,7 +78,7 @@ def survey(module: nn.Module, probe: Tensor) -> Survey:
         )
     head = weighted[-1]
     once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1}
-    return Survey(
+    return NetworkTrace(
         {name: stage for name, stage in once.items() if stage is not None},
         head,
         flops,

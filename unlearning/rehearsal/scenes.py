@@ -15,8 +15,8 @@ from unlearning.tensors import Reply, Tensors, with_prefix
 _STANDALONE: dict[str, Any] = {"handle": None, "keep": [], "upload": True}
 
 
-def _given(form: Any, **arguments: Any) -> Scene:
-    return Scene(given=form.zero(), arguments=arguments)
+def _received(form: Any, **arguments: Any) -> Scene:
+    return Scene(received=form.zero(), arguments=arguments)
 
 
 def _cached(form: Any, **arguments: Any) -> Scene:
@@ -72,16 +72,16 @@ COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | {"permuted":
 SCENES: dict[str, Callable[[Any], Scene]] = {
     "fused.score": _cached,
     "fused.adapt": lambda f: Scene([f.zero()], _adapter(f), arguments={"lr": 1e-3}),
-    "fedwiper.train": lambda f: Scene(given=_sub_model(f), arguments={"shards": [0]}),
+    "fedwiper.train": lambda f: Scene(received=_sub_model(f), arguments={"shards": [0]}),
     "fedwiper.train, first round": lambda f: Scene(arguments={"shards": [0]}),
     "fedwiper.touched": lambda f: Scene(),
     "analytic.sums": lambda f: Scene(),
     "analytic.replace": lambda f: Scene(),
-    "sata.train": lambda f: _given(f, **_STANDALONE),
-    "sata.hand-over": lambda f: _given(f, handle=""),
+    "sata.train": lambda f: _received(f, **_STANDALONE),
+    "sata.hand-over": lambda f: _received(f, handle=""),
     "sata.try": lambda f: Scene([f.zero()], f.zero()),
-    "safa.train": lambda f: _given(f, **_STANDALONE),
-    "foul.learn": _given,
+    "safa.train": lambda f: _received(f, **_STANDALONE),
+    "foul.learn": _received,
     "foul.unlearn": lambda f: Scene(
         [f.zero()],
         {n: t for n, t in f.zero().items() if n in f.non_causal},
@@ -89,14 +89,14 @@ SCENES: dict[str, Callable[[Any], Scene]] = {
     ),
     "fucrt.vote": lambda f: _cached(f, forgotten=[0], barred=[0]),
     "fucrt.transform": lambda f: Scene((), f.zero(), _prototypes(f), {"into": {"0": [1, 2]}}),
-    "gradient-ascent.ascend": lambda f: _given(f, share=0.2),
-    "federaser.calibrate": _given,
-    "fats.train": _given,
+    "gradient-ascent.ascend": lambda f: _received(f, share=0.2),
+    "federaser.calibrate": _received,
+    "fats.train": _received,
     "fats.first-use": lambda f: Scene(arguments={"rounds": [1, 2]}),
     "fudp.activations": _cached,
-    "fudp.tune": lambda f: _given(f, channels={layer: [0] for layer in fudp.prunable(f)}),
+    "fudp.tune": lambda f: _received(f, channels={layer: [0] for layer in fudp.prunable(f)}),
     "fumd.guide": lambda f: Scene((), f.zero(), f.zero()),
-    "retrain.train": _given,
+    "retrain.train": _received,
     "retrain.evaluate": _cached,
     "retrain.progress": _cached,
     "retrain.inspect, backdoor": lambda f: _audited(f, "backdoor"),

@@ -27,8 +27,8 @@ class Scene:
     """What the server's message would hold for one step."""
 
     models: Sequence[Tensors] = ()
-    given: Tensors = field(default_factory=dict)
-    aside: Tensors = field(default_factory=dict)
+    received: Tensors = field(default_factory=dict)
+    extra_tensors: Tensors = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)  # fields of it that the step needs
 
@@ -42,7 +42,10 @@ class MadeUpSite(Site):
         self._form, self.device = form, device
         self.recipe = form.recipe.model_copy(update=scene.recipe)
         self.models = [moved(model, device) for model in scene.models]
-        self.given, self.aside = moved(scene.given, device), moved(scene.aside, device)
+        self.received, self.extra_tensors = (
+            moved(scene.received, device),
+            moved(scene.extra_tensors, device),
+        )
         self.arguments = scene.arguments
         self._rows: Rows = np.zeros(rows, ROW)
         self._rows["draw"] = np.arange(rows)
@@ -85,7 +88,7 @@ class MadeUpSite(Site):
         return torch.zeros(32, dtype=torch.uint8)
 
     def recall(self, handle: str) -> Tensors | None:
-        return self.given
+        return self.received
 
     def _truth(self, row: np.void) -> NDArray[Any]:
         random, label = np.random.default_rng(int(row["draw"])), int(row["label"])

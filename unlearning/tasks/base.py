@@ -27,7 +27,7 @@ class Task(ABC):
 
     @classmethod
     def facts(cls, recipe: Recipe) -> Json:
-        """Fields of the recipe that are looked up once, when a federation is founded."""
+        """Fields of the recipe that are looked up once, when a federation is initialised."""
         return {}
 
     def head(self, widths: Sequence[int]) -> nn.Module:
