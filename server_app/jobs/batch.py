@@ -64,7 +64,7 @@ def apply_batch(
 def guarantee_of(plan: Plan, request: str, working: bool) -> str:
     """A request that names no training row stands as its data already does."""
     own = plan.strategy.method.guarantee
-    if plan.found[request].samples or (working and own == "exact"):
+    if request in plan.removing or (working and own == "exact"):
         return own
     return plan.claims.earlier_guarantee(plan.targets[request])
 
@@ -72,10 +72,7 @@ def guarantee_of(plan: Plan, request: str, working: bool) -> str:
 def has_work(plan: Plan) -> bool:
     """An exact method also works for data that an earlier request did not erase."""
     strategy = plan.strategy
-    if strategy.context.rebuilt or any(found.samples for found in plan.survey.found):
-        return True
-    # The server's count of a client's rows may be unknown, but not that it has trained.
-    if (strategy.context.leaving & strategy.context.last_rounds.keys()) - {*plan.counted}:
+    if strategy.context.rebuilt or plan.removing:
         return True
     earlier = map(plan.claims.earlier_guarantee, plan.targets.values())
     return strategy.method.guarantee == "exact" and weakest(list(earlier)) != "exact"

@@ -49,10 +49,13 @@ class Claims:
     server: Server
     batch: Collection[str]
     rebuilding: Collection[str] = ()  # clients whose manifest this batch replaces
+    # What this batch removes less than exactly. A row counts only for the first that names it.
+    weakly_removed: Sequence[tuple[Target, str]] = ()
 
     def earlier_guarantee(self, target: Target) -> str:
         """For a target with no training row left: how its data stands already."""
-        return weakest([g for other, g in self._weak if self._may_overlap(target, other)])
+        weak = (*self._weak, *self.weakly_removed)
+        return weakest([g for other, g in weak if self._may_overlap(target, other)])
 
     def lost_manifests(self, request: str, target: Target) -> list[str]:
         """The clients in scope that had forgotten their rows when they were asked about this."""

@@ -28,7 +28,7 @@ class Plan:
     survey: LocateResult
     targets: dict[str, Target]  # by request
     claims: Claims
-    counted: Collection[str]  # the clients whose number of trained rows the server knows
+    removing: Collection[str]  # the requests that name rows which are still in the model
 
     @cached_property
     def found(self) -> dict[str, TargetMatches]:
@@ -95,8 +95,17 @@ class Planner:
         key = hash_of([before.digest, before.rounds, named, digests, self.method])
         strategy = self.server.strategy(self.method, context, "forget", "" if self.dry_run else key)
         survey = strategy.locate(model, before.rows, self.dry_run)
-        claims = Claims(self.server, list(targets), rebuilt)
-        plan = Plan(strategy, survey, dict(targets), claims, before.rows)
+        # The server's count of a client's rows may be unknown, but not that it has trained.
+        uncounted = (context.leaving & context.last_rounds.keys()) - before.rows.keys()
+        removing = {
+            request
+            for (request, target), found in zip(targets.items(), survey.found, strict=True)
+            if found.samples or (target.kind == "client" and uncounted & {*target.values})
+        }
+        own = strategy.method.guarantee
+        weak = [(targets[request], own) for request in removing if own != "exact"]
+        claims = Claims(self.server, list(targets), rebuilt, weak)
+        plan = Plan(strategy, survey, dict(targets), claims, removing)
         for request, found in plan.found.items():
             # Such an id may have been among the rows that the client can no longer name.
             if plan.claims.lost_manifests(request, targets[request]) and not found.silent:

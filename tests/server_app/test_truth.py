@@ -197,6 +197,30 @@ def test_retraining_for_one_request_upgrades_the_earlier_ones(federate):
     assert len(list(rig.state.models.iterdir())) == 1
 
 
+@pytest.mark.parametrize(
+    ("first", "at"), [("subject:person-3", "north"), ("client:north", None)], ids=["same", "wider"]
+)
+def test_request_whose_rows_another_in_its_batch_took_is_as_weak(first, at, deploy):
+    rig = deploy(method="fused", audits="none")
+    asked = [(first, at), ("subject:person-3", "north"), ("subject:person-20", "south")]
+    names = [rig.submit(*one) for one in asked]
+    rig.drain()
+    taker, taken, _ = map(rig.status, names)
+    assert (taken["batch_size"], taken["samples"]) == (3, 0)
+    assert taker["guarantee"] == taken["guarantee"] == "reversible"
+    assert entries_of(rig, taken)[0]["guarantee"] == "reversible"
+
+
+def test_client_whose_rows_were_never_counted_is_not_taken_for_empty(deploy):
+    rig = deploy(method="fused", audits="none")
+    with rig.ledger.write() as session:
+        version = lookup.current_version(session)
+        version.rows = {client: n for client, n in version.rows.items() if client != "west"}
+    rig.grid.offline.add("west")
+    request = rig.forget("client:west")
+    assert (request["status"], request["guarantee"]) == ("done", "reversible")
+
+
 def test_retraining_after_a_purge_is_followed_by_another(deploy):
     rig = deploy(undo_hours=-1)
     request = rig.forget("class:one")
