@@ -57,7 +57,7 @@ lint: install
 	$(BIN)/lint-imports
 
 reference: install
-	$(BIN)/python -m tests.surface
+	$(BIN)/python -m tests.generated
 
 stubs: install
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \

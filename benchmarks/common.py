@@ -7,14 +7,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from fedforget import Connection
 from tests.flower import processes
+from unlearning.documents import Json
 
-Json = dict[str, Any]
 RESNET = "timm:resnet18.a1_in1k"
 
 

@@ -76,12 +76,8 @@ class DataCheck:
         gone = f"{missing} of the {trained} rows that it trained on have been deleted or edited"
         if self._forgets and missing <= self._share * trained:
             return f"{gone}. They are about to be forgotten (deleted-rows=forget)."
-        many = (
-            f" That is more than max-deleted-share ({self._share:g}): check that its disks are "
-            "mounted."
-            if missing > self._share * trained
-            else ""
-        )
+        limit = f" That is more than max-deleted-share ({self._share:g})"
+        many = f"{limit}: check that its disks are mounted." * (missing > self._share * trained)
         return (
             f"{gone}, and exact forgetting needs them.{many} Restore them, or forget just those "
             f"versions of the rows: {self._command(DELETED, str(missing))}"
@@ -89,9 +85,8 @@ class DataCheck:
 
     def _unreconciled(self) -> str:
         local_data, recorded = self._local_data, self._reconciler.recorded
-        cause = (
-            " ".join(local_data.damaged) or f"Its state in {local_data.directory} is lost or old."
-        )
+        lost = f"Its state in {local_data.directory} is lost or old."
+        cause = " ".join(local_data.damaged) or lost
         return (
             f"{cause} It trained on {recorded.rows if recorded else 0} rows and can no longer "
             "tell which, so none of its answers counts. Restore its latest state, or train again "

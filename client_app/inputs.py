@@ -36,9 +36,8 @@ class Inputs:
         if not len(rows):
             return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
         stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
-        annotations = (
-            None if self.recipe.task == "classify" else Examples(*self._annotations(rows), labels)
-        )
+        plain = self.recipe.task == "classify"
+        annotations = None if plain else Examples(*self._annotations(rows), labels)
         examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
         return resident(examples) if fits else examples

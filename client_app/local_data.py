@@ -112,10 +112,8 @@ class LocalData:
 
     @cached_property
     def _stamp(self) -> str:
-        facts = [
-            fingerprint(self.recipe.data, self.recipe.task),
-            self.recipe.model_dump(exclude={"options"}),
-        ]
+        files = fingerprint(self.recipe.data, self.recipe.task)
+        facts = [files, self.recipe.model_dump(exclude={"options"})]
         return hashlib.sha256(repr([facts, self._simulated, self._secret]).encode()).hexdigest()
 
     def is_on_disk(self, rows: Rows) -> Mask:

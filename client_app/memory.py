@@ -23,10 +23,8 @@ class Memory:
         """Raises `Damaged`."""
         stored = read_json(self._path, "memo", "purged") or {"memo": None, "purged": ()}
         try:
-            self.recovery_record, self.purged = (
-                stored["memo"] and RecoveryRecord.model_validate(stored["memo"]),
-                [Target.from_json(target) for target in stored["purged"]],
-            )
+            record = stored["memo"] and RecoveryRecord.model_validate(stored["memo"])
+            self.recovery_record, self.purged = record, [*map(Target.from_json, stored["purged"])]
         except (ValueError, KeyError, TypeError, InputError):
             raise Damaged(self._path) from None
 

@@ -61,10 +61,8 @@ class Node:
         self.simulated: int | None = None
         self.position = 0
         if "client-id" not in config and "partition-id" in config:
-            self.simulated, self.position = (
-                int(config["num-partitions"]),
-                int(config["partition-id"]),
-            )
+            self.simulated = int(config["num-partitions"])
+            self.position = int(config["partition-id"])
             self.directory = _shared(header.simulation_state) / "clients" / str(self.position)
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
             self.recipe = _as_configured(self.recipe, config)
@@ -102,10 +100,8 @@ class Node:
 
     @cached_property
     def reconciler(self) -> Reconciler:
-        undoable = [Target.from_json(target) for target in self.header.undoable]
-        return Reconciler(
-            self.local_data, self.header.manifest, self.header.recorded_round, undoable
-        )
+        header, undoable = self.header, list(map(Target.from_json, self.header.undoable))
+        return Reconciler(self.local_data, header.manifest, header.recorded_round, undoable)
 
     @cached_property
     def base(self) -> PinnedBase:
@@ -120,9 +116,7 @@ class Node:
             rows=self._rows,
             flops=self._flops,
             purges=self.record["purges"],
-            head=str(self.memory.recovery_record.head["hash"])
-            if self.memory.recovery_record
-            else None,
+            head=str(kept.head["hash"]) if (kept := self.memory.recovery_record) else None,
             manifest=self._manifest,
             data=self._data,
             hello=self._hello,

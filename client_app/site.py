@@ -65,9 +65,8 @@ class NodeSite(Site):
         self._header = header
         self._local_data = local_data
         self._kept = TensorFiles(local_data.directory / "kept")
-        self._cache = local_data.directory / (
-            f"scratch-{header.scratch}" if header.scratch else "cache"
-        )
+        cache = f"scratch-{header.scratch}" if header.scratch else "cache"
+        self._cache = local_data.directory / cache
         self._as_of = header.recorded_round if header.rows == "current" else header.round
 
     @cached_property
@@ -170,6 +169,5 @@ class NodeSite(Site):
 
     def _located(self, rows: Rows, trained: Mask, excluded: Sequence[Target]) -> Reply:
         on_disk, classes = self._local_data.is_on_disk(rows), self.recipe.class_names
-        return {
-            "found": locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
-        }
+        found = locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
+        return {"found": found}

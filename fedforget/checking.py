@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import grpc
 from cryptography import x509
@@ -20,10 +19,10 @@ from server_app.state import State, is_held
 from unlearning.configuration import parse_settings
 from unlearning.data.inspection import inspect_data
 from unlearning.devices import describe_device
+from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError, listing
 from unlearning.settings import Value
 
-Json = dict[str, Any]
 _CONNECT_SECONDS = 5
 _CLOCK_AHEAD, _CLOCK_BEHIND = 5, 300  # seconds, beyond which Flower refuses a node
 _EXPIRY_NOTICE = datetime.timedelta(days=30)
@@ -49,11 +48,8 @@ class _Findings:
         self.data = data_summary = inspect_data(data, task)
         if problems := data_summary["problems"]:
             raise InputError("\n".join([f"{len(problems):,} problems.", *problems]))
-        tested = (
-            f"{data_summary['test_rows']:,} for testing"
-            if data_summary["test_rows"]
-            else "a tenth to be held out"
-        )
+        held_out = data_summary["test_rows"]
+        tested = f"{held_out:,} for testing" if held_out else "a tenth to be held out"
         subjects = f"{data_summary['subjects']:,} named subjects"
         return f"{data_summary['rows']:,} rows, {tested}, {subjects}."
 

@@ -10,6 +10,7 @@ from fedforget.verifying import verify
 from server_app.service.profile import Profile
 from server_app.state import State, is_held
 from unlearning.advice import with_options, with_texts
+from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
 from unlearning.targets import Target, parse_target
@@ -17,7 +18,6 @@ from unlearning.targets import Target, parse_target
 if TYPE_CHECKING:
     from fedforget.channel import Channel
 
-Json = dict[str, Any]
 DEFAULT_TIMEOUT = 7 * 86_400.0
 _RESTART_SECONDS = 180
 
@@ -31,7 +31,19 @@ class Failed(WorkError):
 
 
 def connect(state: str | Path | None = None, *, profile: str | Path | None = None) -> "Connection":
-    """Reach a local federation by its state directory, or any by a profile."""
+    """Reach a federation. Nothing is sent until the first call.
+
+    Args:
+        state: The server's state directory, on this machine. By default it is `fedforget-state`,
+            or else the latest run's.
+        profile: A profile from a kit or from `fedforget token create`, for a server anywhere.
+
+    Returns:
+        A `Connection`, which is also a context manager.
+
+    Raises:
+        InputError: There is no such federation or profile, or both were given.
+    """
     if profile is None:
         local = State.existing(state)
         return Connection(local.operator_profile, local)
@@ -42,10 +54,10 @@ def connect(state: str | Path | None = None, *, profile: str | Path | None = Non
 
 
 class Connection:
-    """Made by `connect`. Each verb returns the document that its command prints with --json.
+    """A federation, as `connect` returns it. Use one connection in each thread.
 
-    With `wait`, a verb returns when the work has ended, and raises `WorkError` if it failed or
-    `timeout` seconds have passed. Use one connection in each thread.
+    Each call returns the document that its command prints with --json. docs/reference.md explains
+    the fields.
     """
 
     verify = staticmethod(verify)
@@ -63,6 +75,7 @@ class Connection:
         self.close()
 
     def close(self) -> None:
+        """Close the channel to the server. Queued work goes on."""
         if self._channel is not None:
             self._channel.close()
 
@@ -77,7 +90,24 @@ class Connection:
         dry_run: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Json:
-        """Ask to forget `client:ID`, `class:NAME`, `subject:ID`, `samples:FILE` or `deleted:N`."""
+        """Ask the federation to forget something. The request is on disk when this returns.
+
+        Args:
+            target: `client:ID`, `class:NAME`, `subject:ID`, `samples:FILE` or `deleted:COUNT`.
+            at: Forget only at this client. Needed for subjects and samples unless ids are shared.
+            method: Another method than the federation's own, such as `retrain`.
+            key: A text of your choice. Asking again with the same key returns the same request.
+            wait: Return only when the request has been served and audited.
+            dry_run: Only report what the target matches and what forgetting it would cost.
+            timeout: Seconds after which to stop waiting. The request stays in the queue.
+
+        Returns:
+            The request, or the dry run.
+
+        Raises:
+            InputError: The target is malformed, or the method or the token does not allow it.
+            WorkError: The server cannot be reached, or the awaited request failed or took too long.
+        """
         parsed = parse_target(target, None if at is None else str(at))
         if at == "":
             raise InputError("--at is empty. Give a client's id, or leave it out.")
@@ -94,12 +124,23 @@ class Connection:
         if wait and not dry_run:
             document = self._ended(document, timeout)
         document = _with_unmatched_values(document, parsed)
-        if wait and not dry_run and (document["status"] != "done" or document["error"]):
+        if wait and not dry_run and (document["status"] != Status.DONE or document["error"]):
             raise Failed(document)
         return document
 
     def status(self, id: str | None = None) -> Json:
-        """The federation, or one request or job. It works on a stopped state too."""
+        """Look up the federation, or one request or job. It works on a stopped state too.
+
+        Args:
+            id: The id of a request or a job. Without one, the whole federation is described.
+
+        Returns:
+            The federation, the request or the job.
+
+        Raises:
+            InputError: There is no such id, or the token may not see it.
+            WorkError: The server cannot be reached.
+        """
         if state := self._unserved():
             from fedforget import stored
 
@@ -107,39 +148,137 @@ class Connection:
         return self._call("Status", "IdCall", id=id)
 
     def cancel(self, id: str) -> Json:
+        """Withdraw a request that is queued or waiting.
+
+        Args:
+            id: The request's id.
+
+        Returns:
+            The request.
+
+        Raises:
+            InputError: It is already running or has ended, or the token may not withdraw it.
+            WorkError: The server cannot be reached.
+        """
         return self._call("Cancel", "IdCall", id=id)
 
     def undo(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Bring back the model without this request. Returns the request, with the undo `job`."""
+        """Bring back the model that the federation would have without this request.
+
+        Args:
+            id: The id of a request that is done and not yet purged.
+            wait: Return only when the job has ended.
+            timeout: Seconds after which to stop waiting. The job goes on all the same.
+
+        Returns:
+            The request, with the undo under `job`.
+
+        Raises:
+            InputError: The request cannot be undone, or the token may not undo it.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         job = self._job(self._call("Undo", "IdCall", repeatable=False, id=id), wait, timeout)
         return self.status(id) | {"job": job}
 
     def purge(self, *, wait: bool = True, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Make all requests that are done final, and delete what could undo them."""
+        """Make all requests that are done final, and delete the models that could undo them.
+
+        Args:
+            wait: Return only when the job has ended.
+            timeout: Seconds after which to stop waiting. The job goes on all the same.
+
+        Returns:
+            The job. Once it is done, `purged` lists the requests.
+
+        Raises:
+            InputError: This connection's token is not an operator's.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         return self._job(self._call("Purge", "PurgeCall"), wait, timeout)
 
     def train(self, rounds: int, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+        """Train further, with any new rows and without what was forgotten.
+
+        Args:
+            rounds: How many rounds to add, from 1 to 10,000.
+            wait: Return only when the job has ended.
+            timeout: Seconds after which to stop waiting. The job goes on all the same.
+
+        Returns:
+            The job. Once it is done, it has the rows `admitted` and the `scores`.
+
+        Raises:
+            InputError: `rounds` is out of range, or the token is not an operator's.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         if not 0 < rounds < 2**32:
             raise InputError("Give a number of rounds from 1 to 10,000.")
-        return self._job(
-            self._call("Train", "TrainCall", repeatable=False, rounds=rounds), wait, timeout
-        )
+        job = self._call("Train", "TrainCall", repeatable=False, rounds=rounds)
+        return self._job(job, wait, timeout)
 
     def retrain(self, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Train again once without all that was forgotten, which makes every request exact."""
+        """Train again once without all that was forgotten, which makes every request exact.
+
+        Args:
+            wait: Return only when the job has ended.
+            timeout: Seconds after which to stop waiting. The job goes on all the same.
+
+        Returns:
+            The job. Once it is done, `upgraded` lists the requests that were not exact before.
+
+        Raises:
+            InputError: This connection's token is not an operator's.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         return self._job(self._call("Retrain", "RetrainCall"), wait, timeout)
 
     def write_off(self, client: str, *, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Stop waiting for a client that will never purge. Each receipt concerned says so."""
+        """Stop waiting for a client that will never purge. Each receipt concerned says so.
+
+        Args:
+            client: The client's id.
+            timeout: Seconds after which to stop waiting for the job.
+
+        Returns:
+            The job, whose `written_off` lists the requests that had waited for the client.
+
+        Raises:
+            InputError: There is no such client, or the token is not an operator's.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         return self._job(self._call("WriteOff", "WriteOffCall", client=str(client)), True, timeout)
 
     def audit(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Test the current model against retrained ones. Returns the request, with the `job`."""
+        """Test the current model for a request's data, against models retrained without it.
+
+        Args:
+            id: The id of a request that is done.
+            wait: Return only when the job has ended.
+            timeout: Seconds after which to stop waiting. The job goes on all the same.
+
+        Returns:
+            The request, with the verdict under `audit` and the job under `job`.
+
+        Raises:
+            InputError: The request is not done, or the token is not an operator's.
+            WorkError: The server cannot be reached, or the awaited job failed or took too long.
+        """
         job = self._job(self._call("Audit", "IdCall", id=id), wait, timeout)
         return self.status(id) | {"job": job}
 
     def report(self, out: str | Path | None = None) -> Json:
-        """Write the report to `out`; by default into a local state, or else here."""
+        """Write the report, one HTML file. It works on a stopped state too.
+
+        Args:
+            out: The file to write; by default `report.html` in a local state, or else here.
+
+        Returns:
+            A document whose `report` is the file's path.
+
+        Raises:
+            InputError: The token is neither an operator's nor an auditor's.
+            WorkError: The server cannot be reached.
+        """
         if state := self._unserved():
             from fedforget import stored
 
@@ -153,7 +292,21 @@ class Connection:
     def export(
         self, directory: str | Path, *, onnx: bool = False, unconfirmed: bool = False
     ) -> Json:
-        """Write the current model for `load`. It needs the state directory, running or stopped."""
+        """Write the current model for `load`. It needs the state directory, running or stopped.
+
+        Args:
+            directory: A new directory, or an earlier export's.
+            onnx: Write a classifier as ONNX too.
+            unconfirmed: Export even if no quorum of clients has confirmed this to be the latest.
+
+        Returns:
+            The `files`, the `model`'s digest, and the requests `forgotten` and `not_yet_forgotten`.
+
+        Raises:
+            InputError: The connection has only a profile, there is no model yet, or the directory
+                holds other files.
+            WorkError: The state may be from an old backup.
+        """
         if self._state is None:
             raise InputError("A model is exported on the server. Give --state, not a profile.")
         from fedforget.stored import ledger_of  # slow to import
@@ -164,7 +317,18 @@ class Connection:
             return export(self._state, ledger, out, onnx, unconfirmed)
 
     def receipt(self, id: str) -> Json:
-        """It works on a stopped state too."""
+        """Fetch a request's signed receipt. It works on a stopped state too.
+
+        Args:
+            id: The id of a request that has been served.
+
+        Returns:
+            The receipt. Save it as JSON, and check it with `verify`.
+
+        Raises:
+            InputError: The request has no receipt, or the token may not see it.
+            WorkError: The server cannot be reached.
+        """
         if state := self._unserved():
             from fedforget import stored
 
@@ -199,11 +363,8 @@ class Connection:
         self._channel = self._channel or Channel(self._profile)
 
         def patient() -> bool:
-            return (
-                (waiting or state is not None)
-                and is_up()
-                and time.monotonic() < start + _RESTART_SECONDS
-            )
+            in_time = time.monotonic() < start + _RESTART_SECONDS
+            return (waiting or state is not None) and is_up() and in_time
 
         try:
             message = getattr(requests_pb2, message_type)(**fields)
@@ -228,7 +389,7 @@ class Connection:
 
     def _ended(self, document: Json, timeout: float) -> Json:
         start = time.monotonic()
-        while document["status"] in ("queued", "waiting", "running") or _measuring(document):
+        while document["status"] in OPEN or _measuring(document):
             self._on_poll(document)
             if (waited := time.monotonic() - start) > timeout:
                 raise WorkError(
@@ -242,9 +403,8 @@ class Connection:
 
 def _measuring(document: Json) -> bool:
     auditing = (document.get("audit") or {}).get("pending")
-    return bool(
-        auditing or (document["status"] == "done" and document.get("fallback") == "pending")
-    )
+    retraining = document["status"] == Status.DONE and document.get("fallback") == "pending"
+    return bool(auditing or retraining)
 
 
 def _with_unmatched_values(document: Json, target: Target) -> Json:

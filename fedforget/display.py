@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from unlearning.documents import Json, Status
 from unlearning.errors import listing
 from unlearning.targets import KINDS
 
-Json = dict[str, Any]
 _LISTED_REQUESTS = 50
 _GUARANTEES = {
     "exact": "exact",
@@ -38,6 +38,15 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         shown.add_row(*(Text("-" if cell is None else printable(cell)) for cell in row))
     _out.print(shown)
+
+
+def show_document(document: Json) -> None:
+    other = show_preview if "dry_run" in document else show_request
+    (show_summary if "phase" in document else show_job if "kind" in document else other)(document)
+
+
+def show_audit(request: Json) -> None:
+    show_request(request) if request["job"]["status"] == Status.DONE else show_job(request["job"])
 
 
 def show_summary(summary: Json, detailed: bool = False) -> None:
@@ -82,7 +91,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
 
 
 def _list_requests(requests: list[Json]) -> None:
-    by_urgency = sorted(requests, key=lambda r: (r["status"] != "failed", _age(r) is None))
+    by_urgency = sorted(requests, key=lambda r: (r["status"] != Status.FAILED, _age(r) is None))
     ids = {request["id"] for request in by_urgency[:_LISTED_REQUESTS]}
     table(
         ("Request", "Target", "Method", "Status", "Guarantee", "Age"),
@@ -97,11 +106,8 @@ def _list_requests(requests: list[Json]) -> None:
 
 
 def show_request(request: Json) -> None:
-    at = (
-        f" at client {request['client']}"
-        if request["client"] and not request["target"].startswith("client:")
-        else ""
-    )
+    confined = request["client"] and not request["target"].startswith("client:")
+    at = f" at client {request['client']}" if confined else ""
     age, open_for = _age(request), "" if request["age_days"] is None else "open for "
     say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
     say(f"Status: {_status(request)}" + (f", {open_for}{age}" if age else ""))
@@ -189,11 +195,8 @@ def show_verified(result: Json) -> None:
     say(f"The receipt of {whose} is valid up to {result['head']}.")
     for event in result["events"]:
         detail = event.get("meaning") or event.get("reason") or ""
-        pending = (
-            f" Still to purge: client {listing(event['clients_pending'])}."
-            if event.get("clients_pending")
-            else ""
-        )
+        clients = listing(event.get("clients_pending", ()))
+        pending = f" Still to purge: client {clients}." if clients else ""
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
         for sentence in event.get("unconfirmed", ()):
             say(f"  Not confirmed: {sentence}")

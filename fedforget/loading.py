@@ -9,9 +9,18 @@ if TYPE_CHECKING:
 
 
 def load(directory: str | Path, *, allow: str | Sequence[str] = ()) -> "ExportedModel":
-    """The model that `export` wrote, as a `torch.nn.Module`. Its digest is checked.
+    """Load a model that `export` wrote, and check its digest.
 
-    If it is built by a factory, `allow` must name that: importing it runs its code.
+    Args:
+        directory: The export.
+        allow: The factories, as `MODULE:FUNCTION`, that may be imported. A model that is built by
+            one loads only if it is named here, because importing it runs its code.
+
+    Returns:
+        A `torch.nn.Module` that also has `prepare`, `predict`, `classes`, `task` and `digest`.
+
+    Raises:
+        InputError: The export is incomplete, changed or too new, or its factory is not allowed.
     """
     from unlearning.export.model import read_model  # slow to import
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +10,8 @@ from PIL import Image, ImageDraw
 
 from fedforget.loading import load
 from unlearning.data.images import upright_rgb
+from unlearning.documents import Json
 from unlearning.errors import InputError
-
-Json = dict[str, Any]
 
 
 def predict(

@@ -18,6 +18,7 @@ from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry
 from server_app.receipts import chain
 from server_app.state import State, is_held
+from unlearning.documents import Status
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.models.pinned import verify_base
@@ -84,11 +85,9 @@ def _with_ledger(state: State, check: Callable[[State, Session], str]) -> str:
 def _keys(state: State, session: Session) -> str:
     require_own_keys(state, session)
     recorded = listing(lookup.facts(session).fingerprints)
-    return (
-        f"They are whole, and the ledger has these fingerprints of them: {recorded}."
-        if recorded
-        else "They are whole. The ledger gets their fingerprints at the next start."
-    )
+    if recorded:
+        return f"They are whole, and the ledger has these fingerprints of them: {recorded}."
+    return "They are whole. The ledger gets their fingerprints at the next start."
 
 
 def _receipts(state: State, session: Session) -> str:
@@ -97,8 +96,8 @@ def _receipts(state: State, session: Session) -> str:
     signed = {
         e["request"]: e["content"]["guarantee"] for e in entries if "guarantee" in e["content"]
     }
-    for request in lookup.requests_with(session, "done"):
-        stated = {request.result["guarantee"]}
+    for request in lookup.requests_with(session, Status.DONE):
+        stated = {request.result.guarantee}
         stated |= {"reversible"} if request.purge and not request.purged_at else set()
         if signed.get(request.id) not in stated:
             raise WorkError(

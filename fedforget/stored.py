@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
-from server_app.ledger.tables import Json
 from server_app.state import State, is_held
+from unlearning.documents import Json
 from unlearning.errors import InputError
 
 
@@ -37,11 +37,8 @@ def status(state: State, request_id: str | None) -> Json:
             request = lookup.request(session, request_id)
             return documents.request_document(request, documents.stored_settings(session))
         document = documents.summary(session, running=is_held(state.server_lock))
-    return (
-        document | {"phase": "starting"}
-        if launched and document["phase"] == "stopped"
-        else document
-    )
+    starting = launched and document["phase"] == "stopped"
+    return document | {"phase": "starting"} if starting else document
 
 
 def receipt(state: State, request_id: str) -> Json:

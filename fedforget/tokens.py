@@ -5,10 +5,11 @@ from pathlib import Path
 from sqlalchemy import select
 
 from fedforget.stored import ledger_of
-from server_app.ledger.tables import Json, Token
+from server_app.ledger.tables import Token
 from server_app.service.profile import Profile
 from server_app.service.tokens import create_token, revoke_token
 from server_app.state import State
+from unlearning.documents import Json
 from unlearning.errors import InputError
 
 

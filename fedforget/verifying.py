@@ -12,10 +12,20 @@ MAX_RECEIPT_BYTES = 256 * 2**20
 def verify(
     receipt: dict[str, Any] | str | Path, public_key: str | Path, head: str | None = None
 ) -> dict[str, Any]:
-    """Check a receipt, or a file that holds one. Raises `WorkError` if it does not hold.
+    """Check a receipt offline.
 
-    `head` is a hash of the chain that is known from elsewhere, such as `receipt_head` in the
-    status. Returns the request's id and what the chain says of it.
+    Args:
+        receipt: The receipt, or a file that holds it as JSON.
+        public_key: The federation's `receipts.pub`.
+        head: A hash of the chain that is known from elsewhere, such as `receipt_head` in the
+            status. The receipt's chain must contain it.
+
+    Returns:
+        The `request`'s id, the chain's `head`, and the `events` that it records of the request.
+
+    Raises:
+        InputError: A file cannot be read, or is no receipt or no key.
+        WorkError: The receipt was changed, was signed with another key, or lacks `head`.
     """
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
@@ -30,12 +40,8 @@ def verify(
         raise InputError(f"{public_key} is no Ed25519 public key. Use the state's receipts.pub.")
     document = receipt if isinstance(receipt, dict) else _parsed(Path(receipt))
     events = chain.verify(document, key, head)
-    return {
-        "valid": True,
-        "request": document["request"],
-        "head": document["head"],
-        "events": events,
-    }
+    request, reached = document["request"], document["head"]
+    return {"valid": True, "request": request, "head": reached, "events": events}
 
 
 def _read(path: Path) -> bytes:

@@ -14,13 +14,13 @@ from server_app.jobs.loop import JobLoop, explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.documents import write_summary
-from server_app.ledger.tables import OPEN, Json
 from server_app.opening import open_server
 from server_app.report.page import write_report
 from server_app.run_config import settings_for
 from server_app.state import State, holding
 from strategies.messaging.federation import Federation
 from unlearning.configuration import parse_settings
+from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.io.files import remove_partial_files
 from unlearning.settings import Settings, Value
@@ -51,7 +51,8 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             summary = write_summary(state, ledger, running=False)
             write_report(state, ledger)
             for request in summary["requests"]:
-                if request["id"] in pending and (request["status"] != "done" or request["error"]):
+                failed = request["status"] != Status.DONE or request["error"]
+                if request["id"] in pending and failed:
                     raise WorkError(request["error"])
         except (FedforgetError, *DISK_ERRORS) as cause:
             error = explained(cause)

@@ -10,22 +10,15 @@ from server_app.keys import require_own_keys
 from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import OPEN, Json
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
+from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import InputError, WorkError
-from unlearning.export import model as exported
+from unlearning.export.model import DESCRIPTION, TENSORS, TEXT_MODEL, write_model
 from unlearning.io.files import write_file
 from unlearning.models.pinned import BaseDigests, pinned_form
 
-_FILES = (
-    exported.DESCRIPTION,
-    exported.TENSORS,
-    "model.onnx",
-    "receipts.json",
-    "receipts.pub",
-    exported.TEXT_MODEL,
-)
+_FILES = (DESCRIPTION, TENSORS, "model.onnx", "receipts.json", "receipts.pub", TEXT_MODEL)
 
 
 def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
@@ -57,7 +50,7 @@ def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirme
         from unlearning.export.onnx import as_onnx  # slow to import
 
         files["model.onnx"] = as_onnx(form, published)
-    shutil.rmtree(directory / exported.TEXT_MODEL, ignore_errors=True)
+    shutil.rmtree(directory / TEXT_MODEL, ignore_errors=True)
     for name in _FILES:  # an earlier export's may hold what has been forgotten since
         (directory / name).unlink(missing_ok=True)
     for name, content in files.items():
@@ -66,21 +59,16 @@ def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirme
         "forgotten": [
             {"id": r["id"], "guarantee": r["guarantee"], "verdict": r["audit"]["verdict"]}
             for r in summary["requests"]
-            if r["status"] == "done"
+            if r["status"] == Status.DONE
         ],
         "not_yet_forgotten": [r["id"] for r in summary["requests"] if r["status"] in OPEN],
     }
-    written = exported.write_model(
+    written = write_model(
         directory, form, published, requests | {"receipt_head": summary["receipt_head"]}
     )
     names = [name for name in _FILES if (directory / name).exists()]
-    return {
-        "format": 1,
-        "directory": str(directory),
-        "model": written["digest"],
-        "files": names,
-        **requests,
-    }
+    own = {"format": 1, "directory": str(directory), "model": written["digest"], "files": names}
+    return own | requests
 
 
 def _require_up_to_date(state: State, session: Session, unconfirmed: bool) -> None:

@@ -1,6 +1,7 @@
-"""Opening a federation: meeting the clients, then initialising a new one or resuming the stored."""
+"""Opening a federation: waiting for the clients, then initialising or resuming it."""
 
 import functools
+import itertools
 
 from sqlalchemy import select
 
@@ -10,6 +11,7 @@ from server_app.jobs import data_watch
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
+from server_app.ledger.records import TrainJob
 from server_app.ledger.requests import new_request
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Facts, Request
@@ -27,6 +29,7 @@ from strategies.queries.preconditions import (
 )
 from unlearning.configuration import complete, to_store
 from unlearning.devices import use_device
+from unlearning.documents import Status
 from unlearning.errors import InputError
 from unlearning.models.pinned import BaseDigests, pinned_form
 from unlearning.registry import require_able
@@ -37,86 +40,76 @@ REQUESTER = "settings"  # of the request that the `forget` setting makes
 
 def open_server(federation: Federation, state: State, ledger: Ledger, events: Events) -> Server:
     use_device("cpu", threads=1)
-    settings = federation.settings
     with ledger.read() as session:
         facts = session.get(Facts, 1)
         # A client may have joined during a training that a crash cut short.
         rounds = [*(facts.history if facts else ()), *lookup.checkpointed_rounds(session)]
     if facts:
-        federation.base, federation.text_base = facts.base, facts.text_base
-        federation.known = {*facts.clients, *(client for present in rounds for client in present)}
-        federation.initialised = True
+        federation.configure(base=facts.base, text_base=facts.text_base)
+        federation.clients.initialise(itertools.chain(facts.clients, *rounds))
     report = functools.partial(events.emit, "waiting-for-clients")
     wait_for_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
     if facts is None:
-        federation.settings = settings = complete(settings, descriptions(federation))
-    elif federation.online:
-        run_config.require_same_clients(facts, federation.simulated)
+        federation.configure(settings=complete(federation.settings, descriptions(federation)))
+    elif federation.clients.online:
+        run_config.require_same_clients(facts, federation.clients.simulated)
     expected = BaseDigests(facts.base, facts.text_base) if facts else None
-    form, (federation.base, federation.text_base) = pinned_form(
-        settings.recipe(), state.base, expected
-    )
+    form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
+    federation.configure(base=base, text_base=text_base)
     if facts is None:
         form.require_usable()
-    server = Server(
-        state, ledger, events, federation, form, ModelStore(state.models), Receipts(state)
-    )
-    _record(server, new=facts is None)
-    federation.initialised = True
+    store = ModelStore(state.models)
+    server = Server(state, ledger, events, federation, form, store, Receipts(state))
+    _record(server, text_base, new=facts is None)
+    federation.clients.initialise()
     server.check_store()
     server.remove_unused_parts()
     data_watch.watch(server, acting=False)
     return server
 
 
-def _record(server: Server, new: bool) -> None:
+def _record(server: Server, text_base: str, new: bool) -> None:
     """Store the settings, and queue the training and the request that they call for."""
     settings, federation, secret = server.settings, server.federation, server.state.secret()
-    clients = natural_order(federation.known)
+    clients = natural_order(federation.clients.known)
     asked = run_config.target_to_forget(settings, new, clients)
     target = asked and resolve(asked, settings.class_names, clients).pseudonymised(secret)
     if target:
         require_able(settings.method, target, settings)
-        require_unambiguous(target, settings, bool(federation.simulated))
+        require_unambiguous(target, settings, bool(federation.clients.simulated))
     excluded = []
     if new and target and settings.canary != "none":
         settings = settings.model_copy(update={"canary_target": target.to_json()})
-        federation.settings = settings
+        federation.configure(settings=settings)
     if new:
         named = run_config.excluded_targets(settings, settings.class_names, clients)
         excluded = [one.pseudonymised(secret) for one in named]
         _check_data(federation, excluded, target)
     with server.ledger.write() as session:
         if new:
-            session.add(
-                Facts(
-                    number=1,
-                    settings={},
-                    base=federation.base,
-                    simulated_clients=federation.simulated,
-                    clients=clients,
-                    excluded=[one.to_json() for one in excluded],
-                )
-            )
-            lookup.add_job(session, "train", REQUESTER, {"rounds": settings.rounds})
+            facts = Facts(number=1, settings={}, base=federation.base, clients=clients)
+            facts.simulated_clients = federation.clients.simulated
+            facts.excluded = [one.to_json() for one in excluded]
+            session.add(facts)
+            lookup.add_job(session, REQUESTER, TrainJob(rounds=settings.rounds))
         facts = lookup.facts(session)
         facts.settings, facts.clients, facts.confirmed = to_store(settings), clients, None
-        facts.text_base = federation.text_base
+        facts.text_base = text_base
         # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
         for key in (RECEIPTS, PSEUDONYMS) if not facts.history else (RECEIPTS,):
             record_fingerprint(server.state, facts, key)
-        earlier = select(Request).filter_by(requester=REQUESTER).where(Request.status != "failed")
+        earlier = select(Request).where(Request.status != Status.FAILED)
+        earlier = earlier.filter_by(requester=REQUESTER)
         if asked and target and all(r.target != target.to_json() for r in session.scalars(earlier)):
-            session.add(
-                new_request(target, str(asked.pseudonymised(secret)), settings.method, REQUESTER)
-            )
+            shown = str(asked.pseudonymised(secret))
+            session.add(new_request(target, shown, settings.method, REQUESTER))
 
 
 def _check_data(federation: Federation, excluded: list[Target], target: Target | None) -> None:
     """Have every client read its data and build the base, before anything is stored."""
     context = JobContext(purged=excluded, targets=[*excluded, *filter(None, [target])])
-    survey = locate(federation, context, {}, federation.known, step="check")
-    if silent := federation.known - survey.replies.keys():
+    survey = locate(federation, context, {}, federation.clients.known, step="check")
+    if silent := federation.clients.known - survey.replies.keys():
         raise federation.waiting_for(silent)
     for one, found in zip(context.targets, survey.found, strict=True):
         if not (found.samples if one is target else found.matches.any()):

@@ -16,11 +16,9 @@ from unlearning.targets import Target, parse_target, resolve, split_targets
 
 def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     """The given settings, without raw ids, over the stored ones."""
-    update = {"state": str(state.directory)} | {
-        name: pseudonymised_targets(getattr(given, name), state.secret())
-        for name in ("forget", "exclude")
-        if name in given.model_fields_set
-    }
+    named = given.model_fields_set & {"forget", "exclude"}
+    update = {name: pseudonymised_targets(getattr(given, name), state.secret()) for name in named}
+    update["state"] = str(state.directory)
     settings = given.model_copy(update=update)
     with ledger.read() as session:
         require_own_keys(state, session)
@@ -30,9 +28,8 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
 
 def require_same_clients(facts: Facts, simulated: int | None) -> None:
     if facts.simulated_clients != simulated:
-        was, now = (
-            f"{n} simulated" if n else "deployed" for n in (facts.simulated_clients, simulated)
-        )
+        counts = facts.simulated_clients, simulated
+        was, now = (f"{n} simulated" if n else "deployed" for n in counts)
         raise InputError(
             f"The state directory was made with {was} clients, and this run has {now} ones. "
             "Use the same, or another directory as state."
@@ -79,6 +76,4 @@ def _named_target(settings: Settings, new: bool, clients: Sequence[str]) -> Targ
 def excluded_targets(
     settings: Settings, classes: Sequence[str], clients: Iterable[str]
 ) -> list[Target]:
-    return [
-        resolve(parse_target(text), classes, clients) for text in split_targets(settings.exclude)
-    ]
+    return [resolve(parse_target(one), classes, clients) for one in split_targets(settings.exclude)]

@@ -1,9 +1,9 @@
 """What every job works with: the ledger, the store, the clients and the base."""
 
-import queue
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
+from queue import Queue
 from typing import Any
 
 from sqlalchemy import delete, false, select
@@ -14,13 +14,15 @@ from server_app.ledger import lookup, tables
 from server_app.ledger.database import Ledger
 from server_app.ledger.documents import round_in_words
 from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import Json, Request, Version
+from server_app.ledger.tables import Request, Version
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
-from strategies.base.strategy import UnlearningStrategy, load_strategy
+from strategies.base.method import ServerMethod, load_strategy
+from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
+from unlearning.documents import Json, Status
 from unlearning.models.forms import Form
 from unlearning.settings import Settings
 from unlearning.targets import Target
@@ -39,19 +41,21 @@ class Server:
     receipts: Receipts
     last_round: Json = field(default_factory=dict)
     progress: str | None = None  # of the job that is running
-    _deferred: "queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]]" = field(
-        default_factory=queue.SimpleQueue
-    )
+    _deferred: Queue[tuple[Callable[[], Any], Future[Any]]] = field(default_factory=Queue)
 
     @property
     def settings(self) -> Settings:
         return self.federation.settings
 
+    @property
+    def clients(self) -> ClientManager:
+        return self.federation.clients
+
     def context(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> JobContext:
-        """Work on the current model, as if the requests `without` had not been served."""
+        """For work on the current model, as if the requests `without` had not been served."""
         with self.ledger.read() as session:
             facts = lookup.facts(session)
-            query = select(Request.id, Request.purge, Request.matched).filter_by(status="done")
+            query = select(Request.id, Request.purge, Request.matched).filter_by(status=Status.DONE)
             done = [row for row in session.execute(query) if row.id not in without]
             purged = [*facts.excluded, *(row.matched for row in done if row.purge is not None)]
             version, known = lookup.current_version(session), facts.manifests
@@ -72,7 +76,7 @@ class Server:
 
     def strategy(
         self, method: str, context: JobContext, label: str = "", key: str = ""
-    ) -> UnlearningStrategy:
+    ) -> ServerMethod:
         """With a `key` its rounds are checkpointed, and resumed by any work with the same key."""
         checkpointer = LedgerCheckpointer(self, label, key) if key else None
         return load_strategy(method)(self.federation, self.form, context, checkpointer)
@@ -94,11 +98,8 @@ class Server:
         """Drop the retrained models of other comparisons. Returns the key for this one's."""
         stored, key = tables.Checkpoint.name, _REFERENCE + name
         with self.ledger.write() as session:
-            session.execute(
-                delete(tables.Checkpoint).where(
-                    stored.startswith(_REFERENCE), ~stored.startswith(key)
-                )
-            )
+            others = stored.startswith(_REFERENCE) & ~stored.startswith(key)
+            session.execute(delete(tables.Checkpoint).where(others))
         return key
 
     def remove_unused_parts(self) -> None:
@@ -127,24 +128,21 @@ class Server:
             task, future = self._deferred.get()
             if future.set_running_or_notify_cancel():
                 try:
-                    with self.federation.unmetered():
+                    with self.federation.meter.unmetered():
                         future.set_result(task())
                 except Exception as error:  # it is raised again in the caller's thread
                     future.set_exception(error)
 
 
 def _stored_models(session: Session) -> list[Json]:
-    return [
-        *session.scalars(select(Version.model)),
-        *session.scalars(select(tables.Checkpoint.model)),
-    ]
+    return list(session.scalars(select(Version.model).union_all(select(tables.Checkpoint.model))))
 
 
+@dataclass
 class LedgerCheckpointer(Checkpointer):
-    def __init__(self, server: Server, label: str, key: str) -> None:
-        self.server = server
-        self.label = label
-        self.key = key
+    server: Server
+    label: str
+    key: str
 
     def resume(self, phase: str) -> Checkpoint | None:
         with self.server.ledger.read() as session:
@@ -184,7 +182,9 @@ class LedgerCheckpointer(Checkpointer):
         }
         server.progress = round_in_words(server.last_round)
         server.events.emit("round", **server.last_round)
-        server.run_deferred()
         # What a method keeps besides the model may be large, so it stays on disk from here on.
         private = server.store.load(row.model).private
         return replace(checkpoint, model=replace(checkpoint.model, private=private))
+
+    def between_rounds(self) -> None:
+        self.server.run_deferred()

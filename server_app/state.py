@@ -51,9 +51,8 @@ class State:
     def existing(cls, directory: Path | str | None) -> "State":
         """The given state; by default the served one here, or else the latest run."""
         runs = sorted(path.parent for path in RUNS.glob("*/ledger.db"))
-        state = cls(
-            directory or (runs[-1] if runs and not SERVING_DEFAULT.exists() else SERVING_DEFAULT)
-        )
+        default = runs[-1] if runs and not SERVING_DEFAULT.exists() else SERVING_DEFAULT
+        state = cls(directory or default)
         if (state.directory / "node.json").exists():
             raise InputError(
                 f"{state.directory} is a site's state, which holds no model or request. Give the "

@@ -3,11 +3,10 @@
 import pkgutil
 from typing import Any
 
-from unlearning.registry import METHODS
+from unlearning.registry import METHODS, OWN_METHODS
 
-_OWN = [entry for entry in METHODS.values() if entry.strategy.startswith("strategies.")]
 # Loaded on first use, so that a client can import the codec without the server's code.
-_PLACES = {entry.strategy.partition(":")[2]: entry.strategy for entry in _OWN}
+_PLACES = {METHODS[n].strategy.partition(":")[2]: METHODS[n].strategy for n in OWN_METHODS}
 __all__ = sorted(_PLACES)
 
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import cast
 
-from strategies.base.rounds import Round
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
+from strategies.extending import Cost, LocateResult, Model, Round
+from strategies.messaging.aggregation import ByClient, total
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost, History
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, Part
-from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import LocateResult
+from strategies.messaging.context import History
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Part
 from unlearning import ridge
 from unlearning.errors import listing
 from unlearning.methods.analytic import ANALYTIC, RidgeForm
@@ -25,10 +23,7 @@ class Analytic(UnlearningStrategy):
     """Keep each client's integer sums. To forget, replace or drop them and solve again."""
 
     method = ANALYTIC
-
-    @property
-    def ridge_form(self) -> RidgeForm:
-        return cast(RidgeForm, self.form)
+    form: RidgeForm
 
     def initial(self) -> Model:
         return self._solved(Model(), {})
@@ -40,10 +35,8 @@ class Analytic(UnlearningStrategy):
         return self.clients  # there is only one round
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        instruction = Instruction("analytic.sums", self._expected())
-        return Round(
-            dict.fromkeys(clients, instruction), lambda replies: self._solved(model, replies)
-        )
+        asks = dict.fromkeys(clients, Instruction("analytic.sums", self._expected()))
+        return Round(asks, partial(self._solved, model))
 
     def replayed(self, model: Model, number: int) -> Round:
         """Only a client's last sums count."""
@@ -61,7 +54,7 @@ class Analytic(UnlearningStrategy):
         owing = {*self._senders(survey), *self.context.rebuilt}
         if lacking := [client for client in owing if "sums" not in survey.replies.get(client, ())]:
             raise self.federation.waiting_for(lacking)
-        self.federation.charge(Cost(rounds=int(bool(survey.replies))))
+        self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
         with solving(survey.replies):
             return self._solved(model, survey.replies, self.context.leaving)
 
@@ -73,7 +66,7 @@ class Analytic(UnlearningStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         holders = self._senders(survey)
-        size = size_in_bytes(self.ridge_form.empty_sums())
+        size = size_in_bytes(self.form.empty_sums())
         return Cost(rounds=int(bool(holders)), bytes_up=size * len(holders))
 
     def warnings(self, survey: LocateResult) -> list[str]:
@@ -89,10 +82,10 @@ class Analytic(UnlearningStrategy):
         return [c for c in self.clients if c in survey.holders]
 
     def _expected(self) -> dict[str, TensorSpec]:
-        return {"sums": TensorSpec.counted("gradient", self.ridge_form.empty_sums())}
+        return {"sums": TensorSpec.counted("gradient", self.form.empty_sums(), "each")}
 
-    def _solved(self, model: Model, replies: Replies, leaving: Iterable[str] = ()) -> Model:
-        require_sums(replies, self.ridge_form.could_be_sums)
+    def _solved(self, model: Model, replies: ByClient, leaving: Iterable[str] = ()) -> Model:
+        require_sums(replies, self.form.could_be_sums)
         sent = {
             _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, "sums"))
             for client, reply in replies.items()
@@ -102,12 +95,12 @@ class Analytic(UnlearningStrategy):
         kept = model.without(_TOTAL, *outdated)
         if len(outdated) < len(kept.private):  # integers subtract exactly, so read the fewer
             taken = (model.private[name].load() for name in outdated)
-            total = summed((), model.private[_TOTAL].load(), taken)
+            sums = summed((), model.private[_TOTAL].load(), taken)
         else:
-            total = summed((p.load() for p in kept.private.values()), self.ridge_form.empty_sums())
-        total = summed(groups(replies, "sums"), total)
-        head = ridge.solve(total, self.ridge_form.penalty)
-        model = kept.with_private(sent | {_TOTAL: Part.of("gradient", total)})
+            sums = summed((p.load() for p in kept.private.values()), self.form.empty_sums())
+        sums = total(replies, "sums", "sum", start=sums)
+        head = ridge.solve(sums, self.form.penalty)
+        model = kept.with_private(sent | {_TOTAL: Part.of("gradient", sums)})
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
 
 

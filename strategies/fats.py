@@ -1,17 +1,15 @@
 """FATS (Tao et al., arXiv 2401.11018)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
-from strategies.base.fedavg import TaskVectorStrategy, averaged
-from strategies.base.rounds import Round
+from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import VECTOR, Model, with_vector
-from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import LocateResult
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import VECTOR, with_vector
 from unlearning.methods.fats import FATS, times_drawn
 
 
@@ -30,15 +28,12 @@ class Fats(TaskVectorStrategy):
         def combine(replies: Replies) -> Model:
             return self._checkpointed(averaged(model, replies), model.notes["rounds"] + 1)
 
-        return Round(
-            dict.fromkeys(clients, self.vector_instruction("fats.train", model.tensors())), combine
-        )
+        return Round(self.averaging("fats.train", model, clients).asks, combine)
 
     def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction:
         expects = {"used": TensorSpec.like("count", {"first": torch.tensor(0)})}
-        return Instruction(
-            "fats.first-use", expects, arguments={"rounds": self._rounds_of({client})}
-        )
+        rounds = self._rounds_of({client})
+        return Instruction("fats.first-use", expects, arguments={"rounds": rounds})
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         clean, last = self._clean_rounds(survey), len(self.context.history)
@@ -53,15 +48,13 @@ class Fats(TaskVectorStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         later = self.context.history[self._clean_rounds(survey) :]
-        cost = self.traffic(1, sum(map(len, later)), model.tensors())
-        cost.rounds = len(later)
-        return cost
+        return replace(self.traffic(1, sum(map(len, later)), model.tensors()), rounds=len(later))
 
     def _rounds_of(self, clients: set[str]) -> list[int]:
         return [n for n, present in enumerate(self.context.history, 1) if clients & set(present)]
 
     def _clean_rounds(self, survey: LocateResult) -> int:
-        firsts = [int(group["first"]) for group in groups(survey.replies, "used")]
+        firsts = [int(group["first"]) for _, group in survey.replies.each("used")]
         used = [*filter(None, firsts), *self._rounds_of(self.context.leaving)]
         return min(used, default=len(self.context.history) + 1) - 1
 

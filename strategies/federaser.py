@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from strategies.base.history import HistoryStrategy, change, entry
-from strategies.base.rounds import Round
-from strategies.messaging.context import Cost
-from strategies.messaging.model import Model, Part, with_vector
-from strategies.messaging.replies import Replies
-from strategies.queries.locating import LocateResult
+from strategies.extending import Cost, LocateResult, Model, Round
+from strategies.messaging.aggregation import Replies
+from strategies.messaging.model import Part, with_vector
 from unlearning.methods.history import FEDERASER, FedEraserOptions, calibrated
 from unlearning.tensors import Tensors, weighted_mean
 
@@ -17,17 +15,17 @@ class FedEraser(HistoryStrategy):
     """Start again, and take each stored step's length in the direction that is right now."""
 
     method = FEDERASER
+    options: FedEraserOptions
 
     @property
     def interval(self) -> int:
-        return self.settings.options_for("federaser", FedEraserOptions).interval
+        return self.options.interval
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         model, numbers = self.released(model), self._rounds(model)
-        unused = [
-            entry(n, c) for n, own in self.stored(model).items() if n not in numbers for c in own
-        ]
-        model = with_vector(model.without(*unused), self.vector_form.zero())
+        stored = self.stored(model)
+        unused = [entry(n, client) for n in stored if n not in numbers for client in stored[n]]
+        model = with_vector(model.without(*unused), self.form.zero())
         if numbers[:1] == [1]:  # these began from the base, so they need no calibration
             first = self.stored(model)[numbers.pop(0)]
             model = self._stepped(model, first.values())
@@ -46,7 +44,7 @@ class FedEraser(HistoryStrategy):
 
         def update(client: str, replies: Replies) -> Tensors:
             fresh = change(before, replies[client])
-            return calibrated(stored[client].load(), fresh, self.vector_form.parameters)
+            return calibrated(stored[client].load(), fresh, self.form.parameters)
 
         def combine(replies: Replies) -> Model:
             parts = {
@@ -58,9 +56,7 @@ class FedEraser(HistoryStrategy):
             rebuilt = model.without(*(entry(number, client) for client in stored))
             return self._stepped(rebuilt.with_private(parts), parts.values())
 
-        return Round(
-            dict.fromkeys(stored, self.vector_instruction("federaser.calibrate", before)), combine
-        )
+        return Round(dict.fromkeys(stored, self.own_updates("federaser.calibrate", model)), combine)
 
     def _stepped(self, model: Model, updates: Iterable[Part]) -> Model:
         tensors, mean = model.tensors(), weighted_mean(part.load() for part in updates)

@@ -2,21 +2,19 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import cast
 
 import torch
 
-from strategies.base.rounds import Round
-from strategies.base.strategy import LOSS, UnlearningStrategy
+from strategies.base.method import LOSS
+from strategies.base.strategy import UnlearningStrategy
+from strategies.extending import Cost, LocateResult, Model, Round
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, Part
-from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import LocateResult
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Part
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order
-from unlearning.tensors import Tensors, weighted_mean, with_prefix
+from unlearning.tensors import Tensors, with_prefix
 
 
 class FedWiper(UnlearningStrategy):
@@ -27,16 +25,13 @@ class FedWiper(UnlearningStrategy):
     """
 
     method = FEDWIPER
-
-    @property
-    def voted(self) -> FedWiperForm:
-        return cast(FedWiperForm, self.form)
+    form: FedWiperForm
 
     def initial(self) -> Model:
         return Model()
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        options = self.voted.options
+        options = self.form.options
 
         def shards(client: str) -> tuple[int, ...]:
             if options.shard_by == "client":
@@ -46,11 +41,9 @@ class FedWiper(UnlearningStrategy):
         return self._sharded_round(model, {client: shards(client) for client in clients})
 
     def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction:
-        targets = sum(target.reaches(client) for target in self.context.targets)
-        shards = torch.zeros(targets, self.voted.options.shards, dtype=torch.bool)
-        return Instruction(
-            "fedwiper.touched", {"touched": TensorSpec.like("count", {"shards": shards})}
-        )
+        shape = len(self.context.reaching(client)), self.form.options.shards
+        touched = TensorSpec.like("count", {"shards": torch.zeros(shape, dtype=torch.bool)})
+        return Instruction("fedwiper.touched", {"touched": touched})
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         shards = self._touched(model, survey)
@@ -70,11 +63,11 @@ class FedWiper(UnlearningStrategy):
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         duties = self._duties(model, self._touched(model, survey))
         trainings = sum(map(len, duties.values()))
-        return self.traffic(len(self.context.history), trainings, self.voted.new_sub_model(""))
+        return self.traffic(len(self.context.history), trainings, self.form.new_sub_model(""))
 
     def warnings(self, survey: LocateResult) -> list[str]:
-        rows = [group["shards"] for group in groups(survey.replies, "touched")]
-        if len(rows) and self.voted.options.shards > 1 and torch.cat(rows).any(0).all():
+        rows = [group["shards"] for _, group in survey.replies.each("touched")]
+        if len(rows) and self.form.options.shards > 1 and torch.cat(rows).any(0).all():
             return ["The data is in every shard, so all sub-models will be trained again."]
         return []
 
@@ -84,16 +77,13 @@ class FedWiper(UnlearningStrategy):
         """The shards that hold data of the targets at these places; by default, of any."""
         targets = self.context.targets
         places = range(len(targets)) if places is None else places
-        touched = torch.zeros(self.voted.options.shards, dtype=torch.bool)
-        for client, reply in survey.replies.items():
-            chosen = [n in places for n, target in enumerate(targets) if target.reaches(client)]
-            touched |= reply["touched"]["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
+        touched = torch.zeros(self.form.options.shards, dtype=torch.bool)
+        for client, own in survey.replies.each("touched"):
+            chosen = [place in places for place in self.context.reaching(client)]
+            touched |= own["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
         leaving = {c for n in places if targets[n].kind == "client" for c in targets[n].values}
-        return [
-            shard
-            for shard in range(self.voted.options.shards)
-            if touched[shard] or leaving & set(model.notes.get(shard_name(shard), ()))
-        ]
+        trainers = [model.notes.get(shard_name(n), ()) for n in range(len(touched))]
+        return [shard for shard, own in enumerate(trainers) if touched[shard] or leaving & {*own}]
 
     def _duties(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
         """Which of these shards each client has trained. The others are sent nothing."""
@@ -110,26 +100,22 @@ class FedWiper(UnlearningStrategy):
         """All of a client's sub-models go in one message."""
         tensors, expects = Tensors(), dict(LOSS)
         for name in map(shard_name, shards):
-            if name not in model.parts and self.voted.starts_by_ridge:
-                expects[f"{name}-sums"] = TensorSpec.counted("gradient", self.voted.empty_sums())
+            if name not in model.parts and self.form.starts_by_ridge:
+                sums = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
+                expects[f"{name}-sums"] = sums
                 continue
-            fresh = self.voted.new_sub_model(name)
-            tensors |= (
-                model.parts[name].load() if name in model.parts else with_prefix(fresh, f"{name}/")
-            )
+            fresh = self.form.new_sub_model(name)
+            own = model.parts.get(name)
+            tensors |= own.load() if own else with_prefix(fresh, f"{name}/")
             expects[name] = TensorSpec.counted("adapter", fresh)
-        return Instruction(
-            "fedwiper.train", expects, (), Part.of("adapter", tensors), {"shards": shards}
-        )
+        sub_models = Part.of("adapter", tensors)
+        return Instruction("fedwiper.train", expects, (), sub_models, {"shards": shards})
 
     def _combined(self, model: Model, replies: Replies) -> Model:
-        for shard in range(self.voted.options.shards):
+        for shard in range(self.form.options.shards):
             name = shard_name(shard)
-            sums = groups(replies, f"{name}-sums")
-            tensors = (
-                self.voted.started(shard, sums) if sums else weighted_mean(groups(replies, name))
-            )
-            if tensors:
+            sums = replies.total(f"{name}-sums")
+            if tensors := self.form.started(shard, sums) if sums else replies.total(name):
                 senders = [c for c, reply in replies.items() if {name, f"{name}-sums"} & set(reply)]
                 trainers = natural_order({*model.notes.get(name, ()), *senders})
                 part = Part.of("adapter", with_prefix(tensors, f"{name}/"))

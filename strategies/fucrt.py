@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from strategies.base.fedavg import TaskVectorStrategy, averaged
-from strategies.base.rounds import Plan, Round
-from strategies.base.stopping import until_forgotten
+from strategies.base.stopping import class_is_gone
+from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, Part
-from strategies.messaging.replies import Replies, groups
-from strategies.queries.locating import LocateResult
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Part
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
+from unlearning.methods.class_sums import empty_class_sums
 from unlearning.targets import Target
+from unlearning.tensors import Tensors
 
 _PROTOTYPES, _INTO = "prototypes", "into"
 
@@ -27,27 +25,20 @@ class Fucrt(TaskVectorStrategy):
     """Vote on where each forgotten class belongs, then train it there and align the features."""
 
     method = fucrt.FUCRT
-
-    @cached_property
-    def options(self) -> fucrt.FucrtOptions:
-        return self.settings.options_for("fucrt", fucrt.FucrtOptions)
+    options: fucrt.FucrtOptions
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
-        names = self.settings.class_names
-        network = self.form.network
+        names, network = self.settings.class_names, self.form.network
         none_yet = torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
         model = self.repeat("vote", 1, _with_prototypes(model, none_yet), self._voting)
         into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
         self.findings = {"merged_into": into}
-        plan: Plan = self._transforming
-        plan = until_forgotten(self, model, plan) if self.options.stop_early else plan
-        model = self.repeat("transform", self.options.rounds, model, plan)
-        return model.without(_PROTOTYPES, _INTO)
+        stop = class_is_gone(self, model) if self.options.stop_early else None
+        done = self.run_phase("transform", self.options.rounds, model, self._transforming, stop)
+        return done.model.without(_PROTOTYPES, _INTO)
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        cost = self.estimate_rounds(model, self.options.rounds)
-        cost.rounds += 1
-        return cost
+        return self.traffic(self.options.rounds, len(self.clients), model.tensors(), light_rounds=1)
 
     def _labels(self, targets: Sequence[Target]) -> set[int]:
         whole = [target for target in targets if target.kind == "class" and target.at is None]
@@ -59,18 +50,15 @@ class Fucrt(TaskVectorStrategy):
         forgotten = sorted(self._labels(self.context.targets) - earlier)
         barred = sorted({*forgotten, *earlier})
         example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}
-        expects = {
-            "votes": TensorSpec.like("class-vote", example, optional=True),
-            **_reported(model),
-        }
-        instruction = Instruction(
-            "fucrt.vote", expects, (model,), arguments={"forgotten": forgotten, "barred": barred}
-        )
+        votes = TensorSpec.like("class-vote", example, optional=True)
+        expects = {"votes": votes, **_reported(model)}
+        arguments = {"forgotten": forgotten, "barred": barred}
+        instruction = Instruction("fucrt.vote", expects, (model,), arguments=arguments)
 
         def choose(replies: Replies) -> Model:
             into, retained = {}, [label for label in range(len(names)) if label not in barred]
             for place, label in enumerate(forgotten):
-                masks = [group["proposed"][place] for group in groups(replies, "votes")]
+                masks = [group["proposed"][place] for _, group in replies.each("votes")]
                 chosen = fucrt.global_choice([[c for c in retained if mask[c]] for mask in masks])
                 if not chosen and self.options.if_no_votes == "fail":
                     raise WorkError(
@@ -85,12 +73,9 @@ class Fucrt(TaskVectorStrategy):
 
     def _transforming(self, model: Model, number: int) -> Round:
         instruction = self.vector_instruction("fucrt.transform", model.tensors())
-        instruction = replace(
-            instruction,
-            expects={**instruction.expects, **_reported(model)},
-            extra_tensors=model.private[_PROTOTYPES],
-            arguments={_INTO: model.notes[_INTO]},
-        )
+        expects, into = {**instruction.expects, **_reported(model)}, {_INTO: model.notes[_INTO]}
+        means = model.private[_PROTOTYPES]
+        instruction = replace(instruction, expects=expects, arguments=into, extra_tensors=means)
         asks = dict.fromkeys(self.clients, instruction)
         return Round(asks, lambda replies: _pooled(averaged(model, replies), replies))
 
@@ -99,12 +84,15 @@ def _with_prototypes(model: Model, prototypes: Tensor) -> Model:
     return model.with_private({_PROTOTYPES: Part.of("prototype", {_PROTOTYPES: prototypes})})
 
 
+def _empty_sums(model: Model) -> Tensors:
+    return empty_class_sums(*model.private[_PROTOTYPES].load()[_PROTOTYPES].shape)
+
+
 def _reported(model: Model) -> dict[str, TensorSpec]:
-    means = model.private[_PROTOTYPES].load()[_PROTOTYPES]
-    report = {"means": means, "counts": torch.zeros(len(means), dtype=torch.int64)}
-    return {_PROTOTYPES: TensorSpec.like("prototype", report, optional=True)}
+    return {_PROTOTYPES: TensorSpec.like("prototype", _empty_sums(model), "sum", optional=True)}
 
 
 def _pooled(model: Model, replies: Replies) -> Model:
     previous = model.private[_PROTOTYPES].load()[_PROTOTYPES]
-    return _with_prototypes(model, fucrt.pooled_prototypes(previous, groups(replies, _PROTOTYPES)))
+    sums = replies.total(_PROTOTYPES, start=_empty_sums(model))["sums"]
+    return _with_prototypes(model, fucrt.pooled_prototypes(previous, sums))

@@ -1,9 +1,6 @@
 """Retraining: the exact answer that every federation supports, and the yardstick for the rest."""
 
-from strategies.base.fedavg import TaskVectorStrategy
-from strategies.messaging.context import Cost
-from strategies.messaging.model import Model
-from strategies.queries.locating import LocateResult
+from strategies.extending import Cost, LocateResult, Model, TaskVectorStrategy
 from unlearning.methods.fedavg import RETRAIN
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from strategies.base.rounds import Round
 from strategies.base.standalone import StandaloneStrategy, entry
-from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, with_vector
-from strategies.messaging.replies import Replies
-from strategies.queries.locating import LocateResult
+from strategies.extending import Cost, LocateResult, Model, Round
+from strategies.messaging.aggregation import ByClient
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import with_vector
 from unlearning.errors import WorkError
 from unlearning.methods.sata import SAFA
 from unlearning.tensors import Tensors, counted, size_in_bytes, weighted_mean
@@ -24,10 +22,8 @@ class Safa(StandaloneStrategy):
     starts_afresh = True  # `lacks` refuses it if other data was forgotten since the training
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        asks = {
-            c: self.with_standalone(Instruction("safa.train"), model, c, upload=True)
-            for c in clients
-        }
+        instruction = Instruction("safa.train")
+        asks = {c: self.with_standalone(instruction, model, c, upload=True) for c in clients}
         return Round(asks, lambda replies: self._mean(self.noting_standalones(model, replies), {}))
 
     def reference_training(self) -> str:
@@ -47,7 +43,7 @@ class Safa(StandaloneStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         senders = len(self._collecting(model, 1).asks)
-        size = size_in_bytes(self.vector_form.zero())
+        size = size_in_bytes(self.form.zero())
         return Cost(rounds=int(bool(senders)), bytes_up=senders * size)
 
     def _collecting(self, model: Model, number: int) -> Round:
@@ -55,7 +51,7 @@ class Safa(StandaloneStrategy):
         asks = {client: self.hand_over(model, client) for client in senders}
         return Round(asks, lambda replies: self._mean(model, replies), needs=senders)
 
-    def _mean(self, model: Model, replies: Replies) -> Model:
+    def _mean(self, model: Model, replies: ByClient) -> Model:
         def vector(client: str) -> Tensors:
             if (own := self.vector_of(model, client, replies)) is None:
                 raise WorkError(f"Client {client} has lost its standalone vector. Use retrain.")
@@ -63,4 +59,4 @@ class Safa(StandaloneStrategy):
 
         rows = self.rows_of(model, self.clients)
         mean = weighted_mean(counted(vector(client), own) for client, own in rows.items())
-        return with_vector(model, mean or self.vector_form.zero())
+        return with_vector(model, mean or self.form.zero())

@@ -1,20 +1,16 @@
 """SATA (Santi, Salami and Calderara, arXiv 2510.13606)."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import torch
 
-from strategies.base.fedavg import averaged
-from strategies.base.rounds import Round
 from strategies.base.standalone import StandaloneStrategy, entry
+from strategies.extending import Cost, LocateResult, Model, Round, averaged
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, Part, with_vector
-from strategies.messaging.replies import Replies, groups
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Part, with_vector
 from strategies.queries import scoring
-from strategies.queries.locating import LocateResult
 from unlearning.errors import WorkError, listing
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
@@ -26,10 +22,7 @@ class Sata(StandaloneStrategy):
     """Each client also trains a vector alone. To forget it: θ ← θ - λ·τ, with no training."""
 
     method = sata.SATA
-
-    @cached_property
-    def options(self) -> sata.SataOptions:
-        return self.settings.options_for("sata", sata.SataOptions)
+    options: sata.SataOptions
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         if self.context.scratch:  # a reference is only scored, and never has to forget
@@ -37,9 +30,7 @@ class Sata(StandaloneStrategy):
         model = self._anchored(model)
         both = self.vector_instruction("sata.train", model.tensors())
         asks = {c: self.with_standalone(both, model, c, self.options.escrow) for c in clients}
-        return Round(
-            asks, lambda replies: self.noting_standalones(averaged(model, replies), replies)
-        )
+        return Round(asks, lambda got: self.noting_standalones(averaged(model, got), got))
 
     def needs_leaving_client(self, model: Model, client: str) -> bool:
         return entry(client) in model.notes and entry(client) not in model.private
@@ -56,19 +47,19 @@ class Sata(StandaloneStrategy):
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         leaving = self._leaving(model)
-        vectors = [
-            counted(self.vector_of(model, c, survey.replies) or {}, n) for c, n in leaving.items()
-        ]
+        own = {c: self.vector_of(model, c, survey.replies) or {} for c in leaving}
+        vectors = [counted(own[client], rows) for client, rows in leaving.items()]
         vector, strength = weighted_mean(vectors), self.options.strength
-        self.federation.charge(Cost(rounds=int(bool(survey.replies))))
+        self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
         if strength is None:
-            share = sum(leaving.values()) / sum(self.rows_of(model, self.federation.known).values())
+            everyone = self.rows_of(model, self.federation.clients.known)
+            share = sum(leaving.values()) / sum(everyone.values())
             chosen = self.repeat("choose", 1, model, lambda m, _: self._choosing(m, vector, share))
             strength = chosen.notes["lambda"]
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
         if rounds := self.options.recovery_rounds:
-            (scores,) = scoring.evaluate(self.federation, self.context, [model])
+            (scores,) = scoring.evaluate(self.federation, self.context, model)
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
             model = self.repeat(
                 "recover", rounds, model, lambda m, _: self._main_round(m, self.clients)
@@ -76,7 +67,7 @@ class Sata(StandaloneStrategy):
         return model
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        size = size_in_bytes(self.vector_form.zero())
+        size = size_in_bytes(self.form.zero())
         cost = self.estimate_rounds(model, self.options.recovery_rounds)
         cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
         if self.options.strength is None:
@@ -90,7 +81,7 @@ class Sata(StandaloneStrategy):
         if self.options.anchor == "fixed" or not self.options.ntk:
             return model
         tensors = model.tensors()
-        anchor = {name: tensors[name] for name in self.vector_form.parameters}
+        anchor = {name: tensors[name] for name in self.form.parameters}
         return with_vector(model, tensors | with_prefix(anchor, ANCHOR))
 
     def _main_round(self, model: Model, clients: Sequence[str]) -> Round:
@@ -99,16 +90,14 @@ class Sata(StandaloneStrategy):
     def _choosing(self, model: Model, vector: Tensors, share: float) -> Round:
         counts = {"right": torch.zeros(len(sata.MULTIPLES), dtype=torch.int64)}
         scaled = Part.of("task-vector", {name: share * delta for name, delta in vector.items()})
-        instruction = Instruction(
-            "sata.try", {"tried": TensorSpec.counted("count", counts)}, (model,), scaled
-        )
+        expects = {"tried": TensorSpec.counted("count", counts, "sum")}
+        instruction = Instruction("sata.try", expects, (model,), scaled)
 
         def choose(replies: Replies) -> Model:
-            tried = groups(replies, "tried")
-            rows = sum(int(group[COUNT]) for group in tried)
-            if rows < self.settings.min_count:
+            tried = replies.total("tried")
+            if (rows := int(tried.get(COUNT, 0))) < self.settings.min_count:
                 raise WorkError("There are too few held-out rows to choose λ. Set sata.lambda.")
-            accuracies = torch.stack([group["right"] for group in tried]).sum(0) * 100 / rows
+            accuracies = tried["right"] * 100 / rows
             multiple = sata.choose_multiple(accuracies.tolist(), self.options.floor)
             if not multiple:
                 raise WorkError(

@@ -1,4 +1,4 @@
-"""The public surface, as the code has it. `make reference` writes it into docs/reference.md."""
+"""The public surface, as the code has it."""
 
 import inspect
 import re
@@ -20,8 +20,10 @@ PAGE = Path(__file__).parent.parent / "docs/reference.md"
 # Classes that have internal members too.
 MEMBERS = {
     ExportedModel: "forward prepare predict embed_text",
-    UnlearningStrategy: "for_grid start unlearn",
-    extending.TaskVectorStrategy: "forget estimate repeat vector_ask plain_round estimate_rounds",
+    UnlearningStrategy: "for_grid start unlearn to_module",
+    extending.TaskVectorStrategy: (
+        "forget estimate repeat vector_instruction vector_ask plain_round estimate_rounds"
+    ),
     extending.Site: "retained forgotten held_out examples",
     extending.Model: "tensors",
     extending.TaskVectorForm: "encoder scores",
@@ -30,6 +32,14 @@ FIELDS = {
     extending.Method: "name summary guarantee form targets needs_data options steps",
     extending.Round: "asks combine needs",
     extending.Cost: "rounds bytes_up bytes_down",
+}
+
+
+# What the reference promises in prose.
+ATTRIBUTES = {
+    "Site": "client form received given recipe.options_for",
+    "LocateResult": "holders",
+    "TaskVectorStrategy": "method clients settings.options_for",
 }
 
 
@@ -77,6 +87,13 @@ def calls(module):
     return [call for name in module.__all__ for call in described(name, getattr(module, name))]
 
 
+def functions():
+    things = [getattr(m, name) for m in (fedforget, extending) for name in m.__all__]
+    members = [getattr(kind, name) for kind, own in MEMBERS.items() for name in own.split()]
+    verbs = [one for name, one in vars(fedforget.Connection).items() if name[0] != "_"]
+    return [*dict.fromkeys(filter(inspect.isroutine, [*things, *members, *verbs]))]
+
+
 def rpcs():
     for rpc in requests_pb2.DESCRIPTOR.services_by_name["Requests"].methods:
         fields = (f"{field.name}={field.number}" for field in rpc.input_type.fields)
@@ -99,6 +116,7 @@ def listings():
 def promises():
     """One line for each thing that a program may rely on, so that adding breaks none."""
     lines = {f"setting {key}" for key in all_keys()} | {f"method {name}" for name in METHODS}
+    lines |= {f"attribute {of}.{name}" for of, own in ATTRIBUTES.items() for name in own.split()}
     for name, command in commands():
         options = [o for p in command.params for o in (*p.opts, *p.secondary_opts) if o[0] == "-"]
         lines |= {f"command {name} {option}".strip() for option in ("", *options)}
@@ -120,7 +138,3 @@ def page():
         text, found = re.subn(marked, lambda m, body=body: m[1] + body + m[2], text, flags=re.S)
         assert found == 1, name
     return text
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page())

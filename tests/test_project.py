@@ -1,5 +1,6 @@
 """Files that repeat what the code says must agree with it."""
 
+import graphlib
 import re
 import subprocess
 import sys
@@ -7,26 +8,33 @@ import tomllib
 from contextlib import closing
 from pathlib import Path
 
+import grimp
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from fedforget.launcher import bundle
 from server_app.ledger.database import FORMAT, Ledger
 from server_app.ledger.tables import Table
+from tests import generated
 from unlearning.configuration import all_keys
 from unlearning.registry import METHODS
 
 ROOT = Path(__file__).parent.parent
 
 
-def test_flower_app_declares_every_setting():
+def test_generated_parts_are_those_of_the_code():
+    for path, text in generated.files().items():
+        assert path.read_text() == text, "run: make reference"
+
+
+def test_no_import_circle_even_for_types():
+    graph = grimp.build_graph(*bundle.PACKAGES, "fedforget", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len([*graphlib.TopologicalSorter(imports).static_order()]) == len(imports) > 200
+
+
+def test_flower_app_is_the_one_that_the_launcher_builds():
     app = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
-    declared = [
-        f"{key}.{inner}" if inner else key
-        for key, value in app["config"].items()
-        for inner in (value or [""])
-    ]
-    assert declared == all_keys()
     assert app["components"] == bundle.COMPONENTS
     assert app["fab-include"] == [f"/{package}/**" for package in bundle.PACKAGES]
 

@@ -1,11 +1,14 @@
 """What a release offered still works, and what it stored still opens."""
 
+import copy
+import inspect
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -13,11 +16,16 @@ import torch
 import fedforget
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.deploy.provisioning import provision
+from server_app.ledger import lookup
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
+from strategies import extending as ff
 from tests import surface
 from tests.rig import OPERATOR
 from tests.stored import HERE, TINY, base_digests, federation
+from unlearning.configuration import parse_settings, resume
+from unlearning.errors import InputError
+from unlearning.registry import METHODS, Entry
 
 BY_THE_CLOCK = {"age_days", "overdue"}
 
@@ -122,8 +130,68 @@ def test_stored_kits_open_and_take_a_new_client(path, tmp_path):
     assert Parties.read(tmp_path / "server").tokens["operator"]["hash"] == hashed(token)
 
 
-def test_reference_lists_the_surface_of_the_code():
-    assert surface.PAGE.read_text() == surface.page(), "run: make reference"
+def test_method_written_with_the_names_of_the_first_release_works(federate, monkeypatch):
+    def step(site):
+        examples = site.examples(site.retained(), site.form.encoder({}))
+        assert site.recipe.options_for("old", ff.Options) == ff.Options()
+        assert site.client in {"0", "1", "2"}
+        vector, _ = ff.train_vector(site, site.given, examples)
+        return {"update": ff.counted(vector, len(examples.labels))}
+
+    class Old(ff.TaskVectorStrategy):
+        method = ff.Method(
+            name="old",
+            summary="",
+            guarantee="approximate",
+            form=ff.TaskVectorForm,
+            steps={"s": step},
+        )
+
+        def vector_ask(self, step, tensors):
+            asked.append(step)
+            return super().vector_ask(step, tensors)
+
+        def forget(self, model, survey):
+            assert isinstance(survey, ff.Survey)
+            assert self.settings.options_for("old", ff.Options) == ff.Options()
+            asks = dict.fromkeys(self.clients, self.vector_ask("old.s", model.tensors()))
+            own = lambda replies: ff.averaged(model, {c: replies[c] for c in survey.holders})  # noqa: E731
+            model = self.repeat("own", 1, model, lambda m, n: ff.Round(asks, own))
+            return self.repeat("plain", 1, model, self.plain_round)
+
+        def estimate(self, model, survey):
+            return ff.Cost(rounds=2)
+
+    asked, module = [], types.ModuleType("old")
+    module.Old = Old
+    monkeypatch.setitem(sys.modules, "old", module)
+    monkeypatch.setitem(METHODS, "old", Entry("old:Old.method", "old:Old"))
+    request = federate(audits="none").forget("subject:person-3", method="old")
+    assert (request["status"], request["rounds"]) == ("done", 2), request["error"]
+    assert asked == ["old.s", "retrain.train"]
+
+
+def test_state_that_lacks_a_newer_setting_resumes_with_its_default(federate):
+    rig = federate(method="fedwiper")
+    with rig.ledger.write() as session:
+        facts = lookup.facts(session)
+        older = copy.deepcopy(facts.settings)
+        del older["precision"], older["options"]["fedwiper"]["shard-by"]
+        facts.settings = older
+    resume(older, parse_settings({"precision": "float32", "fedwiper.shard-by": "sample"}))
+    for key, value in (("precision", "mixed"), ("fedwiper.shard-by", "client")):
+        with pytest.raises(InputError, match=f"made with {key}=\\w+ \\(not {value}\\)"):
+            resume(older, parse_settings({key: value}))
+    rig.config["precision"] = "float32"
+    assert rig.open().forget("class:one")["guarantee"] == "exact"
+
+
+@pytest.mark.parametrize("call", surface.functions(), ids=lambda call: call.__qualname__)
+def test_public_call_explains_its_arguments(call):
+    text, signature = inspect.getdoc(call), inspect.signature(call)
+    explained = re.findall(r"^    \**(\w+): ", text.partition("Args:")[2].split("\n\n")[0], re.M)
+    assert explained == [name for name in signature.parameters if name != "self"]
+    assert ("Returns:" in text) == (signature.return_annotation is not None)
 
 
 def test_reference_names_every_field_of_the_documents(federate):

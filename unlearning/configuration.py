@@ -135,16 +135,14 @@ def to_store(settings: Settings) -> dict[str, Any]:
 def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
     """The stored settings under the newly given ones, which must not contradict the recipe."""
     stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options"})
-    method = load_method(stored["method"])
-    pairs = [(key, stored[key], stated[key]) for key in Recipe.names() if key in stated]
-    pairs += [
-        (f"{method.name}.{key}", stored["options"][method.name][key], value)
-        for key, value in given.options.get(method.name, {}).items()
-        if key in method.options.shape_training
-    ]
-    clashes = [
-        f"{key}={was} (not {now})" for key, was, now in pairs if was != now and now != "auto"
-    ]
+    method = load_method(name := stored["method"])
+    # A key that an older state lacks has its default, which must mean the old behaviour.
+    recipe = Settings.model_validate(stored)
+    was, own = recipe.flat(), recipe.options_for(name, method.options).flat()
+    pairs = [(key, was[key], stated[key]) for key in Recipe.names() if key in stated]
+    fixed = [key for key in given.options.get(name, {}) if key in method.options.shape_training]
+    pairs += [(f"{name}.{key}", own[key], given.options[name][key]) for key in fixed]
+    clashes = [f"{key}={old} (not {new})" for key, old, new in pairs if new not in (old, "auto")]
     if clashes:
         raise InputError(
             f"The state directory was made with {listing(clashes)}. Leave these settings out to "

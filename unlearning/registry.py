@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unlearning.documents import Guarantee
 from unlearning.errors import InputError, listing
 from unlearning.settings import SCORES, Options, Recipe
 from unlearning.targets import KINDS, Target
 
 if TYPE_CHECKING:
+    from unlearning.local.scene import Scene
     from unlearning.local.site import Step
     from unlearning.models.forms import Form
-
-Guarantee = Literal["exact", "approximate", "reversible"]
 
 
 class Entry(NamedTuple):
@@ -47,6 +47,7 @@ METHODS = {
     "fumd": Entry("unlearning.methods.fumd:FUMD", "strategies.fumd:Fumd"),
     "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
 }
+OWN_METHODS = tuple(METHODS)
 # Another package adds a method by an entry point to its Strategy class.
 METHODS |= {
     point.name: Entry(f"{point.value}.method", point.value)
@@ -58,18 +59,34 @@ ALL_TASKS = tuple(SCORES)
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
+    """What a method declares of itself. The server and the contract tests hold it to this.
+
+    Args:
+        name: Its name in settings and commands. It must be the name that it is registered under.
+        summary: One sentence on how it forgets.
+        guarantee: `exact`, `approximate` or `reversible`. Say `exact` only if no published tensor
+            depends on the forgotten data.
+        form: The kind of model that it trains, such as `TaskVectorForm`.
+        targets: The kinds of target that it serves; by default all.
+        needs_data: Whether it computes on the data that it forgets.
+        options: Its settings, which users write as `NAME.KEY`.
+        steps: By name, the functions that clients run. Each takes a `Site` and returns a `Reply`.
+    """
+
     name: str
     summary: str
     guarantee: Guarantee
-    form: "type[Form]"  # the kind of model that a federation with this method trains
+    form: "type[Form]"
     targets: tuple[str, ...] = KINDS
     tasks: tuple[str, ...] = ("classify",)
     preparation: str | None = None  # what training must have done for it
     prepared_by: tuple[str, ...] = ()  # the methods whose training does that
-    needs_data: bool = False  # whether it works on the data that it forgets
+    needs_data: bool = False
     confinable: bool = True  # whether a class can be forgotten at one client alone
     options: type[Options] = Options
     steps: "Mapping[str, Step]" = field(default_factory=dict)
+    # By step, from the form. Without one, the rehearsal sends the step a task vector of zeros.
+    scenes: "Mapping[str, Callable[[Any], Scene]]" = field(default_factory=dict)
     defaults: Callable[[Recipe], dict[str, Any]] = lambda recipe: {}
     edits_weights: bool = True  # whether it works on the task vector of another method's training
     editable: bool = True  # whether its training keeps one task vector that such edits last in
@@ -108,13 +125,8 @@ def refusal(
     name: str, why: str, target: Target, recipe: Recipe, has_data: bool = True
 ) -> InputError:
     """The error for a method that cannot serve a request. It names those that can."""
-    able = [
-        method.name
-        for method in map(load_method, METHODS)
-        if method.name != name
-        and method.objection(target, recipe) is None
-        and (has_data or not method.needs_data)
-    ]
+    usable = (m for m in map(load_method, METHODS) if has_data or not m.needs_data)
+    able = [m.name for m in usable if m.name != name and m.objection(target, recipe) is None]
     return InputError(
         f"Method {name} cannot serve this request: {why}. Nothing was changed. "
         f"These methods can: {listing(able)}."

@@ -1,7 +1,7 @@
 """Ridge regression from sums that clients can add up: G = Σ φφᵀ and B = Σ φyᵀ."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from unlearning.errors import WorkError
-from unlearning.tensors import COUNT, Tensors, summed
+from unlearning.tensors import COUNT, Tensors
 
 _WHOLE_NUMBERS = 2**24  # float32 holds all of them up to here
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
@@ -95,10 +95,7 @@ def with_constant(features: Tensor) -> Tensor:
     return pad(features, (0, 1), value=1.0)
 
 
-def solve_scaled(counted_sums: Sequence[Tensors], relative_penalty: float) -> Tensor:
-    """For features of any scale: λ is relative to their mean squared length."""
-    width, classes = counted_sums[0]["moments"].shape
-    sums = summed(counted_sums, empty_sums(width, classes, torch.float64))
+def solve_scaled(sums: Tensors, relative_penalty: float) -> Tensor:
+    """For counted sums of features of any scale: λ is relative to their mean squared length."""
     energy = float(diagonal(sums).sum())
-    rows = sum(int(group[COUNT]) for group in counted_sums)
-    return solve(sums, relative_penalty * energy / max(rows, 1) or 1.0)
+    return solve(sums, relative_penalty * energy / max(int(sums[COUNT]), 1) or 1.0)

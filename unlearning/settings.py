@@ -246,9 +246,6 @@ class Settings(Recipe):
 def unknown_setting(key: str, valid: list[str]) -> InputError:
     close = difflib.get_close_matches(key.lower().replace("_", "-"), valid, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    known = (
-        "docs/settings.md lists the settings."
-        if len(valid) > _LISTED_SETTINGS
-        else f"The settings are: {listing(valid) or 'none'}."
-    )
+    known = f"The settings are: {listing(valid) or 'none'}."
+    known = "docs/settings.md lists the settings." if len(valid) > _LISTED_SETTINGS else known
     return InputError(f"Unknown setting {key[:80]!r}.{hint} {known}")

@@ -34,7 +34,15 @@ def moved(tensors: Mapping[str, Tensor], device: torch.device | str) -> Tensors:
 
 
 def counted(tensors: Mapping[str, Tensor], count: int) -> Tensors:
-    """A group for a reply: the tensors, and the count that weighs them."""
+    """Make a group of tensors for a reply.
+
+    Args:
+        tensors: What the client has computed.
+        count: The number of rows that it was computed from, which weighs it in an average.
+
+    Returns:
+        The tensors on the CPU, with the count.
+    """
     return {**moved(tensors, "cpu"), COUNT: torch.tensor(count)}
 
 

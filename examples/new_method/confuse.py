@@ -19,7 +19,7 @@ def confuse(site: ff.Site) -> ff.Reply:
     def loss(vector: dict[str, Tensor], batch: Tensor) -> Tensor:
         return -site.form.scores(vector, examples.inputs(batch)).log_softmax(1).mean()
 
-    vector, _ = ff.train_vector(site, site.given, examples, loss)
+    vector, _ = ff.train_vector(site, site.received, examples, loss)
     return {"update": ff.counted(vector, len(examples))}
 
 
@@ -40,13 +40,14 @@ class Confuse(ff.TaskVectorStrategy):
     def rounds(self) -> int:
         return self.settings.options_for("confuse", ConfuseOptions).rounds
 
-    def forget(self, model: ff.Model, survey: ff.Survey) -> ff.Model:
+    def forget(self, model: ff.Model, survey: ff.LocateResult) -> ff.Model:
         def confusing(current: ff.Model, number: int) -> ff.Round:
-            asks = dict.fromkeys(survey.holders, self.vector_ask("confuse.step", current.tensors()))
+            instruction = self.vector_instruction("confuse.step", current.tensors())
+            asks = dict.fromkeys(survey.holders, instruction)
             return ff.Round(asks, lambda replies: ff.averaged(current, replies))
 
         model = self.repeat("confuse", 1, model, confusing)
         return self.repeat("repair", self.rounds, model, self.plain_round)
 
-    def estimate(self, model: ff.Model, survey: ff.Survey) -> ff.Cost:
+    def estimate(self, model: ff.Model, survey: ff.LocateResult) -> ff.Cost:
         return self.estimate_rounds(model, 1 + self.rounds)

@@ -10,7 +10,7 @@ import torch
 from matplotlib import colormaps
 from sklearn.manifold import TSNE
 
-from fedforget.bench.tables import Json, grouped
+from fedforget.bench.tables import grouped
 from fedforget.stored import ledger_of
 from server_app.ledger import documents, lookup
 from server_app.ledger.store import ModelStore
@@ -18,6 +18,7 @@ from server_app.report import figures, page
 from server_app.state import State
 from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
+from unlearning.documents import Json
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import load_method
 
@@ -63,10 +64,8 @@ def report_with_features(state: State) -> str:
             settings, versions = documents.stored_settings(session), lookup.versions(session)
         if settings.task != "classify":
             return page.render(ledger)
-        source, form = (
-            open_source(settings.data),
-            load_method(settings.method).form(settings.recipe()),
-        )
+        source = open_source(settings.data)
+        form = load_method(settings.method).form(settings.recipe())
         partition = partition_rows(source, settings, None)
         held_out = np.flatnonzero(partition.held_out)
         rows = np.sort(held_out[np.argsort(partition.draws[held_out])[:_EMBEDDED_ROWS]])

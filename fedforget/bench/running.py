@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +16,15 @@ from fedforget.bench.plan import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, 
 from fedforget.client import Connection, Failed, connect
 from fedforget.launcher import preflight
 from fedforget.launcher.progress import tell
-from server_app.ledger.tables import OPEN
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
 from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
+from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
 from unlearning.targets import Target
 
-Json = dict[str, Any]
 _STOPPING_SECONDS = 20
 
 
@@ -35,21 +33,14 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
     out = (out or Path("bench-results") / path.stem).absolute()
     cells = [cell for training in plan for cell in training.cells]
     due = [t for t in plan if not all(_result(out, cell).exists() for cell in t.cells)]
-    document = {
-        "format": 1,
-        "results": len(cells),
-        "trainings": len(plan),
-        "trainings_due": len(due),
-    }
+    document: Json = {"format": 1, "results": len(cells), "trainings": len(plan)}
+    document["trainings_due"] = len(due)
     if dry_run:
         return document
     for training in due:  # a mistake should not wait for its turn
         for target in {cell.target for cell in training.cells}:
-            checked = (
-                {}
-                if "@" in target.partition(":")[2][:1]
-                else {"forget": target, "method": "retrain"}
-            )
+            drawn = "@" in target.partition(":")[2][:1]
+            checked = {} if drawn else {"forget": target, "method": "retrain"}
             for more in ({}, checked):
                 preflight.check(training.settings | more, training.clients, State(out / "none"))
     out.mkdir(parents=True, exist_ok=True)
@@ -63,12 +54,8 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
         write_file(out / "results.csv", tables.as_csv(rows))
         write_file(out / "results.md", tables.as_markdown(rows))
         write_file(out / "distance-and-cost.svg", plots.distance_against_cost(rows))
-    return document | {
-        "trainings_due": 0,
-        "directory": str(out),
-        "rows": rows,
-        "markdown": tables.as_markdown(rows),
-    }
+    results = {"directory": str(out), "rows": rows, "markdown": tables.as_markdown(rows)}
+    return document | {"trainings_due": 0} | results
 
 
 def _result(out: Path, cell: Cell) -> Path:
@@ -86,7 +73,7 @@ def _run(training: Training, out: Path) -> None:
             except Failed as failure:  # such as a method that finds no λ
                 request = failure.document
             except InputError as refusal:
-                request = {"status": "failed", "error": str(refusal)}
+                request = {"status": Status.FAILED, "error": str(refusal)}
             if training.illustrated and request["status"] == "done":
                 name = f"{cell.experiment}-{cell.method}-{cell.key[:6]}.html".replace(" ", "-")
                 write_file(out / "reports" / name, plots.report_with_features(state))
@@ -97,24 +84,13 @@ def _run(training: Training, out: Path) -> None:
 
 @contextmanager
 def _serving(training: Training, state: State) -> Iterator[Connection]:
-    settings = training.settings | {
-        "state": str(state.directory),
-        "listen": "127.0.0.1:0",
-        "undo-hours": -1,
-    }
+    own = {"state": str(state.directory), "listen": "127.0.0.1:0", "undo-hours": -1}
+    settings = training.settings | own
     words = [f"{key}={value}" for key, value in settings.items()]
     command = [sys.executable, "-P", "-m", "fedforget", "serve", f"--clients={training.clients}"]
     # Under a keeper, so that it ends with this process, however that does.
-    kept = [
-        sys.executable,
-        "-P",
-        "-m",
-        "fedforget.launcher.keeper",
-        "",
-        str(_STOPPING_SECONDS),
-        *command,
-        *words,
-    ]
+    keeper = [sys.executable, "-P", "-m", "fedforget.launcher.keeper", "", str(_STOPPING_SECONDS)]
+    kept = [*keeper, *command, *words]
     deadline = time.monotonic() + _STOPPING_SECONDS
     while is_held(state.launcher_lock) and time.monotonic() < deadline:  # an interrupted run's
         time.sleep(0.1)
@@ -135,14 +111,14 @@ def _take_back_everything(operator: Connection) -> None:
     while True:
         status = operator.status()
         requests = status["requests"]
-        for request in (r for r in requests if r["status"] in ("queued", "waiting")):
+        for request in (r for r in requests if r["status"] in (Status.QUEUED, Status.WAITING)):
             with suppress(InputError):  # it has just begun
                 operator.cancel(request["id"])
         if status["phase"] == "stopped":
             raise WorkError("The federation has stopped; the reason is above.")
         if status["phase"] != "idle" or any(request["status"] in OPEN for request in requests):
             time.sleep(0.5)
-        elif done := [request for request in requests if request["status"] == "done"]:
+        elif done := [request for request in requests if request["status"] == Status.DONE]:
             operator.undo(done[-1]["id"], wait=True)
         else:
             return

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedforget.bench.plan import Cell
+from unlearning.documents import Json
 
-Json = dict[str, Any]
 _SCORES = ("fa", "ra", "ta", "asr")
 _MODELS = {"original": "_before", "unlearned": "", "retrain": "_retrain"}
 _COLUMNS = {
@@ -87,10 +87,8 @@ def as_markdown(rows: Sequence[Json]) -> str:
     lines = []
     for (experiment, target), own in grouped(rows, "experiment", "target").items():
         columns = [name for name in _COLUMNS if any(one[name] is not None for one in own)]
-        table = [
-            ["Method", *(_COLUMNS[name] for name in columns), "Verdict"],
-            ["---"] * (len(columns) + 2),
-        ]
+        heads = ["Method", *(_COLUMNS[name] for name in columns), "Verdict"]
+        table = [heads, ["---"] * len(heads)]
         for (method,), runs in grouped(own, "method").items():
             verdicts = Counter(run["verdict"] for run in runs)
             told = ", ".join(

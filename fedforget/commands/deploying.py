@@ -7,13 +7,7 @@ import typer
 
 from fedforget import display
 from fedforget.arguments import gather_settings
-from fedforget.commands.options import (
-    AsJson,
-    Assignments,
-    Config,
-    StateDir,
-    emit,
-)
+from fedforget.commands.options import AsJson, Assignments, Config, StateDir, emit
 from unlearning.errors import InputError
 
 app = typer.Typer()

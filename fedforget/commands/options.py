@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +11,8 @@ import typer
 
 from fedforget import display
 from fedforget.client import Connection, connect
+from unlearning.documents import Json, Status
 
-Json = dict[str, Any]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 StateDir = Annotated[Path | None, typer.Option("--state", help="A local federation's directory.")]
 ProfileFile = Annotated[Path | None, typer.Option("--profile", help="A remote one's profile.")]
@@ -35,10 +36,29 @@ def connected(state: Path | None, profile: Path | None) -> Connection:
 
     def report(document: Json) -> None:
         nonlocal last
-        doing = "being measured" if document["status"] == "done" else document["status"]
+        doing = "being measured" if document["status"] == Status.DONE else document["status"]
         line = f"{document['id']} is {doing}. {document.get('progress') or document['error'] or ''}"
         if line != last:
             print(display.printable(last := line).rstrip(), file=sys.stderr)
 
     connection._on_poll = report
     return connection
+
+
+def _shared(state: StateDir = None, profile: ProfileFile = None, as_json: AsJson = False) -> None:
+    """The options of every command that talks to a federation."""
+
+
+def talking(show: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Callable[..., None]]:
+    """Make a command of a function that takes a connection first and returns a document."""
+
+    def decorate(act: Callable[..., Json]) -> Callable[..., None]:
+        def command(state: Path | None, profile: Path | None, as_json: bool, **own: Any) -> None:
+            emit(act(connected(state, profile), **own), as_json, show)
+
+        _, *own = signature(act).parameters.values()
+        command.__name__, command.__doc__ = act.__name__, act.__doc__
+        vars(command)["__signature__"] = Signature([*own, *signature(_shared).parameters.values()])
+        return command
+
+    return decorate

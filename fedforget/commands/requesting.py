@@ -7,24 +7,23 @@ from typing import Annotated
 import typer
 
 from fedforget import display
-from fedforget.client import DEFAULT_TIMEOUT
-from fedforget.commands.options import (
-    AsJson,
-    ProfileFile,
-    RequestId,
-    StateDir,
-    Timeout,
-    Wait,
-    connected,
-    emit,
-)
+from fedforget.client import DEFAULT_TIMEOUT, Connection
+from fedforget.commands.options import AsJson, RequestId, Timeout, Wait, emit, talking
 from fedforget.verifying import verify as verify_receipt
+from unlearning.documents import Json
 
 app = typer.Typer()
 
+OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]")]
+Awaited = Annotated[bool, typer.Option(help="Return when the purge has ended.")]
+Rounds = Annotated[int, typer.Option(help="Rounds to add.")]
+Out = Annotated[Path | None, typer.Option(help="The file to write.")]
+
 
 @app.command()
+@talking(display.show_document)
 def forget(
+    federation: Connection,
     target: str,
     at: Annotated[str | None, typer.Option(help="Confine the target to this client.")] = None,
     method: Annotated[str | None, typer.Option(help="Another than the federation's.")] = None,
@@ -32,10 +31,7 @@ def forget(
     wait: Wait = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would happen.")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Ask a running federation to forget something.
 
     \b
@@ -46,128 +42,91 @@ def forget(
       samples:FILE   the samples whose ids are in a file
       deleted:COUNT  up to COUNT rows that the client of --at has deleted or edited
     """
-    document = connected(state, profile).forget(
+    return federation.forget(
         target, at=at, method=method, key=key, wait=wait, dry_run=dry_run, timeout=timeout
     )
-    emit(document, as_json, display.show_preview if dry_run else display.show_request)
 
 
 @app.command()
-def status(
-    request: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+@talking(display.show_document)
+def status(federation: Connection, request: OptionalId = None) -> Json:
     """Show the federation, or one request or job."""
-    document = connected(state, profile).status(request)
-    one = display.show_job if "kind" in document else display.show_request
-    emit(document, as_json, display.show_summary if "phase" in document else one)
+    return federation.status(request)
 
 
 @app.command()
-def cancel(
-    request: RequestId, state: StateDir = None, profile: ProfileFile = None, as_json: AsJson = False
-) -> None:
+@talking(display.show_request)
+def cancel(federation: Connection, request: RequestId) -> Json:
     """Withdraw a request that is queued or waiting."""
-    emit(connected(state, profile).cancel(request), as_json, display.show_request)
+    return federation.cancel(request)
 
 
 @app.command()
+@talking(lambda request: display.show_job(request["job"]))
 def undo(
+    federation: Connection,
     request: RequestId,
     wait: Wait = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Take back a request that is done but not yet purged."""
-    document = connected(state, profile).undo(request, wait=wait, timeout=timeout)
-    emit(document, as_json, lambda shown: display.show_job(shown["job"]))
+    return federation.undo(request, wait=wait, timeout=timeout)
 
 
 @app.command()
-def purge(
-    wait: Annotated[bool, typer.Option(help="Return when the purge has ended.")] = True,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+@talking(display.show_job)
+def purge(federation: Connection, wait: Awaited = True, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
     """Make the served requests final, and delete all earlier models and caches."""
-    emit(connected(state, profile).purge(wait=wait, timeout=timeout), as_json, display.show_job)
+    return federation.purge(wait=wait, timeout=timeout)
 
 
 @app.command()
+@talking(display.show_job)
 def train(
-    rounds: Annotated[int, typer.Option(help="Rounds to add.")],
-    wait: Wait = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+    federation: Connection, rounds: Rounds, wait: Wait = False, timeout: Timeout = DEFAULT_TIMEOUT
+) -> Json:
     """Train further, with any new rows and without what was forgotten."""
-    job = connected(state, profile).train(rounds, wait=wait, timeout=timeout)
-    emit(job, as_json, display.show_job)
+    return federation.train(rounds, wait=wait, timeout=timeout)
 
 
 @app.command()
-def retrain(
-    wait: Wait = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+@talking(display.show_job)
+def retrain(federation: Connection, wait: Wait = False, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
     """Train again once, which makes all approximate requests exact."""
-    emit(connected(state, profile).retrain(wait=wait, timeout=timeout), as_json, display.show_job)
+    return federation.retrain(wait=wait, timeout=timeout)
 
 
 @app.command()
-def write_off(
-    client: str,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+@talking(display.show_job)
+def write_off(federation: Connection, client: str, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
     """Stop waiting for a client that will never purge. Receipts say so."""
-    emit(connected(state, profile).write_off(client, timeout=timeout), as_json, display.show_job)
+    return federation.write_off(client, timeout=timeout)
 
 
 @app.command()
+@talking(display.show_audit)
 def audit(
+    federation: Connection,
     request: RequestId,
     wait: Wait = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Json:
     """Test whether the current model still holds a request's data."""
-    document = connected(state, profile).audit(request, wait=wait, timeout=timeout)
-    emit(document, as_json, display.show_request if wait else lambda d: display.show_job(d["job"]))
+    return federation.audit(request, wait=wait, timeout=timeout)
 
 
 @app.command()
-def report(
-    out: Annotated[Path | None, typer.Option(help="The file to write.")] = None,
-    state: StateDir = None,
-    profile: ProfileFile = None,
-    as_json: AsJson = False,
-) -> None:
+@talking(lambda written: display.say(written["report"]))
+def report(federation: Connection, out: Out = None) -> Json:
     """Write the report: one HTML file with the requests and their evidence."""
-    emit(connected(state, profile).report(out), as_json, lambda shown: display.say(shown["report"]))
+    return federation.report(out)
 
 
 @app.command()
-def receipt(
-    request: RequestId, state: StateDir = None, profile: ProfileFile = None, as_json: AsJson = True
-) -> None:
+@talking(lambda receipt: print(json.dumps(receipt, indent=2)))
+def receipt(federation: Connection, request: RequestId) -> Json:
     """Print a request's signed receipt, as JSON."""
-    print(json.dumps(connected(state, profile).receipt(request), indent=2))
+    return federation.receipt(request)
 
 
 @app.command()

@@ -8,14 +8,8 @@ import typer
 
 from fedforget import display
 from fedforget.arguments import gather_settings
-from fedforget.commands.options import (
-    AsJson,
-    Assignments,
-    Clients,
-    Config,
-    Json,
-    emit,
-)
+from fedforget.commands.options import AsJson, Assignments, Clients, Config, emit
+from unlearning.documents import Json
 
 app = typer.Typer()
 

@@ -102,11 +102,8 @@ def _install_keys(kit: Kit, state: State) -> None:
 def _deployment(
     kit: Kit, state: State, config: Mapping[str, Value], bind: str, pulse: Pulse
 ) -> Iterator[flower.Run]:
-    home, port, database = (
-        flower.private_directory(),
-        flower.free_port(),
-        state.superlink / "state.db",
-    )
+    home, port = flower.private_directory(), flower.free_port()
+    database = state.superlink / "state.db"
     if database.exists() and state.ledger.exists():  # or Flower may not have made its tables yet
         drop_messages(database)
     with ExitStack() as stack:

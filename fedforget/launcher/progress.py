@@ -5,13 +5,11 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fedforget.display import printable
 from server_app.ledger.documents import round_in_words
 from unlearning.advice import with_options, with_texts
-
-Json = dict[str, Any]
+from unlearning.documents import Json
 
 
 class EventReader:

@@ -13,10 +13,10 @@ from fedforget.launcher.flower import Run, simulation
 from fedforget.launcher.signals import stop_on_signals
 from fedforget.stored import ledger_of
 from server_app.ledger import documents
-from server_app.ledger.tables import Json
 from server_app.run_config import pseudonymised_targets
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
+from unlearning.documents import Json, Status
 from unlearning.errors import InputError, WorkError
 from unlearning.settings import Value
 
@@ -63,11 +63,8 @@ def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
     with holding(state.server_lock):  # refuses if a plain `flwr run` is using the state
         secret = state.secret()
     # Flower logs its run config, so no raw id goes into it.
-    hidden = {
-        k: pseudonymised_targets(str(given[k]), secret)
-        for k in ("forget", "exclude")
-        if given.get(k)
-    }
+    named = filter(given.get, ("forget", "exclude"))
+    hidden = {key: pseudonymised_targets(str(given[key]), secret) for key in named}
     config = {**given, **hidden, "state": str(state.directory)}
     ending = _resubmitting(lambda: start(config), state)
     summary = _final_summary(state)
@@ -100,10 +97,7 @@ def _attempt(
     start: Callable[[], AbstractContextManager[Run]], state: State, stop: threading.Event
 ) -> Attempt:
     attempt, started, serving_since = Attempt(), False, None
-    with (
-        closing(progress.EventReader(state.events)) as events,
-        start() as run,
-    ):
+    with closing(progress.EventReader(state.events)) as events, start() as run:
         while not stop.is_set() and attempt.ending is None:
             time.sleep(0.1)
             run.tend()
@@ -113,7 +107,7 @@ def _attempt(
                 progress.show(event)
                 started |= event["event"] == "started"
                 serving_since = time.monotonic() if event["event"] == "serving" else serving_since
-                attempt.fruitful |= event["event"] == "round" or event.get("status") == "done"
+                attempt.fruitful |= event["event"] == "round" or event.get("status") == Status.DONE
                 attempt.ending = event if event["event"] == "stopped" else attempt.ending
             if dead:
                 break

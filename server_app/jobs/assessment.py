@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from server_app.jobs.batch import cost_fields
-from server_app.jobs.claims import inconclusive, untested
+from server_app.jobs.claims import untested
 from server_app.ledger import lookup
-from server_app.ledger.tables import Json, Request, Version
+from server_app.ledger.records import JobKind, Result, RetrainJob
+from server_app.ledger.tables import Request, Version
 from server_app.receipts.chain import hash_of
 from server_app.server import Server
 from strategies.messaging.context import JobContext, Point
@@ -17,6 +17,7 @@ from strategies.queries import auditing, scoring
 from strategies.queries.auditing import Audited
 from unlearning.audits.statistics import time_to_forget
 from unlearning.audits.verdict import MODELS
+from unlearning.documents import Json, Status
 from unlearning.targets import Target
 
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
@@ -47,14 +48,14 @@ def assess(
         targets = [Target.from_json(request.matched or request.target) for request in batch]
     context = server.context(targets, without=ids)
     models = [server.store.load(version.model) for version in (before, after)]
-    if not any(request.result["rounds"] or request.result["samples"] for request in batch):
+    if not any(request.result.rounds or request.result.samples for request in batch):
         return _scored(server, context, models, batch, _UNCHANGED)
-    exact = all(request.result["guarantee"] == "exact" for request in batch)
+    exact = all(request.result.guarantee == "exact" for request in batch)
     if exact and not compare and not settings.canary_target:  # a test could only raise false alarms
         return _scored(server, context, models, batch, _NOT_COMPARED)
 
     first = batch[0].result
-    method = "retrain" if "upgraded_from" in first else first.get("served_by", batch[0].method)
+    method = "retrain" if first.upgraded_from else first.served_by or batch[0].method
     references = [_reference(server, context, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
@@ -77,10 +78,10 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
     for request, one in zip(lookup.requests(session, ids), found, strict=True):
         request.evidence = evidence = request.evidence | one.evidence
         # Accuracies of the original that were taken before a later change stay as they were.
-        earlier = {k: v for k, v in (request.result["metrics"] or {}).items() if k == "original"}
-        metrics = one.metrics | (earlier if "upgraded_from" in request.result else {})
+        earlier = {k: v for k, v in (request.result.metrics or {}).items() if k == "original"}
+        metrics = one.metrics | (earlier if request.result.upgraded_from else {})
         speed = {"time_to_forget": _time_to_forget(request.result, metrics, evidence)}
-        request.result = request.result | {"metrics": metrics, "audit": one.audit | speed}
+        request.result = request.result.but(metrics=metrics, audit=one.audit | speed)
         server.receipts.add(
             session,
             request,
@@ -96,37 +97,36 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
 def fall_back(server: Server, session: Session, request: Request) -> None:
     """Queue an exact retraining if the settings call for one. One serves all that want it."""
     result, setting = request.result, server.settings.fallback
-    passed = result["audit"]["verdict"] in ("not-detected", "exact")
-    if result["guarantee"] == "exact" or setting == "none" or (passed and setting == "retrain"):
+    passed = result.audit.verdict in ("not-detected", "exact")
+    if result.guarantee == "exact" or setting == "none" or (passed and setting == "retrain"):
         return
-    request.result = result | {"fallback": "pending"}
-    queued = (job for job in lookup.open_jobs(session) if job.status == "queued")
+    request.result = result.but(fallback="pending")
+    queued = (job for job in lookup.open_jobs(session) if job.status == Status.QUEUED)
     # One that has published, and only waits to be audited, would not retrain again.
-    if not any(job.kind == "retrain" and "upgraded" not in job.arguments for job in queued):
-        lookup.add_job(session, "retrain", FALLBACK, {})
+    if not any(j.kind == JobKind.RETRAIN and j.read(RetrainJob).upgraded is None for j in queued):
+        lookup.add_job(session, FALLBACK, RetrainJob())
 
 
 def _scored(
     server: Server, context: JobContext, models: list[Model], batch: list[Request], why: str
 ) -> list[Audited]:
     """Accuracies alone."""
-    scores = dict(zip(MODELS, scoring.evaluate(server.federation, context, models), strict=False))
+    scores = dict(zip(MODELS, scoring.evaluate(server.federation, context, *models), strict=False))
     return [
-        Audited({name: one.of(place) for name, one in scores.items()}, untested(r.result, why), {})
-        for place, r in enumerate(batch)
+        Audited({m: one.of(n) for m, one in scores.items()}, untested(r.result, why).stored(), {})
+        for n, r in enumerate(batch)
     ]
 
 
-def _compared(found: Audited, result: Json, digest: str, reference: _Reference) -> Audited:
+def _compared(found: Audited, result: Result, digest: str, reference: _Reference) -> Audited:
     """With the reference's cost, and with what its digest says, which outranks the tests."""
     audit = {name: value for name, value in found.audit.items() if name != "by_construction"}
     if reference.fields["model"] == digest:
         audit = audit | {"verdict": "exact", "reason": _EXACT}
-    elif result["guarantee"] == "exact" and result["model_after"] == digest:
+    elif result.guarantee == "exact" and result.model_after == digest:
         alarm = audit["verdict"] in ("detected", "over-forgotten")
-        audit = audit | (
-            {"reason": f"{_DIFFERS} {audit['reason']}"} if alarm else inconclusive(_DIFFERS)
-        )
+        audit["reason"] = f"{_DIFFERS} {audit['reason']}" if alarm else _DIFFERS
+        audit["verdict"] = audit["verdict"] if alarm else "inconclusive"
     metrics = found.metrics | {"retrain": found.metrics["retrain"] | reference.fields}
     return Audited(metrics, audit, found.evidence | {"retrain_curve": reference.curve})
 
@@ -136,27 +136,25 @@ def _reference(server: Server, context: JobContext, method: str, variant: int) -
 
     Its checkpoint stays, so that an audit of the same data needs no second run.
     """
-    left_out = sorted(
-        hash_of(t.to_json()) for t in (*context.purged, *context.undoable, *context.targets)
-    )
+    left_out = sorted(hash_of(target.to_json()) for target in context.left_out)
     training = server.strategy(method, context).reference_training()
     name = hash_of([left_out, context.history, training])[-32:]
     key = server.keep_only_reference(name)
     own = replace(context, scratch=name, variant=variant)
     strategy = server.strategy(method, own, "compare", f"{key}/{variant}")
-    with server.federation.metered() as cost:
+    with server.federation.meter.metered() as cost:
         model = strategy.retrain()
-    fields = {"model": model.digest(server.federation.base), **cost_fields(cost)}
+    fields = {"model": model.digest(server.federation.base), **cost.fields()}
     return _Reference(model, fields, strategy.curve)
 
 
-def _time_to_forget(result: Json, metrics: Json, evidence: Json) -> float | None:
+def _time_to_forget(result: Result, metrics: Json, evidence: Json) -> float | None:
     first, last = (metrics[name]["fa"] for name in ("original", "unlearned"))
     between = [point["fa"] for point in evidence.get("curve", ())][1:]
-    if first is None or last is None or "upgraded_from" in result:
+    if first is None or last is None or result.upgraded_from:
         return None
     if None in between:  # without the rounds between, all of them count
         return round(float(max(first - last, 0) / (len(between) + 1)), 2)
-    if result["guarantee"] == "exact":  # its curve starts from nothing, and not from the original
-        return round(float(max(first - last, 0) / max(result["rounds"], 1)), 2)
+    if result.guarantee == "exact":  # its curve starts from nothing, and not from the original
+        return round(float(max(first - last, 0) / max(result.rounds, 1)), 2)
     return round(time_to_forget([first, *between, last]), 2)

@@ -2,8 +2,10 @@
 
 from server_app.jobs.assessment import assess, record
 from server_app.ledger import lookup
+from server_app.ledger.records import AuditJob
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
+from unlearning.documents import Status
 from unlearning.errors import InputError
 
 
@@ -15,18 +17,14 @@ def require_auditable(request: Request) -> None:
 
 
 def run(server: Server, job: Job) -> None:
-    ids = [job.arguments["request"]]
+    ids, found = [job.read(AuditJob).request], []
     with server.ledger.read() as session:
         require_auditable(request := lookup.request(session, ids[0]))
-        before = lookup.version_before(session, ids)
-    after = server.current()
+        before, after = lookup.version_before(session, ids), lookup.current_version(session)
     # A purge has taken the original model and the rows, so the stored verdict stands.
-    found = (
-        assess(server, ids, before, after, True)
-        if before and after and request.purge is None
-        else None
-    )
+    if before and after and request.purge is None:
+        found = assess(server, ids, before, after, True)
     with server.ledger.write() as session:
         if found:
             record(server, session, ids, found)
-        session.get_one(Job, job.number).status = "done"
+        lookup.update_job(session, job, Status.DONE)

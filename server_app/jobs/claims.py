@@ -1,6 +1,6 @@
 """What a result may claim: its guarantee, what was reconciled, and what could not be confirmed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +9,11 @@ from sqlalchemy import select
 
 from server_app.keys import PSEUDONYMS
 from server_app.ledger import lookup
-from server_app.ledger.tables import Json, Request
+from server_app.ledger.records import Audit, Result
+from server_app.ledger.tables import Request
 from server_app.server import Server
 from strategies.queries.locating import LocateResult, TargetMatches
+from unlearning.documents import Guarantee, Json, Status
 from unlearning.errors import listing
 from unlearning.local.locating import Match
 from unlearning.targets import DELETED, Target, natural_order
@@ -20,26 +22,22 @@ _LISTED_UNMATCHED = 1000
 _WEAKEST_FIRST = ("reversible", "approximate", "exact")
 
 
-def weakest(guarantees: Collection[str]) -> str:
+def weakest(guarantees: Iterable[Guarantee]) -> Guarantee:
     return min(guarantees, key=_WEAKEST_FIRST.index, default="exact")
 
 
-def inconclusive(reason: str) -> Json:
-    return {"verdict": "inconclusive", "reason": reason}
-
-
-def untested(result: Json, why: str) -> Json:
+def untested(result: Result, why: str) -> Audit:
     """The audit of a result that no test has judged. An exact one does not rest on tests."""
-    if result["guarantee"] != "exact" or "reconciled" not in result:
-        return inconclusive(why)
+    if result.guarantee != "exact" or result.reconciled is None:
+        return Audit(verdict="inconclusive", reason=why)
     reconciled = (
-        f"What client {listing(result['reconciled'])} reported was reconciled with the server's "
+        f"What client {listing(result.reconciled)} reported was reconciled with the server's "
         "record of what it trained on."
-        if result["reconciled"]
+        if result.reconciled
         else "It rests on the server's own record of who trained."
     )
     reason = f"The result is exact by construction. {reconciled} {why}"
-    return inconclusive(reason) | {"by_construction": True}
+    return Audit(verdict="inconclusive", reason=reason, by_construction=True)
 
 
 @dataclass
@@ -48,22 +46,23 @@ class Claims:
 
     server: Server
     batch: Collection[str]
-    rebuilding: Collection[str] = ()  # clients whose manifest this batch replaces
-    # What this batch removes less than exactly. A row counts only for the first that names it.
-    weakly_removed: Sequence[tuple[Target, str]] = ()
+    rebuilding: Collection[str]  # clients whose manifest this batch replaces
+    removed: Mapping[str, Target]  # by request: those that name rows which are in the model
+    guarantee: Guarantee  # of the method that removes them
 
-    def earlier_guarantee(self, target: Target) -> str:
-        """For a target with no training row left: how its data stands already."""
-        weak = (*self._weak, *self.weakly_removed)
-        return weakest([g for other, g in weak if self._may_overlap(target, other)])
+    def earlier_guarantee(self, target: Target) -> Guarantee:
+        """For a target with no training row left: how its data stands already.
+
+        A row counts only for the first request that names it, which may be in the same batch.
+        """
+        own = [(one, self.guarantee) for one in self.removed.values() if self.guarantee != "exact"]
+        return weakest(g for other, g in (*self._weak, *own) if self._may_overlap(target, other))
 
     def lost_manifests(self, request: str, target: Target) -> list[str]:
         """The clients in scope that had forgotten their rows when they were asked about this."""
+        asked = self._submitted.get(request, np.inf)
         since = {
-            str(one.client)
-            for one in self._deletions
-            if one.result.get("rebuilt")
-            and (one.done_at or 0) > self._submitted.get(request, np.inf)
+            str(r.client) for r in self._deletions if r.result.rebuilt and (r.done_at or 0) > asked
         }
         return natural_order(c for c in {*since, *self.rebuilding} if target.reaches(c))
 
@@ -76,7 +75,8 @@ class Claims:
     ) -> Json:
         lost = self.lost_manifests(request, target)
         unmatched = np.flatnonzero(found.matches == Match.NOTHING)
-        notes = [self._note(target, found, lost)] if found.matches.any() else []
+        plain = (request in self.removed and target.kind != DELETED) or not found.matches.any()
+        notes = [] if plain else [self._note(target, found, lost)]
         if len(unmatched):
             values = len(found.matches)
             notes.append(f"Not forgotten: {len(unmatched)} of {values} values matched nothing.")
@@ -84,16 +84,14 @@ class Claims:
             "samples": found.samples,
             "unmatched": len(unmatched),
             "unmatched_positions": unmatched[:_LISTED_UNMATCHED].tolist(),
-            "note": " ".join(filter(None, notes)) or None,
+            "note": " ".join(notes) or None,
             "reconciled": [client for client in survey.replies if target.reaches(client)],
             "unconfirmed": self._unconfirmed(found, lost),
         }
 
-    def _note(self, target: Target, found: TargetMatches, lost: Sequence[str]) -> str | None:
+    def _note(self, target: Target, found: TargetMatches, lost: Sequence[str]) -> str:
         if target.kind == DELETED:
             return "The model was trained again with only the rows that this client holds now."
-        if found.samples:
-            return None
         if lost:
             return "The model holds no training row of this data, and now never will."
         if not (found.matches == Match.PRESENT).any():
@@ -127,7 +125,7 @@ class Claims:
         return sentences
 
     def _may_overlap(self, one: Target, other: Target) -> bool:
-        clients = self.server.federation.known
+        clients = self.server.clients.known
         if not any(one.reaches(client) and other.reaches(client) for client in clients):
             return False
         # A row has one id and one subject, and a classifier's has one class.
@@ -135,17 +133,16 @@ class Claims:
         return not (one.kind == other.kind and exclusive and not {*one.values} & {*other.values})
 
     @cached_property
-    def _weak(self) -> list[tuple[Target, str]]:
-        query = select(Request.matched, Request.result).filter_by(status="done")
-        query = query.where(Request.result["guarantee"].as_string() != "exact")
+    def _weak(self) -> list[tuple[Target, Guarantee]]:
+        query = select(Request.matched, Request.result).filter_by(status=Status.DONE)
         with self.server.ledger.read() as session:
-            rows = session.execute(query.where(Request.id.not_in(list(self.batch))))
-            return [(Target.from_json(row.matched), row.result["guarantee"]) for row in rows]
+            rows = session.execute(query.where(lookup.IS_INEXACT, Request.id.not_in(self.batch)))
+            return [(Target.from_json(row.matched), row.result.guarantee) for row in rows]
 
     @cached_property
     def _deletions(self) -> Sequence[Request]:
         with self.server.ledger.read() as session:
-            return [r for r in lookup.deletions(session) if r.status == "done"]
+            return [r for r in lookup.deletions(session) if r.status == Status.DONE]
 
     @cached_property
     def _submitted(self) -> dict[str, float]:

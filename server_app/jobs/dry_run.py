@@ -1,93 +1,89 @@
 """A dry run: what a request would match, and what serving it would take."""
 
-from server_app.jobs.batch import cost_fields, guarantee_of, has_work
-from server_app.jobs.planning import Planner
+from pydantic import BaseModel
+
+from server_app.jobs.planning import LedgerBatch
 from server_app.ledger import lookup
-from server_app.ledger.tables import Json, Version
+from server_app.ledger.tables import Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
-from strategies.messaging.context import Cost
 from strategies.queries.data_checks import check_data
-from strategies.queries.preconditions import batch_error
+from unlearning.documents import Guarantee, Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.registry import load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
 _REQUEST = "dry-run"
+_EXPECTED = ("rounds", "bytes_up", "bytes_down")
 
 
-def preview(server: Server, target: Target, method: str) -> Json:
-    version = server.current()
-    if version is None:
+class DryRun(BaseModel, extra="forbid"):
+    dry_run: bool = True
+    method: str
+    guarantee: Guarantee
+    meaning: str
+    samples: int = 0
+    unmatched: int = 0
+    unmatched_positions: list[int] = []
+    note: str | None = None
+    reconciled: list[str] = []
+    unconfirmed: list[str] = []
+    holders: dict[str, int] = {}
+    waiting_for: list[str] = []
+    error: str | None = None
+    expected: Json = dict.fromkeys(_EXPECTED, 0)
+    training: Json
+    warnings: list[str] = []
+
+
+def dry_run(server: Server, target: Target, method: str) -> Json:
+    if (version := server.current()) is None:
         raise InputError(
             "The first training is still running, so there is no model to try the request on. "
             "Submit it without --dry-run to queue it, or wait."
         )
     with server.ledger.read() as session:
         training = lookup.facts(session).training or {}
-    server.federation.probe()
-    document = {
-        "dry_run": True,
-        "method": method,
-        **guarantee_fields(load_method(method).guarantee),
-        "samples": 0,
-        "unmatched": 0,
-        "unmatched_positions": [],
-        "note": None,
-        "reconciled": [],
-        "unconfirmed": [],
-        "holders": {},
-        "waiting_for": [],
-        "error": None,
-        "expected": _brief(Cost()),
-        "training": {
-            name: training[name] for name in ("rounds", "seconds", "bytes_up", "bytes_down")
-        },
-        "warnings": [],
-    }
+    server.clients.probe()
+    found = guarantee_fields(load_method(method).guarantee)
+    found["training"] = {name: training[name] for name in ("seconds", *_EXPECTED)}
     try:
-        _try(server, version, target, method, document)
+        _try(server, version, target, method, found)
     except FedforgetError as error:
         waiting = error.clients if isinstance(error, Unavailable) else []
-        document |= {"error": str(error), "waiting_for": waiting}
-    return document
+        found |= {"error": str(error), "waiting_for": waiting}
+    return DryRun(method=method, **found).model_dump()
 
 
-def _try(server: Server, version: Version, target: Target, method: str, document: Json) -> None:
-    """Fill in the document, and raise what would keep the request from being served now."""
-    federation, context, model = (
-        server.federation,
-        server.context(),
-        server.store.load(version.model),
-    )
+def _try(server: Server, version: Version, target: Target, method: str, fields: Json) -> None:
+    """Fill in the fields, and raise what would keep the request from being served now."""
+    federation, context = server.federation, server.context()
     if target.kind == DELETED and target.values == (ALL_DELETED,) and target.at not in context.gone:
         data = check_data(federation, context, [str(target.at)]).get(str(target.at))
         if data and data.readable and not data.reconciled:  # serving it would replace the manifest
-            document["note"] = "The model would be trained again with the rows that it holds now."
-            document["expected"] = {name: document["training"][name] for name in _brief(Cost())}
+            fields["note"] = "The model would be trained again with the rows that it holds now."
+            fields["expected"] = {name: fields["training"][name] for name in _EXPECTED}
             return
-    planner = Planner(server, method, version, context, {_REQUEST: target}, dry_run=True)
-    planner.resolve_deletions()
-    for error in planner.errors.values():
+    batch = LedgerBatch(server, method, version, context, {_REQUEST: target})
+    batch.dry_run = True
+    batch.resolve_deletions()
+    if batch.errors:
+        raise batch.errors[_REQUEST]
+    batch.locate()
+    strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
+    fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
+    fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
+    fields["waiting_for"] = sorted(found.silent)
+    if error := batch.error(_REQUEST):
         raise error
-    plan = planner.locate(model)
-    strategy, target, found = plan.strategy, plan.targets[_REQUEST], plan.found[_REQUEST]
-    document |= plan.claims.fields(_REQUEST, target, found, plan.survey)
-    document |= {"holders": found.holders, "warnings": strategy.warnings(plan.survey)}
-    document["waiting_for"] = sorted(found.silent)
-    if target_error := planner.target_error(plan, _REQUEST):
-        raise target_error
-    document |= guarantee_fields(guarantee_of(plan, _REQUEST, working := has_work(plan)))
+    fields |= guarantee_fields(batch.guarantee(_REQUEST, working := batch.has_work()))
     if not working:
         return
-    document["expected"] = _brief(strategy.estimate(model, plan.survey))
-    if target_error := batch_error(strategy, model, plan.survey):
-        raise target_error
-    needed = strategy.needs(model, plan.survey, 0)
+    cost = strategy.estimate(batch.model, survey).fields()
+    fields["expected"] = {name: cost[name] for name in _EXPECTED}
+    if error := batch.batch_error():
+        raise error
+    needed = strategy.needs(batch.model, survey, 0)
     checks = check_data(federation, strategy.context, needed)
     if unable := [client for client in needed if client not in checks or not checks[client].ready]:
         raise federation.waiting_for(unable)
-
-
-def _brief(cost: Cost) -> Json:
-    return {name: cost_fields(cost)[name] for name in ("rounds", "bytes_up", "bytes_down")}

@@ -9,34 +9,35 @@ from server_app.jobs.batch import Outcome, apply_batch
 from server_app.jobs.claims import untested
 from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
+from server_app.ledger.records import ForgetJob
 from server_app.ledger.requests import DELETED_ROWS, set_back, set_status
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
 from strategies.queries.data_checks import NothingDeleted
+from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.targets import Target
 
 
 def run(server: Server, job: Job) -> None:
-    if not job.arguments.get("published") and not _publish(server, job):
-        return
-    _assess(server, job)
+    if job.read(ForgetJob).published or _publish(server, job):
+        _assess(server, job)
 
 
 def set_back_batch(server: Server, session: Session, job: Job, error: FedforgetError) -> None:
     """After a failure, try each request singly, so that one cannot hold up the others."""
-    batch = lookup.requests(session, job.arguments["requests"])
-    unserved = [request for request in batch if request.status == "running"]
+    batch = lookup.requests(session, job.read(ForgetJob).requests)
+    unserved = [request for request in batch if request.status == Status.RUNNING]
     for request in unserved:
         if len(unserved) > 1 and not isinstance(error, Unavailable):
-            set_status(request, "queued")
+            set_status(request, Status.QUEUED)
             request.alone = True
         else:
             set_back(request, error, server.settings)
     for request in batch:
-        if request.status == "done" and request.result["audit"].get("pending"):
+        if request.status == Status.DONE and request.result.audit.pending:
             audit = untested(request.result, f"Measuring failed: {error}")
-            request.result = request.result | {"audit": audit}
+            request.result = request.result.but(audit=audit)
             fall_back(server, session, request)
 
 
@@ -47,10 +48,10 @@ def record_outcome(
     session.add(outcome.version)
     session.flush()
     for request in lookup.requests(session, list(outcome.results)):
-        set_status(request, "done")
+        set_status(request, Status.DONE)
         request.matched = outcome.matched[request.id].to_json()
         result = outcome.results[request.id]
-        request.result = result | {"audit": untested(result, why) | flags}
+        request.result = result.but(audit=untested(result, why).but(**flags))
         request.exact_from = None
         request.evidence = {"curve": outcome.curve}
         request.done_at = request.done_at or time.time()
@@ -65,7 +66,7 @@ def method_of(batch: list[Request]) -> str:
 
 def _publish(server: Server, job: Job) -> bool:
     with server.ledger.read() as session:
-        batch = lookup.requests(session, job.arguments["requests"])
+        batch = lookup.requests(session, job.read(ForgetJob).requests)
         targets = {request.id: Target.from_json(request.target) for request in batch}
         before = lookup.versions(session)[-1]
         # A restored model holds data that the clients leave out, so no part of it can be kept.
@@ -76,25 +77,24 @@ def _publish(server: Server, job: Job) -> bool:
         for request in lookup.requests(session, list(outcome.errors)):
             error = outcome.errors[request.id]
             if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
-                set_status(request, "cancelled", str(error))
+                set_status(request, Status.CANCELLED, str(error))
             elif request.method != method and not restored:  # its own may need fewer clients
-                set_status(request, "queued")
+                set_status(request, Status.QUEUED)
             else:
                 set_back(request, error, server.settings)
-        stored = session.get_one(Job, job.number)
         if outcome.version is None:
-            stored.status = "failed"
+            lookup.update_job(session, job, Status.FAILED)
             return False
         measuring = "The model is still being measured."
         record_outcome(server, session, outcome, measuring, "forgotten", pending=True)
         if outcome.afresh:
             weak, by = lookup.inexact(session), batch[0].requester
-            served_by = next(iter(outcome.results.values()))["served_by"]
+            served_by = next(iter(outcome.results.values())).served_by or method
             upgrade(server, session, weak, outcome.version, by, served_by)
         if rebuilt := {client: record.model_dump() for client, record in outcome.rebuilt.items()}:
             lookup.facts(session).manifests = lookup.facts(session).manifests | rebuilt
         server.drop_checkpoints(session)
-        stored.arguments = stored.arguments | {"published": True}
+        lookup.update_job(session, job, Status.RUNNING, published=True)
     server.events.emit("published", requests=list(outcome.results), model=outcome.version.digest)
     return True
 
@@ -106,4 +106,4 @@ def _assess(server: Server, job: Job) -> None:
     with server.ledger.write() as session:
         record(server, session, after.requests, found)
         server.drop_checkpoints(session)
-        session.get_one(Job, job.number).status = "done"
+        lookup.update_job(session, job, Status.DONE)

@@ -24,24 +24,27 @@ from server_app.jobs.schedule import Schedule
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.documents import write_summary
+from server_app.ledger.records import ForgetJob, JobKind
 from server_app.ledger.requests import RETRY_SECONDS
 from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
 from server_app.server import Server
-from strategies.messaging.federation import RuntimeLost
+from strategies.messaging.inbox import RuntimeLost
+from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
 from unlearning.io.files import write_file
 from unlearning.targets import natural_order
 
 _RUNNERS = {
-    "train": train.run,
-    "forget": forget.run,
-    "retrain": retrain.run,
-    "audit": audit.run,
-    "undo": undo.run,
-    "purge": purge.run,
-    "write-off": write_off.run,
+    JobKind.TRAIN: train.run,
+    JobKind.FORGET: forget.run,
+    JobKind.RETRAIN: retrain.run,
+    JobKind.AUDIT: audit.run,
+    JobKind.UNDO: undo.run,
+    JobKind.PURGE: purge.run,
+    JobKind.WRITE_OFF: write_off.run,
 }
+_RESUMED = (JobKind.TRAIN, JobKind.UNDO, JobKind.AUDIT)
 _RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
 _RECONNECT_SECONDS = 300
@@ -57,7 +60,7 @@ class JobLoop:
         with server.ledger.read() as session:
             # A crash must not fail these, though clients may take minutes to find the server again.
             jobs = lookup.open_jobs(session) if server.settings.serve else []
-            self._resumed = {job.id for job in jobs if job.kind in ("train", "undo", "audit")}
+            self._resumed = {job.id for job in jobs if job.kind in _RESUMED}
         self._report_is_stale = not server.state.report.exists()
 
     def drain(self) -> None:
@@ -92,15 +95,15 @@ class JobLoop:
             job = self.schedule.start()
         if job is None:
             return False
-        server.events.emit("job", kind=job.kind, id=job.id, status="running")
+        server.events.emit("job", kind=job.kind, id=job.id, status=Status.RUNNING)
         with suppress(*DISK_ERRORS):
             write_summary(server.state, server.ledger, running=True)
         # A request that gives up on a slow client is only put off. Most other jobs would fail.
-        server.federation.liveness.patient = job.requester != "server"
+        server.clients.liveness.patient = job.requester != "server"
         before = server.current()
         try:
             self._reserve_space()
-            server.federation.probe()
+            server.clients.probe()
             _RUNNERS[job.kind](server, job)
         except RuntimeLost:
             raise
@@ -109,7 +112,7 @@ class JobLoop:
                 return False
         finally:
             server.progress = None
-            server.federation.liveness.patient = False
+            server.clients.liveness.patient = False
         server.remove_unused_parts()
         data_watch.check_again(server)
         after = server.current()
@@ -123,15 +126,15 @@ class JobLoop:
         server = self.server
         server.federation.refresh()
         # Against the last look, since a round's own refresh may have met them first.
-        online, liveness = server.federation.online, server.federation.liveness
+        online, liveness = server.clients.online, server.clients.liveness
         present = {client for client in online if not liveness.is_overdue(online[client].node)}
         arrived, self._online = present - self._online, present
-        if not server.federation.simulated:  # there, a backup holds the clients' state too
+        if not server.clients.simulated:  # there, a backup holds the clients' state too
             recovery.synchronise(server)
         if arrived:
             server.events.emit("clients-arrived", clients=natural_order(arrived))
             with server.ledger.write() as session:
-                lookup.facts(session).clients = natural_order(server.federation.known)
+                lookup.facts(session).clients = natural_order(server.clients.known)
             self._try_again()
         data_watch.watch(server)
         self._tell_problems()
@@ -147,18 +150,17 @@ class JobLoop:
         """Something has changed that waiting work may have lacked."""
         self.schedule.put_off("retrain", 0)
         with self.server.ledger.read() as session:
-            if not lookup.requests_with(session, "waiting"):
+            if not lookup.requests_with(session, Status.WAITING):
                 return
         with self.server.ledger.write() as session:
-            session.execute(update(Request).filter_by(status="waiting").values(retry_at=0))
+            session.execute(update(Request).filter_by(status=Status.WAITING).values(retry_at=0))
 
     def _tell_problems(self) -> None:
-        problems = self.server.federation.problems
+        problems = self.server.clients.problems
         for client in natural_order(problems):
             if problems[client] != self._problems.get(client):
-                self.server.events.emit(
-                    "client-problem", error=from_client(client, problems[client])
-                )
+                error = from_client(client, problems[client])
+                self.server.events.emit("client-problem", error=error)
         self._problems = problems
 
     def _correct_times(self) -> None:
@@ -189,43 +191,37 @@ class JobLoop:
                 raise error
             server.events.emit("waiting", quiet=True, error=str(error))
             return False
-        reconnecting = time.time() < self._started + min(
-            _RECONNECT_SECONDS, server.settings.reply_seconds
-        )
-        if isinstance(error, Unavailable) and job.id in self._resumed and reconnecting:
+        settled = self._started + min(_RECONNECT_SECONDS, server.settings.reply_seconds)
+        if isinstance(error, Unavailable) and job.id in self._resumed and time.time() < settled:
             return False
-        if job.kind == "purge":
+        if job.kind == JobKind.PURGE:
             self.schedule.put_off("purge")
         with server.ledger.write() as session:
             stored = session.get_one(Job, job.number)
-            stored.status, stored.error = "failed", str(error)
+            stored.status, stored.error = Status.FAILED, str(error)
             # The model must not stay as a backup had it, whatever stands in the way.
-            lasting = isinstance(error, Unavailable) or "recovered" in job.arguments
-            if job.kind == "retrain" and lasting and server.settings.serve:
-                stored.status = "queued"
+            lasting = isinstance(error, Unavailable) or job.recovers
+            if job.kind == JobKind.RETRAIN and lasting and server.settings.serve:
+                stored.status = Status.QUEUED
                 self.schedule.put_off("retrain")
                 return True
-            if job.kind == "retrain":
+            if job.kind == JobKind.RETRAIN:
                 retrain.settle(session, str(error))
-            if job.kind == "forget":
+            if job.kind == JobKind.FORGET:
                 forget.set_back_batch(server, session, job, error)
-            if job.kind != "forget" or not isinstance(error, Unavailable):
+            if job.kind != JobKind.FORGET or not isinstance(error, Unavailable):
                 server.drop_checkpoints(session)  # a request that waits resumes from its own
         return True
 
     def _report(self, job: Job) -> None:
         server = self.server
+        ids = job.read(ForgetJob).requests if job.kind == JobKind.FORGET else []
         with server.ledger.read() as session:
             ended = session.get_one(Job, job.number)
-            batch = lookup.requests(session, job.arguments.get("requests", []))
+            batch = lookup.requests(session, ids)
         for request in batch:
-            server.events.emit(
-                "request",
-                quiet=len(batch) > 10,
-                id=request.id,
-                status=request.status,
-                error=request.error,
-            )
+            fields = {"id": request.id, "status": request.status, "error": request.error}
+            server.events.emit("request", quiet=len(batch) > 10, **fields)
         server.events.emit("job", kind=job.kind, id=job.id, status=ended.status, error=ended.error)
         with suppress(*DISK_ERRORS):
             write_summary(server.state, server.ledger, running=True)

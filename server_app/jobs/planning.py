@@ -1,58 +1,38 @@
-"""Finding out which of a batch's requests can be served, and what each of them names."""
+"""What the ledger adds to a batch: deleted rows, checkpoints, and what earlier requests did."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
-from server_app.jobs.claims import Claims
+from server_app.jobs.claims import Claims, weakest
 from server_app.ledger.tables import Version
 from server_app.receipts.chain import hash_of
-from server_app.server import Server
-from strategies.base.strategy import UnlearningStrategy
+from server_app.server import LedgerCheckpointer, Server
+from strategies.base.forgetting import Batch
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import JobContext
-from strategies.messaging.model import Model
 from strategies.queries.data_checks import resolve_deleted
-from strategies.queries.locating import LocateResult, TargetMatches
-from strategies.queries.preconditions import NoMatch, target_error
+from strategies.queries.preconditions import NoMatch
+from unlearning.documents import Guarantee
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.local.locating import Match
 from unlearning.targets import DELETED, Target
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Requests that nothing is known to stand in the way of."""
-
-    strategy: UnlearningStrategy
-    survey: LocateResult
-    targets: dict[str, Target]  # by request
+class LedgerBatch(Batch):
+    always_work = False
     claims: Claims
-    removing: Collection[str]  # the requests that name rows which are still in the model
 
-    @cached_property
-    def found(self) -> dict[str, TargetMatches]:
-        return dict(zip(self.targets, self.survey.found, strict=True))
-
-    def needs(self, model: Model) -> dict[str, set[str]]:
-        """By request: the clients that must train again for it."""
-        strategy = self.strategy
-        return {
-            request: strategy.needs(model, self.survey, place) if found.samples else set()
-            for place, (request, found) in enumerate(self.found.items())
-        }
-
-
-@dataclass
-class Planner:
-    server: Server
-    method: str
-    before: Version
-    context: JobContext
-    targets: dict[str, Target]  # those that are still in the batch
-    dry_run: bool = False
-    errors: dict[str, FedforgetError] = field(default_factory=dict)
-    rebuilt: dict[str, ManifestRecord] = field(default_factory=dict)  # by request
+    def __init__(
+        self,
+        server: Server,
+        method: str,
+        before: Version,
+        context: JobContext,
+        targets: dict[str, Target],
+    ) -> None:
+        model = server.store.load(before.model)
+        super().__init__(server.strategy(method, context), model, before.rows, dict(targets))
+        self._server, self._before, self._context = server, before, context
+        self._rebuilt: dict[str, ManifestRecord] = {}  # by request
 
     def resolve_deletions(self) -> None:
         """They go last, so that a row counts for the person who asked about it, if one did."""
@@ -60,64 +40,54 @@ class Planner:
             del self.targets[request]
             try:
                 self.targets[request], record = resolve_deleted(
-                    self.server.federation, self.context, target, self.method
+                    self._server.federation, self._context, target, self.strategy.method.name
                 )
             except (InputError, Unavailable) as error:
                 self.errors[request] = error
             else:
-                self.rebuilt |= {request: record} if record else {}
+                self._rebuilt |= {request: record} if record else {}
 
-    def set_aside(self, errors: dict[str, FedforgetError]) -> None:
-        self.errors |= errors
-        self.targets = {r: target for r, target in self.targets.items() if r not in errors}
+    @property
+    def rebuilt(self) -> dict[str, ManifestRecord]:
+        """By client: the new manifests of those that had lost theirs."""
+        targets = self.targets
+        return {str(targets[r].at): record for r, record in self._rebuilt.items() if r in targets}
 
-    def plan(self, model: Model) -> Plan | None:
-        """Ask the clients again, until none of the remaining requests meets an obstacle."""
-        while self.targets:
-            plan = self.locate(model)
-            blocked = {r: error for r in plan.targets if (error := self.target_error(plan, r))}
-            if not blocked:
-                return plan
-            self.set_aside(blocked)
-        return None
-
-    def locate(self, model: Model) -> Plan:
-        before, targets = self.before, self.targets
-        rebuilt = {str(targets[r].at): one for r, one in self.rebuilt.items() if r in targets}
-        context = replace(
-            self.context,
-            targets=list(targets.values()),
-            manifests={**self.context.manifests, **rebuilt},
-            rebuilt=set(rebuilt),
-        )
+    def locate(self) -> None:
+        strategy, before, targets, rebuilt = self.strategy, self._before, self.targets, self.rebuilt
+        manifests = {**self._context.manifests, **rebuilt}
+        strategy.context = replace(self._context, manifests=manifests, rebuilt=set(rebuilt))
         named = [[request, target.to_json()] for request, target in targets.items()]
         digests = [record.digest for record in rebuilt.values()]
-        key = hash_of([before.digest, before.rounds, named, digests, self.method])
-        strategy = self.server.strategy(self.method, context, "forget", "" if self.dry_run else key)
-        survey = strategy.locate(model, before.rows, self.dry_run)
-        # The server's count of a client's rows may be unknown, but not that it has trained.
-        uncounted = (context.leaving & context.last_rounds.keys()) - before.rows.keys()
-        removing = {
-            request
-            for (request, target), found in zip(targets.items(), survey.found, strict=True)
-            if found.samples or (target.kind == "client" and uncounted & {*target.values})
-        }
-        own = strategy.method.guarantee
-        weak = [(targets[request], own) for request in removing if own != "exact"]
-        claims = Claims(self.server, list(targets), rebuilt, weak)
-        plan = Plan(strategy, survey, dict(targets), claims, removing)
-        for request, found in plan.found.items():
+        key = hash_of([before.digest, before.rounds, named, digests, strategy.method.name])
+        strategy.checkpointer = LedgerCheckpointer(self._server, "forget", key)
+        super().locate()
+        removed = {request: targets[request] for request in self.removing}
+        self.claims = Claims(self._server, [*targets], rebuilt, removed, strategy.method.guarantee)
+        for request, found in self.found.items():
             # Such an id may have been among the rows that the client can no longer name.
-            if plan.claims.lost_manifests(request, targets[request]) and not found.silent:
+            if self.claims.lost_manifests(request, targets[request]) and not found.silent:
                 found.matches[found.matches == Match.NOTHING] = Match.FORGOTTEN
-        return plan
 
-    def target_error(self, plan: Plan, request: str) -> FedforgetError | None:
-        target = plan.targets[request]
-        error = target_error(plan.strategy, target, plan.found[request])
-        if isinstance(error, NoMatch) and plan.claims.has_removed_deleted(target):
+    def error(self, request: str) -> FedforgetError | None:
+        error = super().error(request)
+        if isinstance(error, NoMatch) and self.claims.has_removed_deleted(self.targets[request]):
             return NoMatch(
                 f"{error} It is also possible that its rows were deleted at the site, and have "
                 "already been forgotten as deleted rows."
             )
         return error
+
+    def has_work(self) -> bool:
+        """An exact method also works for data that an earlier request did not erase."""
+        if self.always_work or super().has_work():
+            return True
+        earlier = map(self.claims.earlier_guarantee, self.targets.values())
+        return self.strategy.method.guarantee == "exact" and weakest(earlier) != "exact"
+
+    def guarantee(self, request: str, working: bool) -> Guarantee:
+        """A request that names no training row stands as its data already does."""
+        own = self.strategy.method.guarantee
+        if request in self.removing or (working and own == "exact"):
+            return own
+        return self.claims.earlier_guarantee(self.targets[request])

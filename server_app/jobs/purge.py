@@ -9,9 +9,11 @@ from sqlalchemy.orm import Session
 from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
 from server_app.ledger.documents import undo_until
-from server_app.ledger.tables import Job, Json, Request, Version
+from server_app.ledger.records import PurgeJob
+from server_app.ledger.tables import Job, Request, Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
+from unlearning.documents import Json, Status
 from unlearning.targets import natural_order
 
 _STAYS = "The request, with pseudonyms for its ids, its counts of rows, and digests of the models."
@@ -19,7 +21,7 @@ _SCORES_STAY = "Scores and ROC curves that were computed over at least {} of its
 
 
 def run(server: Server, job: Job) -> None:
-    if not job.arguments.get("begun"):
+    if not job.read(PurgeJob).begun:
         _begin(server, job)
     server.remove_unused_parts()
     server.state.remove_partial_files()
@@ -42,11 +44,9 @@ def run(server: Server, job: Job) -> None:
                 by=job.requester,
                 stays=[_STAYS, *(scores if _keeps_scores(server, request) else ())],
                 **purge_confirmation.purge_fields(request),
-                **guarantee_fields(request.result["guarantee"]),
+                **guarantee_fields(request.result.guarantee),
             )
-        stored = session.get_one(Job, job.number)
-        stored.status = "done"
-        stored.arguments = stored.arguments | {"purged": [request.id for request in purged]}
+        lookup.update_job(session, job, Status.DONE, purged=[request.id for request in purged])
 
 
 def is_due(server: Server, session: Session) -> bool:
@@ -54,13 +54,12 @@ def is_due(server: Server, session: Session) -> bool:
 
     Or whether a retraining has left models behind that hold the data of a purged request.
     """
-    query = select(Request).filter_by(status="done", purged_at=None).order_by(Request.done_at)
+    query = select(Request).filter_by(status=Status.DONE, purged_at=None).order_by(Request.done_at)
     oldest = session.scalar(query.limit(1))
     if oldest is not None and (oldest.purge is not None or _expired(server, oldest)):
         return True
-    retrained = session.scalar(
-        select(func.min(Request.exact_from)).where(Request.purge.is_not(None))
-    )
+    earliest = select(func.min(Request.exact_from)).where(Request.purge.is_not(None))
+    retrained = session.scalar(earliest)
     if retrained is None:
         return False
     return not any(v.requests for v in lookup.versions(session) if v.number <= retrained)
@@ -75,13 +74,11 @@ def _begin(server: Server, job: Job) -> None:
     """The point of no return: one transaction drops the earlier versions from the ledger."""
     with server.ledger.read() as session:
         versions = lookup.versions(session)
-        undoable = [r for r in lookup.requests_with(session, "done") if r.purge is None]
+        undoable = [r for r in lookup.requests_with(session, Status.DONE) if r.purge is None]
         holders = _possible_holders(server, session)
-    due = {r.id for r in undoable if job.arguments["all"] or _expired(server, r)}
+    due = {r.id for r in undoable if job.read(PurgeJob).all or _expired(server, r)}
     # What stays is the version before the first request that can still be undone, and all later.
-    last_due = max(
-        (i for i, version in enumerate(versions) if due & set(version.requests)), default=0
-    )
+    last_due = max((i for i, one in enumerate(versions) if due & {*one.requests}), default=0)
     kept = (i for i, version in enumerate(versions) if i > last_due and version.requests)
     root = next(kept, len(versions)) - 1
     models = _merged(server, versions[root:])
@@ -96,8 +93,8 @@ def _begin(server: Server, job: Job) -> None:
                 request.exact_from = None
             request.purge, request.purged_at = facts.purges, None
             request.purge_pending, request.unpurged = holders, {}
-            if request.result["guarantee"] == "reversible":
-                request.result = request.result | {"guarantee": "approximate"}
+            if request.result.guarantee == "reversible":
+                request.result = request.result.but(guarantee="approximate")
             if not _keeps_scores(server, request):
                 _remove_scores(request)
         for place, version in enumerate(lookup.versions(session)):
@@ -107,8 +104,7 @@ def _begin(server: Server, job: Job) -> None:
                 version.model = models[place - root]
                 version.requests = version.requests if place > root else []
         server.drop_checkpoints(session, references=True)
-        stored = session.get_one(Job, job.number)
-        stored.arguments = stored.arguments | {"begun": True}
+        lookup.update_job(session, job, Status.RUNNING, begun=True)
 
 
 def _possible_holders(server: Server, session: Session) -> list[str]:
@@ -116,27 +112,24 @@ def _possible_holders(server: Server, session: Session) -> list[str]:
     earlier = purge_confirmation.unconfirmed(session)
     owing = {client for r in earlier for client in (*r.purge_pending, *r.unpurged)}
     cleared = lookup.purged_clients(session).keys() - owing
-    return natural_order(server.federation.known - server.federation.untouched - cleared)
+    return natural_order(server.clients.known - server.clients.untouched - cleared)
 
 
 def _keeps_scores(server: Server, request: Request) -> bool:
-    return bool(request.result["samples"] >= server.settings.min_count)
+    return request.result.samples >= server.settings.min_count
 
 
 def _remove_scores(request: Request) -> None:
     """Whatever was computed from its own rows. Scores of the retained rows stay."""
     result, evidence = request.result, request.evidence
-    metrics = result["metrics"] and {m: one | {"fa": None} for m, one in result["metrics"].items()}
-    tests = [t for t in result["audit"].get("tests", ()) if t["test"] == "retained-accuracy"]
-    audit = result["audit"] | {"time_to_forget": None} | ({"tests": tests} if tests else {})
-    result = result | {"metrics": metrics, "audit": audit if tests else _without(audit, "tests")}
-    if (earlier := result.get("upgraded_from", {})).get("metrics"):
-        result["upgraded_from"] = earlier | {"metrics": earlier["metrics"] | {"fa": None}}
-    curves = {
-        name: [point | {"fa": None} for point in evidence[name]]
-        for name in ("curve", "retrain_curve")
-        if name in evidence
-    }
+    metrics = result.metrics and {name: one | {"fa": None} for name, one in result.metrics.items()}
+    tests = [test for test in result.audit.tests if test["test"] == "retained-accuracy"]
+    audit = _without(result.audit.stored(), "tests") | ({"tests": tests} if tests else {})
+    result = result.but(metrics=metrics, audit=audit | {"time_to_forget": None})
+    if (earlier := result.upgraded_from) and earlier.get("metrics"):
+        result = result.but(upgraded_from=earlier | {"metrics": earlier["metrics"] | {"fa": None}})
+    names = evidence.keys() & {"curve", "retrain_curve"}
+    curves = {name: [point | {"fa": None} for point in evidence[name]] for name in names}
     request.result, request.evidence = result, _without(evidence, "roc") | curves
 
 

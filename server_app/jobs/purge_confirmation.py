@@ -13,7 +13,7 @@ from server_app.ledger.documents import DEPARTED, WRITTEN_OFF, is_erased, unpurg
 from server_app.ledger.tables import Request
 from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
-from strategies.messaging.federation import Instruction
+from strategies.messaging.instruction import Instruction
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target, natural_order
 
@@ -40,7 +40,7 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
     with server.ledger.read() as session:
         number = lookup.facts(session).purges
     federation = server.federation
-    if not (behind := federation.available - confirmed(server, number)):
+    if not (behind := server.clients.available - confirmed(server, number)):
         return False
     context = server.context()
     trainer = server.strategy(server.settings.method, context)
@@ -50,18 +50,17 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
         models = [] if client in gone else context.stored
         parts = [part.digest for model in models for part in model.parts.values()]
         handles = [handle for model in models for handle in trainer.kept_by(model, client)]
-        return Instruction(
-            "purge", arguments={"number": number, "parts": parts, "handles": handles}
-        )
+        arguments = {"number": number, "parts": parts, "handles": handles}
+        return Instruction("purge", arguments=arguments)
 
-    federation.probe(behind if probe else ())
+    server.clients.probe(behind if probe else ())
     try:
         replies = federation.ask({client: instruction(client) for client in behind}, context)
     except FedforgetError as error:  # that client stays pending, and is asked again
         server.events.emit("purge-pending", error=str(error))
         return False
-    record_manifests(server, {client: federation.online[client].header for client in replies})
-    if unable := behind - replies.keys() & federation.available:
+    record_manifests(server, {client: server.clients.online[client].header for client in replies})
+    if unable := behind - replies.keys() & server.clients.available:
         server.events.emit("purge-pending", error=str(federation.waiting_for(unable)))
     return bool(replies)
 
@@ -69,12 +68,12 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
 def scrub_superlink(server: Server) -> None:
     if server.settings.superlink_database:  # first, since pulling half a reply would block
         scrub_superlink_database(Path(server.settings.superlink_database))
-    server.federation.discard_late_replies()
+    server.federation.transport.discard_late_replies()
 
 
 def confirmed(server: Server, number: int) -> set[str]:
-    online = server.federation.online
-    return {c for c in server.federation.available if online[c].header.purges >= number}
+    online = server.clients.online
+    return {c for c in server.clients.available if online[c].header.purges >= number}
 
 
 def unconfirmed(session: Session) -> Sequence[Request]:
@@ -120,9 +119,8 @@ def settle(server: Server, session: Session, requests: Iterable[Request], by: st
         }
         for event, clients in changes.items():
             if clients:
-                server.receipts.add(
-                    session, request, event, by=by, clients=clients, **purge_fields(request)
-                )
+                fields = purge_fields(request)
+                server.receipts.add(session, request, event, by=by, clients=clients, **fields)
 
 
 def purge_fields(request: Request) -> dict[str, object]:

@@ -13,10 +13,12 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
-from server_app.ledger.tables import Job, Json, ReceiptEntry, Request
+from server_app.ledger.records import JobKind, PurgeJob, RetrainJob
+from server_app.ledger.tables import Job, ReceiptEntry, Request
 from server_app.server import Server
 from strategies.messaging.codec import RecoveryRecord
-from strategies.messaging.federation import Instruction
+from strategies.messaging.instruction import Instruction
+from unlearning.documents import Json, Status
 
 REQUESTER = "recovery"
 _REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")
@@ -24,8 +26,8 @@ _REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submi
 
 def synchronise(server: Server) -> None:
     """Learn from the records of clients that have arrived, then give all of them the newest."""
-    federation = server.federation
-    unread = [member for member in federation.online.values() if not member.record_is_read]
+    clients = server.clients
+    unread = [member for member in clients.online.values() if not member.record_is_read]
     records = [content for m in unread if (content := _unsealed(server, m.hello.recovery_record))]
     for content in sorted(records, key=lambda content: -content["number"]):
         _catch_up(server, content)
@@ -35,12 +37,9 @@ def synchronise(server: Server) -> None:
         confirmed = lookup.facts(session).confirmed
         head = lookup.receipt_head(session)
         if lookup.is_catching_up(session):  # the clients' records still know more
-            federation.recovery_record = None
-        elif head and (
-            federation.recovery_record is None
-            or federation.recovery_record.head["hash"] != head["hash"]
-        ):
-            federation.recovery_record = _sealed(server, session, head)
+            clients.recovery_record = None
+        elif head and not ((own := clients.recovery_record) and own.head["hash"] == head["hash"]):
+            clients.recovery_record = _sealed(server, session, head)
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
             lookup.facts(session).confirmed = server.state.new_identity()
@@ -48,38 +47,29 @@ def synchronise(server: Server) -> None:
 
 def hand_out(server: Server) -> None:
     """A record travels with other work where it can. This sends it to those that had none."""
-    federation = server.federation
-    idle = federation.available - federation.awaited
-    if behind := [client for client in idle if federation.lacks_record(federation.online[client])]:
-        federation.post(dict.fromkeys(behind, Instruction("remember")), server.context())
+    idle = server.clients.available - server.federation.transport.awaited
+    if behind := list(filter(server.clients.lacks_record, idle)):
+        server.federation.post(dict.fromkeys(behind, Instruction("remember")), server.context())
 
 
 def _heard_from_quorum(server: Server) -> bool:
-    federation = server.federation
-    remaining = federation.known - server.context().gone
-    return len(remaining & set(federation.online)) >= server.settings.quorum * len(remaining)
+    remaining = server.clients.known - server.context().gone
+    return len(remaining & server.clients.online.keys()) >= server.settings.quorum * len(remaining)
 
 
 def _sealed(server: Server, session: Session, head: Json) -> RecoveryRecord:
     facts = lookup.facts(session)
-    done = select(Request).filter_by(status="done").options(undefer(Request.matched))
+    done = select(Request).filter_by(status=Status.DONE).options(undefer(Request.matched))
     requests = [
         {name: getattr(request, name) for name in _REMEMBERED}
-        | {name: request.result[name] for name in ("guarantee", "samples")}
+        | {"guarantee": request.result.guarantee, "samples": request.result.samples}
         for request in session.scalars(done.order_by(Request.number))
     ]
-    content = {
-        "format": 1,
-        "number": head["number"],
-        "head": head["hash"],
-        "lost_heads": facts.lost_heads,
-        "purges": facts.purges,
-        "requests": requests,
-    }
+    content = {"format": 1, "number": head["number"], "head": head["hash"], "requests": requests}
+    content |= {"lost_heads": facts.lost_heads, "purges": facts.purges}
     token = Fernet(server.receipts.sealing_key).encrypt(zlib.compress(json.dumps(content).encode()))
-    return RecoveryRecord(
-        head={k: v for k, v in head.items() if k != "content"}, sealed=token.decode()
-    )
+    link = {name: value for name, value in head.items() if name != "content"}
+    return RecoveryRecord(head=link, sealed=token.decode())
 
 
 def _unsealed(server: Server, record: RecoveryRecord | None) -> Json | None:
@@ -88,9 +78,7 @@ def _unsealed(server: Server, record: RecoveryRecord | None) -> Json | None:
     try:
         packed = Fernet(server.receipts.sealing_key).decrypt(record.sealed.encode())
     except InvalidToken:
-        server.events.emit(
-            "memo-refused", error="A client's recovery record was not sealed by this server."
-        )
+        server.events.emit("memo-refused", error="A client's record was not sealed by this server.")
         return None
     return dict(json.loads(zlib.decompress(packed)))
 
@@ -100,27 +88,22 @@ def _catch_up(server: Server, record: Json) -> None:
         facts, entry = lookup.facts(session), session.get(ReceiptEntry, record["number"])
         if record["head"] in facts.lost_heads or (entry and entry.entry["hash"] == record["head"]):
             return
-        query = select(Request.id, Request.result).filter_by(status="done")
-        known = {row.id: row.result["guarantee"] for row in session.execute(query)}
+        query = select(Request.id, Request.result).filter_by(status=Status.DONE)
+        known = {row.id: row.result.guarantee for row in session.execute(query)}
         lost = [request for request in record["requests"] if request["id"] not in known]
         weakened = any(
             request["guarantee"] == "exact" != known.get(request["id"], "exact")
             for request in record["requests"]
         )
-        facts.lost_heads = [
-            *facts.lost_heads,
-            *record["lost_heads"],
-            record["head"],
-        ]
+        facts.lost_heads = [*facts.lost_heads, *record["lost_heads"], record["head"]]
         facts.excluded = [*facts.excluded, *(request["matched"] for request in lost)]
         if lost or weakened:
             # A training that was under way must begin again, from the retrained model.
-            training = update(Job).filter_by(kind="train", status="running")
-            session.execute(training.values(status="queued"))
+            training = update(Job).filter_by(kind=JobKind.TRAIN, status=Status.RUNNING)
+            session.execute(training.values(status=Status.QUEUED))
             server.drop_checkpoints(session)
-            arguments = {"recovered": lost, "lost_head": record["head"]}
-            lookup.add_job(session, "retrain", REQUESTER, arguments)
+            lookup.add_job(session, REQUESTER, RetrainJob(recovered=lost, lost_head=record["head"]))
         elif record["purges"] > facts.purges:
-            lookup.add_job(session, "purge", REQUESTER, {"all": True})
+            lookup.add_job(session, REQUESTER, PurgeJob(all=True))
         facts.purges = max(facts.purges, record["purges"])
     server.events.emit("catching-up", head=record["head"], requests=[r["id"] for r in lost])

@@ -8,25 +8,25 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.jobs.assessment import FALLBACK, assess, record
-from server_app.jobs.batch import cost_fields
 from server_app.jobs.claims import untested
 from server_app.jobs.train import trained_version
 from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
+from server_app.ledger.records import PurgeJob, Result, RetrainJob
 from server_app.ledger.requests import set_status
-from server_app.ledger.tables import Job, Json, Request, Version
+from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.messaging.context import JobContext
+from unlearning.documents import Json, Status
 from unlearning.errors import FedforgetError
 from unlearning.targets import Target
 
 
 def run(server: Server, job: Job) -> None:
-    upgraded = job.arguments["upgraded"] if "upgraded" in job.arguments else _publish(server, job)
+    if (upgraded := job.read(RetrainJob).upgraded) is None:
+        upgraded = _publish(server, job)
     with server.ledger.read() as session:
-        ids = [
-            request.id for request in lookup.requests(session, upgraded) if request.purge is None
-        ]
+        ids = [one.id for one in lookup.requests(session, upgraded) if one.purge is None]
         before, after = lookup.version_before(session, ids), lookup.current_version(session)
     found = None
     with suppress(FedforgetError):  # the result stands, and says that it has not been audited
@@ -36,43 +36,41 @@ def run(server: Server, job: Job) -> None:
             record(server, session, ids, found)
         settle(session, None)
         server.drop_checkpoints(session)
-        stored = session.get_one(Job, job.number)
-        stored.status, stored.error = "done", None
-        stored.arguments = stored.arguments | {"upgraded": upgraded}
+        lookup.update_job(session, job, Status.DONE, upgraded=upgraded)
 
 
 def settle(session: Session, error: str | None) -> None:
     """End the wait of the requests whose fallback this was."""
-    for request in lookup.requests_with(session, "done"):
-        done = request.result["guarantee"] == "exact"
-        if request.result.get("fallback") == "pending" and (done or error):
-            request.result = request.result | {"fallback": "done" if done else "failed"}
+    for request in lookup.requests_with(session, Status.DONE):
+        done = request.result.guarantee == "exact"
+        if request.result.fallback == "pending" and (done or error):
+            request.result = request.result.but(fallback="done" if done else "failed")
             request.error = None if done else f"The retraining that was to follow failed: {error}"
 
 
 def _publish(server: Server, job: Job) -> list[str]:
-    before, context, lost = server.current(), server.context(), job.arguments.get("recovered")
+    before, context, data = server.current(), server.context(), job.read(RetrainJob)
     with server.ledger.read() as session:
         needless = job.requester == FALLBACK and not lookup.inexact(session)
     if before is None or needless:
         return []
-    with server.federation.metered() as cost:
+    with server.federation.meter.metered() as cost:
         version = retrained(server, before, context, job.id)
     with server.ledger.write() as session:
         session.add(version)
         upgraded = upgrade(server, session, lookup.inexact(session), version, job.requester)
-        for remembered in lost or ():
-            _restore(server, session, remembered, before, version, job, cost_fields(cost))
-        if lost is not None:  # the backup's own models hold the forgotten data
-            lookup.add_job(session, "purge", job.requester, {"all": True})
+        served = Result(guarantee="exact", model_before=before.digest, **cost.fields())
+        for remembered in data.recovered or ():
+            _restore(server, session, remembered, served, version, data.lost_head)
+        if job.recovers:  # the backup's own models hold the forgotten data
+            lookup.add_job(session, job.requester, PurgeJob(all=True))
         server.drop_checkpoints(session)
-        stored = session.get_one(Job, job.number)
-        stored.arguments = stored.arguments | {"upgraded": upgraded, "cost": cost_fields(cost)}
+        lookup.update_job(session, job, Status.RUNNING, upgraded=upgraded, cost=cost.fields())
     return upgraded
 
 
 def retrained(server: Server, before: Version, context: JobContext, key: str) -> Version:
-    server.federation.rows.clear()
+    server.clients.rows.clear()
     exclusions = len(context.purged) + len(context.undoable)  # a later one voids the checkpoints
     strategy = server.strategy("retrain", context, "retrain", f"{key}/{exclusions}/{before.rounds}")
     version, _ = trained_version(server, strategy.retrain(), before, replace(context, targets=()))
@@ -81,13 +79,7 @@ def retrained(server: Server, before: Version, context: JobContext, key: str) ->
 
 
 def _restore(
-    server: Server,
-    session: Session,
-    remembered: Json,
-    before: Version,
-    version: Version,
-    job: Job,
-    cost: Json,
+    server: Server, session: Session, remembered: Json, served: Result, version: Version, head: str
 ) -> None:
     request = session.scalar(select(Request).filter_by(id=remembered["id"]))
     if request is None:
@@ -95,20 +87,18 @@ def _restore(
         session.add(request := Request(target=remembered["matched"], **fields))
     elif request.status == "done":  # another client's recovery record had it too
         return
-    set_status(request, "done")
+    set_status(request, Status.DONE)
     request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
-    result = cost | {
-        "guarantee": "exact",
-        "samples": remembered["samples"],
-        "unmatched": 0,
-        "note": "It was served again after the server was restored from a backup. The earlier "
-        f"chain of receipts had reached {job.arguments['lost_head']}.",
-        "model_before": before.digest,
-        "model_after": version.digest,
-        "metrics": None,
-        "reconciled": server.context().replaying(Target.from_json(remembered["matched"])),
-    }
-    request.result = result | {"audit": untested(result, RETRAINED)}
+    result = served.but(
+        samples=remembered["samples"],
+        unmatched=0,
+        note="It was served again after the server was restored from a backup. The earlier "
+        f"chain of receipts had reached {head}.",
+        model_after=version.digest,
+        metrics=None,
+        reconciled=server.context().replaying(Target.from_json(remembered["matched"])),
+    )
+    request.result = result.but(audit=untested(result, RETRAINED))
     version.requests = [*version.requests, request.id]
     session.flush()
     server.receipts.add_forgotten(session, request, "recovered")

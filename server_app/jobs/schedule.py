@@ -8,9 +8,11 @@ from sqlalchemy.orm import Session
 
 from server_app.jobs import purge
 from server_app.ledger import lookup
+from server_app.ledger.records import ForgetJob, JobKind, PurgeJob
 from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
+from unlearning.documents import Status
 from unlearning.registry import load_method
 
 MAX_BATCH = 1000
@@ -38,14 +40,13 @@ class Schedule:
             chosen = self._next(session)
             if isinstance(chosen, list):
                 for request in chosen:
-                    set_status(request, "running")
-                chosen = lookup.add_job(
-                    session, "forget", "server", {"requests": [r.id for r in chosen]}
-                )
+                    set_status(request, Status.RUNNING)
+                ids = [request.id for request in chosen]
+                chosen = lookup.add_job(session, "server", ForgetJob(requests=ids))
             elif isinstance(chosen, str):
-                chosen = lookup.add_job(session, "purge", "server", {"all": False})
+                chosen = lookup.add_job(session, "server", PurgeJob(all=False))
             if chosen:
-                chosen.status = "running"
+                chosen.status = Status.RUNNING
         return chosen
 
     def _next(self, session: Session) -> Job | list[Request] | str | None:
@@ -53,24 +54,24 @@ class Schedule:
         jobs = lookup.open_jobs(session)
         if jobs and lookup.current_version(session) is None:
             return jobs[0]
-        if running := next((job for job in jobs if job.status == "running"), None):
+        if running := next((job for job in jobs if job.status == Status.RUNNING), None):
             return running
         if self.is_put_off("retrain"):  # it waits for a client, and others go ahead
-            jobs = [job for job in jobs if job.kind != "retrain"]
+            jobs = [job for job in jobs if job.kind != JobKind.RETRAIN]
         if lookup.is_catching_up(session):
-            if urgent := next((job for job in jobs if "recovered" in job.arguments), None):
+            if urgent := next((job for job in jobs if job.recovers), None):
                 return urgent
-            jobs = [job for job in jobs if job.kind == "purge"]
+            jobs = [job for job in jobs if job.kind == JobKind.PURGE]
         job = jobs[0] if jobs else None
-        undoing = any(job.kind == "undo" for job in jobs)  # it was asked for in time
+        undoing = any(job.kind == JobKind.UNDO for job in jobs)  # it was asked for in time
         if not undoing and not self.is_put_off("purge") and purge.is_due(self.server, session):
             return "purge"
-        eligible = select(Request).where(Request.status.in_(("queued", "waiting")))
+        eligible = select(Request).where(Request.status.in_((Status.QUEUED, Status.WAITING)))
         if job:
             eligible = eligible.where(Request.number <= job.after_request)
         eligible = eligible.order_by(Request.number)
         ahead = Request.retry_at - time.time()
-        due = or_(Request.status == "queued", ahead <= 0, ahead > RETRY_SECONDS)
+        due = or_(Request.status == Status.QUEUED, ahead <= 0, ahead > RETRY_SECONDS)
         first = session.scalar(eligible.where(due).limit(1))
         if first is None:
             return job
@@ -87,17 +88,12 @@ class Schedule:
         if first.method == "retrain":
             asked = session.scalars(eligible.with_only_columns(Request.method).distinct())
             methods = [name for name in asked if load_method(name).guarantee == "exact"]
-        alike = eligible.where(
-            Request.method.in_(methods),
-            or_(Request.method == first.method, Request.status == "waiting"),
-            Request.id != first.id,
-            ~Request.alone,
-        )
+        joins = or_(Request.method == first.method, Request.status == Status.WAITING)
+        alike = eligible.where(Request.method.in_(methods), joins, Request.id != first.id)
+        alike = alike.where(~Request.alone)
         others = session.execute(alike.add_columns(due).limit(MAX_BATCH - 1)).all()
         batch = [first, *(request for request, _ in others)]
         if not any(request.shown.startswith("client:") for request in batch):
-            available = self.server.federation.available  # asking for the others would be in vain
-            batch[1:] = [
-                r for r, is_its_turn in others if is_its_turn or {*r.waiting_for} <= available
-            ]
+            available = self.server.clients.available  # asking for the others would be in vain
+            batch[1:] = [r for r, is_ready in others if is_ready or {*r.waiting_for} <= available]
         return sorted(batch, key=lambda request: request.number)

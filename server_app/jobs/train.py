@@ -4,29 +4,30 @@ from dataclasses import replace
 
 from sqlalchemy import delete
 
-from server_app.jobs.batch import cost_fields
 from server_app.ledger import lookup
-from server_app.ledger.tables import Job, Json, Version
+from server_app.ledger.records import TrainJob
+from server_app.ledger.tables import Job, Version
 from server_app.server import Server
 from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.model import Model
 from strategies.queries import scoring
+from unlearning.documents import Json, Status
 from unlearning.targets import natural_order
 
 
 def run(server: Server, job: Job) -> None:
     before, context = server.current(), server.context()
-    server.federation.rows.clear()
+    server.clients.rows.clear()
     trainer = server.strategy(server.settings.method, context, "train", job.id)
-    with server.federation.metered() as cost:
+    with server.federation.meter.metered() as cost:
         start = server.store.load(before.model) if before else trainer.initial()
-        model, answered = trainer.train(start, job.arguments["rounds"])
+        model, answered = trainer.train(start, job.read(TrainJob).rounds)
     history = [*map(list, context.history), *map(list, answered)]
     changed = {client: record.rows for client, record in trainer.changed.items()}
     # The last evaluation may not reach them all.
-    server.federation.rows = changed | server.federation.rows
+    server.clients.rows = changed | server.clients.rows
     trained = replace(trainer.context, history=history)
-    (earlier,) = scoring.evaluate(server.federation, trained, [start]) if before else (None,)
+    (earlier,) = scoring.evaluate(server.federation, trained, start) if before else (None,)
     version, scores = trained_version(server, model, before, trained)
     had = before.rows if before else {}
     report = {
@@ -39,29 +40,26 @@ def run(server: Server, job: Job) -> None:
         facts = lookup.facts(session)
         if facts.training:
             cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
-        facts.history, facts.training = history, scores | cost_fields(cost)
+        facts.history, facts.training = history, scores | cost.fields()
         facts.curve = [*facts.curve, *trainer.curve]
         records = {client: record.model_dump() for client, record in trainer.changed.items()}
         facts.manifests = facts.manifests | records
-        facts.clients = natural_order(server.federation.known)
+        facts.clients = natural_order(server.clients.known)
         session.add(version)
         session.flush()
-        done = lookup.requests_with(session, "done")
+        done = lookup.requests_with(session, Status.DONE)
         if all(request.purge is not None for request in done):  # nothing can be undone
             session.execute(delete(Version).where(Version.number < version.number))
         for request in done:
-            if request.result["guarantee"] != "exact":  # such forgetting can fade under training
-                request.result = request.result | {
-                    "audit": request.result["audit"] | {"stale": True}
-                }
+            if request.result.guarantee != "exact":  # such forgetting can fade under training
+                request.result = request.result.but(audit=request.result.audit.but(stale=True))
         server.drop_checkpoints(session)
-        stored = session.get_one(Job, job.number)
-        stored.status, stored.arguments = "done", stored.arguments | report
+        lookup.update_job(session, job, Status.DONE, **report)
 
 
 def _left_out(server: Server, missed: dict[str, str]) -> dict[str, str]:
     """By client: why it missed a round, or why some of its rows were not admitted."""
-    online = server.federation.online.items()
+    online = server.clients.online.items()
     rows = {c: member.data.left_out for c, member in online if member.data and member.data.left_out}
     return rows | missed
 
@@ -69,9 +67,9 @@ def _left_out(server: Server, missed: dict[str, str]) -> dict[str, str]:
 def trained_version(
     server: Server, model: Model, before: Version | None, context: JobContext
 ) -> tuple[Version, Json]:
-    """The version after the last round of `work.history`, and its entry in the results."""
-    (scores,) = scoring.evaluate(server.federation, context, [model])
-    rows = {client: n for client, n in server.federation.rows.items() if client not in context.gone}
+    """The version after the last round of `context.history`, and its entry in the results."""
+    (scores,) = scoring.evaluate(server.federation, context, model)
+    rows = {client: n for client, n in server.clients.rows.items() if client not in context.gone}
     version = Version(
         digest=model.digest(server.federation.base),
         model=server.store.save(model),

@@ -7,17 +7,20 @@ from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from server_app.jobs.assessment import fall_back
-from server_app.jobs.batch import Outcome, apply_batch, measured
+from server_app.jobs.batch import Outcome, apply_batch
 from server_app.jobs.forget import record_outcome
 from server_app.jobs.retrain import retrained
 from server_app.jobs.train import trained_version
 from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
+from server_app.ledger.records import UndoJob
 from server_app.ledger.requests import set_status
-from server_app.ledger.tables import Job, Json, Request, Version
+from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.messaging.context import JobContext
+from strategies.queries import scoring
 from strategies.queries.locating import locate
+from unlearning.documents import Json, Status
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.targets import DELETED, Target
 
@@ -32,7 +35,7 @@ class _Served:
 
 def require_undoable(request: Request) -> None:
     if request.status != "done":
-        fix = " Cancel it instead." if request.status in ("queued", "waiting") else ""
+        fix = " Cancel it instead." if request.status in (Status.QUEUED, Status.WAITING) else ""
         raise InputError(f"Request {request.id} is {request.status}, so it cannot be undone.{fix}")
     if request.purge is not None:
         raise InputError(
@@ -41,21 +44,18 @@ def require_undoable(request: Request) -> None:
 
 
 def run(server: Server, job: Job) -> None:
-    undone = job.arguments["request"]
+    undone = job.read(UndoJob).request
     with server.ledger.read() as session:
         require_undoable(lookup.request(session, undone))
         versions = lookup.versions(session)
         place = next(i for i, version in enumerate(versions) if undone in version.requests)
         later = lookup.requests(session, [r for v in versions[place:] for r in v.requests])
         served = {request.id: _as_served(request) for request in later}
-        done = lookup.requests_with(session, "done")
+        done = lookup.requests_with(session, Status.DONE)
     # The requests whose exactness rests on the versions that are about to be replaced.
-    exact = {
-        request.id
-        for request in done
-        if request.result["guarantee"] == "exact"
-        and (request.id in served or (request.exact_from or 0) >= versions[place].number)
-    } - {undone}
+    first = versions[place].number
+    resting = (r for r in done if r.id in served or (r.exact_from or 0) >= first)
+    exact = {request.id for request in resting if request.result.guarantee == "exact"} - {undone}
     try:
         redone, training, context = _redo(server, job, versions[place - 1 :], served, exact)
     except FedforgetError as error:
@@ -66,38 +66,31 @@ def run(server: Server, job: Job) -> None:
     warning = _rows_gone(server, context, served[undone].target)
 
     with server.ledger.write() as session:
-        session.execute(delete(Version).where(Version.number >= versions[place].number))
+        session.execute(delete(Version).where(Version.number >= first))
         request = lookup.request(session, undone)
-        set_status(request, "undone")
+        set_status(request, Status.UNDONE)
         request.done_at = request.exact_from = None
-        _record(server, session, job, redone, set(served), versions[place].number)
+        _record(server, session, job, redone, set(served), first)
         facts = lookup.facts(session)
         facts.training = (facts.training or {}) | training
-        server.receipts.add(
-            session,
-            request,
-            "undone",
-            by=job.requester,
-            model_before=versions[-1].digest,
-            model_after=lookup.versions(session)[-1].digest,
-        )
+        before, after = versions[-1].digest, lookup.versions(session)[-1].digest
+        digests = {"model_before": before, "model_after": after}
+        server.receipts.add(session, request, "undone", by=job.requester, **digests)
         server.drop_checkpoints(session)
-        stored = session.get_one(Job, job.number)
-        stored.status = "done"
-        stored.arguments = stored.arguments | ({"warning": warning} if warning else {})
+        lookup.update_job(session, job, Status.DONE, **({"warning": warning} if warning else {}))
 
 
 def _as_served(request: Request) -> _Served:
     """Deleted rows are those that the site named then. Ids are looked for again."""
-    if request.result.get("rebuilt"):
+    if request.result.rebuilt:
         raise InputError(
             f"Request {request.id} replaced the lost manifest of client {request.client}, so "
             "neither it nor an earlier request can be undone."
         )
     stored = request.matched if request.target["kind"] == DELETED else None
     # A result that fell back to retraining is tried by its own method first, as it was then.
-    own = request.result.get("upgraded_from", {}).get("guarantee", "") is None
-    method = request.method if own else request.result.get("served_by", request.method)
+    own = (request.result.upgraded_from or {}).get("guarantee", "") is None
+    method = request.method if own else request.result.served_by or request.method
     return _Served(method, Target.from_json(stored or request.target))
 
 
@@ -105,11 +98,11 @@ def _record(
     server: Server, session: Session, job: Job, redone: list[Outcome], later: set[str], first: int
 ) -> None:
     """`first` is the number of the first version that was replaced."""
-    done = lookup.requests_with(session, "done")
+    done = lookup.requests_with(session, Status.DONE)
     superseded = [r for r in done if r.id not in later and (r.exact_from or 0) >= first]
     for index, outcome in enumerate(redone):
         trained_since = any(not step.results for step in redone[index + 1 :])
-        fading = any(result["guarantee"] != "exact" for result in outcome.results.values())
+        fading = any(result.guarantee != "exact" for result in outcome.results.values())
         stale = {"stale": True} if trained_since and fading else {}
         record_outcome(server, session, outcome, _REPLAYED, "replayed", **stale)
         later -= set(outcome.results)
@@ -122,7 +115,7 @@ def _record(
             superseded = []
         elif superseded:  # a request that removed nothing may owe its guarantee to these
             replayed = (request for request in done if request.id in outcome.results)
-            superseded += [request for request in replayed if not request.result["samples"]]
+            superseded += [request for request in replayed if not request.result.samples]
     for request in lookup.requests(session, [r for one in redone for r in one.results]):
         fall_back(server, session, request)
 
@@ -139,7 +132,7 @@ def _redo(
     weakened = exact - served.keys()
     for step in versions[1:]:
         context = replace(whole, undoable=list(undoable), history=whole.history[: step.rounds])
-        others = [request for request in step.requests if request != job.arguments["request"]]
+        others = [request for request in step.requests if request != job.read(UndoJob).request]
         key = f"{job.id}/{step.number}"
         if step.retrained and step.requests:
             raise WorkError("The server is catching up after a restore from a backup.")
@@ -148,7 +141,7 @@ def _redo(
         elif others:
             outcome = _served_again(server, version, context, {r: served[r] for r in others})
         elif not step.requests:
-            server.federation.rows.clear()
+            server.clients.rows.clear()
             trainer = server.strategy(server.settings.method, context, "undo", key)
             model = trainer.replay(server.store.load(version.model), after=version.rounds)
             trained, training = trained_version(server, model, version, context)
@@ -159,7 +152,7 @@ def _redo(
         server.hold(f"{job.id}/version-{step.number}", version := outcome.version)
         redone.append(outcome)
         undoable += outcome.matched.values()
-        weaker = {r for r, result in outcome.results.items() if result["guarantee"] != "exact"}
+        weaker = {r for r, result in outcome.results.items() if result.guarantee != "exact"}
         weakened = set() if outcome.afresh else weakened | (weaker & exact)
     context = replace(whole, undoable=undoable)
     if weakened:
@@ -175,16 +168,17 @@ def _served_again(
     for error in outcome.errors.values():
         raise error
     assert outcome.version is not None
-    if any(result["metrics"] is None for result in outcome.results.values()):
+    if any(result.metrics is None for result in outcome.results.values()):
         measuring = replace(context, targets=list(outcome.matched.values()))
-        scored = measured(server, measuring, before, outcome.version)
-        for result, metrics in zip(outcome.results.values(), scored, strict=True):
-            result["metrics"] = metrics
+        models = server.store.load(before.model), server.store.load(outcome.version.model)
+        scores = scoring.compare(server.federation, measuring, *models)
+        for place, (request, result) in enumerate(outcome.results.items()):
+            outcome.results[request] = result.but(metrics=scores.of(place))
     return outcome
 
 
 def _rows_gone(server: Server, context: JobContext, target: Target) -> str | None:
-    clients = [c for c in server.federation.known - context.gone if target.reaches(c)]
+    clients = [c for c in server.clients.known - context.gone if target.reaches(c)]
     with suppress(FedforgetError):  # the regular check of the data finds them too
         (found,) = locate(server.federation, replace(context, targets=[target]), {}, clients).found
         if gone := found.samples - found.on_disk:

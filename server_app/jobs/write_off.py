@@ -2,13 +2,15 @@
 
 from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
+from server_app.ledger.records import WriteOffJob
 from server_app.ledger.tables import Job
 from server_app.server import Server
+from unlearning.documents import Status
 from unlearning.errors import InputError
 
 
 def run(server: Server, job: Job) -> None:
-    client = job.arguments["client"]
+    client = job.read(WriteOffJob).client
     purge_confirmation.catch_up(server)
     with server.ledger.write() as session:
         facts = lookup.facts(session)
@@ -17,6 +19,4 @@ def run(server: Server, job: Job) -> None:
         facts.written_off = sorted({*facts.written_off, client})
         pending = [r for r in purge_confirmation.unconfirmed(session) if client in r.purge_pending]
         purge_confirmation.settle(server, session, pending, job.requester)
-        stored = session.get_one(Job, job.number)
-        stored.status = "done"
-        stored.arguments = stored.arguments | {"written_off": [request.id for request in pending]}
+        lookup.update_job(session, job, Status.DONE, written_off=[one.id for one in pending])

@@ -2,13 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.ledger.tables import Checkpoint, Facts, Job, Json, ReceiptEntry, Request, Version
+from server_app.ledger.records import JOBS, JobData
+from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
+from unlearning.documents import Json, Status
 from unlearning.errors import InputError
 from unlearning.targets import DELETED
+
+IS_INEXACT = func.json_extract(Request.result, "$.guarantee") != "exact"
 
 
 def facts(session: Session) -> Facts:
@@ -30,9 +35,7 @@ def version_before(session: Session, ids: Sequence[str]) -> Version | None:
 
 
 def checkpointed_rounds(session: Session) -> list[list[str]]:
-    return [
-        present for rounds in session.scalars(select(Checkpoint.answered)) for present in rounds
-    ]
+    return list(itertools.chain(*session.scalars(select(Checkpoint.answered))))
 
 
 def request(session: Session, request_id: str) -> Request:
@@ -51,14 +54,14 @@ def requests(session: Session, ids: Sequence[str]) -> list[Request]:
     return list(session.scalars(query.options(undefer(Request.target))))
 
 
-def requests_with(session: Session, *statuses: str) -> list[Request]:
+def requests_with(session: Session, *statuses: Status) -> list[Request]:
     query = select(Request).where(Request.status.in_(statuses)).order_by(Request.number)
     return list(session.scalars(query))
 
 
 def inexact(session: Session) -> list[Request]:
-    query = select(Request).filter_by(status="done").order_by(Request.number)
-    return list(session.scalars(query.where(Request.result["guarantee"].as_string() != "exact")))
+    query = select(Request).filter_by(status=Status.DONE).order_by(Request.number)
+    return list(session.scalars(query.where(IS_INEXACT)))
 
 
 def deletions(session: Session) -> list[Request]:
@@ -85,18 +88,25 @@ def receipt_head(session: Session) -> Json | None:
 
 
 def open_jobs(session: Session) -> list[Job]:
-    query = select(Job).where(Job.status.in_(("running", "queued")))
+    query = select(Job).where(Job.status.in_((Status.RUNNING, Status.QUEUED)))
     return list(session.scalars(query.order_by(Job.number)))
 
 
 def is_catching_up(session: Session) -> bool:
     """Whether the model still holds data that was forgotten before a restore from a backup."""
-    return any("recovered" in job.arguments for job in open_jobs(session))
+    return any(job.recovers for job in open_jobs(session))
 
 
-def add_job(session: Session, kind: str, requester: str, arguments: Json) -> Job:
+def add_job(session: Session, requester: str, data: JobData) -> Job:
     last = last_request_number(session)
-    job = Job(kind=kind, requester=requester, arguments=arguments, after_request=last)
+    job = Job(kind=data.kind, requester=requester, arguments=data.stored(), after_request=last)
     session.add(job)
     session.flush()
     return job
+
+
+def update_job(session: Session, job: Job, status: Status, **fields: Any) -> None:
+    """Store its status, and further fields of its kind's `JobData`."""
+    stored = session.get_one(Job, job.number)
+    stored.arguments = stored.read(JOBS[job.kind]).but(**fields).stored()
+    stored.status, stored.error = status, None if status == Status.DONE else stored.error

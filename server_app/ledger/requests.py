@@ -3,6 +3,7 @@
 import time
 
 from server_app.ledger.tables import Request
+from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.settings import Settings
 from unlearning.targets import Target
@@ -20,17 +21,11 @@ def new_request(
     target: Target, shown: str, method: str, requester: str, key: str | None = None
 ) -> Request:
     lone_client = target.values[0] if target.kind == "client" and len(target.values) == 1 else None
-    return Request(
-        target=target.to_json(),
-        shown=shown,
-        client=target.at or lone_client,
-        method=method,
-        requester=requester,
-        key=key,
-    )
+    own = {"shown": shown, "method": method, "requester": requester, "key": key}
+    return Request(target=target.to_json(), client=target.at or lone_client, **own)
 
 
-def set_status(request: Request, status: str, error: str | None = None) -> None:
+def set_status(request: Request, status: Status, error: str | None = None) -> None:
     request.status, request.error, request.waiting_for = status, error, []
 
 
@@ -39,14 +34,14 @@ def set_back(request: Request, error: FedforgetError, settings: Settings) -> Non
     now = time.time()
     request.alone = False
     if not isinstance(error, Unavailable):
-        set_status(request, "failed", str(error))
+        set_status(request, Status.FAILED, str(error))
         return
     request.waiting_since = min(request.waiting_since or now, now)
     if not settings.serve:
-        set_status(request, "failed", str(error))
+        set_status(request, Status.FAILED, str(error))
     elif now - request.waiting_since >= 3600 * settings.wait_hours:
         waited = f"It waited for {settings.wait_hours:g} hours (wait-hours); submit it again."
-        set_status(request, "failed", f"{waited} {error}")
+        set_status(request, Status.FAILED, f"{waited} {error}")
     else:
-        set_status(request, "waiting", str(error))
+        set_status(request, Status.WAITING, str(error))
         request.waiting_for, request.retry_at = error.clients, now + RETRY_SECONDS

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from server_app.ledger.tables import Json
 from strategies.messaging.model import Model, Part
+from unlearning.documents import Json
 from unlearning.errors import Unavailable
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.tensors import Tensors
@@ -26,11 +26,8 @@ class ModelStore:
         for part in (*model.parts.values(), *model.private.values()):
             if not isinstance(part, _StoredPart):  # a damaged file of its name is written anew
                 self.known_damaged.discard(self._files.put(part.load()))
-        return {
-            "parts": _listed(model.parts),
-            "private": _listed(model.private),
-            "notes": model.notes,
-        }
+        parts, private = _listed(model.parts), _listed(model.private)
+        return {"parts": parts, "private": private, "notes": model.notes}
 
     def load(self, stored: Json) -> Model:
         """Parts are read when they are needed."""

@@ -2,25 +2,39 @@
 
 import secrets
 import time
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import JSON, UniqueConstraint
+from sqlalchemy import JSON, Dialect, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-Json = dict[str, Any]
-OPEN = ("queued", "waiting", "running")
+from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
+from unlearning.documents import Json, Status
+
+JobT = TypeVar("JobT", bound=JobData)
 
 
 def new_id() -> str:
     return secrets.token_hex(6)
 
 
+class _ResultJson(TypeDecorator[Result]):
+    impl, cache_ok = JSON, True
+
+    def process_bind_param(self, value: Result | None, dialect: Dialect) -> Json | None:
+        return value.stored() if value else None
+
+    def process_result_value(self, value: Json | None, dialect: Dialect) -> Result:
+        return Result.model_validate(value)
+
+    def compare_values(self, x: Any, y: Any) -> bool:
+        return x is y  # results that differ only in which fields are set count as equal
+
+
 class Table(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         Json: JSON(none_as_null=True),
-        list[str]: JSON,
-        list[list[str]]: JSON,
-        list[Json]: JSON,
+        **dict.fromkeys((list[str], list[list[str]], list[Json]), JSON),
+        **dict.fromkeys((Status, JobKind), String),
     }
 
 
@@ -59,7 +73,7 @@ class Request(Table):
     method: Mapped[str]
     submitted_at: Mapped[float] = mapped_column(default=time.time)
 
-    status: Mapped[str] = mapped_column(default="queued", index=True)
+    status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)
     error: Mapped[str | None]
     alone: Mapped[bool] = mapped_column(default=False)  # its batch failed, so it is tried singly
     waiting_for: Mapped[list[str]] = mapped_column(default=list)
@@ -67,7 +81,7 @@ class Request(Table):
     retry_at: Mapped[float | None]
 
     matched: Mapped[Json | None] = mapped_column(deferred=True)  # the target, less unknown ids
-    result: Mapped[Json] = mapped_column(default=dict)
+    result: Mapped[Result] = mapped_column(_ResultJson, default=Result())
     evidence: Mapped[Json] = mapped_column(default=dict, deferred=True)  # for the report
     done_at: Mapped[float | None]
     purge: Mapped[int | None]  # the number of the purge that has begun on it
@@ -82,12 +96,20 @@ class Job(Table):
     __tablename__ = "jobs"
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
-    kind: Mapped[str]
+    kind: Mapped[JobKind]
     requester: Mapped[str]
-    arguments: Mapped[Json]
+    arguments: Mapped[Json]  # a `JobData` of its kind
     after_request: Mapped[int]  # requests up to this number go first, and later ones after it
-    status: Mapped[str] = mapped_column(default="queued", index=True)
+    status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)
     error: Mapped[str | None]
+
+    def read(self, kind: type[JobT]) -> JobT:
+        return kind.model_validate(self.arguments)
+
+    @property
+    def recovers(self) -> bool:
+        """Whether it catches up after a restore from a backup."""
+        return self.kind == JobKind.RETRAIN and self.read(RetrainJob).recovered is not None
 
 
 class Version(Table):

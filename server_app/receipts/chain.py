@@ -11,12 +11,12 @@ from typing import Any
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from unlearning.documents import Json
 from unlearning.errors import InputError, WorkError
 
 FORMAT = 1
 START = "sha256:" + "0" * 64
 _LINKED = ("format", "number", "request", "previous", "content_hash")
-Json = dict[str, Any]
 
 
 def hash_of(value: Any) -> str:
@@ -41,14 +41,7 @@ def receipt(request: str | None, entries: list[Json], key: Ed25519PrivateKey) ->
 
     Without a request, every entry keeps its content.
     """
-    shown = [
-        {
-            name: value
-            for name, value in entry.items()
-            if name != "content" or request in (None, entry["request"])
-        }
-        for entry in entries
-    ]
+    shown = [e if request in (None, e["request"]) else _without(e, "content") for e in entries]
     body = {"format": FORMAT, "request": request, "head": entries[-1]["hash"], "entries": shown}
     return {**body, "signature": key.sign(hash_of(body).encode()).hex()}
 
@@ -74,9 +67,7 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
             f"The receipt's chain does not contain {head}. Either the receipt is older than that "
             "head, so fetch it again, or the chain has been rewritten."
         )
-    return [
-        entry["content"] for entry in entries if document["request"] in (None, entry["request"])
-    ]
+    return [one["content"] for one in entries if document["request"] in (None, one["request"])]
 
 
 def verify_chain(entries: list[Json], key: Ed25519PublicKey) -> None:

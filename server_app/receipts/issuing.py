@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 from server_app.keys import signing_key
 from server_app.ledger import lookup
 from server_app.ledger.documents import timestamp
-from server_app.ledger.tables import Json, ReceiptEntry, Request
+from server_app.ledger.tables import ReceiptEntry, Request
 from server_app.receipts import chain
 from server_app.state import State
 from server_app.tls import private_pem, public_pem
+from unlearning.documents import Guarantee, Json
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
 from unlearning.targets import ROWS, Target
@@ -65,11 +66,11 @@ class Receipts:
             target=_described(Target.from_json(request.matched or request.target)),
             requester=request.requester,
             submitted_at=timestamp(request.submitted_at),
-            method=result.get("served_by", request.method),
-            **guarantee_fields(result["guarantee"]),
-            **{name: result[name] for name in fields},
-            reconciled=result["reconciled"],
-            unconfirmed=result.get("unconfirmed", []),
+            method=result.served_by or request.method,
+            **guarantee_fields(result.guarantee),
+            **{name: getattr(result, name) for name in fields},
+            reconciled=result.reconciled,
+            unconfirmed=result.unconfirmed,
         )
 
     def of(self, session: Session, request: Request) -> Json:
@@ -88,8 +89,8 @@ class Receipts:
         return chain.receipt(None, entries, self._key) if entries else None
 
 
-def guarantee_fields(guarantee: str) -> Json:
-    return {"guarantee": guarantee, "meaning": GUARANTEES[guarantee]}
+def guarantee_fields(guarantee: Guarantee | None) -> Json:
+    return {"guarantee": guarantee, "meaning": GUARANTEES[str(guarantee)]}
 
 
 def _described(target: Target) -> Json:

@@ -15,7 +15,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-Json = dict[str, Any]
+from unlearning.documents import Json
+
 COLOURS = {"original": "#8a8f98", "unlearned": "#d55e00", "retrain": "#0072b2"}
 LABELS = {"original": "original", "unlearned": "unlearned", "retrain": "retrained"}
 _MOST_BARS, _LONGEST_NAME = 24, 16

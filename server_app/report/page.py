@@ -7,10 +7,10 @@ from jinja2 import Environment, StrictUndefined
 
 from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
-from server_app.ledger.tables import OPEN, Json
 from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
+from unlearning.documents import OPEN, Json, Status
 from unlearning.io.files import write_file
 
 _LISTED, _DETAILED = 500, 20  # requests
@@ -35,7 +35,7 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
         settings = documents.stored_settings(session) if initialised else None
         curve = lookup.facts(session).curve if initialised else []
         requests = summary["requests"][::-1]
-        done = [request for request in requests if request["status"] == "done"]
+        done = [request for request in requests if request["status"] == Status.DONE]
         measured = [request for request in done if request["metrics"]][:_DETAILED]
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
     plots = [figures.plots(own, r["metrics"]) for r, own in zip(measured, evidence, strict=True)]
@@ -47,7 +47,7 @@ def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
         "weaker": len(done) - len(exact),
         "detected": sum(r["audit"]["verdict"] == "detected" for r in done),
         "open": sum(request["status"] in OPEN for request in requests),
-        "failed": sum(request["status"] == "failed" for request in requests),
+        "failed": sum(request["status"] == Status.FAILED for request in requests),
         "overdue": summary["erasure_overdue"],
     }
     needing_attention = sorted(requests, key=lambda r: not (r["erasure_overdue"] or r["error"]))

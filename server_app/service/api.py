@@ -10,13 +10,22 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.jobs.audit import require_auditable
-from server_app.jobs.dry_run import preview
+from server_app.jobs.dry_run import dry_run
 from server_app.jobs.undo import require_undoable
 from server_app.kit_status import read_kit_status
 from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
+from server_app.ledger.records import (
+    AuditJob,
+    JobData,
+    PurgeJob,
+    RetrainJob,
+    TrainJob,
+    UndoJob,
+    WriteOffJob,
+)
 from server_app.ledger.requests import new_request, set_status
-from server_app.ledger.tables import Job, Json, Request
+from server_app.ledger.tables import Job, Request
 from server_app.report.page import render
 from server_app.server import Server
 from server_app.service.confidentiality import shown_to
@@ -25,6 +34,7 @@ from server_app.service.tokens import Caller, NotAllowed
 from server_app.state import State
 from strategies.messaging.federation import Federation
 from strategies.queries.preconditions import require_unambiguous
+from unlearning.documents import Json, Status
 from unlearning.errors import InputError, Unavailable
 from unlearning.registry import require_able
 from unlearning.targets import Target, natural_order, resolve
@@ -63,7 +73,7 @@ class RequestApi:
         caller.require("operator", "client")
         server, settings = self.server, self.server.settings
         asked = _confined(caller, asked).pseudonymised(self._secret)
-        target = resolve(asked, settings.class_names, natural_order(server.federation.known.copy()))
+        target = resolve(asked, settings.class_names, natural_order(server.clients.snapshot.known))
         method = method or settings.method
         require_able(method, target, settings)
         require_unambiguous(target, settings, self._simulated)
@@ -95,22 +105,18 @@ class RequestApi:
             job = session.scalar(select(Job).filter_by(id=name))
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
-            request = _visible(session, caller, name)
-            return (
-                documents.request_document(request, documents.stored_settings(session)) | progress
-            )
+            request, settings = _visible(session, caller, name), documents.stored_settings(session)
+            return documents.request_document(request, settings) | progress
 
     def cancel(self, caller: Caller, request_id: str) -> Json:
         settings = self.server.settings
         with self.ledger.write() as session:
             request = _changeable(session, caller, request_id)
-            if request.status not in ("queued", "waiting", "cancelled"):
-                fix = " Once it is done, undo it." if request.status in ("running", "done") else ""
-                raise InputError(
-                    f"Request {request.id} is {request.status}: too late to cancel.{fix}"
-                )
-            set_status(request, "cancelled")
-        self.server.events.emit("request", id=request.id, status="cancelled", by=caller.name)
+            if (now := request.status) not in (Status.QUEUED, Status.WAITING, Status.CANCELLED):
+                fix = " Once it is done, undo it." if now in (Status.RUNNING, Status.DONE) else ""
+                raise InputError(f"Request {request.id} is {now}: too late to cancel.{fix}")
+            set_status(request, Status.CANCELLED)
+        self.server.events.emit("request", id=request.id, status=Status.CANCELLED, by=caller.name)
         return documents.request_document(request, settings)
 
     def undo(self, caller: Caller, request_id: str) -> Json:
@@ -124,7 +130,7 @@ class RequestApi:
                     f"Request {request.id} could be undone until {documents.timestamp(until)} "
                     "(undo-hours), and is about to be purged."
                 )
-            job = lookup.add_job(session, "undo", caller.name, {"request": request.id})
+            job = lookup.add_job(session, caller.name, UndoJob(request=request.id))
         self.wake.set()
         return documents.job_document(job)
 
@@ -132,42 +138,42 @@ class RequestApi:
         caller.require("operator")
         with self.ledger.read() as session:
             require_auditable(lookup.request(session, request_id))
-        return self._queue(caller, "audit", {"request": request_id})
+        return self._queue(caller, AuditJob(request=request_id))
 
     def retrain(self, caller: Caller) -> Json:
-        return self._queue(caller, "retrain", {})
+        return self._queue(caller, RetrainJob())
 
     def report(self, caller: Caller) -> Json:
         caller.require("operator", "auditor")
         return {"format": 1, "html": render(self.server.ledger)}
 
     def purge(self, caller: Caller) -> Json:
-        return self._queue(caller, "purge", {"all": True})
+        return self._queue(caller, PurgeJob(all=True))
 
     def train(self, caller: Caller, rounds: int) -> Json:
         if not 1 <= rounds <= MAX_ROUNDS:
             raise InputError(f"Give from 1 to {MAX_ROUNDS:,} rounds.")
-        return self._queue(caller, "train", {"rounds": rounds})
+        return self._queue(caller, TrainJob(rounds=rounds))
 
     def write_off(self, caller: Caller, client: str) -> Json:
         caller.require("operator")
-        resolve(Target("client", (client,)), (), natural_order(self.server.federation.known.copy()))
-        return self._queue(caller, "write-off", {"client": client})
+        resolve(Target("client", (client,)), (), natural_order(self.server.clients.snapshot.known))
+        return self._queue(caller, WriteOffJob(client=client))
 
     def receipt(self, caller: Caller, request_id: str) -> Json:
         receipts = self.server.receipts
         with self.ledger.read() as session:
             return receipts.of(session, _visible(session, caller, request_id))
 
-    def _queue(self, caller: Caller, kind: str, arguments: Json) -> Json:
+    def _queue(self, caller: Caller, data: JobData) -> Json:
         caller.require("operator")
         with self.server.ledger.write() as session:
-            job = lookup.add_job(session, kind, caller.name, arguments)
+            job = lookup.add_job(session, caller.name, data)
         self.wake.set()
         return documents.job_document(job)
 
     def _preview(self, target: Target, method: str) -> Json:
-        future = self.server.defer(lambda: preview(self.server, target, method))
+        future = self.server.defer(lambda: dry_run(self.server, target, method))
         self.wake.set()
         try:
             document: Json = future.result(_PREVIEW_SECONDS)
@@ -179,11 +185,11 @@ class RequestApi:
     def _details(self, session: Session, client: str | None) -> Json:
         """A client learns only what concerns itself."""
         federation, kit = self._federation, read_kit_status(State(self._federation.settings.state))
-        online, known = set(federation.online.copy()), federation.known.copy()
-        waiting = lookup.requests_with(session, "waiting")
+        now = federation.clients.snapshot
+        waiting = lookup.requests_with(session, Status.WAITING)
         about_clients: Json = {
-            "unresponsive": natural_order(federation.unresponsive),
-            "client_problems": federation.problems,
+            "unresponsive": natural_order(now.unresponsive),
+            "client_problems": dict(now.problems),
             "holding_up": Counter(name for request in waiting for name in request.waiting_for),
         }
         if client is not None:
@@ -191,14 +197,14 @@ class RequestApi:
                 "unresponsive": [client] if client in about_clients.pop("unresponsive") else [],
                 **{k: {client: v[client]} if client in v else {} for k, v in about_clients.items()},
             }
-        revoked = known - set(kit.admitted) if kit.admitted is not None else set()
+        revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
         store = self._server.store if self._open.is_set() else None
         damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
-            "online": natural_order(online),
-            "offline": natural_order(known - online - revoked),
+            "online": natural_order(now.online),
+            "offline": natural_order(now.known - now.online - revoked),
             "revoked": natural_order(revoked),
-            "refused_nodes": list(federation.refused.copy().values()),
+            "refused_nodes": list(now.refused),
             "server_problems": [*filter(None, [kit.problem]), *damaged[:1]],
             **about_clients,
             **self.details,

@@ -2,9 +2,9 @@
 
 import re
 
-from server_app.ledger.tables import Json
 from server_app.service.tokens import Caller
 from unlearning.advice import with_texts
+from unlearning.documents import Json
 
 _WITHHELD = "That site and the operator have been told why."
 

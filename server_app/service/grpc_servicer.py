@@ -1,18 +1,20 @@
 """The gRPC adapter of the request API: tokens, rate limits and status codes."""
 
+import functools
 import json
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import grpc
 
 from server_app.ledger.database import DISK_ERRORS
-from server_app.ledger.tables import Json
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated, authenticate
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsServicer
+from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.targets import Target
 
@@ -56,54 +58,38 @@ class RateLimit:
             self._buckets[name] = left - 1, now
 
 
+def _forget(api: RequestApi, caller: Caller, call: pb.ForgetCall) -> Json:
+    target = Target(call.kind, tuple(dict.fromkeys(call.values)), call.at or None)
+    return api.forget(caller, target, call.method, call.key, call.dry_run)
+
+
+_RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
+    "Forget": _forget,
+    "Status": lambda api, caller, call: api.status(caller, call.id),
+    "Cancel": lambda api, caller, call: api.cancel(caller, call.id),
+    "Undo": lambda api, caller, call: api.undo(caller, call.id),
+    "Purge": lambda api, caller, call: api.purge(caller),
+    "Train": lambda api, caller, call: api.train(caller, call.rounds),
+    "Receipt": lambda api, caller, call: api.receipt(caller, call.id),
+    "Audit": lambda api, caller, call: api.audit(caller, call.id),
+    "Retrain": lambda api, caller, call: api.retrain(caller),
+    "Report": lambda api, caller, call: api.report(caller),
+    "WriteOff": lambda api, caller, call: api.write_off(caller, call.client),
+}
+
+
 class Servicer(RequestsServicer):
     def __init__(self, api: RequestApi, per_minute: int) -> None:
-        self.api = api
-        self.limit = RateLimit(per_minute)
+        self.api, self.limit = api, RateLimit(per_minute)
+        for name in _RPCS:
+            setattr(self, name, functools.partial(self._answer, name))
 
-    def Forget(self, request: pb.ForgetCall, context: grpc.ServicerContext) -> pb.Document:
-        def forget(caller: Caller) -> Json:
-            target = Target(request.kind, tuple(dict.fromkeys(request.values)), request.at or None)
-            return self.api.forget(caller, target, request.method, request.key, request.dry_run)
-
-        return self._answer(context, forget)
-
-    def Status(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.status(caller, request.id))
-
-    def Cancel(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.cancel(caller, request.id))
-
-    def Undo(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.undo(caller, request.id))
-
-    def Purge(self, request: pb.PurgeCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.api.purge)
-
-    def Train(self, request: pb.TrainCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.train(caller, request.rounds))
-
-    def Receipt(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.receipt(caller, request.id))
-
-    def Audit(self, request: pb.IdCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.audit(caller, request.id))
-
-    def Retrain(self, request: pb.RetrainCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.api.retrain)
-
-    def Report(self, request: pb.ReportCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, self.api.report)
-
-    def WriteOff(self, request: pb.WriteOffCall, context: grpc.ServicerContext) -> pb.Document:
-        return self._answer(context, lambda caller: self.api.write_off(caller, request.client))
-
-    def _answer(self, context: grpc.ServicerContext, act: Callable[[Caller], Json]) -> pb.Document:
+    def _answer(self, rpc: str, call: Any, context: grpc.ServicerContext) -> pb.Document:
         header = str(dict(context.invocation_metadata()).get("authorization", ""))
         try:
             caller = authenticate(self.api.ledger, header.removeprefix("Bearer ").strip())
             self.limit.take(caller.name)
-            document = act(caller)
+            document = _RPCS[rpc](self.api, caller, call)
         except FedforgetError as error:
             code = next(code for kind, code in _CODES if isinstance(error, kind))
             context.abort(code, str(error)[:_MAX_DETAILS])

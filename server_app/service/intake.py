@@ -44,9 +44,7 @@ class Intake:
             Request.key.in_({request.key for request in requests}),
         )
         with self._ledger.write() as session:
-            by_key = {
-                (earlier.requester, earlier.key): earlier for earlier in session.scalars(query)
-            }
+            by_key = {(one.requester, one.key): one for one in session.scalars(query)}
             stored = [by_key.setdefault((r.requester, r.key), r) if r.key else r for r in requests]
             new = dict.fromkeys(request for request in stored if request.number is None)
             last = lookup.last_request_number(session)

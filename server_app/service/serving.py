@@ -60,15 +60,13 @@ def request_service(api: RequestApi, state: State, settings: Settings) -> Iterat
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ]
     server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
-    requests_pb2_grpc.add_RequestsServicer_to_server(
-        Servicer(api, settings.requests_per_minute), server
-    )
+    servicer = Servicer(api, settings.requests_per_minute)
+    requests_pb2_grpc.add_RequestsServicer_to_server(servicer, server)
     checks = health.HealthServicer()
     checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection(
-        [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
+    services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(services, server)
     credentials = grpc.ssl_server_credentials([tls.issue_certificate(state, host)])
     try:
         port = server.add_secure_port(settings.listen, credentials)
@@ -119,9 +117,8 @@ def _write_operator_profile(state: State, ledger: Ledger, address: str) -> None:
     else:
         with ledger.write() as session:
             earlier = session.scalar(select(func.count()).select_from(Token))
-            token = create_token(
-                session, f"operator-{earlier + 1}" if earlier else "operator", "operator"
-            )
+            name = f"operator-{earlier + 1}" if earlier else "operator"
+            token = create_token(session, name, "operator")
         profile = Profile("", "", token)
     replace(profile, address=address, ca=state.authority.read_text()).write(state.operator_profile)
 

@@ -1,45 +1,79 @@
 """Federated averaging of a task vector: the training of every method that prepares nothing."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from dataclasses import replace
+from typing import Any
 
+from strategies.base.method import LOSS
 from strategies.base.rounds import Round
-from strategies.base.strategy import LOSS, UnlearningStrategy
+from strategies.base.strategy import UnlearningStrategy
+from strategies.messaging.aggregation import ByClient, total
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import Cost
-from strategies.messaging.federation import Instruction
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part, with_vector
-from strategies.messaging.replies import Replies, groups
 from unlearning.models.forms import TaskVectorForm
-from unlearning.tensors import Tensors, weighted_mean
+from unlearning.tensors import Tensors
 
 
 class TaskVectorStrategy(UnlearningStrategy):
-    @property
-    def vector_form(self) -> TaskVectorForm:
-        return cast(TaskVectorForm, self.form)
+    """The base class of a method that edits the task vector which plain FedAvg has trained.
+
+    A subclass sets `method`, and defines `forget` and `estimate`.
+    """
+
+    form: TaskVectorForm
 
     def initial(self) -> Model:
-        return with_vector(Model(), self.vector_form.zero())
+        return with_vector(Model(), self.form.zero())
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        instruction = self.vector_instruction("retrain.train", model.tensors())
+        return self.averaging("retrain.train", model, clients)
+
+    def averaging(self, step: str, model: Model, clients: Sequence[str], **fields: Any) -> Round:
+        """A round in which each client runs the step, and the results are averaged."""
+        instruction = replace(self.vector_instruction(step, model.tensors()), **fields)
         return Round(dict.fromkeys(clients, instruction), lambda replies: averaged(model, replies))
 
     def plain_round(self, model: Model, number: int) -> Round:
-        """A round of FedAvg on the retained data, whatever this method's training adds to one."""
-        return TaskVectorStrategy.training_round(self, model, self.clients)
+        """Plan a round of FedAvg on the retained data. Give it to `repeat` as the plan.
+
+        Args:
+            model: The model that the round starts from.
+            number: The round's number in its phase.
+
+        Returns:
+            The round, without anything that this method's own training adds to one.
+        """
+        return self.averaging("retrain.train", model, self.clients)
 
     def estimate_rounds(self, model: Model, rounds: int) -> Cost:
+        """Estimate rounds in which every retained client receives and returns the task vector.
+
+        Args:
+            model: The model whose size counts.
+            rounds: How many rounds there will be.
+
+        Returns:
+            Their cost, for `estimate` to return.
+        """
         return self.traffic(rounds, len(self.clients), model.tensors())
 
     def merged(self, model: Model) -> Mapping[str, Part]:
         return with_vector(model, model.tensors()).parts
 
     def vector_instruction(self, step: str, tensors: Tensors) -> Instruction:
-        """Send the tensors, and get back the task vector among them, trained further."""
-        form = self.vector_form
-        update = {name: tensors[name] for name in form.parameters + form.statistics}
+        """Make the instruction for a step that trains a task vector further.
+
+        Args:
+            step: `METHOD.STEP`, where STEP is a key of that method's `steps`.
+            tensors: What the client's step finds in `site.received`.
+
+        Returns:
+            An instruction for `Round.asks`. It lets the client reply with a counted task vector
+            under the name `update`.
+        """
+        update = {name: tensors[name] for name in self.form.parameters + self.form.statistics}
         expects = {"update": TensorSpec.counted("task-vector", update), **LOSS}
         return Instruction(step, expects, tensors=Part.of("task-vector", tensors), scored=True)
 
@@ -51,5 +85,14 @@ class TaskVectorStrategy(UnlearningStrategy):
             cls.vector_instruction = cls.vector_ask  # type: ignore[method-assign]
 
 
-def averaged(model: Model, replies: Replies) -> Model:
-    return with_vector(model, model.tensors() | weighted_mean(groups(replies, "update")))
+def averaged(model: Model, replies: ByClient) -> Model:
+    """Average the clients' task vectors, each weighted by its count of rows.
+
+    Args:
+        model: The model that the round began with.
+        replies: The round's replies, or some of them. Those without an `update` are left out.
+
+    Returns:
+        The model with the average as its task vector. If no client sent one, it predicts as before.
+    """
+    return with_vector(model, model.tensors() | total(replies, "update", "mean"))

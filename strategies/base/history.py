@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from strategies.base.fedavg import TaskVectorStrategy
+from strategies.base.fedavg import TaskVectorStrategy, averaged
 from strategies.base.rounds import Round
+from strategies.messaging.aggregation import Replies
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
-from strategies.messaging.replies import Replies
 from strategies.queries.locating import LocateResult
 from unlearning.tensors import COUNT, Tensors, uncounted
 
@@ -31,16 +32,13 @@ class HistoryStrategy(TaskVectorStrategy):
         return 1
 
     def initial(self) -> Model:
-        return (
-            super().initial().with_notes(rounds=0, trained_without=self.context.partial_exclusions)
-        )
+        without = self.context.partial_exclusions
+        return super().initial().with_notes(rounds=0, trained_without=without)
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        planned, number = super().training_round(model, clients), model.notes["rounds"] + 1
+        number = model.notes["rounds"] + 1
         # A reference is only scored, and never has to forget.
-        keeps = (
-            (number - 1) % self.interval == 0 and self._is_whole(model) and not self.context.scratch
-        )
+        keeps = not (self.context.scratch or (number - 1) % self.interval) and self._is_whole(model)
 
         def combine(replies: Replies) -> Model:
             before = model.tensors()
@@ -49,9 +47,15 @@ class HistoryStrategy(TaskVectorStrategy):
                 for client, reply in replies.items()
                 if keeps and "update" in reply
             }
-            return planned.combine(replies).with_private(updates).with_notes(rounds=number)
+            return averaged(model, replies).with_private(updates).with_notes(rounds=number)
 
-        return replace(planned, combine=combine)
+        return Round(dict.fromkeys(clients, self.own_updates("retrain.train", model)), combine)
+
+    def own_updates(self, step: str, model: Model) -> Instruction:
+        """An instruction whose updates the server reads client by client."""
+        instruction = self.vector_instruction(step, model.tensors())
+        update = instruction.expects["update"].model_copy(update={"reduce": "each"})
+        return replace(instruction, expects={**instruction.expects, "update": update})
 
     def lacks(self, model: Model, survey: LocateResult) -> str | None:
         if not self._is_whole(model):
@@ -59,11 +63,9 @@ class HistoryStrategy(TaskVectorStrategy):
         return None
 
     def released(self, model: Model) -> Model:
+        whole, stored = self._is_whole(model), self.stored(model)
         gone = [
-            entry(number, client)
-            for number, updates in self.stored(model).items()
-            for client in updates
-            if client in self.context.leaving or not self._is_whole(model)
+            entry(n, c) for n in stored for c in stored[n] if c in self.context.leaving or not whole
         ]
         return model.without(*gone)
 

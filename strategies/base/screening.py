@@ -7,10 +7,10 @@ from typing import get_args
 
 import torch
 
+from strategies.messaging.aggregation import ByClient
 from strategies.messaging.codec import Payload
 from strategies.messaging.context import JobContext
-from strategies.messaging.federation import Instruction
-from strategies.messaging.replies import Replies
+from strategies.messaging.instruction import Instruction, Instructions
 from unlearning import ridge
 from unlearning.errors import WorkError, from_client
 from unlearning.tensors import COUNT, Tensors, uncounted
@@ -19,18 +19,15 @@ _FIX = "Nothing was published. Check that site's data, hardware and installation
 
 
 def require_proportionate(
-    asks: Mapping[str, Instruction], replies: Replies, context: JobContext, most: float
+    asks: Instructions, replies: ByClient, context: JobContext, most: float
 ) -> None:
     """An update may outgrow the others by `most` times, and by as much again as it has more rows.
 
     It is also measured against the model that it started from, which it includes.
     """
     for kind in get_args(Payload):
-        sizes = {
-            client: size
-            for client, reply in replies.items()
-            if asks[client].rows != "current" and (size := _size(asks[client], reply, kind))
-        }
+        trained = {c: reply for c, reply in replies.items() if asks[c].rows != "current"}
+        sizes = {c: size for c, reply in trained.items() if (size := _size(asks[c], reply, kind))}
         if not sizes:
             continue
         client = max(sizes, key=lambda c: sizes[c][0])
@@ -46,7 +43,7 @@ def require_proportionate(
             raise WorkError(from_client(client, f"{why} {_FIX}, or raise max-update-ratio."))
 
 
-def require_sums(replies: Replies, could_be_sums: Callable[[Tensors], bool]) -> None:
+def require_sums(replies: ByClient, could_be_sums: Callable[[Tensors], bool]) -> None:
     for client, reply in replies.items():
         for name in reply:
             if name.endswith("sums") and not could_be_sums(reply[name]):
@@ -54,7 +51,7 @@ def require_sums(replies: Replies, could_be_sums: Callable[[Tensors], bool]) -> 
 
 
 @contextmanager
-def solving(replies: Replies) -> Iterator[None]:
+def solving(replies: ByClient) -> Iterator[None]:
     """Testing each client's sums takes a factorisation, so it is done only after a failure."""
     try:
         yield

@@ -11,14 +11,15 @@ from functools import partial
 import torch
 
 from strategies.base.fedavg import TaskVectorStrategy
-from strategies.base.strategy import LOSS
+from strategies.base.method import LOSS
+from strategies.messaging.aggregation import ByClient, Replies
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.federation import Instruction
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
-from strategies.messaging.replies import Replies
 from unlearning.tensors import COUNT, Tensors
 
 _HANDLE = {"handle": torch.zeros(32, dtype=torch.uint8)}
+_KEPT = {"kept": TensorSpec.counted("handle", _HANDLE, "each")}
 
 
 def entry(client: str) -> str:
@@ -42,10 +43,8 @@ class StandaloneStrategy(TaskVectorStrategy):
         own = self.kept_by(model, client)
         stored = [handle for other in self.context.stored for handle in self.kept_by(other, client)]
         arguments = {"handle": own[0] if own else None, "keep": own + stored, "upload": upload}
-        expects = {**instruction.expects, **LOSS, "kept": TensorSpec.counted("handle", _HANDLE)}
-        return replace(
-            instruction, arguments=arguments, expects=expects | (self._upload() if upload else {})
-        )
+        expects = {**instruction.expects, **LOSS, **_KEPT, **(self._upload() if upload else {})}
+        return replace(instruction, arguments=arguments, expects=expects)
 
     def noting_standalones(self, model: Model, replies: Replies) -> Model:
         for client, reply in replies.items():
@@ -62,7 +61,7 @@ class StandaloneStrategy(TaskVectorStrategy):
         handle = model.notes[entry(client)]["handle"]
         return Instruction("sata.hand-over", self._upload(), arguments={"handle": handle})
 
-    def vector_of(self, model: Model, client: str, replies: Replies) -> Tensors | None:
+    def vector_of(self, model: Model, client: str, replies: ByClient) -> Tensors | None:
         if entry(client) in model.private:
             return model.private[entry(client)].load()
         return replies.get(client, {}).get("standalone")
@@ -72,6 +71,4 @@ class StandaloneStrategy(TaskVectorStrategy):
         return {c: model.notes[entry(c)]["rows"] for c in clients if entry(c) in model.notes}
 
     def _upload(self) -> dict[str, TensorSpec]:
-        return {
-            "standalone": TensorSpec.like("task-vector", self.vector_form.zero(), optional=True)
-        }
+        return {"standalone": TensorSpec.like("task-vector", self.form.zero(), optional=True)}

@@ -4,53 +4,43 @@ A class is the one target whose goal is known without retraining: a model that n
 names it. The test takes training rows, so that the held-out scores stay an independent measure.
 """
 
-import torch
+from functools import partial
 
-from strategies.base.rounds import Plan, Round
-from strategies.base.strategy import UnlearningStrategy
+from strategies.base.method import ServerMethod
+from strategies.base.rounds import StopTest
 from strategies.messaging.codec import TensorSpec
-from strategies.messaging.federation import Instruction
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model
+from strategies.queries.scoring import empty_counts
 
 _STILL_RECOGNISED = 0.002  # share of the forgotten rows
 _NOISE = 0.005  # share of the retained ones
 
 
-def until_forgotten(strategy: UnlearningStrategy, original: Model, plan: Plan) -> Plan:
-    """The plan, up to the round after which the classes are gone and the rest is as good."""
+def class_is_gone(strategy: ServerMethod, original: Model) -> StopTest | None:
+    """A test of whether the classes are gone and the rest is as good; None for other targets."""
     whole_classes = all(t.kind == "class" and t.at is None for t in strategy.context.targets)
-    was_right: dict[str, int] = {}
-
-    def planned(model: Model, number: int) -> Round | None:
-        done = number > 1 and _is_forgotten(strategy, original, model, was_right)
-        return None if done else plan(model, number)
-
-    return planned if whole_classes and strategy.settings.task == "classify" else plan
+    suits = whole_classes and strategy.settings.task == "classify"
+    return partial(_is_forgotten, strategy, original, {}) if suits else None
 
 
 def _is_forgotten(
-    strategy: UnlearningStrategy, original: Model, model: Model, was_right: dict[str, int]
+    strategy: ServerMethod, original: Model, was_right: dict[str, int], model: Model
 ) -> bool:
     """A client scores the original once. `was_right` keeps its count of retained rows."""
-    asks = {
-        client: _scoring(model) if client in was_right else _scoring(original, model)
-        for client in strategy.clients
-    }
+
+    def scoring(*models: Model) -> Instruction:
+        counts = empty_counts(strategy.settings, 2, len(models))  # retained and forgotten rows
+        return Instruction("progress", {"scores": TensorSpec.like("count", counts)}, models)
+
+    first, later = scoring(original, model), scoring(model)
+    asks = {client: later if client in was_right else first for client in strategy.clients}
     lost = recognised = retained = forgotten = 0
-    for client, reply in strategy.federation.ask(asks, strategy.context).items():
-        right, total = reply["scores"]["right"].squeeze(2).tolist(), reply["scores"]["total"]
+    for client, scores in strategy.federation.ask(asks, strategy.context).each("scores"):
+        right, total = scores["right"].squeeze(2).tolist(), scores["total"]
         lost += was_right.setdefault(client, right[0][0]) - right[-1][0]
         recognised += right[-1][1]
         retained += int(total[0])
         forgotten += int(total[1])
-    return (
-        forgotten >= strategy.settings.min_count
-        and recognised <= _STILL_RECOGNISED * forgotten
-        and lost <= _NOISE * retained
-    )
-
-
-def _scoring(*models: Model) -> Instruction:
-    total = torch.zeros(2, dtype=torch.int64)  # of the retained and the forgotten rows
-    counts = {"right": total[:, None].expand(len(models), -1, 1), "total": total}
-    return Instruction("progress", {"scores": TensorSpec.like("count", counts)}, models)
+    is_gone = recognised <= _STILL_RECOGNISED * forgotten
+    return forgotten >= strategy.settings.min_count and is_gone and lost <= _NOISE * retained

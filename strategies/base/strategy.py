@@ -1,206 +1,242 @@
-"""What all Strategies share: what a method must define, and training and replaying by it."""
+"""A method as a Flower Strategy, for a ServerApp of one's own: no ledger, receipts or audits."""
 
-import pkgutil
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+import copy
+import inspect
+import secrets
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from logging import INFO
-from typing import Any, ClassVar, NoReturn, Self
+from pathlib import Path
+from typing import Any, Self
 
-import torch
-from flwr.app import ArrayRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Result
+from flwr.serverapp.strategy import Result, Strategy
 
-from strategies.base import direct
-from strategies.base.rounds import Round, RoundLoop, numbered
-from strategies.messaging.codec import TensorSpec
-from strategies.messaging.context import Cost, History
-from strategies.messaging.federation import Instruction
-from strategies.messaging.model import Model, Part
-from strategies.queries.data_checks import check_data
-from strategies.queries.locating import LocateResult, locate
+from strategies.base.forgetting import Batch, serve
+from strategies.base.method import ServerMethod
+from strategies.base.rounds import Round, loss_of
+from strategies.messaging import codec
+from strategies.messaging.aggregation import Replies
+from strategies.messaging.federation import Federation
+from strategies.messaging.instruction import Instructions
+from strategies.messaging.model import Model
+from strategies.messaging.startup import descriptions, wait_for_clients
+from strategies.queries import scoring
+from strategies.queries.preconditions import require_unambiguous
+from unlearning.configuration import complete, parse_settings
 from unlearning.errors import InputError
-from unlearning.keyed import draw
-from unlearning.registry import METHODS, Method, load_method
+from unlearning.export.model import ExportedModel
+from unlearning.registry import require_able
 from unlearning.settings import Value
-from unlearning.targets import natural_order, parse_target
-from unlearning.tensors import size_in_bytes
+from unlearning.targets import DELETED, parse_target, resolve
 
-LOSS = {"loss": TensorSpec.counted("metric", {"mean": torch.tensor(0.0)})}
+_OF_THE_SERVER = (
+    *("forget", "exclude", "canary", "compare", "fallback", "audits", "false-alarm", "gpu-share"),
+    *("serve", "listen", "metrics-listen", "undo-hours", "deadline-days", "wait-hours"),
+    *("deleted-rows", "max-deleted-share", "requests-per-minute", "superlink-database"),
+)
 
 
-class UnlearningStrategy(RoundLoop):
-    """A method's server half.
-
-    A subclass says what the `initial` model is, how a round of training goes, and how to forget.
-    """
-
-    method: ClassVar[Method]
-    starts_afresh: ClassVar[bool] = (
-        False  # whether its result holds nothing that was ever forgotten
-    )
-
-    # For a ServerApp of one's own, which has no ledger, receipts or audits.
+class UnlearningStrategy(ServerMethod, Strategy):
+    _model: Model | None = None
+    _round: Round
+    _under_way: Instructions  # the exchange of Flower's loop
+    _started = False  # whether `start` is running
+    _stated_rounds: int | None = None
 
     @classmethod
     def for_grid(cls, grid: Grid, settings: Mapping[str, Value]) -> Self:
-        """Meet the clients and build the base. `state` is where simulated clients keep their files.
+        """Wait for the clients, learn what kind of data they have, and build the base model.
 
-        A client's state belongs to one such Strategy, so each needs new directories.
+        Args:
+            grid: The ServerApp's Grid. Its nodes must run `client_app.app:app`.
+            settings: Keys and values as in docs/settings.md. `state` is where simulated clients
+                keep their files, and each Strategy needs a new one. `max-drop` holds only if it
+                is given.
+
+        Returns:
+            The Strategy, ready for `start`.
+
+        Raises:
+            InputError: A setting or a client's data is not usable, or a setting needs
+                fedforget's own ServerApp.
+            WorkError: Too few clients connected within `reply-seconds`.
         """
-        return cls(*direct.initialised(cls.method, grid, settings))
+        given = parse_settings({**settings, "method": cls.method.name})
+        stated = given.model_dump(by_alias=True, exclude_unset=True)
+        defaults = parse_settings({}).flat()
+        for key in _OF_THE_SERVER:
+            if (value := stated.get(key, "none")) not in (
+                defaults[key],
+                "none",
+            ) and value is not False:
+                raise InputError(f"{key} needs fedforget's own ServerApp. Leave it out.")
+        state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # 0.1.0 had no limit here, and a program written for it must still get its result.
+        own = {"state": str(state), "max_drop": stated.get("max-drop", 100)}
+        federation = Federation(grid, given.model_copy(update=own), secrets.token_bytes(32))
+        wait_for_clients(federation, new=True)
+        federation.configure(settings=complete(federation.settings, descriptions(federation)))
+        form = cls.method.form(federation.settings.recipe())
+        form.require_usable()
+        federation.configure(base=form.network.digest)
+        federation.clients.initialise()
+        strategy = cls(federation, form)
+        strategy._stated_rounds = stated.get("rounds")
+        return strategy
 
     def start(
         self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
     ) -> Result:
-        """Flower's own loop. It goes on from the last call of this or of `unlearn`."""
+        """Train with Flower's own loop. It goes on from the last call of this or of `unlearn`.
+
+        Args:
+            grid: The ServerApp's Grid.
+            initial_arrays: An empty `ArrayRecord`, because each party builds the base itself.
+            num_rounds: How many rounds to train.
+            *more: Flower's further arguments, by position.
+            **named: The same by name. `timeout` and `evaluate_fn` work as in Flower, but the
+                arrays that `evaluate_fn` gets are like those of the result, and empty in round 0.
+                Call `to_module` in it to get the model.
+
+        Returns:
+            Flower's `Result`. Its `arrays` are the method's own tensors, such as a task vector.
+            They are not a state dict, although their keys may look like one's.
+
+        Raises:
+            InputError: `initial_arrays`, `train_config` or `evaluate_config` is not empty, or
+                the first call's `num_rounds` contradicts the setting `rounds`.
+            WorkError: A client failed, or too few answered.
+        """
+        arguments = grid, initial_arrays, num_rounds, *more
+        given = inspect.signature(super().start).bind(*arguments, **named)
         if len(initial_arrays):
             raise InputError(
                 "Each party builds the base itself, so pass an empty ArrayRecord. To start from "
                 "your own weights, give the setting weights."
             )
-        self._started = []
+        for name in filter(given.arguments.get, ("train_config", "evaluate_config")):
+            raise InputError(
+                f"The clients would not read {name}. Give lr, local-epochs, batch-size and the "
+                "method's own settings to for_grid instead."
+            )
+        if self._model is None and self._stated_rounds not in (None, num_rounds):
+            raise InputError(f"num_rounds is {num_rounds}, so leave out the setting rounds.")
+        self._started = True
         try:
-            return super().start(grid, initial_arrays, num_rounds, *more, **named)
+            return super().start(*given.args, **given.kwargs)
         finally:
-            self.context = replace(self.context, history=[*self.context.history, *self._started])
+            self._started = False
 
     def unlearn(self, target: str, at: str | None = None) -> dict[str, Any]:
-        """Forget `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`, after `start`."""
+        """Remove the target's influence from the trained model. Call `start` first.
+
+        Args:
+            target: `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`.
+            at: Forget only at this client. Needed for subjects and samples unless ids are shared.
+
+        Returns:
+            `guarantee`, `samples` (the rows removed), `model_after` (a digest), `metrics`, and
+            `arrays`, which are the method's own tensors as in `start`. `to_module` gives the model.
+
+        Raises:
+            InputError: The target matches nothing, or this method cannot serve it.
+            WorkError: A client that is needed does not answer, or retained accuracy would fall by
+                more than `max-drop`. The model then stays as it was.
+        """
+        federation, settings, asked = self.federation, self.settings, parse_target(target, at)
         if self._model is None:
             raise InputError("There is no model yet. Call start first.")
-        self._model, self.context, result = direct.unlearned(
-            self, self._model, parse_target(target, at)
-        )
-        return result
+        if asked.kind == DELETED:
+            raise InputError(
+                "deleted: needs fedforget's own ServerApp. Name the rows with samples:."
+            )
+        known = federation.clients.known
+        own = federation.pseudonymised(resolve(asked, settings.class_names, known))
+        require_unambiguous(own, settings, bool(federation.clients.simulated))
+        require_able(self.method.name, own, settings)
+        worker = type(self)(federation, self.form, self.context)
+        batch = Batch(worker, self._model, federation.clients.rows, {target: own})
+        if (served := serve(batch)) is None:
+            raise batch.errors[target]
+        model = served.model
+        scores = served.scores or scoring.compare(federation, worker.context, self._model, model)
+        self._model = model
+        self.context = replace(self.context, undoable=[*self.context.undoable, own])
+        return {
+            "guarantee": self.method.guarantee,
+            "samples": batch.found[target].samples,
+            "model_after": model.digest(federation.base),
+            "arrays": codec.to_record(model.tensors()),
+            "metrics": scores.of(0),
+        }
 
-    # What a method defines.
+    def to_module(self) -> ExportedModel:
+        """Return the current model, ready to predict.
 
-    @abstractmethod
-    def training_round(self, model: Model, clients: Sequence[str]) -> Round: ...
+        Returns:
+            A `torch.nn.Module` like the one that `fedforget.load` returns. It is a copy, so later
+            training and forgetting do not change it.
+        """
+        model = self._model or self.initial()
+        form, tensors = copy.deepcopy((self.form, model.tensors()))
+        return ExportedModel(form, tensors, model.digest(self.federation.base))
 
-    @abstractmethod
-    def forget(self, model: Model, survey: LocateResult) -> Model:
-        """The model without `self.work.targets`."""
+    # Flower's hooks take the steps of `run_phase`. The model is this Strategy's own, since it
+    # holds more than `arrays` can.
 
-    @abstractmethod
-    def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        """The rounds and bytes that `forget` is expected to take."""
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._require_own_loop()
+        self.federation.refresh()
+        self._model = self._model or self.initial()
+        self._round = self._prepare_round(self._new_round(self._model, 1), server_round)
+        self._under_way = self._round.asks
+        return self.federation.messages(self._under_way, self.context, "train")
 
-    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
-        """A step that travels with the question of who holds the targets."""
-        return None
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        self._require_own_loop()
+        checked = self._read_replies(replies)
+        self._model, loss = self._combine_round(self._round, checked), loss_of(checked)
+        self.context = replace(self.context, history=[*self.context.history, list(checked)])
+        metrics = MetricRecord({} if loss is None else {"loss": loss})
+        return codec.to_record(self._model.tensors()), metrics
 
-    def lacks(self, model: Model, survey: LocateResult) -> str | None:
-        """Why the located targets cannot be served, if so."""
-        if self.method.needs_data and any(f.samples and not f.on_disk for f in survey.found):
-            return "it trains on the data that it forgets, which has already been deleted"
-        return None
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._require_own_loop()
+        models = [self._model or self.initial()]
+        self._under_way = scoring.instructions(self.clients, self.context, models, self.settings)
+        return self.federation.messages(self._under_way, self.context, "evaluate")
 
-    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
-        """The clients that must train again, with all their rows, for the target at this place."""
-        exact = self.method.guarantee == "exact"
-        return self.context.last_rounds.keys() & self.clients if exact else set()
-
-    def with_rebuilt(self, model: Model, survey: LocateResult) -> Model:
-        """`forget`, when nothing can be kept of what the clients in `work.rebuilt` have trained."""
-        return self.retrain()
-
-    def warnings(self, survey: LocateResult) -> list[str]:
-        """What a dry run should point out."""
-        return []
-
-    def needs_leaving_client(self, model: Model, client: str) -> bool:
-        return self.method.needs_data
-
-    def merged(self, model: Model) -> Mapping[str, Part]:
-        """The same published tensors, in parts from which no earlier model can be had."""
-        return model.parts
-
-    def released(self, model: Model) -> Model:
-        """The model without what its training keeps of the leaving clients, whoever forgot them."""
-        return model
-
-    def kept_by(self, model: Model, client: str) -> list[str]:
-        """The handles of what a client stores for this model."""
-        return []
-
-    # What is made of those.
-
-    def sampled(self, number: int) -> list[str]:
-        """The clients of a new round. Each is drawn alone, so one's leaving moves no other."""
-        seed, bound = self.settings.seed, self.settings.fraction * 2**63
-        return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
-
-    def locate(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> LocateResult:
-        """Ask each client that a target concerns. One that is forgotten whole need not answer."""
-        context = self.context
-        asked = [c for c in self.clients if any(target.reaches(c) for target in context.targets)]
-        asked += [c for c in natural_order(context.leaving) if self.needs_leaving_client(model, c)]
-        return locate(
-            self.federation, context, rows, asked, lambda c: self.extra_step(model, c, dry_run)
-        )
-
-    def trainer(self) -> "UnlearningStrategy":
-        """The Strategy that this federation trains with, for the same work."""
-        return self._as(self.settings.method)
-
-    def _as(self, method: str) -> "UnlearningStrategy":
-        return load_strategy(method)(self.federation, self.form, self.context, self.checkpointer)
-
-    def train(self, model: Model, rounds: int) -> tuple[Model, History]:
-        """New rounds with whoever answers. Returns also who did, in each."""
-        done = self._run("train", rounds, model, self._new_round)
-        return done.model, done.answered
-
-    def replay(self, model: Model, after: int = 0) -> Model:
-        """The recorded rounds that came after round `after`, with the same clients."""
-        rounds = len(self.context.history) - after
-        return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
-
-    def reference_training(self) -> str:
-        """The method whose training `retrain` replays."""
-        return self.settings.method
-
-    def retrain(self) -> Model:
-        trainer = self._as(self.reference_training())
-        model = trainer.replay(trainer.initial())
-        self.curve += trainer.curve
-        return model
-
-    def replayed(self, model: Model, number: int) -> Round:
-        clients = [client for client in self.clients if client in self.context.history[number - 1]]
-        return self.strictly(self.training_round(model, clients), number)
-
-    def strictly(self, planned: Round, number: int) -> Round:
-        """A round as the replay of a recorded one: all its clients, with all their rows."""
-        return replace(numbered(planned, number, "replay"), needs=list(planned.asks))
-
-    def traffic(self, rounds: int, clients: int, part: Mapping[str, torch.Tensor]) -> Cost:
-        """The cost of sending a part to and fro."""
-        size = size_in_bytes(part)
-        return Cost(rounds, 0.0, rounds * clients * size, rounds * clients * size, size)
-
-    def nothing_to_train_on(self) -> NoReturn:
-        checks = check_data(self.federation, self.context, self.clients)
-        unable = [c for c in self.clients if c not in checks or checks[c].blocking]
-        lead = "None of the clients that answered has retained data on its disk."
-        raise self.federation.waiting_for(unable, lead)
-
-    def _new_round(self, model: Model, number: int) -> Round | None:
-        number += len(self.context.history)
-        return numbered(self.training_round(model, self.sampled(number)), number, "new")
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        self._require_own_loop()
+        (scores,) = scoring.accuracies(self._read_replies(replies), self.context, 1, self.settings)
+        return None if scores.ta is None else MetricRecord({"ta": scores.ta})
 
     def summary(self) -> None:
-        log(
-            INFO, "\t└──> %s (%s): %s", self.method.name, self.method.guarantee, self.method.summary
-        )
+        method = self.method
+        log(INFO, "\t└──> %s (%s): %s", method.name, method.guarantee, method.summary)
 
+    def _read_replies(self, messages: Iterable[Message]) -> Replies:
+        inbox = self.federation.inbox(self._under_way, self.context)
+        for message in messages:
+            inbox.receive(message)
+        return self.federation.completed(inbox)
 
-def load_strategy(method: str) -> type[UnlearningStrategy]:
-    kind: type[UnlearningStrategy] = pkgutil.resolve_name(
-        METHODS[load_method(method).name].strategy
-    )
-    return kind
+    def _require_own_loop(self) -> None:
+        if not self._started:
+            raise InputError(
+                "This Strategy runs only under its own start. A wrapper around it, such as "
+                "Flower's for differential privacy, would change nothing and protect no one."
+            )

@@ -1,7 +1,7 @@
 """Which nodes are connected, and which client each of them is."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from flwr.app import Message, RecordDict
@@ -13,8 +13,8 @@ from strategies.messaging.liveness import Liveness
 
 # Flower's simulation engine goes through all open messages once for each node, ten times a second.
 IN_FLIGHT = 64
-_SECONDS_BETWEEN_GREETINGS = 30
-_GREETING_SECONDS = 15  # a refresh waits this long, and a later one takes a slower answer
+_SECONDS_BETWEEN_HANDSHAKES = 30
+_HANDSHAKE_SECONDS = 15  # a refresh waits this long, and a later one takes a slower answer
 _SLOWEST_PROBE_SECONDS = 6  # a healthy node behind a SuperLink may sleep 3 s between polls
 
 
@@ -36,10 +36,25 @@ class ConnectedClient:
         return " ".join(filter(None, [self.data.left_out, self.data.blocking])) or None
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """The clients at one moment, for threads other than the job loop."""
+
+    known: frozenset[str]
+    online: frozenset[str]
+    unresponsive: frozenset[str]
+    problems: Mapping[str, str]
+    refused: tuple[str, ...]
+
+
 class ClientManager:
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
+    def __init__(self, grid: Grid, serving: bool, header: Callable[[str], RecordDict]) -> None:
+        """`header` makes the content of a message that names only a step."""
+        self.grid, self._serving, self._header = grid, serving, header
         self.liveness = Liveness(grid)
+        self.recovery_record: codec.RecoveryRecord | None = None  # for each client that lacks it
+        self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
+        self.excuses: dict[str, str] = {}  # by client: why it declined its latest message
         self.untouched: set[str] = set()  # newcomers that have been sent no model and no work
         self.known: set[str] = set()  # every client that ever joined
         self.initialised = False
@@ -47,9 +62,10 @@ class ClientManager:
         self.refused: dict[int, str] = {}  # by node: why it was turned away
         self._sessions: dict[int, str] = {}  # by node: when it last connected
         self._names: dict[int, str] = {}  # by node: the client that its key is registered for
-        self._greeted: dict[int, float] = {}
+        self._answered_at: dict[int, float] = {}
         self._awaited: dict[str, int] = {}  # by handshake: its node
         self._asked_at: dict[int, float] = {}  # by node: when its handshake left
+        self.publish()
 
     @property
     def simulated(self) -> int | None:
@@ -64,18 +80,57 @@ class ClientManager:
     @property
     def problems(self) -> dict[str, str]:
         """By client: how its data differs from what is expected."""
-        return {c: problem for c, m in self.online.copy().items() if (problem := m.problem)}
+        return {c: problem for c, m in self.online.items() if (problem := m.problem)}
 
     @property
     def unresponsive(self) -> set[str]:
         """Clients that are connected, but do not answer."""
-        return {c for c, m in self.online.copy().items() if self.liveness.is_unresponsive(m.node)}
+        return {c for c, m in self.online.items() if self.liveness.is_unresponsive(m.node)}
 
     @property
     def available(self) -> set[str]:
         return self.online.keys() - self.unresponsive
 
-    def handshake(self, greeting: Callable[[], RecordDict], patience: float) -> None:
+    @property
+    def probing(self) -> bool:
+        """Only a served deployment can put work off. Simulated clients queue for a worker."""
+        return self._serving and self.initialised and not self.simulated
+
+    def publish(self) -> None:
+        known, online, silent = map(frozenset, (self.known, self.online, self.unresponsive))
+        self.snapshot = Snapshot(known, online, silent, self.problems, (*self.refused.values(),))
+
+    def initialise(self, earlier: Iterable[str] = ()) -> None:
+        """From now on, a client that is not known is a newcomer to an existing federation."""
+        self.known, self.initialised = self.known | {*earlier}, True
+        self.publish()
+
+    def refresh(self, patience: float) -> None:
+        """Bring `online` up to date, and probe again those that did not answer."""
+        self._handshake(patience)
+        if self.probing:
+            self.liveness.poll()
+            nodes = self.liveness.to_probe_again(member.node for member in self.online.values())
+            self.liveness.probe(nodes, lambda: self._header("ping"))
+        self.publish()
+
+    def probe(self, clients: Iterable[str] | None = None) -> None:
+        """Call it before work that should not wait for a client that answers nothing."""
+        if self.probing:
+            nodes = [self.online[c].node for c in (self.online if clients is None else clients)]
+            self.liveness.probe(nodes, lambda: self._header("ping"))
+
+    def why_absent(self, client: str) -> str:
+        if client not in self.online:
+            return "It is offline."
+        excuse = self.excuses.get(client) if client in self.available else None
+        return "It is connected, but does not answer." if excuse is None else excuse
+
+    def lacks_record(self, client: str) -> bool:
+        record, member = self.recovery_record, self.online[client]
+        return bool(record and member.record_is_read and member.header.head != record.head["hash"])
+
+    def _handshake(self, patience: float) -> None:
         """Ask new nodes who they are, and drop those that left."""
         self._notice_changes()
         settled = {m.node for m in self.online.values() if self.initialised or not m.hello.problem}
@@ -83,27 +138,27 @@ class ClientManager:
         due = [
             node
             for node in self._sessions.keys() - settled - set(self._awaited.values())
-            if start - self._greeted.get(node, -1e9) > _SECONDS_BETWEEN_GREETINGS
+            if start - self._answered_at.get(node, -1e9) > _SECONDS_BETWEEN_HANDSHAKES
         ][:IN_FLIGHT]
         if due:
-            sent = self.grid.push_messages([Message(greeting(), node, "query") for node in due])
+            hellos = [Message(self._header("hello"), node, "query") for node in due]
+            sent = self.grid.push_messages(hellos)
             self._awaited |= {name: node for name, node in zip(sent, due, strict=False) if name}
             self._asked_at |= dict.fromkeys(due, start)
-        deadline = start + min(patience, _GREETING_SECONDS)
+        deadline = start + min(patience, _HANDSHAKE_SECONDS)
         while self._awaited:
             for reply in self.grid.pull_messages(list(self._awaited)):
                 if node := self._awaited.pop(reply.metadata.reply_to_message_id, None):
-                    self._greeted[node] = time.monotonic()
+                    self._answered_at[node] = time.monotonic()
                     if not reply.has_error():
-                        self.liveness.answered(node, self._greeted[node] - self._asked_at[node])
+                        self.liveness.answered(node, self._answered_at[node] - self._asked_at[node])
                         self._admit(node, reply)
             if set(due).isdisjoint(self._awaited.values()) or time.monotonic() > deadline:
                 break
             time.sleep(4 * self.poll_seconds)
         newcomers = ((client, self.online[client]) for client in self.online.keys() - self.known)
-        self.untouched |= {
-            c for c, m in newcomers if not m.header.holds and not m.hello.recovery_record
-        }
+        blank = (c for c, m in newcomers if not m.header.holds and not m.hello.recovery_record)
+        self.untouched.update(blank)
         self.known |= set(self.online)
 
     def turn_away(self, reasons: dict[str, str]) -> None:
@@ -122,7 +177,7 @@ class ClientManager:
         self.liveness.least_seconds = _SLOWEST_PROBE_SECONDS if any(self._names.values()) else 0.02
         self.online = {c: member for c, member in self.online.items() if member.node in same}
         self.refused = {node: why for node, why in self.refused.items() if node in same}
-        self._greeted = {node: at for node, at in self._greeted.items() if node in same}
+        self._answered_at = {node: at for node, at in self._answered_at.items() if node in same}
         self._awaited = {name: node for name, node in self._awaited.items() if node in same}
 
     def _admit(self, node: int, reply: Message) -> None:

@@ -27,6 +27,7 @@ Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
 ]
 Kind = Payload | Aggregate
+Reduce = Literal["sum", "mean", "each"]  # `each`: the server needs every client's own
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -50,17 +51,20 @@ class TensorSpec(_Strict):
 
     kind: Kind
     fields: dict[str, tuple[str, tuple[int, ...]]]  # by name: type and shape
+    reduce: Reduce = "each"
     optional: bool = False
 
     @classmethod
-    def like(cls, kind: Kind, example: Tensors, optional: bool = False) -> Self:
+    def like(
+        cls, kind: Kind, example: Tensors, reduce: Reduce = "each", optional: bool = False
+    ) -> Self:
         fields = {name: _type_and_shape(tensor) for name, tensor in example.items()}
-        return cls(kind=kind, fields=fields, optional=optional)
+        return cls(kind=kind, fields=fields, reduce=reduce, optional=optional)
 
     @classmethod
-    def counted(cls, kind: Kind, example: Tensors) -> Self:
+    def counted(cls, kind: Kind, example: Tensors, reduce: Reduce = "mean") -> Self:
         """A group with its sample count. A client without such samples leaves it out."""
-        return cls.like(kind, {**example, COUNT: torch.tensor(0)}, optional=True)
+        return cls.like(kind, {**example, COUNT: torch.tensor(0)}, reduce, optional=True)
 
 
 class RecoveryRecord(_Strict):
@@ -210,26 +214,21 @@ def to_record(tensors: Tensors) -> ArrayRecord:
 
 
 def _packed(tensors: Tensors) -> ArrayRecord:
-    pieces = [
-        tensors[name].cpu().contiguous().numpy().reshape(-1).view(np.uint8)
-        for name in sorted(tensors)
-    ]
+    arrays = [tensors[name].cpu().contiguous().numpy() for name in sorted(tensors)]
+    pieces = [array.reshape(-1).view(np.uint8) for array in arrays]
     return ArrayRecord({_PACKED: Array(np.concatenate([np.zeros(0, np.uint8), *pieces]))})
 
 
 def _unpacked(name: str, record: ArrayRecord, group: TensorSpec) -> Tensors:
-    fields = [
-        (field, np.dtype(kind), shape) for field, (kind, shape) in sorted(group.fields.items())
-    ]
+    fields = [(key, np.dtype(kind), shape) for key, (kind, shape) in sorted(group.fields.items())]
     sizes = [kind.itemsize * math.prod(shape) for _, kind, shape in fields]
     if list(record) != [_PACKED] or len(record[_PACKED].data) != sum(sizes) + _ARRAY_HEADER_BYTES:
         raise Undeclared(f"{name} is not the {sum(sizes)} bytes that were declared")
     # The array's own header, which the sender wrote, is not read.
     packed, tensors, start = record[_PACKED].data, Tensors(), _ARRAY_HEADER_BYTES
     for (field, kind, shape), size in zip(fields, sizes, strict=True):
-        values = np.frombuffer(
-            packed, np.uint8 if kind == np.bool_ else kind, math.prod(shape), start
-        )
+        read_as = np.uint8 if kind == np.bool_ else kind
+        values = np.frombuffer(packed, read_as, math.prod(shape), start)
         tensors[field], start = torch.from_numpy(values.astype(kind).reshape(shape)), start + size
     return tensors
 

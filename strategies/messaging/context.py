@@ -6,6 +6,7 @@ from functools import cached_property
 
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.model import Model
+from unlearning.documents import Json
 from unlearning.targets import Target
 
 History = Sequence[Sequence[str]]  # the clients that took part in each round of training
@@ -37,14 +38,22 @@ class JobContext:
     def leaving(self) -> set[str]:
         return _clients(self.targets) - self.gone
 
+    def reaching(self, client: str) -> list[int]:
+        """The places of the targets that concern a client, which hears of no other."""
+        return [place for place, target in enumerate(self.targets) if target.reaches(client)]
+
     def replaying(self, target: Target) -> list[str]:
         """The clients in a target's scope that a retraining holds to their recorded manifests."""
         return [c for c in self.last_rounds if target.reaches(c) and c not in self.gone]
 
     @property
+    def left_out(self) -> list[Target]:
+        return [*self.purged, *self.undoable, *self.targets]
+
+    @property
     def partial_exclusions(self) -> int:
         """How many targets other than whole clients are left out."""
-        return sum(t.kind != "client" for t in (*self.purged, *self.undoable, *self.targets))
+        return sum(t.kind != "client" for t in self.left_out)
 
 
 def _clients(targets: Sequence[Target]) -> set[str]:
@@ -53,12 +62,23 @@ def _clients(targets: Sequence[Target]) -> set[str]:
 
 @dataclass
 class Cost:
+    """What a piece of work costs.
+
+    Args:
+        rounds: Exchanges with the clients.
+        bytes_up: Bytes of tensors from the clients to the server, in all.
+        bytes_down: The same, from the server to the clients.
+    """
+
     rounds: int = 0
     seconds: float = 0.0
     bytes_up: int = 0
     bytes_down: int = 0
     largest_message: int = 0
     flops: int = 0  # the clients' own
+
+    def fields(self) -> Json:
+        return vars(self) | {"seconds": round(self.seconds, 3)}
 
     def add(self, other: "Cost") -> None:
         self.rounds += other.rounds
@@ -91,3 +111,6 @@ class Checkpointer:
     ) -> Checkpoint:
         """Called after each round, with the phase's planned number. Returns what to go on from."""
         return checkpoint
+
+    def between_rounds(self) -> None:
+        """A chance for short work that must talk to the clients too, such as a dry run."""

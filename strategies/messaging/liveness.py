@@ -26,9 +26,7 @@ class Liveness:
         self._probes: dict[str, tuple[int, float]] = {}  # by message: its node, and when it left
         self._unanswered_since: dict[int, float] = {}
         self._timed_out: set[int] = set()
-        self._delays: dict[int, deque[float]] = defaultdict(
-            lambda: deque(maxlen=_REMEMBERED_DELAYS)
-        )
+        self._delays = defaultdict[int, deque[float]](lambda: deque(maxlen=_REMEMBERED_DELAYS))
         self._slowest_of_late = 0.0  # among the answers to the latest probes of all nodes
 
     def probe(self, nodes: Iterable[int], content: Callable[[], RecordDict]) -> None:

@@ -37,7 +37,11 @@ class Model:
     notes: Mapping[str, Any] = field(default_factory=dict)  # the same, as JSON
 
     def tensors(self) -> Tensors:
-        """The published tensors, with every adapter merged in."""
+        """Load the published tensors, with every adapter merged in.
+
+        Returns:
+            The tensors by name. A task vector's are differences from the base, and not weights.
+        """
         return functools.reduce(applied, (part.load() for part in self.parts.values()), {})
 
     def digest(self, base: str) -> str:
@@ -63,5 +67,13 @@ class Model:
 
 
 def with_vector(model: Model, tensors: Tensors) -> Model:
-    """The model with these tensors as its only part."""
+    """Replace a model's task vector.
+
+    Args:
+        model: The model. It is not changed.
+        tensors: The new task vector, with the names that `model.tensors()` has.
+
+    Returns:
+        A model with these tensors as its only published part.
+    """
     return replace(model, parts={VECTOR: Part.of("task-vector", tensors)})

@@ -22,26 +22,22 @@ def wait_for_clients(
     A simulation waits for all its clients, however slowly its workers start.
     """
     settings, start, told = federation.settings, time.monotonic(), None
+    clients, reconnecting = federation.clients, min(_RECONNECT_SECONDS, settings.reply_seconds)
     while True:
         federation.refresh()
         waited = time.monotonic() - start
-        simulated = federation.simulated if federation.online else was_simulated
+        simulated = clients.simulated if clients.online else was_simulated
         patient = settings.serve and not simulated
-        for why in federation.refused.values() if simulated or (new and not patient) else ():
+        for why in clients.refused.values() if simulated or (new and not patient) else ():
             raise InputError(why)
-        problems = federation.problems if new and patient else {}
-        ready = natural_order(set(federation.online) - set(problems))
+        problems = clients.problems if new and patient else {}
+        ready = natural_order(set(clients.online) - set(problems))
         wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
         # Work that is resumed should not fail for want of clients that are just reconnecting.
-        settled = set(ready) >= federation.known or waited > min(
-            _RECONNECT_SECONDS, settings.reply_seconds
-        )
+        settled = {*ready} >= clients.known or waited > reconnecting
         if len(ready) >= wanted and (new or settled):
-            return federation.turn_away(problems)
-        troubles = [
-            *federation.refused.values(),
-            *(f"Client {c}: {p}" for c, p in problems.items()),
-        ]
+            return clients.turn_away(problems)
+        troubles = [*clients.refused.values(), *(f"Client {c}: {p}" for c, p in problems.items())]
         worth_telling = not simulated and (ready or troubles or waited > 4 * _RECONNECT_SECONDS)
         if worth_telling and told != (told := (ready, troubles)):
             report(ready=ready, wanted=wanted, troubles=troubles)
@@ -50,13 +46,13 @@ def wait_for_clients(
                 f"Only {len(ready)} of {wanted} clients connected within "
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
             )
-        time.sleep(5 * federation.poll_seconds)
+        time.sleep(5 * clients.poll_seconds)
 
 
 def descriptions(federation: Federation) -> list[Description]:
-    found = []
-    for client in natural_order(federation.online):
-        hello = federation.online[client].hello
+    found, clients = [], federation.clients
+    for client in natural_order(clients.online):
+        hello = clients.online[client].hello
         if hello.data is None:
             raise InputError(f"Client {client}: {hello.problem}")
         found.append(hello.data)

@@ -2,25 +2,25 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-import torch
 
+from strategies.messaging.aggregation import Replies, total
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import JobContext
-from strategies.messaging.federation import Federation, Instruction
+from strategies.messaging.federation import Federation
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part, with_vector
-from strategies.messaging.replies import Replies, groups
 from unlearning import ridge
 from unlearning.audits import counting, statistics
 from unlearning.audits.counting import ATTACKS, RETRAINED, UNLEARNED
 from unlearning.audits.statistics import Counts, Paired
 from unlearning.audits.verdict import MODELS, Measurements, judge
+from unlearning.documents import Json
 from unlearning.models.forms import Form, TaskVectorForm
-from unlearning.tensors import Tensors, weighted_mean
+from unlearning.tensors import Tensors
 
-Json = dict[str, Any]
 _PROBE_PENALTY = 0.1
 _BY_GROUP, _BY_TARGET = ("both", "total", "agree"), ("histograms",)
 
@@ -57,14 +57,10 @@ class _Audit:
 
     def run(self) -> list[Audited]:
         context, classes = self.context, len(self.form.recipe.class_names)
-        clients = self.federation.known - context.gone
+        clients = self.federation.clients.known - context.gone
         replies = self.federation.ask({c: self._inspection(c) for c in clients}, context)
-        counts = self._summed(
-            replies,
-            "counts",
-            counting.empty_counts(len(self.models), len(context.targets), classes),
-            2,
-        )
+        empty = counting.empty_counts(len(self.models), len(context.targets), classes)
+        counts = self._summed(replies, "counts", empty, 2)
         canary = self._summed(replies, "canary", counting.empty_pairs(2, len(self.models)), 2, 0)
         rechecked = self._rechecked(replies)
         shared = self._by_class_and_client(counts, replies)
@@ -73,56 +69,42 @@ class _Audit:
             for place in range(len(context.targets))
         ]
 
-    def _reached(self, client: str) -> list[int]:
-        return [
-            place for place, target in enumerate(self.context.targets) if target.reaches(client)
-        ]
-
     def _inspection(self, client: str) -> Instruction:
         recipe, models = self.form.recipe, len(self.models)
-        counts = counting.empty_counts(models, len(self._reached(client)), len(recipe.class_names))
+        targets = len(self.context.reaching(client))
+        counts = counting.empty_counts(models, targets, len(recipe.class_names))
         expects = {"counts": TensorSpec.like("histogram", counts)}
         if self.federation.settings.canary_target:
-            expects["canary"] = TensorSpec.like("count", counting.empty_pairs(2, models))
+            expects["canary"] = TensorSpec.like("count", counting.empty_pairs(2, models), "sum")
+        form = cast(TaskVectorForm, self.form)  # or neither of these tests was chosen
         if "probe" in self.tests:
-            sums = TensorSpec.counted(
-                "gradient", counting.empty_probe(cast(TaskVectorForm, self.form))
-            )
+            sums = TensorSpec.counted("gradient", counting.empty_probe(form), "sum")
             expects |= {f"probe-{model}": sums for model in range(models)}
         if "relearning" in self.tests:
-            vector = TensorSpec.counted("task-vector", cast(TaskVectorForm, self.form).zero())
+            vector = TensorSpec.counted("task-vector", form.zero())
             expects |= {f"relearnt-{model}": vector for model in range(UNLEARNED, models)}
         return Instruction("inspect", expects, tuple(self.models), arguments={"tests": self.tests})
 
     def _rechecked(self, replies: Replies) -> dict[str, dict[str, Counts]]:
-        numbers = range(len(self.models))
-        probes = {
-            str(n): ridge.solve_scaled(sums, _PROBE_PENALTY)
-            for n in numbers
-            if (sums := groups(replies, f"probe-{n}"))
-        }
+        sums = {str(n): replies.total(f"probe-{n}") for n in range(len(self.models))}
+        probes = {n: ridge.solve_scaled(one, _PROBE_PENALTY) for n, one in sums.items() if one}
         relearnt = [
-            with_vector(Model(), model.tensors() | weighted_mean(updates))
-            for number, model in enumerate(self.models)
-            if (updates := groups(replies, f"relearnt-{number}"))
+            with_vector(Model(), model.tensors() | replies.total(f"relearnt-{n}"))
+            for n, model in enumerate(self.models)
+            if any(f"relearnt-{n}" in reply for reply in replies.values())
         ]
-        sizes = {
-            name: size
-            for name, size in (("probe", len(probes)), ("relearning", len(relearnt)))
-            if size
-        }
+        sizes = {test: len(on) for test, on in (("probe", probes), ("relearning", relearnt)) if on}
         models, tensors = (*self.models[: len(probes)], *relearnt), Part.of("adapter", probes)
 
         def instruction(targets: int) -> Instruction:
             expects = {
-                name: TensorSpec.like("count", counting.empty_pairs(targets, size))
+                name: TensorSpec.like("count", counting.empty_pairs(targets, size), "sum")
                 for name, size in sizes.items()
             }
             return Instruction("recheck", expects, models, tensors)
 
-        asks = {
-            c: instruction(len(self._reached(c))) for c in replies if self._reached(c) and sizes
-        }
+        reached = {client: len(self.context.reaching(client)) for client in replies}
+        asks = {c: instruction(targets) for c, targets in reached.items() if targets and sizes}
         second = self.federation.ask(asks, self.context)
         targets = len(self.context.targets)
         return {
@@ -134,13 +116,15 @@ class _Audit:
         self, replies: Replies, name: str, empty: Tensors, common: int, own: int = 1
     ) -> dict[str, Counts]:
         """A client counts the `common` groups and then, if `own`, the targets that reach it."""
-        for client, reply in replies.items():
-            reached = torch.tensor(self._reached(client) * own, dtype=torch.int64)
-            places = dict.fromkeys(_BY_GROUP, torch.cat([torch.arange(common), common + reached]))
-            places |= dict.fromkeys(_BY_TARGET, reached)
-            for field, tensor in reply.get(name, {}).items():
-                empty[field].index_add_(0, places.get(field, torch.arange(len(tensor))), tensor)
-        return {field: tensor.numpy() for field, tensor in empty.items()}
+
+        def places(client: str, field: str) -> object:
+            reached = self.context.reaching(client) * own
+            if field in _BY_GROUP:
+                return [*range(common), *(common + place for place in reached)]
+            return reached if field in _BY_TARGET else ...
+
+        sums = total(replies, name, "sum", empty, places)
+        return {field: tensor.numpy() for field, tensor in sums.items()}
 
     def _paired(
         self, counts: dict[str, Counts] | None, group: int, field: str = "both"
@@ -160,9 +144,7 @@ class _Audit:
         settings, target = self.federation.settings, self.context.targets[place]
         # Only the request that names the canary's rows is expected to remove its effect.
         planted = settings.canary_target or {}
-        concerned = planted.get("kind") == target.kind and not set(planted["values"]).isdisjoint(
-            target.values
-        )
+        concerned = planted.get("kind") == target.kind and {*planted["values"]} & {*target.values}
         relearning = self._paired(rechecked.get("relearning"), place)
         found = Measurements(
             models=len(self.models),
@@ -179,9 +161,7 @@ class _Audit:
         scores = {"fa": found.forgotten, "ra": found.retained, "ta": self._paired(counts, 0)}
         scores |= {"asr": self._paired(canary, 0)} if planted else {}
         metrics = {
-            name: {
-                score: paired and round(paired.rate(model), 2) for score, paired in scores.items()
-            }
+            name: {score: one and round(one.rate(model), 2) for score, one in scores.items()}
             for model, name in enumerate(MODELS[: len(self.models)])
         }
         evidence = shared | {"roc": _roc_curves(counts["histograms"][place])}
@@ -190,24 +170,19 @@ class _Audit:
     def _by_class_and_client(self, counts: dict[str, Counts], replies: Replies) -> Json:
         fewest = self.federation.settings.min_count
 
-        def shares(right: Sequence[int], total: int) -> Json:
+        def shares(right: Sequence[int], rows: int) -> Json:
             return {
-                name: _percent(int(some), int(total), fewest)
+                name: _percent(int(some), int(rows), fewest)
                 for name, some in zip(MODELS, right, strict=False)
             }
 
-        by_class = zip(
-            self.form.recipe.class_names,
-            counts["class_right"].T,
-            counts["class_total"],
-            strict=True,
-        )
-        own = {client: reply["counts"] for client, reply in replies.items()}
+        names = self.form.recipe.class_names
+        by_class = zip(names, counts["class_right"].T, counts["class_total"], strict=True)
         return {
-            "by_class": {name: shares(right, total) for name, right, total in by_class},
+            "by_class": {name: shares(right, rows) for name, right, rows in by_class},
             "by_client": {
                 c: shares(n["both"][0].diagonal().tolist(), int(n["total"][0]))
-                for c, n in own.items()
+                for c, n in replies.each("counts")
             },
         }
 

@@ -6,7 +6,8 @@ import torch
 
 from strategies.messaging.codec import DataStatus, ManifestRecord, TensorSpec
 from strategies.messaging.context import JobContext
-from strategies.messaging.federation import Federation, Instruction
+from strategies.messaging.federation import Federation
+from strategies.messaging.instruction import Instruction
 from unlearning.advice import forget_command
 from unlearning.errors import InputError, Unavailable, from_client
 from unlearning.registry import erasing_method, load_method
@@ -23,7 +24,7 @@ def check_data(
     federation: Federation, context: JobContext, clients: Iterable[str]
 ) -> dict[str, DataStatus]:
     replies = federation.ask(dict.fromkeys(clients, DATA_CHECK), context)
-    return {c: data for c in replies if (data := federation.online[c].data) is not None}
+    return {c: data for c in replies if (data := federation.clients.online[c].data) is not None}
 
 
 def resolve_deleted(
@@ -53,9 +54,8 @@ def resolve_deleted(
         raise InputError(from_client(client, more))
 
     keys = {"keys": torch.zeros(data.missing, 16, dtype=torch.uint8)}
-    instruction = Instruction(
-        "list-deleted", {"deleted": TensorSpec.like("handle", keys, optional=True)}
-    )
+    expects = {"deleted": TensorSpec.like("handle", keys, optional=True)}
+    instruction = Instruction("list-deleted", expects)
     if not (listed := federation.ask({client: instruction}, context).get(client)):
         changing = "Its data changed while its deleted rows were listed. It is asked again."
         raise Unavailable(from_client(client, changing), [client])
@@ -74,6 +74,6 @@ def _rebuilt(
         raise InputError(from_client(client, why))
     if client not in federation.ask({client: Instruction("rebuild")}, context):
         raise federation.waiting_for([client])
-    record = federation.online[client].header.manifest
+    record = federation.clients.online[client].header.manifest
     assert record is not None
     return record

@@ -1,16 +1,17 @@
 """Asking the clients who holds the targets."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import JobContext
-from strategies.messaging.federation import Federation, Instruction
-from strategies.messaging.replies import Replies
+from strategies.messaging.federation import Federation
+from strategies.messaging.instruction import Instruction
 from unlearning.local.locating import Match
 from unlearning.targets import Target, natural_order
 
@@ -28,6 +29,8 @@ class TargetMatches:
 
 @dataclass
 class LocateResult:
+    """Where the data that is to be forgotten lies, as the clients have reported it."""
+
     found: list[TargetMatches]  # one for each target
     remaining: dict[str, int]  # by client: the trained rows that no target names
     replies: Replies  # with the groups that extra steps added
@@ -48,16 +51,12 @@ def locate(
     step: str = "locate",
 ) -> LocateResult:
     """Ask these clients what they hold of the targets. `rows` stands in for the others."""
-    asks = {
-        client: _locating(client, context.targets, extra_step(client), step) for client in asked
-    }
+    asks = {c: _locating(c, context, extra_step(c), step) for c in asked}
     replies = federation.ask(asks, context)
     found = [TargetMatches(np.zeros(len(target.values), np.uint8)) for target in context.targets]
     remaining = {}
-    for client in natural_order(federation.known):
-        concerned = [
-            (t, f) for t, f in zip(context.targets, found, strict=True) if t.reaches(client)
-        ]
+    for client in natural_order(federation.clients.known):
+        concerned = [(context.targets[place], found[place]) for place in context.reaching(client)]
         if client in replies:
             remaining[client] = _add_reply(client, replies[client]["found"], concerned)
         else:
@@ -68,21 +67,19 @@ def locate(
 
 
 def _locating(
-    client: str, targets: Sequence[Target], extra_step: Instruction | None, step: str
+    client: str, context: JobContext, extra: Instruction | None, step: str
 ) -> Instruction:
-    sizes = [len(target.values) for target in targets if target.reaches(client)]
+    sizes = [len(target.values) for target in context.targets if target.reaches(client)]
     example = {
         "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
         "remaining": torch.tensor(0),
     }
     expects = {"found": TensorSpec.like("count", example)}
-    if extra_step is None:
+    if extra is None:
         return Instruction(step, expects)
-    arguments = {**extra_step.arguments, "extra_step": extra_step.step}
-    return replace(
-        extra_step, step=step, expects={**extra_step.expects, **expects}, arguments=arguments
-    )
+    arguments = {**extra.arguments, "extra_step": extra.step}
+    return replace(extra, step=step, expects={**extra.expects, **expects}, arguments=arguments)
 
 
 def _add_reply(

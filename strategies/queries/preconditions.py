@@ -1,17 +1,13 @@
 """What stands in the way of serving a request."""
 
-from typing import TYPE_CHECKING
-
-from strategies.messaging.model import Model
-from strategies.queries.locating import LocateResult, TargetMatches
+from strategies.messaging.context import JobContext
+from strategies.messaging.federation import Federation
+from strategies.queries.locating import TargetMatches
 from unlearning.advice import forget_command
 from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
-from unlearning.registry import refusal
+from unlearning.registry import Method
 from unlearning.settings import Settings
 from unlearning.targets import Target
-
-if TYPE_CHECKING:
-    from strategies.base.strategy import UnlearningStrategy
 
 _SHARED_IDS_NEEDED = (
     "The same id may mean different people at different clients, so say which client holds it "
@@ -26,37 +22,27 @@ def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> 
 
 
 def target_error(
-    strategy: "UnlearningStrategy", target: Target, found: TargetMatches
+    method: Method,
+    federation: Federation,
+    context: JobContext,
+    target: Target,
+    found: TargetMatches,
 ) -> FedforgetError | None:
     """What keeps one target from being served, whatever else is in its batch."""
     # An approximate method can forget a class without hearing from all who hold it.
-    lenient = target.kind == "class" and strategy.method.guarantee != "exact" and found.samples
+    lenient = target.kind == "class" and method.guarantee != "exact" and found.samples
     # A client that never trained holds nothing of the model. It is needed only to find an id.
-    needed = (
-        found.silent & strategy.context.last_rounds.keys() if found.matches.all() else found.silent
-    )
+    needed = found.silent & context.last_rounds.keys() if found.matches.all() else found.silent
     if needed and target.kind == "client":
         advice = (
-            f"{strategy.method.name} needs it in order to forget it. Bring it back or, if it has "
+            f"{method.name} needs it in order to forget it. Bring it back or, if it has "
             f"left for good, retrain without it: {forget_command(target, 'retrain')}"
         )
         return Unavailable("\n".join(from_client(c, advice) for c in sorted(needed)), needed)
     if needed and not lenient:
-        return strategy.federation.waiting_for(needed)
+        return federation.waiting_for(needed)
     if not found.matches.any():
         return matches_nothing(target)
-    return None
-
-
-def batch_error(
-    strategy: "UnlearningStrategy", model: Model, survey: LocateResult
-) -> FedforgetError | None:
-    first = strategy.context.targets[0]
-    if not sum(survey.remaining.values()):
-        return matches_everything(first)
-    if why := strategy.lacks(model, survey):
-        has_data = all(found.on_disk or not found.samples for found in survey.found)
-        return refusal(strategy.method.name, why, first, strategy.settings, has_data)
     return None
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
+from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import JobContext, Point
-from strategies.messaging.federation import Federation, Instruction
+from strategies.messaging.federation import Federation
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model
-from strategies.messaging.replies import Replies
+from unlearning.documents import Json
 from unlearning.settings import Settings
 from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors
@@ -23,23 +25,42 @@ class Accuracies:
     fa: list[float | None]  # one for each target
     details: dict[str, float]  # the task's further scores, on the rows of `ta`
 
-    def of(self, target: int) -> dict[str, Any]:
+    def of(self, target: int) -> Json:
         return {"fa": self.fa[target], "ra": self.ra} | self.overall
 
     @property
-    def overall(self) -> dict[str, Any]:
+    def overall(self) -> Json:
         return {"ta": self.ta} | ({"details": self.details} if self.details else {})
 
 
-def evaluation_instructions(
-    federation: Federation, clients: Iterable[str], context: JobContext, models: Sequence[Model]
-) -> dict[str, Instruction]:
-    width = load_task(federation.settings).tally_width
+class Comparison(NamedTuple):
+    original: Accuracies
+    unlearned: Accuracies
 
+    def of(self, target: int) -> Json:
+        return {name: scores.of(target) for name, scores in self._asdict().items()}
+
+
+def evaluate(
+    federation: Federation, context: JobContext, *models: Model, at: Iterable[str] | None = None
+) -> list[Accuracies]:
+    """Score the models in one exchange; by default at all clients that are online."""
+    clients = federation.clients.known - context.gone if at is None else at
+    replies = federation.ask(instructions(clients, context, models, federation.settings), context)
+    return accuracies(replies, context, len(models), federation.settings)
+
+
+def compare(federation: Federation, context: JobContext, before: Model, after: Model) -> Comparison:
+    return Comparison(*evaluate(federation, context, before, after))
+
+
+def instructions(
+    clients: Iterable[str], context: JobContext, models: Sequence[Model], settings: Settings
+) -> dict[str, Instruction]:
     def instruction(client: str) -> Instruction:
-        total = torch.zeros(2 + sum(t.reaches(client) for t in context.targets), dtype=torch.int64)
-        example = {"right": total[:, None].expand(len(models), -1, width), "total": total}
-        return Instruction("evaluate", {"scores": TensorSpec.like("count", example)}, tuple(models))
+        counts = empty_counts(settings, 2 + len(context.reaching(client)), len(models))
+        expects = {"scores": TensorSpec.like("count", counts, "sum")}
+        return Instruction("evaluate", expects, tuple(models))
 
     return {client: instruction(client) for client in clients}
 
@@ -47,43 +68,38 @@ def evaluation_instructions(
 def accuracies(
     replies: Replies, context: JobContext, models: int, settings: Settings
 ) -> list[Accuracies]:
-    task, groups = load_task(settings), 2 + len(context.targets)
-    right = torch.zeros(models, groups, task.tally_width, dtype=torch.int64)
-    total = torch.zeros(groups, dtype=torch.int64)
-    for client, reply in replies.items():
-        columns = [0, 1, *(2 + i for i, t in enumerate(context.targets) if t.reaches(client))]
-        right[:, columns] += reply["scores"]["right"]
-        total[columns] += reply["scores"]["total"]
-    found = []
-    for tallies in right:
-        ta, ra, *fa = _scores(tallies, total, settings)
-        details = {} if ta is None else task.details(tallies[0], int(total[0]))
+    def places(client: str, field: str) -> object:
+        groups = [0, 1, *(2 + place for place in context.reaching(client))]
+        return (slice(None), groups) if field == "right" else groups
+
+    empty, found = empty_counts(settings, 2 + len(context.targets), models), []
+    counts = replies.total("scores", start=empty, places=places)
+    for tallies in counts["right"]:
+        ta, ra, *fa = _scores(tallies, counts["total"], settings)
+        rows = int(counts["total"][0])
+        details = {} if ta is None else load_task(settings).details(tallies[0], rows)
         found.append(Accuracies(ta, ra, fa, {name: round(v, 2) for name, v in details.items()}))
     return found
 
 
-def evaluate(
-    federation: Federation, context: JobContext, models: Sequence[Model]
-) -> list[Accuracies]:
-    """Score the models on the clients that are online, in one exchange."""
-    asks = evaluation_instructions(federation, federation.known - context.gone, context, models)
-    return accuracies(federation.ask(asks, context), context, len(models), federation.settings)
+def empty_counts(settings: Settings, groups: int, *models: int) -> Tensors:
+    """For groups of rows: their sizes and, for any number of models, the task's tallies."""
+    right = torch.zeros(*models, groups, load_task(settings).tally_width, dtype=torch.int64)
+    return {"right": right, "total": torch.zeros(groups, dtype=torch.int64)}
 
 
 def curve_group(settings: Settings) -> dict[str, TensorSpec]:
-    total = torch.zeros(2, dtype=torch.int64)
-    example = {"right": total[:, None].expand(-1, load_task(settings).tally_width), "total": total}
-    return {"curve": TensorSpec.like("count", example)}
+    return {"curve": TensorSpec.like("count", empty_counts(settings, 2), "sum")}
 
 
-def curve_point(samples: Sequence[Tensors], settings: Settings) -> Point:
-    right, total = (torch.stack([g[name] for g in samples]).sum(0) for name in ("right", "total"))
-    return dict(zip(("ra", "fa"), _scores(right, total, settings), strict=True))
+def sampled_scores(model: Model, settings: Settings) -> Instruction:
+    return Instruction("glance", curve_group(settings), (model,))  # sites have logged that name
+
+
+def curve_point(counts: Tensors, settings: Settings) -> Point:
+    return dict(zip(("ra", "fa"), _scores(counts["right"], counts["total"], settings), strict=True))
 
 
 def _scores(tallies: torch.Tensor, total: torch.Tensor, settings: Settings) -> list[float | None]:
     task, groups = load_task(settings), zip(tallies, total.tolist(), strict=True)
-    return [
-        round(task.score(one, rows), 2) if rows >= settings.min_count else None
-        for one, rows in groups
-    ]
+    return [round(task.score(one, n), 2) if n >= settings.min_count else None for one, n in groups]

@@ -162,8 +162,8 @@ def test_cluster_that_does_not_answer_is_named(command):
 
 def test_worker_that_cannot_see_the_state_says_so(federate, tmp_path):
     rig = federate()
-    rig.server.federation.settings = rig.server.settings.model_copy(
-        update={"state": str(tmp_path / "x")}
+    rig.server.federation.configure(
+        settings=rig.server.settings.model_copy(update={"state": str(tmp_path / "x")})
     )
     assert "all nodes of the Ray cluster share" in rig.forget("class:one")["error"]
     assert not (tmp_path / "x").exists()

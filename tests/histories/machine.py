@@ -266,7 +266,7 @@ class History(RuleBasedStateMachine):
     def bring_back(self):
         """The rig loses a silent site's handshake, as only a node that reconnects would."""
         federation = self.rig.server.federation
-        self.rig.grid.offline |= self.rig.grid.silent - federation.online.keys()
+        self.rig.grid.offline |= self.rig.grid.silent - federation.clients.online.keys()
         federation.refresh()
         self.rig.grid.silent.clear()
         self.rig.grid.offline = {name for name, site in self.sites.items() if site.left}

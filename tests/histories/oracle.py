@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from strategies.base.strategy import load_strategy
+from strategies.base.method import load_strategy
 from strategies.messaging.context import JobContext
 from tests.histories.sites import Site, lasting_rows, write_files
 from tests.rig import LocalGrid

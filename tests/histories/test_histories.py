@@ -7,7 +7,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from client_app import local_data
 from client_app.manifest import Manifest
 from client_app.reconciling import Reconciler
-from server_app.jobs.planning import Plan
+from strategies.base.forgetting import Batch
 from tests.histories.machine import METHODS, History, tally, with_settings
 from unlearning.data.sources import open_source
 
@@ -33,7 +33,7 @@ def rebuilt_on_trust(self, recorded):
 FAULTS = {
     "a lost manifest is rebuilt on trust": (Reconciler, "_proven", rebuilt_on_trust),
     "one missing file spoils all rows": (local_data, "open_unchecked", open_source),
-    "a batch waits as a whole": (Plan, "needs", lambda self, model: {}),
+    "a batch waits as a whole": (Batch, "held_up_by", lambda b, e: dict.fromkeys(b.targets, e)),
 }
 
 

@@ -106,7 +106,8 @@ def test_node_with_another_base_or_other_data_is_named(deploy, sites):
     assert "deleted or edited" in rig.open().status()["client_problems"]["south"]
     rig.grid.offline = {"west"}
     rig.drain()
-    rig.grid.offline, rig.server.federation.base = set(), "sha256:another"
+    rig.grid.offline = set()
+    rig.server.federation.configure(base="sha256:another")
     rig.drain()
     assert rig.status()["refused_nodes"][0].startswith("Client west: Its base model differs")
 
@@ -168,8 +169,8 @@ def test_resumed_training_waits_for_clients_that_are_slow_to_reconnect(deploy):
     rig = deploy()
     job = rig.api.train(OPERATOR, 1)["id"]
     rig.grid.offline = {"north", "south"}
-    rig.open().server.federation.settings = rig.server.settings.model_copy(
-        update={"reply_seconds": 60}
+    rig.open().server.federation.configure(
+        settings=rig.server.settings.model_copy(update={"reply_seconds": 60})
     )
     rig.drain()
     assert rig.status(job)["status"] == "running"

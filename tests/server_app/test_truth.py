@@ -316,8 +316,8 @@ def test_purge_removes_scores_of_few_rows_and_lists_the_others(min_count, stays,
     def kept():
         with rig.ledger.read() as session:
             stored = lookup.request(session, request["id"])
-            tests = [test["test"] for test in stored.result["audit"].get("tests", ())]
-            fa = stored.result["metrics"]["original"]["fa"]
+            tests = [test["test"] for test in stored.result.audit.tests]
+            fa = stored.result.metrics["original"]["fa"]
             return {bool(stored.evidence.get("roc")), fa is not None, "membership-loss" in tests}
 
     assert kept() == {True}

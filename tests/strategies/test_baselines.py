@@ -64,7 +64,7 @@ def test_fedrecovery_weighs_rounds_by_their_squared_length():
 def test_client_that_never_took_part_changes_nothing(method, federate):
     rig = federate(method=method, fedrecovery__sigma=0, start=False).open()
     rig.grid.offline = {"2"}
-    rig.server.federation.known.discard("2")
+    rig.server.federation.clients.known.discard("2")
     rig.drain()
     rig.grid.offline = set()
     rig.drain()

@@ -72,10 +72,10 @@ def test_contrastive_terms_match_a_plain_loop(labels, seed):
 def test_prototypes_are_the_pooled_means_of_classes_with_enough_rows():
     torch.manual_seed(0)
     features, labels = torch.randn(40, 5), torch.tensor(([0] * 12 + [1] * 6 + [2] * 2) * 2)
-    reports = [fucrt.class_means(features[s], labels[s], 3, 5) for s in (slice(20), slice(20, 40))]
-    assert not reports[0]["means"][2].any()
+    reports = [fucrt.class_sums(features[s], labels[s], 3, 5) for s in (slice(20), slice(20, 40))]
+    assert not reports[0]["sums"][2].any()
     assert reports[0]["counts"].tolist() == [12, 6, 0]
-    pooled = fucrt.pooled_prototypes(torch.ones(3, 5), reports)
+    pooled = fucrt.pooled_prototypes(torch.ones(3, 5), sum(one["sums"] for one in reports))
     assert torch.allclose(
         pooled[:2], normalize(torch.stack([features[labels == c].mean(0) for c in (0, 1)]))
     )

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies.messaging import client_manager, federation, replies
+from strategies.messaging import client_manager, spool, transport
 from unlearning.data.rows import is_among
 from unlearning.models.linearised import LinearisedForm
 from unlearning.tensors import counted, digest, summed, weighted_mean
@@ -17,8 +17,8 @@ def test_replies_on_disk_and_few_in_flight_give_the_same_model(method, federate,
     settings = {"method": method, "nodes": 5, "reply_seconds": 60, "audits": "none", "rounds": 2}
     settings |= {"sata__escrow": True, "sata__lambda": 0.1, "foul__rounds": 2, "fused__rounds": 1}
     expected = federate(**settings).forget("client:1")["model_after"]
-    monkeypatch.setattr(replies, "IN_MEMORY_BYTES", 0)
-    for module in (federation, client_manager):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
+    for module in (transport, client_manager):
         monkeypatch.setattr(module, "IN_FLIGHT", 2)
     rig, unanswered = federate(start=False, order_seed=1, **settings), []
     rig.grid.tamper = lambda *_: unanswered.append(len(rig.grid._replies) + 1)
@@ -28,16 +28,16 @@ def test_replies_on_disk_and_few_in_flight_give_the_same_model(method, federate,
 
 
 def test_spool_keeps_what_exceeds_its_room_in_a_file_without_a_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(replies, "IN_MEMORY_BYTES", 5000)
-    spool, sent = (
-        replies.Spool(str(tmp_path)),
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 5000)
+    spooled, sent = (
+        spool.Spool(str(tmp_path)),
         [counted({"w": torch.rand(1000)}, n) for n in (1, 2, 3)],
     )
-    held = {str(n): spool.held({"update": group}) for n, group in enumerate(sent)}
-    found = replies.groups(held, "update")
+    held = [spooled.held({"update": group}) for group in sent]
+    found = [reply["update"] for reply in held]
     assert [group is own for group, own in zip(found, sent, strict=True)] == [True, False, False]
     assert list(map(digest, found)) == list(map(digest, sent))
-    assert not replies.groups(held, "loss")
+    assert "loss" not in held[0]
     assert not list(tmp_path.iterdir())
 
 
@@ -71,7 +71,9 @@ def test_cached_scores_save_work_change_nothing_and_go_at_the_purge(federate, mo
 
 def test_largest_clients_are_asked_first(federate):
     rig = federate(nodes=5)
-    sizes = [rig.server.federation.rows[c] for c, order, _, _ in rig.grid.log if order.round == 2]
+    sizes = [
+        rig.server.federation.clients.rows[c] for c, order, _, _ in rig.grid.log if order.round == 2
+    ]
     assert sizes == sorted(set(sizes), reverse=True)
 
 

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import fedforget
 from server_app.ledger import lookup
+from server_app.ledger.records import RetrainJob
 from strategies.queries import auditing
 from tests import samples
 from tests.rig import OPERATOR, sent
@@ -197,7 +198,7 @@ def test_retraining_that_has_published_does_not_stand_in_for_a_later_fallback(fe
     rig = federate(fallback="always")
     name = rig.submit("class:one")
     with rig.ledger.write() as session:
-        lookup.add_job(session, "retrain", "fallback", {"upgraded": []})
+        lookup.add_job(session, "fallback", RetrainJob(upgraded=[]))
     rig.drain()
     assert (rig.status(name)["guarantee"], rig.status(name)["fallback"]) == ("exact", "done")
 

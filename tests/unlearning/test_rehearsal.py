@@ -9,14 +9,13 @@ from unlearning.methods import fedavg
 from unlearning.models.network import Network
 from unlearning.registry import METHODS, load_method
 from unlearning.rehearsal.__main__ import difference, main
-from unlearning.rehearsal.scenes import SCENES
+from unlearning.rehearsal.scenes import scenes_of
+
+SCENES = [name for method in METHODS for name in scenes_of(load_method(method))]
 
 
-def test_every_client_step_has_a_scene():
-    own = {f"{name}.{step}" for name in METHODS for step in load_method(name).steps}
-    assert own <= set(SCENES)
-    others = {name.partition(".")[2].partition(",")[0] for name in set(SCENES) - own}
-    assert others >= {*evaluation.STEPS, *counting.STEPS}
+def test_every_common_step_has_a_scene():
+    assert {name.partition(",")[0] for name in SCENES} >= {*evaluation.STEPS, *counting.STEPS}
 
 
 def test_it_runs_without_flower_or_ray():

@@ -220,12 +220,8 @@ def _probe_sums(site: Site) -> Reply:
         empty_probe(site.form_as(TaskVectorForm)),
         torch.from_numpy(rows["label"].astype(np.int64)),
     )
-    return {
-        f"probe-{number}": counted(
-            ridge.sums_of([(_features(site, model, rows), labels)], empty), len(rows)
-        )
-        for number, model in enumerate(site.models)
-    }
+    sums = (ridge.sums_of([(_features(site, one, rows), labels)], empty) for one in site.models)
+    return {f"probe-{number}": counted(one, len(rows)) for number, one in enumerate(sums)}
 
 
 def _relearnt(site: Site) -> Reply:

@@ -58,10 +58,8 @@ def auc(members: Counts, others: Counts) -> Counts:
 def estimated_auc(members: Counts, others: Counts) -> Estimate:
     """By the bootstrap, but never surer than an attack without signal can be."""
     random, (m, n) = np.random.default_rng(0), (int(members.sum()), int(others.sum()))
-    drawn = [
-        random.multinomial(size, side / size, _BOOTSTRAPS)
-        for side, size in ((members, m), (others, n))
-    ]
+    sides = (members, m), (others, n)
+    drawn = [random.multinomial(size, side / size, _BOOTSTRAPS) for side, size in sides]
     error = max(float(auc(*drawn).std()), math.sqrt((m + n + 1) / (12 * m * n)))
     return Estimate(float(auc(members, others)), error)
 

@@ -11,16 +11,15 @@ A test's outcome is one of:
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from unlearning.audits import statistics
 from unlearning.audits.counting import ATTACKS, ORIGINAL, RETRAINED, SECOND, UNLEARNED
 from unlearning.audits.statistics import Counts, Estimate, Paired
+from unlearning.documents import Json
 from unlearning.errors import listing
 
-Json = dict[str, Any]
 MODELS = ("original", "unlearned", "retrain", "second_retrain")
 AUC_MARGIN = 0.05
 _ACCURACY_MARGIN, _CANARY_MARGIN = 5.0, 10.0  # points within which a model counts as retrained
@@ -200,12 +199,8 @@ def _membership(histograms: Counts, attack: str, independent: bool, z: float) ->
 
 def _distance(agreement: Paired) -> Json:
     """A distant model need not remember anything, so this raises no alarm. It withholds trust."""
-    apart = {
-        MODELS[model]: round(
-            float(100 - 100 * agreement.both[model, RETRAINED] / agreement.total), 2
-        )
-        for model in (ORIGINAL, UNLEARNED, SECOND)
-    }
+    differing = 100 - 100 * agreement.both[:, RETRAINED] / agreement.total
+    apart = {MODELS[m]: round(float(differing[m]), 2) for m in (ORIGINAL, UNLEARNED, SECOND)}
     own, noise = apart["unlearned"], apart["second_retrain"]
     error = float(np.sqrt(own * (100 - own) / agreement.total))
     far = own - statistics.Z95 * error > 2 * noise + _UNKNOWN_NOISE

@@ -61,11 +61,8 @@ def _list_file(
             )
     beside = part.path.parent
     # COCO's own layout has annotations/instances_train2017.json for train2017/.
-    folders = [
-        f / s
-        for f in dict.fromkeys([beside, beside.parent])
-        for s in ("", "images", part.path.stem.rpartition("_")[2])
-    ]
+    inner = "", "images", part.path.stem.rpartition("_")[2]
+    folders = [f / s for f in dict.fromkeys([beside, beside.parent]) for s in inner]
     for number, image in enumerate(document["images"], 1):
         candidates = (located(image["file_name"], folder) for folder in folders)
         file = next(filter(Path.is_file, candidates), beside / image["file_name"])
@@ -75,9 +72,8 @@ def _list_file(
         )
         sample.unusable = len(found.problems) > earlier_problems  # any row of the file may be wrong
         own = notes[str(image["id"])]
-        sample.annotator = (
-            functools.partial(annotations.of_boxes, own)
-            if field == "bbox"
-            else captioner(own, columns.get("label", ""))
-        )
+        if field == "bbox":
+            sample.annotator = functools.partial(annotations.of_boxes, own)
+        else:
+            sample.annotator = captioner(own, columns.get("label", ""))
         found.samples.append(sample)

@@ -13,17 +13,7 @@ from unlearning.data.source import Pixels
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 * 2**20
 SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # others may call other programs
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations

@@ -17,13 +17,8 @@ from unlearning.targets import natural_order
 def inspect_data(data: str, task: str) -> dict[str, Any]:
     source = open_unchecked(data, task)
     console = Console(stderr=True)
-    outcomes = track(
-        _decoding(source),
-        "Reading",
-        len(source.ids),
-        console=console,
-        disable=not console.is_terminal,
-    )
+    quiet, rows = not console.is_terminal, len(source.ids)
+    outcomes = track(_decoding(source), "Reading", rows, console=console, disable=quiet)
     problems = [*source.problems, *filter(None, outcomes)]
     shown = [one.shown for one in source.annotations if one.shown] or [
         [label] for label in source.labels

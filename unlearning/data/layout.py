@@ -71,9 +71,5 @@ def as_parts(files: Iterable[Path], root: Path) -> list[Part]:
     words = {file: re.split(r"[^a-z]+", name_within(file, root).lower()) for file in files}
     parts = {file: next(filter(None, map(part_named, own)), "train") for file, own in words.items()}
     wanted = ("train", test_part_of(parts.values()))
-    return [
-        Part(file, part != "train")
-        for name in wanted
-        for file, part in parts.items()
-        if part == name
-    ]
+    chosen = ((file, part) for name in wanted for file, part in parts.items() if part == name)
+    return [Part(file, part != "train") for file, part in chosen]

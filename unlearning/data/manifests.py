@@ -31,11 +31,8 @@ def list_manifests(tables: Sequence[Table], root: Path, task: str) -> Listing:
             or path_column(table) is None
             or (needed and needed not in table.header)
         ):
-            fix = (
-                "Give COCO JSON or Parquet."
-                if task == "detect"
-                else f"It has: {listing(table.header)}."
-            )
+            has = f"It has: {listing(table.header)}."
+            fix = "Give COCO JSON or Parquet." if task == "detect" else has
             raise InputError(
                 f"{table.path} lacks the {needed or 'path'} column for task={task}. {fix}"
             )

@@ -100,12 +100,8 @@ class _File:
             self.cells(self.image, None if task == "classify" else own)
         ):
             name = image.get("path") if isinstance(image, dict) else ""
-            sample = Sample(
-                f"row {row + 1} of {self.path}",
-                name or "",
-                self.in_test,
-                {n: c[row] for n, c in columns.items()},
-            )
+            place, cells = f"row {row + 1} of {self.path}", {n: c[row] for n, c in columns.items()}
+            sample = Sample(place, name or "", self.in_test, cells)
             sample.annotator = _annotator(task, cell, sample.columns.get("label", ""), names)
             found.samples.append(sample)
             if encoded := _file_in(image):

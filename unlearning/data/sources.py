@@ -64,13 +64,9 @@ def _kind(file: Path) -> str | None:
         return "csv"
     if folders.is_image(file) or file.name == folders.CLASS_LIST:
         return "image"
-    return (
-        suffix[1:]
-        if suffix in (".parquet", ".json")
-        else "idx"
-        if "idx" in file.name.lower()
-        else None
-    )
+    if suffix in (".parquet", ".json"):
+        return suffix[1:]
+    return "idx" if "idx" in file.name.lower() else None
 
 
 def _stamp(files: Iterable[Path]) -> str:
@@ -88,11 +84,9 @@ def _stamp(files: Iterable[Path]) -> str:
 def _listed_files(path: Path, task: str, _stamp_of_indexes: str) -> list[Path]:
     """The files that a manifest or COCO file points to, which may lie anywhere."""
     found = _from_indexes(path, task)
-    return (
-        []
-        if isinstance(found, Source | None)
-        else [*filter(None, (s.file for s in found.samples)), *found.masks]
-    )
+    if isinstance(found, Source | None):
+        return []
+    return [*filter(None, (sample.file for sample in found.samples)), *found.masks]
 
 
 def _parts(path: Path, kind: str) -> list[Part]:
@@ -156,8 +150,5 @@ def _unlisted(listed: Listing, files: list[Path], root: Path) -> list[Problem]:
     names = [
         name_within(file, root) for file in files if folders.is_image(file) and file not in used
     ]
-    return (
-        [Problem(f"{len(names)} images are not listed, so they are left out.", listing(names, 3))]
-        if names
-        else []
-    )
+    unlisted = f"{len(names)} images are not listed, so they are left out."
+    return [Problem(unlisted, listing(names, 3))] if names else []

@@ -43,11 +43,8 @@ def from_tables(tables: Sequence[Table]) -> Source:
     samples = [sample for _, sample in samples_of(tables)]
     columns = gathered([sample.columns for sample in samples])
     # A column with no number in it, such as a site's name, is there to partition by.
-    features = sorted(
-        n
-        for n, cells in columns.items()
-        if n not in RESERVED and any(map(_NUMBER.fullmatch, cells))
-    )
+    numeric = (name for name, cells in columns.items() if any(map(_NUMBER.fullmatch, cells)))
+    features = sorted(name for name in numeric if name not in RESERVED)
     if not features:
         raise InputError(
             f"{tables[0].path} has neither images nor numbers. It needs a column named path or "
@@ -60,16 +57,11 @@ def from_tables(tables: Sequence[Table]) -> Source:
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
         yield numbers[rows]
 
-    labels, others = (
-        columns["label"],
-        {n: cells for n, cells in columns.items() if n not in features},
-    )
+    labels = columns["label"]
+    others = {name: cells for name, cells in columns.items() if name not in features}
     ids, clashes = checked_ids(samples, columns, required=("label",))
-    unused = [
-        Problem(f"The column {name} has no numbers, so it is no feature.")
-        for name in sorted(others)
-        if name not in RESERVED
-    ]
+    words = [name for name in sorted(others) if name not in RESERVED]
+    unused = [Problem(f"The column {name} has no numbers, so it is no feature.") for name in words]
     return Source(
         Description(tuple(natural_order(set(labels) - {""})), side=0, features=tuple(features)),
         ids,

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -14,6 +13,7 @@ from unlearning.data.images import decode_image, image_size
 from unlearning.data.problems import BadData
 from unlearning.data.samples import Sample, read_file
 from unlearning.data.tables import numbers_in
+from unlearning.documents import Json
 from unlearning.errors import InputError, listing
 from unlearning.io import delimited
 from unlearning.io.files import write_file
@@ -27,7 +27,6 @@ from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
 
 FORMAT = 1
 DESCRIPTION, TENSORS, TEXT_MODEL = "model.json", "model.safetensors", text.FOLDER
-Json = dict[str, Any]
 _OF_THE_DATA = {"data", "exclude", "canary_target"}  # they may name paths and people
 _PREDICTED_TOGETHER = 32
 
@@ -120,6 +119,15 @@ class ExportedModel(nn.Module):
         return super().train(False)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Run the model on a batch.
+
+        Args:
+            inputs: What `prepare` returns: pixels from 0 to 255 by row, channel, height and width,
+                or a table's numbers by row and column.
+
+        Returns:
+            A classifier's log-probabilities, in the order of `classes`; or another task's outputs.
+        """
         form, device = self._form, next(self._base.parameters()).device
         if device != form.network.device:
             form.network.move(device)
@@ -128,10 +136,31 @@ class ExportedModel(nn.Module):
         return form.log_probabilities(outputs) if self.task == "classify" else outputs
 
     def prepare(self, files: Sequence[str | Path]) -> Tensor:
-        """Image files as training read them; for a model of a table, the rows of CSV files."""
+        """Read files as training read them.
+
+        Args:
+            files: Image files or, for a model of a table, CSV files.
+
+        Returns:
+            One batch for `forward`, with a row for each image or each line of the tables.
+
+        Raises:
+            InputError: A file cannot be read, or lacks a column.
+        """
         return torch.cat([self._read(Path(file))[0] for file in files])
 
     def predict(self, files: Sequence[str | Path]) -> list[Json]:
+        """Read files, and say what the model makes of each image or line.
+
+        Args:
+            files: Image files or, for a model of a table, CSV files.
+
+        Returns:
+            For each row its `file` and the task's answer, such as `class` and `probability`.
+
+        Raises:
+            InputError: A file cannot be read, or lacks a column.
+        """
         found = []
         for start in range(0, len(files), _PREDICTED_TOGETHER):
             read = [self._read(Path(file)) for file in files[start : start + _PREDICTED_TOGETHER]]
@@ -143,7 +172,17 @@ class ExportedModel(nn.Module):
         return found
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
-        """For retrieval: vectors whose products with the outputs are the similarities."""
+        """Embed texts, for a retrieval model.
+
+        Args:
+            texts: The texts to compare with images.
+
+        Returns:
+            A vector for each text. Its product with an output of `forward` is their similarity.
+
+        Raises:
+            InputError: The model is for another task.
+        """
         if not isinstance(self._form.task, Retrieve):
             raise InputError(f"Only a model for retrieval takes text, and this is for {self.task}.")
         return self._form.task.embedded(texts)

@@ -74,10 +74,8 @@ def evaluate(site: Site) -> Reply:
 def progress(site: Site) -> Reply:
     """Score the models on samples of the retained and the forgotten training rows."""
     retained, forgotten = (sample_of(r, _MOST_SAMPLED) for r in (site.retained(), site.forgotten()))
-    is_retained = np.arange(len(retained) + len(forgotten)) < len(retained)
-    sample = ScoredRows(
-        np.concatenate([retained, forgotten]), np.array([is_retained, ~is_retained])
-    )
+    stays = np.arange(len(retained) + len(forgotten)) < len(retained)
+    sample = ScoredRows(np.concatenate([retained, forgotten]), np.array([stays, ~stays]))
     return _scores(site, sample)
 
 

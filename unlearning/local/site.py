@@ -88,21 +88,48 @@ class Site(ABC):
 
     @abstractmethod
     def retained(self) -> Rows:
-        """The rows to train on. A replay gets exactly those of its round, or `Unavailable`."""
+        """Select the rows to train on. A replay gets exactly those of the round that it repeats.
+
+        Returns:
+            This client's training rows that no request names, for `examples`.
+
+        Raises:
+            WorkError: A replay needs rows that are gone. Let it pass, and the request waits.
+        """
 
     @abstractmethod
     def forgotten(self, on_disk: bool = True) -> Rows:
-        """The rows that were trained on and that the targets name."""
+        """Select the rows that were trained on and that are being forgotten now.
+
+        Args:
+            on_disk: Leave out those that the site has deleted. Only the others can be read.
+
+        Returns:
+            The rows, for `examples`.
+        """
 
     @abstractmethod
     def held_out(self) -> Rows:
-        """The rows that are kept for evaluation, those that the targets name included."""
+        """Select the rows that are kept for evaluation.
+
+        Returns:
+            The rows, for `examples`. They include those that are being forgotten now.
+        """
 
     @abstractmethod
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask: ...
 
     @abstractmethod
-    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples: ...
+    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+        """Read rows, through this client's caches.
+
+        Args:
+            rows: What `retained`, `forgotten` or `held_out` returned, or some of that.
+            encoder: What `form.encoder` returned, so that frozen layers run only once.
+
+        Returns:
+            The examples. They have a length, `labels`, and `inputs` for a tensor of positions.
+        """
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores with the truth, in chunks. For a model that may be asked about again."""

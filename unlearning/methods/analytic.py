@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from unlearning import ridge
 from unlearning.errors import InputError, Unavailable
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
@@ -100,5 +101,9 @@ ANALYTIC = Method(
     cumulative=False,
     options=AnalyticOptions,
     steps={"sums": sums, "replace": sums_if_concerned},
+    scenes={
+        **dict.fromkeys(("sums", "replace", "permuted"), lambda form: Scene()),
+        "evaluate": lambda f: Scene([{"head": torch.eye(f.width, len(f.recipe.class_names))}]),
+    },
     defaults=lambda recipe: {"rounds": 1},
 )

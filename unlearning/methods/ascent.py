@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from unlearning.local.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import variables_from
 from unlearning.methods.fedavg import train_vector
@@ -42,12 +43,13 @@ def projected(vector: Tensors, centre: Tensors, radius: float) -> Tensors:
 def _radius(weights: Tensors, base: Tensors) -> float:
     """A third of the mean distance to random models, which have the base's scale."""
     scales = {name: base[name].square().mean().sqrt() for name in weights}
-    distances = [
-        length(
-            [w - scales[name] * torch.randn(w.shape).to(w.device) for name, w in weights.items()]
+
+    def distance() -> float:
+        return length(
+            [w - scales[n] * torch.randn(w.shape).to(w.device) for n, w in weights.items()]
         )
-        for _ in range(_RANDOM_MODELS)
-    ]
+
+    distances = [distance() for _ in range(_RANDOM_MODELS)]
     return sum(distances) / _RANDOM_MODELS / 3
 
 
@@ -72,10 +74,8 @@ def ascend(site: Site) -> Reply:
         for _ in range(options.steps):
             if answered_right(site, model | vector, validation).mean() <= until:
                 break
-            batch, variables = (
-                torch.randperm(len(rows))[: site.recipe.batch_size],
-                variables_from(vector),
-            )
+            batch = torch.randperm(len(rows))[: site.recipe.batch_size]
+            variables = variables_from(vector)
             scores = form.scores(model | variables, examples.inputs(batch))
             grads = gradients(
                 cross_entropy(scores, examples.labels[batch]), list(variables.values())
@@ -96,4 +96,5 @@ GRADIENT_ASCENT = Method(
     needs_data=True,
     options=AscentOptions,
     steps={"ascend": ascend},
+    scenes={"ascend": lambda form: Scene((), form.zero(), arguments={"share": 0.2})},
 )

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from unlearning.data.rows import Mask, Rows
 from unlearning.keyed import draw, uniform
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
@@ -46,11 +47,8 @@ def train(site: Site) -> Reply:
 def first_use(site: Site) -> Reply:
     """The first of this client's rounds that drew a forgotten row, or 0."""
     rows = site.forgotten(on_disk=False)
-    used = (
-        n
-        for n in site.arguments["rounds"]
-        if (drawn(rows, site.recipe, n) & (rows["first_round"] <= n)).any()
-    )
+    asked, first = site.arguments["rounds"], rows["first_round"]
+    used = (n for n in asked if (drawn(rows, site.recipe, n) & (first <= n)).any())
     return {"used": {"first": torch.tensor(next(used, 0))}}
 
 
@@ -65,5 +63,6 @@ FATS = Method(
     editable=False,
     options=FatsOptions,
     steps={"train": train, "first-use": first_use},
+    scenes={"first-use": lambda form: Scene(arguments={"rounds": [1, 2]})},
     defaults=lambda recipe: {"rounds": 60},
 )

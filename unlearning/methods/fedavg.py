@@ -22,7 +22,19 @@ def train_vector(
     stream: str = "train",
     max_steps: int | None = None,
 ) -> tuple[Tensors, float]:
-    """Train a task vector from `start`, by the task's loss or by `loss` of (vector, batch)."""
+    """Train a task vector with the federation's optimiser, epochs and batch size.
+
+    Args:
+        site: The client.
+        start: The task vector to start from. It is not changed.
+        examples: What `site.examples` returned. There must be at least one.
+        loss: A function of the vector and of positions in `examples`; by default the task's.
+        stream: Names the random stream of the batches. Two trainings in one round need two names.
+        max_steps: Stop after this many batches.
+
+    Returns:
+        The trained vector, and the mean loss.
+    """
     form = site.form_as(TaskVectorForm)
     variables = variables_from({name: start[name] for name in form.parameters})
 

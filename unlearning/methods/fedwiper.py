@@ -1,6 +1,5 @@
 """FedWiper: sharded sub-models on a frozen backbone (Zhao et al., IEEE TIFS 2025)."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ from unlearning import ridge
 from unlearning.data.rows import Rows
 from unlearning.data.source import Indices
 from unlearning.keyed import draw, scrambled
+from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.models.network import Network
@@ -19,7 +19,7 @@ from unlearning.models.optimisers import adam
 from unlearning.models.voted import VotedForm
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import Options, Recipe
-from unlearning.tensors import Reply, Tensors, counted, under_prefix
+from unlearning.tensors import Reply, Tensors, counted, under_prefix, with_prefix
 
 _FEWEST_SUMMED = 10  # the sums of fewer rows would show their features
 _RIDGE_PENALTY = 0.3
@@ -51,7 +51,7 @@ class FedWiperForm(VotedForm):
         classes, width = self.head["weight"].shape
         return ridge.empty_sums(width + 1, classes, torch.float32)
 
-    def started(self, shard: int, sums: Sequence[Tensors]) -> Tensors:
+    def started(self, shard: int, sums: Tensors) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
         solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * ridge.SHARPNESS
         head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}
@@ -130,6 +130,10 @@ def _defaults(recipe: Recipe) -> dict[str, Any]:
     return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random features leave more to learn
 
 
+def _first_shard(form: FedWiperForm) -> Tensors:
+    return with_prefix(form.new_sub_model("shard-0"), "shard-0/")
+
+
 FEDWIPER = Method(
     name="fedwiper",
     summary="Retrain only the small sub-models whose shards held the data.",
@@ -142,5 +146,12 @@ FEDWIPER = Method(
     tasks=ALL_TASKS,
     options=FedWiperOptions,
     steps={"train": train_sub_models, "touched": touched_shards},
+    scenes={
+        "train": lambda form: Scene((), _first_shard(form), arguments={"shards": [0]}),
+        "train, first round": lambda form: Scene(arguments={"shards": [0]}),
+        "touched": lambda form: Scene(),
+        "evaluate": lambda form: Scene([_first_shard(form)]),
+        "permuted": lambda form: Scene(),
+    },
     defaults=_defaults,
 )

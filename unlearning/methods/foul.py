@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from unlearning import ridge
 from unlearning.local.evaluation import answered_right
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
@@ -138,6 +139,11 @@ def _defaults(recipe: Recipe) -> dict[str, Any]:
     return {"lr": 0.01, "batch_size": 32, "local_epochs": 2}
 
 
+def _unlearning(form: FoulForm) -> Scene:
+    encoder = {name: zero for name, zero in form.zero().items() if name in form.non_causal}
+    return Scene([form.zero()], encoder, arguments={"probe": True})
+
+
 FOUL = Method(
     name="foul",
     summary="Steer one of two encoders against the forgotten clients' updates.",
@@ -149,5 +155,6 @@ FOUL = Method(
     needs_data=True,
     options=FoulOptions,
     steps={"learn": learn, "unlearn": unlearn},
+    scenes={"unlearn": _unlearning},
     defaults=_defaults,
 )

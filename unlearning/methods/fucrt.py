@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.data.rows import fixed_order
+from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import loss_report
-from unlearning.methods.class_means import class_means
+from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
@@ -99,11 +100,8 @@ def global_contrast(
     return cross_entropy(similarity, labels[usable])
 
 
-def pooled_prototypes(previous: Tensor, reports: Sequence[Tensors]) -> Tensor:
-    total = torch.zeros_like(previous)
-    for report in reports:
-        total += report["counts"][:, None] * report["means"]
-    return torch.where(total.any(1, keepdim=True), normalize(total), previous)
+def pooled_prototypes(previous: Tensor, sums: Tensor) -> Tensor:
+    return torch.where(sums.any(1, keepdim=True), normalize(sums), previous)
 
 
 def vote(site: Site) -> Reply:
@@ -165,7 +163,12 @@ def _prototypes(site: Site, model: Tensors, examples: Examples) -> Reply:
         chosen[np.flatnonzero(labels == label)[: max(_PROTOTYPE_ROWS, site.min_count)]] = True
     some, classes = examples.subset(chosen), len(site.recipe.class_names)
     unit = some.mapped(lambda x: normalize(form.scores_and_features(model, x)[1])).cpu()
-    return {"prototypes": class_means(unit, some.labels.cpu(), classes, site.min_count)}
+    return {"prototypes": class_sums(unit, some.labels.cpu(), classes, site.min_count)}
+
+
+def _transforming(form: TaskVectorForm) -> Scene:
+    prototypes = torch.eye(*form.network.weights[f"{form.network.head}.weight"].shape)
+    return Scene((), form.zero(), {"prototypes": prototypes}, {"into": {"0": [1, 2]}})
 
 
 FUCRT = Method(
@@ -178,4 +181,8 @@ FUCRT = Method(
     confinable=False,
     options=FucrtOptions,
     steps={"vote": vote, "transform": transform},
+    scenes={
+        "vote": lambda form: Scene([form.zero()], arguments={"forgotten": [0], "barred": [0]}),
+        "transform": _transforming,
+    },
 )

@@ -10,9 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
-from unlearning.methods.class_means import class_means
+from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
@@ -34,9 +35,8 @@ def prunable(form: TaskVectorForm) -> dict[str, int]:
 
     A model without one is pruned in its hidden linear layers.
     """
-    leaves = [
-        (n, m) for n, m in form.network.module.named_modules() if f"{n}.weight" in form.parameters
-    ]
+    modules = form.network.module.named_modules()
+    leaves = [(name, layer) for name, layer in modules if f"{name}.weight" in form.parameters]
     layers = {
         after if isinstance(following, nn.BatchNorm2d) else name: layer.out_channels
         for (name, layer), (after, following) in itertools.pairwise(leaves)
@@ -45,9 +45,7 @@ def prunable(form: TaskVectorForm) -> dict[str, int]:
     hidden = {
         n: m.out_features for n, m in leaves if isinstance(m, nn.Linear) and n != form.network.head
     }
-    return {
-        name: width for name, width in (layers or hidden).items() if form.network.has_stage(name)
-    }
+    return {n: width for n, width in (layers or hidden).items() if form.network.has_stage(n)}
 
 
 def tf_idf(activations: Tensor, label: int) -> Tensor:
@@ -94,11 +92,8 @@ def activations(site: Site) -> Reply:
         return torch.cat([seen[layer] for layer in layers], 1)
 
     classes = len(site.recipe.class_names)
-    return {
-        "activations": class_means(
-            examples.mapped(pooled).cpu(), examples.labels.cpu(), classes, site.min_count
-        )
-    }
+    features, labels = examples.mapped(pooled).cpu(), examples.labels.cpu()
+    return {"activations": class_sums(features, labels, classes, site.min_count)}
 
 
 def tune(site: Site) -> Reply:
@@ -125,4 +120,10 @@ FUDP = Method(
     confinable=False,
     options=FudpOptions,
     steps={"activations": activations, "tune": tune},
+    scenes={
+        "activations": lambda form: Scene([form.zero()]),
+        "tune": lambda f: Scene(
+            (), f.zero(), arguments={"channels": {n: [0] for n in prunable(f)}}
+        ),
+    },
 )

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 
 from unlearning.data.rows import fixed_order
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
@@ -27,9 +28,7 @@ class FumdOptions(Options):
 
 
 def degraded(model: Tensors, other: Tensors, momentum: float) -> Tensors:
-    return model | {
-        name: torch.lerp(tensor, model[name], momentum) for name, tensor in other.items()
-    }
+    return model | {name: torch.lerp(own, model[name], momentum) for name, own in other.items()}
 
 
 def guide(site: Site) -> Reply:
@@ -41,9 +40,8 @@ def guide(site: Site) -> Reply:
     examples = site.examples(rows, form.encoder({}))
     if (forgotten := site.named(rows, site.targets)).any():
         labels = examples.labels.clone()
-        guessed = examples.subset(forgotten).mapped(
-            lambda x: form.scores(site.extra_tensors, x).argmax(1)
-        )
+        own, other = examples.subset(forgotten), site.extra_tensors
+        guessed = own.mapped(lambda inputs: form.scores(other, inputs).argmax(1))
         labels[torch.from_numpy(forgotten)] = guessed
         examples = replace(examples, labels=labels)
     vector, loss = train_vector(site, site.received, examples, stream="fumd")
@@ -59,4 +57,5 @@ FUMD = Method(
     needs_data=True,
     options=FumdOptions,
     steps={"guide": guide},
+    scenes={"guide": lambda form: Scene((), form.zero(), form.zero())},
 )

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
@@ -76,9 +77,8 @@ def score_layers(site: Site) -> Reply:
     steps = site.recipe.options_for("fused", FusedOptions).score_steps
     examples = site.examples(rows, form.encoder(model))
     trained, _ = train_vector(site, model, examples, stream="fused-score", max_steps=steps)
-    return {
-        "scores": counted({"layers": layer_scores(model, trained, candidates(form))}, len(rows))
-    }
+    layers = layer_scores(model, trained, candidates(form))
+    return {"scores": counted({"layers": layers}, len(rows))}
 
 
 def train_adapter(site: Site) -> Reply:
@@ -99,6 +99,12 @@ def train_adapter(site: Site) -> Reply:
     return {"update": counted(variables, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 
+def _adapting(form: TaskVectorForm) -> Scene:
+    shapes = {name: form.network.weights[name].shape for name in candidates(form)[-2:]}
+    adapter = new_adapter(shapes, FusedOptions.checked({}), seed=0)
+    return Scene([form.zero()], adapter, arguments={"lr": 1e-3})
+
+
 FUSED = Method(
     name="fused",
     summary="Suppress the data with a sparse adapter trained on the rest.",
@@ -107,4 +113,5 @@ FUSED = Method(
     tasks=ALL_TASKS,
     options=FusedOptions,
     steps={"score": score_layers, "adapt": train_adapter},
+    scenes={"score": lambda form: Scene([form.zero()]), "adapt": _adapting},
 )

@@ -30,11 +30,9 @@ class FedRecoveryOptions(Options):
 
 def calibrated(stored: Tensors, fresh: Tensors, names: Sequence[str]) -> Tensors:
     """Each of these tensors with its stored length and its fresh direction."""
+    moved = [name for name in names if fresh[name].any()]
     return fresh | {
-        name: fresh[name] * (stored[name].norm() / fresh[name].norm())
-        if fresh[name].any()
-        else fresh[name]
-        for name in names
+        name: fresh[name] * (stored[name].norm() / fresh[name].norm()) for name in moved
     }
 
 

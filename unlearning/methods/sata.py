@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from unlearning.errors import WorkError
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
 from unlearning.methods import fedavg
@@ -123,6 +124,10 @@ def _defaults(recipe: Recipe) -> dict[str, Any]:
     return {"rounds": 4, "lr": 1e-3} if recipe.pretrained else {"lr": 1e-2}
 
 
+def _standalone(form: SataForm) -> Scene:
+    return Scene((), form.zero(), arguments={"handle": None, "keep": [], "upload": True})
+
+
 SATA = Method(
     name="sata",
     summary="Subtract the task vector that the client trained on its own.",
@@ -134,6 +139,12 @@ SATA = Method(
     needs_data=True,
     options=SataOptions,
     steps={"train": train_both, "hand-over": hand_over, "try": try_multiples},
+    scenes={
+        "train": _standalone,
+        "hand-over": lambda form: Scene((), form.zero(), arguments={"handle": ""}),
+        "try": lambda form: Scene([form.zero()], form.zero()),
+        "evaluate": lambda form: Scene([form.zero()]),
+    },
     defaults=_defaults,
 )
 SAFA = Method(
@@ -148,5 +159,6 @@ SAFA = Method(
     editable=False,
     options=SafaOptions,
     steps={"train": train_standalone},
+    scenes={"train": _standalone},
     defaults=_defaults,
 )

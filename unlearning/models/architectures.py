@@ -39,10 +39,8 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         if saved:
             own = {name.removeprefix("backbone."): t for name, t in saved.tensors.items()}
             _load(built.module, own if recipe.task != "classify" else saved.tensors)
-        mean, spread = (
-            (saved and saved.mean) or built.mean,
-            (saved and saved.spread) or built.spread,
-        )
+        mean = (saved and saved.mean) or built.mean
+        spread = (saved and saved.spread) or built.spread
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
         # Convolutions are faster on that layout, but a user's model may `view` its tensors.
         channels_last = recipe.model in ("lenet", "resnet18") or recipe.model.startswith("timm:")
@@ -74,17 +72,11 @@ def _built(recipe: Recipe, classes: int, saved: Saved | None) -> Built:
         return hubs.from_transformers(recipe, classes, saved.description if saved else None)
     if recipe.factory:
         module = _from_factory(recipe.factory, classes)
-        return Built(
-            module,
-            getattr(module, "input_mean", hubs.IMAGENET[0]),
-            getattr(module, "input_std", hubs.IMAGENET[1]),
-        )
+        mean = getattr(module, "input_mean", hubs.IMAGENET[0])
+        return Built(module, mean, getattr(module, "input_std", hubs.IMAGENET[1]))
     half = (0.5,) * recipe.channels
-    return Built(
-        {"mlp": _mlp, "lenet": _lenet, "resnet18": _resnet18}[recipe.model](recipe, classes),
-        half,
-        half,
-    )
+    build = {"mlp": _mlp, "lenet": _lenet, "resnet18": _resnet18}[recipe.model]
+    return Built(build(recipe, classes), half, half)
 
 
 def _from_factory(name: str, classes: int) -> nn.Module:

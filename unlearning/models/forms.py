@@ -120,11 +120,28 @@ class TaskVectorForm(Form):
                 layer.eval()
 
     def encoder(self, tensors: Tensors) -> Encoder | None:
+        """Get the frozen first stages of the model, whose output a client can cache.
+
+        Args:
+            tensors: The model's task vector, or `{}` if it changes no frozen stage.
+
+        Returns:
+            The encoder to give to `site.examples`; None if no stage is frozen.
+        """
         later = self.past_cut(tensors)
         early = {name: tensor for name, tensor in tensors.items() if name not in later}
         return self.encoder_until(self.cut, self.weights(early))
 
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
+        """Run the stages that follow the encoder, with gradients.
+
+        Args:
+            tensors: The task vector to add to the base's weights.
+            inputs: A batch from `examples.inputs`.
+
+        Returns:
+            The task's outputs. A classifier's are logits, by row and class.
+        """
         return self.network.run(self.weights(tensors), inputs, self.cut)
 
     def scores_and_features(self, tensors: Tensors, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError
 from unlearning.extras import optional
 from unlearning.models.resampling import resample_by_products
@@ -48,9 +49,7 @@ def from_timm(recipe: Recipe, classes: int, download: bool) -> Built:
         )
     with loading(recipe.model):
         config = timm.models.get_pretrained_cfg(name)
-        sized: dict[str, Any] = (
-            {"img_size": recipe.image_size} if config and config.fixed_input_size else {}
-        )
+        sized: Json = {"img_size": recipe.image_size} if config and config.fixed_input_size else {}
         module = timm.create_model(name, pretrained=download, num_classes=classes, **sized)
     scale = timm.data.resolve_model_data_config(module)  # type: ignore[attr-defined, no-untyped-call]
     return Built(module, scale["mean"], scale["std"])
@@ -99,8 +98,5 @@ def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] 
         scale, _ = library.ImageProcessingMixin.get_image_processor_dict(name)
     except OSError:
         scale = {}
-    return Built(
-        HubClassifier(body, classes),
-        scale.get("image_mean") or IMAGENET[0],
-        scale.get("image_std") or IMAGENET[1],
-    )
+    mean, spread = scale.get("image_mean") or IMAGENET[0], scale.get("image_std") or IMAGENET[1]
+    return Built(HubClassifier(body, classes), mean, spread)

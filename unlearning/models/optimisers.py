@@ -11,7 +11,11 @@ from torch import Tensor
 from torch.optim.adamw import adamw as adamw_step
 from torch.optim.sgd import sgd as sgd_step
 
+from unlearning.documents import Json
+
 Optimiser = Callable[[Tensor], None]  # takes one step down a loss
+_SGD: Json = {"momentum": 0.9, "weight_decay": 0.0, "dampening": 0.0, "nesterov": False}
+_ADAMW: Json = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 def sgd(variables: Iterable[Tensor], lr: float) -> Optimiser:
@@ -21,18 +25,7 @@ def sgd(variables: Iterable[Tensor], lr: float) -> Optimiser:
     def step(loss: Tensor) -> None:
         grads = gradients(loss, weights)
         with torch.no_grad():
-            sgd_step(
-                weights,
-                grads,
-                list(momenta),
-                foreach=True,
-                weight_decay=0.0,
-                momentum=0.9,
-                lr=lr,
-                dampening=0.0,
-                nesterov=False,
-                maximize=False,
-            )
+            sgd_step(weights, grads, list(momenta), lr=lr, foreach=True, maximize=False, **_SGD)
 
     return step
 
@@ -45,22 +38,8 @@ def adam(variables: Iterable[Tensor], lr: float, decay: float = 0.0) -> Optimise
     def step(loss: Tensor) -> None:
         grads = gradients(loss, weights)
         with torch.no_grad():
-            adamw_step(
-                weights,
-                grads,
-                means,
-                squares,
-                [],
-                counts,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=lr,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
-            )
+            own = {"lr": lr, "weight_decay": decay, "fused": True, **_ADAMW}
+            adamw_step(weights, grads, means, squares, [], counts, **own)
 
     return step
 

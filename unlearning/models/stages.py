@@ -59,11 +59,8 @@ def trace(module: nn.Module, probe: Tensor) -> NetworkTrace:
             outputs = module(probe)
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         last = f", after its layer {list(calls)[-1]}" if calls else ""
-        fix = (
-            "Change image-size."
-            if probe.dim() == 4
-            else "Give it as many inputs as there are columns."
-        )
+        columns = "Give it as many inputs as there are columns."
+        fix = "Change image-size." if probe.dim() == 4 else columns
         raise InputError(
             f"The model fails on inputs of shape {tuple(probe.shape)}{last}: {error}. {fix}"
         ) from None
@@ -78,12 +75,8 @@ def trace(module: nn.Module, probe: Tensor) -> NetworkTrace:
         )
     head = weighted[-1]
     once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1}
-    return NetworkTrace(
-        {name: stage for name, stage in once.items() if stage is not None},
-        head,
-        flops,
-        tuple(outputs.shape[1:]),
-    )
+    stages = {name: stage for name, stage in once.items() if stage is not None}
+    return NetworkTrace(stages, head, flops, tuple(outputs.shape[1:]))
 
 
 def _channel_axis(output: Tensor, last_convolved: int) -> int:

@@ -60,7 +60,5 @@ class TwoEncoderForm(TaskVectorForm):
         found["scores"], codes = self.network.run_with_features(weights, inputs, self.cut, edits)
         decoder = under_prefix(weights, f"{self._place}.decoder.")
         hidden = relu(linear(codes, decoder["0.weight"], decoder["0.bias"]))
-        return found | {
-            "codes": codes,
-            "decoded": linear(hidden, decoder["2.weight"], decoder["2.bias"]),
-        }
+        decoded = linear(hidden, decoder["2.weight"], decoder["2.bias"])
+        return found | {"codes": codes, "decoded": decoded}

@@ -76,9 +76,7 @@ class VotedForm(Form):
         names = sorted({name.partition("/")[0] for name in tensors})
         sub_models = [under_prefix(tensors, f"{name}/") for name in names]
         sub_models = sub_models or [moved(self.new_sub_model(""), inputs.device)]
-        return self.task.vote(
-            [self.sub_model_scores(sub_model, inputs) for sub_model in sub_models]
-        )
+        return self.task.vote([self.sub_model_scores(one, inputs) for one in sub_models])
 
     def _edits(self, sub_model: Tensors) -> Edits:
         return {

@@ -11,8 +11,8 @@ from unlearning.devices import use_device
 from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.forms import TaskVectorForm
-from unlearning.registry import ALL_TASKS, load_method
-from unlearning.rehearsal.scenes import COMMON_STEPS, FOR_CLASSIFIERS, SCENES
+from unlearning.registry import ALL_TASKS, OWN_METHODS, load_method
+from unlearning.rehearsal.scenes import COMMON_STEPS, FOR_CLASSIFIERS, scenes_of
 from unlearning.rehearsal.site import MadeUpSite
 from unlearning.settings import Recipe, Value
 from unlearning.tensors import Reply, moved
@@ -37,8 +37,9 @@ class Case:
         """The reply, and the seconds that it took."""
         method = load_method(self.recipe.method)
         form, chosen = method.form(self.recipe), use_device(device, self.recipe.threads, self.exact)
-        site = MadeUpSite(form, SCENES[self.scene](form), rows, chosen)
-        step = {**COMMON_STEPS, **method.steps}[self.scene.partition(".")[2].partition(",")[0]]
+        name = self.scene.partition(".")[2]
+        site = MadeUpSite(form, scenes_of(method)[name](form), rows, chosen)
+        step = {**COMMON_STEPS, **method.steps}[name.partition(",")[0]]
         start = time.perf_counter()
         reply = {name: moved(group, "cpu") for name, group in step(site).items()}  # it waits
         seconds = time.perf_counter() - start
@@ -50,11 +51,11 @@ class Case:
 def cases(given: Mapping[str, Value]) -> Iterator[Case]:
     """Settings that name a method, a task or `freeze` keep to that one."""
     stated = parse_settings(given)
+    methods = list(map(load_method, [stated.method] if "method" in given else OWN_METHODS))
     for task in [stated.task] if "task" in given else ALL_TASKS:
-        for scene in SCENES:
-            method = load_method(scene.partition(".")[0])
+        for method, scene in ((m, f"{m.name}.{name}") for m in methods for name in scenes_of(m)):
             suits = task == "classify" or not any(part in scene for part in FOR_CLASSIFIERS)
-            if not (suits and task in method.tasks and given.get("method") in (None, method.name)):
+            if not (suits and task in method.tasks):
                 continue
             # Completed for a classifier, because retrieval would look up its text model.
             settings = parse_settings(

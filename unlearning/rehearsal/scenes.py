@@ -1,4 +1,4 @@
-"""For each client step, a message like the one that its Strategy would send."""
+"""The scenes of all client steps: those that the methods declare, and the common ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,46 +7,19 @@ import torch
 
 from unlearning.audits import counting
 from unlearning.local import evaluation
+from unlearning.local.scene import Scene
 from unlearning.local.site import Site, Step
-from unlearning.methods import fudp, fused
-from unlearning.rehearsal.site import FORGOTTEN_CLASS, Scene
-from unlearning.tensors import Reply, Tensors, with_prefix
-
-_STANDALONE: dict[str, Any] = {"handle": None, "keep": [], "upload": True}
-
-
-def _received(form: Any, **arguments: Any) -> Scene:
-    return Scene(received=form.zero(), arguments=arguments)
+from unlearning.methods.fused import FUSED
+from unlearning.registry import Method
+from unlearning.rehearsal.site import FORGOTTEN_CLASS
+from unlearning.tensors import Reply
 
 
-def _cached(form: Any, **arguments: Any) -> Scene:
-    return Scene([form.zero()], arguments=arguments)
-
-
-def _adapter(form: Any) -> Tensors:
-    shapes = {name: form.network.weights[name].shape for name in fused.candidates(form)[-2:]}
-    return fused.new_adapter(shapes, fused.FusedOptions.checked({}), seed=0)
-
-
-def _prototypes(form: Any) -> Tensors:
-    return {"prototypes": torch.eye(*form.network.weights[f"{form.network.head}.weight"].shape)}
-
-
-def _sub_model(form: Any) -> Tensors:
-    return with_prefix(form.new_sub_model("shard-0"), "shard-0/")
-
-
-def _ridge_head(form: Any) -> Tensors:
-    return {"head": torch.eye(form.width, len(form.recipe.class_names))}
-
-
-def _audited(form: Any, canary: str) -> Scene:
+def _audited(canary: str) -> Callable[[Any], Scene]:
     """The original, the unlearned and a retrained model."""
-    return Scene(
-        [form.zero()] * 3,
-        arguments={"tests": ["membership", "probe", "relearning"]},
-        recipe={"canary": canary, "canary_target": FORGOTTEN_CLASS.to_json()},
-    )
+    tests = {"tests": ["membership", "probe", "relearning"]}
+    recipe = {"canary": canary, "canary_target": FORGOTTEN_CLASS.to_json()}
+    return lambda form: Scene([form.zero()] * 3, arguments=tests, recipe=recipe)
 
 
 def _rechecked(form: Any) -> Scene:
@@ -67,46 +40,16 @@ def permuted_batch(site: Site) -> Reply:
 
 FOR_CLASSIFIERS = (".inspect", ".recheck", ", first round")  # parts of the scenes' names
 COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | {"permuted": permuted_batch}
-
-# Each is named METHOD.STEP, with any remark after a comma, and takes that method's form.
-SCENES: dict[str, Callable[[Any], Scene]] = {
-    "fused.score": _cached,
-    "fused.adapt": lambda f: Scene([f.zero()], _adapter(f), arguments={"lr": 1e-3}),
-    "fedwiper.train": lambda f: Scene(received=_sub_model(f), arguments={"shards": [0]}),
-    "fedwiper.train, first round": lambda f: Scene(arguments={"shards": [0]}),
-    "fedwiper.touched": lambda f: Scene(),
-    "analytic.sums": lambda f: Scene(),
-    "analytic.replace": lambda f: Scene(),
-    "sata.train": lambda f: _received(f, **_STANDALONE),
-    "sata.hand-over": lambda f: _received(f, handle=""),
-    "sata.try": lambda f: Scene([f.zero()], f.zero()),
-    "safa.train": lambda f: _received(f, **_STANDALONE),
-    "foul.learn": _received,
-    "foul.unlearn": lambda f: Scene(
-        [f.zero()],
-        {n: t for n, t in f.zero().items() if n in f.non_causal},
-        arguments={"probe": True},
-    ),
-    "fucrt.vote": lambda f: _cached(f, forgotten=[0], barred=[0]),
-    "fucrt.transform": lambda f: Scene((), f.zero(), _prototypes(f), {"into": {"0": [1, 2]}}),
-    "gradient-ascent.ascend": lambda f: _received(f, share=0.2),
-    "federaser.calibrate": _received,
-    "fats.train": _received,
-    "fats.first-use": lambda f: Scene(arguments={"rounds": [1, 2]}),
-    "fudp.activations": _cached,
-    "fudp.tune": lambda f: _received(f, channels={layer: [0] for layer in fudp.prunable(f)}),
-    "fumd.guide": lambda f: Scene((), f.zero(), f.zero()),
-    "retrain.train": _received,
-    "retrain.evaluate": _cached,
-    "retrain.progress": _cached,
-    "retrain.inspect, backdoor": lambda f: _audited(f, "backdoor"),
-    "retrain.inspect, label flip": lambda f: _audited(f, "label-flip"),
-    "retrain.recheck": _rechecked,
-    "retrain.permuted": _cached,
-    "fused.glance": lambda f: Scene([f.zero()], _adapter(f)),
-    "fedwiper.evaluate": lambda f: Scene([_sub_model(f)]),
-    "fedwiper.permuted": lambda f: Scene(),
-    "analytic.evaluate": lambda f: Scene([_ridge_head(f)]),
-    "analytic.permuted": lambda f: Scene(),
-    "sata.evaluate": _cached,
+_COMMON_SCENES = {
+    **dict.fromkeys(("evaluate", "progress", "permuted"), lambda form: Scene([form.zero()])),
+    "glance": FUSED.scenes["adapt"],
+    "inspect, backdoor": _audited("backdoor"),
+    "inspect, label flip": _audited("label-flip"),
+    "recheck": _rechecked,
 }
+
+
+def scenes_of(method: Method) -> dict[str, Callable[[Any], Scene]]:
+    """Each is named after its step, with any remark after a comma. `retrain` has the common."""
+    plain = dict.fromkeys(method.steps, lambda form: Scene(received=form.zero()))
+    return {**plain, **method.scenes, **(_COMMON_SCENES if method.name == "retrain" else {})}

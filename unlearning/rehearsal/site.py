@@ -1,7 +1,6 @@
 """A client with made-up rows, all in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from unlearning.data.annotations import Boxes
 from unlearning.data.rows import ROW, Mask, Rows, named_by
 from unlearning.devices import has_room
 from unlearning.local.resident import resident
+from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.models.forms import Encoder, Form
 from unlearning.targets import Target
@@ -20,17 +20,6 @@ from unlearning.tasks.retrieve import CAPTIONS
 from unlearning.tensors import Tensors, moved
 
 FORGOTTEN_CLASS = Target("class", ("0",))
-
-
-@dataclass(frozen=True)
-class Scene:
-    """What the server's message would hold for one step."""
-
-    models: Sequence[Tensors] = ()
-    received: Tensors = field(default_factory=dict)
-    extra_tensors: Tensors = field(default_factory=dict)
-    arguments: dict[str, Any] = field(default_factory=dict)
-    recipe: dict[str, Any] = field(default_factory=dict)  # fields of it that the step needs
 
 
 class MadeUpSite(Site):
@@ -42,10 +31,8 @@ class MadeUpSite(Site):
         self._form, self.device = form, device
         self.recipe = form.recipe.model_copy(update=scene.recipe)
         self.models = [moved(model, device) for model in scene.models]
-        self.received, self.extra_tensors = (
-            moved(scene.received, device),
-            moved(scene.extra_tensors, device),
-        )
+        self.received = moved(scene.received, device)
+        self.extra_tensors = moved(scene.extra_tensors, device)
         self.arguments = scene.arguments
         self._rows: Rows = np.zeros(rows, ROW)
         self._rows["draw"] = np.arange(rows)

@@ -9,10 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from unlearning.documents import Json
 from unlearning.settings import Recipe
 
-Json = dict[str, Any]
 Size = tuple[int, int]  # of an image file: width and height
+
+ON_BACKBONE: Json = {"lr": 1e-3, "freeze": "auto"}  # the defaults of a task with its own head
 
 
 class Task(ABC):

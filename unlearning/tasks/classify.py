@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from unlearning.tasks.base import Json, Size, Task, mean_probabilities
+from unlearning.documents import Json
+from unlearning.tasks.base import Size, Task, mean_probabilities
 
 
 class Classify(Task):
@@ -19,10 +20,8 @@ class Classify(Task):
 
     def prediction(self, output: Tensor, size: Size) -> Json:
         probability, label = output.softmax(0).max(0)
-        return {
-            "class": self.recipe.class_names[int(label)],
-            "probability": round(float(probability), 4),
-        }
+        name = self.recipe.class_names[int(label)]
+        return {"class": name, "probability": round(float(probability), 4)}
 
     def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
         return (outputs.argmax(1) == truth).long()[:, None]

@@ -5,7 +5,7 @@ distances, in cells, from the cell's centre to a box's left, top, right and bott
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from torch.nn.functional import one_hot
 from torchvision import ops
 
 from unlearning.data.annotations import MAX_BOXES, Boxes
-from unlearning.tasks.base import Json, Size, Task
+from unlearning.documents import Json
+from unlearning.tasks.base import ON_BACKBONE, Size, Task
 from unlearning.tasks.pyramid import PyramidHead
 
 _PRIOR = -3.0  # the logit that every class starts with: most cells hold nothing
@@ -27,14 +28,7 @@ _BINS = 500  # of confidence: clients send counts by bin, and no single detectio
 
 
 class Detect(Task):
-    defaults: ClassVar[Json] = {
-        "image_size": 256,
-        "rounds": 5,
-        "local_epochs": 2,
-        "batch_size": 2,
-        "lr": 1e-3,
-        "freeze": "auto",
-    }
+    defaults = ON_BACKBONE | {"image_size": 256, "rounds": 5, "local_epochs": 2, "batch_size": 2}
     taps = (-3, -2)
 
     def head(self, widths: Sequence[int]) -> nn.Module:

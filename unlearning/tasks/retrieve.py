@@ -5,7 +5,7 @@ A row's truth is its captions' vectors, each with the row's label as a last valu
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from unlearning.documents import Json
 from unlearning.extras import optional
 from unlearning.models.hubs import loading
 from unlearning.models.text import TextModel
 from unlearning.settings import Recipe
-from unlearning.tasks.base import Json, Size, Task
+from unlearning.tasks.base import ON_BACKBONE, Size, Task
 
 CAPTIONS = 5  # of an image: the first five, or fewer in turn
 _RANKS = (1, 5, 10)
@@ -36,14 +37,7 @@ class _Projection(nn.Module):
 
 
 class Retrieve(Task):
-    defaults: ClassVar[Json] = {
-        "image_size": 128,
-        "rounds": 10,
-        "local_epochs": 3,
-        "batch_size": 16,
-        "lr": 1e-3,
-        "freeze": "auto",
-    }
+    defaults = ON_BACKBONE | {"image_size": 128, "rounds": 10, "local_epochs": 3, "batch_size": 16}
     taps = (-1,)
     tally_width = 2 * len(_RANKS)
 
@@ -74,11 +68,8 @@ class Retrieve(Task):
         """InfoNCE both ways, and a pull to the captions, which works in the smallest batch too."""
         similarities = outputs @ normalize(truth[..., :-1].mean(1)).T
         own, logits = torch.arange(len(outputs), device=outputs.device), similarities / _TEMPERATURE
-        return (
-            (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
-            + 1
-            - similarities.diagonal().mean()
-        )
+        both_ways = (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
+        return both_ways + 1 - similarities.diagonal().mean()
 
     def vote(self, outputs: Sequence[Tensor]) -> Tensor:
         """Its product with a text's vector is the mean of the sub-models' similarities."""
@@ -127,7 +118,5 @@ class Retrieve(Task):
         names = (
             f"recall@{rank}, {way}" for way in ("image to text", "text to image") for rank in _RANKS
         )
-        return {
-            name: 100 * hits / (CAPTIONS * rows)
-            for name, hits in zip(names, tally.tolist(), strict=True)
-        }
+        counts = zip(names, tally.tolist(), strict=True)
+        return {name: 100 * hits / (CAPTIONS * rows) for name, hits in counts}

@@ -1,7 +1,7 @@
 """Semantic segmentation. Outputs are logits by row, class and pixel."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,19 +11,13 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from unlearning.data.annotations import IGNORED
-from unlearning.tasks.base import Json, Size, Task, mean_probabilities
+from unlearning.documents import Json
+from unlearning.tasks.base import ON_BACKBONE, Size, Task, mean_probabilities
 from unlearning.tasks.pyramid import PyramidHead
 
 
 class Segment(Task):
-    defaults: ClassVar[Json] = {
-        "image_size": 192,
-        "rounds": 4,
-        "local_epochs": 2,
-        "batch_size": 4,
-        "lr": 1e-3,
-        "freeze": "auto",
-    }
+    defaults = ON_BACKBONE | {"image_size": 192, "rounds": 4, "local_epochs": 2, "batch_size": 4}
     taps = (-2, -1)
 
     def head(self, widths: Sequence[int]) -> nn.Module:
@@ -50,10 +44,8 @@ class Segment(Task):
             enlarged = interpolate(logits[None, None], size[::-1], mode="bilinear")[0, 0]
             mask[enlarged > best], best = label, torch.maximum(best, enlarged)
         pixels = zip(self.recipe.class_names, mask.flatten().bincount().tolist(), strict=False)
-        return {
-            "shares": {name: round(n / mask.numel(), 4) for name, n in pixels if n},
-            "mask": mask.numpy(),
-        }
+        shares = {name: round(n / mask.numel(), 4) for name, n in pixels if n}
+        return {"shares": shares, "mask": mask.numpy()}
 
     @property
     def tally_width(self) -> int:
@@ -63,21 +55,12 @@ class Segment(Task):
         """Each class's intersection, then each one's union."""
         tallies = []
         for predicted, true in zip(outputs.argmax(1), truth.long(), strict=True):
-            both, as_predicted, as_true = (
-                labels.bincount(minlength=self.classes)
-                for labels in (
-                    true[true == predicted],
-                    predicted[true != IGNORED],
-                    true[true != IGNORED],
-                )
-            )
+            counted = true[true == predicted], predicted[true != IGNORED], true[true != IGNORED]
+            both, as_predicted, as_true = (one.bincount(minlength=self.classes) for one in counted)
             tallies.append(torch.cat([both, as_predicted + as_true - both]))
         return torch.stack(tallies)
 
     def details(self, tally: Tensor, rows: int) -> Json:
         both, either = tally.view(2, -1).tolist()
-        return {
-            f"IoU {name}": 100 * i / u
-            for name, i, u in zip(self.recipe.class_names, both, either, strict=True)
-            if u
-        }
+        classes = zip(self.recipe.class_names, both, either, strict=True)
+        return {f"IoU {name}": 100 * i / u for name, i, u in classes if u}

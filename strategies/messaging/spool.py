@@ -3,7 +3,7 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from unlearning.tensors import Reply, Tensors, size_in_bytes
 
 IN_MEMORY_BYTES = 64 * 2**20
 _SMALL_BYTES = 1024  # counts and metrics always stay in memory
-Replies = dict[str, Mapping[str, Tensors]]  # by client, in client order
 
 
 class Spool:
@@ -62,20 +61,3 @@ class _HeldReply(Mapping[str, Tensors]):
 
     def __len__(self) -> int:
         return len(self.loaders)
-
-
-@dataclass(frozen=True)
-class _Groups(Sequence[Tensors]):
-    replies: list[Mapping[str, Tensors]]
-    name: str
-
-    def __getitem__(self, place: Any) -> Any:
-        return self.replies[place][self.name]
-
-    def __len__(self) -> int:
-        return len(self.replies)
-
-
-def groups(replies: Replies, name: str) -> Sequence[Tensors]:
-    """One group from each client that sent it, in client order. Each is read when it is used."""
-    return _Groups([reply for reply in replies.values() if name in reply], name)

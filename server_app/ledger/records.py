@@ -1,0 +1,120 @@
+"""What the ledger keeps as JSON: a request's result, and each kind of job."""
+
+from enum import StrEnum
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from unlearning.documents import Guarantee, Json
+
+
+class Record(BaseModel):
+    """Only the fields that were set are stored, because readers test whether one is present."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")  # what another release stored stays
+
+    def stored(self) -> Json:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def but(self, **changes: Any) -> Self:
+        assert changes.keys() <= type(self).model_fields.keys(), changes
+        return self.model_validate(self.stored() | changes)
+
+
+class Audit(Record):
+    verdict: str = "inconclusive"
+    reason: str = ""
+    tests: list[Json] = []
+    false_alarm: float | None = None
+    time_to_forget: float | None = None
+    pending: bool = False
+    stale: bool = False
+    by_construction: bool = False
+
+
+class Result(Record):
+    """Empty until the request is served. docs/reference.md explains the fields."""
+
+    guarantee: Guarantee | None = None
+    served_by: str | None = None  # 0.1.0 stored neither this nor `reconciled`
+    reconciled: list[str] | None = None
+    unconfirmed: list[str] = []
+    rebuilt: bool = False
+    samples: int = 0
+    unmatched: int = 0
+    unmatched_positions: list[int] = []
+    note: str | None = None
+    model_before: str = ""
+    model_after: str = ""
+    batch_size: int = 1
+    rounds: int = 0  # the other fields of a `Cost` stand beside it
+    findings: Json = {}
+    metrics: dict[str, Json] | None = None  # by model
+    audit: Audit = Audit()
+    fallback: Literal["pending", "done", "failed"] | None = None
+    upgraded_from: Json | None = None
+
+
+class JobKind(StrEnum):
+    TRAIN = "train"
+    FORGET = "forget"
+    RETRAIN = "retrain"
+    AUDIT = "audit"
+    UNDO = "undo"
+    PURGE = "purge"
+    WRITE_OFF = "write-off"
+
+
+class JobData(Record):
+    """A job's inputs come first. The fields that follow are set as it goes on."""
+
+    kind: ClassVar[JobKind]
+
+
+class TrainJob(JobData):
+    kind = JobKind.TRAIN
+    rounds: int
+    admitted: dict[str, int] = {}
+    left_out: dict[str, str] = {}
+    scores: Json = {}
+
+
+class ForgetJob(JobData):
+    kind = JobKind.FORGET
+    requests: list[str]
+    published: bool = False  # then only the measuring remains
+
+
+class RetrainJob(JobData):
+    kind = JobKind.RETRAIN
+    recovered: list[Json] | None = None  # after a restore from a backup: the requests it lost
+    lost_head: str = ""
+    upgraded: list[str] | None = None  # once it has published
+    cost: Json = {}
+
+
+class AuditJob(JobData):
+    kind = JobKind.AUDIT
+    request: str
+
+
+class UndoJob(JobData):
+    kind = JobKind.UNDO
+    request: str
+    warning: str = ""
+
+
+class PurgeJob(JobData):
+    kind = JobKind.PURGE
+    all: bool  # or only the requests whose time for undoing has run out
+    begun: bool = False
+    purged: list[str] = []
+
+
+class WriteOffJob(JobData):
+    kind = JobKind.WRITE_OFF
+    client: str
+    written_off: list[str] = []
+
+
+JOBS = {data.kind: data for data in JobData.__subclasses__()}

@@ -1,0 +1,64 @@
+"""The documents that callers get, as docs/reference.md explains them. Times are ISO 8601."""
+
+from typing import Literal
+
+from server_app.ledger.records import JobKind, Record
+from unlearning.documents import Json, Status
+
+Phase = Literal["starting", "training", "forgetting", "idle", "stopped"]
+
+
+class RequestDocument(Record):
+    """The fields of its `Result` stand beside these."""
+
+    id: str
+    target: str
+    client: str | None
+    requester: str
+    method: str
+    status: Status
+    error: str | None
+    waiting_for: list[str]
+    submitted_at: str | None
+    done_at: str | None
+    undo_until: str | None
+    purged_at: str | None
+    purge_pending: list[str]
+    deadline: str | None
+    deadline_days: int | float
+    age_days: float | None
+    overdue: bool
+    erased: bool
+    erasure_overdue: bool
+    unconfirmed: list[str]
+    advice: str | None
+
+
+class JobDocument(Record):
+    """The inputs and results of its `JobData` stand beside these."""
+
+    id: str
+    kind: JobKind
+    status: Status
+    error: str | None
+
+
+class Summary(Record):
+    """The fields with defaults are absent until the federation has been initialised."""
+
+    format: int
+    method: str | None
+    phase: Phase
+    model: str | None
+    task: str = ""
+    score: str = ""
+    classes: list[str] = []
+    clients: list[str] = []
+    training: Json | None
+    requests: list[Json]
+    not_erased: int = 0
+    erasure_overdue: int = 0
+    written_off: list[str] = []
+    jobs: list[Json] = []
+    receipt_head: str | None = None
+    catching_up: bool = False

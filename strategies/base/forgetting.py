@@ -1,0 +1,116 @@
+"""Serving forget requests, for the request service and for `Strategy.unlearn` alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from strategies.base.method import ServerMethod
+from strategies.messaging.model import Model
+from strategies.queries import scoring
+from strategies.queries.locating import LocateResult, TargetMatches
+from strategies.queries.preconditions import matches_everything, target_error
+from unlearning.errors import FedforgetError, Unavailable, WorkError
+from unlearning.registry import refusal
+from unlearning.targets import Target
+
+
+class TooHarmful(WorkError):
+    """An approximate result has lost more accuracy than is allowed."""
+
+
+@dataclass
+class Batch:
+    """Requests that are served together. The server's subclass adds what its ledger knows."""
+
+    strategy: ServerMethod
+    model: Model
+    rows: Mapping[str, int]  # by client: the rows trained on, where the server knows their number
+    targets: dict[str, Target]  # by request: those that are still in the batch
+    dry_run: bool = False
+    errors: dict[str, FedforgetError] = field(default_factory=dict)  # of the others
+    survey: LocateResult = field(init=False)
+    found: dict[str, TargetMatches] = field(init=False)
+    removing: set[str] = field(init=False)  # the requests that name rows which are in the model
+
+    def locate(self) -> None:
+        strategy = self.strategy
+        strategy.context = context = replace(strategy.context, targets=[*self.targets.values()])
+        self.survey = strategy.locate(self.model, self.rows, self.dry_run)
+        self.found = dict(zip(self.targets, self.survey.found, strict=True))
+        # The server's count of a client's rows may be unknown, but not that it has trained.
+        uncounted = (context.leaving & context.last_rounds.keys()) - self.rows.keys()
+        clients = {r: {*t.values} for r, t in self.targets.items() if t.kind == "client"}
+        whole = {request for request, named in clients.items() if named & uncounted}
+        self.removing = whole | {request for request, found in self.found.items() if found.samples}
+
+    def error(self, request: str) -> FedforgetError | None:
+        strategy, target, found = self.strategy, self.targets[request], self.found[request]
+        return target_error(strategy.method, strategy.federation, strategy.context, target, found)
+
+    def batch_error(self) -> FedforgetError | None:
+        strategy, first = self.strategy, self.strategy.context.targets[0]
+        if not sum(self.survey.remaining.values()):
+            return matches_everything(first)
+        if why := strategy.lacks(self.model, self.survey):
+            has_data = all(found.on_disk or not found.samples for found in self.survey.found)
+            return refusal(strategy.method.name, why, first, strategy.settings, has_data)
+        return None
+
+    def has_work(self) -> bool:
+        return bool(self.removing or self.strategy.context.rebuilt)
+
+    def held_up_by(self, error: Unavailable) -> dict[str, FedforgetError]:
+        """Only the requests that need those clients wait; or all, if none is known to."""
+        strategy, held = self.strategy, dict[str, FedforgetError]()
+        for place, (request, found) in enumerate(self.found.items()):
+            needs = strategy.needs(self.model, self.survey, place) if found.samples else set()
+            if lacking := needs & {*error.clients}:
+                held[request] = strategy.federation.waiting_for(lacking)
+        return held or dict.fromkeys(self.targets, error)
+
+
+@dataclass(frozen=True)
+class Served:
+    model: Model
+    changed: bool
+    scores: scoring.Comparison | None = None  # if they had to be taken for `max-drop`
+
+
+def serve(batch: Batch) -> Served | None:
+    """Locate the targets, check them, forget them, release the rest, and hold to `max-drop`.
+
+    A request that cannot be served moves to `batch.errors`, and the others are located again.
+    Returns None if none is left. Raises if the method fails on them as a whole.
+    """
+    strategy, before = batch.strategy, batch.model
+    while batch.targets:
+        batch.locate()
+        errors = {request: error for request in batch.targets if (error := batch.error(request))}
+        if not errors and not batch.has_work():
+            return Served(before, changed=False)
+        if not errors:
+            if error := batch.batch_error():
+                raise error
+            forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget
+            try:
+                after = strategy.trainer().released(forget(before, batch.survey))
+                return Served(after, True, _within_max_drop(strategy, before, after))
+            except Unavailable as unavailable:
+                errors = batch.held_up_by(unavailable)
+                strategy.findings, strategy.curve = {}, []
+        batch.errors |= errors
+        batch.targets = {r: target for r, target in batch.targets.items() if r not in errors}
+    return None
+
+
+def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.Comparison | None:
+    if strategy.method.guarantee == "exact":
+        return None
+    scores = scoring.compare(strategy.federation, strategy.context, old, new)
+    was, now, limit = scores.original.ra, scores.unlearned.ra, strategy.settings.max_drop
+    if was is not None and now is not None and was - now > limit:
+        raise TooHarmful(
+            f"Retained accuracy would fall from {was:.1f}% to {now:.1f}%, which is more than "
+            f"max-drop ({limit:g} points), so the result was not published. Use an exact method "
+            "such as retrain, or raise max-drop."
+        )
+    return scores

@@ -1,0 +1,178 @@
+"""A method's server half: what it must define, and the training and replays made of that."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NoReturn, cast
+
+import torch
+
+from strategies.base.rounds import Round, RoundLoop, numbered
+from strategies.messaging.codec import TensorSpec
+from strategies.messaging.context import Cost, History
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Model, Part
+from strategies.queries.data_checks import check_data
+from strategies.queries.locating import LocateResult, locate
+from unlearning.keyed import draw
+from unlearning.registry import METHODS, Method, load_method
+from unlearning.targets import natural_order
+from unlearning.tensors import Tensors, size_in_bytes
+
+LOSS = {"loss": TensorSpec.counted("metric", {"mean": torch.tensor(0.0)})}
+
+
+class ServerMethod(RoundLoop, ABC):
+    """A subclass says what the first model is, how a round of training goes, and how to forget."""
+
+    method: ClassVar[Method]
+    starts_afresh: ClassVar[bool] = False  # whether its result holds nothing ever forgotten
+
+    @cached_property
+    def options(self) -> Any:
+        """The method's own settings. A subclass annotates it with their type."""
+        return self.settings.options_for(self.method.name, self.method.options)
+
+    # What a method defines.
+
+    @abstractmethod
+    def initial(self) -> Model:
+        """The model before any training."""
+
+    @abstractmethod
+    def training_round(self, model: Model, clients: Sequence[str]) -> Round: ...
+
+    @abstractmethod
+    def forget(self, model: Model, survey: LocateResult) -> Model:
+        """Take the data that is to be forgotten out of the model.
+
+        Args:
+            model: The published model, which still holds the data.
+            survey: Where the data is. `survey.holders` has the number of rows at each client.
+
+        Returns:
+            The model to publish.
+        """
+
+    @abstractmethod
+    def estimate(self, model: Model, survey: LocateResult) -> Cost:
+        """Say what `forget` would cost, for a dry run. It must not ask any client.
+
+        Args:
+            model: The published model.
+            survey: Where the data is, as for `forget`.
+
+        Returns:
+            The rounds and bytes that `forget` is expected to take at most.
+        """
+
+    def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
+        """A step that travels with the question of who holds the targets."""
+        return None
+
+    def lacks(self, model: Model, survey: LocateResult) -> str | None:
+        """Why the located targets cannot be served, if so."""
+        if self.method.needs_data and any(f.samples and not f.on_disk for f in survey.found):
+            return "it trains on the data that it forgets, which has already been deleted"
+        return None
+
+    def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
+        """The clients that must train again, with all their rows, for the target at this place."""
+        exact = self.method.guarantee == "exact"
+        return self.context.last_rounds.keys() & self.clients if exact else set()
+
+    def with_rebuilt(self, model: Model, survey: LocateResult) -> Model:
+        """`forget`, when nothing can be kept of what the clients in `context.rebuilt` trained."""
+        return self.retrain()
+
+    def warnings(self, survey: LocateResult) -> list[str]:
+        """What a dry run should point out."""
+        return []
+
+    def needs_leaving_client(self, model: Model, client: str) -> bool:
+        return self.method.needs_data
+
+    def merged(self, model: Model) -> Mapping[str, Part]:
+        """The same published tensors, in parts from which no earlier model can be had."""
+        return model.parts
+
+    def released(self, model: Model) -> Model:
+        """The model without what its training keeps of the leaving clients, whoever forgot them."""
+        return model
+
+    def kept_by(self, model: Model, client: str) -> list[str]:
+        """The handles of what a client stores for this model."""
+        return []
+
+    # What is made of those.
+
+    def sampled(self, number: int) -> list[str]:
+        """The clients of a new round. Each is drawn alone, so one's leaving moves no other."""
+        seed, bound = self.settings.seed, self.settings.fraction * 2**63
+        return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
+
+    def locate(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> LocateResult:
+        """Ask each client that a target concerns. One that is forgotten whole need not answer."""
+        context = self.context
+        asked = [c for c in self.clients if any(target.reaches(c) for target in context.targets)]
+        asked += [c for c in natural_order(context.leaving) if self.needs_leaving_client(model, c)]
+        extra_step = partial(self.extra_step, model, dry_run=dry_run)
+        return locate(self.federation, context, rows, asked, extra_step)
+
+    def trainer(self) -> "ServerMethod":
+        """The Strategy that this federation trains with, for the same work."""
+        return self._as(self.settings.method)
+
+    def _as(self, method: str) -> "ServerMethod":
+        return load_strategy(method)(self.federation, self.form, self.context, self.checkpointer)
+
+    def train(self, model: Model, rounds: int) -> tuple[Model, History]:
+        """New rounds with whoever answers. Returns also who did, in each."""
+        done = self.run_phase("train", rounds, model, self._new_round)
+        return done.model, done.answered
+
+    def replay(self, model: Model, after: int = 0) -> Model:
+        """The recorded rounds that came after round `after`, with the same clients."""
+        rounds = len(self.context.history) - after
+        return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
+
+    def reference_training(self) -> str:
+        """The method whose training `retrain` replays."""
+        return self.settings.method
+
+    def retrain(self) -> Model:
+        trainer = self._as(self.reference_training())
+        model = trainer.replay(trainer.initial())
+        self.curve += trainer.curve
+        return model
+
+    def replayed(self, model: Model, number: int) -> Round:
+        clients = [client for client in self.clients if client in self.context.history[number - 1]]
+        return self.strictly(self.training_round(model, clients), number)
+
+    def strictly(self, planned: Round, number: int) -> Round:
+        """A round as the replay of a recorded one: all its clients, with all their rows."""
+        return replace(numbered(planned, number, "replay"), needs=list(planned.asks))
+
+    def traffic(self, rounds: int, clients: int, part: Tensors, light_rounds: int = 0) -> Cost:
+        """The cost of sending a part to and fro, and of further rounds that carry little."""
+        size = size_in_bytes(part)
+        each_way = rounds * clients * size
+        return Cost(rounds + light_rounds, 0.0, each_way, each_way, size)
+
+    def nothing_to_train_on(self) -> NoReturn:
+        checks = check_data(self.federation, self.context, self.clients)
+        unable = [c for c in self.clients if c not in checks or checks[c].blocking]
+        lead = "None of the clients that answered has retained data on its disk."
+        raise self.federation.waiting_for(unable, lead)
+
+    def _new_round(self, model: Model, number: int) -> Round:
+        number += len(self.context.history)
+        return numbered(self.training_round(model, self.sampled(number)), number, "new")
+
+
+def load_strategy(method: str) -> type[ServerMethod]:
+    place = METHODS[load_method(method).name].strategy
+    return cast(type[ServerMethod], pkgutil.resolve_name(place))

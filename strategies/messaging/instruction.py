@@ -1,0 +1,33 @@
+"""What a Strategy asks of one client."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from strategies.messaging.codec import RowChoice, TensorSpec
+from strategies.messaging.model import Model, Part
+
+_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted")  # steps
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """The step that a client is to run, its inputs, and all that the client may answer."""
+
+    step: str
+    expects: Mapping[str, TensorSpec] = field(default_factory=dict)
+    models: tuple[Model, ...] = ()  # cached by the client, so each part is sent once
+    tensors: Part | None = None  # for this round alone
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    extra_tensors: Part | None = None  # likewise, of another kind
+    round: int = 0
+    rows: RowChoice = "current"
+    scored: bool = False  # whether `tensors` on `models` is a whole model, to score for a curve
+
+    @property
+    def computes(self) -> bool:
+        """Whether the client computes on its rows, and does not just keep its books."""
+        return self.step not in _WITHOUT_MODEL
+
+
+Instructions = Mapping[str, Instruction]  # by client

@@ -1,0 +1,94 @@
+"""Turning an instruction into a message: its header, and the tensors that the client lacks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flwr.app import ArrayRecord, Message, RecordDict
+
+from strategies.messaging import codec
+from strategies.messaging.client_manager import ClientManager
+from strategies.messaging.context import JobContext
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Part
+from unlearning.settings import Settings
+from unlearning.tensors import size_in_bytes
+
+
+class Encoded(NamedTuple):
+    """A part, ready to be sent. Messages that carry the same one share it."""
+
+    declared: codec.TensorSpec
+    record: ArrayRecord
+    size: int
+
+
+def encoded(name: str, part: Part) -> Encoded:
+    tensors = part.load()
+    declared = codec.TensorSpec.like(part.kind, tensors)
+    return Encoded(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
+
+
+@dataclass(frozen=True)
+class MessageBuilder:
+    settings: Settings
+    secret: bytes
+    base: str = ""  # the base's digest, once it is known
+    text_base: str = ""  # that of retrieval's text model
+
+    def content(self, step: str, **fields: Any) -> RecordDict:
+        """A header alone."""
+        settings = self.settings
+        header = codec.ServerHeader(
+            step=step,
+            recipe=settings.recipe().model_dump(
+                by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
+            ),
+            base=self.base,
+            text_base=self.text_base,
+            secret=self.secret.hex(),
+            deleted_rows=settings.deleted_rows,
+            max_deleted_share=settings.max_deleted_share,
+            min_count=settings.min_count,
+            device=settings.device,
+            simulation_state=settings.state,
+            **fields,
+        )
+        return codec.encode(header, {}, {})
+
+    def message(
+        self,
+        clients: ClientManager,
+        client: str,
+        instruction: Instruction,
+        context: JobContext,
+        kind: str,
+        encode: Callable[[str, Part], Encoded] = encoded,
+    ) -> tuple[Message, int]:
+        """Returns also the bytes of its tensors."""
+        member, models = clients.online[client], instruction.models
+        parts = {part.digest: part for model in models for part in model.parts.values()}
+        sent = {name: part for name, part in parts.items() if name not in member.header.holds}
+        own = {codec.TENSORS: instruction.tensors, codec.EXTRA_TENSORS: instruction.extra_tensors}
+        payloads = {name: encode(name, part) for name, part in (sent | own).items() if part}
+        content = self.content(
+            instruction.step,
+            arguments=instruction.arguments,
+            round=instruction.round,
+            rows=instruction.rows,
+            recorded_round=context.last_rounds.get(client, 0),
+            manifest=context.manifests.get(client),
+            # A client hears only of the targets that concern it.
+            purged=[t.to_json() for t in context.purged if t.reaches(client)],
+            undoable=[t.to_json() for t in context.undoable if t.reaches(client)],
+            targets=[t.to_json() for t in context.targets if t.reaches(client)],
+            scratch=context.scratch,
+            variant=context.variant,
+            recovery_record=clients.recovery_record if clients.lacks_record(client) else None,
+            models=[[part.digest for part in model.parts.values()] for model in models],
+            carries={name: one.declared for name, one in payloads.items()},
+            expects=instruction.expects,
+        )
+        content.update({name: one.record for name, one in payloads.items()})
+        message = Message(content, member.node, kind, ttl=self.settings.reply_seconds)
+        return message, sum(one.size for one in payloads.values())

@@ -1,0 +1,143 @@
+"""A Strategy in a ServerApp of one's own: it gives the server's models, and ignores nothing."""
+
+import pytest
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
+from flwr.serverapp import strategy as flower
+
+import fedforget
+from strategies.base.method import load_strategy
+from tests import samples
+from tests.rig import LocalGrid, simulated
+from unlearning.errors import InputError, WorkError
+from unlearning.tensors import digest
+
+
+@pytest.fixture
+def grid():
+    return LocalGrid(simulated(3))
+
+
+@pytest.fixture
+def own(grid, data, tmp_path):
+    def make(method="fused", **more):
+        settings = {
+            "data": str(data),
+            "model": "mlp",
+            "image-size": 8,
+            "state": str(tmp_path / "own"),
+        }
+        return load_strategy(method).for_grid(grid, settings | more)
+
+    return make
+
+
+@pytest.mark.parametrize("name", ["fused", "fedwiper", "sata"])
+def test_strategy_without_the_server_gives_the_same_models(name, federate, data, tmp_path):
+    settings = {"data": str(data), "model": "mlp", "image-size": 8, "sata.floor": 50}
+    grid, twin = LocalGrid(simulated(3)), federate(method=name, classes="", sata__floor=50)
+    strategy = load_strategy(name).for_grid(grid, settings | {"state": str(tmp_path / "own")})
+    for rounds in (1, 2):
+        strategy.start(grid, ArrayRecord(), num_rounds=rounds)
+    target = "client:1" if name == "sata" else "subject:person-3"
+    assert strategy.unlearn(target)["model_after"] == twin.forget(target)["model_after"]
+    arrays = strategy.start(grid, ArrayRecord(), num_rounds=1).arrays
+    twin.train(1)
+    assert digest(arrays.to_torch_state_dict(), twin.server.federation.base) == twin.digest
+    with pytest.raises(InputError, match="pass an empty ArrayRecord"):
+        strategy.start(grid, arrays)
+
+
+@pytest.mark.parametrize("method", ["analytic", "fedwiper", "retrain"])
+def test_client_is_forgotten_after_a_single_start(method, own, grid, federate):
+    strategy, twin = own(method), federate(method=method, classes="", rounds=1)
+    strategy.start(grid, ArrayRecord(), 1)
+    result, request = strategy.unlearn("client:1"), twin.forget("client:1")
+    assert result["samples"] == request["samples"] > 0
+    assert result["model_after"] == request["model_after"] != request["model_before"]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        flower.DifferentialPrivacyClientSideFixedClipping,
+        flower.DifferentialPrivacyServerSideFixedClipping,
+    ],
+)
+def test_wrapper_is_refused_before_any_client_trains(wrapper, own, grid):
+    wrapped = wrapper(own(), noise_multiplier=1.0, clipping_norm=1.0, num_sampled_clients=3)
+    grid.log.clear()
+    with pytest.raises(InputError, match=r"only under its own start.*protect no one"):
+        wrapped.start(grid, ArrayRecord(), num_rounds=1)
+    assert grid.log == []
+
+
+def test_every_hook_is_refused_outside_start(own, grid):
+    strategy = own()
+    strategy.start(grid, ArrayRecord(), 1)
+    for hook in (strategy.configure_train, strategy.configure_evaluate):
+        with pytest.raises(InputError, match="only under its own start"):
+            hook(1, ArrayRecord(), ConfigRecord(), grid)
+    for hook in (strategy.aggregate_train, strategy.aggregate_evaluate):
+        with pytest.raises(InputError, match="only under its own start"):
+            hook(1, [])
+
+
+def test_configs_are_refused_unless_empty(own, grid):
+    strategy, config = own(), ConfigRecord({"lr": 0.1})
+    for name in ("train_config", "evaluate_config"):
+        with pytest.raises(InputError, match=f"not read {name}. Give lr, .* to for_grid"):
+            strategy.start(grid, ArrayRecord(), 1, **{name: config})
+    with pytest.raises(InputError, match="not read train_config"):
+        strategy.start(grid, ArrayRecord(), 1, 60, config)
+    assert strategy.start(grid, ArrayRecord(), 1, 60, ConfigRecord(), ConfigRecord()).arrays
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("compare", True), ("audits", "probe"), ("undo-hours", 0), ("deleted-rows", "forget")],
+)
+def test_setting_of_the_server_is_refused(key, value, own):
+    with pytest.raises(InputError, match=f"{key} needs fedforget's own ServerApp"):
+        own(**{key: value})
+
+
+def test_settings_that_are_true_of_it_are_accepted(own, grid):
+    strategy = own(forget="none", compare=False, audits="none", rounds=2)
+    with pytest.raises(InputError, match="num_rounds is 3, so leave out the setting rounds"):
+        strategy.start(grid, ArrayRecord())
+    assert list(strategy.start(grid, ArrayRecord(), 2).train_metrics_clientapp) == [1, 2]
+    assert strategy.start(grid, ArrayRecord(), 1).arrays
+
+
+@pytest.mark.parametrize("limit", [{"max-drop": 5}, {}], ids=["given", "as in 0.1.0"])
+def test_max_drop_holds_if_it_is_given(limit, own, grid):
+    strategy = own("fedrecovery", **{"fedrecovery.sigma": 10, "partition": "iid"}, **limit)
+    strategy.start(grid, ArrayRecord(), 3)
+    before = strategy.to_module().digest
+    if not limit:
+        assert strategy.unlearn("client:1")["model_after"] != before
+        return
+    with pytest.raises(WorkError, match="more than max-drop \\(5 points\\)"):
+        strategy.unlearn("client:1")
+    assert (strategy.to_module().digest, strategy.clients) == (before, ["0", "1", "2"])
+
+
+@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", "sata", "foul"])
+def test_module_is_the_exported_model_and_a_copy(method, own, grid, federate, tmp_path):
+    def evaluate(number, arrays):
+        seen[number] = strategy.to_module()
+        return MetricRecord({"outputs": seen[number](pixels).shape[1]})
+
+    pixels = torch.stack([torch.tensor(samples.pixels_of(row))[None] for row in samples.rows(0, 9)])
+    strategy, seen, twin = own(method), {}, federate(method=method, classes="", rounds=2)
+    result = strategy.start(grid, ArrayRecord(), 2, evaluate_fn=evaluate)
+    assert [one["outputs"] for one in result.evaluate_metrics_serverapp.values()] == [5] * 3
+    fedforget.connect(twin.directory).export(tmp_path / "model")
+    exported = fedforget.load(tmp_path / "model")
+    assert seen[0].digest != seen[2].digest == exported.digest
+    assert torch.allclose(seen[2](pixels), exported(pixels), atol=1e-5)
+    with torch.no_grad():
+        for weight in seen[2].parameters():
+            weight.zero_()
+    assert torch.allclose(strategy.to_module()(pixels), exported(pixels), atol=1e-5)
