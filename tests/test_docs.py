@@ -11,11 +11,9 @@ import types
 from pathlib import Path
 
 import pytest
-from pydantic import Field
 
 from fedforget.arguments import gather_settings
 from fedforget.deploy.node import NodeSettings
-from strategies import extending
 from tests import surface
 from unlearning.configuration import parse_settings
 from unlearning.registry import METHODS, Entry
@@ -62,6 +60,13 @@ def test_links_lead_to_files_and_headings(page):
         )
 
 
+@each_page
+def test_source_files_that_are_named_exist(page):
+    packages = "unlearning|strategies|client_app|server_app|fedforget|tests|docs"
+    for path in re.findall(rf"`((?:{packages})/[a-z_0-9/.]*)`", page.read_text()):
+        assert (ROOT / path).exists(), path
+
+
 def test_every_page_and_benchmark_is_mentioned():
     everything = "".join(page.read_text() for page in PAGES)
     assert all(f"{page.name})" in everything for page in ROOT.glob("docs/**/*.md"))
@@ -71,12 +76,11 @@ def test_every_page_and_benchmark_is_mentioned():
 
 
 def test_method_in_the_guide_works(federate, monkeypatch):
-    *parts, _ = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
-    module = types.ModuleType("shrink")
-    vars(module).update({name: getattr(extending, name) for name in extending.__all__}, Field=Field)
-    monkeypatch.setitem(sys.modules, "shrink", module)
-    exec("".join(parts), vars(module))
-    monkeypatch.setitem(METHODS, "shrink", Entry("shrink:SHRINK", "shrink:Shrink"))
+    *parts, line = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
+    for name, code in zip(("unlearning.methods.shrink", "strategies.shrink"), parts, strict=True):
+        monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+        exec(code, vars(module))
+    monkeypatch.setitem(METHODS, *eval(f"{{{line}}}", {"Entry": Entry}).popitem())
     request = federate(method="shrink", shrink__factor=0.1, audits="none").forget("class:one")
     assert request["rounds"] == 2
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
