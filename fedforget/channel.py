@@ -48,9 +48,9 @@ class Channel:
         self._channel: grpc.Channel | None = None
 
     def call(
-        self, name: str, message: Message, patient: Callable[[], bool], repeatable: bool = True
+        self, name: str, message: Message, may_wait: Callable[[], bool], repeatable: bool = True
     ) -> dict[str, Any]:
-        """While `patient()`, wait for the server. A `repeatable` call is also sent again."""
+        """While `may_wait()`, wait for the server. A `repeatable` call is also sent again."""
         if message.ByteSize() > MAX_MESSAGE_BYTES:
             raise InputError("The request is larger than 16 MiB. Split it into several.")
         while True:
@@ -75,7 +75,7 @@ class Channel:
                 raise WorkError(
                     f"The job may or may not be queued: {cause}. See `fedforget status`."
                 )
-            if not patient():
+            if not may_wait():
                 raise WorkError(
                     f"Cannot reach the server of {self._path}: {cause}. Check that "
                     "`fedforget serve` is running and, behind a proxy, https_proxy and no_proxy."

@@ -57,7 +57,8 @@ class Connection:
     """A federation, as `connect` returns it. Use one connection in each thread.
 
     Each call returns the document that its command prints with --json. docs/reference.md explains
-    the fields.
+    the fields. Besides its own errors, each call to a server raises `InputError` if the token has
+    been revoked or is beyond its rate limit.
     """
 
     verify = staticmethod(verify)
@@ -97,15 +98,18 @@ class Connection:
             at: Forget only at this client. Needed for subjects and samples unless ids are shared.
             method: Another method than the federation's own, such as `retrain`.
             key: A text of your choice. Asking again with the same key returns the same request.
-            wait: Return only when the request has been served and audited.
-            dry_run: Only report what the target matches and what forgetting it would cost.
+            wait: Return only when the request has been served and audited, and any retraining that
+                `fallback` calls for has ended.
+            dry_run: Only report what the target matches and what forgetting it would cost. What
+                would keep it from being served is then in `error`, and is not raised.
             timeout: Seconds after which to stop waiting. The request stays in the queue.
 
         Returns:
             The request, or the dry run.
 
         Raises:
-            InputError: The target is malformed, or the method or the token does not allow it.
+            InputError: The target is malformed, the method or the token does not allow it, the key
+                belongs to another request, or a dry run comes before there is a model.
             WorkError: The server cannot be reached, or the awaited request failed or took too long.
         """
         parsed = parse_target(target, None if at is None else str(at))
@@ -157,7 +161,7 @@ class Connection:
             The request.
 
         Raises:
-            InputError: It is already running or has ended, or the token may not withdraw it.
+            InputError: It is running, done, failed or undone, or the token may not withdraw it.
             WorkError: The server cannot be reached.
         """
         return self._call("Cancel", "IdCall", id=id)
@@ -251,6 +255,8 @@ class Connection:
     def audit(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
         """Test the current model for a request's data, against models retrained without it.
 
+        A request that has been purged can no longer be tested, and keeps its earlier verdict.
+
         Args:
             id: The id of a request that is done.
             wait: Return only when the job has ended.
@@ -277,6 +283,7 @@ class Connection:
 
         Raises:
             InputError: The token is neither an operator's nor an auditor's.
+            OSError: The file cannot be written.
             WorkError: The server cannot be reached.
         """
         if state := self._unserved():
@@ -303,9 +310,10 @@ class Connection:
             The `files`, the `model`'s digest, and the requests `forgotten` and `not_yet_forgotten`.
 
         Raises:
-            InputError: The connection has only a profile, there is no model yet, or the directory
-                holds other files.
-            WorkError: The state may be from an old backup.
+            InputError: The connection has only a profile, there is no model yet, the directory
+                holds other files, or ONNX is asked of a model that is no classifier.
+            WorkError: The state may be from an old backup, or is known to be from one and has not
+                caught up. `unconfirmed` overrides only the first.
         """
         if self._state is None:
             raise InputError("A model is exported on the server. Give --state, not a profile.")
@@ -362,7 +370,7 @@ class Connection:
             )
         self._channel = self._channel or Channel(self._profile)
 
-        def patient() -> bool:
+        def may_wait() -> bool:
             in_time = time.monotonic() < start + _RESTART_SECONDS
             return (waiting or state is not None) and is_up() and in_time
 
@@ -372,7 +380,7 @@ class Connection:
             raise InputError(
                 "An argument is not valid UTF-8 text. Check the terminal's encoding."
             ) from None
-        document = self._channel.call(name, message, patient, repeatable)
+        document = self._channel.call(name, message, may_wait, repeatable)
         return document if name in ("Receipt", "Report") else self._with_commands(document)
 
     def _with_commands(self, document: Json) -> Json:

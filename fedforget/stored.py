@@ -33,6 +33,8 @@ def status(state: State, request_id: str | None) -> Json:
     if launched and not state.ledger.exists() and request_id is None:
         return documents.uninitialised("starting")
     with _reading(state) as session:
+        if job := lookup.job(session, request_id or ""):
+            return documents.job_document(job)
         if request_id is not None:
             request = lookup.request(session, request_id)
             return documents.request_document(request, documents.stored_settings(session))

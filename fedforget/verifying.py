@@ -21,7 +21,7 @@ def verify(
             status. The receipt's chain must contain it.
 
     Returns:
-        The `request`'s id, the chain's `head`, and the `events` that it records of the request.
+        `valid`, which is true, the `request`'s id, the chain's `head`, and the request's `events`.
 
     Raises:
         InputError: A file cannot be read, or is no receipt or no key.

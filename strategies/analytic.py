@@ -41,7 +41,7 @@ class Analytic(UnlearningStrategy):
     def replayed(self, model: Model, number: int) -> Round:
         """Only a client's last sums count."""
         clients = [c for c in self.clients if self.context.last_rounds.get(c) == number]
-        return self.strictly(self.training_round(model, clients), number)
+        return self.as_replay(self.training_round(model, clients), number)
 
     def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
         if dry_run or client not in self.context.last_rounds:

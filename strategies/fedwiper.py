@@ -47,22 +47,24 @@ class FedWiper(UnlearningStrategy):
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         shards = self._touched(model, survey)
-        duties = self._duties(model, shards)
+        assigned = self._shards_by_client(model, shards)
         self.findings = {"shards": shards}
 
         def replayed(current: Model, number: int) -> Round:
-            present = {c: own for c, own in duties.items() if c in self.context.history[number - 1]}
-            return self.strictly(self._sharded_round(current, present), number)
+            present = {
+                c: own for c, own in assigned.items() if c in self.context.history[number - 1]
+            }
+            return self.as_replay(self._sharded_round(current, present), number)
 
         reset = model.without(*map(shard_name, shards))
         return self.repeat("replay", len(self.context.history), reset, replayed)
 
     def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
-        return set(self._duties(model, self._touched(model, survey, [place])))
+        return set(self._shards_by_client(model, self._touched(model, survey, [place])))
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        duties = self._duties(model, self._touched(model, survey))
-        trainings = sum(map(len, duties.values()))
+        assigned = self._shards_by_client(model, self._touched(model, survey))
+        trainings = sum(map(len, assigned.values()))
         return self.traffic(len(self.context.history), trainings, self.form.new_sub_model(""))
 
     def warnings(self, survey: LocateResult) -> list[str]:
@@ -85,15 +87,15 @@ class FedWiper(UnlearningStrategy):
         trainers = [model.notes.get(shard_name(n), ()) for n in range(len(touched))]
         return [shard for shard, own in enumerate(trainers) if touched[shard] or leaving & {*own}]
 
-    def _duties(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
+    def _shards_by_client(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
         """Which of these shards each client has trained. The others are sent nothing."""
         trainers = {shard: set(model.notes.get(shard_name(shard), ())) for shard in shards}
-        duties = {c: tuple(s for s in shards if c in trainers[s]) for c in self.clients}
-        return {client: own for client, own in duties.items() if own}
+        assigned = {c: tuple(s for s in shards if c in trainers[s]) for c in self.clients}
+        return {client: own for client, own in assigned.items() if own}
 
-    def _sharded_round(self, model: Model, duties: Mapping[str, tuple[int, ...]]) -> Round:
+    def _sharded_round(self, model: Model, assigned: Mapping[str, tuple[int, ...]]) -> Round:
         instruction = functools.cache(functools.partial(self._instruction, model))
-        asks = {client: instruction(shards) for client, shards in duties.items()}
+        asks = {client: instruction(shards) for client, shards in assigned.items()}
         return Round(asks, functools.partial(self._combined, model))
 
     def _instruction(self, model: Model, shards: tuple[int, ...]) -> Instruction:

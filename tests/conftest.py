@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import logging
@@ -21,6 +22,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 logging.getLogger("flwr").setLevel(logging.WARNING)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would go through all of PyTorch
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

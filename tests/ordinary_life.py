@@ -5,18 +5,11 @@ import shlex
 import time
 from pathlib import Path
 
-import pytest
-
 from strategies.messaging import codec
 from tests import samples, surface
 from tests.rig import OPERATOR, sent
 
 STARTS = {"north": 0, "south": 192, "west": 384}
-
-
-def slow(*values):
-    """Further cases of a test, for the slow suite."""
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def own_rows(name):

@@ -131,7 +131,7 @@ class _Supervisor:
                 self._show_notice()
             ended = "Flower" if _has_ended(supernode) else "the executor"
         if not self.stop.is_set():
-            words = flower.Run([], self.log).last_words()
+            words = flower.Run([], self.log).log_tail()
             with suppress(OSError):  # a full disk may be the cause
                 write_file(self.state / "last-crash.log", words)
             self.log.write_bytes(b"")

@@ -115,7 +115,7 @@ def _deployment(
         control = stack.enter_context(closing(superlink.Control(kit, port)))
         admission = Admission(kit, state, control)
 
-        def tend() -> None:
+        def on_poll() -> None:
             if len(processes) > 1:
                 admission.follow_kit()
             serving = READY if is_held(state.service_lock) else "starting"
@@ -129,4 +129,4 @@ def _deployment(
             processes.append(stack.enter_context(flower.kept(submit, home)))
         except httpx.HTTPError:  # the SuperLink is down, which its log explains
             link.communicate()
-        yield flower.Run(processes, home / "flower.log", tend)
+        yield flower.Run(processes, home / "flower.log", on_poll)

@@ -70,12 +70,12 @@ class Resources:
 class Run:
     processes: list["subprocess.Popen[bytes]"]
     log: Path
-    tend: Callable[[], None] = lambda: None  # called often while it runs
+    on_poll: Callable[[], None] = lambda: None  # called often while it runs
 
     def is_over(self) -> bool:
         return any(process.poll() is not None for process in self.processes)
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines()
         return "\n".join(lines[-25:])
 

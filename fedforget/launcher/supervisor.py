@@ -29,7 +29,7 @@ Starter = Callable[[Mapping[str, Value]], AbstractContextManager[Run]]  # of a r
 class Attempt:
     ending: Json | None = None  # the server's own last event, if it stopped by itself
     fruitful: bool = False
-    last_words: str = ""
+    log_tail: str = ""
 
 
 def launch(
@@ -87,9 +87,9 @@ def _resubmitting(start: Callable[[], AbstractContextManager[Run]], state: State
         fruitless = 0 if attempt.fruitful else fruitless + 1
         if fruitless == _FRUITLESS_ATTEMPTS:
             error = f"The run died {fruitless} times without getting anywhere. Flower's log ends:"
-            return {"exit_status": 1, "error": f"{error}\n{attempt.last_words}"}
+            return {"exit_status": 1, "error": f"{error}\n{attempt.log_tail}"}
         with suppress(OSError):
-            state.last_crash.write_text(attempt.last_words)
+            state.last_crash.write_text(attempt.log_tail)
         progress.tell(f"The run died; see {state.last_crash}. Submitting it again, to resume.")
 
 
@@ -100,7 +100,7 @@ def _attempt(
     with closing(progress.EventReader(state.events)) as events, start() as run:
         while not stop.is_set() and attempt.ending is None:
             time.sleep(0.1)
-            run.tend()
+            run.on_poll()
             # The lock shows a death at once; Flower would take a minute to notice.
             dead = run.is_over() or (started and not is_held(state.server_lock))
             for event in events.new():
@@ -113,7 +113,7 @@ def _attempt(
                 break
         if attempt.ending is None and not stop.is_set():
             time.sleep(1)  # Flower uploads its log a moment later
-        attempt.last_words = run.last_words()
+        attempt.log_tail = run.log_tail()
     if serving_since is not None and time.monotonic() - serving_since > _HEALTHY_SECONDS:
         attempt.fruitful = True
     return attempt

@@ -10,7 +10,7 @@ from server_app.jobs.claims import untested
 from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
 from server_app.ledger.records import ForgetJob
-from server_app.ledger.requests import DELETED_ROWS, set_back, set_status
+from server_app.ledger.requests import DELETED_ROWS, set_status, wait_or_fail
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
 from strategies.queries.data_checks import NothingDeleted
@@ -24,7 +24,7 @@ def run(server: Server, job: Job) -> None:
         _assess(server, job)
 
 
-def set_back_batch(server: Server, session: Session, job: Job, error: FedforgetError) -> None:
+def retry_or_fail_batch(server: Server, session: Session, job: Job, error: FedforgetError) -> None:
     """After a failure, try each request singly, so that one cannot hold up the others."""
     batch = lookup.requests(session, job.read(ForgetJob).requests)
     unserved = [request for request in batch if request.status == Status.RUNNING]
@@ -33,7 +33,7 @@ def set_back_batch(server: Server, session: Session, job: Job, error: FedforgetE
             set_status(request, Status.QUEUED)
             request.alone = True
         else:
-            set_back(request, error, server.settings)
+            wait_or_fail(request, error, server.settings)
     for request in batch:
         if request.status == Status.DONE and request.result.audit.pending:
             audit = untested(request.result, f"Measuring failed: {error}")
@@ -81,7 +81,7 @@ def _publish(server: Server, job: Job) -> bool:
             elif request.method != method and not restored:  # its own may need fewer clients
                 set_status(request, Status.QUEUED)
             else:
-                set_back(request, error, server.settings)
+                wait_or_fail(request, error, server.settings)
         if outcome.version is None:
             lookup.update_job(session, job, Status.FAILED)
             return False

@@ -83,10 +83,10 @@ class JobLoop:
     def step(self) -> bool:
         """Run the next job, if there is one."""
         server = self.server
-        self._look_around()
+        self._refresh_clients()
         server.run_deferred()
         if self.schedule.is_empty():
-            recovery.hand_out(server)
+            recovery.send_records(server)
             return False
         try:
             job = self.schedule.start()
@@ -122,7 +122,7 @@ class JobLoop:
         self._report_is_stale = True
         return True
 
-    def _look_around(self) -> None:
+    def _refresh_clients(self) -> None:
         server = self.server
         server.federation.refresh()
         # Against the last look, since a round's own refresh may have met them first.
@@ -141,7 +141,7 @@ class JobLoop:
         if arrived or not self.schedule.is_put_off("catch-up"):
             self.schedule.put_off("catch-up")
             try:
-                purge_confirmation.catch_up(server)
+                purge_confirmation.purge_returned(server)
             except FedforgetError as error:
                 server.events.emit("purge-pending", error=str(error))
             self._correct_times()
@@ -206,9 +206,9 @@ class JobLoop:
                 self.schedule.put_off("retrain")
                 return True
             if job.kind == JobKind.RETRAIN:
-                retrain.settle(session, str(error))
+                retrain.end_fallbacks(session, str(error))
             if job.kind == JobKind.FORGET:
-                forget.set_back_batch(server, session, job, error)
+                forget.retry_or_fail_batch(server, session, job, error)
             if job.kind != JobKind.FORGET or not isinstance(error, Unavailable):
                 server.drop_checkpoints(session)  # a request that waits resumes from its own
         return True

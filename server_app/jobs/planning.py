@@ -79,15 +79,16 @@ class LedgerBatch(Batch):
         return error
 
     def has_work(self) -> bool:
-        """An exact method also works for data that an earlier request did not erase."""
+        """A method that starts afresh also works for data that an earlier request did not erase."""
         if self.always_work or super().has_work():
             return True
         earlier = map(self.claims.earlier_guarantee, self.targets.values())
-        return self.strategy.method.guarantee == "exact" and weakest(earlier) != "exact"
+        return self.strategy.starts_afresh and weakest(earlier) != "exact"
 
     def guarantee(self, request: str, working: bool) -> Guarantee:
-        """A request that names no training row stands as its data already does."""
+        """Rows that another request took stay as it left them, unless the model is made afresh."""
         own = self.strategy.method.guarantee
-        if request in self.removing or (working and own == "exact"):
+        afresh = working and self.strategy.starts_afresh
+        if afresh or (request in self.removing and own != "exact"):
             return own
         return self.claims.earlier_guarantee(self.targets[request])

@@ -30,7 +30,7 @@ def run(server: Server, job: Job) -> None:
     server.ledger.scrub()
     with server.ledger.write() as session:
         earlier, gone = purge_confirmation.unconfirmed(session), lookup.purged_clients(session)
-        purge_confirmation.settle(server, session, earlier, job.requester)
+        purge_confirmation.record_changes(server, session, earlier, job.requester)
         begun = select(Request).where(Request.purge.is_not(None), Request.purged_at.is_(None))
         purged = list(session.scalars(begun))
         for request in purged:

@@ -18,7 +18,7 @@ from unlearning.errors import FedforgetError
 from unlearning.targets import Target, natural_order
 
 
-def catch_up(server: Server) -> None:
+def purge_returned(server: Server) -> None:
     """Purge the clients that were offline, or were restored from a backup."""
     if purge_clients(server, probe=True):  # before that, it may have sent a late reply
         scrub_superlink(server)
@@ -32,7 +32,7 @@ def catch_up(server: Server) -> None:
     scrub_superlink(server)  # again, in case a crash came between
     with server.ledger.write() as session:
         lookup.facts(session).written_off = written_off
-        settle(server, session, lookup.requests(session, ids), "server")
+        record_changes(server, session, lookup.requests(session, ids), "server")
 
 
 def purge_clients(server: Server, probe: bool = False) -> bool:
@@ -103,7 +103,7 @@ def sort_pending(server: Server, session: Session, request: Request, gone: dict[
     request.purge_pending, request.unpurged = pending, unpurged
 
 
-def settle(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
+def record_changes(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
     """Add a receipt to each purged request that no longer waits for the same clients."""
     gone = lookup.purged_clients(session)
     for request in requests:

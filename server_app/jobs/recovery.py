@@ -45,7 +45,7 @@ def synchronise(server: Server) -> None:
             lookup.facts(session).confirmed = server.state.new_identity()
 
 
-def hand_out(server: Server) -> None:
+def send_records(server: Server) -> None:
     """A record travels with other work where it can. This sends it to those that had none."""
     idle = server.clients.available - server.federation.transport.awaited
     if behind := list(filter(server.clients.lacks_record, idle)):

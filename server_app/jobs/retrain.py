@@ -34,12 +34,12 @@ def run(server: Server, job: Job) -> None:
     with server.ledger.write() as session:
         if found:
             record(server, session, ids, found)
-        settle(session, None)
+        end_fallbacks(session, None)
         server.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE, upgraded=upgraded)
 
 
-def settle(session: Session, error: str | None) -> None:
+def end_fallbacks(session: Session, error: str | None) -> None:
     """End the wait of the requests whose fallback this was."""
     for request in lookup.requests_with(session, Status.DONE):
         done = request.result.guarantee == "exact"

@@ -11,12 +11,12 @@ from unlearning.errors import InputError
 
 def run(server: Server, job: Job) -> None:
     client = job.read(WriteOffJob).client
-    purge_confirmation.catch_up(server)
+    purge_confirmation.purge_returned(server)
     with server.ledger.write() as session:
         facts = lookup.facts(session)
         if client in purge_confirmation.confirmed(server, facts.purges):
             raise InputError(f"Client {client} is connected and has purged. It needs no write-off.")
         facts.written_off = sorted({*facts.written_off, client})
         pending = [r for r in purge_confirmation.unconfirmed(session) if client in r.purge_pending]
-        purge_confirmation.settle(server, session, pending, job.requester)
+        purge_confirmation.record_changes(server, session, pending, job.requester)
         lookup.update_job(session, job, Status.DONE, written_off=[one.id for one in pending])

@@ -87,6 +87,10 @@ def receipt_head(session: Session) -> Json | None:
     return session.scalar(select(ReceiptEntry.entry).order_by(ReceiptEntry.number.desc()).limit(1))
 
 
+def job(session: Session, job_id: str) -> Job | None:
+    return session.scalar(select(Job).filter_by(id=job_id))
+
+
 def open_jobs(session: Session) -> list[Job]:
     query = select(Job).where(Job.status.in_((Status.RUNNING, Status.QUEUED)))
     return list(session.scalars(query.order_by(Job.number)))

@@ -29,7 +29,7 @@ def set_status(request: Request, status: Status, error: str | None = None) -> No
     request.status, request.error, request.waiting_for = status, error, []
 
 
-def set_back(request: Request, error: FedforgetError, settings: Settings) -> None:
+def wait_or_fail(request: Request, error: FedforgetError, settings: Settings) -> None:
     """Let it wait if waiting can help and its time is not up. Otherwise it has failed."""
     now = time.time()
     request.alone = False

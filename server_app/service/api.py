@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.jobs.audit import require_auditable
@@ -25,7 +24,7 @@ from server_app.ledger.records import (
     WriteOffJob,
 )
 from server_app.ledger.requests import new_request, set_status
-from server_app.ledger.tables import Job, Request
+from server_app.ledger.tables import Request
 from server_app.report.page import render
 from server_app.server import Server
 from server_app.service.confidentiality import shown_to
@@ -102,7 +101,7 @@ class RequestApi:
                 starting = {} if self._open.is_set() else {"phase": "starting"}
                 details = self._details(session, caller.client)
                 return document | starting | progress | details | {"time": time.time()}
-            job = session.scalar(select(Job).filter_by(id=name))
+            job = lookup.job(session, name)
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
             request, settings = _visible(session, caller, name), documents.stored_settings(session)

@@ -28,7 +28,7 @@ class TaskVectorStrategy(UnlearningStrategy):
         return with_vector(Model(), self.form.zero())
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
-        return self.averaging("retrain.train", model, clients)
+        return TaskVectorStrategy.averaging(self, "retrain.train", model, clients)
 
     def averaging(self, step: str, model: Model, clients: Sequence[str], **fields: Any) -> Round:
         """A round in which each client runs the step, and the results are averaged."""
@@ -40,12 +40,12 @@ class TaskVectorStrategy(UnlearningStrategy):
 
         Args:
             model: The model that the round starts from.
-            number: The round's number in its phase.
+            number: Not used. `repeat` passes it to every plan.
 
         Returns:
             The round, without anything that this method's own training adds to one.
         """
-        return self.averaging("retrain.train", model, self.clients)
+        return TaskVectorStrategy.averaging(self, "retrain.train", model, self.clients)
 
     def estimate_rounds(self, model: Model, rounds: int) -> Cost:
         """Estimate rounds in which every retained client receives and returns the task vector.

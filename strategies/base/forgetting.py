@@ -32,12 +32,14 @@ class Batch:
     removing: set[str] = field(init=False)  # the requests that name rows which are in the model
 
     def locate(self) -> None:
-        strategy = self.strategy
-        strategy.context = context = replace(strategy.context, targets=[*self.targets.values()])
+        old = self.strategy
+        context = replace(old.context, targets=list(self.targets.values()))
+        self.strategy = strategy = type(old)(old.federation, old.form, context, old.checkpointer)
         self.survey = strategy.locate(self.model, self.rows, self.dry_run)
         self.found = dict(zip(self.targets, self.survey.found, strict=True))
-        # The server's count of a client's rows may be unknown, but not that it has trained.
-        uncounted = (context.leaving & context.last_rounds.keys()) - self.rows.keys()
+        # A count of 0 may only mean that the server never learnt it. Who has trained is certain.
+        trained = context.leaving & context.last_rounds.keys()
+        uncounted = {client for client in trained if not self.rows.get(client)}
         clients = {r: {*t.values} for r, t in self.targets.items() if t.kind == "client"}
         whole = {request for request, named in clients.items() if named & uncounted}
         self.removing = whole | {request for request, found in self.found.items() if found.samples}
@@ -61,9 +63,9 @@ class Batch:
     def held_up_by(self, error: Unavailable) -> dict[str, FedforgetError]:
         """Only the requests that need those clients wait; or all, if none is known to."""
         strategy, held = self.strategy, dict[str, FedforgetError]()
-        for place, (request, found) in enumerate(self.found.items()):
-            needs = strategy.needs(self.model, self.survey, place) if found.samples else set()
-            if lacking := needs & {*error.clients}:
+        for place, request in enumerate(self.targets):
+            needs = strategy.needs(self.model, self.survey, place) & {*error.clients}
+            if lacking := request in self.removing and needs:
                 held[request] = strategy.federation.waiting_for(lacking)
         return held or dict.fromkeys(self.targets, error)
 
@@ -81,9 +83,9 @@ def serve(batch: Batch) -> Served | None:
     A request that cannot be served moves to `batch.errors`, and the others are located again.
     Returns None if none is left. Raises if the method fails on them as a whole.
     """
-    strategy, before = batch.strategy, batch.model
     while batch.targets:
         batch.locate()
+        strategy, before = batch.strategy, batch.model
         errors = {request: error for request in batch.targets if (error := batch.error(request))}
         if not errors and not batch.has_work():
             return Served(before, changed=False)
@@ -96,7 +98,6 @@ def serve(batch: Batch) -> Served | None:
                 return Served(after, True, _within_max_drop(strategy, before, after))
             except Unavailable as unavailable:
                 errors = batch.held_up_by(unavailable)
-                strategy.findings, strategy.curve = {}, []
         batch.errors |= errors
         batch.targets = {r: target for r, target in batch.targets.items() if r not in errors}
     return None

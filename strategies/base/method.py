@@ -150,9 +150,9 @@ class ServerMethod(RoundLoop, ABC):
 
     def replayed(self, model: Model, number: int) -> Round:
         clients = [client for client in self.clients if client in self.context.history[number - 1]]
-        return self.strictly(self.training_round(model, clients), number)
+        return self.as_replay(self.training_round(model, clients), number)
 
-    def strictly(self, planned: Round, number: int) -> Round:
+    def as_replay(self, planned: Round, number: int) -> Round:
         """A round as the replay of a recorded one: all its clients, with all their rows."""
         return replace(numbered(planned, number, "replay"), needs=list(planned.asks))
 

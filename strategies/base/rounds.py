@@ -25,7 +25,7 @@ class Round:
         asks: By client, what it is to do, as `vector_instruction` makes it.
         combine: Makes the next model from the replies. They are a mapping from each client that
             answered to its groups of tensors, in client order.
-        needs: The clients that must answer. Of the others, a quorum must.
+        needs: The clients that must answer. Besides, a quorum of all who are asked must.
     """
 
     asks: Instructions
@@ -99,7 +99,7 @@ class RoundLoop:
             curve = [*done.curve, *self._curve_points(done.model, replies)]
             done = Checkpoint(model, [*done.answered, [*replies]], cost, curve, dict(self.changed))
             done = self.checkpointer.record(phase, done, rounds, loss_of(replies))
-            del planned, replies  # or the next exchange would double the memory
+            del planned, replies, model  # or the next exchange would double the memory
             self.checkpointer.between_rounds()
         self.curve += done.curve
         return done

@@ -4,6 +4,7 @@ import copy
 import inspect
 import secrets
 import tempfile
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from logging import INFO
@@ -33,10 +34,11 @@ from unlearning.registry import require_able
 from unlearning.settings import Value
 from unlearning.targets import DELETED, parse_target, resolve
 
-_OF_THE_SERVER = (
-    *("forget", "exclude", "canary", "compare", "fallback", "audits", "false-alarm", "gpu-share"),
-    *("serve", "listen", "metrics-listen", "undo-hours", "deadline-days", "wait-hours"),
-    *("deleted-rows", "max-deleted-share", "requests-per-minute", "superlink-database"),
+_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve", "deleted-rows")
+# These have no effect either. 0.1.0 accepted them, so they cannot be refused.
+_WARNED_OF = (
+    *("rounds", "compare", "audits", "false-alarm", "gpu-share", "listen", "metrics-listen"),
+    *("undo-hours", "deadline-days", "wait-hours", "requests-per-minute", "superlink-database"),
 )
 
 
@@ -45,7 +47,6 @@ class UnlearningStrategy(ServerMethod, Strategy):
     _round: Round
     _under_way: Instructions  # the exchange of Flower's loop
     _started = False  # whether `start` is running
-    _stated_rounds: int | None = None
 
     @classmethod
     def for_grid(cls, grid: Grid, settings: Mapping[str, Value]) -> Self:
@@ -55,7 +56,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
             grid: The ServerApp's Grid. Its nodes must run `client_app.app:app`.
             settings: Keys and values as in docs/settings.md. `state` is where simulated clients
                 keep their files, and each Strategy needs a new one. `max-drop` holds only if it
-                is given.
+                is given. A setting that has no effect here, such as `rounds`, gives a warning.
 
         Returns:
             The Strategy, ready for `start`.
@@ -68,12 +69,12 @@ class UnlearningStrategy(ServerMethod, Strategy):
         given = parse_settings({**settings, "method": cls.method.name})
         stated = given.model_dump(by_alias=True, exclude_unset=True)
         defaults = parse_settings({}).flat()
-        for key in _OF_THE_SERVER:
-            if (value := stated.get(key, "none")) not in (
-                defaults[key],
-                "none",
-            ) and value is not False:
+        for key in (*_OF_THE_SERVER, *_WARNED_OF):
+            if str(stated.get(key, "none")) in (str(defaults[key]), "none", "False"):
+                continue
+            if key in _OF_THE_SERVER:
                 raise InputError(f"{key} needs fedforget's own ServerApp. Leave it out.")
+            warnings.warn(f"{key} has no effect without fedforget's own ServerApp.", stacklevel=2)
         state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         # 0.1.0 had no limit here, and a program written for it must still get its result.
@@ -85,9 +86,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
         form.require_usable()
         federation.configure(base=form.network.digest)
         federation.clients.initialise()
-        strategy = cls(federation, form)
-        strategy._stated_rounds = stated.get("rounds")
-        return strategy
+        return cls(federation, form)
 
     def start(
         self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
@@ -108,8 +107,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
             They are not a state dict, although their keys may look like one's.
 
         Raises:
-            InputError: `initial_arrays`, `train_config` or `evaluate_config` is not empty, or
-                the first call's `num_rounds` contradicts the setting `rounds`.
+            InputError: `initial_arrays`, `train_config` or `evaluate_config` is not empty.
             WorkError: A client failed, or too few answered.
         """
         arguments = grid, initial_arrays, num_rounds, *more
@@ -124,8 +122,6 @@ class UnlearningStrategy(ServerMethod, Strategy):
                 f"The clients would not read {name}. Give lr, local-epochs, batch-size and the "
                 "method's own settings to for_grid instead."
             )
-        if self._model is None and self._stated_rounds not in (None, num_rounds):
-            raise InputError(f"num_rounds is {num_rounds}, so leave out the setting rounds.")
         self._started = True
         try:
             return super().start(*given.args, **given.kwargs)
@@ -159,12 +155,13 @@ class UnlearningStrategy(ServerMethod, Strategy):
         own = federation.pseudonymised(resolve(asked, settings.class_names, known))
         require_unambiguous(own, settings, bool(federation.clients.simulated))
         require_able(self.method.name, own, settings)
-        worker = type(self)(federation, self.form, self.context)
-        batch = Batch(worker, self._model, federation.clients.rows, {target: own})
+        batch = Batch(self, self._model, federation.clients.rows, {target: own})
         if (served := serve(batch)) is None:
             raise batch.errors[target]
         model = served.model
-        scores = served.scores or scoring.compare(federation, worker.context, self._model, model)
+        scores = served.scores or scoring.compare(
+            federation, batch.strategy.context, self._model, model
+        )
         self._model = model
         self.context = replace(self.context, undoable=[*self.context.undoable, own])
         return {

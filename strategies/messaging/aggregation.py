@@ -1,4 +1,4 @@
-"""The one place where the clients' replies are totalled."""
+"""The one place where replies are totalled. Methods that keep each client's own combine those."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any

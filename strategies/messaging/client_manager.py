@@ -15,7 +15,6 @@ from strategies.messaging.liveness import Liveness
 IN_FLIGHT = 64
 _SECONDS_BETWEEN_HANDSHAKES = 30
 _HANDSHAKE_SECONDS = 15  # a refresh waits this long, and a later one takes a slower answer
-_SLOWEST_PROBE_SECONDS = 6  # a healthy node behind a SuperLink may sleep 3 s between polls
 
 
 @dataclass
@@ -54,7 +53,7 @@ class ClientManager:
         self.liveness = Liveness(grid)
         self.recovery_record: codec.RecoveryRecord | None = None  # for each client that lacks it
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
-        self.excuses: dict[str, str] = {}  # by client: why it declined its latest message
+        self.decline_reasons: dict[str, str] = {}  # by client: why it declined its latest message
         self.untouched: set[str] = set()  # newcomers that have been sent no model and no work
         self.known: set[str] = set()  # every client that ever joined
         self.initialised = False
@@ -123,8 +122,8 @@ class ClientManager:
     def why_absent(self, client: str) -> str:
         if client not in self.online:
             return "It is offline."
-        excuse = self.excuses.get(client) if client in self.available else None
-        return "It is connected, but does not answer." if excuse is None else excuse
+        reason = self.decline_reasons.get(client) if client in self.available else None
+        return "It is connected, but does not answer." if reason is None else reason
 
     def lacks_record(self, client: str) -> bool:
         record, member = self.recovery_record, self.online[client]
@@ -167,6 +166,7 @@ class ClientManager:
             self.refused[self.online.pop(client).node] = f"Client {client}: {why}"
         if not self.initialised:
             self.known = set(self.online)
+        self.publish()
 
     def _notice_changes(self) -> None:
         """A node that has reconnected may have other data or code, so it counts as new."""
@@ -174,7 +174,7 @@ class ClientManager:
         sessions = {node.node_id: node.last_activated_at for node in nodes}
         same = {node for node, since in sessions.items() if self._sessions.get(node) == since}
         self._sessions, self._names = sessions, {node.node_id: node.name for node in nodes}
-        self.liveness.least_seconds = _SLOWEST_PROBE_SECONDS if any(self._names.values()) else 0.02
+        self.liveness.behind_superlink = any(self._names.values())
         self.online = {c: member for c, member in self.online.items() if member.node in same}
         self.refused = {node: why for node, why in self.refused.items() if node in same}
         self._answered_at = {node: at for node, at in self._answered_at.items() if node in same}

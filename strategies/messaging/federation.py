@@ -72,7 +72,8 @@ class Federation:
     def messages(self, asks: Instructions, context: JobContext, kind: str) -> list[Message]:
         """The largest clients come first, so that a simulation's workers finish together."""
         clients, shared, messages = self.clients, functools.cache(encoded), []
-        clients.excuses = {c: why for c, why in clients.excuses.items() if c not in asks}
+        for client in asks:
+            clients.decline_reasons.pop(client, None)
         asked = sorted(asks.keys() & clients.available, key=lambda c: (-clients.rows.get(c, 0), c))
         clients.untouched -= {client for client in asked if asks[client].computes}
         for c in asked:
@@ -86,9 +87,9 @@ class Federation:
 
     def waiting_for(self, clients: Iterable[str], lead: str = "") -> Unavailable:
         """The error for work that needs these clients, with a line and a remedy for each."""
-        names, excuses = natural_order(clients), self.clients.excuses
-        declined = natural_order(excuses.keys() & self.clients.available & {*names})
-        lines = [from_client(client, excuses[client]) for client in declined]
+        names, reasons = natural_order(clients), self.clients.decline_reasons
+        declined = natural_order(reasons.keys() & self.clients.available & {*names})
+        lines = [from_client(client, reasons[client]) for client in declined]
         for client in (name for name in names if name not in declined):
             leaving = Target("client", (client,))
             command = forget_command(leaving, erasing_method(leaving, self.settings))

@@ -51,7 +51,7 @@ class Inbox:
             raise WorkError(f"The reply of client {client} was refused: {self._refusals[client]}.")
         failures = {c: f for c in natural_order(replies) if (f := online[c].header.failure)}
         for client in [c for c, failure in failures.items() if failure.kind == "unavailable"]:
-            self._clients.excuses[client] = failures.pop(client).message
+            self._clients.decline_reasons[client] = failures.pop(client).message
             del replies[client]
         lasting = {c: f for c, f in failures.items() if f.kind != "resend" or not may_resend}
         _raise_for(lasting, bool(self.context.history) and len(lasting) == len(replies) > 1)
@@ -69,7 +69,7 @@ class Inbox:
             _require_recorded(instruction.rows == "new", header.manifest, known)
         member.header, member.data = header, header.data or member.data
         if header.data and header.data.blocking:  # it may have left out a part of its answer
-            self._clients.excuses[client] = header.data.blocking
+            self._clients.decline_reasons[client] = header.data.blocking
         if header.rows is not None:
             self._clients.rows[client] = header.rows
         size = codec.payload_bytes(reply)

@@ -14,6 +14,7 @@ from flwr.serverapp import Grid
 _PROBE_TTL_SECONDS = 60
 _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
 _REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
+_LEAST_SECONDS = 6  # for a probe: a healthy node behind a SuperLink may sleep 3 s between polls
 _MARGIN = 1.5  # over the slowest of the recent answers
 _PATIENT = 8  # times as long, for work that a false alarm would fail and not just put off
 
@@ -21,7 +22,7 @@ _PATIENT = 8  # times as long, for work that a false alarm would fail and not ju
 class Liveness:
     def __init__(self, grid: Grid) -> None:
         self.patient = False
-        self.least_seconds = 0.0
+        self.behind_superlink = False
         self._grid = grid
         self._probes: dict[str, tuple[int, float]] = {}  # by message: its node, and when it left
         self._unanswered_since: dict[int, float] = {}
@@ -70,7 +71,8 @@ class Liveness:
         if (since := self._unanswered_since.get(node)) is None:
             return False
         slowest = max([self._slowest_of_late, *self._delays.get(node, ())])
-        patience = max(self.least_seconds, _MARGIN * slowest) * (_PATIENT if self.patient else 1)
+        least = _LEAST_SECONDS if self.behind_superlink else 0.02
+        patience = max(least, _MARGIN * slowest) * (_PATIENT if self.patient else 1)
         return time.monotonic() - since > patience
 
     def is_unresponsive(self, node: int) -> bool:

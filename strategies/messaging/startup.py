@@ -27,10 +27,10 @@ def wait_for_clients(
         federation.refresh()
         waited = time.monotonic() - start
         simulated = clients.simulated if clients.online else was_simulated
-        patient = settings.serve and not simulated
-        for why in clients.refused.values() if simulated or (new and not patient) else ():
+        waits_on = settings.serve and not simulated
+        for why in clients.refused.values() if simulated or (new and not waits_on) else ():
             raise InputError(why)
-        problems = clients.problems if new and patient else {}
+        problems = clients.problems if new and waits_on else {}
         ready = natural_order(set(clients.online) - set(problems))
         wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
         # Work that is resumed should not fail for want of clients that are just reconnecting.
@@ -41,7 +41,7 @@ def wait_for_clients(
         worth_telling = not simulated and (ready or troubles or waited > 4 * _RECONNECT_SECONDS)
         if worth_telling and told != (told := (ready, troubles)):
             report(ready=ready, wanted=wanted, troubles=troubles)
-        if waited > settings.reply_seconds and not patient:
+        if waited > settings.reply_seconds and not waits_on:
             raise WorkError(
                 f"Only {len(ready)} of {wanted} clients connected within "
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."

@@ -93,7 +93,7 @@ def curve_group(settings: Settings) -> dict[str, TensorSpec]:
 
 
 def sampled_scores(model: Model, settings: Settings) -> Instruction:
-    return Instruction("glance", curve_group(settings), (model,))  # sites have logged that name
+    return Instruction("glance", curve_group(settings), (model,))  # its name in sites' logs
 
 
 def curve_point(counts: Tensors, settings: Settings) -> Point:

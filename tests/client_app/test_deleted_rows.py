@@ -4,8 +4,9 @@ import pytest
 
 from server_app.service.tokens import Caller
 from tests import samples
-from tests.ordinary_life import delete, entries_of, follow, later, own_rows, slow, state_of
+from tests.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
 from tests.stored import write_tables
+from tests.suites import slow
 from unlearning.errors import InputError
 from unlearning.targets import parse_target
 

@@ -105,8 +105,11 @@ def test_resumed_state_keeps_what_was_not_stated_again(federate):
 
 def test_stopped_state_answers_status_and_receipt_only(command, federate):
     rig = federate()
-    request = rig.forget("class:one")
+    request, job = rig.forget("class:one"), rig.purge()
     rig.close()
+    assert command("status", job["id"], "--state", rig.directory, "--json").json["purged"] == [
+        request["id"]
+    ]
     status = command("status", "--state", rig.directory, "--json").json
     assert (status["phase"], status["model"]) == ("stopped", request["model_after"])
     receipt = json.loads(command("receipt", request["id"], "--state", rig.directory).out)

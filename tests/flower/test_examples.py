@@ -70,6 +70,7 @@ def test_commands_of_operating(tmp_path):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     assert len((EXAMPLES / "new_method/confuse.py").read_text().splitlines()) < 100
     install(EXAMPLES / "new_method", tmp_path / "site")

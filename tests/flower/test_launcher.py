@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 import fedforget
 from fedforget.launcher import flower
@@ -59,6 +60,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_plain_flwr_run(tmp_path, federate, data):
     home, state = flower.private_directory(), tmp_path / "plain"
     config = f"state='{state}' data='{data}' model='mlp' image-size=8 rounds=3"
@@ -84,6 +86,7 @@ def test_plain_flwr_run(tmp_path, federate, data):
     assert json.loads((state / "summary.json").read_text())["model"] == expected
 
 
+@pytest.mark.slow
 def test_error_of_the_server_is_the_commands_error(tmp_path):
     finished = subprocess.run(
         [*COMMAND, "run", "forget=subject:nobody"], cwd=tmp_path, capture_output=True, text=True

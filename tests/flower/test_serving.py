@@ -9,6 +9,7 @@ from tests import samples
 from tests.flower.processes import COMMAND, kill_everything, run, server_app, serving, until
 
 
+@pytest.mark.slow
 def test_whole_story_with_real_kills(tmp_path, data, targets, federate):
     settings = samples.QUICK | {"data": data, "rounds": 30, "partition": "iid"}
     state, twin = tmp_path / "served", federate(rounds=30, partition="iid")

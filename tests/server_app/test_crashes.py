@@ -71,8 +71,14 @@ def outcome(rig):
     return status["model"], status["training"]["rounds"], requests, events, files
 
 
-@pytest.mark.parametrize("method", ["fused", pytest.param("analytic", marks=pytest.mark.slow)])
-def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
+@pytest.mark.parametrize(
+    ("method", "every"),
+    [
+        ("fused", 4),
+        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("fused", "analytic")),
+    ],
+)
+def test_dying_at_any_commit_point_changes_no_outcome(method, every, tmp_path, data):
     def new_rig(name):
         settings = samples.QUICK | {"rounds": 2, "limit": 60, "compare": True, "fused__rounds": 1}
         settings |= {"audits": "none", "local_epochs": 1}
@@ -87,7 +93,7 @@ def test_dying_at_any_commit_point_changes_no_outcome(method, tmp_path, data):
         ["forgotten", "audited", "replayed", "purged"],
     ]
     # Dying just after a point leaves the same disk as dying just before the next.
-    for point in itertools.count():
+    for point in itertools.count(0, every):
         rig = new_rig("killed")
         try:
             with failing(point, Killed(), after_effect=True) as reached:

@@ -8,8 +8,9 @@ import torch
 
 import fedforget
 from tests import samples
+from tests.suites import baselines_slow
 from unlearning.errors import InputError, WorkError
-from unlearning.registry import METHODS, load_method
+from unlearning.registry import load_method
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def split(tmp_path_factory):
     return str(directory), files, [row["label"] for row in rows]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", baselines_slow())
 def test_exported_model_predicts_as_the_audited_one_did(method, federate, split, tmp_path):
     data, files, labels = split
     rig = federate(

@@ -2,16 +2,19 @@
 
 import secrets
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import fedforget
 from server_app.ledger import lookup
 from server_app.receipts.issuing import Receipts
+from strategies.finetune import Finetune
 from strategies.messaging import codec
 from tests import samples
-from tests.ordinary_life import delete, entries_of, follow, later, own_rows, slow, state_of
+from tests.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
 from tests.rig import OPERATOR, deployed
+from tests.suites import slow
 from unlearning.errors import InputError, WorkError
 
 EXACT = ["analytic", "fedwiper", "retrain"]
@@ -211,14 +214,27 @@ def test_request_whose_rows_another_in_its_batch_took_is_as_weak(first, at, depl
     assert entries_of(rig, taken)[0]["guarantee"] == "reversible"
 
 
-def test_client_whose_rows_were_never_counted_is_not_taken_for_empty(deploy):
+@pytest.mark.parametrize("others_first", [False, True])
+def test_client_whose_rows_were_never_counted_is_not_taken_for_empty(others_first, deploy):
     rig = deploy(method="fused", audits="none")
     with rig.ledger.write() as session:
         version = lookup.current_version(session)
         version.rows = {client: n for client, n in version.rows.items() if client != "west"}
     rig.grid.offline.add("west")
+    if others_first:
+        rig.forget("client:north")
     request = rig.forget("client:west")
     assert (request["status"], request["guarantee"]) == ("done", "reversible")
+    assert (request["note"], request["model_before"] != request["model_after"]) == (None, True)
+
+
+def test_exact_method_that_edits_the_model_does_not_mend_an_inexact_request(federate, monkeypatch):
+    monkeypatch.setattr(Finetune, "method", replace(Finetune.method, guarantee="exact"))
+    rig = federate(audits="none", finetune__rounds=1)
+    rig.forget("class:one")
+    assert rig.forget("class:two", method="finetune")["guarantee"] == "exact"
+    for target in ("class:one", "subject:person-3"):
+        assert rig.forget(target, method="finetune")["guarantee"] == "reversible"
 
 
 def test_retraining_after_a_purge_is_followed_by_another(deploy):

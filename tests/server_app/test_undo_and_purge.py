@@ -8,6 +8,7 @@ import pytest
 from server_app.ledger.database import scrub_database
 from tests import samples
 from tests.rig import OPERATOR
+from tests.suites import baselines_slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 
@@ -94,7 +95,7 @@ def test_undo_hours_of_zero_and_never(hours, purged, federate, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", [name for name in METHODS if "client" in load_method(name).targets]
+    "method", baselines_slow([name for name in METHODS if "client" in load_method(name).targets])
 )
 def test_purge_leaves_no_byte_of_the_old_model_or_the_client(method, federate):
     rig = federate(

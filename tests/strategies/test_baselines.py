@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from strategies.messaging.aggregation import Replies
 from strategies.queries.locating import LocateResult
 from tests import samples
 from unlearning.methods import ascent, fudp, fumd, history
@@ -70,7 +71,7 @@ def test_client_that_never_took_part_changes_nothing(method, federate):
     rig.drain()
     server = rig.server
     strategy = server.strategy(method, server.context([Target("client", ("2",))]))
-    after = strategy.forget(rig.model, LocateResult([], {}, {}))
+    after = strategy.forget(rig.model, LocateResult([], {}, Replies({}, {})))
     assert after.digest(server.federation.base) == rig.digest
 
 

@@ -13,9 +13,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from strategies.messaging import codec
 from strategies.messaging.codec import ClientHeader, TensorSpec
 from tests.rig import sent
+from tests.suites import baselines_slow
 from unlearning.errors import WorkError
 from unlearning.methods import fused
-from unlearning.registry import METHODS, load_method
+from unlearning.registry import load_method
 
 
 def with_header(reply, **fields):
@@ -107,7 +108,7 @@ FIXED_COURSE = {
 }
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", baselines_slow())
 def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
     """So no field can hold a value for each sample."""
 

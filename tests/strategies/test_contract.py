@@ -7,6 +7,7 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from strategies.base.method import load_strategy
 from tests.rig import LocalGrid, simulated
+from tests.suites import baselines_slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 from unlearning.targets import KINDS
@@ -21,8 +22,13 @@ def listed(refusal):
     return ", ".join(name for name in names if name in FIRST)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", METHODS)
+def case(name, kind):
+    """To a method, samples are a subject's rows under other ids."""
+    is_slow = kind == "samples" and name not in ("fused", "fedwiper", "analytic")
+    return pytest.param(name, kind, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("name", "kind"), [case(name, kind) for name in METHODS for kind in KINDS])
 def test_method_keeps_its_promises(name, kind, federate, targets):
     method, rig = load_method(name), federate(method=name, partition="iid", sata__floor=20, **DRAWN)
     before = rig.digest
@@ -60,7 +66,7 @@ def test_method_keeps_its_promises(name, kind, federate, targets):
     assert rig.train()["status"] == "done"
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", baselines_slow())
 def test_retraining_fits_every_federation(name, federate):
     rig = federate(method=name)
     request = rig.forget("class:one", method="retrain")
@@ -92,7 +98,7 @@ def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
         assert request["metrics"]["unlearned"]["fa"] < 10
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", baselines_slow())
 def test_flowers_own_loop_trains_the_same_model(name, federate):
     rig = federate(method=name, rounds=2)
     strategy = load_strategy(name)(rig.server.federation, rig.server.form)

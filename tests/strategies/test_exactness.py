@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from client_app.row_cache import cached
 from tests import samples
 from tests.rig import Rig
+from tests.suites import slow
 from unlearning.models.network import Network
 
 EXACT = ["retrain", "fedwiper", "analytic"]
@@ -129,7 +130,7 @@ def test_replay_follows_dropouts_new_rows_and_further_training(method, deploy, s
 
 
 @pytest.mark.parametrize("method", EXACT)
-@pytest.mark.parametrize("kind", ["client", "class", "subject", "samples"])
+@pytest.mark.parametrize("kind", ["client", "class", "subject", *slow("samples")])
 def test_rows_that_were_deleted_first_are_still_forgotten(method, kind, deploy, sites, tmp_path):
     target, gone = {
         "client": ("client:north", lambda row: True),

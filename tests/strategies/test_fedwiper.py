@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from strategies.messaging import codec
 from tests import samples
 from unlearning.data.rows import ROW
 from unlearning.errors import InputError
@@ -54,9 +55,9 @@ def test_untouched_sub_models_stay_and_cause_no_traffic(shard_by, target, federa
     trainings = [
         (client, order) for client, order, _, _ in rig.grid.log if order.step == "fedwiper.train"
     ]
-    assert {name.split("/")[0] for _, o in trainings for name in o.carries["given"].fields} == {
-        f"shard-{shard}"
-    }
+    assert {
+        name.split("/")[0] for _, o in trainings for name in o.carries[codec.TENSORS].fields
+    } == {f"shard-{shard}"}
     assert {client for client, _ in trainings} == ({"3"} if shard_by == "client" else {*"0123"})
     assert digest(rig.server.form.network.weights) == base
 

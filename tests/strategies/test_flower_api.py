@@ -93,21 +93,17 @@ def test_configs_are_refused_unless_empty(own, grid):
     assert strategy.start(grid, ArrayRecord(), 1, 60, ConfigRecord(), ConfigRecord()).arrays
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [("compare", True), ("audits", "probe"), ("undo-hours", 0), ("deleted-rows", "forget")],
-)
+@pytest.mark.parametrize(("key", "value"), [("fallback", "always"), ("deleted-rows", "forget")])
 def test_setting_of_the_server_is_refused(key, value, own):
     with pytest.raises(InputError, match=f"{key} needs fedforget's own ServerApp"):
         own(**{key: value})
 
 
-def test_settings_that_are_true_of_it_are_accepted(own, grid):
-    strategy = own(forget="none", compare=False, audits="none", rounds=2)
-    with pytest.raises(InputError, match="num_rounds is 3, so leave out the setting rounds"):
-        strategy.start(grid, ArrayRecord())
+def test_setting_that_the_first_release_ignored_gives_a_warning(own, grid):
+    with pytest.warns(UserWarning, match="has no effect") as caught:
+        strategy = own(forget="none", compare=False, audits="none", rounds=9, **{"undo-hours": 0})
+    assert [str(one.message).split()[0] for one in caught] == ["rounds", "undo-hours"]
     assert list(strategy.start(grid, ArrayRecord(), 2).train_metrics_clientapp) == [1, 2]
-    assert strategy.start(grid, ArrayRecord(), 1).arrays
 
 
 @pytest.mark.parametrize("limit", [{"max-drop": 5}, {}], ids=["given", "as in 0.1.0"])

@@ -70,7 +70,7 @@ def test_linearised_network_is_the_first_order_expansion(name):
     assert torch.allclose(form.scores(first | with_prefix(first, ANCHOR), pixels), plain(first))
     first = {name: delta.requires_grad_() for name, delta in first.items()}
     form.scores(first, pixels).sum().backward()
-    assert all(delta.derivative is not None for delta in first.values())
+    assert all(delta.grad is not None for delta in first.values())
 
 
 def test_given_lambda_takes_one_upload_and_no_training(federate):

@@ -1,0 +1,16 @@
+"""Which cases of a test run in the quick suite. The others are marked as slow."""
+
+import pytest
+
+from unlearning.registry import METHODS
+
+BASELINES = ("finetune", "gradient-ascent", "federaser", "fedrecovery", "fats", "fudp", "fumd")
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def baselines_slow(names=METHODS):
+    """For a test of what the methods share. The contract itself is always tested for all."""
+    return [*(n for n in names if n not in BASELINES), *slow(*(n for n in names if n in BASELINES))]
