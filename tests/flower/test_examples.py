@@ -90,6 +90,7 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
 
 
+@pytest.mark.slow
 def test_strategy_in_a_serverapp_of_ones_own():
     home = flower.private_directory()
     port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"

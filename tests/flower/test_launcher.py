@@ -97,6 +97,7 @@ def test_error_of_the_server_is_the_commands_error(tmp_path):
     assert not list(tmp_path.glob("fedforget-runs/*"))
 
 
+@pytest.mark.slow
 def test_run_that_can_never_start_is_reported_with_its_cause(tmp_path):
     (tmp_path / "uvicorn.py").write_text("raise ImportError('this installation is broken')")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}

@@ -8,7 +8,7 @@ import torch
 
 import fedforget
 from tests import samples
-from tests.suites import baselines_slow
+from tests.suites import baselines_slow, slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import load_method
 
@@ -47,7 +47,7 @@ def test_exported_model_predicts_as_the_audited_one_did(method, federate, split,
     assert abs(sum(right) - round(request["metrics"]["unlearned"]["ta"] * len(right) / 100)) <= 1
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", "sata"])
+@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", *slow("sata")])
 def test_onnx_gives_the_same_outputs(method, federate, split, tmp_path):
     rig = federate(
         method=method,

@@ -6,6 +6,7 @@ import pytest
 
 from tests import samples
 from tests.rig import OPERATOR, deployed
+from tests.suites import slow
 
 
 def restored(rig, backup):
@@ -25,7 +26,7 @@ def backed_up(rig, directory):
 @pytest.mark.parametrize(
     "method", ["fused", *(pytest.param(m, marks=pytest.mark.slow) for m in ("fedwiper", "sata"))]
 )
-@pytest.mark.parametrize("purged", [False, True])
+@pytest.mark.parametrize("purged", [True, *slow(False)])
 def test_restored_server_catches_up_before_it_trains(method, purged, deploy, tmp_path):
     rig, twin = deploy(method=method), deploy(method=method)
     backup = backed_up(rig, tmp_path / "backup")

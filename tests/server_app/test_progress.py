@@ -12,6 +12,7 @@ from server_app.service.tokens import Caller, NotAllowed
 from tests import samples
 from tests.ordinary_life import altering, delete, entries_of, follow, later, state_of
 from tests.rig import OPERATOR, deployed
+from tests.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import METHODS
 
@@ -199,7 +200,7 @@ def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(depl
     assert status["written_off"] == []
 
 
-@pytest.mark.parametrize("name", ["on-disk.npz", "manifest.npz", "node.json", "memory.json"])
+@pytest.mark.parametrize("name", ["on-disk.npz", "manifest.npz", *slow("node.json", "memory.json")])
 def test_truncated_file_at_a_site_is_rebuilt(name, deploy):
     rig, twin = deploy(method="analytic"), deploy(method="analytic")
     for one in (rig, twin):

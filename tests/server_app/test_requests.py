@@ -10,6 +10,7 @@ from server_app.ledger import requests
 from server_app.service.tokens import Caller
 from tests import samples
 from tests.rig import OPERATOR, deployed
+from tests.suites import slow
 from unlearning.errors import InputError
 
 
@@ -211,7 +212,7 @@ def test_same_id_at_two_sites_loses_only_the_named_one(deploy, sites, tmp_path):
     assert rig.digest == deploy(files, method="analytic").digest
 
 
-@pytest.mark.parametrize("purged", [False, True])
+@pytest.mark.parametrize("purged", [True, *slow(False)])
 def test_further_training_never_reads_forgotten_data(purged, deploy, sites):
     def after_training(spoil):
         samples.write(sites["north"], samples.rows(0, 192))

@@ -8,7 +8,7 @@ import pytest
 from server_app.ledger.database import scrub_database
 from tests import samples
 from tests.rig import OPERATOR
-from tests.suites import baselines_slow
+from tests.suites import baselines_slow, slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 
@@ -18,7 +18,7 @@ def events_of(rig, request):
     return [entry["content"]["event"] for entry in entries if "content" in entry]
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic"])
+@pytest.mark.parametrize("method", ["fused", "analytic", *slow("fedwiper")])
 def test_undoing_an_earlier_request_replays_what_followed(method, federate):
     rig, twin = federate(method=method), federate(method=method)
     first = rig.forget("class:one")

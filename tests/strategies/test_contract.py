@@ -7,7 +7,7 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from strategies.base.method import load_strategy
 from tests.rig import LocalGrid, simulated
-from tests.suites import baselines_slow
+from tests.suites import baselines_slow, slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 from unlearning.targets import KINDS
@@ -24,7 +24,7 @@ def listed(refusal):
 
 def case(name, kind):
     """To a method, samples are a subject's rows under other ids."""
-    is_slow = kind == "samples" and name not in ("fused", "fedwiper", "analytic")
+    is_slow = kind == "samples" and name != "analytic"
     return pytest.param(name, kind, marks=[pytest.mark.slow] * is_slow)
 
 
@@ -130,7 +130,7 @@ def test_unprepared_method_is_refused_with_those_that_can(training, method, targ
 
 
 @pytest.mark.parametrize("training", ["sata", "foul"])
-@pytest.mark.parametrize("method", ["fused", "fucrt", "finetune"])
+@pytest.mark.parametrize("method", ["fused", *slow("fucrt", "finetune")])
 def test_methods_without_preparation_edit_other_task_vectors(training, method, federate):
     rig = federate(method=training, rounds=6, partition="iid")
     request = rig.forget("class:one", method=method)

@@ -18,7 +18,7 @@ from unlearning.models.network import Network
 EXACT = ["retrain", "fedwiper", "analytic"]
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", "sata", "foul"])
+@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", *slow("foul", "sata")])
 def test_neither_row_order_nor_reply_order_matters(method, federate, tmp_path):
     shuffled = samples.rows()
     random.Random(1).shuffle(shuffled)
@@ -30,7 +30,7 @@ def test_neither_row_order_nor_reply_order_matters(method, federate, tmp_path):
     assert first.digest != first.status()["training"]["model"]
 
 
-@pytest.mark.parametrize("method", EXACT)
+@pytest.mark.parametrize("method", ["analytic", "fedwiper", *slow("retrain")])
 @pytest.mark.parametrize("kind", ["subject", "samples"])
 def test_forgetting_equals_a_file_without_the_rows(method, kind, federate, targets, tmp_path):
     def named(row):
@@ -44,7 +44,7 @@ def test_forgetting_equals_a_file_without_the_rows(method, kind, federate, targe
     assert rig.digest == federate(method=method, data=str(rest)).digest
 
 
-@pytest.mark.parametrize("model", ["lenet", "resnet18"])
+@pytest.mark.parametrize("model", ["lenet", *slow("resnet18")])
 @pytest.mark.parametrize("method", ["fedwiper", "analytic"])
 def test_cached_convolutional_features_are_exact(method, model, federate, targets):
     size = {"lenet": 16, "resnet18": 32}[model]
@@ -87,7 +87,7 @@ def test_any_order_and_batching_equals_excluding_all(method, data, steps, shard_
         reference.close()
 
 
-@pytest.mark.parametrize("method", ["fedwiper", "analytic"])
+@pytest.mark.parametrize("method", ["analytic", *slow("fedwiper")])
 def test_a_moving_statistic_is_caught(method, federate, targets, monkeypatch):
     """The test of exactness can fail: here batch normalisation is left in training mode."""
     build = Network.__init__
@@ -129,7 +129,7 @@ def test_replay_follows_dropouts_new_rows_and_further_training(method, deploy, s
     assert rig.digest == history(sites | {"north": tmp_path / "less.parquet"}, "person-2").digest
 
 
-@pytest.mark.parametrize("method", EXACT)
+@pytest.mark.parametrize("method", ["analytic", "fedwiper", *slow("retrain")])
 @pytest.mark.parametrize("kind", ["client", "class", "subject", *slow("samples")])
 def test_rows_that_were_deleted_first_are_still_forgotten(method, kind, deploy, sites, tmp_path):
     target, gone = {

@@ -9,6 +9,7 @@ import fedforget
 from strategies.base.method import load_strategy
 from tests import samples
 from tests.rig import LocalGrid, simulated
+from tests.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.tensors import digest
 
@@ -32,7 +33,7 @@ def own(grid, data, tmp_path):
     return make
 
 
-@pytest.mark.parametrize("name", ["fused", "fedwiper", "sata"])
+@pytest.mark.parametrize("name", ["fedwiper", *slow("sata", "fused")])
 def test_strategy_without_the_server_gives_the_same_models(name, federate, data, tmp_path):
     settings = {"data": str(data), "model": "mlp", "image-size": 8, "sata.floor": 50}
     grid, twin = LocalGrid(simulated(3)), federate(method=name, classes="", sata__floor=50)

@@ -122,6 +122,7 @@ def test_only_the_non_causal_encoder_moves_and_the_logits_with_it(federate):
     assert request["findings"]["time_to_forget"] == round(time_to_forget(curve), 2)
 
 
+@pytest.mark.slow
 def test_it_stops_by_itself_at_the_probes_level(deploy, sites):
     """Only the west has fours, so a model that never saw it gets half of its rows wrong."""
     for name, start in (("north", 0), ("south", 250)):

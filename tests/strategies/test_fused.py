@@ -6,6 +6,7 @@ import torch
 
 from tests import samples
 from tests.rig import sent
+from tests.suites import slow
 from unlearning.methods import fused
 from unlearning.models import adapters
 from unlearning.tensors import digest, seeded
@@ -82,7 +83,7 @@ def test_server_weighs_the_scores_by_retained_rows(federate):
     assert chosen == [fused.candidates(rig.server.form)[total.argmax()]]
 
 
-@pytest.mark.parametrize("method", ["fused", "finetune"])
+@pytest.mark.parametrize("method", ["fused", *slow("finetune")])
 def test_spoiling_the_forgotten_data_changes_nothing(method, deploy, sites):
     rig, twin = deploy(method=method), deploy(method=method)
     expected, spoilt = twin.forget("subject:person-1", at="north"), samples.rows(0, 192)
@@ -103,6 +104,7 @@ def test_each_round_costs_four_bytes_a_value_each_way(federate):
     assert second["bytes_up"] - first["bytes_up"] == 3 * (4 * values + count_and_loss + curve)
 
 
+@pytest.mark.slow
 def test_resnet18_adapter_is_small_reversible_and_leaves_the_buffers(federate):
     rig = federate(model="resnet18", image_size=32, rounds=1, limit=64, nodes=2, fused__rounds=1)
     before, base = rig.digest, digest(rig.server.form.network.weights)

@@ -99,6 +99,7 @@ def test_standalone_vector_owes_nothing_to_other_clients(deploy, sites):
 
 
 @pytest.mark.parametrize("options", [{}, {"sata__anchor": "round"}, {"sata__ntk": False}])
+@pytest.mark.slow
 def test_standalone_vectors_do_not_alter_the_global_model(options, federate):
     """The reference trains none, and must still equal a federation that does."""
     rig = federate(method="sata", compare=True, sata__lambda=0.1, **options)
@@ -106,6 +107,7 @@ def test_standalone_vectors_do_not_alter_the_global_model(options, federate):
     assert reference == federate(method="sata", exclude="client:1", **options).digest
 
 
+@pytest.mark.slow
 def test_anchor_and_frozen_head(federate):
     earlier = federate(method="sata", sata__anchor="round", rounds=2).model.tensors()
     anchor = under_prefix(federate(method="sata", sata__anchor="round").model.tensors(), ANCHOR)

@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from strategies.messaging import client_manager, spool, transport
+from tests.suites import slow
 from unlearning.data.rows import is_among
 from unlearning.models.linearised import LinearisedForm
 from unlearning.tensors import counted, digest, summed, weighted_mean
 
 
-@pytest.mark.parametrize("method", ["fused", "analytic", "fedwiper", "sata", "federaser", "foul"])
+@pytest.mark.parametrize(
+    "method", ["fused", "analytic", "federaser", *slow("sata", "foul", "fedwiper")]
+)
 def test_replies_on_disk_and_few_in_flight_give_the_same_model(method, federate, monkeypatch):
     settings = {"method": method, "nodes": 5, "reply_seconds": 60, "audits": "none", "rounds": 2}
     settings |= {"sata__escrow": True, "sata__lambda": 0.1, "foul__rounds": 2, "fused__rounds": 1}

@@ -2,11 +2,12 @@ import pytest
 
 from tests import samples
 from tests.rig import sent
+from tests.suites import slow
 
 LONG = {"fused__rounds": 12, "fucrt__rounds": 12, "partition": "iid", "rounds": 6, "audits": "none"}
 
 
-@pytest.mark.parametrize("method", ["fused", "fucrt"])
+@pytest.mark.parametrize("method", ["fused", *slow("fucrt")])
 def test_rounds_end_once_the_class_is_gone(method, federate):
     rig, recognised = federate(method=method, **LONG), {}
 

@@ -14,6 +14,7 @@ from server_app.ledger.records import RetrainJob
 from strategies.queries import auditing
 from tests import samples
 from tests.rig import OPERATOR, sent
+from tests.suites import slow
 from unlearning.audits import counting, statistics
 from unlearning.audits.verdict import Measurements, judge
 from unlearning.data.rows import ROW
@@ -127,7 +128,7 @@ def test_twenty_samples_without_signal_are_inconclusive(federate, tmp_path):
     assert "even in the original" in request["audit"]["reason"]
 
 
-@pytest.mark.parametrize("compare", [True, False])
+@pytest.mark.parametrize("compare", [False, *slow(True)])
 def test_backdoor_that_survives_is_detected(compare, federate):
     rig = federate(method="finetune", finetune__rounds=1, compare=compare, **BACKDOOR)
     (request,) = rig.status()["requests"]
@@ -139,6 +140,7 @@ def test_backdoor_that_survives_is_detected(compare, federate):
     assert (events[-1]["verdict"], events[-1]["reason"]) == ("detected", request["audit"]["reason"])
 
 
+@pytest.mark.slow
 def test_flipped_labels_are_traced(federate, noise):
     settings = {"data": noise, "partition": "iid", "rounds": 20, "local_epochs": 4, "compare": True}
     rig = federate(canary="label-flip", forget="client:0", method="fedrecovery", **settings)

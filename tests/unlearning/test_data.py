@@ -178,6 +178,7 @@ def test_limit_counts_training_rows(federate):
     assert sum(federate(limit=100).server.current().rows.values()) == 100
 
 
+@pytest.mark.slow
 def test_very_uneven_split_works(federate):
     rig = federate(data="digits", classes="", partition="dirichlet:0.01", nodes=50)
     assert 0 in rig.server.current().rows.values()
