@@ -8,7 +8,8 @@ from client_app import local_data
 from client_app.manifest import Manifest
 from client_app.reconciling import Reconciler
 from strategies.base.forgetting import Batch
-from tests.histories.machine import METHODS, History, tally, with_settings
+from tests.histories.machine import History, tally, with_settings
+from tests.suites import slow
 from unlearning.data.sources import open_source
 
 
@@ -17,7 +18,7 @@ def run(methods, histories):
     run_state_machine_as_test(machine, settings=with_settings(histories, derandomize=False))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["analytic", "fedwiper", "fused", *slow("retrain")])
 def test_histories_keep_receipts_true_and_requests_moving(method):
     before = tally["digests compared"]
     run([method], 3)

@@ -59,7 +59,7 @@ TARGETS = st.one_of(
 )
 
 
-@pytest.mark.parametrize("method", ["fedwiper", "analytic"])
+@pytest.mark.parametrize("method", ["analytic", *slow("fedwiper")])
 @settings(max_examples=5)
 @given(
     steps=st.lists(st.tuples(TARGETS, st.booleans(), st.booleans()), min_size=2, max_size=4),
