@@ -7,6 +7,7 @@ A node whose probe is overdue is not waited for, and any other has `reply-second
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from statistics import median_low
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -15,7 +16,7 @@ _PROBE_TTL_SECONDS = 60
 _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
 _REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
 _LEAST_SECONDS = 6  # for a probe: a healthy node behind a SuperLink may sleep 3 s between polls
-_MARGIN = 1.5  # over the slowest of the recent answers
+_MARGIN = 1.5  # over a node's usual delay, and over the others' to the same probe
 _PATIENT = 8  # times as long, for work that a false alarm would fail and not just put off
 
 
@@ -70,7 +71,8 @@ class Liveness:
     def is_overdue(self, node: int) -> bool:
         if (since := self._unanswered_since.get(node)) is None:
             return False
-        slowest = max([self._slowest_of_late, *self._delays.get(node, ())])
+        # Not its slowest: a first answer, or one after a pause, says nothing of the next.
+        slowest = max(self._slowest_of_late, median_low(self._delays.get(node) or [0.0]))
         least = _LEAST_SECONDS if self.behind_superlink else 0.02
         patience = max(least, _MARGIN * slowest) * (_PATIENT if self.patient else 1)
         return time.monotonic() - since > patience

@@ -93,7 +93,7 @@ class _FreshFederation:
     def __init__(self, directory, method, settings, names):
         self._sites = {name: Site(directory, name) for name in names}
         grid = LocalGrid([site.config for site in self._sites.values()])
-        own = settings | {"state": str(directory / "server")}
+        own = settings | {"rounds": "", "state": str(directory / "server")}
         self._strategy = load_strategy(method).for_grid(grid, own)
         self._models = {(): self._strategy.initial()}
 

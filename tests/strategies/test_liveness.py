@@ -1,0 +1,31 @@
+"""How long a node that does not answer is waited for. The clock is the test's own."""
+
+from types import SimpleNamespace
+
+import pytest
+from flwr.app import RecordDict
+
+import tests.rig  # noqa: F401  (it gives Flower's messages a sender)
+from strategies.messaging import liveness
+
+GRID = SimpleNamespace(push_messages=lambda messages: ["id"], pull_messages=lambda ids: [])
+
+
+@pytest.mark.parametrize(
+    ("delays", "others", "patience"),
+    [([], 0, 6), ([20, 2], 0, 6), ([2, 3, 25, 2], 0, 6), ([10, 2, 10], 0, 15), ([2, 2], 8, 12)],
+    ids=["new", "slow to start", "once paused", "usually slow", "all are slow now"],
+)
+def test_patience_follows_the_usual_delay(delays, others, patience, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(liveness, "time", clock)
+    nodes, now = liveness.Liveness(GRID), 0
+    nodes.behind_superlink = True
+    for delay in delays:
+        nodes.answered(1, delay)
+    nodes.probe([1], RecordDict)
+    nodes.answered(2, others)
+    now = patience
+    assert not nodes.is_overdue(1)
+    now = patience + 1
+    assert nodes.is_overdue(1)
