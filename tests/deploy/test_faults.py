@@ -57,7 +57,9 @@ def test_no_request_is_lost_to_a_killed_node_or_a_partition(federation, twin, ne
     network.plug("south", connected=False)
     second = federation.ask("operator", "forget", "class:one", "--method", "retrain")
     until(lambda: federation.ask("operator", "status", second["id"])["waiting_for"], pause=3)
-    assert federation.ask("operator", "status")["offline"] == ["south"]
+    status = federation.ask("operator", "status")  # its probe is missed before its heartbeats are
+    assert status["unresponsive"] + status["offline"] == ["south"]
+    until(lambda: federation.ask("operator", "status")["offline"] == ["south"], pause=3)
     assert federation.probe("south") == 1
     network.plug("south", connected=True)
     assert (
