@@ -76,7 +76,8 @@ def _begin(server: Server, job: Job) -> None:
         versions = lookup.versions(session)
         undoable = [r for r in lookup.requests_with(session, Status.DONE) if r.purge is None]
         holders = _possible_holders(server, session)
-    due = {r.id for r in undoable if job.read(PurgeJob).all or _expired(server, r)}
+    everything = job.read(PurgeJob).all
+    due = {r.id for r in undoable if everything or _expired(server, r)}
     # What stays is the version before the first request that can still be undone, and all later.
     last_due = max((i for i, one in enumerate(versions) if due & {*one.requests}), default=0)
     kept = (i for i, version in enumerate(versions) if i > last_due and version.requests)

@@ -62,7 +62,7 @@ def _publish(server: Server, job: Job) -> list[str]:
         served = Result(guarantee="exact", model_before=before.digest, **cost.fields())
         for remembered in data.recovered or ():
             _restore(server, session, remembered, served, version, data.lost_head)
-        if job.recovers:  # the backup's own models hold the forgotten data
+        if data.recovered is not None:  # the backup's own models hold the forgotten data
             lookup.add_job(session, job.requester, PurgeJob(all=True))
         server.drop_checkpoints(session)
         lookup.update_job(session, job, Status.RUNNING, upgraded=upgraded, cost=cost.fields())
@@ -85,7 +85,7 @@ def _restore(
     if request is None:
         fields = {k: v for k, v in remembered.items() if k not in ("guarantee", "samples")}
         session.add(request := Request(target=remembered["matched"], **fields))
-    elif request.status == "done":  # another client's recovery record had it too
+    elif request.status == Status.DONE:  # another client's recovery record had it too
         return
     set_status(request, Status.DONE)
     request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()

@@ -129,10 +129,10 @@ def _redo(
     """
     whole, version = server.context(without=served), versions[0]
     redone, undoable, training = [], list(whole.undoable), Json()
-    weakened = exact - served.keys()
+    undone, weakened = job.read(UndoJob).request, exact - served.keys()
     for step in versions[1:]:
         context = replace(whole, undoable=list(undoable), history=whole.history[: step.rounds])
-        others = [request for request in step.requests if request != job.read(UndoJob).request]
+        others = [request for request in step.requests if request != undone]
         key = f"{job.id}/{step.number}"
         if step.retrained and step.requests:
             raise WorkError("The server is catching up after a restore from a backup.")

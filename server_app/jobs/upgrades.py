@@ -8,7 +8,6 @@ from server_app.jobs.claims import untested
 from server_app.ledger.tables import Request, Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
-from unlearning.documents import Json
 from unlearning.targets import Target
 
 RETRAINED = "The model was trained again without this data, and has not been audited since."
@@ -29,9 +28,13 @@ def upgrade(
     for request in weak:
         earlier, target = request.result, Target.from_json(request.matched or request.target)
         metrics, unmeasured = earlier.metrics, {"unlearned": dict.fromkeys(("fa", "ra", "ta"))}
-        was: Json = {"guarantee": earlier.guarantee, "model": earlier.model_after}
-        was |= {"metrics": (metrics or {}).get("unlearned")}
-        was |= {"verdict": earlier.audit.verdict, "reason": earlier.audit.reason}
+        was = {
+            "guarantee": earlier.guarantee,
+            "model": earlier.model_after,
+            "metrics": (metrics or {}).get("unlearned"),
+            "verdict": earlier.audit.verdict,
+            "reason": earlier.audit.reason,
+        }
         now = {"model_after": version.digest, "reconciled": context.replaying(target)}
         metrics = metrics and metrics | unmeasured
         result = earlier.but(guarantee="exact", upgraded_from=was, metrics=metrics, **now)

@@ -22,7 +22,6 @@ from unlearning.settings import SCORES, Settings
 FORMAT = 1
 _DAY = 86_400
 _LISTED_JOBS = 20
-_AS_STORED = "id client requester method status error waiting_for purge_pending".split()  # noqa: SIM905
 _INTERNAL = {"requests", "published", "recovered", "lost_head", "all", "begun"}  # of a job
 _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("guarantee", "samples", "model_before", "model_after", "rounds", "seconds", "bytes_up"),
@@ -101,8 +100,15 @@ def undo_until(request: Request, settings: Settings) -> float | None:
 def request_document(request: Request, settings: Settings) -> Json:
     running, age = is_open(request), (time.time() - request.submitted_at) / _DAY
     document = RequestDocument(
-        **{name: getattr(request, name) for name in _AS_STORED},
+        id=request.id,
         target=request.shown,
+        client=request.client,
+        requester=request.requester,
+        method=request.method,
+        status=request.status,
+        error=request.error,
+        waiting_for=request.waiting_for,
+        purge_pending=request.purge_pending,
         submitted_at=timestamp(request.submitted_at),
         done_at=timestamp(request.done_at),
         undo_until=timestamp(undo_until(request, settings)),

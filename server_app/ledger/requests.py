@@ -21,8 +21,14 @@ def new_request(
     target: Target, shown: str, method: str, requester: str, key: str | None = None
 ) -> Request:
     lone_client = target.values[0] if target.kind == "client" and len(target.values) == 1 else None
-    own = {"shown": shown, "method": method, "requester": requester, "key": key}
-    return Request(target=target.to_json(), client=target.at or lone_client, **own)
+    return Request(
+        target=target.to_json(),
+        shown=shown,
+        client=target.at or lone_client,
+        method=method,
+        requester=requester,
+        key=key,
+    )
 
 
 def set_status(request: Request, status: Status, error: str | None = None) -> None:

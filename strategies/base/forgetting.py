@@ -64,8 +64,9 @@ class Batch:
         """Only the requests that need those clients wait; or all, if none is known to."""
         strategy, held = self.strategy, dict[str, FedforgetError]()
         for place, request in enumerate(self.targets):
-            needs = strategy.needs(self.model, self.survey, place) & {*error.clients}
-            if lacking := request in self.removing and needs:
+            if request not in self.removing:
+                continue
+            if lacking := strategy.needs(self.model, self.survey, place) & {*error.clients}:
                 held[request] = strategy.federation.waiting_for(lacking)
         return held or dict.fromkeys(self.targets, error)
 
@@ -87,9 +88,9 @@ def serve(batch: Batch) -> Served | None:
         batch.locate()
         strategy, before = batch.strategy, batch.model
         errors = {request: error for request in batch.targets if (error := batch.error(request))}
-        if not errors and not batch.has_work():
-            return Served(before, changed=False)
         if not errors:
+            if not batch.has_work():
+                return Served(before, changed=False)
             if error := batch.batch_error():
                 raise error
             forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget

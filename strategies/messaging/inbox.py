@@ -1,5 +1,7 @@
 """Checking the replies of one exchange against what was declared and recorded."""
 
+from collections.abc import Mapping
+
 from flwr.app import Message
 
 from strategies.messaging import codec
@@ -12,7 +14,7 @@ from strategies.messaging.meter import CostMeter
 from strategies.messaging.spool import Spool
 from unlearning.errors import InputError, WorkError, from_client
 from unlearning.targets import natural_order
-from unlearning.tensors import Reply
+from unlearning.tensors import Reply, Tensors
 
 
 class RuntimeLost(Exception):
@@ -30,7 +32,8 @@ class Inbox:
     ) -> None:
         self.asks, self.context, self._clients, self._meter = asks, context, clients, meter
         self._senders = {member.node: c for c, member in clients.online.items() if c in asks}
-        self._spool, self._received = Spool(directory), Replies(asks, {})
+        self._spool = Spool(directory)
+        self._received: dict[str, Mapping[str, Tensors]] = {}
         self._refusals: dict[str, Undeclared] = {}
 
     def receive(self, message: Message) -> None:
