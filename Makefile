@@ -12,7 +12,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/fedforget run
+	@$(BIN)/python -u examples/first_minute/demo.py
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'

@@ -9,10 +9,9 @@ HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 
 
 def prepared(name: str, number: int, row: dict[str, str]) -> dict[str, str]:
-    """A table needs a column `label`, and a number in every cell. Each row is one patient."""
+    """The published files have no ids. Each row is one patient."""
     label = row.pop("disease")
-    numbers = {column: "-1" if cell == "?" else cell for column, cell in row.items()}
-    return {"id": f"{name}-{number}", "subject": f"patient-{number}", "label": label, **numbers}
+    return {"id": f"{name}-{number}", "subject": f"patient-{number}", "label": label, **row}
 
 
 data = arguments(__doc__).data

@@ -1,5 +1,6 @@
 """The ClientApp: decode a message, let the node carry it out, encode the reply."""
 
+import random
 import threading
 import traceback
 from logging import ERROR
@@ -7,18 +8,26 @@ from logging import ERROR
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.common import log
+from flwr.supercore import heartbeat
+from flwr.supercore.inflatable import inflatable_utils
+from flwr.supercore.retry import retry_invoker
 
+from client_app.list_copy import OutOfStep
 from client_app.node import Node
 from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
 from strategies.messaging import codec
 from strategies.messaging.codec import ClientHeader, Failure, ServerHeader, Undeclared
-from unlearning.data.problems import without_names
 from unlearning.devices import is_sticky, trouble
 from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.io.problems import without_names
 
 app = ClientApp()
 device_lost = threading.Event()  # set once this process can no longer use its GPU
+
+# Their threads draw pauses at any moment, which would disturb a user's code in a keyed stream.
+for module in (heartbeat, inflatable_utils, retry_invoker):
+    vars(module)["random"] = random.Random()
 
 
 def handle(message: Message, context: Context) -> Message:
@@ -36,7 +45,7 @@ def handle(message: Message, context: Context) -> Message:
     except Exception as error:  # Flower would report it with no client's name, or a minute late
         if is_sticky(error):
             device_lost.set()
-        failure = _failure(error)
+        failure = _failure(error, node.recipe.data if node else "")
         own = node.reply_header(failure) if node else ClientHeader(client=None, failure=failure)
         content = codec.encode(own, {}, {})
     return Message(content, reply_to=message)
@@ -46,10 +55,12 @@ for register in (app.train, app.evaluate, app.query):
     register()(handle)
 
 
-def _failure(error: Exception) -> Failure:
-    text = without_names(error)[:3800]
+def _failure(error: Exception, data: str) -> Failure:
+    text = without_names(error, data)[:3800]
     if isinstance(error, PartsMissing):
         return Failure(kind="resend", message="It could not keep the model. Check its disk.")
+    if isinstance(error, OutOfStep):
+        return Failure(kind="resend", message="It could not keep its lists. Check its disk.")
     if isinstance(error, Undeclared):
         return Failure(kind="work", message=f"Its message was refused: {text}.")
     if isinstance(error, Unavailable):

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from client_app import row_cache
+from client_app.inputs import stored_feature_files
 from client_app.reconciling import Reconciler
 from strategies.messaging.codec import DataStatus, ServerHeader
 from unlearning.advice import forget_command
-from unlearning.data.problems import without_names
-from unlearning.data.rows import ROW, STILL_IN_USE, Rows
+from unlearning.data.rows import ROW, STILL_IN_USE, Rows, is_among
+from unlearning.io.problems import without_names
 from unlearning.registry import erasing_method, load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
@@ -42,29 +44,70 @@ class DataCheck:
         cumulative = load_method(self._local_data.recipe.method).cumulative
         return rows if cumulative else rows.compress(rows["last_round"] == STILL_IN_USE)
 
+    @cached_property
+    def _lacking(self) -> Rows:
+        """What a replay needs and cannot have."""
+        rows = self._replayed(self._gone)
+        for path in stored_feature_files(self._local_data.directory / "cache"):
+            rows = rows.compress(row_cache.found(path, rows["key"])[1] < 0)
+        return rows
+
+    @property
+    def _has_forgotten_ids(self) -> bool:
+        return self._local_data.purged.has_ids or self._reconciler.undoable.has_ids
+
     def status(self) -> DataStatus:
         start = time.monotonic()
         return DataStatus(
             trained=len(self.trained),
             missing=len(self.missing),
-            lacking=len(self._local_data.without(self._replayed(self._gone), self._targets)),
+            lacking=len(self._local_data.without(self._lacking, self._targets)),
             readable=self._local_data.problem is None,
             reconciled=self._reconciler.manifest is not None,
             blocking=self.blocking(),
-            left_out=self._local_data.left_out,
+            left_out=" ".join(filter(None, [self._local_data.left_out, self._alike()])) or None,
             seconds=min(round(time.monotonic() - start, 1), 86_400),
+        )
+
+    def _alike(self) -> str | None:
+        """A file that was saved again may bring a forgotten person back in another spelling."""
+        local_data, manifest = self._local_data, self._reconciler.manifest
+        if not self._has_forgotten_ids or manifest is None:
+            return None
+        rows, undoable = local_data.on_disk, self._reconciler.undoable
+        alike = rows.compress(local_data.purged.spelled_like(rows) | undoable.spelled_like(rows))
+        earlier = manifest.rows["key"][manifest.rows["first_round"] < max(manifest.last_change, 2)]
+        new = alike.compress(~alike["held_out"] & ~is_among(alike["key"], earlier))
+        if not (count := len(undoable.without(new))):
+            return None
+        return (
+            f"{count} of its new rows have ids that are spelt almost like forgotten ones, and "
+            "training takes them in. If they are the same, send that request again with --near."
         )
 
     def keeps_from_training(self) -> bool:
         """A new round must not drop most of a site because a disk is not mounted."""
         lost = (self._gone["last_round"] == STILL_IN_USE).sum() > self._share * len(self.trained)
-        suspect = self._forgets or self._local_data.left_out is not None
-        return self._local_data.problem is not None or bool(lost and suspect)
+        suspect = lost and (self._forgets or self._local_data.left_out is not None or self._renamed)
+        return self._local_data.problem is not None or bool(suspect)
+
+    @cached_property
+    def _renamed(self) -> bool:
+        """Whether many rows have other ids or subjects, under which the forgotten would return."""
+        gone, on_disk = self._gone, self._local_data.on_disk
+        if not self._has_forgotten_ids:
+            return False
+        known = set(on_disk[["samples", "subject"]].tolist())
+        unknown = np.array(
+            [ids not in known for ids in gone[["samples", "subject"]].tolist()], bool
+        )
+        renamed = unknown & is_among(gone["content"], on_disk["content"])
+        return bool(renamed.sum() > self._share * len(self.trained))
 
     def blocking(self) -> str | None:
         local_data, missing, trained = self._local_data, len(self.missing), len(self.trained)
         if local_data.problem is not None:
-            cause = without_names(local_data.problem)[:_QUOTED_CHARACTERS]
+            cause = without_names(local_data.problem, local_data.recipe.data)[:_QUOTED_CHARACTERS]
             return (
                 f"Its data cannot be read. {cause} Mend that or, if its data is gone for good, "
                 f"forget the site: {self._command('client', local_data.client)}"
@@ -78,13 +121,31 @@ class DataCheck:
             return f"{gone}. They are about to be forgotten (deleted-rows=forget)."
         limit = f" That is more than max-deleted-share ({self._share:g})"
         many = f"{limit}: check that its disks are mounted." * (missing > self._share * trained)
+        if many and self._renamed:
+            many = (
+                " They are there under other ids or subjects, which earlier requests do not name: "
+                "check id-column and subject-column, or forgotten rows would return."
+            )
+        effect = "exact forgetting needs them" if len(self._lacking) else "are still in the model"
         return (
-            f"{gone}, and exact forgetting needs them.{many} Restore them, or forget just those "
+            f"{gone}, and {effect}.{many} Restore them, or forget just those "
             f"versions of the rows: {self._command(DELETED, str(missing))}"
+        )
+
+    def other_naming(self) -> str | None:
+        """Without its manifest, only these settings show that forgotten ids keep their meaning."""
+        recorded, by_id = self._reconciler.recorded, self._has_forgotten_ids
+        if not (recorded and by_id) or recorded.naming == self._reconciler.naming:
+            return None
+        return (
+            f"It trained with {recorded.naming or 'the default columns'}, and with others the rows "
+            "that were forgotten would return. Start it with those settings."
         )
 
     def _unreconciled(self) -> str:
         local_data, recorded = self._local_data, self._reconciler.recorded
+        if other := self.other_naming():
+            return other
         lost = f"Its state in {local_data.directory} is lost or old."
         cause = " ".join(local_data.damaged) or lost
         return (

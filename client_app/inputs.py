@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from client_app.local_data import LocalData
-from client_app.row_cache import Chunk, cached
+from client_app.row_cache import STORED, Chunk, cached
 from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
@@ -22,6 +22,10 @@ from unlearning.models.forms import Encoder, Form
 from unlearning.tensors import Tensors, digest
 
 
+def stored_feature_files(cache: Path) -> list[Path]:
+    return list(cache.glob(f"{STORED}*-train.npy"))
+
+
 class Inputs:
     def __init__(self, local_data: LocalData, form: Form, cache: Path) -> None:
         self.client, self.recipe = local_data.client, local_data.recipe
@@ -30,12 +34,10 @@ class Inputs:
         self._cache = cache
 
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
-        poisoned = canary.planted(rows, self.recipe, self.client)
-        taught = np.where(poisoned, canary.wrong_labels(rows, self.recipe), rows["label"])
-        labels = torch.from_numpy(taught.astype(np.int64)).to(self.device)
+        labels = torch.from_numpy(canary.taught(rows, self.recipe, self.client)).to(self.device)
         if not len(rows):
             return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
-        stored, places = self._pixels(rows) if encoder is None else self._features(rows, encoder)
+        stored, places = self._pixels(rows) if encoder is None else self.features(rows, encoder)
         plain = self.recipe.task == "classify"
         annotations = None if plain else Examples(*self._annotations(rows), labels)
         examples = Examples(stored, places, labels, annotations)
@@ -63,7 +65,9 @@ class Inputs:
     def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
         def decoded(missing: Mask) -> Iterator[Chunk]:
             for some, pixels in self._local_data.decode(rows[missing]):
-                if self.recipe.canary == "backdoor":
+                if self.recipe.takes_text:
+                    yield some["key"], self.form.task.text_model.vectors(pixels).numpy()
+                elif self.recipe.canary == "backdoor":
                     poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
                     yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)
                 else:
@@ -78,9 +82,15 @@ class Inputs:
 
         return cached(self._cache_file("annotations", rows), rows["key"], encoded)
 
-    def _features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
+    def stored_file(self, encoder: Encoder, held_out: bool) -> Path:
+        """It outlasts a change of the device or of the classes."""
+        key = hashlib.sha256(f"{encoder.key}:{self.form.network.body_digest}".encode()).hexdigest()
+        return self._cache / f"{STORED}{key[:32]}-{'held-out' if held_out else 'train'}.npy"
+
+    def features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
         name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"
-        path = self._cache_file(name, rows)
+        stored = encoder.stored and self.stored_file(encoder, rows["held_out"][0])
+        path = stored or self._cache_file(name, rows)
         return cached(path, rows["key"], lambda missing: self._encoded(rows[missing], encoder))
 
     def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:

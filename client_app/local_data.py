@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from client_app.stored import Damaged, read_arrays, write_arrays
-from unlearning.data.partition import partition_rows
-from unlearning.data.problems import BadData, Problem, without_names
+from unlearning.data.partition import copies_elsewhere, partition_rows
+from unlearning.data.reading import Reading
 from unlearning.data.rows import (
     ROW,
     UNKNOWN_LABEL,
@@ -22,13 +22,22 @@ from unlearning.data.rows import (
     tabulate,
 )
 from unlearning.data.source import Indices, Pixels, Source
-from unlearning.data.sources import fingerprint, open_unchecked
+from unlearning.data.sources import fingerprint, open_unchecked, watched_files
+from unlearning.data.target_set import TargetSet
 from unlearning.errors import InputError, listing
+from unlearning.io.problems import BadData, Problem, without_names
 from unlearning.settings import Recipe
 from unlearning.targets import Target
 
 ON_DISK = "on-disk.npz"
 _QUOTED_CHARACTERS = 3000
+
+
+class _Scanned(NamedTuple):
+    rows: Rows
+    elsewhere: Rows
+    left_out: str
+    problem: InputError | None = None
 
 
 class LocalData:
@@ -40,7 +49,7 @@ class LocalData:
         client: str,
         recipe: Recipe,
         secret: bytes,
-        purged: Sequence[Target],
+        purged: TargetSet,
         position: int,
         simulated: int | None,
     ) -> None:
@@ -62,7 +71,7 @@ class LocalData:
 
     @cached_property
     def source(self) -> Source:
-        return open_unchecked(self.recipe.data, self.recipe.task)
+        return open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
 
     @cached_property
     def scan(self) -> tuple[Rows, Indices]:
@@ -70,49 +79,76 @@ class LocalData:
         source = self.source
         if source.description.features != self.recipe.features:
             own, wanted = (listing(d.features) or "none" for d in (source.description, self.recipe))
-            raise InputError(f"Its columns of numbers are: {own}. The federation's are: {wanted}.")
+            raise InputError(f"Its features are: {own}. The federation's are: {wanted}.")
+        if source.description.text != self.recipe.takes_text:
+            takes = "takes texts" if self.recipe.takes_text else "takes no text"
+            raise InputError(f"The federation's model {takes}. Correct its text-column.")
         partition = partition_rows(source, self.recipe, self._simulated)
-        return tabulate(source, partition, self._position, self.recipe, self._secret)
+        places = np.flatnonzero(partition.owners == self._position)
+        return tabulate(source, partition, places, self.recipe, self._secret)
+
+    @cached_property
+    def with_purged(self) -> tuple[Rows, Rows]:
+        """`on_disk` and `elsewhere` as the files have them."""
+        rows, source = self.scan[0], self.source
+        partition = partition_rows(source, self.recipe, self._simulated)
+        copies = copies_elsewhere(source, partition, self._position)
+        return rows, tabulate(source, partition, copies, self.recipe, self._secret)[0]
 
     @property
     def on_disk(self) -> Rows:
         """A row with a fault of its own is there, with `UNKNOWN_LABEL`. It spoils no other."""
-        return self._reading[0]
+        return self._scanned.rows
+
+    @property
+    def elsewhere(self) -> Rows:
+        """Other simulated clients' rows that have the content of one of this client's."""
+        return self._scanned.elsewhere
 
     @property
     def left_out(self) -> str | None:
         """Why some rows cannot be trained on, if so."""
-        return self._reading[1] or None
+        return self._scanned.left_out or None
 
     @property
     def problem(self) -> InputError | None:
         """Why the data cannot be read at all, if so."""
-        return self._reading[2]
+        return self._scanned.problem
 
     @cached_property
-    def _reading(self) -> tuple[Rows, str, InputError | None]:
+    def _scanned(self) -> _Scanned:
         """The scan's result, remembered until a file of the data changes."""
-        path = self.directory / ON_DISK
         try:
-            stored = read_arrays(path, "rows", "stamp") or {}
+            stored = read_arrays(self.directory / ON_DISK, "rows", "stamp") or {}
         except Damaged:  # it is only a cache
             stored = {}
         try:
-            stamp = self._stamp
-            if "left_out" in stored and str(stored["stamp"]) == stamp:
-                return self.without(stored["rows"], self.purged), str(stored["left_out"]), None
-            rows = self.without(self.scan[0], self.purged)
+            fresh = self.stamp == str(stored.get("stamp")) and "elsewhere" in stored
+            tables = (stored["rows"], stored["elsewhere"]) if fresh else self.with_purged
         except InputError as error:
-            return np.zeros(0, ROW), "", error
+            return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), "", error)
+        rows, elsewhere = (self.purged.without(table) for table in tables)
+        if fresh:
+            return _Scanned(rows, elsewhere, str(stored["left_out"]))
         faults, unusable = self._faults(rows), int((rows["label"] == UNKNOWN_LABEL).sum())
-        cause = without_names(faults)[:_QUOTED_CHARACTERS] if faults else ""
+        cause = without_names(faults, self.recipe.data)[:_QUOTED_CHARACTERS] if faults else ""
         left_out = cause and f"{unusable or 'Some'} of its rows are left out of training. {cause}"
-        write_arrays(path, rows=rows, stamp=stamp, left_out=left_out)
-        return rows, left_out, None
+        self._write(scanned := _Scanned(rows, elsewhere, left_out))
+        return scanned
+
+    def _write(self, scanned: _Scanned) -> None:
+        tables = {"rows": scanned.rows, "elsewhere": scanned.elsewhere}
+        write_arrays(
+            self.directory / ON_DISK, stamp=self.stamp, left_out=scanned.left_out, **tables
+        )
+
+    @property
+    def files(self) -> int:
+        return len(watched_files(self.recipe.data, self.recipe.task, Reading.of(self.recipe)))
 
     @cached_property
-    def _stamp(self) -> str:
-        files = fingerprint(self.recipe.data, self.recipe.task)
+    def stamp(self) -> str:
+        files = fingerprint(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
         facts = [files, self.recipe.model_dump(exclude={"options"})]
         return hashlib.sha256(repr([facts, self._simulated, self._secret]).encode()).hexdigest()
 
@@ -132,10 +168,12 @@ class LocalData:
             return None
         found = {*source.labels, *(name for one in source.annotations for name in one.shown)}
         strangers = sorted(found - set(class_numbers(self.recipe)))
-        return InputError(
-            f"The data has labels outside the class list: {listing(strangers, 10)}. The classes "
-            f"are: {listing(self.recipe.class_names)}. Correct the labels."
+        text = (
+            "The data has labels outside the class list. The classes are: "
+            f"{listing(self.recipe.class_names)}. Correct the labels, or have the operator add the "
+            "class with `train --add-class`."
         )
+        return BadData(Problem(text, listing(strangers, 10)))  # shifted columns put ids there
 
     def decode(self, rows: Rows) -> Iterator[tuple[Rows, Pixels]]:
         """These rows' pixels, in the order in which the files have them."""
@@ -161,9 +199,8 @@ class LocalData:
 
     def purge(self) -> Rows:
         """Rewrite the table without the purged rows. Returns the rows that may stay cached."""
-        path = self.directory / ON_DISK
         if self.problem:
-            path.unlink(missing_ok=True)
+            (self.directory / ON_DISK).unlink(missing_ok=True)
         else:
-            write_arrays(path, rows=self.on_disk, stamp=self._stamp, left_out=self.left_out or "")
+            self._write(self._scanned)
         return self.on_disk

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -10,7 +11,16 @@ import numpy as np
 
 from client_app.stored import read_arrays, write_arrays
 from strategies.messaging.codec import ManifestRecord
-from unlearning.data.rows import ROW, STILL_IN_USE, Mask, Rows, fixed_order, is_among
+from unlearning.data.rows import (
+    ROW,
+    STILL_IN_USE,
+    UNKNOWN_LABEL,
+    Mask,
+    Rows,
+    fixed_order,
+    is_among,
+    upgraded,
+)
 
 FILE = "manifest.npz"
 
@@ -32,7 +42,7 @@ class Manifest:
         if (stored := read_arrays(directory / FILE, "rows")) is None:
             return cls()
         stamps, rounds = (stored.get(name, np.zeros(0)).tolist() for name in ("stamps", "rounds"))
-        return cls(stored["rows"], dict(zip(stamps, rounds, strict=True)))
+        return cls(upgraded(stored["rows"]), dict(zip(stamps, rounds, strict=True)))
 
     def write(self, directory: Path) -> None:
         stamps, rounds = np.array(list(self.stamps), str), np.array(list(self.stamps.values()), int)
@@ -70,12 +80,25 @@ class Manifest:
         first, last = self.rows["first_round"], self.rows["last_round"]
         return self.rows.compress((first <= round_number) & (round_number <= last))
 
-    def trained_on(self, until_round: int) -> Rows:
+    def trained_on(self, until_round: int = STILL_IN_USE) -> Rows:
         """Each row once, by its latest entry."""
         rows = self.rows.compress(self.rows["first_round"] <= until_round)
         is_last = np.ones(len(rows), bool)  # in the fixed order, a row's entries are neighbours
         is_last[:-1] = rows["key"][:-1] != rows["key"][1:]
         return rows.compress(is_last)
+
+    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> Self:
+        """With the numbers that its labels have in another list of classes."""
+        if tuple(old) == tuple(new):
+            return self
+        numbers, rows = {name: number for number, name in enumerate(new)}, self.rows.copy()
+        known = np.array([*(numbers.get(name, UNKNOWN_LABEL) for name in old), UNKNOWN_LABEL])
+        rows["label"] = known[rows["label"].clip(-1, len(old))]
+        return replace(self, rows=rows)
+
+    @property
+    def stamp(self) -> str:
+        return max(self.stamps, key=self.stamps.__getitem__)
 
     @property
     def last_change(self) -> int:
@@ -90,9 +113,14 @@ class Manifest:
             hasher.update(self.rows[column].tobytes())
         return f"sha256:{hasher.hexdigest()}"
 
-    def record(self, rows: int) -> ManifestRecord:
-        stamp, number = max(self.stamps.items(), key=lambda pair: pair[1])
+    def record(self, rows: int, naming: str = "") -> ManifestRecord:
+        stamp, number = self.stamp, self.stamps[self.stamp]
         first = int(self.rows["first_round"].min(initial=number))
         return ManifestRecord(
-            stamp=stamp, round=number, first_round=first, digest=self.digest, rows=rows
+            stamp=stamp,
+            round=number,
+            first_round=first,
+            digest=self.digest,
+            rows=rows,
+            naming=naming,
         )

@@ -4,27 +4,34 @@ import hashlib
 import shutil
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from logging import WARNING
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from filelock import FileLock
+from flwr.common import log
 
+from client_app import stored_sums, subtracting
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
+from client_app.inputs import stored_feature_files
 from client_app.local_data import LocalData
+from client_app.manifest import Manifest
 from client_app.memory import Memory
 from client_app.reconciling import Reconciler
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
+from client_app.site_settings import as_configured, own_data_settings, with_data_settings
 from client_app.stored import FORMAT, Damaged, read_json, write_json
+from client_app.stored_sums import StoredSums
 from strategies.messaging.codec import (
     EXTRA_TENSORS,
     PROTOCOL,
+    SUBTRACT,
     TENSORS,
+    THOROUGH,
     ClientHeader,
     DataStatus,
     Failure,
@@ -33,21 +40,28 @@ from strategies.messaging.codec import (
     ServerHeader,
 )
 from unlearning.audits import counting
+from unlearning.data.inspection import surprises
 from unlearning.data.partition import client_ids
-from unlearning.data.problems import BadData, without_names
-from unlearning.data.sources import open_source, open_unchecked
-from unlearning.errors import InputError, Unavailable, WorkError
+from unlearning.data.reading import Reading
+from unlearning.data.rows import Rows
+from unlearning.data.sources import open_unchecked, source_of
+from unlearning.data.target_set import TargetSet
+from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
+from unlearning.export.published import Published, directories_of
 from unlearning.io.files import remove_partial_files, write_file
+from unlearning.io.problems import BadData, listed, without_names
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.local import evaluation
 from unlearning.local.site import Step
+from unlearning.methods.analytic import RidgeForm
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
 from unlearning.targets import Target
-from unlearning.tensors import Reply
+from unlearning.tensors import Reply, packed_hashes
 
-RECORD, NOTICE = "node.json", "notice.txt"
+RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
 _SPARE_PARTS = 8  # cached beside those of the latest message
+_PUBLISHER_SECONDS = 20
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS
 
 
@@ -65,7 +79,7 @@ class Node:
             self.position = int(config["partition-id"])
             self.directory = _shared(header.simulation_state) / "clients" / str(self.position)
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
-            self.recipe = _as_configured(self.recipe, config)
+            self.recipe = as_configured(self.recipe, config)
             self.directory = Path(str(config["state"]))
         else:
             raise InputError(
@@ -78,7 +92,12 @@ class Node:
         self._repaired: list[str] = []  # files that were damaged, and are written anew
         self.record = self._read_record()
         self.client: str = self.record["client"]
-        self.memory = Memory(self.directory)
+        if not self.simulated:
+            own = own_data_settings(config, self.record.get("data-settings", {}))
+            self.recipe = with_data_settings(self.recipe, own)
+            if own != self.record.get("data-settings", {}):
+                self.record |= {"data-settings": own, "format": None}  # so that it is written anew
+        self.memory = Memory(self.directory, self.client, deployed=not self.simulated)
         try:
             self.memory.read()
         except Damaged as damage:
@@ -92,16 +111,19 @@ class Node:
 
     @cached_property
     def local_data(self) -> LocalData:
-        purged = list(dict.fromkeys([*self.memory.purged, *self._purged()]))
-        secret = bytes.fromhex(self.header.secret)
+        purged, secret = self._excluded[0], bytes.fromhex(self.header.secret)
         return LocalData(
             self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
         )
 
     @cached_property
     def reconciler(self) -> Reconciler:
-        header, undoable = self.header, list(map(Target.from_json, self.header.undoable))
+        header, undoable = self.header, self._excluded[1]
         return Reconciler(self.local_data, header.manifest, header.recorded_round, undoable)
+
+    @cached_property
+    def _excluded(self) -> tuple[TargetSet, TargetSet]:
+        return self.memory.excluded(self.header, self.recipe.class_names)
 
     @cached_property
     def base(self) -> PinnedBase:
@@ -116,7 +138,7 @@ class Node:
             rows=self._rows,
             flops=self._flops,
             purges=self.record["purges"],
-            head=str(kept.head["hash"]) if (kept := self.memory.recovery_record) else None,
+            lists=self.memory.digests,
             manifest=self._manifest,
             data=self._data,
             hello=self._hello,
@@ -130,8 +152,7 @@ class Node:
         if header.step != "check":  # until then no federation has been initialised
             if self.record.get("format") != FORMAT:
                 self._write_record()
-            if not self.simulated:
-                self.memory.learn(self._purged(), header.recovery_record)
+            self.memory.learn(header)
         if header.step == "remember":
             return {}
         if header.step == "purge":
@@ -143,7 +164,9 @@ class Node:
         except BadData as error:
             if header.step == "check":
                 raise
-            raise Unavailable(f"Its data cannot be read. {without_names(error)}") from None
+            raise Unavailable(
+                f"Its data cannot be read. {without_names(error, self.recipe.data)}"
+            ) from None
         except Unavailable:
             self._report_data()
             raise
@@ -161,13 +184,22 @@ class Node:
             if scratch.name != f"scratch-{header.scratch}":
                 shutil.rmtree(scratch)
 
+        if reply := self._subtracted():
+            self._manifest = header.manifest
+            return reply
         device = str(self.config.get("device", header.device))
-        site = NodeSite(header, self.reconciler, self.base, self.parts, per_round, device)
+        site = NodeSite(
+            header, self.reconciler, self.base, self.parts, per_round, device, self._sums
+        )
         if header.step == "check":
             return site.check()
-        reply = site.locate() if header.step == "locate" else _step(header.step)(site)
+        finding = {"locate": site.locate, "list-near": site.list_near}.get(header.step)
+        reply = finding() if finding else _step(header.step)(site)
         if "extra_step" in header.arguments:
             reply |= _step(header.arguments["extra_step"])(site)
+        if header.arguments.get(SUBTRACT) and len(reply) == 1 and self._is_worth_indexing():
+            with suppress(Unavailable):
+                site.retained_sums()
         self._flops = site.flops  # the curve is no part of the work
         if "curve" in header.expects and header.step != "glance":
             reply |= evaluation.sampled_scores(site)
@@ -179,20 +211,39 @@ class Node:
             self._manifest = header.manifest if header.manifest.stamp else self.reconciler.record()
         return reply
 
+    def _sums(self, cache: Path | None = None) -> StoredSums:
+        header, form = self.header, self.base.form()
+        assert isinstance(form, RidgeForm)
+        is_plain = not (header.lifted or header.purged or header.undoable or self.memory.unlisted)
+        listed = self.memory.forgotten.digest if is_plain else ""
+        return StoredSums(self.reconciler, form, cache or self.directory / "cache", listed)
+
+    def _subtracted(self) -> Reply | None:
+        header = self.header
+        if not header.arguments.get(SUBTRACT) or header.arguments.get(THOROUGH) or self._repaired:
+            return None
+        targets = list(map(Target.from_json, header.targets))
+        return subtracting.answer(self._sums(), self.reconciler, self.memory.forgotten, targets)
+
+    def _is_worth_indexing(self) -> bool:
+        """For a site that holds nothing of this request, so that it answers the next quickly."""
+        sums = self._sums()
+        is_stale = subtracting.pending(sums, self.reconciler, self.memory.forgotten) is None
+        return bool(sums.listed and is_stale and stored_feature_files(self.directory / "cache"))
+
     def _check_data(self) -> Reply:
         """Compare the disk with the manifest. The server may also want the missing rows' keys."""
         check = self._report_data()
         missing = check.missing
         # What it has reported holds until the server has trained on the new manifest.
         if self.header.step == "rebuild" and self.reconciler.manifest is None:
-            if self.local_data.problem is not None:
+            if self.local_data.problem is not None or check.other_naming():
                 raise Unavailable(str(check.blocking()))
             self.reconciler.rebuild()
             self._manifest = self.reconciler.record()
         if "deleted" not in self.header.expects:
             return {}
-        packed = np.frombuffer(bytes.fromhex(missing["key"].tobytes().decode()), np.uint8)
-        keys = torch.from_numpy(packed.reshape(-1, 16).copy())
+        keys = packed_hashes(missing["key"])
         wanted = self.header.expects["deleted"].fields["keys"][1]
         return {"deleted": {"keys": keys}} if keys.shape == wanted else {}
 
@@ -213,25 +264,41 @@ class Node:
 
     def _handshake(self) -> Reply:
         try:
-            description, problem = open_source(self.recipe.data, self.recipe.task).description, None
+            description, problem = source_of(self.recipe).description, None
         except InputError as error:  # it can still answer requests, from its manifest
-            description, problem = None, without_names(error)
+            description, problem = None, without_names(error, self.recipe.data)
+        if not self.position:  # simulated clients all read the same files
+            self._tell_surprises()
         if self.header.base and not self.simulated:
             self.base.form()
             try:
                 self.local_data.require_faultless()
             except InputError as error:
-                problem = problem or without_names(error)
+                problem = problem or without_names(error, self.recipe.data)
         self._hello = Hello(
             simulated_clients=self.simulated,
             data=description,
             problem=problem and problem[:4000],
             recovery_record=self.memory.recovery_record,
+            recovery_list=self.memory.recovery.entries,
         )
         return {}
 
-    def _purged(self) -> list[Target]:
-        return [Target.from_json(target) for target in self.header.purged]
+    def _tell_surprises(self) -> None:
+        """Through Flower's log, and through a file that a kit's supervisor shows."""
+        recipe, path = self.recipe, self.directory / SURPRISES
+        try:
+            texts = [one.text for one in surprises(recipe.data, recipe.task, Reading.of(recipe))]
+            lines = [f"Warning: {text}" for text in dict.fromkeys(texts)]
+            lines += ["`fedforget check` on the data says more."] * bool(lines)
+        except InputError as error:
+            lines = [] if self.simulated else [str(error)]
+        if lines:
+            log(WARNING, "%s", listed(lines))
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            if lines and not self.simulated:  # whose state lies within the server's
+                write_file(path, listed(lines))
 
     def _purge(self) -> Reply:
         """Delete all that was derived from purged rows, and every superseded model."""
@@ -241,14 +308,28 @@ class Node:
         for scratch in self.directory.glob("scratch-*"):
             shutil.rmtree(scratch)
         (self.directory / "missing.csv").unlink(missing_ok=True)  # format 1 listed rows there
+        for directory in directories_of(self.directory):
+            patience = _PUBLISHER_SECONDS * (str(directory) == self.config.get("publish"))
+            Published(directory).purge(self.header.arguments["models"], patience)
         self.reconciler.purge()
-        remaining = self.local_data.purge()
-        purge_row_caches(self.directory / "cache", np.unique(remaining["key"]))
+        self._purge_caches(self.local_data.purge())
+        self.memory.compact()
         self.record["purges"] = self.header.arguments["number"]
         self._write_record()
         if self.header.manifest is not None:  # the server's digest of it covers the purged rows
             self._manifest = self.reconciler.record()
         return {}
+
+    def _purge_caches(self, on_disk: Rows) -> None:
+        manifest = self.reconciler.manifest
+        in_use = (manifest or Manifest()).in_use(self.header.recorded_round)
+        with ExitStack() as stack:
+            with suppress(FedforgetError):  # a purge must work even without the base model
+                if manifest and (self.directory / stored_sums.FOLDER).exists():
+                    live = self.reconciler.undoable.without(in_use)
+                    stack.enter_context(self._sums().purging(manifest, live))
+            stored_sums.discard_sums(self.directory)
+            purge_row_caches(self.directory / "cache", on_disk["key"], in_use["key"])
 
     def _read_record(self) -> dict[str, Any]:
         federation = hashlib.sha256(self.header.secret.encode()).hexdigest()[:32]
@@ -279,7 +360,7 @@ class Node:
             return str(self.config["client-id"])
         if not self.recipe.partition.startswith("column:"):
             return str(self.position)
-        source = open_unchecked(self.recipe.data, self.recipe.task)
+        source = open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
         return client_ids(source, self.recipe.partition, self.simulated)[self.position]
 
 
@@ -291,24 +372,6 @@ def _shared(state: str) -> Path:
             "system that all nodes of the Ray cluster share."
         )
     return Path(state)
-
-
-def _as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
-    """A deployed node reads and imports only what its own configuration names."""
-    allowed = [name.strip() for name in str(config.get("allow", "")).split(",")]
-    if recipe.factory and recipe.factory not in allowed:
-        raise InputError(
-            f"It may not import {recipe.factory}. Once its site has read that code, start it with "
-            f"allow={recipe.factory}"
-        )
-    weights = recipe.weights and str(config.get("weights", ""))
-    if recipe.weights and not weights:
-        if not config.get("base") and not (Path(str(config["state"])) / "base").exists():
-            raise InputError(
-                "The model starts from a file of weights. Start it with weights=ITS_COPY"
-            )
-        weights = "the server's file of weights"  # the pinned base stands in for it
-    return recipe.model_copy(update={"data": str(config["data"]), "weights": weights})
 
 
 def _step(name: str) -> Step:

@@ -1,6 +1,5 @@
 """Holding a client's manifest to the server's record of it. No step answers from any other."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,8 +8,9 @@ from client_app.manifest import Manifest
 from client_app.stored import Damaged, read_json
 from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import UNKNOWN_LABEL, Rows
-from unlearning.targets import ROWS, Target
+from unlearning.data.target_set import TargetSet
 
+_NAMING = ("id-column", "subject-column", "path-column")
 _ROUND_FILE = "round.json"  # of format 1: the last round that the manifest has seen
 
 
@@ -20,7 +20,7 @@ class Reconciler:
         local_data: LocalData,
         recorded: ManifestRecord | None,
         recorded_round: int,
-        undoable: Sequence[Target],
+        undoable: TargetSet,
     ) -> None:
         self.local_data = local_data
         self.recorded = recorded  # None for a client that has not trained yet
@@ -37,23 +37,29 @@ class Reconciler:
             return self._stored.as_of(self._stored.stamps[self.recorded.stamp])
         found = self._proven(self.recorded) if self.recorded.stamp else self._adopted(self.recorded)
         if found is not None:
-            found.write(self._directory)
+            self._write(found)
         return found
 
     def record(self) -> ManifestRecord | None:
         manifest = self.manifest
         if manifest is None or not manifest.stamps:
             return None
-        return manifest.record(len(self.trained_on(manifest)))
+        return manifest.record(len(self.trained_on(manifest)), self.naming)
+
+    @property
+    def naming(self) -> str:
+        """The settings that say where ids come from."""
+        stated = self.local_data.recipe.stated()
+        return " ".join(f"{key}={stated[key]}" for key in _NAMING if key in stated)
 
     def trained_on(self, manifest: Manifest, until_round: int = 2**31 - 1) -> Rows:
-        return self.local_data.without(manifest.trained_on(until_round), self.undoable)
+        return self.undoable.without(manifest.trained_on(until_round))
 
     def admit(self, manifest: Manifest, round_number: int) -> None:
         """Record that from this round on the training rows are those that are on disk."""
         self.manifest = self._admitting(manifest, round_number, self.undoable)
         if self.manifest is not manifest:
-            self.manifest.write(self._directory)
+            self._write(self.manifest)
 
     def rebuild(self) -> None:
         """Begin again from the rows on disk. The server must then train again on just these."""
@@ -62,7 +68,19 @@ class Reconciler:
 
     def purge(self) -> None:
         """Rewrite the file without the purged rows. A damaged one may hold them too, and goes."""
-        self._stored.write(self._directory)
+        self._write(self._stored)
+
+    def _write(self, manifest: Manifest) -> None:
+        manifest.relabelled(self.local_data.recipe.class_names, self._numbered).write(
+            self._directory
+        )
+
+    @property
+    def _numbered(self) -> list[str]:
+        """The classes as the file numbers them: in an order that a new class does not disturb."""
+        recipe = self.local_data.recipe
+        first = [name for name in recipe.class_names if name not in recipe.added_classes]
+        return [*first, *recipe.added_classes]
 
     @cached_property
     def _stored(self) -> Manifest:
@@ -71,15 +89,16 @@ class Reconciler:
         except Damaged as damage:
             self.local_data.damaged.append(str(damage))
             stored = Manifest()
-        return stored.without(self.local_data.named(stored.rows, self.local_data.purged))
+        stored = stored.relabelled(self._numbered, self.local_data.recipe.class_names)
+        return stored.without(self.local_data.purged.named(stored.rows))
 
-    def _admitting(self, manifest: Manifest, number: int, undoable: Sequence[Target]) -> Manifest:
+    def _admitting(self, manifest: Manifest, number: int, undoable: TargetSet) -> Manifest:
         local_data, rows = self.local_data, self.local_data.on_disk
         offered = rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
         offered["first_round"] = number
-        offered = local_data.without(offered, [*local_data.purged, *undoable])
+        offered = undoable.without(local_data.purged.without(offered))
         # A row that was forgotten as deleted, and is back, needs an entry of its own.
-        replaced = local_data.named(manifest.rows, [t for t in undoable if t.kind == ROWS])
+        replaced = undoable.deleted(manifest.rows)
         return manifest.admitting(number, local_data.is_on_disk(manifest.rows) & ~replaced, offered)
 
     def _proven(self, recorded: ManifestRecord) -> Manifest | None:
@@ -88,7 +107,7 @@ class Reconciler:
             (self._stored.as_of(recorded.round - 1), recorded.round),
             (Manifest(), recorded.first_round),
         ):
-            guess = self._admitting(earlier, number, ())
+            guess = self._admitting(earlier, number, self.undoable.emptied())
             if guess.digest == recorded.digest:
                 return guess.stamped(recorded.round, recorded.stamp)
         return None

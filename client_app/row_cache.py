@@ -17,6 +17,7 @@ from unlearning.io.files import replacing, sync_directory
 
 Keys = NDArray[np.bytes_]
 Chunk = tuple[Keys, NDArray[Any]]
+STORED = "stored-"  # the names of the files of stored features begin so
 _FIELDS = ("key", "value", "check")
 _COPY_ROWS = 1024
 _MOST_FEATURE_FILES = 8
@@ -43,9 +44,54 @@ def cached(
     return np.asarray(table["value"]), places
 
 
-def purge_row_caches(directory: Path, allowed: Keys) -> None:
-    """Keep only the allowed rows, and nothing that a trained model computed."""
+def found(path: Path, keys: Keys, checked: bool = True) -> tuple[NDArray[np.void] | None, Indices]:
+    """The table, and each key's place in it: -1 for a row that is missing or damaged."""
+    table = _open(path) if len(keys) else None
+    places = _places(table, keys)
+    if table is not None and checked:
+        present = np.flatnonzero(places >= 0)
+        places[present[~_are_whole(table, places[present])]] = -1
+    return table, places
+
+
+def has(path: Path, places: Indices, keys: Keys, checks: NDArray[np.uint32]) -> bool:
+    """Whether these places still hold the rows with these keys and checksums."""
+    table = _open(path)
+    if table is None or not ((places >= 0) & (places < len(table))).all():
+        return False
+    same = (table["key"][places] == keys) & (table["check"][places] == checks)
+    return bool(same.all() and _are_whole(table, places).all())
+
+
+def write_checked(path: Path, nonce: str, records: NDArray[np.uint8]) -> None:
+    """A file of records that are found by their places."""
+    spans = (range(len(records))[at : at + _COPY_ROWS] for at in range(0, len(records), _COPY_ROWS))
+    chunks = ((_placed(nonce, np.array(span)), records[span.start : span.stop]) for span in spans)
+    _write(path, len(records), chunks)
+
+
+def read_checked(path: Path, nonce: str, places: Indices) -> NDArray[np.uint8] | None:
+    """None if any of them is not what was written."""
+    table = _open(path)
+    if table is None or (places >= len(table)).any() or not _are_whole(table, places).all():
+        return None
+    is_right = (table["key"][places] == _placed(nonce, places)).all()
+    return np.asarray(table["value"][places]) if is_right else None
+
+
+def _placed(nonce: str, places: Indices) -> Keys:
+    keys = np.empty(len(places), [("place", "<i8"), ("nonce", "S24")])
+    keys["place"], keys["nonce"] = places, nonce[:24]
+    return keys.view("S32")
+
+
+def purge_row_caches(directory: Path, on_disk: Keys, in_model: Keys) -> None:
+    """Keep only rows that are on the disk, and nothing that a trained model computed.
+
+    Stored features also stay for the rows that are in the model, so that they can be subtracted.
+    """
     for path in directory.glob("*.npy"):
+        allowed = np.concatenate([on_disk, in_model]) if path.name.startswith(STORED) else on_disk
         table = None if path.name.startswith("trained-") else _open(path)
         kept = _whole_places(table)
         kept = kept if table is None else kept[is_among(table["key"][kept], allowed)]

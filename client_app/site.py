@@ -1,7 +1,9 @@
 """A node's rows and model, as a method's step sees them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -10,19 +12,24 @@ from torch import Tensor
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
 from client_app.inputs import Inputs
+from client_app.known_rows import known_rows
 from client_app.reconciling import Reconciler
-from strategies.messaging.codec import EXTRA_TENSORS, TENSORS, ServerHeader
-from unlearning.data.rows import UNKNOWN_LABEL, Mask, Rows, is_among, values_found
+from client_app.stored_sums import StoredSums
+from strategies.messaging.codec import EXTRA_TENSORS, SUBTRACT, TENSORS, THOROUGH, ServerHeader
+from unlearning.data.rows import ROW, UNKNOWN_LABEL, Mask, Rows, values_found
 from unlearning.devices import use_device
-from unlearning.errors import Unavailable
+from unlearning.errors import InputError, Unavailable
+from unlearning.io.problems import without_names
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.local.locating import locate
+from unlearning.local.near import Neighbourhood
+from unlearning.local.repeatability import require_repeatable
 from unlearning.local.site import Examples, Site
 from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
 from unlearning.registry import load_method
 from unlearning.targets import Target
-from unlearning.tensors import Reply, Tensors, moved
+from unlearning.tensors import Reply, Tensors, moved, summed
 
 
 class PartsMissing(Exception):
@@ -38,13 +45,12 @@ class NodeSite(Site):
         parts: TensorFiles,
         per_round: Reply,
         device: str,
+        sums: Callable[[Path], StoredSums],
     ) -> None:
         """Raises `Unavailable` unless the manifest is the one that the server has on record."""
         local_data, check = reconciler.local_data, DataCheck(reconciler, header)
         if reconciler.manifest is None or (header.rows == "new" and check.keeps_from_training()):
             raise Unavailable(str(check.blocking()))
-        if header.rows == "new":
-            reconciler.admit(reconciler.manifest, header.round)
         self._manifest, self._reconciler, self._base = reconciler.manifest, reconciler, base
         self.lacks_rows = False  # whether a replay was refused
         self.client = local_data.client
@@ -61,13 +67,29 @@ class NodeSite(Site):
         self.models = [self._assembled(parts, digests) for digests in header.models]
         self.targets = [Target.from_json(target) for target in header.targets]
         self._undoable = reconciler.undoable
-        self._excluded = [*self._undoable, *self.targets]
-        self._header = header
+        self._header, self._sums = header, sums
         self._local_data = local_data
         self._kept = TensorFiles(local_data.directory / "kept")
         cache = f"scratch-{header.scratch}" if header.scratch else "cache"
         self._cache = local_data.directory / cache
         self._as_of = header.recorded_round if header.rows == "current" else header.round
+        if header.rows == "new":
+            self._admit()
+
+    def _admit(self) -> None:
+        if not self._manifest.stamps:  # it may have joined after the federation's first check
+            try:
+                self._require_repeatable()
+            except InputError as error:
+                raise Unavailable(without_names(error, self.recipe.data)) from error
+        self._reconciler.admit(self._manifest, self.round)
+        self._manifest = self._reconciler.manifest or self._manifest
+
+    def _require_repeatable(self) -> None:
+        rows = self._undoable.without(self._local_data.on_disk)
+        require_repeatable(
+            self, rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
+        )
 
     @cached_property
     def form(self) -> Form:
@@ -89,13 +111,39 @@ class NodeSite(Site):
     @cached_property
     def _retained(self) -> Rows:
         local_data = self._local_data
-        rows = local_data.without(self._manifest.in_use(self._as_of), self._excluded)
+        rows = local_data.without(self._in_use, self.targets)
         present = local_data.is_on_disk(rows)
         if self._header.rows == "replay" and not present.all():
-            self.lacks_rows = True
-            earlier = f"{(~present).sum()} rows of round {self.round} are gone. Restore them."
-            raise Unavailable(DataCheck(self._reconciler, self._header).blocking() or earlier)
+            self._refuse_replay(rows)
         return rows.compress(present)
+
+    @cached_property
+    def _in_use(self) -> Rows:
+        return self._undoable.without(self._manifest.in_use(self._as_of))
+
+    def retained_sums(self) -> Tensors:
+        """A retraining takes them from nothing. Other work goes on from the last total."""
+        header, stored, in_use = self._header, self._sums(self._cache), self._in_use
+        rows = self._local_data.without(in_use, self.targets)
+        if not stored.are_at_hand(rows):
+            self._refuse_replay(rows)
+        _ = self.form  # on its device, for any features that must be computed
+        if header.scratch:
+            return stored.from_nothing(rows)
+        if header.rows == "replay" and not header.arguments.get(SUBTRACT):
+            stored.discard()
+            sums = stored.from_nothing(rows)
+        else:
+            sums = stored.updated(rows)
+        if self._as_of >= self._manifest.last_change and stored.are_at_hand(in_use):
+            leaving = in_use.compress(self.named(in_use, self.targets))
+            stored.keep(self._manifest, in_use, summed([stored.from_nothing(leaving)], sums))
+        return sums
+
+    def _refuse_replay(self, rows: Rows) -> NoReturn:
+        self.lacks_rows, gone = True, (~self._local_data.is_on_disk(rows)).sum()
+        earlier = f"{gone} rows of round {self.round} are gone. Restore them."
+        raise Unavailable(DataCheck(self._reconciler, self._header).blocking() or earlier)
 
     def forgotten(self, on_disk: bool = True) -> Rows:
         rows = self._trained_on.compress(self.named(self._trained_on, self.targets))
@@ -104,7 +152,7 @@ class NodeSite(Site):
     def held_out(self) -> Rows:
         rows = self._local_data.on_disk
         usable = rows.compress(rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
-        return self._local_data.without(usable, self._undoable)
+        return self._undoable.without(usable)
 
     def rows_trained_on(self) -> int:
         return len(self._trained_on)
@@ -116,21 +164,28 @@ class NodeSite(Site):
         usable = self._local_data.on_disk
         for part in (usable[usable["held_out"]], usable[~usable["held_out"]]):
             self.examples(part, None)
+        self._require_repeatable()
         rows = self._local_data.scan[0]
-        return self._located(rows, ~rows["held_out"], ())
+        site = Neighbourhood(rows, np.zeros(0, ROW), self.client, self.recipe.class_names)
+        on_disk, live = self._local_data.is_on_disk(rows), np.ones(len(rows), bool)
+        return {"found": locate(site, ~rows["held_out"], on_disk, live, self.targets)}
 
     def locate(self) -> Reply:
-        local_data = self._local_data
-        trained = self._manifest.trained_on(self._as_of)
-        # Purged rows that are still in the user's files were forgotten, and are not unknown.
-        others = local_data.on_disk
-        if local_data.purged and local_data.problem is None and not self._all_found(trained):
-            others = local_data.scan[0]
-        rows = np.concatenate([trained, others.compress(~is_among(others["key"], trained["key"]))])
-        excluded = [*local_data.purged, *self._undoable]
-        return self._located(rows, np.arange(len(rows)) < len(trained), excluded)
+        local_data, (site, trained, hasty) = self._local_data, self._known
+        live = ~local_data.purged.named(site.rows) & ~self._undoable.named(site.rows)
+        marks = np.arange(len(site.rows)) < trained, local_data.is_on_disk(site.rows), live
+        return {"found": locate(site, *marks, self.targets, hasty=hasty)}
 
-    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+    def list_near(self) -> Reply:
+        """Nothing, if the data has changed since the server was told how much there is."""
+        each, fields = (
+            [*map(self._known[0].listed, self.targets)],
+            self._header.expects["near"].fields,
+        )
+        listed = {name: torch.cat([one[name] for one in each]) for name in fields}
+        return {"near": listed} if all(listed[n].shape == fields[n][1] for n in fields) else {}
+
+    def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         return Inputs(self._local_data, self.form, self._cache).examples(rows, encoder)
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
@@ -167,7 +222,13 @@ class NodeSite(Site):
         classes = self.recipe.class_names
         return all(values_found(rows, t, self.client, classes).all() for t in self.targets)
 
-    def _located(self, rows: Rows, trained: Mask, excluded: Sequence[Target]) -> Reply:
-        on_disk, classes = self._local_data.is_on_disk(rows), self.recipe.class_names
-        found = locate(rows, trained, on_disk, excluded, self.targets, self.client, classes)
-        return {"found": found}
+    @cached_property
+    def _known(self) -> tuple[Neighbourhood, int, bool]:
+        """Also how many of them it has trained on, and whether its files might show more."""
+        purged, trained = self._local_data.purged, self._manifest.trained_on(self._as_of)
+        # Purged rows that are still in the user's files were forgotten, and are not unknown.
+        missing = bool(purged) and not self._all_found(trained)
+        asked = self._header.arguments.get(THOROUGH) or purged.knows(self.targets)
+        thorough = any(target.near for target in self.targets) or bool(missing and asked)
+        site = known_rows(self._local_data, trained, with_purged=thorough)
+        return site, len(trained), missing and not thorough

@@ -40,7 +40,7 @@ COPY --from=wheels-cpu /opt/fedforget /opt/fedforget
 COPY --from=app /app /opt/fedforget
 
 FROM cpu AS server
-EXPOSE 9092 50551
+EXPOSE 9092 50551 50552
 ENTRYPOINT ["fedforget", "start", "/kit", "state=/state"]
 
 FROM cpu AS client

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,21 @@ class Channel:
         self, name: str, message: Message, may_wait: Callable[[], bool], repeatable: bool = True
     ) -> dict[str, Any]:
         """While `may_wait()`, wait for the server. A `repeatable` call is also sent again."""
+        return self._call(
+            name, message, may_wait, repeatable, lambda one: dict(json.loads(one.json))
+        )
+
+    def files(self, message: Message, may_wait: Callable[[], bool]) -> dict[str, bytes]:
+        return self._call("Export", message, may_wait, True, _joined)
+
+    def _call(
+        self,
+        name: str,
+        message: Message,
+        may_wait: Callable[[], bool],
+        repeatable: bool,
+        read: Callable[[Any], dict[str, Any]],
+    ) -> dict[str, Any]:
         if message.ByteSize() > MAX_MESSAGE_BYTES:
             raise InputError("The request is larger than 16 MiB. Split it into several.")
         while True:
@@ -60,7 +75,7 @@ class Channel:
                 sent = True
                 metadata = [("authorization", f"Bearer {token}")]
                 reply = getattr(stub, name)(message, timeout=_CALL_SECONDS, metadata=metadata)
-                return dict(json.loads(reply.json))
+                return read(reply)
             except grpc.FutureTimeoutError:
                 cause = "it does not answer, or its certificate is not from the profile's authority"
             except FileNotFoundError:
@@ -96,6 +111,13 @@ class Channel:
             self._channel, self._ready = channel, (RequestsStub(channel), profile.token)
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
         return self._ready
+
+
+def _joined(chunks: Iterable[Any]) -> dict[str, bytes]:
+    pieces: dict[str, list[bytes]] = {}
+    for chunk in chunks:
+        pieces.setdefault(chunk.file, []).append(chunk.data)
+    return {name: b"".join(pieces.pop(name)) for name in list(pieces)}
 
 
 def _is_broken_connection(error: grpc.RpcError) -> bool:

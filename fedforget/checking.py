@@ -9,8 +9,12 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
+from client_app.node import RECORD
+from client_app.site_settings import own_data_settings, with_data_settings
+from client_app.stored import read_json
+from fedforget.calling import Failed
 from fedforget.channel import open_channel
-from fedforget.client import Failed, connect
+from fedforget.client import connect
 from fedforget.deploy import node, server
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import preflight
@@ -18,10 +22,12 @@ from fedforget.state_checks import checks_of
 from server_app.state import State, is_held
 from unlearning.configuration import parse_settings
 from unlearning.data.inspection import inspect_data
+from unlearning.data.reading import Reading
 from unlearning.devices import describe_device
 from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError, listing
-from unlearning.settings import Value
+from unlearning.settings import Recipe, Value
+from unlearning.spelling import class_key
 
 _CONNECT_SECONDS = 5
 _CLOCK_AHEAD, _CLOCK_BEHIND = 5, 300  # seconds, beyond which Flower refuses a node
@@ -44,8 +50,8 @@ class _Findings:
             self.checks.append({"name": name, "ok": False, "detail": str(error)})
         return bool(self.checks[-1]["ok"])
 
-    def read(self, data: str, task: str) -> str:
-        self.data = data_summary = inspect_data(data, task)
+    def read(self, recipe: Recipe) -> str:
+        self.data = data_summary = inspect_data(recipe.data, recipe.task, Reading.of(recipe))
         if problems := data_summary["problems"]:
             raise InputError("\n".join([f"{len(problems):,} problems.", *problems]))
         held_out = data_summary["test_rows"]
@@ -81,10 +87,10 @@ def _check_simulation(findings: _Findings, given: Mapping[str, Value], clients: 
     settings = parse_settings(given)
 
     def whole() -> str:
-        state = State.for_run(settings.state, settings.serve)
         return f"They suit {preflight.check(given, clients, state, build=True).clients} clients."
 
-    readable = findings.run("data", lambda: findings.read(settings.data, settings.task))
+    state = State.for_run(settings.state, settings.serve)
+    readable = findings.run("data", lambda: findings.read(preflight.resumed(settings, state)[0]))
     if findings.run("device", lambda: describe_device(settings.device)) and readable:
         findings.run("settings", whole)
 
@@ -111,9 +117,9 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
 
     def token() -> str:
         with connect(profile=kit.directory / "profile.json") as connection:
-            connection.status()  # so that the timed call needs no handshake
+            connection.status(limit=1)  # so that the timed call needs no handshake
             start = time.time()
-            status.update(connection.status())
+            status.update(connection.status(limit=1))
             status["ahead"] = (start + time.time()) / 2 - status["time"]
         return f"The server knows client {kit.client}, and is {status['phase']}."
 
@@ -126,10 +132,13 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
 
     def classes() -> str:
         assert findings.data is not None
-        if strangers := sorted(set(findings.data["classes"]) - set(status["classes"])):
+        key = class_key if status["reading"]["version"] > 1 else str
+        known = {*map(key, status["classes"])}
+        if strangers := [name for name in findings.data["classes"] if key(name) not in known]:
             raise InputError(
                 f"The federation has no class {listing(strangers, 10)}. Its classes are: "
-                f"{listing(status['classes'])}. Correct the labels."
+                f"{listing(status['classes'])}. Correct the labels, or have the operator add the "
+                "class with `train --add-class`."
             )
         return "All are the federation's."
 
@@ -142,9 +151,19 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     if findings.run("token", token):
         findings.run("clock", clock)
     task = status.get("task", str(given.get("task", "classify")))
-    findings.run("data", lambda: findings.read(node.NodeSettings.given(own).data, task))
+    findings.run("data", lambda: findings.read(_site_recipe(own, task, status.get("reading"))))
     if findings.data and "classes" in status and task != "segment":
         findings.run("classes", classes)
+
+
+def _site_recipe(given: Mapping[str, Value], task: str, reading: Json | None) -> Recipe:
+    """What the site would read its data by. `reading` is the federation's, if it has begun."""
+    settings = node.NodeSettings.given(given)
+    recipe = parse_settings({"task": task, **(reading["settings"] if reading else {})}).recipe()
+    fixed = {"reading": reading["version"], "features": (*reading["features"],)} if reading else {}
+    remembered = (read_json(Path(settings.state) / RECORD) or {}).get("data-settings", {})
+    own = own_data_settings(settings.node_config(), remembered)
+    return with_data_settings(recipe.model_copy(update={"data": settings.data, **fixed}), own)
 
 
 def _files(kit: Kit, certificate: str, *private: str) -> str:

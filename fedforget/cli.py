@@ -7,8 +7,8 @@ import typer
 import typer.core
 
 from fedforget import display
-from fedforget.client import Failed
-from fedforget.commands import deploying, models, requesting, simulating
+from fedforget.calling import Failed
+from fedforget.commands import deploying, models, requesting, simulating, tracking
 from unlearning.errors import FedforgetError, InputError
 
 # Or Typer would escape the brackets in its plain help for Rich, which never gets to read them.
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (simulating, requesting, models, deploying):
+for group in (simulating, requesting, tracking, models, deploying):
     app.add_typer(group.app)
 
 

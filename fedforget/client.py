@@ -1,33 +1,23 @@
 """The Python client of a federation. The command line is a thin layer over it."""
 
 import secrets
-import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
+from fedforget.calling import Calls, Failed
 from fedforget.verifying import verify
 from server_app.service.profile import Profile
-from server_app.state import State, is_held
-from unlearning.advice import with_options, with_texts
-from unlearning.documents import OPEN, Json, Status
-from unlearning.errors import InputError, WorkError
+from server_app.state import State
+from unlearning.documents import MAX_PAGE, MAX_SHEET_BYTES, PAGE, Json, Status
+from unlearning.errors import InputError
+from unlearning.export.files import ONNX, PUBLIC_KEY, export_document, require_room, write_files
 from unlearning.io.files import write_file
+from unlearning.io.text_files import read_bytes
 from unlearning.targets import Target, parse_target
 
-if TYPE_CHECKING:
-    from fedforget.channel import Channel
-
 DEFAULT_TIMEOUT = 7 * 86_400.0
-_RESTART_SECONDS = 180
-
-
-class Failed(WorkError):
-    """A request or job that ended badly, with its document."""
-
-    def __init__(self, document: Json) -> None:
-        super().__init__(document["error"] or f"Request {document['id']} was {document['status']}.")
-        self.document = document
 
 
 def connect(state: str | Path | None = None, *, profile: str | Path | None = None) -> "Connection":
@@ -53,7 +43,7 @@ def connect(state: str | Path | None = None, *, profile: str | Path | None = Non
     return Connection(Path(profile), None)
 
 
-class Connection:
+class Connection(Calls):
     """A federation, as `connect` returns it. Use one connection in each thread.
 
     Each call returns the document that its command prints with --json. docs/reference.md explains
@@ -62,12 +52,6 @@ class Connection:
     """
 
     verify = staticmethod(verify)
-
-    def __init__(self, profile: Path, state: State | None) -> None:
-        self._profile = profile
-        self._state = state
-        self._channel: Channel | None = None
-        self._on_poll: Callable[[Json], None] = lambda document: None
 
     def __enter__(self) -> Self:
         return self
@@ -90,11 +74,15 @@ class Connection:
         wait: bool = False,
         dry_run: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
+        near: bool = False,
+        reference: str | None = None,
+        received: str | date | None = None,
     ) -> Json:
         """Ask the federation to forget something. The request is on disk when this returns.
 
         Args:
-            target: `client:ID`, `class:NAME`, `subject:ID`, `samples:FILE` or `deleted:COUNT`.
+            target: `client:ID`, `class:NAME`, `subject:ID`, `subjects:FILE`, `samples:FILE` or
+                `deleted:COUNT`.
             at: Forget only at this client. Needed for subjects and samples unless ids are shared.
             method: Another method than the federation's own, such as `retrain`.
             key: A text of your choice. Asking again with the same key returns the same request.
@@ -103,6 +91,12 @@ class Connection:
             dry_run: Only report what the target matches and what forgetting it would cost. What
                 would keep it from being served is then in `error`, and is not raised.
             timeout: Seconds after which to stop waiting. The request stays in the queue.
+            near: Also take the near matches: rows whose id is spelt almost alike, and copies of the
+                rows that go. A dry run without it counts them.
+            reference: Your name for the request, such as a ticket's number. Unlike `key`, it is
+                stored and shown, so it must not name the person.
+            received: When the request reached you, as a date or in ISO 8601. The deadline runs
+                from then.
 
         Returns:
             The request, or the dry run.
@@ -124,6 +118,9 @@ class Connection:
             method=method,
             key=key or secrets.token_hex(16),  # so that the call is safe to repeat
             dry_run=dry_run,
+            near=near,
+            reference=reference,
+            received=received and str(received),
         )
         if wait and not dry_run:
             document = self._ended(document, timeout)
@@ -132,23 +129,53 @@ class Connection:
             raise Failed(document)
         return document
 
-    def status(self, id: str | None = None) -> Json:
+    def status(
+        self,
+        id: str | None = None,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        only: str | None = None,
+        client: str | None = None,
+        reference: str | None = None,
+        subject: str | None = None,
+    ) -> Json:
         """Look up the federation, or one request or job. It works on a stopped state too.
+
+        The federation lists all its requests. With any of the named arguments it lists one page.
 
         Args:
             id: The id of a request or a job. Without one, the whole federation is described.
+            limit: List only so many of the latest requests: up to 1,000, and 100 by default.
+            before: List only those before the request with this id, such as a page's `next`.
+            only: List only those with this status, or those `open`, `not-erased` or `overdue`.
+                A failed one is `nothing-held`, or else a `fault` until the console sends it again.
+            client: List only those that are confined to this client.
+            reference: List only those with this reference.
+            subject: List only those that name the person with this id.
 
         Returns:
             The federation, the request or the job.
 
         Raises:
-            InputError: There is no such id, or the token may not see it.
+            InputError: There is no such id or filter, or the token may not see it.
             WorkError: The server cannot be reached.
         """
+        page = _filters(
+            before=before, only=only, client=client, reference=reference, subject=subject
+        )
+        page |= {} if limit is None else {"limit": limit}
+        if page and id:
+            raise InputError("A page is of the whole federation. Leave out the id, or the filters.")
+        if limit is not None and not 1 <= limit <= MAX_PAGE:
+            raise InputError(f"Give a limit from 1 to {MAX_PAGE:,}.")
+        page = page and {"limit": PAGE} | page
         if state := self._unserved():
             from fedforget import stored
 
-            return self._with_commands(stored.status(state, id))
+            return self._with_commands(stored.status(state, id, page))
+        if page:
+            return self._call("StatusPage", "PageCall", **page)
         return self._call("Status", "IdCall", id=id)
 
     def cancel(self, id: str) -> Json:
@@ -200,24 +227,34 @@ class Connection:
         """
         return self._job(self._call("Purge", "PurgeCall"), wait, timeout)
 
-    def train(self, rounds: int, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+    def train(
+        self,
+        rounds: int,
+        *,
+        wait: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+        add_classes: Sequence[str] = (),
+    ) -> Json:
         """Train further, with any new rows and without what was forgotten.
 
         Args:
             rounds: How many rounds to add, from 1 to 10,000.
             wait: Return only when the job has ended.
             timeout: Seconds after which to stop waiting. The job goes on all the same.
+            add_classes: Classes to add first. Unless the method is `analytic`, that retrains.
 
         Returns:
             The job. Once it is done, it has the rows `admitted` and the `scores`.
 
         Raises:
-            InputError: `rounds` is out of range, or the token is not an operator's.
+            InputError: `rounds` is out of range, the token is not an operator's, or classes are
+                to be added while a request can still be undone.
             WorkError: The server cannot be reached, or the awaited job failed or took too long.
         """
         if not 0 < rounds < 2**32:
             raise InputError("Give a number of rounds from 1 to 10,000.")
-        job = self._call("Train", "TrainCall", repeatable=False, rounds=rounds)
+        classes = [add_classes] if isinstance(add_classes, str) else list(map(str, add_classes))
+        job = self._call("Train", "TrainCall", repeatable=False, rounds=rounds, classes=classes)
         return self._job(job, wait, timeout)
 
     def retrain(self, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
@@ -275,6 +312,8 @@ class Connection:
     def report(self, out: str | Path | None = None) -> Json:
         """Write the report, one HTML file. It works on a stopped state too.
 
+        A client's token gets the report of that client's requests.
+
         Args:
             out: The file to write; by default `report.html` in a local state, or else here.
 
@@ -282,7 +321,6 @@ class Connection:
             A document whose `report` is the file's path.
 
         Raises:
-            InputError: The token is neither an operator's nor an auditor's.
             OSError: The file cannot be written.
             WorkError: The server cannot be reached.
         """
@@ -292,127 +330,198 @@ class Connection:
             html = stored.report(state)
         else:
             html = self._call("Report", "ReportCall")["html"]
-        path = Path(out or (self._state.report if self._state else "report.html")).absolute()
-        write_file(path, html)
-        return {"format": 1, "report": str(path)}
+        path = out or (self._state.report if self._state else "report.html")
+        return {"format": 1, "report": _written(path, html)}
+
+    def import_sheet(
+        self,
+        file: str | Path,
+        *,
+        at: str | None = None,
+        method: str | None = None,
+        settings: Mapping[str, str | int | float] | None = None,
+        dry_run: bool = False,
+    ) -> Json:
+        """Make a request of each row of a sheet of people, unless it has been recorded before.
+
+        Args:
+            file: A CSV file or an Excel workbook. Only the columns that are used are sent.
+            at: The client of the rows that name none.
+            method: Another method than the federation's own.
+            settings: How to read it, such as `subject-column` or `date-order`.
+            dry_run: Only say what would become of each row.
+
+        Returns:
+            The `rows`, each of which is `new`, `known` or `bad`, and how many are which.
+
+        Raises:
+            InputError: The file cannot be read as a whole, or the token may make no requests.
+            WorkError: The server cannot be reached.
+        """
+        from unlearning.data.request_sheet import TOO_LARGE, read_requests  # slow to import
+
+        content = read_bytes(path := Path(file).expanduser(), MAX_SHEET_BYTES, TOO_LARGE)
+        sheet = read_requests(str(path), content, settings or {}, str(at or ""))
+        rows = [row._asdict() for row in sheet.rows]
+        document = self._call("Import", "ImportCall", rows=rows, method=method, dry_run=dry_run)
+        return document | sheet.reading
+
+    def register(
+        self,
+        out: str | Path | None = None,
+        *,
+        only: str | None = None,
+        client: str | None = None,
+        reference: str | None = None,
+        subject: str | None = None,
+    ) -> Json:
+        """Write the register of requests as CSV. It works on a stopped state too.
+
+        Args:
+            out: The file to write; by default `register.csv`.
+            only: As for `status`.
+            client: As for `status`.
+            reference: As for `status`.
+            subject: As for `status`.
+
+        Returns:
+            A document whose `register` is the file's path, with the number of `requests`.
+
+        Raises:
+            InputError: There is no such filter.
+            WorkError: The server cannot be reached.
+        """
+        filters = _filters(only=only, client=client, reference=reference, subject=subject)
+        if state := self._unserved():
+            from fedforget import stored
+
+            document = stored.register(state, filters)
+        else:
+            document = self._call("Register", "PageCall", **filters)
+        path = _written(out or "register.csv", document.pop("csv"))
+        return document | {"register": path}
+
+    def letter(self, id: str, out: str | Path | None = None, *, subject: str | None = None) -> Json:
+        """Write the letter on a request, as one HTML file. It works on a stopped state too.
+
+        Args:
+            id: The request's id.
+            out: The file to write; by default `letter-ID.html`.
+            subject: The id of the one person to write to. The letter then shows it.
+
+        Returns:
+            A document whose `letter` is the file's path, with the letter's `title`.
+
+        Raises:
+            InputError: The token may not see the request, or it does not name that person.
+            WorkError: The server cannot be reached.
+        """
+        if state := self._unserved():
+            from fedforget import stored
+
+            document = stored.letter(state, id, str(subject or ""))
+        else:
+            document = self._call("Letter", "LetterCall", id=id, subject=str(subject or ""))
+        path = _written(out or f"letter-{id}.html", document.pop("html"))
+        return document | {"letter": path}
 
     def export(
-        self, directory: str | Path, *, onnx: bool = False, unconfirmed: bool = False
+        self,
+        directory: str | Path,
+        *,
+        onnx: bool = False,
+        unconfirmed: bool = False,
+        allow: Sequence[str] = (),
     ) -> Json:
-        """Write the current model for `load`. It needs the state directory, running or stopped.
+        """Write the current model for `load`. It works on a stopped state too.
+
+        With a profile it is downloaded, and checked against the server's signature.
 
         Args:
             directory: A new directory, or an earlier export's.
             onnx: Write a classifier as ONNX too.
             unconfirmed: Export even if no quorum of clients has confirmed this to be the latest.
+            allow: As for `load`. Making ONNX of a download loads it.
 
         Returns:
             The `files`, the `model`'s digest, and the requests `forgotten` and `not_yet_forgotten`.
 
         Raises:
-            InputError: The connection has only a profile, there is no model yet, the directory
+            InputError: The token is an auditor's, there is no model yet, the directory
                 holds other files, or ONNX is asked of a model that is no classifier.
             WorkError: The state may be from an old backup, or is known to be from one and has not
                 caught up. `unconfirmed` overrides only the first.
         """
-        if self._state is None:
-            raise InputError("A model is exported on the server. Give --state, not a profile.")
-        from fedforget.stored import ledger_of  # slow to import
-        from server_app.export import export
+        from fedforget import downloading, stored  # slow to import
 
         out = Path(directory).expanduser().absolute()
-        with ledger_of(self._state) as ledger:
-            return export(self._state, ledger, out, onnx, unconfirmed)
+        if self._state is not None:
+            return stored.export(self._state, out, onnx, unconfirmed)
+        require_room(out)
+        files = self._call("Export", "ExportCall", unconfirmed=unconfirmed)
+        downloading.verified(files, self._profile.with_name(PUBLIC_KEY))
+        write_files(out, files)
+        if onnx:
+            downloading.add_onnx(out, [allow] if isinstance(allow, str) else list(allow))
+        return export_document(out, files | ({ONNX: b""} if onnx else {}))
 
-    def receipt(self, id: str) -> Json:
+    def check_export(self, directory: str | Path) -> Json:
+        """Find out whether data has been forgotten since a model was exported.
+
+        Args:
+            directory: An export of this federation, by any release.
+
+        Returns:
+            Whether it is `outdated`, whether it is the `current` model, and the number of
+            `erasures` since. That is null if the server cannot tell, and it is then outdated.
+
+        Raises:
+            InputError: It is no export, or one of another federation.
+            WorkError: The server cannot be reached.
+        """
+        from fedforget import downloading, stored  # slow to import
+
+        asked, key = downloading.identity_of(Path(directory).expanduser())
+        if state := self._unserved():
+            document = stored.erasures(state, **asked)
+        else:
+            document = self._call("Erasures", "ErasuresCall", **asked)
+        if key.split() not in ([], document.pop("key").split()):
+            raise InputError(f"{directory} is from another federation. Ask that one.")
+        return document
+
+    def receipt(self, id: str, *, head: str | None = None) -> Json:
         """Fetch a request's signed receipt. It works on a stopped state too.
 
         Args:
             id: The id of a request that has been served.
+            head: A `tree_head` or `receipt_head` from an earlier status, to give to `verify`.
 
         Returns:
             The receipt. Save it as JSON, and check it with `verify`.
 
         Raises:
             InputError: The request has no receipt, or the token may not see it.
-            WorkError: The server cannot be reached.
+            WorkError: The server cannot be reached, or its log never had that `tree_head`.
         """
         if state := self._unserved():
             from fedforget import stored
 
-            return stored.receipt(state, id)
-        return self._call("Receipt", "IdCall", id=id)
-
-    def _unserved(self) -> State | None:
-        """The local state, if no request service is up for it."""
-        return self._state if self._state and not is_held(self._state.service_lock) else None
-
-    def _call(
-        self,
-        name: str,
-        message_type: str,
-        repeatable: bool = True,
-        waiting: bool = False,
-        **fields: Any,
-    ) -> Json:
-        from fedforget.channel import Channel  # slow to import
-        from server_app.service.v1 import requests_pb2
-
-        state, start = self._state, time.monotonic()
-
-        def is_up() -> bool:
-            return state is None or is_held(state.launcher_lock) or is_held(state.server_lock)
-
-        if state and not is_up() and not waiting:
-            raise WorkError(
-                f"The federation in {state.directory} is not running. Start it with: "
-                f"fedforget serve state={state.directory}"
-            )
-        self._channel = self._channel or Channel(self._profile)
-
-        def may_wait() -> bool:
-            in_time = time.monotonic() < start + _RESTART_SECONDS
-            return (waiting or state is not None) and is_up() and in_time
-
-        try:
-            message = getattr(requests_pb2, message_type)(**fields)
-        except UnicodeError:
-            raise InputError(
-                "An argument is not valid UTF-8 text. Check the terminal's encoding."
-            ) from None
-        document = self._channel.call(name, message, may_wait, repeatable)
-        return document if name in ("Receipt", "Report") else self._with_commands(document)
-
-    def _with_commands(self, document: Json) -> Json:
-        """An advised command must work where it is pasted, so it gets this connection's options."""
-        local = self._state and ["--state", str(self._state.directory)]
-        options = local or ["--profile", str(self._profile.absolute())]
-        completed: Json = with_texts(document, lambda text: with_options(text, options))
-        return completed
-
-    def _job(self, job: Json, wait: bool, timeout: float) -> Json:
-        if wait and (job := self._ended(job, timeout))["status"] != "done":
-            raise Failed(job)
-        return job
-
-    def _ended(self, document: Json, timeout: float) -> Json:
-        start = time.monotonic()
-        while document["status"] in OPEN or _measuring(document):
-            self._on_poll(document)
-            if (waited := time.monotonic() - start) > timeout:
-                raise WorkError(
-                    f"{document['id']} is still {document['status']} after {timeout:g} s, and "
-                    f"stays in the queue. Follow it with: fedforget status {document['id']}"
-                )
-            time.sleep(min(0.05 + waited / 10, 1.0))
-            document = self._call("Status", "IdCall", waiting=True, id=document["id"])
-        return document
+            return stored.receipt(state, id, head or "")
+        return self._call("ShortReceipt", "ReceiptCall", id=id, head=head)
 
 
-def _measuring(document: Json) -> bool:
-    auditing = (document.get("audit") or {}).get("pending")
-    retraining = document["status"] == Status.DONE and document.get("fallback") == "pending"
-    return bool(auditing or retraining)
+def _filters(**given: str | None) -> Json:
+    """An empty one would match everything."""
+    for name in ("reference", "subject"):
+        if given[name] is not None and not str(given[name]).strip():
+            raise InputError(f"The {name} is empty. Give one, or leave it out.")
+    return {name: str(value) for name, value in given.items() if value is not None}
+
+
+def _written(path: str | Path, content: str) -> str:
+    write_file(full := Path(path).expanduser().absolute(), content)
+    return str(full)
 
 
 def _with_unmatched_values(document: Json, target: Target) -> Json:

@@ -9,11 +9,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unlearning.documents import Json, Status
+from unlearning.documents import MAX_PAGE, Json, Status
 from unlearning.errors import listing
 from unlearning.targets import KINDS
 
-_LISTED_REQUESTS = 50
+_LISTED_CLASSES = 50
+_NAMED_FILES = 4
+_LISTED_KNOWN = 5  # rows of a sheet
 _GUARANTEES = {
     "exact": "exact",
     "approximate": "approximate (traces may remain; not erasure)",
@@ -58,6 +60,8 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
             if summary.get(state)
         )
         say(f"Method: {summary['method']}, {len(summary['clients'])} clients{absent}")
+        if summary.get("console"):
+            say(f"Console: {summary['console']}")
     elif "online" in summary:
         say(f"Connected so far: {listing(summary['online']) or 'no client'}")
     for why in summary.get("refused_nodes", ()):
@@ -80,29 +84,31 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
         if job["status"] != "done":
             show_job(job)
     requests = summary["requests"]
-    if requests and (detailed or len(requests) == 1):
+    if requests and (detailed or summary["total"] == 1):
         say()
         show_request(requests[-1])
     elif requests:
-        _list_requests(requests)
+        table(
+            ("Request", "Reference or target", "Method", "Status", "Guarantee", "Age"),
+            (
+                (
+                    r["id"],
+                    r["reference"] or r["target"][:24],
+                    r["method"],
+                    _status(r),
+                    r["guarantee"],
+                    _age(r),
+                )
+                for r in requests[-MAX_PAGE:]
+            ),
+        )
+    if summary.get("next"):
+        say(f"{len(requests)} of {summary['total']:,} are listed. More: --before {summary['next']}")
     if summary.get("not_erased"):
         late = summary["erasure_overdue"]
         say(f"Not erased: {summary['not_erased']} requests, {late} of them past their deadline.")
-
-
-def _list_requests(requests: list[Json]) -> None:
-    by_urgency = sorted(requests, key=lambda r: (r["status"] != Status.FAILED, _age(r) is None))
-    ids = {request["id"] for request in by_urgency[:_LISTED_REQUESTS]}
-    table(
-        ("Request", "Target", "Method", "Status", "Guarantee", "Age"),
-        (
-            (r["id"], r["target"][:24], r["method"], _status(r), r["guarantee"], _age(r))
-            for r in requests
-            if r["id"] in ids
-        ),
-    )
-    if len(requests) > len(ids):
-        say(f"{len(requests) - len(ids)} more are listed with --json.")
+        if summary["next"]:
+            say("To list them: --only not-erased, or --only overdue")
 
 
 def show_request(request: Json) -> None:
@@ -110,9 +116,13 @@ def show_request(request: Json) -> None:
     at = f" at client {request['client']}" if confined else ""
     age, open_for = _age(request), "" if request["age_days"] is None else "open for "
     say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
+    if request["reference"]:
+        say(f"Reference: {request['reference']}, received on {request['received_at'][:10]}")
     say(f"Status: {_status(request)}" + (f", {open_for}{age}" if age else ""))
     if request["error"]:
         say(request["error"])
+    if request["nothing_held"]:
+        say("Every client in scope has confirmed that. The request has a receipt and a letter.")
     if request["status"] != "done":
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
@@ -146,7 +156,8 @@ def show_request(request: Json) -> None:
     verdict = "" if audit.get("by_construction") else f"Verdict: {audit['verdict']}. "
     say(f"{verdict}{audit['reason']}{stale}")
     if request["erased"]:
-        say("It is erased: exact, and purged on the server and at every site of the federation.")
+        what = "What it matched" if request["near_matches"] or request["without_subject"] else "It"
+        say(f"{what} is erased: exact, and purged on the server and at every site.")
     elif request["advice"]:
         say(request["advice"])
     if request["undo_until"]:
@@ -180,6 +191,8 @@ def show_job(job: Json) -> None:
         f"Job {job['id']} ({job['kind']}) is {job['status']}{purged}. {job['error'] or ''}".rstrip()
     )
     if "admitted" in job:
+        if "classes" in job:
+            say(f"Classes added: {listing(job['classes'])}")
         admitted = listing(f"{rows} at client {client}" for client, rows in job["admitted"].items())
         say(f"Rows admitted: {admitted or 'none'}")
         before, after = (_percent(job["scores"][when]) or "none" for when in ("before", "after"))
@@ -193,11 +206,15 @@ def show_job(job: Json) -> None:
 def show_verified(result: Json) -> None:
     whose = f"request {result['request']}" if result["request"] else "all requests"
     say(f"The receipt of {whose} is valid up to {result['head']}.")
+    if result.get("about_subject"):
+        say("It is about the id that you gave.")
     for event in result["events"]:
         detail = event.get("meaning") or event.get("reason") or ""
         clients = listing(event.get("clients_pending", ()))
         pending = f" Still to purge: client {clients}." if clients else ""
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
+        if event.get("note"):
+            say(f"  {event['note']}")
         for sentence in event.get("unconfirmed", ()):
             say(f"  Not confirmed: {sentence}")
 
@@ -218,6 +235,8 @@ def _plain(value: Any) -> str:
 
 
 def _status(request: Json) -> str:
+    if request["nothing_held"]:
+        return "nothing held"
     if request["purge_pending"] and request["purged_at"]:
         return f"purged, except at client {listing(request['purge_pending'])}"
     if request["waiting_for"]:
@@ -279,11 +298,31 @@ def show_kits(document: Json) -> None:
 
 def show_checks(document: Json) -> None:
     if data := document["data"]:
-        table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_REQUESTS])
+        _show_plan(data["plan"])
+        table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_CLASSES])
         for warning in data["warnings"]:
             say(f"Warning: {warning}")
     for check in document["checks"]:
         say(f"{'ok    ' if check['ok'] else 'FAILED'} {check['name']}: {check['detail']}")
+
+
+def _show_plan(plan: Json) -> None:
+    def role(use: Json) -> str:
+        because = ", since " if use["role"] == "unused" else ": "
+        return str(use["role"] + (because + use["detail"] if use["detail"] else ""))
+
+    def files(use: Json) -> str:
+        names: list[str] = use["names"]
+        many = f"{use['count']:,} files, such as {names[0]}"
+        return many if use["count"] > _NAMED_FILES else listing(names)
+
+    columns: dict[str, list[str]] = {}
+    for use in plan["columns"]:
+        columns.setdefault(role(use), []).append(use["name"])
+    if plan["files"]:
+        table(("Files", "Role"), ((files(use), role(use)) for use in plan["files"]))
+    if columns:
+        table(("Columns", "Role"), ((listing(names), use) for use, names in columns.items()))
 
 
 def show_bench(document: Json) -> None:
@@ -301,6 +340,29 @@ def show_export(document: Json) -> None:
         say(f"Warning: the data of these requests is not erased from it: {listing(weaker)}.")
     if waiting := document["not_yet_forgotten"]:
         say(f"Warning: it still has the data of these open requests: {listing(waiting)}.")
+    if any((others := document.get("elsewhere", {})).values()):
+        weak, unserved = others["not_exact"], others["not_yet_forgotten"]
+        say(f"Warning: of the other requests, {weak} are not exact and {unserved} are open.")
+
+
+def show_export_check(document: Json) -> None:
+    newer = "" if document["current"] else " There is a newer model all the same."
+    say(f"No data has been forgotten since this export.{newer}")
+
+
+def show_import(document: Json, asking: bool = False) -> None:
+    say("Columns: " + listing(f"{name} ({role})" for role, name in document["columns"].items()))
+    if document["unused"]:
+        say(f"Not used: {listing(document['unused'])}")
+    for warning in document["warnings"]:
+        say(f"Warning: {warning}")
+    known = [row for row in document["rows"] if row["outcome"] == "known"][:_LISTED_KNOWN]
+    for row in [*known, *(row for row in document["rows"] if row["outcome"] == "bad")]:
+        say(f"Row {row['row']}: {row['note']}")
+    new = "Would be recorded" if document["dry_run"] else "Recorded"
+    say(f"{new}: {document['new']:,}. Known: {document['known']:,}. Bad: {document['bad']:,}.")
+    if document["dry_run"] and document["new"] and not asking:
+        say("Nothing was recorded. To go ahead, add --yes.")
 
 
 def show_predictions(document: Json) -> None:
@@ -313,7 +375,11 @@ def show_predictions(document: Json) -> None:
             one.get("shares") or one.get("similarities") or {one["class"]: one["probability"]}
         )
 
+    if "out" in document:
+        say(f"Wrote {len(document['predictions']):,} predictions to {document['out']}.")
+        return
     for one in document["predictions"]:
         line = f", line {one['line']}" if "line" in one else ""
+        line += f" ({one['id']})" if one.get("id") else ""
         drawing = f" (drawn in {one['drawing']})" if "drawing" in one else ""
         say(f"{one['file']}{line}: {answer(one)}{drawing}")

@@ -1,6 +1,7 @@
 """`fedforget predict`: an exported model on files, with boxes and masks drawn if asked."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,14 @@ import torch
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
+from fedforget.launcher.progress import tell
 from fedforget.loading import load
 from unlearning.data.images import upright_rgb
 from unlearning.documents import Json
 from unlearning.errors import InputError
+from unlearning.io.csv_out import csv_text
+from unlearning.io.files import write_file
+from unlearning.settings import Value
 
 
 def predict(
@@ -20,17 +25,26 @@ def predict(
     texts: Sequence[str],
     draw: Path | None,
     allow: Sequence[str],
+    out: Path | None,
+    settings: Mapping[str, Value],
 ) -> Json:
     model = load(directory, allow=allow)
     if draw and model.task not in ("detect", "segment"):
         raise InputError(
             f"--draw is for boxes and masks, and the task is {model.task}. Leave it out."
         )
+    if out and (model.task != "classify" or out.suffix.lower() != ".csv"):
+        raise InputError("--out writes a classifier's predictions to a .csv file. Or use --json.")
+    if out and out.resolve() in {path.resolve() for path in files}:
+        raise InputError("The predictions would replace the data. Give another file as --out.")
     vectors = model.embed_text(texts) if texts else None
     drawn = [draw / f"{name}.png" for name in _distinct_stems(files)] if draw else []
     if {path.resolve() for path in drawn} & {path.resolve() for path in files}:
         raise InputError("The drawings would replace the images. Give another directory as --draw.")
-    predictions = model.predict(files)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        predictions = model.predict(files, settings)
+    for warning in caught or ():
+        tell(f"Warning: {warning.message}")
     for prediction, path in zip(predictions, drawn, strict=False):
         path.parent.mkdir(parents=True, exist_ok=True)
         _drawing(prediction, model.classes).save(path)
@@ -41,7 +55,21 @@ def predict(
             similarities = (vectors @ torch.tensor(prediction.pop("embedding"))).tolist()
             ranked = sorted(zip(texts, similarities, strict=True), key=lambda pair: -pair[1])
             prediction["similarities"] = {text: round(value, 4) for text, value in ranked}
-    return {"format": 1, "model": model.digest, "task": model.task, "predictions": predictions}
+    document = {"format": 1, "model": model.digest, "task": model.task, "predictions": predictions}
+    if out:
+        try:
+            write_file(out, _as_csv(predictions))
+        except OSError as error:
+            raise InputError(f"Cannot write {out}: {error.strerror}. Give another --out.") from None
+    return document | ({"out": str(out)} if out else {})
+
+
+def _as_csv(predictions: Sequence[Json]) -> str:
+    rows = [{"id": one.get("id"), **one.get("other_ids", {}), **one} for one in predictions]
+    filled = dict.fromkeys(name for row in rows for name in row if row[name] is not None)
+    names = [name for name in filled if name not in ("other_ids", "width", "height")]
+    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    return csv_text(lines)
 
 
 def _distinct_stems(files: Sequence[Path]) -> list[str]:

@@ -11,11 +11,12 @@ from sqlalchemy.orm import Session
 
 from client_app import local_data, manifest, memory, node, row_cache
 from client_app.stored import Damaged, read_arrays, read_json
+from client_app.stored_sums import FOLDER, TOTAL_FILE
 from fedforget.stored import ledger_of
 from server_app.keys import require_own_keys, signing_key
-from server_app.ledger import lookup
+from server_app.ledger import lookup, merkle
 from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry
+from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, TreeNode
 from server_app.receipts import chain
 from server_app.state import State, is_held
 from unlearning.documents import Status
@@ -93,6 +94,9 @@ def _keys(state: State, session: Session) -> str:
 def _receipts(state: State, session: Session) -> str:
     entries = list(session.scalars(select(ReceiptEntry.entry).order_by(ReceiptEntry.number)))
     chain.verify_chain(entries, signing_key(state).public_key())
+    stored = {(n.level, n.position): n.hash for n in session.scalars(select(TreeNode))}
+    if stored != merkle.all_nodes(entry["hash"].encode() for entry in entries):
+        raise WorkError("The tree does not fit the receipts. Restore the state from a backup.")
     signed = {
         e["request"]: e["content"]["guarantee"] for e in entries if "guarantee" in e["content"]
     }
@@ -149,7 +153,11 @@ def _site_checks(directory: Path) -> dict[str, Callable[[], str]]:
 def _identity(directory: Path) -> str:
     try:
         record = read_json(directory / node.RECORD, "federation", "client", "purges")
-        memory.Memory(directory).read()
+        remembered = memory.Memory(directory, record["client"] if record else "", deployed=True)
+        remembered.read()
+        for copy in (remembered.forgotten, remembered.recovery):
+            if copy.is_damaged:
+                raise Damaged(copy.path)
     except Damaged as damage:
         raise WorkError(f"{damage} {_REBUILT}") from None
     return f"It is that of client {record['client']}." if record else "It has not been used yet."
@@ -179,12 +187,13 @@ def _own_parts(directory: Path) -> str:
 
 
 def _caches(directory: Path) -> str:
-    paths = sorted(directory.glob("cache/*.npy"))
+    paths = sorted([*directory.glob("cache/*.npy"), *directory.glob(f"{FOLDER}/*.npy")])
     damaged = [path for path in paths if row_cache.is_damaged(path)]
-    try:
-        read_arrays(directory / local_data.ON_DISK, "rows")
-    except Damaged:
-        damaged.append(directory / local_data.ON_DISK)
+    for path in (directory / local_data.ON_DISK, directory / FOLDER / TOTAL_FILE):
+        try:
+            read_arrays(path)
+        except Damaged:
+            damaged.append(path)
     if damaged:
         raise WorkError(f"{listing(damaged, 5)} is damaged. {_REBUILT}")
     return f"No row in {len(paths)} caches differs from its checksum."

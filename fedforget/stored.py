@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from sqlalchemy.orm import Session
 
 from server_app.ledger import documents, lookup
 from server_app.ledger.database import Ledger
+from server_app.ledger.erasures import erasures_since
+from server_app.ledger.paging import Page
+from server_app.ledger.register import register as register_of
+from server_app.ledger.tables import Facts
 from server_app.state import State, is_held
 from unlearning.documents import Json
 from unlearning.errors import InputError
@@ -28,7 +33,7 @@ def _reading(state: State) -> Iterator[Session]:
         yield session
 
 
-def status(state: State, request_id: str | None) -> Json:
+def status(state: State, request_id: str | None, page: Json) -> Json:
     launched = is_held(state.launcher_lock)
     if launched and not state.ledger.exists() and request_id is None:
         return documents.uninitialised("starting")
@@ -38,18 +43,21 @@ def status(state: State, request_id: str | None) -> Json:
         if request_id is not None:
             request = lookup.request(session, request_id)
             return documents.request_document(request, documents.stored_settings(session))
-        document = documents.summary(session, running=is_held(state.server_lock))
+        secret = state.secret() if "subject" in page else b""
+        document = documents.summary(
+            session, is_held(state.server_lock), None, Page(**page) if page else None, secret
+        )
     starting = launched and document["phase"] == "stopped"
     return document | {"phase": "starting"} if starting else document
 
 
-def receipt(state: State, request_id: str) -> Json:
+def receipt(state: State, request_id: str, head: str) -> Json:
     from server_app.keys import require_own_keys  # slow to import
     from server_app.receipts.issuing import Receipts
 
     with _reading(state) as session:
         require_own_keys(state, session)
-        return Receipts(state).of(session, lookup.request(session, request_id))
+        return Receipts(state).of(session, lookup.request(session, request_id), head)
 
 
 def report(state: State) -> str:
@@ -57,3 +65,31 @@ def report(state: State) -> str:
 
     with ledger_of(state) as ledger:
         return render(ledger)
+
+
+def register(state: State, filters: Json) -> Json:
+    with _reading(state) as session:
+        if session.get(Facts, 1) is None:
+            raise InputError(f"The federation in {state.directory} has not started yet.")
+        return register_of(session, Page(**filters), None, state.secret())
+
+
+def letter(state: State, request_id: str, subject: str) -> Json:
+    from server_app.keys import require_own_keys  # slow to import
+    from server_app.letters import page
+
+    with _reading(state) as session:
+        require_own_keys(state, session)
+        return page.letter(state, session, lookup.request(session, request_id), subject)
+
+
+def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
+    from server_app import export  # slow to import
+
+    with ledger_of(state) as ledger:
+        return export.export(state, ledger, directory, onnx, unconfirmed)
+
+
+def erasures(state: State, model: str, receipt_head: str) -> Json:
+    with _reading(state) as session:
+        return erasures_since(session, model, receipt_head) | {"key": state.public_key.read_text()}

@@ -16,7 +16,7 @@ from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.documents import write_summary
 from server_app.opening import open_server
 from server_app.report.page import write_report
-from server_app.run_config import settings_for
+from server_app.run_config import require_servable, settings_for
 from server_app.state import State, holding
 from strategies.messaging.federation import Federation
 from unlearning.configuration import parse_settings
@@ -38,17 +38,18 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
     given = parse_settings(config)
     with opened(given) as (state, ledger, events):
         try:
+            require_servable(given)
             settings = settings_for(state, ledger, given)
             federation = Federation(grid, settings, state.secret())
             if settings.serve:
-                from server_app.service.serving import serve  # one-shot runs need none of it
+                from server_app.serving import serve  # one-shot runs need none of it
 
                 serve(federation, state, ledger, events)
             server = open_server(federation, state, ledger, events)
             with ledger.read() as session:
                 pending = {request.id for request in lookup.requests_with(session, *OPEN)}
             JobLoop(server).drain()
-            summary = write_summary(state, ledger, running=False)
+            summary = write_summary(state, ledger, running=False) or {}
             write_report(state, ledger)
             for request in summary["requests"]:
                 failed = request["status"] != Status.DONE or request["error"]

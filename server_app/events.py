@@ -10,7 +10,7 @@ from typing import Any
 
 from flwr.common import log
 
-from server_app.ledger.documents import timestamp
+from server_app.ledger.standing import timestamp
 
 
 class _Quiet(RotatingFileHandler):

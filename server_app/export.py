@@ -1,74 +1,98 @@
 """Exporting a state's current model with its receipts."""
 
 import json
-import shutil
+import time
 from pathlib import Path
 
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from server_app.keys import require_own_keys
-from server_app.ledger import documents, lookup
+from server_app.ledger import documents, lookup, paging
 from server_app.ledger.database import Ledger
+from server_app.ledger.standing import timestamp
 from server_app.ledger.store import ModelStore
+from server_app.ledger.tables import Request
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from unlearning.documents import OPEN, Json, Status
-from unlearning.errors import InputError, WorkError
-from unlearning.export.model import DESCRIPTION, TENSORS, TEXT_MODEL, write_model
-from unlearning.io.files import write_file
+from unlearning.errors import InputError, Unavailable, WorkError
+from unlearning.export import files as names
+from unlearning.export.files import Files
+from unlearning.export.model import model_files
+from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form
-
-_FILES = (DESCRIPTION, TENSORS, "model.onnx", "receipts.json", "receipts.pub", TEXT_MODEL)
 
 
 def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
-    if directory.exists() and any(
-        p.name not in _FILES and p.name[0] != "." for p in directory.iterdir()
-    ):
-        raise InputError(
-            f"{directory} holds other files. Give a new directory, or an earlier export's."
-        )
+    names.require_room(directory)
+    files = export_files(state, ledger, onnx=onnx, unconfirmed=unconfirmed)
+    names.write_files(directory, files)
+    return names.export_document(directory, files)
+
+
+def export_files(
+    state: State,
+    ledger: Ledger,
+    form: Form | None = None,
+    client: str | None = None,
+    onnx: bool = False,
+    unconfirmed: bool = False,
+) -> Files:
+    """In memory, so that no copy is left for a purge to miss. A `client` sees only its requests.
+
+    A running server gives its `form`: building one would draw from its job loop's random streams.
+    """
     with ledger.read() as session:
-        summary = documents.summary(session, running=False)
         if (version := lookup.current_version(session)) is None:
             raise InputError("There is no model yet. Wait for the first training to end.")
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
         settings, facts = documents.stored_settings(session), lookup.facts(session)
         published = ModelStore(state.models).load(version.model).tensors()
-        receipts = Receipts(state).of_all(session)
-    if onnx and settings.task != "classify":
-        raise InputError(
-            f"ONNX is written for classifiers, and the task is {settings.task}. Leave out --onnx."
-        )
-    base = BaseDigests(facts.base, facts.text_base)
-    form, _ = pinned_form(settings.recipe(), state.base, base, store=False)
-    files = {"receipts.pub": state.public_key.read_bytes()}
-    if receipts:
-        files["receipts.json"] = json.dumps(receipts, indent=2).encode()
-    if onnx:
-        from unlearning.export.onnx import as_onnx  # slow to import
-
-        files["model.onnx"] = as_onnx(form, published)
-    shutil.rmtree(directory / TEXT_MODEL, ignore_errors=True)
-    for name in _FILES:  # an earlier export's may hold what has been forgotten since
-        (directory / name).unlink(missing_ok=True)
-    for name, content in files.items():
-        write_file(directory / name, content)
-    requests = {
-        "forgotten": [
-            {"id": r["id"], "guarantee": r["guarantee"], "verdict": r["audit"]["verdict"]}
-            for r in summary["requests"]
-            if r["status"] == Status.DONE
-        ],
-        "not_yet_forgotten": [r["id"] for r in summary["requests"] if r["status"] in OPEN],
-    }
-    written = write_model(
-        directory, form, published, requests | {"receipt_head": summary["receipt_head"]}
+        receipts, head = Receipts(state), lookup.receipt_head(session)
+        chain = receipts.of_all(session) if client is None else None
+        facts_of_requests = _requests(session, client) | {"receipt_head": head and head["hash"]}
+    form = (
+        form
+        or pinned_form(
+            settings.recipe(), state.base, BaseDigests(facts.base, facts.text_base), store=False
+        )[0]
     )
-    names = [name for name in _FILES if (directory / name).exists()]
-    own = {"format": 1, "directory": str(directory), "model": written["digest"], "files": names}
-    return own | requests
+    files = model_files(form, published, facts_of_requests, onnx)
+    if json.loads(files[names.DESCRIPTION])["digest"] != version.digest:
+        raise Unavailable("The model changed while it was being exported. Try again.")
+    files[names.PUBLIC_KEY] = state.public_key.read_bytes()
+    if chain:
+        files[names.RECEIPTS] = json.dumps(chain, indent=2).encode()
+    statement = {
+        "format": 1,
+        "model": version.digest,
+        "receipt_head": facts_of_requests["receipt_head"],
+        "time": timestamp(time.time()),
+        "files": names.checksums(files),
+    }
+    return files | {names.SIGNATURE: json.dumps(receipts.signed(statement), indent=2).encode()}
+
+
+def _requests(session: Session, client: str | None) -> Json:
+    guarantee, verdict = (
+        func.json_extract(Request.result, f"$.{path}") for path in ("guarantee", "audit.verdict")
+    )
+    query = select(Request.id, guarantee.label("guarantee"), verdict.label("verdict"))
+    query = query.where(*paging.of_client(client)).order_by(Request.number)
+    is_done, is_open = Request.status == Status.DONE, Request.status.in_(OPEN)
+    found: Json = {
+        "forgotten": [row._asdict() for row in session.execute(query.where(is_done))],
+        "not_yet_forgotten": list(session.scalars(query.where(is_open))),
+    }
+    if client is not None:
+        others = or_(Request.client.is_(None), Request.client != client)
+        found["elsewhere"] = {
+            "not_exact": paging.count(session, others, is_done, lookup.IS_INEXACT),
+            "not_yet_forgotten": paging.count(session, others, is_open),
+        }
+    return found
 
 
 def _require_up_to_date(state: State, session: Session, unconfirmed: bool) -> None:

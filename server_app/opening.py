@@ -30,12 +30,21 @@ from strategies.queries.preconditions import (
 from unlearning.configuration import complete, to_store
 from unlearning.devices import use_device
 from unlearning.documents import Status
-from unlearning.errors import InputError
+from unlearning.errors import InputError, listing
 from unlearning.models.pinned import BaseDigests, pinned_form
-from unlearning.registry import require_able
+from unlearning.registry import load_method, require_able
+from unlearning.spelling import alike
 from unlearning.targets import Target, natural_order, resolve
 
 REQUESTER = "settings"  # of the request that the `forget` setting makes
+_NOT_ERASING = (
+    "Note: {} does not erase (its results are {}). To erase, train with method={}, or send "
+    "requests with --method retrain."
+)
+_SIMILAR_CLASSES = (
+    "Warning: these classes are spelt almost alike, and are kept apart: {}. If they are one, "
+    "correct the labels and begin a new state."
+)
 
 
 def open_server(federation: Federation, state: State, ledger: Ledger, events: Events) -> Server:
@@ -53,6 +62,11 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
         federation.configure(settings=complete(federation.settings, descriptions(federation)))
     elif federation.clients.online:
         run_config.require_same_clients(facts, federation.clients.simulated)
+    if facts is None and (groups := alike(federation.settings.class_names)):
+        events.emit("warning", error=_SIMILAR_CLASSES.format(listing(map(" and ".join, groups), 5)))
+    if (method := load_method(federation.settings.method)).guarantee != "exact":
+        erasing = "analytic" if federation.settings.task == "classify" else "fedwiper"
+        events.emit("warning", error=_NOT_ERASING.format(method.name, method.guarantee, erasing))
     expected = BaseDigests(facts.base, facts.text_base) if facts else None
     form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
     federation.configure(base=base, text_base=text_base)
@@ -89,7 +103,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         if new:
             facts = Facts(number=1, settings={}, base=federation.base, clients=clients)
             facts.simulated_clients = federation.clients.simulated
-            facts.excluded = [one.to_json() for one in excluded]
+            facts.excluded = [one.narrowed([True] * len(one.values)).to_json() for one in excluded]
             session.add(facts)
             lookup.add_job(session, REQUESTER, TrainJob(rounds=settings.rounds))
         facts = lookup.facts(session)
@@ -100,7 +114,11 @@ def _record(server: Server, text_base: str, new: bool) -> None:
             record_fingerprint(server.state, facts, key)
         earlier = select(Request).where(Request.status != Status.FAILED)
         earlier = earlier.filter_by(requester=REQUESTER)
-        if asked and target and all(r.target != target.to_json() for r in session.scalars(earlier)):
+        if (
+            asked
+            and target
+            and all(Target.from_json(r.target) != target for r in session.scalars(earlier))
+        ):
             shown = str(asked.pseudonymised(secret))
             session.add(new_request(target, shown, settings.method, REQUESTER))
 
@@ -113,7 +131,7 @@ def _check_data(federation: Federation, excluded: list[Target], target: Target |
         raise federation.waiting_for(silent)
     for one, found in zip(context.targets, survey.found, strict=True):
         if not (found.samples if one is target else found.matches.any()):
-            raise matches_nothing(one)
+            raise matches_nothing(one, found)
     if not sum(survey.remaining.values()):
         if context.targets:
             raise matches_everything(context.targets[-1])

@@ -11,19 +11,29 @@ from unlearning.configuration import resume
 from unlearning.errors import InputError
 from unlearning.registry import load_method
 from unlearning.settings import Settings
-from unlearning.targets import Target, parse_target, resolve, split_targets
+from unlearning.targets import ID_LISTS, Target, parse_target, resolve, split_targets
+
+_OF_SERVING = ("web-listen", "web-certificate", "web-key", "webhook-url")
 
 
 def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     """The given settings, without raw ids, over the stored ones."""
     named = given.model_fields_set & {"forget", "exclude"}
-    update = {name: pseudonymised_targets(getattr(given, name), state.secret()) for name in named}
+    update = {
+        name: pseudonymised_targets(name, getattr(given, name), state.secret()) for name in named
+    }
     update["state"] = str(state.directory)
     settings = given.model_copy(update=update)
     with ledger.read() as session:
         require_own_keys(state, session)
         facts = session.get(Facts, 1)
     return resume(facts.settings, settings) if facts else settings
+
+
+def require_servable(given: Settings) -> None:
+    stated = [key for key in _OF_SERVING if given.flat()[key] not in ("none", "auto")]
+    if stated and not given.serve:
+        raise InputError(f"{stated[0]} needs a server that stays up. Use `fedforget serve`.")
 
 
 def require_same_clients(facts: Facts, simulated: int | None) -> None:
@@ -36,16 +46,17 @@ def require_same_clients(facts: Facts, simulated: int | None) -> None:
         )
 
 
-def pseudonymised_targets(setting: str, secret: bytes) -> str:
+def pseudonymised_targets(name: str, setting: str, secret: bytes) -> str:
     """The setting with pseudonyms for ids and with absolute paths, fit for a log."""
     if setting in ("auto", "none"):
         return setting
 
     def pseudonymised(text: str) -> str:
         kind, _, rest = text.partition(":")
-        if kind.strip().lower() == "samples" and rest.strip():
-            return f"samples:{Path(rest.strip()).expanduser().absolute()}"
-        return parse_target(text).pseudonymised(secret).written()
+        if (kind := kind.strip().lower()) in ID_LISTS and rest.strip():
+            return f"{kind}:{Path(rest.strip()).expanduser().absolute()}"
+        target = parse_target(text).pseudonymised(secret)
+        return (target.handed_over() if name == "forget" else target).written()
 
     return ";".join(map(pseudonymised, split_targets(setting))) or "none"
 

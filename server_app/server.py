@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from queue import Queue
 from typing import Any
 
@@ -14,7 +15,8 @@ from server_app.ledger import lookup, tables
 from server_app.ledger.database import Ledger
 from server_app.ledger.documents import round_in_words
 from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import Request, Version
+from server_app.ledger.tables import Version, VersionPart
+from server_app.lists import LedgerLists
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from strategies.base.method import ServerMethod, load_strategy
@@ -22,12 +24,14 @@ from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
-from unlearning.documents import Json, Status
+from strategies.messaging.model import Model
+from unlearning.documents import Json
 from unlearning.models.forms import Form
 from unlearning.settings import Settings
 from unlearning.targets import Target
 
 _REFERENCE = "reference/"
+_RECENT = 20_000  # parts, which fit into one query
 
 
 @dataclass
@@ -55,9 +59,7 @@ class Server:
         """For work on the current model, as if the requests `without` had not been served."""
         with self.ledger.read() as session:
             facts = lookup.facts(session)
-            query = select(Request.id, Request.purge, Request.matched).filter_by(status=Status.DONE)
-            done = [row for row in session.execute(query) if row.id not in without]
-            purged = [*facts.excluded, *(row.matched for row in done if row.purge is not None)]
+            self.lists.refresh(session)
             version, known = lookup.current_version(session), facts.manifests
             # A client that trained under format 1 has no stamp yet, and is held to its count.
             rows = version.rows if version else {}
@@ -66,13 +68,25 @@ class Server:
                 for client in {client for present in facts.history for client in present}
             }
             return JobContext(
-                purged=[Target.from_json(target) for target in purged],
-                undoable=[Target.from_json(row.matched) for row in done if row.purge is None],
+                forgotten=self.lists.forgotten,
+                lifted=frozenset(without),
                 targets=targets,
                 history=facts.history,
                 manifests=manifests,
-                stored=[self.store.load(model) for model in _stored_models(session)],
+                stored=self._stored,
             )
+
+    @cached_property
+    def lists(self) -> LedgerLists:
+        with self.ledger.read() as session:
+            deployed = not lookup.facts(session).simulated_clients
+        return LedgerLists(self.receipts.derived_key(b"recovery list"), deployed)
+
+    def compacted(self, earlier: Version, later: Version) -> Json:
+        """The model of a version that requests have superseded, as it is to be stored."""
+        trainer = self.strategy(self.settings.method, JobContext())
+        models = self.store.load(earlier.model), self.store.load(later.model)
+        return self.store.save(trainer.compacted(*models))
 
     def strategy(
         self, method: str, context: JobContext, label: str = "", key: str = ""
@@ -102,9 +116,14 @@ class Server:
             session.execute(delete(tables.Checkpoint).where(others))
         return key
 
-    def remove_unused_parts(self) -> None:
+    def remove_unused_parts(self, recent: bool = False) -> None:
+        """With `recent`, only among those that have been used since the last time."""
         with self.ledger.read() as session:
-            self.store.keep_only(_stored_models(session))
+            checkpoints = list(session.scalars(select(tables.Checkpoint.model)))
+            query = select(VersionPart.digest).distinct()
+            candidates = self.store.recent if recent and len(self.store.recent) <= _RECENT else None
+            query = query if candidates is None else query.where(VersionPart.digest.in_(candidates))
+            self.store.keep_only(checkpoints, session.scalars(query), candidates)
 
     def check_store(self) -> None:
         """Drop the checkpoints that have a damaged part, and note those of the versions."""
@@ -133,9 +152,10 @@ class Server:
                 except Exception as error:  # it is raised again in the caller's thread
                     future.set_exception(error)
 
-
-def _stored_models(session: Session) -> list[Json]:
-    return list(session.scalars(select(Version.model).union_all(select(tables.Checkpoint.model))))
+    def _stored(self) -> list[Model]:
+        query = select(Version.model).union_all(select(tables.Checkpoint.model))
+        with self.ledger.read() as session:
+            return list(map(self.store.load, session.scalars(query)))
 
 
 @dataclass
@@ -170,7 +190,7 @@ class LedgerCheckpointer(Checkpointer):
             earlier = session.get(tables.Checkpoint, row.name)
             seconds = row.cost["seconds"] - (earlier.cost["seconds"] if earlier else 0)
             session.merge(row)
-        server.remove_unused_parts()
+        server.remove_unused_parts(recent=True)
         server.last_round = {
             "work": self.label,
             "phase": phase,

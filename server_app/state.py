@@ -25,6 +25,7 @@ class State:
         self.pseudonym_key = self.keys / "pseudonyms.key"
         self.authority_key = self.keys / "ca.key"
         self.signing_key = self.keys / "receipts.key"
+        self.webhook_secret = self.keys / "webhook.secret"
         self.certificate = self.keys / "server.pem"  # a kit's, with its key
         self.superlink = self.directory / "superlink"
         self.summary = self.directory / "summary.json"

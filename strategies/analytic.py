@@ -1,22 +1,25 @@
 """The analytic method: closed-form training, and so closed-form forgetting."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+
+import torch
 
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
 from strategies.extending import Cost, LocateResult, Model, Round
-from strategies.messaging.aggregation import ByClient, total
-from strategies.messaging.codec import TensorSpec
+from strategies.messaging.aggregation import ByClient
+from strategies.messaging.codec import SUBTRACT, TensorSpec
 from strategies.messaging.context import History
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
-from unlearning import ridge
+from unlearning import low_rank, ridge
 from unlearning.errors import listing
-from unlearning.methods.analytic import ANALYTIC, RidgeForm
-from unlearning.tensors import size_in_bytes, summed
+from unlearning.methods.analytic import ANALYTIC, SUMS, WIDE_SUMS, RidgeForm
+from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, summed
 
-_TOTAL = "total"
+_TOTAL, _GAP, _RELATIVE = "total", "gap/", "relative"
 
 
 class Analytic(UnlearningStrategy):
@@ -47,12 +50,14 @@ class Analytic(UnlearningStrategy):
         if dry_run or client not in self.context.last_rounds:
             return None
         last = self.context.last_rounds[client]
-        step = "analytic.sums" if client in self.context.rebuilt else "analytic.replace"
-        return Instruction(step, self._expected(), round=last, rows="replay")
+        replay = Instruction("analytic.sums", self._expected(), round=last, rows="replay")
+        if client in self.context.rebuilt:
+            return replay
+        return replace(replay, step="analytic.replace", arguments={SUBTRACT: True})
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         owing = {*self._senders(survey), *self.context.rebuilt}
-        if lacking := [client for client in owing if "sums" not in survey.replies.get(client, ())]:
+        if lacking := [client for client in owing if not _group(survey.replies.get(client, {}))]:
             raise self.federation.waiting_for(lacking)
         self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
         with solving(survey.replies):
@@ -66,7 +71,7 @@ class Analytic(UnlearningStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         holders = self._senders(survey)
-        size = size_in_bytes(self.form.empty_sums())
+        size = size_in_bytes(self.form.empty_sums(torch.int32))
         return Cost(rounds=int(bool(holders)), bytes_up=size * len(holders))
 
     def warnings(self, survey: LocateResult) -> list[str]:
@@ -78,30 +83,83 @@ class Analytic(UnlearningStrategy):
             "several together if that matters."
         ]
 
+    def compacted(self, model: Model, successor: Model) -> Model:
+        """It keeps only how each client's sums differ from the successor's."""
+        if _RELATIVE in model.notes or _RELATIVE in successor.notes:
+            return model
+        own, private = model.without(_TOTAL).private, dict[str, Part]()
+        for name, part in own.items():
+            later = successor.private.get(name)
+            if later is None or later.digest != part.digest:
+                gap = later and low_rank.difference(part.load(), later.load())
+                private |= {_GAP + name: Part.of("gradient", gap)} if gap else {name: part}
+        return replace(model, private=private).with_notes(**{_RELATIVE: list(own)})
+
+    def expanded(self, model: Model, successor: Model) -> Model:
+        """Without the total, which `_solved` takes again."""
+        if _RELATIVE not in model.notes:
+            return model
+        private = {}
+        for name in model.notes[_RELATIVE]:
+            private[name] = part = model.private.get(name) or successor.private[name]
+            if gap := model.private.get(_GAP + name):
+                sums = ridge.narrowed(low_rank.restored(part.load(), gap.load()))
+                private[name] = Part.of("gradient", sums)
+        return replace(model.without(_RELATIVE), private=private)
+
+    def with_classes(self, model: Model, earlier: Sequence[str]) -> Model:
+        """A new class is a column of zeros in each client's B."""
+        names = self.settings.class_names
+
+        def widened(part: Part) -> Tensors:
+            sums = part.load()
+            moments = sums["moments"].new_zeros(self.form.width, len(names))
+            moments[:, [names.index(name) for name in earlier]] = sums["moments"]
+            return sums | {"moments": moments}
+
+        own = model.without(_TOTAL).private
+        private = {name: Part.lazy("gradient", partial(widened, one)) for name, one in own.items()}
+        return self._with_total(replace(model, private=private))
+
     def _senders(self, survey: LocateResult) -> list[str]:
         return [c for c in self.clients if c in survey.holders]
 
     def _expected(self) -> dict[str, TensorSpec]:
-        return {"sums": TensorSpec.counted("gradient", self.form.empty_sums(), "each")}
+        kinds = {SUMS: torch.int32, WIDE_SUMS: torch.int64}
+        with torch.device("meta"):
+            shapes = {name: self.form.empty_sums(kind) for name, kind in kinds.items()}
+        return {name: TensorSpec.counted("gradient", one, "each") for name, one in shapes.items()}
 
     def _solved(self, model: Model, replies: ByClient, leaving: Iterable[str] = ()) -> Model:
         require_sums(replies, self.form.could_be_sums)
         sent = {
-            _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, "sums"))
+            _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, name))
             for client, reply in replies.items()
-            if "sums" in reply
+            if (name := _group(reply))
         }
         outdated = [name for name in (*sent, *map(_sums_of, leaving)) if name in model.private]
         kept = model.without(_TOTAL, *outdated)
-        if len(outdated) < len(kept.private):  # integers subtract exactly, so read the fewer
-            taken = (model.private[name].load() for name in outdated)
-            sums = summed((), model.private[_TOTAL].load(), taken)
-        else:
-            sums = summed((p.load() for p in kept.private.values()), self.form.empty_sums())
-        sums = total(replies, "sums", "sum", start=sums)
-        head = ridge.solve(sums, self.form.penalty)
-        model = kept.with_private(sent | {_TOTAL: Part.of("gradient", sums)})
+        subtracting = _TOTAL in model.private and len(outdated) < len(kept.private)
+        earlier = model.private[_TOTAL].load() if subtracting else {}
+        if COUNT not in earlier:  # release 0.1.0 left the count out
+            return self._with_total(kept.with_private(sent))
+        # Integers subtract exactly, so the fewer are read.
+        taken = (model.private[name].load() for name in outdated)
+        sums = summed((part.load() for part in sent.values()), earlier, taken)
+        return self._with_total(kept.with_private(sent), sums)
+
+    def _with_total(self, model: Model, sums: Tensors | None = None) -> Model:
+        """By default, the total of the clients' sums that the model has."""
+        if sums is None:
+            empty = counted(self.form.empty_sums(), 0)
+            sums = summed((part.load() for part in model.private.values()), empty)
+        head = ridge.solve(sums, self.form.penalty, self.settings.calibrated)
+        model = model.with_private({_TOTAL: Part.of("gradient", sums)})
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
+
+
+def _group(reply: Mapping[str, Tensors]) -> str | None:
+    return next((name for name in (SUMS, WIDE_SUMS) if name in reply), None)
 
 
 def _sums_of(client: str) -> str:

@@ -5,16 +5,18 @@ from strategies.base.rounds import Round
 from strategies.messaging.context import Cost
 from strategies.messaging.model import Model, with_vector
 from strategies.queries.locating import LocateResult
+from unlearning.local.objective import criterion
 from unlearning.local.site import Site
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, counted
 
 Survey = LocateResult  # its name in 0.1.0
 
 __all__ = [
+    "TRAINING",
     "Cost",
     "LocateResult",
     "Method",
@@ -28,6 +30,7 @@ __all__ = [
     "TaskVectorStrategy",
     "averaged",
     "counted",
+    "criterion",
     "train_vector",
     "with_vector",
 ]

@@ -42,11 +42,12 @@ class Fucrt(TaskVectorStrategy):
 
     def _labels(self, targets: Sequence[Target]) -> set[int]:
         whole = [target for target in targets if target.kind == "class" and target.at is None]
-        return {self.settings.class_names.index(name) for t in whole for name in t.values}
+        named = {name for target in whole for name in target.values}
+        return {label for label, name in enumerate(self.settings.class_names) if name in named}
 
     def _voting(self, model: Model, number: int) -> Round:
         names = self.settings.class_names
-        earlier = self._labels([*self.context.purged, *self.context.undoable])
+        earlier = self._labels(self.context.earlier_wholes)
         forgotten = sorted(self._labels(self.context.targets) - earlier)
         barred = sorted({*forgotten, *earlier})
         example = {"proposed": torch.zeros(len(forgotten), len(names), dtype=torch.bool)}

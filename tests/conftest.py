@@ -17,6 +17,7 @@ from hypothesis import settings
 from fedforget import cli
 from tests import samples
 from tests.rig import Rig, deployed
+from tests.serving import QUICK, patients
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -67,6 +68,12 @@ def deploy(federate, sites, tmp_path):
         return federate(nodes=deployed(tmp_path / f"nodes-{next(numbers)}", files), **settings)
 
     return make
+
+
+@pytest.fixture
+def clinic(deploy, tmp_path):
+    """A quick, exact federation of two sites with tables of people."""
+    return deploy(patients(tmp_path), **QUICK, listen="127.0.0.1:0", web_listen="127.0.0.1:0")
 
 
 @pytest.fixture

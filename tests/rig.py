@@ -3,6 +3,7 @@
 import random
 import uuid
 from contextlib import ExitStack
+from dataclasses import replace
 
 from flwr.app import Context, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
@@ -156,15 +157,18 @@ class Rig:
     def model(self):
         return self.server.store.load(self.server.current().model)
 
-    def submit(self, target, at=None, caller=OPERATOR, **options):
-        return self.api.forget(caller, parse_target(target, at), **options)["id"]
+    def submit(self, target, at=None, caller=OPERATOR, near=False, **options):
+        return self.api.forget(caller, replace(parse_target(target, at), near=near), **options)[
+            "id"
+        ]
 
     def forget(self, target, at=None, **options):
         return self._finished(self.submit(target, at, **options))
 
-    def preview(self, target, at=None, method=""):
-        self.server.defer = lambda task: _Done(task())
-        return self.api.forget(OPERATOR, parse_target(target, at), method, dry_run=True)
+    def preview(self, target, at=None, method="", near=False):
+        self.server.defer = lambda task: Done(task())
+        asked = replace(parse_target(target, at), near=near)
+        return self.api.forget(OPERATOR, asked, method, dry_run=True)
 
     def undo(self, request):
         return self._finished(self.api.undo(OPERATOR, request["id"])["id"])
@@ -186,7 +190,7 @@ class Rig:
         return self.status(name)
 
 
-class _Done:
+class Done:
     def __init__(self, value):
         self.value = value
 

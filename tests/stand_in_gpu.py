@@ -61,9 +61,8 @@ class StandInGpu(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, func.__name__
         if name == "__get__" and func.__self__.__name__ in ("device", "is_cuda", "is_cpu"):
-            on_gpu = _on_gpu(args[0])
-            facts = {"device": CUDA if on_gpu else CPU, "is_cuda": on_gpu, "is_cpu": not on_gpu}
-            return facts[func.__self__.__name__]
+            facts = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+            return facts[func.__self__.__name__] if _on_gpu(args[0]) else func(*args)
         if name in _ACROSS_DEVICES or func is torch.device:
             return func(*args, **kwargs)
         if func is torch.autograd.grad:

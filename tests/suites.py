@@ -4,13 +4,13 @@ import pytest
 
 from unlearning.registry import METHODS
 
-BASELINES = ("finetune", "gradient-ascent", "federaser", "fedrecovery", "fats", "fudp", "fumd")
+MAIN = ("fused", "fedwiper", "analytic", "sata")
 
 
 def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-def baselines_slow(names=METHODS):
+def main_methods_quick(names=METHODS):
     """For a test of what the methods share. The contract itself is always tested for all."""
-    return [*(n for n in names if n not in BASELINES), *slow(*(n for n in names if n in BASELINES))]
+    return [*(n for n in names if n in MAIN), *slow(*(n for n in names if n not in MAIN))]

@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 
 import typer
+from fastapi import FastAPI
 
 import fedforget
 import strategies
 from fedforget import cli
 from server_app.service.v1 import requests_pb2
+from server_app.web import http_api
 from strategies import extending
 from strategies.base.strategy import UnlearningStrategy
 from unlearning.configuration import all_keys
@@ -29,7 +31,7 @@ MEMBERS = {
     extending.TaskVectorForm: "encoder scores",
 }
 FIELDS = {
-    extending.Method: "name summary guarantee form targets needs_data options steps",
+    extending.Method: "name summary guarantee form targets needs_data options steps honours",
     extending.Round: "asks combine needs",
     extending.Cost: "rounds bytes_up bytes_down",
 }
@@ -78,6 +80,8 @@ def described(name, thing):
         return [f"{name}({', '.join(FIELDS[thing].split())})"]
     if inspect.isfunction(thing):
         return [signature(name, thing)]
+    if not inspect.isclass(thing):
+        return [name]
     own = [member for member in vars(thing) if not member.startswith("_")]
     members = own if thing is fedforget.Connection else MEMBERS.get(thing, "").split()
     return [signature(f"{name}.{member}", getattr(thing, member)) for member in members] or [name]
@@ -100,6 +104,18 @@ def rpcs():
         yield f"{rpc.name}({', '.join(fields)})"
 
 
+def routes():
+    (app := FastAPI()).include_router(http_api.router)
+    document = app.openapi()
+    for path, verbs in document["paths"].items():
+        for verb, call in verbs.items():
+            names = [one["name"] for one in call.get("parameters", ()) if one["in"] == "query"]
+            if body := call.get("requestBody", {}).get("content", {}).get("application/json"):
+                model = body["schema"]["$ref"].rpartition("/")[2]
+                names += document["components"]["schemas"][model]["properties"]
+            yield f"{verb.upper()} {path}({', '.join(names)})"
+
+
 def listings():
     return {
         "commands": [
@@ -110,6 +126,7 @@ def listings():
         "strategies": [*strategies.__all__, *described("STRATEGY", UnlearningStrategy)],
         "extending": calls(extending),
         "rpcs": list(rpcs()),
+        "routes": list(routes()),
     }
 
 
@@ -123,7 +140,7 @@ def promises():
     for section, listed in listings().items():
         for call in listed if section != "commands" else ():
             name, _, arguments = call.removesuffix(")").partition("(")
-            positional, _, named = arguments.partition("*, ")
+            positional, _, named = ("*, " * (section == "routes") + arguments).partition("*, ")
             numbered = [f"{n} {a}" for n, a in enumerate(re.findall(r"[^ ,]+", positional), 1)]
             own = ["", *numbered, *re.findall(r"[^ ,]+", named)]
             lines |= {f"{section} {name} {argument}".strip() for argument in own}

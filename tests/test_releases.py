@@ -204,3 +204,18 @@ def test_reference_names_every_field_of_the_documents(federate):
     documents += [status, status["training"], *status["jobs"]]
     named = set(re.findall(r"`(\w+)`", surface.PAGE.read_text().partition("## Documents")[2]))
     assert {field for document in documents for field in document} - named == set()
+
+
+@archives("federation-fedwiper.zip")
+def test_stored_requests_are_found_and_get_letters(path, tmp_path):
+    purged, *_ = unpacked(path, tmp_path)["status"]["requests"]
+    stored, person = fedforget.connect(tmp_path / "server"), "north-person-1"
+    (found,) = stored.status(subject=person)["requests"]
+    assert (found["id"], found["received_at"]) == (purged["id"], purged["submitted_at"])
+    letter = stored.letter(found["id"], tmp_path / "letter.html", subject=person)["letter"]
+    assert fedforget.verify(letter, tmp_path / "server/receipts.pub", subject=person)["valid"]
+    assert stored.check_export(tmp_path / "model")["current"]
+    rig = federation(tmp_path)
+    rig.drain()  # the request that was queued
+    rig.close()
+    assert stored.check_export(tmp_path / "model")["erasures"] == 1

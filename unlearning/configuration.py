@@ -4,12 +4,24 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unlearning.data.identity import class_names
 from unlearning.data.rows import MAX_SHOWN
 from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
+from unlearning.models.text import SMALL_ENCODER, width_of
 from unlearning.registry import METHODS, load_method
-from unlearning.settings import AUTO, OWN_MODELS, Recipe, Settings, Value, unknown_setting
-from unlearning.targets import natural_order
+from unlearning.settings import (
+    AUTO,
+    NEWEST_READING,
+    OWN_MODELS,
+    RANDOM_FEATURES,
+    Recipe,
+    Settings,
+    Value,
+    unknown_setting,
+)
+from unlearning.spelling import class_key, composed
+from unlearning.targets import MAX_ID_LENGTH, natural_order
 from unlearning.tasks.base import task_kind
 
 MAX_CLASSES = 10_000
@@ -40,24 +52,29 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
     for method, own in options.items():
         checked = load_method(method).options.checked(own, f"{method}.")
         options[method] = checked.model_dump(by_alias=True, exclude_unset=True)
-    return settings.model_copy(update={"options": options})
+    return settings.model_copy(update={"options": options, "reading": NEWEST_READING})
 
 
 def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     """Fill in all that is `auto`, from the kind of data that the clients describe."""
     method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
-    model = settings.model
+    text, model = any(description.text for description in found), settings.model
     if model == "auto":  # never a pretrained one: nothing is downloaded unasked
         model = "mlp" if features or 0 < side < 16 else "lenet" if side else "resnet18"
+        if method.random_features and settings.task == "classify" and not settings.weights:
+            model = RANDOM_FEATURES
     settings = settings.model_copy(update={"model": model, "features": features})
     _require_suited(settings, found)
+    if text:
+        settings = settings.model_copy(update={"text_width": width_of(model.removeprefix("hf:"))})
+    cosines = features and settings.expands_cells
     suited: dict[str, Any] = {
         "image_size": _image_size(settings, side),
         "rounds": 15,
         "local_epochs": 2 if model == "mlp" else 1,
         "batch_size": 32 if model == "mlp" or settings.pretrained else 64,
-        "lr": 0.05 if model == "mlp" else 0.01 if settings.pretrained else 0.02,
+        "lr": 0.05 if model == "mlp" and not cosines else 0.01 if settings.pretrained else 0.02,
         "freeze": "none",
     } | method.defaults(settings)
     task = task_kind(settings.task)
@@ -67,12 +84,35 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     update["channels"] = 1 if grey else 3
     update["class_names"] = class_list(settings, found)
     update |= task.facts(settings)
+    update["dropout"] = bool(method.honours) if settings.dropout is None else settings.dropout
+    settings = settings.model_copy(update=update)
+    _require_honoured(settings)
     # Stored in full, so that a later change of a default cannot alter this federation.
-    own = settings.options_for(method.name, method.options).flat()
+    own = settings.options_for(method.name, method.options).suited_to(settings).flat()
     fixed = {key: own[key] for key in method.options.shape_training}
     stated = settings.options.get(method.name, {})
-    update["options"] = settings.options | {method.name: stated | fixed}
-    return settings.model_copy(update=update)
+    return settings.model_copy(update={"options": settings.options | {method.name: stated | fixed}})
+
+
+def _require_honoured(settings: Settings) -> None:
+    method = load_method(settings.method)
+    dropout = ["dropout"] if settings.dropout and not method.honours else []
+    if unhonoured := method.unhonoured(settings) + dropout:
+        able = [
+            m.name for m in map(load_method, METHODS) if m.honours and not m.unhonoured(settings)
+        ]
+        raise InputError(
+            f"Method {method.name} cannot honour {listing(unhonoured)}. Leave that out, or use one "
+            f"of these: {listing(able)}."
+        )
+    if settings.augment != "none" and settings.task in ("detect", "segment"):
+        raise InputError("augment would not move the boxes or masks with the image. Leave it out.")
+    if settings.augment != "none" and (settings.features or settings.takes_text):
+        raise InputError("augment is not for tables or texts. Leave it out.")
+    if settings.class_weights != "none" and settings.task != "classify":
+        raise InputError("class-weights is for task=classify. Leave it out, or give your own loss.")
+    if settings.class_weights not in ("none", "balanced"):
+        settings.stated_class_weights()
 
 
 def _require_suited(settings: Settings, found: Sequence[Description]) -> None:
@@ -81,16 +121,36 @@ def _require_suited(settings: Settings, found: Sequence[Description]) -> None:
         raise InputError(
             f"Method {settings.method} cannot do task={settings.task}. These can: {listing(able)}."
         )
-    if any(description.features != settings.features for description in found):
+    features = [{*description.features} for description in found]
+    if uneven := sorted(set.union(*features) - set.intersection(*features)):
         raise InputError(
-            "The clients' tables have different columns of numbers. Give all the same."
+            f"Only some of the clients have the features {listing(uneven)}. Give all the same "
+            "columns, or name the common ones in feature-columns."
         )
-    if settings.features and settings.model != "mlp" and not settings.factory:
+    _require_fit_for_random_features(settings, [description.text for description in found])
+    if settings.features and settings.model not in ("mlp", RANDOM_FEATURES, settings.factory):
         raise InputError(f"{settings.model} takes images, and the data is a table. Use model=mlp.")
     if settings.canary != "none" and settings.task != "classify":
         raise InputError("A canary works only with task=classify. Leave it out.")
-    if settings.canary == "backdoor" and settings.features:
-        raise InputError("A backdoor is stamped on images. For a table, use canary=label-flip.")
+    if settings.canary == "backdoor" and (settings.features or found[0].text):
+        raise InputError("A backdoor is stamped on images. For this data, use canary=label-flip.")
+
+
+def _require_fit_for_random_features(settings: Settings, texts: Sequence[bool]) -> None:
+    if any(texts) and not all(texts):
+        raise InputError("Only some of the clients have texts. Give each a text-column.")
+    if any(texts) and not settings.model.startswith("hf:"):
+        raise InputError(f"Texts need a pretrained encoder. Set model=hf:{SMALL_ENCODER}")
+    if not (any(texts) or settings.model == RANDOM_FEATURES):
+        return
+    what = "text-column" if any(texts) else f"model={RANDOM_FEATURES}"
+    if not load_method(settings.method).random_features:
+        able = [name for name in METHODS if load_method(name).random_features]
+        raise InputError(
+            f"Method {settings.method} cannot take {what}. These can: {listing(able)}."
+        )
+    if settings.task != "classify" or settings.weights:
+        raise InputError(f"{what} is for task=classify, without weights. Change one of them.")
 
 
 def _image_size(settings: Settings, side: int) -> int:
@@ -105,8 +165,11 @@ def _image_size(settings: Settings, side: int) -> int:
 
 def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
     if recipe.classes:
-        names = [n.strip() for n in next(csv.reader([recipe.classes], skipinitialspace=True))]
-        if len(set(names)) < len(names) or not all(names):
+        stated = next(csv.reader([recipe.classes], skipinitialspace=True))
+        names = [composed(name.strip()) for name in stated]
+        if len({*map(class_key if recipe.reading > 1 else str, names)}) < len(names) or not all(
+            names
+        ):
             raise InputError("classes has an empty or repeated name. List each class once.")
     elif recipe.task == "segment" and all(name.isdecimal() for d in found for name in d.classes):
         highest = max((int(name) for d in found for name in d.classes), default=0)
@@ -114,7 +177,7 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
     elif all(description.classes == found[0].classes for description in found):
         names = list(found[0].classes)
     else:
-        names = natural_order({name for description in found for name in description.classes})
+        names = list(class_names(name for description in found for name in description.classes))
     fewest = {"retrieve": 0, "detect": 1}.get(recipe.task, 2)
     most = MAX_SHOWN if recipe.task in ("detect", "segment") else MAX_CLASSES
     if not fewest <= len(names) <= most:
@@ -123,6 +186,26 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
             f"{fewest} to {most:,}. Check the label column, or set classes."
         )
     return tuple(names)
+
+
+def with_classes(settings: Settings, names: Sequence[str]) -> Settings:
+    """With those of these classes that it lacks. A list that was sorted stays so."""
+    if settings.task != "classify" or settings.canary != "none":
+        raise InputError("Classes can be added only with task=classify, and without a canary.")
+    key = class_key if settings.reading > 1 else str
+    wanted, known = [composed(name.strip()) for name in names], {*map(key, settings.class_names)}
+    if not all(0 < len(name) <= MAX_ID_LENGTH and name.isprintable() for name in wanted):
+        raise InputError("A class's name is empty, too long, or has a control character.")
+    new = [
+        name for folded, name in {key(name): name for name in wanted}.items() if folded not in known
+    ]
+    classes = [*settings.class_names, *new]
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"A federation may have up to {MAX_CLASSES:,} classes.")
+    if natural_order(settings.class_names) == list(settings.class_names):
+        classes = natural_order(classes)
+    update = {"class_names": tuple(classes), "added_classes": (*settings.added_classes, *new)}
+    return settings.model_copy(update=update)
 
 
 def to_store(settings: Settings) -> dict[str, Any]:
@@ -134,9 +217,10 @@ def to_store(settings: Settings) -> dict[str, Any]:
 
 def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
     """The stored settings under the newly given ones, which must not contradict the recipe."""
-    stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options"})
+    stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options", "reading"})
     method = load_method(name := stored["method"])
     # A key that an older state lacks has its default, which must mean the old behaviour.
+    stored = {"dropout": False, **stored}
     recipe = Settings.model_validate(stored)
     was, own = recipe.flat(), recipe.options_for(name, method.options).flat()
     pairs = [(key, was[key], stated[key]) for key in Recipe.names() if key in stated]

@@ -1,7 +1,7 @@
 """The words that the ledger, the server's documents and the command line have in common."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 Guarantee = Literal["exact", "approximate", "reversible"]
@@ -19,4 +19,18 @@ class Status(StrEnum):
     UNDONE = "undone"
 
 
+PAGE, MAX_PAGE = 100, 1000  # requests
+FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "nothing-held", "fault")
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
+MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
+
+
+class SheetRow(NamedTuple):
+    """One person in a sheet of requests."""
+
+    number: int
+    subject: str
+    at: str = ""
+    reference: str = ""
+    received: str = ""
+    problem: str = ""  # why it cannot be read

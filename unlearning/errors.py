@@ -15,6 +15,10 @@ class InputError(FedforgetError):
     exit_status = 2
 
 
+class NotFound(InputError):
+    """An id names nothing."""
+
+
 class WorkError(FedforgetError):
     """The input was fine, but the work failed."""
 

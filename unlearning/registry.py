@@ -69,6 +69,8 @@ class Method:
         form: The kind of model that it trains, such as `TaskVectorForm`.
         targets: The kinds of target that it serves; by default all.
         needs_data: Whether it computes on the data that it forgets.
+        honours: The settings of training that it keeps to; for all of them, `TRAINING`. It is
+            refused in a federation that has any other.
         options: Its settings, which users write as `NAME.KEY`.
         steps: By name, the functions that clients run. Each takes a `Site` and returns a `Reply`.
     """
@@ -79,6 +81,7 @@ class Method:
     form: "type[Form]"
     targets: tuple[str, ...] = KINDS
     tasks: tuple[str, ...] = ("classify",)
+    honours: tuple[str, ...] = ()
     preparation: str | None = None  # what training must have done for it
     prepared_by: tuple[str, ...] = ()  # the methods whose training does that
     needs_data: bool = False
@@ -91,13 +94,20 @@ class Method:
     edits_weights: bool = True  # whether it works on the task vector of another method's training
     editable: bool = True  # whether its training keeps one task vector that such edits last in
     cumulative: bool = True  # whether rows stay in its model after a later round without them
+    random_features: bool = False  # whether it takes them where it has no pretrained backbone
+    stores_features: bool = False  # whether its replays need no row to be on the disk
     averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
+
+    def unhonoured(self, recipe: Recipe) -> list[str]:
+        return [key for key in recipe.training_settings if key not in self.honours]
 
     def objection(self, target: Target, recipe: Recipe) -> str | None:
         """Why this method cannot serve `target` in a federation with this recipe."""
         training = load_method(recipe.method)
         if recipe.task not in self.tasks:
             return f"it cannot do task={recipe.task}"
+        if unhonoured := self.unhonoured(recipe):
+            return f"it cannot honour {listing(unhonoured)}"
         if target.served_as not in self.targets:
             return f"it forgets only {listing(self.targets)} targets"
         if target.at is not None and not self.confinable:

@@ -1,6 +1,7 @@
 """Ridge regression from sums that clients can add up: G = Σ φφᵀ and B = Σ φyᵀ."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -10,9 +11,12 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from unlearning.errors import WorkError
+from unlearning.keyed import scrambled
 from unlearning.tensors import COUNT, Tensors
 
 _WHOLE_NUMBERS = 2**24  # float32 holds all of them up to here
+SUMMED_TOGETHER = 8192  # rows
+_PROBES = 32
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
 
 
@@ -43,15 +47,29 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
     classes = sums["moments"].shape[1]
     for features, labels in chunks:
         wide = features.cpu().float()
-        gram = _packed(wide.T @ wide) if features.is_floating_point() else _exact_gram(wide.numpy())
+        gram = packed(wide.T @ wide) if features.is_floating_point() else _exact_gram(wide.numpy())
         sums["gram"] += gram.to(sums["gram"].dtype)
         moments = one_hot(labels.cpu(), classes).float().T @ wide  # Bᵀ is far quicker than B
         sums["moments"] += moments.T.to(sums["moments"].dtype)
     return sums
 
 
-def _packed(gram: Tensor) -> Tensor:
+def packed(gram: Tensor) -> Tensor:
     return gram.take(_upper(len(gram)))
+
+
+def unpacked(sums: Mapping[str, Tensor]) -> Tensor:
+    """G's upper triangle, with zeros below."""
+    width = len(sums["moments"])
+    gram = torch.zeros(width * width, dtype=torch.float64)
+    return gram.index_copy_(0, _upper(width), sums["gram"].double()).view(width, width)
+
+
+def narrowed(sums: Tensors) -> Tensors:
+    """Integer sums in 32 bits, if they fit. G's largest values are on its diagonal."""
+    largest = max(int(diagonal(sums).max()), int(sums["moments"].abs().max()))
+    kind = torch.int32 if largest < 2**31 else torch.int64
+    return sums | {name: sums[name].to(kind) for name in ("gram", "moments")}
 
 
 def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
@@ -59,20 +77,49 @@ def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
     if np.einsum("ij,ij->j", wide, wide).max() >= _WHOLE_NUMBERS:
         first, second = np.array_split(wide, 2)
         return _exact_gram(first).add_(_exact_gram(second))
-    return _packed(torch.from_numpy(wide.T @ wide)).long()
+    return packed(torch.from_numpy(wide.T @ wide)).long()
 
 
-def solve(sums: Mapping[str, Tensor], penalty: float) -> Tensor:
-    """W = (G + λI)⁻¹ B, with a row for each feature and a column for each class."""
-    width = len(sums["moments"])
-    gram = torch.zeros(width * width, dtype=torch.float64)
-    gram[_upper(width)] = sums["gram"].double()
-    upper = gram.view(width, width)
+def solve(sums: Mapping[str, Tensor], penalty: float, calibrated: bool = False) -> Tensor:
+    """W = (G + λI)⁻¹ B, with a row for each feature and a column for each class.
+
+    If `calibrated`, it is scaled so that SHARPNESS times its outputs are calibrated logits.
+    """
+    upper = unpacked(sums)
     upper.diagonal().add_(penalty)
-    factor, failed = torch.linalg.cholesky_ex(upper + upper.triu(1).T)
+    factor, failed = torch.linalg.cholesky_ex(upper.T)  # it reads only the lower triangle
     if failed:
         raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
-    return torch.cholesky_solve(sums["moments"].double(), factor).float().contiguous()
+    head = torch.cholesky_solve(sums["moments"].double(), factor)
+    if calibrated:
+        head *= _sharpness(sums, penalty, factor, head) / SHARPNESS
+    return head.float().contiguous()
+
+
+def _sharpness(sums: Mapping[str, Tensor], penalty: float, factor: Tensor, head: Tensor) -> float:
+    """From the squared error on new rows, as generalised cross-validation estimates it.
+
+    It needs only the sums, so the result stays exact. The constants were fitted once, on
+    validation rows from the training parts of eight public data sets.
+    """
+    rows, width = int(sums[COUNT]), len(head)
+    classes = int(sums["moments"].any(0).sum())
+    if classes < 2:
+        return SHARPNESS
+    draws = scrambled(np.arange(width * _PROBES, dtype=np.uint64), "probe") % np.uint64(2)
+    signs = torch.from_numpy(draws.astype(np.float64) * 2 - 1).view(width, _PROBES)
+    # Hutchinson's estimate of the trace of (G + λI)⁻¹, whose exact value would triple the time.
+    trace = (
+        float(torch.linalg.solve_triangular(factor, signs, upper=False).square().sum()) / _PROBES
+    )
+    leverage = min(max((width - penalty * trace) / rows, 0), 0.95)
+    explained = float((head * sums["moments"]).sum() + penalty * head.square().sum())
+    error = min(max((1 - explained / rows) / (1 - leverage) ** 2, 0.01), 1)
+    # Where the features explain little, the outputs are themselves probabilities near 1/classes.
+    r_squared = max(1 - error / (1 - 1 / classes), 0)
+    return float(
+        max((0.2 + 1.25 * math.log(classes)) / error**0.75, 1 / (1 / classes + r_squared / 9))
+    )
 
 
 def diagonal(sums: Mapping[str, Tensor]) -> Tensor:

@@ -1,13 +1,16 @@
 """Every setting, its default and its checks."""
 
+import csv
 import difflib
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, field_validator
 
 from unlearning.errors import InputError, listing
+from unlearning.factories import is_factory
+from unlearning.spelling import class_key, composed
 
 Value = bool | int | float | str
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -19,8 +22,18 @@ SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "retrieve": "recall@1",
 }
 MAX_CLIENTS = 10_000
+NEWEST_READING = 2
 _LISTED_SETTINGS = 12
-OWN_MODELS = ("mlp", "lenet", "resnet18")
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
+RANDOM_FEATURES = "random-features"
+OWN_MODELS = ("mlp", "lenet", "resnet18", RANDOM_FEATURES)
+_BUILT_IN = {  # for each setting that may also name a factory
+    "augment": ("none", "flip-crop"),
+    "loss": ("auto",),
+    "optimizer": ("auto", "sgd", "adamw"),
+    "schedule": ("constant", "cosine"),
+}
+TRAINING = (*_BUILT_IN, "class-weights", "weight-decay")  # they shape the steps of training
 AUTO: Any = 0  # the default of a number that is chosen to suit the data, model and method
 
 
@@ -66,11 +79,78 @@ class Options(Section):
 
     shape_training: ClassVar[tuple[str, ...]] = ()  # these are fixed once a federation has begun
 
+    def suited_to(self, recipe: "Recipe") -> Self:
+        """With a value for each that is `auto`, for a new federation."""
+        return self
+
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-class Recipe(Section):
+class DataSettings(Section):
+    """How files are read. The federation's hold wherever a site has none of its own."""
+
+    label_column: str = Field("", description="The column of the classes; `label` if empty.")
+    id_column: str = Field("", description="The column of the samples' ids; `id` if empty.")
+    subject_column: str = Field(
+        "", description="The columns that name people, in CSV; `subject` if empty."
+    )
+    path_column: str = Field(
+        "", description="The column of the images; `path`, `image` or the like if empty."
+    )
+    split_column: str = Field(
+        "", description="The column that says train, test or val; `split` if empty."
+    )
+    text_column: str = Field("", description="The column of the texts to classify.")
+    ignore_columns: str = Field("", description="Columns to leave unused, in CSV.")
+    feature_columns: str = Field(
+        "", description="A table's features, in CSV; all columns without a role if empty."
+    )
+    sheet: str = Field("", description="The sheet of a workbook that has several.")
+    encoding: str = Field("", description="Of the data's text files; UTF-8 if empty.")
+    decimal: Literal["auto", "point", "comma"] = Field(
+        "auto", description="A table's decimal mark, which decides what 1,234 means."
+    )
+    date_order: Literal["auto", "day-first", "month-first"] = Field(
+        "auto", description="What 01/02/2024 means in a table."
+    )
+    bit_depth: int = Field(AUTO, description="The bits that deep images use, from 8 to 32.")
+    masks: Literal["numbers", "binary"] = Field(
+        "numbers", description="Whether masks hold class numbers, or are black and white."
+    )
+
+    @field_validator("bit_depth")
+    @classmethod
+    def _bits(cls, value: int) -> int:
+        if value != AUTO and not 8 <= value <= 32:
+            raise ValueError("give from 8 to 32 bits, or auto")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            b"a".decode(value or "utf-8", "ignore")
+        except (LookupError, UnicodeError):
+            raise ValueError("name a text encoding, such as cp1252, latin-1 or utf-16") from None
+        return value
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], prefix: str = "") -> Self:
+        """An empty value of these settings, or a bit-depth of `auto`, states the default."""
+        fields = {field.alias: (name, field) for name, field in DataSettings.model_fields.items()}
+        reset = [k for k, v in given.items() if k in fields and v in ("", fields[k][1].default)]
+        reset += ["bit-depth"] * (given.get("bit-depth") == "auto")
+        settings = super().checked({k: v for k, v in given.items() if k not in reset}, prefix)
+        return settings.model_copy(update={fields[k][0]: fields[k][1].default for k in reset})
+
+    def stated(self) -> dict[str, Any]:
+        """Those of them that differ from their defaults."""
+        own = set(DataSettings.model_fields)
+        return self.model_dump(by_alias=True, include=own, exclude_defaults=True)
+
+
+class Recipe(DataSettings):
     """The settings that decide the trained model. A state directory fixes them."""
 
     data: str = Field("digits", description="A named set, or a path.")
@@ -93,6 +173,19 @@ class Recipe(Section):
     local_epochs: int = Field(AUTO, ge=1, description="Passes over a client's rows each round.")
     batch_size: int = Field(AUTO, ge=1, description="Rows in a step.")
     lr: float = Field(AUTO, gt=0, description="Learning rate of training.")
+    optimizer: str = Field("auto", description="The method's own, `sgd`, `adamw`, or a factory.")
+    weight_decay: float | None = Field(None, ge=0, description="The optimiser's weight decay.")
+    schedule: str = Field(
+        "constant", description="Of the learning rate: `constant`, `cosine`, or a factory."
+    )
+    augment: str = Field(
+        "none", description="Of training inputs: `none`, `flip-crop`, or a factory."
+    )
+    loss: str = Field("auto", description="The task's own loss, or a factory.")
+    class_weights: str = Field(
+        "none", description="In the loss: `none`, `balanced`, or `CLASS:WEIGHT` pairs in CSV."
+    )
+    dropout: bool | None = Field(None, description="Whether the model trains with its dropout on.")
     fraction: float = Field(1, gt=0, le=1, description="A client's chance to be in a round.")
     precision: Literal["float32", "mixed"] = Field(
         "float32", description="`mixed` runs the steps of training in bfloat16."
@@ -106,10 +199,14 @@ class Recipe(Section):
     threads: int = Field(1, ge=1, le=256, description="CPU threads of each client.")
 
     # Not settings: learnt from the data, and gathered from the `METHOD.KEY` settings.
+    reading: int = 1  # the version of the rules by which data is read; 1 is release 0.1.0's
     channels: int = 0
     features: tuple[str, ...] = ()
     text_width: int = 0
+    feature_width: int = 0  # of random features
+    calibrated: bool = False  # whether a ridge head's scale comes from its sums
     class_names: tuple[str, ...] = ()
+    added_classes: tuple[str, ...] = ()  # those of them that came later, in the order they came
     canary_target: dict[str, Any] | None = None
     options: dict[str, dict[str, Value]] = {}
 
@@ -119,7 +216,7 @@ class Recipe(Section):
         scheme, _, argument = value.partition(":")
         if value == "iid" or (scheme == "column" and argument):
             return value
-        number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d+)?", argument)
+        number = re.fullmatch(_NUMBER, argument)
         if scheme == "dirichlet" and number and 1e-6 <= float(argument) <= 1e6:
             return f"dirichlet:{float(argument)}"
         raise ValueError("write iid, column:NAME, or dirichlet:ALPHA with ALPHA from 1e-6 to 1e6")
@@ -127,11 +224,57 @@ class Recipe(Section):
     @field_validator("model")
     @classmethod
     def _known_model(cls, value: str) -> str:
-        if value in ("auto", *OWN_MODELS) or re.fullmatch(r"(timm|hf):.+|[\w.]+:[\w.]+", value):
+        if (
+            value in ("auto", *OWN_MODELS)
+            or re.fullmatch(r"(timm|hf):.+", value)
+            or is_factory(value)
+        ):
             return value
         raise ValueError(
             f"the models are auto, {listing(OWN_MODELS)}, timm:NAME, hf:NAME and MODULE:FACTORY"
         )
+
+    @field_validator(*_BUILT_IN)
+    @classmethod
+    def _built_in_or_factory(cls, value: str, info: Any) -> str:
+        if is_factory(value):
+            return value
+        if value.lower() in (known := _BUILT_IN[info.field_name]):
+            return value.lower()
+        raise ValueError(f"write {listing(known)} or MODULE:FACTORY")
+
+    @field_validator("class_weights")
+    @classmethod
+    def _known_class_weights(cls, value: str) -> str:
+        if value.lower() in ("none", "balanced"):
+            return value.lower()
+        _weights_by_class(value)
+        return value
+
+    def stated_class_weights(self) -> list[float]:
+        """One for each class."""
+        stated, keys = _weights_by_class(self.class_weights), [*map(class_key, self.class_names)]
+        if unknown := [name for name in stated if name not in keys]:
+            raise InputError(
+                f"class-weights names {listing(unknown)}, and the classes are: "
+                f"{listing(self.class_names)}. Correct it."
+            )
+        return [stated.get(key, 1.0) for key in keys]
+
+    @property
+    def training_settings(self) -> list[str]:
+        """Those of `TRAINING` that differ from their defaults."""
+        fields = ((field, getattr(self, name)) for name, field in Recipe.model_fields.items())
+        return [str(f.alias) for f, value in fields if f.alias in TRAINING and value != f.default]
+
+    @property
+    def training_factories(self) -> list[str]:
+        return [value for key in _BUILT_IN if is_factory(value := getattr(self, key))]
+
+    @property
+    def factories(self) -> list[str]:
+        """All that the federation would have a site import. A site names its data itself."""
+        return [*filter(None, [self.factory]), *self.training_factories]
 
     @property
     def from_hub(self) -> bool:
@@ -142,8 +285,29 @@ class Recipe(Section):
         return self.from_hub or bool(self.weights)
 
     @property
+    def takes_text(self) -> bool:
+        """Then `model` names the encoder, and the network is made of random features."""
+        return self.task == "classify" and self.text_width > 0
+
+    @property
+    def text_encoder(self) -> str | None:
+        """The name of the frozen text model, if there is one."""
+        if self.takes_text:
+            return self.model.removeprefix("hf:")
+        return self.text_model if self.task == "retrieve" else None
+
+    @property
+    def has_random_features(self) -> bool:
+        return self.model == RANDOM_FEATURES or self.takes_text
+
+    @property
     def factory(self) -> str | None:
         return self.model if ":" in self.model and not self.from_hub else None
+
+    @property
+    def expands_cells(self) -> bool:
+        """Whether the network has the table's feature map. A user's own takes a number a column."""
+        return self.reading > 1 and not (self.factory or self.weights)
 
     def options_for(self, method: str, kind: type[OptionsT]) -> OptionsT:
         return kind.checked(self.options.get(method, {}), f"{method}.")
@@ -180,6 +344,11 @@ class Settings(Recipe):
     serve: bool = Field(False, description="Stay up after training and take requests.")
     listen: str = Field("127.0.0.1:50551", description="The request service; port 0 picks one.")
     metrics_listen: str = Field("127.0.0.1:0", description="Prometheus metrics, or `none`.")
+    web_listen: str = Field("auto", description="The console and the HTTP API, or `none`.")
+    web_certificate: str = Field("none", description="A PEM file with their TLS certificate.")
+    web_key: str = Field("none", description="A PEM file with its key, if that is apart.")
+    webhook_url: str = Field("none", description="Where to send notifications, by spaces.")
+    organisation: str = Field("", max_length=200, description="The sender's name on letters.")
     undo_hours: float = Field(
         24, le=1e6, description="Time until a request is purged; 0 at once, -1 only on `purge`."
     )
@@ -208,13 +377,28 @@ class Settings(Recipe):
     requests_per_minute: int = Field(6000, ge=1, description="Calls allowed for each token.")
     superlink_database: str = Field("", description="The SuperLink's file, to scrub on purge.")
 
-    @field_validator("listen", "metrics_listen")
+    @field_validator("listen", "metrics_listen", "web_listen")
     @classmethod
     def _address(cls, value: str, info: Any) -> str:
         found = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", value)
-        if (found and int(found[2]) < 2**16) or (value == "none" and info.field_name != "listen"):
+        words = {"listen": (), "metrics_listen": ("none",), "web_listen": ("none", "auto")}
+        if (found and int(found[2]) < 2**16) or value in words[info.field_name]:
             return value
         raise ValueError("write HOST:PORT, such as 127.0.0.1:50551")
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _receivers(cls, value: str) -> str:
+        for url in map(HttpUrl, [] if value == "none" else value.split()):
+            if url.scheme != "https" and url.host not in ("127.0.0.1", "localhost", "[::1]"):
+                raise ValueError("use https://, since http:// is only for this machine")
+            if url.username or url.password:
+                raise ValueError("Flower logs the settings, so leave out the password")
+        return value
+
+    @property
+    def webhook_urls(self) -> list[str]:
+        return [] if self.webhook_url == "none" else list(dict.fromkeys(self.webhook_url.split()))
 
     @field_validator("audits")
     @classmethod
@@ -241,6 +425,18 @@ class Settings(Recipe):
 
     def recipe(self) -> Recipe:
         return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+
+def _weights_by_class(setting: str) -> dict[str, float]:
+    weights = {}
+    for pair in next(csv.reader([setting.replace("\n", " ")], skipinitialspace=True)):
+        name, _, number = (part.strip() for part in pair.rpartition(":"))
+        if not (name and re.fullmatch(_NUMBER, number) and 1e-6 <= float(number) <= 1e6):
+            raise ValueError("write none, balanced, or pairs such as ill:5,well:0.5")
+        if (key := class_key(composed(name))) in weights:
+            raise ValueError(f"{name} is in it twice")
+        weights[key] = float(number)
+    return weights
 
 
 def unknown_setting(key: str, valid: list[str]) -> InputError:

@@ -6,12 +6,14 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 from unlearning.errors import InputError, listing
 from unlearning.io.id_list import MAX_IDS, read_id_list
+from unlearning.spelling import class_key, folds, plain
 
 KINDS = ("client", "class", "subject", "samples")
 # `deleted` asks for the trained rows that a site no longer holds. The site then names them, and
@@ -22,7 +24,10 @@ ALL_DELETED, DELETED_WITHIN_SHARE = "all", "auto"
 MAX_ID_LENGTH = 1024
 PSEUDONYM_PREFIX = "pseudonym-"
 _PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{32}")
-_FORMS = "client:ID, class:NAME, subject:ID, samples:FILE or deleted:COUNT"
+# A pseudonym with those of its folded spellings, as the launcher hands it to the server.
+_WITH_FOLDED = re.compile(rf"({_PSEUDONYM.pattern})~((?:[0-9a-f]{{32}}){{1,2}})")
+_FORMS = "client:ID, class:NAME, subject:ID, subjects:FILE, samples:FILE or deleted:COUNT"
+ID_LISTS = {"samples": ("samples", ("id",)), "subjects": ("subject", ("subject", "id"))}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,13 @@ class Target:
     kind: str
     values: tuple[str, ...]
     at: str | None = None  # the one client that the target is confined to
+    near: bool = False  # whether its near matches are to be taken too
+    # For each id, the joined pseudonyms of its folded spellings, by which near matches are found.
+    folded: tuple[str, ...] = field(default=(), compare=False)
+    spellings: tuple[str, ...] = ()  # the pseudonyms of the other spellings that it has taken
+    # Rows that it has taken and that its values might cease to name: copies, and rows with several
+    # subjects. Each is its id's pseudonym, with `@CLIENT` where ids are a site's own.
+    sample_ids: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind not in (*KINDS, DELETED, ROWS):
@@ -52,13 +64,17 @@ class Target:
             raise InputError(f"An id is longer than {MAX_ID_LENGTH} characters. Check the list.")
         if self.kind == "client" and self.at is not None and set(self.values) != {self.at}:
             raise InputError(f"{self} lies outside client {self.at}. Leave out --at.")
+        if self.near and not self.has_ids and self.kind != "class":
+            raise InputError("--near is for subjects, samples and classes. Leave it out.")
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["kind"], tuple(stored["values"]), stored["at"])
+        own: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        return cls(**own)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "values": list(self.values), "at": self.at}
+        stated = {name: v for name, v in vars(self).items() if v or name == "at"}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in stated.items()}
 
     @property
     def personal(self) -> bool:
@@ -79,9 +95,27 @@ class Target:
         return client in self.values if self.kind == "client" else self.at in (None, client)
 
     def pseudonymised(self, secret: bytes) -> Self:
-        if not self.has_ids:
+        if not self.has_ids or self.folded:
             return self
-        return replace(self, values=tuple(pseudonym(secret, self.kind, v) for v in self.values))
+        values, folded = zip(
+            *(_with_folded(secret, self.kind, v) for v in self.values), strict=True
+        )
+        return replace(self, values=values, folded=folded)
+
+    def sample_ids_at(self, client: str) -> list[str]:
+        pairs = (one.partition("@") for one in self.sample_ids)
+        return [name for name, _, holder in pairs if holder in ("", client)]
+
+    def narrowed(self, kept: Sequence[bool]) -> Self:
+        """With only these of its values. Folds that equal their values go without saying."""
+        values, folded = (tuple(compress(own, kept)) for own in (self.values, self.folded))
+        same = all(map(str.endswith, values, folded))
+        return replace(self, values=values, folded=() if same else folded)
+
+    def handed_over(self) -> Self:
+        """A pseudonymised target whose values alone give it back, near matches and all."""
+        pairs = zip(self.values, self.folded, strict=False)
+        return replace(self, values=tuple(map("~".join, pairs)) or self.values)
 
     def written(self) -> str:
         """The target with all its values, quoted as on the command line."""
@@ -96,12 +130,27 @@ class Target:
         return self.written()
 
 
+def is_pseudonym(value: str) -> bool:
+    return bool(_PSEUDONYM.fullmatch(value))
+
+
 def pseudonym(secret: bytes, kind: str, raw_id: str) -> str:
     """The name under which an id is stored and sent. A pseudonym stands for itself."""
-    if _PSEUDONYM.fullmatch(raw_id):
+    if is_pseudonym(raw_id):
         return raw_id
     named = unicodedata.normalize("NFC", f"{kind}:{raw_id}")  # an accent may be typed in two ways
     return PSEUDONYM_PREFIX + hmac.digest(secret, named.encode(), "sha256")[:16].hex()
+
+
+def bare_pseudonyms(secret: bytes, kind: str, raw_ids: Iterable[str]) -> str:
+    return "".join(pseudonym(secret, kind, one).removeprefix(PSEUDONYM_PREFIX) for one in raw_ids)
+
+
+def _with_folded(secret: bytes, kind: str, value: str) -> tuple[str, str]:
+    if handed := _WITH_FOLDED.fullmatch(value):
+        return handed[1], handed[2]
+    folded = [value] if is_pseudonym(value) else folds(value)
+    return pseudonym(secret, kind, value), bare_pseudonyms(secret, kind, folded)
 
 
 def parse_target(text: str, at: str | None = None) -> Target:
@@ -109,8 +158,9 @@ def parse_target(text: str, at: str | None = None) -> Target:
     kind = kind.strip().lower()
     if not colon:
         raise InputError(f"A target starts with its kind. Write {_FORMS}.")
-    if kind == "samples" and rest.strip():
-        return Target(kind, tuple(read_id_list(Path(rest.strip()).expanduser())), at)
+    if kind in ID_LISTS and rest.strip():
+        kind, columns = ID_LISTS[kind]
+        return Target(kind, tuple(read_id_list(Path(rest.strip()).expanduser(), columns)), at)
     try:
         values = next(csv.reader([rest], skipinitialspace=True, strict=True))
     except csv.Error as error:
@@ -140,16 +190,23 @@ def resolve(target: Target, classes: Sequence[str], clients: Iterable[str]) -> T
             raise InputError(f"Unknown client {client!r}. The clients are: {listing(known)}.")
     if target.kind != "class":
         return target
-    names = dict.fromkeys(_class_name(value, classes) for value in target.values)
-    return replace(target, values=tuple(names))
+    names = tuple(dict.fromkeys(_class_name(value, classes) for value in target.values))
+    similar = near_classes(names, classes) if target.near else ()
+    return replace(target, values=(*names, *similar), near=False)
+
+
+def near_classes(names: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
+    """The other classes that are spelt like one of these."""
+    folded = {one for name in names for one in folds(name)}
+    return tuple(c for c in classes if c not in names and not folded.isdisjoint(folds(c)))
 
 
 def _class_name(value: str, classes: Sequence[str]) -> str:
     if value in classes:
         return value
-    alike = [name for name in classes if name.casefold() == value.casefold()]
-    if len(alike) == 1:
-        return alike[0]
+    for key in (class_key, plain):
+        if len(alike := [name for name in classes if key(name) == key(value)]) == 1:
+            return alike[0]
     # Where numbers are names, a number that is no name is more likely a slip than an index.
     if any(name.isdecimal() for name in classes):
         raise InputError(f"Unknown class {value!r}. The classes are: {listing(classes, 100)}.")

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import random
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearning.keyed import draw
@@ -84,10 +87,25 @@ def under_prefix(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
 
 @contextmanager
 def seeded(*keys: str | int) -> Iterator[None]:
-    """Key PyTorch's global generators, which initialisers and dropout draw from."""
+    """Key the global generators, which initialisers, dropout and users' own code draw from."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with torch.random.fork_rng(devices=list(gpus)):
-        torch.default_generator.manual_seed(draw(*keys))
+    seed = draw(*keys)
+    with torch.random.fork_rng(devices=list(gpus)), ExitStack() as afterwards:
+        afterwards.callback(random.setstate, random.getstate())
+        afterwards.callback(np.random.set_state, np.random.get_state())
+        torch.default_generator.manual_seed(seed)
         if gpus:
-            torch.cuda.manual_seed_all(draw(*keys))
+            torch.cuda.manual_seed_all(seed)
+        random.seed(draw(*keys, "python"))
+        np.random.seed(divmod(draw(*keys, "numpy"), 2**32))
         yield
+
+
+def packed_hashes(hashes: NDArray[np.bytes_]) -> Tensor:
+    """Hashes of 32 hex digits, as rows of bytes."""
+    packed = np.frombuffer(bytes.fromhex(hashes.tobytes().decode()), np.uint8)
+    return torch.from_numpy(packed.reshape(-1, 16).copy())
+
+
+def unpacked_hashes(packed: Tensor) -> list[str]:
+    return [row.tobytes().hex() for row in packed.numpy()]

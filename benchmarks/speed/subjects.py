@@ -1,59 +1,49 @@
 """One subject against 100 queued ones, and the analytic method against training again."""
 
 import statistics
-import time
-from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import RESNET, arguments, header, row, scratch
 from benchmarks.speed.people import SETTINGS, write_people
+from benchmarks.speed.timing import until_published
 from fedforget import Connection
-from fedforget.launcher.progress import EventReader
 from tests.flower.processes import serving, until
 
 REPEATS = 5
+SET_UPS = {
+    "fused": {"model": "lenet", "rounds": 3, "image_size": 28},
+    "analytic": {"model": RESNET},
+}
 
 
-def served(operator: Connection, state: Path, subjects: list[int]) -> float:
-    """Seconds from the start of their batch until its model and receipts are committed."""
-    moments: dict[str, float] = {}
-    with closing(EventReader(state / "events.jsonl")) as events:
-        for _ in range(2):  # the requests queue up behind these
-            operator.train(1)
-        ids = [operator.forget(f"subject:train-{number}")["id"] for number in subjects]
-        while "published" not in moments:
-            time.sleep(0.005)
-            for event in events.new():
-                moments.setdefault(event.get("kind", event["event"]), time.perf_counter())
-                if event.get("error"):
-                    raise SystemExit(event["error"])
-    until(lambda: operator.status()["phase"] == "idle", pause=0.5)
-    if operator.status(ids[0])["batch_size"] != len(subjects):
-        raise SystemExit("The requests were not served together.")
-    return moments["published"] - moments["forget"]
+def served(operator: Connection, state: Path, subjects: range, at: str | None = None) -> float:
+    return until_published(operator, state, [f"subject:train-{n}" for n in subjects], at)
 
 
 arguments(__doc__, data=False)
-header("Method", "One subject, s", "100 subjects, s", "Ratio")
+header("Method", "One subject at its site, s", "One at any site, s", "100 subjects, s")
 with scratch() as directory:
     common = {"data": write_people(directory / "people"), "audits": "none", **SETTINGS}
-    set_ups = {"fused": {"model": "lenet", "rounds": 3}, "analytic": {"model": RESNET}}
-    for method, own in set_ups.items():
-        settings = (
-            common | own | {"method": method, "image_size": 64 if method == "analytic" else 28}
-        )
-        with serving(state := directory / method, 10, **settings) as (_, operator):
+    for method, own in SET_UPS.items():
+        with serving(state := directory / method, 10, **common | own, method=method) as (
+            _,
+            operator,
+        ):
             until(lambda: operator.status()["training"], seconds=3600, pause=1)
-            one, many = [], []
-            for first in range(0, 101 * REPEATS, 101):
-                one.append(served(operator, state, [first]))
-                many.append(served(operator, state, list(range(first + 1, first + 101))))
+            times = [
+                (
+                    served(operator, state, range(first, first + 1), str(first % 10)),
+                    served(operator, state, range(first + 1, first + 2)),
+                    served(operator, state, range(first + 2, first + 102)),
+                )
+                for first in range(0, 102 * REPEATS, 102)
+            ]
+            medians = list(map(statistics.median, zip(*times, strict=True)))
+            row(method, *(f"{seconds:.2f}" for seconds in medians))
             if method == "analytic":
-                last = operator.forget(f"subject:train-{101 * REPEATS}", wait=True)
+                last = operator.forget(f"subject:train-{102 * REPEATS}", wait=True)
                 last = operator.audit(last["id"], wait=True)
-        alone, together = statistics.median(one), statistics.median(many)
-        row(method, f"{alone:.2f}", f"{together:.2f}", together / alone)
 
 again = last["metrics"]["retrain"]["seconds"]
-header("Analytic, again from the images, s", "Times as long as one subject", "Verdict")
-row(again, round(again / alone), last["audit"]["verdict"])
+header("Analytic, again from the images, s", "Against one at its site", "At any site", "Verdict")
+row(again, round(again / medians[0]), round(again / medians[1]), last["audit"]["verdict"])

@@ -16,6 +16,7 @@ services:
     ports: # as they were provisioned
       - ${FLEET_PORT:-9092}:${FLEET_PORT:-9092}
       - ${REQUESTS_PORT:-50551}:${REQUESTS_PORT:-50551}
+      - ${CONSOLE_PORT:-50552}:50552 # web-listen, in the settings
     volumes:
       - ${KIT:?set KIT to the server's kit}:/kit:ro
       - ${SETTINGS:-./settings.toml}:/settings.toml:ro

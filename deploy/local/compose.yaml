@@ -1,6 +1,6 @@
 # A whole federation on one machine, on the embedded digits:
 #   docker compose -f deploy/local/compose.yaml up --build
-# Each party has its own volumes, and no port is published.
+# Each party has its own volumes, and only the console's port is published, on loopback.
 name: fedforget-local
 
 x-party: &party
@@ -40,7 +40,8 @@ services:
     <<: *party
     image: fedforget-server:0.1.0
     pull_policy: never
-    command: [model=mlp, image-size=8]
+    command: [method=analytic, image-size=8, "web-listen=0.0.0.0:50552"]
+    ports: ["127.0.0.1:50552:50552"]
     volumes: ["server-kit:/kit:ro", "operator-kit:/operator:ro", "server-state:/state"]
 
   north:

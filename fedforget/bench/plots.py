@@ -17,7 +17,7 @@ from server_app.ledger.store import ModelStore
 from server_app.report import figures, page
 from server_app.state import State
 from unlearning.data.partition import partition_rows
-from unlearning.data.sources import open_source
+from unlearning.data.sources import source_of
 from unlearning.documents import Json
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import load_method
@@ -64,7 +64,7 @@ def report_with_features(state: State) -> str:
             settings, versions = documents.stored_settings(session), lookup.versions(session)
         if settings.task != "classify":
             return page.render(ledger)
-        source = open_source(settings.data)
+        source = source_of(settings)
         form = load_method(settings.method).form(settings.recipe())
         partition = partition_rows(source, settings, None)
         held_out = np.flatnonzero(partition.held_out)

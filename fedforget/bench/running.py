@@ -13,13 +13,14 @@ import numpy as np
 
 from fedforget.bench import plots, tables
 from fedforget.bench.plan import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_plan
-from fedforget.client import Connection, Failed, connect
+from fedforget.calling import Failed
+from fedforget.client import Connection, connect
 from fedforget.launcher import preflight
 from fedforget.launcher.progress import tell
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
 from unlearning.data.partition import partition_rows
-from unlearning.data.sources import open_source
+from unlearning.data.sources import source_of
 from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
@@ -131,7 +132,7 @@ def _target(written: str, training: Training, operator: Connection, state: State
         return Target("client", (max(sizes, key=sizes.get),)).written()
     if drawn := DRAWN_SAMPLES.fullmatch(written):
         settings = parse_settings(training.settings)
-        source = open_source(settings.data, settings.task)
+        source = source_of(settings)
         partition = partition_rows(source, settings, training.clients)
         trained = np.flatnonzero((partition.owners >= 0) & ~partition.held_out)
         chosen = trained[np.argsort(partition.draws[trained])[: int(drawn[1])]]

@@ -1,7 +1,5 @@
 """A benchmark's results as rows, as CSV, and as Markdown with mean and spread."""
 
-import csv
-import io
 import re
 import statistics
 from collections import Counter
@@ -10,6 +8,7 @@ from typing import Any
 
 from fedforget.bench.plan import Cell
 from unlearning.documents import Json
+from unlearning.io.csv_out import csv_text
 
 _SCORES = ("fa", "ra", "ta", "asr")
 _MODELS = {"original": "_before", "unlearned": "", "retrain": "_retrain"}
@@ -66,14 +65,7 @@ def _costs(work: Json) -> list[float | None]:
 
 
 def as_csv(rows: Sequence[Json]) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet must not take a name for a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]", value) else value
-
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerows([list(rows[0]), *([inert(value) for value in one.values()] for one in rows)])
-    return text.getvalue()
+    return csv_text([rows[0], *(one.values() for one in rows)])
 
 
 def grouped(rows: Sequence[Json], *names: str) -> dict[tuple[Any, ...], list[Json]]:

@@ -6,26 +6,46 @@ from typing import Annotated
 import typer
 
 from fedforget import display
-from fedforget.commands.options import AsJson, StateDir, connected, emit
+from fedforget.arguments import gather_settings
+from fedforget.calling import Failed
+from fedforget.client import Connection
+from fedforget.commands.options import AsJson, emit, talking
+from unlearning.documents import Json
 
 app = typer.Typer()
 
 Directory = Annotated[Path, typer.Argument(metavar="DIR")]
+Allow = Annotated[list[str] | None, typer.Option(help="A factory that may be imported.")]
 
 
 @app.command()
+@talking(display.show_export)
 def export(
+    federation: Connection,
     directory: Directory,
     onnx: Annotated[bool, typer.Option("--onnx", help="Write a classifier as ONNX too.")] = False,
     unconfirmed: Annotated[
         bool, typer.Option("--unconfirmed", help="Even from a copied state.")
     ] = False,
-    state: StateDir = None,
-    as_json: AsJson = False,
-) -> None:
+    allow: Allow = None,
+) -> Json:
     """Write the current model, with its classes, digest and receipts."""
-    document = connected(state, None).export(directory, onnx=onnx, unconfirmed=unconfirmed)
-    emit(document, as_json, display.show_export)
+    return federation.export(directory, onnx=onnx, unconfirmed=unconfirmed, allow=allow or ())
+
+
+@app.command()
+@talking(display.show_export_check)
+def check_export(federation: Connection, directory: Directory) -> Json:
+    """Say whether data has been forgotten since an export, and exit with 1 if so."""
+    document = federation.check_export(directory)
+    if not document["outdated"]:
+        return document
+    cause = f"Requests that have removed data since this export: {document['erasures']}."
+    if document["erasures"] is None:
+        cause = (
+            "The server's log lacks this export's place in it, or is catching up after a restore."
+        )
+    raise Failed(document | {"error": f"{cause} Delete the export, and fetch a new one."})
 
 
 @app.command()
@@ -38,11 +58,16 @@ def predict(
     draw: Annotated[
         Path | None, typer.Option(help="A directory to draw boxes or masks in.")
     ] = None,
-    allow: Annotated[list[str] | None, typer.Option(help="A factory that may be imported.")] = None,
+    allow: Allow = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV file to write, with the ids.")] = None,
+    read: Annotated[
+        list[str] | None, typer.Option(help="KEY=VALUE: how to read the files, as for data.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an exported model on images, or on the rows of CSV files."""
+    """Run an exported model on images, or on the rows of tables."""
     from fedforget import predicting
 
-    document = predicting.predict(directory, files, text or (), draw, allow or ())
+    settings = gather_settings(None, read or ())
+    document = predicting.predict(directory, files, text or (), draw, allow or (), out, settings)
     emit(document, as_json, display.show_predictions)

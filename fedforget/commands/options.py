@@ -11,7 +11,7 @@ import typer
 
 from fedforget import display
 from fedforget.client import Connection, connect
-from unlearning.documents import Json, Status
+from unlearning.documents import FILTERS, Json, Status
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 StateDir = Annotated[Path | None, typer.Option("--state", help="A local federation's directory.")]
@@ -19,6 +19,11 @@ ProfileFile = Annotated[Path | None, typer.Option("--profile", help="A remote on
 Wait = Annotated[bool, typer.Option("--wait", help="Return when the work has ended.")]
 Timeout = Annotated[float, typer.Option(help="Seconds after which to stop waiting.")]
 RequestId = Annotated[str, typer.Argument(metavar="ID")]
+Out = Annotated[Path | None, typer.Option(help="The file to write.")]
+Only = Annotated[str | None, typer.Option(help=f"One of: {', '.join(FILTERS)}.")]
+Client = Annotated[str | None, typer.Option(help="Only this client's requests.")]
+Reference = Annotated[str | None, typer.Option(help="Only the requests with this reference.")]
+Subject = Annotated[str | None, typer.Option(help="Only the requests about this person.")]
 Clients = Annotated[int | None, typer.Option(help="Simulated clients.  [default: 5]")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 Assignments = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
@@ -54,9 +59,11 @@ def talking(show: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Cal
 
     def decorate(act: Callable[..., Json]) -> Callable[..., None]:
         def command(state: Path | None, profile: Path | None, as_json: bool, **own: Any) -> None:
-            emit(act(connected(state, profile), **own), as_json, show)
+            told = {"as_json": as_json} if "as_json" in takes else {}
+            emit(act(connected(state, profile), **own, **told), as_json, show)
 
-        _, *own = signature(act).parameters.values()
+        takes = signature(act).parameters
+        _, *own = (parameter for name, parameter in takes.items() if name != "as_json")
         command.__name__, command.__doc__ = act.__name__, act.__doc__
         vars(command)["__signature__"] = Signature([*own, *signature(_shared).parameters.values()])
         return command

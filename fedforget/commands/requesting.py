@@ -8,16 +8,28 @@ import typer
 
 from fedforget import display
 from fedforget.client import DEFAULT_TIMEOUT, Connection
-from fedforget.commands.options import AsJson, RequestId, Timeout, Wait, emit, talking
+from fedforget.commands.options import (
+    AsJson,
+    Client,
+    Only,
+    Out,
+    Reference,
+    RequestId,
+    Subject,
+    Timeout,
+    Wait,
+    emit,
+    talking,
+)
 from fedforget.verifying import verify as verify_receipt
-from unlearning.documents import Json
+from unlearning.documents import PAGE, Json
 
 app = typer.Typer()
 
 OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]")]
 Awaited = Annotated[bool, typer.Option(help="Return when the purge has ended.")]
 Rounds = Annotated[int, typer.Option(help="Rounds to add.")]
-Out = Annotated[Path | None, typer.Option(help="The file to write.")]
+Head = Annotated[str | None, typer.Option(help="A tree_head or receipt_head saved earlier.")]
 
 
 @app.command()
@@ -30,7 +42,12 @@ def forget(
     key: Annotated[str | None, typer.Option(help="Makes it safe to submit again.")] = None,
     wait: Wait = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would happen.")] = False,
+    near: Annotated[bool, typer.Option("--near", help="Take the near matches too.")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    reference: Annotated[str | None, typer.Option(help="A ticket's number. It is shown.")] = None,
+    received: Annotated[
+        str | None, typer.Option(help="YYYY-MM-DD: the deadline runs from then.", metavar="DATE")
+    ] = None,
 ) -> Json:
     """Ask a running federation to forget something.
 
@@ -39,19 +56,48 @@ def forget(
       client:ID      all of a client's data
       class:NAME     a class
       subject:ID     all samples of one person
+      subjects:FILE  all samples of the people whose ids are in a file
       samples:FILE   the samples whose ids are in a file
       deleted:COUNT  up to COUNT rows that the client of --at has deleted or edited
     """
     return federation.forget(
-        target, at=at, method=method, key=key, wait=wait, dry_run=dry_run, timeout=timeout
+        target,
+        at=at,
+        method=method,
+        key=key,
+        wait=wait,
+        dry_run=dry_run,
+        timeout=timeout,
+        near=near,
+        reference=reference,
+        received=received,
     )
 
 
 @app.command()
 @talking(display.show_document)
-def status(federation: Connection, request: OptionalId = None) -> Json:
+def status(
+    federation: Connection,
+    request: OptionalId = None,
+    limit: Annotated[int | None, typer.Option(help="List only so many of the latest.")] = None,
+    before: Annotated[str | None, typer.Option(help="List those before this request.")] = None,
+    only: Only = None,
+    client: Client = None,
+    reference: Reference = None,
+    subject: Subject = None,
+    as_json: AsJson = False,
+) -> Json:
     """Show the federation, or one request or job."""
-    return federation.status(request)
+    limit = PAGE if limit is None and not (request or as_json) else limit
+    return federation.status(
+        request,
+        limit=limit,
+        before=before,
+        only=only,
+        client=client,
+        reference=reference,
+        subject=subject,
+    )
 
 
 @app.command()
@@ -83,10 +129,14 @@ def purge(federation: Connection, wait: Awaited = True, timeout: Timeout = DEFAU
 @app.command()
 @talking(display.show_job)
 def train(
-    federation: Connection, rounds: Rounds, wait: Wait = False, timeout: Timeout = DEFAULT_TIMEOUT
+    federation: Connection,
+    rounds: Rounds,
+    wait: Wait = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    add_class: Annotated[list[str] | None, typer.Option(help="A class to add first.")] = None,
 ) -> Json:
     """Train further, with any new rows and without what was forgotten."""
-    return federation.train(rounds, wait=wait, timeout=timeout)
+    return federation.train(rounds, wait=wait, timeout=timeout, add_classes=add_class or ())
 
 
 @app.command()
@@ -124,17 +174,18 @@ def report(federation: Connection, out: Out = None) -> Json:
 
 @app.command()
 @talking(lambda receipt: print(json.dumps(receipt, indent=2)))
-def receipt(federation: Connection, request: RequestId) -> Json:
+def receipt(federation: Connection, request: RequestId, head: Head = None) -> Json:
     """Print a request's signed receipt, as JSON."""
-    return federation.receipt(request)
+    return federation.receipt(request, head=head)
 
 
 @app.command()
 def verify(
     file: Path,
     public_key: Annotated[Path, typer.Option(help="The federation's receipts.pub.")],
-    head: Annotated[str | None, typer.Option(help="A hash that the chain must contain.")] = None,
+    head: Head = None,
+    subject: Annotated[str | None, typer.Option(help="The id that it must be about.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a receipt offline."""
-    emit(verify_receipt(file, public_key, head), as_json, display.show_verified)
+    """Check a receipt, or the one in a letter, offline."""
+    emit(verify_receipt(file, public_key, head, subject=subject), as_json, display.show_verified)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from fedforget import display
 from server_app.state import is_held
+from unlearning.advice import with_options
 from unlearning.errors import WorkError
 
 READY = "ready"
+PROFILE_PATH = "profile-path"  # in a node's state, so that a notice's commands can name it
 _BEAT_SECONDS = 5
 _STALE_SECONDS = 180  # a SuperLink may take two minutes to start
 
@@ -26,18 +28,23 @@ class Pulse:
                 self._path.write_text(condition)
 
 
-def read_notice(directory: Path) -> str:
+def read_notice(directory: Path, name: str = "notice.txt") -> str:
     """What the ClientApp wants the site to know at present, if anything."""
     try:
-        return (directory / "notice.txt").read_text("utf-8", errors="replace").strip()
+        return (directory / name).read_text("utf-8", errors="replace").strip()
     except OSError:
         return ""
+
+
+def with_profile(notice: str, directory: Path) -> str:
+    profile = read_notice(directory, PROFILE_PATH)
+    return with_options(notice, ["--profile", profile]) if profile else notice
 
 
 def require_healthy(directory: Path, ready: bool) -> None:
     """A notice is shown, but is no failure: a restart would not mend its cause."""
     if notice := read_notice(directory):
-        display.say(notice)
+        display.say(with_profile(notice, directory))
     path = directory / "health"
     if not is_held(directory / "launcher.lock") or not path.exists():
         raise WorkError(f"No kit is running on {directory}. Run `fedforget start`.")

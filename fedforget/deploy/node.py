@@ -15,22 +15,24 @@ from pathlib import Path
 from pydantic import Field
 
 from fedforget.arguments import absolute_model
-from fedforget.deploy.health import READY, Pulse, read_notice
+from fedforget.deploy.health import PROFILE_PATH, READY, Pulse, read_notice, with_profile
 from fedforget.deploy.kits import Kit
+from fedforget.deploy.publisher import keep_current
 from fedforget.launcher import flower
 from fedforget.launcher.bundle import installed_digest
 from fedforget.launcher.progress import tell
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
-from unlearning.advice import with_options
 from unlearning.data.named import NAMED
 from unlearning.data.sources import absolute
 from unlearning.errors import InputError
+from unlearning.export.published import Published
 from unlearning.io.files import write_file
-from unlearning.settings import Device, Section, Value
+from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
+_WARNINGS = "warnings.txt"
 _RETRY_SECONDS = 5
 _SILENT_SECONDS = 35  # a busy SuperNode sends only heartbeats, up to 28 s apart
 _FAREWELL_SECONDS = 5  # for the SuperNode to sign off, or it cannot return for a minute
@@ -42,13 +44,14 @@ _CAUSES = {
 }
 
 
-class NodeSettings(Section):
+class NodeSettings(DataSettings):
     data: str = Field("", description="This site's data.")
     state: str = Field("fedforget-node", description="Its state directory.")
     device: Device = Field("auto", description="Where it computes.")
     weights: str = Field("", description="Its copy of the base's weights, if they are a file.")
-    allow: str = Field("", description="The model factories that it may import, by commas.")
+    allow: str = Field("", description="The factories that it may import, by commas.")
     base: str = Field("", description="A copy of the server's STATE/base, in the place of a hub.")
+    publish: str = Field("", description="A directory in which to keep the current model.")
 
     @classmethod
     def given(cls, given: Mapping[str, Value]) -> "NodeSettings":
@@ -64,8 +67,23 @@ class NodeSettings(Section):
                 f"There is no directory at {base}. Copy `base` from the server's state directory "
                 "to there, or mount it."
             )
-        paths = {"data": data, "state": state, "base": base, **absolute_model(given)}
+        publish = settings.publish and str(Path(settings.publish).expanduser().absolute())
+        if publish and any(Path(publish).is_relative_to(own) for own in (data, state)):
+            raise InputError("publish lies within data or state. Give a directory of its own.")
+        paths = {
+            "data": data,
+            "state": state,
+            "base": base,
+            "publish": publish,
+            **absolute_model(given),
+        }
         return settings.model_copy(update=paths)
+
+    def node_config(self) -> dict[str, Value]:
+        """How files are read is left to the state and the federation, unless it was given."""
+        fields, given = DataSettings.model_fields.items(), self.model_fields_set
+        unset = {field.alias for name, field in fields if name not in given}
+        return {key: value for key, value in self.flat().items() if key not in unset}
 
 
 def require_approved(kit: Kit) -> None:
@@ -86,6 +104,9 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, home, ignore_errors=True)
         stack.enter_context(holding(state / "launcher.lock"))
+        if settings.publish:
+            (published := Published(Path(settings.publish))).begin(state)
+            threading.Thread(target=keep_current, args=(kit, published, stop), daemon=True).start()
         tell(f"Client {kit.client} is connecting to {kit.fleet_address}.")
         _Supervisor(kit, settings, home, Pulse(state), stop).run()
 
@@ -102,7 +123,9 @@ class _Supervisor:
         self.port, self.secret = flower.free_port(), home / "executor.secret"
         self.connected, self.log = home / "connected", home / "flower.log"
         self.state, self._executor_scope = Path(settings.state), ExitStack()
-        self._told = self._notice = ""
+        self._told = self._notice = self._warnings = ""
+        (self.state / _WARNINGS).unlink(missing_ok=True)  # the first handshake writes them anew
+        write_file(self.state / PROFILE_PATH, str(kit.directory / "profile.json"))
         write_file(self.secret, secrets.token_bytes(32))
 
     def run(self) -> None:
@@ -142,9 +165,12 @@ class _Supervisor:
         return executor
 
     def _show_notice(self) -> None:
+        if (warnings := read_notice(self.state, _WARNINGS)) and warnings != self._warnings:
+            self._warnings = warnings
+            tell(warnings)
         if (notice := read_notice(self.state)) != self._notice:
             self._notice = notice
-            notice = with_options(notice, ["--profile", str(self.kit.directory / "profile.json")])
+            notice = with_profile(notice, self.state)
             tell(f"Notice: {notice}" if notice else "The last notice no longer holds.")
 
     def _report(self, condition: str) -> None:
@@ -155,11 +181,18 @@ class _Supervisor:
         self.pulse.beat(self._told if unremarkable and self._told else condition)
 
     def _executor(self) -> list[str]:
-        module = [sys.executable, "-P", "-m", "fedforget.deploy.executor"]
+        module = [
+            "env",
+            flower.FIXED_HASHES,
+            sys.executable,
+            "-P",
+            "-m",
+            "fedforget.deploy.executor",
+        ]
         return [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
 
     def _supernode(self) -> list[str]:
-        kit, config = self.kit, {"client-id": self.kit.client, **self.settings.flat()}
+        kit, config = self.kit, {"client-id": self.kit.client, **self.settings.node_config()}
         # Flower's parser of --node-config ends a value at the next quote, even an escaped one.
         quoted = {
             k: json.dumps(v, ensure_ascii=False).replace('\\"', "\\u0022")

@@ -21,6 +21,8 @@ from fedforget.launcher import keeper
 from fedforget.launcher.bundle import write_app
 from server_app.service.profile import host_and_port, is_loopback
 
+# For clients, so that a user's code goes through a set of strings in one order in every process.
+FIXED_HASHES = "PYTHONHASHSEED=0"
 # By default Flower and Ray report usage, look for updates and reinstall the app's dependencies.
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -174,8 +176,8 @@ def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:
 def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
     home, port = private_directory(), free_port()
     with ExitStack() as stack:
-        superlink = ["env", *resources.environment(), "flower-superlink", "--insecure"]
-        superlink += ["--simulation", "--host", "127.0.0.1"]
+        superlink = ["env", FIXED_HASHES, *resources.environment(), "flower-superlink"]
+        superlink += ["--insecure", "--simulation", "--host", "127.0.0.1"]
         link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))
         write_app(home / "app", config)
         name_superlink(home, port)

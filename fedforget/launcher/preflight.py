@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 import torch
 
@@ -15,12 +15,15 @@ from server_app.ledger.tables import Facts
 from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.configuration import complete, parse_settings
-from unlearning.data.inspection import inspect_data
+from unlearning.data.inspection import inspect_data, surprises
+from unlearning.data.named import NAMED
 from unlearning.data.partition import client_ids, column_values
-from unlearning.data.problems import HIDDEN, listed
-from unlearning.data.sources import absolute, open_source
+from unlearning.data.reading import Reading
+from unlearning.data.sources import absolute, source_of
 from unlearning.devices import use_device
 from unlearning.errors import InputError
+from unlearning.factories import imported
+from unlearning.io.problems import HIDDEN, listed
 from unlearning.models.pinned import BaseDigests, pinned_form
 from unlearning.registry import require_able
 from unlearning.settings import MAX_CLIENTS, Settings, Value
@@ -39,10 +42,19 @@ def with_absolute_paths(given: Mapping[str, Value]) -> dict[str, Value]:
 def with_names(error: InputError, settings: Settings) -> InputError:
     """Clients hide bad files' names from the server. In a simulation they are the user's own."""
     if HIDDEN in str(error) and (
-        problems := inspect_data(settings.data, settings.task)["problems"]
+        problems := inspect_data(settings.data, settings.task, Reading.of(settings))["problems"]
     ):
         return InputError(listed(problems))
     return error
+
+
+def resumed(settings: Settings, state: State) -> tuple[Settings, Facts | None]:
+    if not state.ledger.exists():
+        return settings, None
+    with closing(Ledger(state.ledger)) as ledger:
+        settings = run_config.settings_for(state, ledger, settings)
+        with ledger.read() as session:
+            return settings, session.get(Facts, 1)
 
 
 def check(
@@ -55,21 +67,23 @@ def check(
     """A user's own model is built too; with `build`, any. Then the caller shows the warnings."""
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
         raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
-    settings, facts = parse_settings(given), None
-    if state.ledger.exists():
-        with closing(Ledger(state.ledger)) as ledger:
-            settings = run_config.settings_for(state, ledger, settings)
-            with ledger.read() as session:
-                facts = session.get(Facts, 1)
+    settings, facts = resumed(parse_settings(given), state)
     if facts:
         run_config.require_same_clients(
             facts, clients or facts.simulated_clients or DEFAULT_CLIENTS
         )
         names = facts.clients
     else:
-        settings, names = _new_federation(settings, clients, warn=not build)
+        settings, names = _new_federation(settings, clients)
+    if not build and settings.data not in NAMED:
+        with suppress(InputError):  # a federation goes on even while its data cannot be read
+            found = surprises(settings.data, settings.task, Reading.of(settings))
+            if found:
+                tell(listed([f"Warning: {warning}" for warning in found]))
     if target := run_config.target_to_forget(settings, facts is None, names):
         require_able(settings.method, resolve(target, settings.class_names, names), settings)
+    for name in settings.training_factories:
+        imported(name)
     if build or settings.factory or settings.weights:
         expected = BaseDigests(facts.base, facts.text_base) if facts else None
         # Only the server writes to the state, which it may be using now.
@@ -98,12 +112,8 @@ def require_cluster(address: str) -> None:
         ) from None
 
 
-def _new_federation(
-    settings: Settings, clients: int | None, warn: bool
-) -> tuple[Settings, list[str]]:
-    source = open_source(settings.data, settings.task)
-    if warn and source.warnings:
-        tell(listed([f"Warning: {warning}" for warning in source.warnings]))
+def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:
+    source = source_of(settings)
     settings = complete(settings, [source.description])
     if clients is None:
         by_column = settings.partition.startswith("column:")

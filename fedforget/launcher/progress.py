@@ -65,3 +65,5 @@ def show(event: Json) -> None:
             tell("The clients know of later requests than this state does. Catching up.")
         case "disk-error" | "purge-pending" | "memo-refused" | "client-problem" | "damaged":
             tell(event["error"])
+        case "warning":
+            tell(event["error"])

@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from fedforget.client import Failed
+from fedforget.calling import Failed
 from fedforget.launcher import progress
 from fedforget.launcher.flower import Run, simulation
 from fedforget.launcher.signals import stop_on_signals
 from fedforget.stored import ledger_of
 from server_app.ledger import documents
-from server_app.run_config import pseudonymised_targets
+from server_app.run_config import pseudonymised_targets, require_servable
+from server_app.service import sign_ins
+from server_app.service.profile import Profile
 from server_app.state import State, holding, is_held
 from unlearning.configuration import parse_settings
 from unlearning.documents import Json, Status
@@ -40,6 +43,7 @@ def launch(
 
     given = preflight.with_absolute_paths(given)
     settings = parse_settings(given)
+    require_servable(settings)
     state = State.for_run(settings.state, settings.serve)
     if cluster is not None:
         preflight.require_cluster(cluster)
@@ -64,8 +68,10 @@ def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
         secret = state.secret()
     # Flower logs its run config, so no raw id goes into it.
     named = filter(given.get, ("forget", "exclude"))
-    hidden = {key: pseudonymised_targets(str(given[key]), secret) for key in named}
-    config = {**given, **hidden, "state": str(state.directory)}
+    hidden = {key: pseudonymised_targets(key, str(given[key]), secret) for key in named}
+    files = (key for key in ("web-certificate", "web-key") if given.get(key, "none") != "none")
+    paths = {key: str(Path(str(given[key])).expanduser().absolute()) for key in files}
+    config = {**given, **hidden, **paths, "state": str(state.directory)}
     ending = _resubmitting(lambda: start(config), state)
     summary = _final_summary(state)
     if ending is None and not parse_settings(given).serve:
@@ -105,6 +111,8 @@ def _attempt(
             dead = run.is_over() or (started and not is_held(state.server_lock))
             for event in events.new():
                 progress.show(event)
+                if event["event"] == "serving" and event["console"]:
+                    progress.tell(f"Console: {_console_link(state, event['console'])}")
                 started |= event["event"] == "started"
                 serving_since = time.monotonic() if event["event"] == "serving" else serving_since
                 attempt.fruitful |= event["event"] == "round" or event.get("status") == Status.DONE
@@ -119,11 +127,21 @@ def _attempt(
     return attempt
 
 
+def _console_link(state: State, address: str) -> str:
+    """It is made here, so that no log has it. A kit's output is a log, so it gets none."""
+    if state.certificate.exists():
+        return address
+    with ledger_of(state) as ledger, suppress(InputError):  # the operator's token may be revoked
+        code = sign_ins.begin(ledger, Profile.read(state.operator_profile).token, is_link=True)
+        return f"{address}/sign-in?code={code} (this link signs in once)"
+    return address
+
+
 def _final_summary(state: State) -> Json:
     if not state.ledger.exists():
         return documents.uninitialised("stopped")
     with ledger_of(state) as ledger:
         with suppress(OSError):
-            return documents.write_summary(state, ledger, running=False)
+            return documents.write_summary(state, ledger, running=False) or {}
         with ledger.read() as session:
             return documents.summary(session, running=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from server_app.jobs.claims import untested
+from server_app.jobs.claims import untested, with_caveat
 from server_app.ledger import lookup
 from server_app.ledger.records import JobKind, Result, RetrainJob
 from server_app.ledger.tables import Request, Version
@@ -81,13 +81,16 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
         earlier = {k: v for k, v in (request.result.metrics or {}).items() if k == "original"}
         metrics = one.metrics | (earlier if request.result.upgraded_from else {})
         speed = {"time_to_forget": _time_to_forget(request.result, metrics, evidence)}
-        request.result = request.result.but(metrics=metrics, audit=one.audit | speed)
+        reason = with_caveat(one.audit["reason"], request.result)
+        request.result = request.result.but(
+            metrics=metrics, audit=one.audit | speed | {"reason": reason}
+        )
         server.receipts.add(
             session,
             request,
             "audited",
             verdict=one.audit["verdict"],
-            reason=one.audit["reason"],
+            reason=reason,
             tests={test["test"]: test["outcome"] for test in one.audit.get("tests", ())},
             retrained=metrics.get("retrain", {}).get("model"),
         )
@@ -136,9 +139,8 @@ def _reference(server: Server, context: JobContext, method: str, variant: int) -
 
     Its checkpoint stays, so that an audit of the same data needs no second run.
     """
-    left_out = sorted(hash_of(target.to_json()) for target in context.left_out)
     training = server.strategy(method, context).reference_training()
-    name = hash_of([left_out, context.history, training])[-32:]
+    name = hash_of([context.left_out, context.history, training])[-32:]
     key = server.keep_only_reference(name)
     own = replace(context, scratch=name, variant=variant)
     strategy = server.strategy(method, own, "compare", f"{key}/{variant}")

@@ -1,6 +1,6 @@
 """Applying a batch of requests to a model. Nothing here is published or recorded."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from server_app.jobs.planning import LedgerBatch
 from server_app.ledger.records import Result
@@ -51,7 +51,7 @@ def apply_batch(
 
 def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
     with server.federation.meter.metered() as cost:
-        batch.resolve_deletions()
+        batch.resolve()
         if (served := serve(batch)) is None:
             return Outcome(errors=batch.errors)
         version = Version(
@@ -66,8 +66,7 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
     outcome.afresh = served.changed and strategy.starts_afresh
     for place, (request, target) in enumerate(batch.targets.items()):
         found = batch.found[request]
-        known = zip(target.values, found.matches, strict=True)
-        outcome.matched[request] = replace(target, values=tuple(v for v, match in known if match))
+        outcome.matched[request] = target.narrowed(found.matches.tolist())
         result = Result(
             guarantee=batch.guarantee(request, working=served.changed),
             **batch.claims.fields(request, target, found, batch.survey),

@@ -1,7 +1,7 @@
 """What a result may claim: its guarantee, what was reconciled, and what could not be confirmed."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,9 @@ from server_app.ledger import lookup
 from server_app.ledger.records import Audit, Result
 from server_app.ledger.tables import Request
 from server_app.server import Server
+from strategies.queries.data_checks import check_data
 from strategies.queries.locating import LocateResult, TargetMatches
+from strategies.queries.near_matches import misses_in_words
 from unlearning.documents import Guarantee, Json, Status
 from unlearning.errors import listing
 from unlearning.local.locating import Match
@@ -26,17 +28,25 @@ def weakest(guarantees: Iterable[Guarantee]) -> Guarantee:
     return min(guarantees, key=_WEAKEST_FIRST.index, default="exact")
 
 
+def with_caveat(reason: str, result: Result) -> str:
+    """A verdict speaks only of the rows that the request named, and must not seem to say more."""
+    counts = {"near matches": result.near_matches, "rows without a subject": result.without_subject}
+    staying = " and ".join(f"{name} ({count:,})" for name, count in counts.items() if count)
+    caveat = f" This does not cover the {staying}, which stay." if staying else ""
+    return reason if caveat in reason else reason + caveat
+
+
 def untested(result: Result, why: str) -> Audit:
     """The audit of a result that no test has judged. An exact one does not rest on tests."""
     if result.guarantee != "exact" or result.reconciled is None:
-        return Audit(verdict="inconclusive", reason=why)
+        return Audit(verdict="inconclusive", reason=with_caveat(why, result))
     reconciled = (
         f"What client {listing(result.reconciled)} reported was reconciled with the server's "
         "record of what it trained on."
         if result.reconciled
         else "It rests on the server's own record of who trained."
     )
-    reason = f"The result is exact by construction. {reconciled} {why}"
+    reason = with_caveat(f"The result is exact by construction. {reconciled} {why}", result)
     return Audit(verdict="inconclusive", reason=reason, by_construction=True)
 
 
@@ -49,6 +59,7 @@ class Claims:
     rebuilding: Collection[str]  # clients whose manifest this batch replaces
     removed: Mapping[str, Target]  # by request: those that name rows which are in the model
     guarantee: Guarantee  # of the method that removes them
+    _reads_all: dict[str, bool] = field(default_factory=dict)  # by client
 
     def earlier_guarantee(self, target: Target) -> Guarantee:
         """For a target with no training row left: how its data stands already.
@@ -56,7 +67,11 @@ class Claims:
         A row counts only for the first request that names it, which may be in the same batch.
         """
         own = [(one, self.guarantee) for one in self.removed.values() if self.guarantee != "exact"]
-        return weakest(g for other, g in (*self._weak, *own) if self._may_overlap(target, other))
+        return weakest(
+            guarantee
+            for other, guarantee in (*self._weak, *own)
+            if other is None or self._may_overlap(target, other)
+        )
 
     def lost_manifests(self, request: str, target: Target) -> list[str]:
         """The clients in scope that had forgotten their rows when they were asked about this."""
@@ -70,6 +85,28 @@ class Claims:
         """Whether rows in scope may have left the model, and every record of them too."""
         return any(target.reaches(str(one.client)) for one in self._deletions)
 
+    def doubt_that_nothing_is_held(self, target: Target, answered: Collection[str]) -> str | None:
+        """For ids that match nothing at the clients that have answered."""
+        clients = self.server.clients
+        unasked = {client for client in clients.known if target.reaches(client)} - {*answered}
+        if unasked := unasked - self._departed:
+            return f"client {listing(natural_order(unasked))} gave no answer"
+        if unread := self._with_unread_rows(answered):
+            return f"client {listing(unread)} cannot read all of its data"
+        if self.earlier_guarantee(target) != "exact":
+            return "an earlier request that is not exact may have covered such rows"
+        return None if answered else "no client is left to confirm it"
+
+    def _with_unread_rows(self, clients: Collection[str]) -> list[str]:
+        """They are asked now, since a disk may have gone since their last word on it."""
+        if new := {*clients} - self._reads_all.keys():
+            checks = check_data(self.server.federation, self.server.context(), new)
+            able = {
+                client for client, data in checks.items() if data.readable and not data.left_out
+            }
+            self._reads_all |= {client: client in able for client in new}
+        return [client for client in natural_order(clients) if not self._reads_all[client]]
+
     def fields(
         self, request: str, target: Target, found: TargetMatches, survey: LocateResult
     ) -> Json:
@@ -80,7 +117,9 @@ class Claims:
         if len(unmatched):
             values = len(found.matches)
             notes.append(f"Not forgotten: {len(unmatched)} of {values} values matched nothing.")
+        notes += misses_in_words(**found.misses) if found.matches.any() else []
         return {
+            **found.misses,
             "samples": found.samples,
             "unmatched": len(unmatched),
             "unmatched_positions": unmatched[:_LISTED_UNMATCHED].tolist(),
@@ -128,16 +167,28 @@ class Claims:
         clients = self.server.clients.known
         if not any(one.reaches(client) and other.reaches(client) for client in clients):
             return False
-        # A row has one id and one subject, and a classifier's has one class.
+        if one.sample_ids or other.sample_ids or one.near or other.near:
+            return True
+        # Such a row has one id and one subject, and a classifier's has one class.
         exclusive = one.has_ids or (one.kind == "class" and self.server.settings.task == "classify")
-        return not (one.kind == other.kind and exclusive and not {*one.values} & {*other.values})
+        common = {*one.values, *one.spellings} & {*other.values, *other.spellings}
+        return not (one.kind == other.kind and exclusive and not common)
 
     @cached_property
-    def _weak(self) -> list[tuple[Target, Guarantee]]:
+    def _weak(self) -> list[tuple[Target | None, Guarantee]]:
+        """The inexact requests. One without a target may have involved any row."""
         query = select(Request.matched, Request.result).filter_by(status=Status.DONE)
         with self.server.ledger.read() as session:
             rows = session.execute(query.where(lookup.IS_INEXACT, Request.id.not_in(self.batch)))
-            return [(Target.from_json(row.matched), row.result.guarantee) for row in rows]
+            return [
+                (None if r.result.was_tuned else Target.from_json(r.matched), r.result.guarantee)
+                for r in rows
+            ]
+
+    @cached_property
+    def _departed(self) -> set[str]:
+        with self.server.ledger.read() as session:
+            return set(lookup.purged_clients(session))
 
     @cached_property
     def _deletions(self) -> Sequence[Request]:

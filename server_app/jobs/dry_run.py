@@ -8,6 +8,7 @@ from server_app.ledger.tables import Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from strategies.queries.data_checks import check_data
+from strategies.queries.preconditions import NothingHeld
 from unlearning.documents import Guarantee, Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.registry import load_method
@@ -15,6 +16,10 @@ from unlearning.targets import ALL_DELETED, DELETED, Target
 
 _REQUEST = "dry-run"
 _EXPECTED = ("rounds", "bytes_up", "bytes_down")
+
+
+class NoModelYet(InputError):
+    pass
 
 
 class DryRun(BaseModel, extra="forbid"):
@@ -25,12 +30,16 @@ class DryRun(BaseModel, extra="forbid"):
     samples: int = 0
     unmatched: int = 0
     unmatched_positions: list[int] = []
+    near_matches: int = 0
+    same_content: int = 0
+    without_subject: int = 0
     note: str | None = None
     reconciled: list[str] = []
     unconfirmed: list[str] = []
     holders: dict[str, int] = {}
     waiting_for: list[str] = []
     error: str | None = None
+    nothing_held: bool = False
     expected: Json = dict.fromkeys(_EXPECTED, 0)
     training: Json
     warnings: list[str] = []
@@ -38,7 +47,7 @@ class DryRun(BaseModel, extra="forbid"):
 
 def dry_run(server: Server, target: Target, method: str) -> Json:
     if (version := server.current()) is None:
-        raise InputError(
+        raise NoModelYet(
             "The first training is still running, so there is no model to try the request on. "
             "Submit it without --dry-run to queue it, or wait."
         )
@@ -52,6 +61,7 @@ def dry_run(server: Server, target: Target, method: str) -> Json:
     except FedforgetError as error:
         waiting = error.clients if isinstance(error, Unavailable) else []
         found |= {"error": str(error), "waiting_for": waiting}
+        found["nothing_held"] = isinstance(error, NothingHeld)
     return DryRun(method=method, **found).model_dump()
 
 
@@ -66,10 +76,9 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
             return
     batch = LedgerBatch(server, method, version, context, {_REQUEST: target})
     batch.dry_run = True
-    batch.resolve_deletions()
-    if batch.errors:
-        raise batch.errors[_REQUEST]
-    batch.locate()
+    batch.resolve()
+    if errors := batch.errors or batch.locate_fully():
+        raise errors[_REQUEST]
     strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}

@@ -11,9 +11,10 @@ from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
 from server_app.ledger.records import ForgetJob
 from server_app.ledger.requests import DELETED_ROWS, set_status, wait_or_fail
-from server_app.ledger.tables import Job, Request
+from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.queries.data_checks import NothingDeleted
+from strategies.queries.preconditions import NoMatch, NothingHeld
 from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.targets import Target
@@ -68,7 +69,7 @@ def _publish(server: Server, job: Job) -> bool:
     with server.ledger.read() as session:
         batch = lookup.requests(session, job.read(ForgetJob).requests)
         targets = {request.id: Target.from_json(request.target) for request in batch}
-        before = lookup.versions(session)[-1]
+        (before,) = lookup.last_versions(session, 1)
         # A restored model holds data that the clients leave out, so no part of it can be kept.
         restored = lookup.is_catching_up(session)
     method = "retrain" if restored else method_of(batch)
@@ -82,6 +83,12 @@ def _publish(server: Server, job: Job) -> bool:
                 set_status(request, Status.QUEUED)
             else:
                 wait_or_fail(request, error, server.settings)
+            if isinstance(error, NoMatch) and request.status == Status.FAILED:
+                request.result = request.result.but(**error.misses)
+            # A restored server has yet to learn of the requests that it has lost.
+            if isinstance(error, NothingHeld) and request.status == Status.FAILED and not restored:
+                request.nothing_held = True
+                server.receipts.add_nothing_held(session, request, error.clients, before.digest)
         if outcome.version is None:
             lookup.update_job(session, job, Status.FAILED)
             return False
@@ -101,9 +108,11 @@ def _publish(server: Server, job: Job) -> bool:
 
 def _assess(server: Server, job: Job) -> None:
     with server.ledger.read() as session:
-        *_, before, after = lookup.versions(session)
+        before, after = lookup.last_versions(session, 2)
     found = assess(server, after.requests, before, after, server.settings.compares)
+    compact = server.compacted(before, after)
     with server.ledger.write() as session:
         record(server, session, after.requests, found)
+        session.get_one(Version, before.number).model = compact
         server.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE)

@@ -10,13 +10,13 @@ from sqlalchemy import select, update
 
 from server_app.jobs import (
     audit,
+    classes,
     data_watch,
     forget,
     purge,
     purge_confirmation,
     recovery,
     retrain,
-    train,
     undo,
     write_off,
 )
@@ -36,7 +36,7 @@ from unlearning.io.files import write_file
 from unlearning.targets import natural_order
 
 _RUNNERS = {
-    JobKind.TRAIN: train.run,
+    JobKind.TRAIN: classes.run,
     JobKind.FORGET: forget.run,
     JobKind.RETRAIN: retrain.run,
     JobKind.AUDIT: audit.run,
@@ -48,6 +48,7 @@ _RESUMED = (JobKind.TRAIN, JobKind.UNDO, JobKind.AUDIT)
 _RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
 _RECONNECT_SECONDS = 300
+_SHORT_SUMMARY = 50  # requests
 
 
 class JobLoop:
@@ -62,6 +63,7 @@ class JobLoop:
             jobs = lookup.open_jobs(session) if server.settings.serve else []
             self._resumed = {job.id for job in jobs if job.kind in _RESUMED}
         self._report_is_stale = not server.state.report.exists()
+        self._summary_is_stale = False
 
     def drain(self) -> None:
         """Work until nothing is left that can be done now."""
@@ -69,13 +71,16 @@ class JobLoop:
             pass
 
     def serve(self, wake: threading.Event) -> None:
+        state, ledger = self.server.state, self.server.ledger
         while True:
             wake.clear()
             try:
                 self.drain()
                 if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
                     self._report_is_stale = False
-                    write_report(self.server.state, self.server.ledger)
+                    write_report(state, ledger)
+                if self._summary_is_stale and not wake.is_set():
+                    self._summary_is_stale = not write_summary(state, ledger, True, wake.is_set)
             except DISK_ERRORS as error:  # not even the failure could be recorded
                 self.server.events.emit("disk-error", error=explained(error).args[0])
             wake.wait(_IDLE_SECONDS)
@@ -96,8 +101,7 @@ class JobLoop:
         if job is None:
             return False
         server.events.emit("job", kind=job.kind, id=job.id, status=Status.RUNNING)
-        with suppress(*DISK_ERRORS):
-            write_summary(server.state, server.ledger, running=True)
+        self._write_summary()
         # A request that gives up on a slow client is only put off. Most other jobs would fail.
         server.clients.liveness.patient = job.requester != "server"
         before = server.current()
@@ -113,7 +117,7 @@ class JobLoop:
         finally:
             server.progress = None
             server.clients.liveness.patient = False
-        server.remove_unused_parts()
+        server.remove_unused_parts(recent=job.kind == JobKind.FORGET)
         data_watch.check_again(server)
         after = server.current()
         if after and before and (after.number, after.model) != (before.number, before.model):
@@ -165,7 +169,8 @@ class JobLoop:
 
     def _correct_times(self) -> None:
         """A request that was served while the clock was ahead would be purged that much later."""
-        ahead = Request.done_at > time.time() + RETRY_SECONDS, Request.purge.is_(None)
+        unpurged = Request.status == Status.DONE, Request.purged_at.is_(None)
+        ahead = *unpurged, Request.done_at > time.time() + RETRY_SECONDS, Request.purge.is_(None)
         with self.server.ledger.read() as session:
             if session.scalar(select(Request.id).where(*ahead).limit(1)) is None:
                 return
@@ -223,8 +228,15 @@ class JobLoop:
             fields = {"id": request.id, "status": request.status, "error": request.error}
             server.events.emit("request", quiet=len(batch) > 10, **fields)
         server.events.emit("job", kind=job.kind, id=job.id, status=ended.status, error=ended.error)
+        self._write_summary()
+
+    def _write_summary(self) -> None:
+        """It lists every request, so a long one waits for an idle moment."""
         with suppress(*DISK_ERRORS):
-            write_summary(server.state, server.ledger, running=True)
+            with self.server.ledger.read() as session:
+                self._summary_is_stale = lookup.last_request_number(session) > _SHORT_SUMMARY
+            if not self._summary_is_stale:
+                write_summary(self.server.state, self.server.ledger, running=True)
 
 
 def explained(error: Exception) -> FedforgetError:

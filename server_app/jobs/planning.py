@@ -10,11 +10,11 @@ from strategies.base.forgetting import Batch
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import JobContext
 from strategies.queries.data_checks import resolve_deleted
-from strategies.queries.preconditions import NoMatch
+from strategies.queries.preconditions import NoMatch, NothingHeld
 from unlearning.documents import Guarantee
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.local.locating import Match
-from unlearning.targets import DELETED, Target
+from unlearning.targets import DELETED, Target, natural_order
 
 
 class LedgerBatch(Batch):
@@ -34,8 +34,11 @@ class LedgerBatch(Batch):
         self._server, self._before, self._context = server, before, context
         self._rebuilt: dict[str, ManifestRecord] = {}  # by request
 
-    def resolve_deletions(self) -> None:
-        """They go last, so that a row counts for the person who asked about it, if one did."""
+    def resolve(self) -> None:
+        """Have the sites name their deleted rows.
+
+        Those go last, so that a row counts for the person who asked about it, if one did.
+        """
         for request, target in [one for one in self.targets.items() if one[1].kind == DELETED]:
             del self.targets[request]
             try:
@@ -70,13 +73,21 @@ class LedgerBatch(Batch):
                 found.matches[found.matches == Match.NOTHING] = Match.FORGOTTEN
 
     def error(self, request: str) -> FedforgetError | None:
-        error = super().error(request)
-        if isinstance(error, NoMatch) and self.claims.has_removed_deleted(self.targets[request]):
-            return NoMatch(
-                f"{error} It is also possible that its rows were deleted at the site, and have "
-                "already been forgotten as deleted rows."
+        error, target = super().error(request), self.targets[request]
+        if not isinstance(error, NoMatch):
+            return error
+        text = str(error)
+        if self.claims.has_removed_deleted(target):
+            text += (
+                " It is also possible that its rows were deleted at the site, and have already "
+                "been forgotten as deleted rows."
             )
-        return error
+        if not target.has_ids or any(error.misses.values()):
+            return NoMatch(text, error.misses)
+        answered = [client for client in self.survey.replies if target.reaches(client)]
+        if doubt := self.claims.doubt_that_nothing_is_held(target, answered):
+            return NoMatch(f"{text} No statement was signed that nothing is held: {doubt}.", {})
+        return NothingHeld(text, natural_order(answered))
 
     def has_work(self) -> bool:
         """A method that starts afresh also works for data that an earlier request did not erase."""

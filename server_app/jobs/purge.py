@@ -31,8 +31,10 @@ def run(server: Server, job: Job) -> None:
     with server.ledger.write() as session:
         earlier, gone = purge_confirmation.unconfirmed(session), lookup.purged_clients(session)
         purge_confirmation.record_changes(server, session, earlier, job.requester)
-        begun = select(Request).where(Request.purge.is_not(None), Request.purged_at.is_(None))
-        purged = list(session.scalars(begun))
+        begun = select(Request).filter_by(status=Status.DONE, purged_at=None)
+        purged = sorted(
+            session.scalars(begun.where(Request.purge.is_not(None))), key=lambda one: one.number
+        )
         for request in purged:
             request.purged_at = time.time()
             purge_confirmation.sort_pending(server, session, request, gone)
@@ -58,7 +60,8 @@ def is_due(server: Server, session: Session) -> bool:
     oldest = session.scalar(query.limit(1))
     if oldest is not None and (oldest.purge is not None or _expired(server, oldest)):
         return True
-    earliest = select(func.min(Request.exact_from)).where(Request.purge.is_not(None))
+    earliest = select(func.min(Request.exact_from))
+    earliest = earliest.where(Request.exact_from > 0, Request.purge.is_not(None))
     retrained = session.scalar(earliest)
     if retrained is None:
         return False
@@ -74,7 +77,7 @@ def _begin(server: Server, job: Job) -> None:
     """The point of no return: one transaction drops the earlier versions from the ledger."""
     with server.ledger.read() as session:
         versions = lookup.versions(session)
-        undoable = [r for r in lookup.requests_with(session, Status.DONE) if r.purge is None]
+        undoable = lookup.undoable(session)
         holders = _possible_holders(server, session)
     everything = job.read(PurgeJob).all
     due = {r.id for r in undoable if everything or _expired(server, r)}

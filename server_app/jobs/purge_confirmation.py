@@ -1,16 +1,16 @@
 """The clients' side of a purge: telling them, and recording who has confirmed it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.jobs.data_watch import record_manifests
 from server_app.ledger import lookup
-from server_app.ledger.documents import DEPARTED, WRITTEN_OFF, is_erased, unpurged_in_words
-from server_app.ledger.tables import Request
+from server_app.ledger.documents import unpurged_in_words
+from server_app.ledger.standing import is_erased
+from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Request, Version
 from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
 from strategies.messaging.instruction import Instruction
@@ -43,14 +43,17 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
     if not (behind := server.clients.available - confirmed(server, number)):
         return False
     context = server.context()
-    trainer = server.strategy(server.settings.method, context)
-    gone = replace(context, undoable=()).gone
+    trainer, stored = server.strategy(server.settings.method, context), context.stored()
+    with server.ledger.read() as session:
+        gone = lookup.purged_clients(session)
+        digests = list(session.scalars(select(Version.digest)))
 
     def instruction(client: str) -> Instruction:
-        models = [] if client in gone else context.stored
+        models = [] if client in gone else stored
         parts = [part.digest for model in models for part in model.parts.values()]
         handles = [handle for model in models for handle in trainer.kept_by(model, client)]
         arguments = {"number": number, "parts": parts, "handles": handles}
+        arguments["models"] = [] if client in gone else digests
         return Instruction("purge", arguments=arguments)
 
     server.clients.probe(behind if probe else ())
@@ -78,8 +81,8 @@ def confirmed(server: Server, number: int) -> set[str]:
 
 def unconfirmed(session: Session) -> Sequence[Request]:
     """The purged requests that some client has not confirmed."""
-    lacking = or_(Request.purge_pending != [], Request.unpurged != {})
-    return session.scalars(select(Request).where(Request.purged_at.is_not(None), lacking)).all()
+    query = select(Request).where(lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None))
+    return session.scalars(query).all()
 
 
 def sort_pending(server: Server, session: Session, request: Request, gone: dict[str, int]) -> None:

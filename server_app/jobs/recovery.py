@@ -1,45 +1,44 @@
 """Catching up with the clients, after the state was restored from an old backup.
 
-Each deployed client keeps a recovery record: the head of the receipt chain, and a sealed list of
-all that has been forgotten. A record whose head is not in the chain comes from a past that this
-ledger has lost.
+Each deployed client keeps the recovery list: the head of the receipt chain, and all that has been
+forgotten, sealed. A list whose head is not in the chain comes from a past that this ledger lost.
 """
 
+import base64
 import json
 import zlib
+from contextlib import suppress
 
 from cryptography.fernet import Fernet, InvalidToken
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
 from server_app.ledger.records import JobKind, PurgeJob, RetrainJob
 from server_app.ledger.tables import Job, ReceiptEntry, Request
 from server_app.server import Server
-from strategies.messaging.codec import RecoveryRecord
+from strategies.messaging.codec import Hello
 from strategies.messaging.instruction import Instruction
 from unlearning.documents import Json, Status
 
 REQUESTER = "recovery"
-_REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")
 
 
 def synchronise(server: Server) -> None:
     """Learn from the records of clients that have arrived, then give all of them the newest."""
     clients = server.clients
     unread = [member for member in clients.online.values() if not member.record_is_read]
-    records = [content for m in unread if (content := _unsealed(server, m.hello.recovery_record))]
+    records = filter(None, (_unsealed(server, one.hello) for one in unread if one.remembers))
     for content in sorted(records, key=lambda content: -content["number"]):
         _catch_up(server, content)
     for member in unread:
         member.record_is_read = True
+        member.hello.recovery_list.clear()  # it may be large
     with server.ledger.read() as session:
         confirmed = lookup.facts(session).confirmed
-        head = lookup.receipt_head(session)
-        if lookup.is_catching_up(session):  # the clients' records still know more
-            clients.recovery_record = None
-        elif head and not ((own := clients.recovery_record) and own.head["hash"] == head["hash"]):
-            clients.recovery_record = _sealed(server, session, head)
+        server.lists.refresh(session)
+        # While it catches up, the clients' lists still know more.
+        ready = lookup.receipt_head(session) and not lookup.is_catching_up(session)
+        clients.recovery_list = server.lists.recovery if ready else None
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
             lookup.facts(session).confirmed = server.state.new_identity()
@@ -57,30 +56,15 @@ def _heard_from_quorum(server: Server) -> bool:
     return len(remaining & server.clients.online.keys()) >= server.settings.quorum * len(remaining)
 
 
-def _sealed(server: Server, session: Session, head: Json) -> RecoveryRecord:
-    facts = lookup.facts(session)
-    done = select(Request).filter_by(status=Status.DONE).options(undefer(Request.matched))
-    requests = [
-        {name: getattr(request, name) for name in _REMEMBERED}
-        | {"guarantee": request.result.guarantee, "samples": request.result.samples}
-        for request in session.scalars(done.order_by(Request.number))
-    ]
-    content = {"format": 1, "number": head["number"], "head": head["hash"], "requests": requests}
-    content |= {"lost_heads": facts.lost_heads, "purges": facts.purges}
-    token = Fernet(server.receipts.sealing_key).encrypt(zlib.compress(json.dumps(content).encode()))
-    link = {name: value for name, value in head.items() if name != "content"}
-    return RecoveryRecord(head=link, sealed=token.decode())
-
-
-def _unsealed(server: Server, record: RecoveryRecord | None) -> Json | None:
-    if record is None:
-        return None
-    try:
-        packed = Fernet(server.receipts.sealing_key).decrypt(record.sealed.encode())
-    except InvalidToken:
+def _unsealed(server: Server, hello: Hello) -> Json | None:
+    content = server.lists.unsealed(hello.recovery_list) if hello.recovery_list else None
+    if hello.recovery_record and not hello.recovery_list:  # of release 0.1.0
+        cipher = Fernet(base64.urlsafe_b64encode(server.receipts.derived_key(b"memo")))
+        with suppress(InvalidToken):
+            content = json.loads(zlib.decompress(cipher.decrypt(hello.recovery_record.sealed)))
+    if content is None:
         server.events.emit("memo-refused", error="A client's record was not sealed by this server.")
-        return None
-    return dict(json.loads(zlib.decompress(packed)))
+    return content
 
 
 def _catch_up(server: Server, record: Json) -> None:

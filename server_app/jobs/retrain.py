@@ -15,6 +15,7 @@ from server_app.ledger import lookup
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
 from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Request, Version
+from server_app.receipts.chain import hash_of
 from server_app.server import Server
 from strategies.messaging.context import JobContext
 from unlearning.documents import Json, Status
@@ -71,7 +72,8 @@ def _publish(server: Server, job: Job) -> list[str]:
 
 def retrained(server: Server, before: Version, context: JobContext, key: str) -> Version:
     server.clients.rows.clear()
-    exclusions = len(context.purged) + len(context.undoable)  # a later one voids the checkpoints
+    # A later request, or other classes, void the checkpoints.
+    exclusions = hash_of([context.left_out, server.settings.class_names])
     strategy = server.strategy("retrain", context, "retrain", f"{key}/{exclusions}/{before.rounds}")
     version, _ = trained_version(server, strategy.retrain(), before, replace(context, targets=()))
     version.retrained = True
@@ -83,7 +85,9 @@ def _restore(
 ) -> None:
     request = session.scalar(select(Request).filter_by(id=remembered["id"]))
     if request is None:
-        fields = {k: v for k, v in remembered.items() if k not in ("guarantee", "samples")}
+        fields = {
+            k: v for k, v in remembered.items() if k not in ("guarantee", "samples", "misses")
+        }
         session.add(request := Request(target=remembered["matched"], **fields))
     elif request.status == Status.DONE:  # another client's recovery record had it too
         return
@@ -92,6 +96,7 @@ def _restore(
     result = served.but(
         samples=remembered["samples"],
         unmatched=0,
+        **remembered.get("misses", {}),
         note="It was served again after the server was restored from a backup. The earlier "
         f"chain of receipts had reached {head}.",
         model_after=version.digest,

@@ -47,12 +47,10 @@ def run(server: Server, job: Job) -> None:
         facts.clients = natural_order(server.clients.known)
         session.add(version)
         session.flush()
-        done = lookup.requests_with(session, Status.DONE)
-        if all(request.purge is not None for request in done):  # nothing can be undone
+        if not lookup.can_undo(session):
             session.execute(delete(Version).where(Version.number < version.number))
-        for request in done:
-            if request.result.guarantee != "exact":  # such forgetting can fade under training
-                request.result = request.result.but(audit=request.result.audit.but(stale=True))
+        for request in lookup.inexact(session):  # such forgetting can fade under training
+            request.result = request.result.but(audit=request.result.audit.but(stale=True))
         server.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE, **report)
 

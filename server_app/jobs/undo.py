@@ -57,7 +57,8 @@ def run(server: Server, job: Job) -> None:
     resting = (r for r in done if r.id in served or (r.exact_from or 0) >= first)
     exact = {request.id for request in resting if request.result.guarantee == "exact"} - {undone}
     try:
-        redone, training, context = _redo(server, job, versions[place - 1 :], served, exact)
+        start = _expanded(server, job, versions[place - 1 :])
+        redone, training, context = _redo(server, job, [start, *versions[place:]], served, exact)
     except FedforgetError as error:
         raise WorkError(
             f"Request {undone} was not undone and nothing was changed, because what came after "
@@ -67,6 +68,7 @@ def run(server: Server, job: Job) -> None:
 
     with server.ledger.write() as session:
         session.execute(delete(Version).where(Version.number >= first))
+        session.get_one(Version, start.number).model = start.model
         request = lookup.request(session, undone)
         set_status(request, Status.UNDONE)
         request.done_at = request.exact_from = None
@@ -80,6 +82,18 @@ def run(server: Server, job: Job) -> None:
         lookup.update_job(session, job, Status.DONE, **({"warning": warning} if warning else {}))
 
 
+def _expanded(server: Server, job: Job, versions: list[Version]) -> Version:
+    """The first of these, with all that its method needs to go on from it."""
+    trainer = server.strategy(server.settings.method, JobContext())
+    model = server.store.load(versions[-1].model)
+    for version in reversed(versions[:-1]):
+        model = trainer.expanded(server.store.load(version.model), model)
+    start = versions[0]
+    start.model = server.store.save(model)
+    server.hold(f"{job.id}/version-{start.number}", start)
+    return start
+
+
 def _as_served(request: Request) -> _Served:
     """Deleted rows are those that the site named then. Ids are looked for again."""
     if request.result.rebuilt:
@@ -91,7 +105,9 @@ def _as_served(request: Request) -> _Served:
     # A result that fell back to retraining is tried by its own method first, as it was then.
     own = (request.result.upgraded_from or {}).get("guarantee", "") is None
     method = request.method if own else request.result.served_by or request.method
-    return _Served(method, Target.from_json(stored or request.target))
+    taken = Target.from_json(request.matched or request.target)
+    target = Target.from_json(stored or request.target)
+    return _Served(method, replace(target, spellings=taken.spellings, sample_ids=taken.sample_ids))
 
 
 def _record(
@@ -127,8 +143,8 @@ def _redo(
 
     A request that was exact stays so: if no step gives that, a retraining follows.
     """
-    whole, version = server.context(without=served), versions[0]
-    redone, undoable, training = [], list(whole.undoable), Json()
+    whole, version, held = server.context(without=served), versions[0], versions[0].number
+    redone, undoable, training = [], list[Target](), Json()
     undone, weakened = job.read(UndoJob).request, exact - served.keys()
     for step in versions[1:]:
         context = replace(whole, undoable=list(undoable), history=whole.history[: step.rounds])
@@ -149,7 +165,11 @@ def _redo(
         else:
             continue
         assert outcome.version is not None
-        server.hold(f"{job.id}/version-{step.number}", version := outcome.version)
+        server.hold(f"{job.id}/version-{step.number}", outcome.version)
+        if outcome.results:
+            version.model = server.compacted(version, outcome.version)
+            server.hold(f"{job.id}/version-{held}", version)
+        version, held = outcome.version, step.number
         redone.append(outcome)
         undoable += outcome.matched.values()
         weaker = {r for r, result in outcome.results.items() if result.guarantee != "exact"}

@@ -11,9 +11,10 @@ from sqlalchemy import URL, create_engine, event, inspect, text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
+from server_app.ledger.notifications import announcing
 from unlearning.errors import InputError, WorkError
 
-FORMAT = 2  # the latest migration
+FORMAT = 4  # the latest migration
 _BUSY_SECONDS = 30
 DISK_ERRORS = (OSError, DatabaseError, sqlite3.Error)
 
@@ -49,7 +50,8 @@ class Ledger:
     def write(self) -> Iterator[Session]:
         with self._writer, Session(self._engine, expire_on_commit=False) as session:
             session.connection().exec_driver_sql("BEGIN IMMEDIATE")
-            yield session
+            with announcing(session):
+                yield session
             session.commit()
 
     def first_row(self, query: str, *values: str) -> tuple[Any, ...] | None:
@@ -81,6 +83,14 @@ class Ledger:
                 location = str(Path(__file__).with_name("migrations")).replace("%", "%%")
                 settings.set_main_option("script_location", location)
                 command.upgrade(settings, "head")
+
+
+def unwritable(error: Exception) -> str:
+    """What a caller is told about one of the `DISK_ERRORS`."""
+    return (
+        f"The server cannot write its ledger ({getattr(error, 'orig', error)}), so nothing was "
+        "recorded. Free some disk space there, then ask again."
+    )
 
 
 def _configure(connection: sqlite3.Connection, _record: Any) -> None:

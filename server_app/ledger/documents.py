@@ -2,33 +2,41 @@
 
 import json
 import time
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import JSON, func, select
 from sqlalchemy.orm import Session
 
-from server_app.ledger import lookup
+from server_app.ledger import lookup, paging
 from server_app.ledger.database import Ledger
+from server_app.ledger.paging import Page
 from server_app.ledger.records import JobKind
 from server_app.ledger.schemas import JobDocument, Phase, RequestDocument, Summary
-from server_app.ledger.tables import Facts, Job, Request
+from server_app.ledger.standing import (
+    DAY,
+    is_erased,
+    is_erasure_overdue,
+    is_open,
+    received,
+    timestamp,
+)
+from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Facts, Job, Request
+from server_app.ledger.tree import tree_head
 from server_app.state import State
 from unlearning.advice import command, with_options
-from unlearning.documents import OPEN, Json, Status
+from unlearning.documents import Json, Status
 from unlearning.errors import listing
 from unlearning.io.files import write_file
 from unlearning.settings import SCORES, Settings
 
 FORMAT = 1
-_DAY = 86_400
 _LISTED_JOBS = 20
 _INTERNAL = {"requests", "published", "recovered", "lost_head", "all", "begun"}  # of a job
 _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("guarantee", "samples", "model_before", "model_after", "rounds", "seconds", "bytes_up"),
     *("bytes_down", "flops", "metrics", "audit", "fallback", "note"),
+    *("near_matches", "same_content", "without_subject"),  # null also where 0.1.0 did not count
 )
-# Why no purge is awaited from a client, which may still hold something.
-WRITTEN_OFF, DEPARTED = "written-off", "departed"
 _UNPURGED = {
     WRITTEN_OFF: "No purge was confirmed by client {}, which was written off. It may keep cached "
     "rows of this data, or a copy of an earlier model.",
@@ -37,42 +45,8 @@ _UNPURGED = {
 }
 
 
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
 def stored_settings(session: Session) -> Settings:
     return Settings.model_validate(lookup.facts(session).settings)
-
-
-def is_open(request: Request) -> bool:
-    """Whether its deadline still runs: until every copy is purged."""
-    unpurged = request.purged_at is None or bool(request.purge_pending)
-    return request.status in OPEN or (request.status == Status.DONE and unpurged)
-
-
-def is_erased(request: Request) -> bool:
-    """Whether the result is exact, and no earlier model or cache with its data is left."""
-    return (
-        request.status == Status.DONE
-        and request.result.guarantee == "exact"
-        and not is_open(request)
-        and request.exact_from is None
-        and WRITTEN_OFF not in request.unpurged.values()
-    )
-
-
-def is_unerased(request: Request) -> bool:
-    return request.status in (*OPEN, Status.DONE) and not is_erased(request)
-
-
-def is_erasure_overdue(request: Request, settings: Settings) -> bool:
-    """A write-off ends the wait, since nothing more can be done."""
-    exact = request.result.guarantee == "exact" and request.exact_from is None
-    late = time.time() - request.submitted_at > settings.deadline_days * _DAY
-    return late and is_unerased(request) and (is_open(request) or not exact)
 
 
 def unpurged_in_words(request: Request) -> list[str]:
@@ -98,27 +72,30 @@ def undo_until(request: Request, settings: Settings) -> float | None:
 
 
 def request_document(request: Request, settings: Settings) -> Json:
-    running, age = is_open(request), (time.time() - request.submitted_at) / _DAY
+    running, age = is_open(request), max(time.time() - received(request), 0) / DAY
     document = RequestDocument(
         id=request.id,
+        reference=request.reference,
         target=request.shown,
         client=request.client,
         requester=request.requester,
         method=request.method,
         status=request.status,
         error=request.error,
+        nothing_held=bool(request.nothing_held),
         waiting_for=request.waiting_for,
         purge_pending=request.purge_pending,
+        received_at=timestamp(received(request)),
         submitted_at=timestamp(request.submitted_at),
         done_at=timestamp(request.done_at),
         undo_until=timestamp(undo_until(request, settings)),
         purged_at=timestamp(request.purged_at),
-        deadline=timestamp(request.submitted_at + settings.deadline_days * _DAY),
+        deadline=timestamp(received(request) + settings.deadline_days * DAY),
         deadline_days=settings.deadline_days,
         age_days=round(age, 2) if running else None,
         overdue=running and age > settings.deadline_days,
         erased=is_erased(request),
-        erasure_overdue=is_erasure_overdue(request, settings),
+        erasure_overdue=is_erasure_overdue(request, settings.deadline_days),
         unconfirmed=[*request.result.unconfirmed, *unpurged_in_words(request)],
         advice=_advice(request),
     ).stored()
@@ -152,8 +129,14 @@ def uninitialised(phase: Phase) -> Json:
     return empty.stored()
 
 
-def summary(session: Session, running: bool, client: str | None = None) -> Json:
-    """The whole federation or, for a client, only its own requests."""
+def summary(
+    session: Session,
+    running: bool,
+    client: str | None = None,
+    page: Page | None = None,
+    secret: bytes = b"",
+) -> Json:
+    """The whole federation or, for a client, only its own requests. `secret` finds subjects."""
     facts = session.get(Facts, 1)
     if facts is None:
         return uninitialised("starting" if running else "stopped")
@@ -162,12 +145,10 @@ def summary(session: Session, running: bool, client: str | None = None) -> Json:
     busy = session.scalar(select(Job.kind).filter_by(status=Status.RUNNING))
     working: Phase = "forgetting" if busy else "idle"
     phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
-    query = select(Request).order_by(Request.number)
-    requests = session.scalars(query if client is None else query.filter_by(client=client)).all()
-    jobs = select(Job).where(Job.kind != JobKind.FORGET)
-    jobs = jobs.order_by(Job.number.desc()).limit(_LISTED_JOBS)
+    own = paging.of_client(client)
+    requests, total, more = _requests(session, settings, client, page, secret)
     head = lookup.receipt_head(session)
-    return Summary(
+    document = Summary(
         format=FORMAT,
         method=settings.method,
         phase=phase if running else "stopped",
@@ -175,24 +156,70 @@ def summary(session: Session, running: bool, client: str | None = None) -> Json:
         task=settings.task,
         score=SCORES[settings.task],
         classes=list(settings.class_names),
+        reading={
+            "version": settings.reading,
+            "settings": settings.stated(),
+            "features": list(settings.features),
+        },
         clients=facts.clients if client is None else [client],
         training=facts.training,
-        requests=[request_document(request, settings) for request in requests],
-        not_erased=sum(map(is_unerased, requests)),
-        erasure_overdue=sum(is_erasure_overdue(request, settings) for request in requests),
+        requests=[],
+        total=total,
+        next=more,
+        not_erased=paging.count(session, *own, paging.matching("not-erased", settings)),
+        erasure_overdue=paging.count(session, *own, paging.matching("overdue", settings)),
         written_off=facts.written_off if client is None else [],
-        jobs=[job_document(job) for job in session.scalars(jobs)] if client is None else [],
+        jobs=_latest_jobs(session, brief=page is not None) if client is None else [],
         receipt_head=head["hash"] if head else None,
+        tree_head=tree_head(session, head["number"]) if head else None,
         catching_up=lookup.is_catching_up(session),
     ).stored()
+    return document | {"requests": [request_document(request, settings) for request in requests]}
 
 
-def write_summary(state: State, ledger: Ledger, running: bool) -> Json:
+def _latest_jobs(session: Session, brief: bool) -> list[Json]:
+    """If `brief`, without their lists of requests, which may be as long as the history."""
+    lists = ("$.purged", "$.upgraded", "$.written_off", "$.recovered") if brief else ()
+    arguments = func.json_remove(Job.arguments, *lists, type_=JSON).label("arguments")
+    query = select(Job.id, Job.kind, Job.status, Job.error, arguments).where(lookup.IS_LISTED_JOB)
+    rows = session.execute(query.order_by(Job.number.desc()).limit(_LISTED_JOBS))
+    return [job_document(Job(**row._asdict())) for row in rows]
+
+
+def _requests(
+    session: Session, settings: Settings, client: str | None, page: Page | None, secret: bytes
+) -> tuple[Sequence[Request], int, str | None]:
+    """Oldest first; with how many match in all, and the `before` of the next page."""
+    own = paging.of_client(client)
+    if page is None:
+        found = session.scalars(select(Request).where(*own).order_by(Request.number)).all()
+        return found, len(found), None
+    conditions = [*own, *page.conditions(settings, secret)]
+    found, more = paging.one_page(session, page, conditions)
+    return found, paging.count(session, *conditions), more
+
+
+def write_summary(
+    state: State, ledger: Ledger, running: bool, interrupted: Callable[[], bool] = bool
+) -> Json | None:
+    """It reads the requests page by page, and gives up as soon as it is `interrupted`."""
+    options, lines = ["--state", str(state.directory)], list[str]()
     with ledger.read() as session:
-        document = summary(session, running)
-    options = ["--state", str(state.directory)]
-    for request in document["requests"]:
-        advised = {name: request[name] for name in ("error", "advice") if request[name]}
-        request |= {name: with_options(text, options) for name, text in advised.items()}
-    write_file(state.summary, json.dumps(document, indent=2) + "\n")
-    return document
+        document, requests = summary(session, running, page=Page(1)), list[Json]()
+        if document["method"]:
+            document["jobs"] = _latest_jobs(session, brief=False)
+        settings = stored_settings(session) if document["method"] else Settings.model_construct()
+        query = select(Request).order_by(Request.number).execution_options(yield_per=100)
+        for stored in session.scalars(query):
+            if interrupted():
+                return None
+            requests.append(request := request_document(stored, settings))
+            advised = {name: request[name] for name in ("error", "advice") if request[name]}
+            request |= {name: with_options(text, options) for name, text in advised.items()}
+            lines.append(json.dumps(request))
+    document = {name: value for name, value in document.items() if name != "requests"}
+    document |= {"next": None} if "next" in document else {}
+    start = json.dumps(document, indent=2).removesuffix("\n}")
+    listed = ",\n    ".join(lines)
+    write_file(state.summary, f'{start},\n  "requests": [\n    {listed}\n  ]\n}}\n')
+    return document | {"requests": requests}

@@ -4,16 +4,32 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, String, cast, func, literal_column, select
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.records import JOBS, JobData
 from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
 from unlearning.documents import Json, Status
-from unlearning.errors import InputError
+from unlearning.errors import NotFound
 from unlearning.targets import DELETED
 
-IS_INEXACT = func.json_extract(Request.result, "$.guarantee") != "exact"
+
+def condition(sql: str) -> ColumnElement[bool]:
+    """SQLite uses a partial index only for a condition that is written just as the index has it."""
+    return literal_column(f"({sql})")
+
+
+IS_INEXACT = condition("json_extract(result, '$.guarantee') != 'exact'")
+IS_UNCONFIRMED = condition("purge_pending || unpurged != '[]{}'")
+_DUE = (
+    "status IN ('queued', 'running', 'waiting') OR status = 'done' AND (purged_at IS NULL "
+    "OR purge_pending != '[]' OR exact_from > 0 OR json_extract(result, '$.guarantee') != 'exact')"
+)
+_UNERASED = f"""{_DUE} OR status = 'done' AND instr(unpurged, ': "written-off"')"""
+# Without CASE, SQLite would take these apart and pass their indexes by.
+IS_DUE = condition(f"CASE WHEN {_DUE} THEN 1 ELSE 0 END = 1")  # not erased, but it can be
+IS_UNERASED = condition(f"CASE WHEN {_UNERASED} THEN 1 ELSE 0 END = 1")
+IS_LISTED_JOB = condition("kind != 'forget'")
 
 
 def facts(session: Session) -> Facts:
@@ -26,6 +42,10 @@ def versions(session: Session) -> list[Version]:
 
 def current_version(session: Session) -> Version | None:
     return session.scalar(select(Version).order_by(Version.number.desc()).limit(1))
+
+
+def last_versions(session: Session, count: int) -> list[Version]:
+    return list(session.scalars(select(Version).order_by(Version.number.desc()).limit(count)))[::-1]
 
 
 def version_before(session: Session, ids: Sequence[str]) -> Version | None:
@@ -45,8 +65,8 @@ def request(session: Session, request_id: str) -> Request:
     return found
 
 
-def unknown_request(request_id: str) -> InputError:
-    return InputError(f"There is no request {request_id[:40]!r}. `fedforget status` lists them.")
+def unknown_request(request_id: str) -> NotFound:
+    return NotFound(f"There is no request {request_id[:40]!r}. `fedforget status` lists them.")
 
 
 def requests(session: Session, ids: Sequence[str]) -> list[Request]:
@@ -59,20 +79,39 @@ def requests_with(session: Session, *statuses: Status) -> list[Request]:
     return list(session.scalars(query))
 
 
+def targets_with(session: Session, value: str) -> list[Json]:
+    query = select(Request.target).where(cast(Request.target, String).contains(value))
+    return list(session.scalars(query.order_by(Request.number.desc())))
+
+
 def inexact(session: Session) -> list[Request]:
     query = select(Request).filter_by(status=Status.DONE).order_by(Request.number)
     return list(session.scalars(query.where(IS_INEXACT)))
 
 
+def undoable(session: Session) -> list[Request]:
+    query = select(Request).filter_by(status=Status.DONE, purged_at=None, purge=None)
+    return list(session.scalars(query.order_by(Request.done_at)))
+
+
+def can_undo(session: Session) -> bool:
+    query = select(Request.id).filter_by(status=Status.DONE, purged_at=None, purge=None)
+    return session.scalar(query.limit(1)) is not None
+
+
+def _of_kind(kind: str) -> ColumnElement[bool]:
+    return Request.shown.between(f"{kind}:", f"{kind};")  # LIKE would not use the index
+
+
 def deletions(session: Session) -> list[Request]:
     """The requests for rows that a site has deleted."""
-    return list(session.scalars(select(Request).where(Request.shown.startswith(f"{DELETED}:"))))
+    return list(session.scalars(select(Request).where(_of_kind(DELETED))))
 
 
 def purged_clients(session: Session) -> dict[str, int]:
     """The clients that were forgotten whole and for good, each with the number of its purge."""
     query = select(Request.matched, Request.purge).where(
-        Request.purge.is_not(None), Request.shown.startswith("client:")
+        Request.purge.is_not(None), _of_kind("client")
     )
     excluded = [(target, 0) for target in facts(session).excluded if target["kind"] == "client"]
     purged = [*session.execute(query.order_by(Request.purge.desc())), *excluded]
@@ -85,6 +124,11 @@ def last_request_number(session: Session) -> int:
 
 def receipt_head(session: Session) -> Json | None:
     return session.scalar(select(ReceiptEntry.entry).order_by(ReceiptEntry.number.desc()).limit(1))
+
+
+def entry_number(session: Session, entry_hash: str) -> int | None:
+    hashes = literal_column("json_extract(entry, '$.hash')", String)
+    return session.scalar(select(ReceiptEntry.number).where(hashes == entry_hash))
 
 
 def job(session: Session, job_id: str) -> Job | None:

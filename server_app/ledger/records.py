@@ -43,6 +43,9 @@ class Result(Record):
     samples: int = 0
     unmatched: int = 0
     unmatched_positions: list[int] = []
+    near_matches: int = 0
+    same_content: int = 0
+    without_subject: int = 0
     note: str | None = None
     model_before: str = ""
     model_after: str = ""
@@ -53,6 +56,18 @@ class Result(Record):
     audit: Audit = Audit()
     fallback: Literal["pending", "done", "failed"] | None = None
     upgraded_from: Json | None = None
+    repeated_as: str = ""  # the request by which it was sent again
+
+    @property
+    def was_tuned(self) -> bool:
+        """Whether any client's held-out rows may have shaped the model, as they choose SATA's λ."""
+        return "lambda" in self.findings
+
+    @property
+    def misses(self) -> Json:
+        """The rows that stay although they may be meant, if they were counted."""
+        names = {"near_matches", "same_content", "without_subject"}
+        return self.model_dump(include=names, exclude_unset=True)
 
 
 class JobKind(StrEnum):
@@ -74,6 +89,7 @@ class JobData(Record):
 class TrainJob(JobData):
     kind = JobKind.TRAIN
     rounds: int
+    classes: list[str] = []  # to add first
     admitted: dict[str, int] = {}
     left_out: dict[str, str] = {}
     scores: Json = {}

@@ -12,13 +12,16 @@ class RequestDocument(Record):
     """The fields of its `Result` stand beside these."""
 
     id: str
+    reference: str | None
     target: str
     client: str | None
     requester: str
     method: str
     status: Status
     error: str | None
+    nothing_held: bool
     waiting_for: list[str]
+    received_at: str | None
     submitted_at: str | None
     done_at: str | None
     undo_until: str | None
@@ -53,12 +56,16 @@ class Summary(Record):
     task: str = ""
     score: str = ""
     classes: list[str] = []
+    reading: Json = {}
     clients: list[str] = []
     training: Json | None
     requests: list[Json]
+    total: int = 0
+    next: str | None = None
     not_erased: int = 0
     erasure_overdue: int = 0
     written_off: list[str] = []
     jobs: list[Json] = []
     receipt_head: str | None = None
+    tree_head: str | None = None
     catching_up: bool = False

@@ -20,17 +20,20 @@ class ModelStore:
         self._files = TensorFiles(directory)
         self._read = functools.lru_cache(maxsize=16)(self._read_file)
         self.known_damaged: set[str] = set()  # as of their last reading
+        self.recent: set[str] = set()  # those that may have fallen out of use
 
     def save(self, model: Model) -> Json:
         """Put the parts on disk, and return the description for the ledger."""
         for part in (*model.parts.values(), *model.private.values()):
             if not isinstance(part, _StoredPart):  # a damaged file of its name is written anew
-                self.known_damaged.discard(self._files.put(part.load()))
+                self.recent.add(part.digest)
+                self.known_damaged.discard(self._files.put(part.load(), part.digest))
         parts, private = _listed(model.parts), _listed(model.private)
         return {"parts": parts, "private": private, "notes": model.notes}
 
     def load(self, stored: Json) -> Model:
         """Parts are read when they are needed."""
+        self.recent |= _digests([stored])
         parts, private = (
             {
                 name: _StoredPart(kind, digest, functools.partial(self._read, digest))
@@ -40,9 +43,17 @@ class ModelStore:
         )
         return Model(parts, private, stored["notes"])
 
-    def keep_only(self, models: Iterable[Json]) -> None:
-        self._files.keep(used := _digests(models))
-        self.known_damaged &= used
+    def keep_only(
+        self, checkpoints: Iterable[Json], published: Iterable[str], among: set[str] | None = None
+    ) -> None:
+        used = (passing := _digests(checkpoints)) | {*published}
+        if among is None:
+            self._files.keep(used)
+            self.known_damaged &= used
+        else:
+            self._files.remove(*among - used)
+            self.known_damaged -= among - used
+        self.recent = passing
         self._read.cache_clear()
 
     def damaged(self, models: Iterable[Json]) -> list[str]:

@@ -1,4 +1,7 @@
-"""The ledger's tables. A change here needs a migration in `migrations/versions`."""
+"""The ledger's tables. A change here needs a migration in `migrations/versions`.
+
+The migrations also have the triggers, and further indexes.
+"""
 
 import secrets
 import time
@@ -11,6 +14,8 @@ from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
 from unlearning.documents import Json, Status
 
 JobT = TypeVar("JobT", bound=JobData)
+# Why no purge is awaited from a client, which may still hold something.
+WRITTEN_OFF, DEPARTED = "written-off", "departed"
 
 
 def new_id() -> str:
@@ -58,6 +63,7 @@ class Facts(Table):
     fingerprints: Mapped[Json] = mapped_column(default=dict)  # of the keys
     manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
     written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
+    announced: Mapped[str | None]  # the model of the latest notification
 
 
 class Request(Table):
@@ -72,9 +78,14 @@ class Request(Table):
     client: Mapped[str | None]  # the one client that it concerns, if so
     method: Mapped[str]
     submitted_at: Mapped[float] = mapped_column(default=time.time)
+    reference: Mapped[str | None]
+    received_at: Mapped[float | None]  # if it was stated
+    subject_hash: Mapped[str | None]  # of its one person's id, for the letter
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)
     error: Mapped[str | None]
+    nothing_held: Mapped[bool] = mapped_column(default=False)  # why it has failed
+    announced: Mapped[str | None]  # how it stood at its latest notification
     alone: Mapped[bool] = mapped_column(default=False)  # its batch failed, so it is tried singly
     waiting_for: Mapped[list[str]] = mapped_column(default=list)
     waiting_since: Mapped[float | None]
@@ -90,6 +101,16 @@ class Request(Table):
     unpurged: Mapped[Json] = mapped_column(default=dict)  # by client: why it is not waited for
     # The version that made it exact, for as long as an earlier one that holds its data is kept.
     exact_from: Mapped[int | None]
+    # A trigger raises it above all others whenever a served request changes.
+    revision: Mapped[int] = mapped_column(default=0)
+
+
+class Subject(Table):
+    """A trigger lists the people of each request."""
+
+    __tablename__ = "subjects"
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
+    request: Mapped[int] = mapped_column(primary_key=True)
 
 
 class Job(Table):
@@ -125,6 +146,14 @@ class Version(Table):
     retrained: Mapped[bool] = mapped_column(default=False)  # made by a job of retraining
 
 
+class VersionPart(Table):
+    """Triggers keep these in step with the versions' models."""
+
+    __tablename__ = "version_parts"
+    version: Mapped[int] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Checkpoint(Table):
     __tablename__ = "checkpoints"
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -142,6 +171,15 @@ class ReceiptEntry(Table):
     entry: Mapped[Json]
 
 
+class TreeNode(Table):
+    """A complete subtree of the Merkle tree over the receipts' entries."""
+
+    __tablename__ = "tree"
+    level: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    hash: Mapped[bytes]
+
+
 class Token(Table):
     __tablename__ = "tokens"
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -149,3 +187,26 @@ class Token(Table):
     role: Mapped[str]
     client: Mapped[str | None]
     revoked: Mapped[bool] = mapped_column(default=False)
+
+
+class SignIn(Table):
+    """A session of the console, or a link that begins one."""
+
+    __tablename__ = "sign_ins"
+    hash: Mapped[str] = mapped_column(primary_key=True)
+    token: Mapped[str]  # its hash
+    is_link: Mapped[bool]
+    expires_at: Mapped[float]
+
+
+class Notification(Table):
+    __tablename__ = "notifications"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str]
+    body: Mapped[Json]
+
+
+class Webhook(Table):
+    __tablename__ = "webhooks"
+    url: Mapped[str] = mapped_column(primary_key=True)
+    delivered: Mapped[int]  # the notifications up to this number

@@ -1,22 +1,23 @@
 """Issuing receipts. An entry is added in the transaction of the change that it records."""
 
-import base64
 import hmac
 import time
+from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.keys import signing_key
-from server_app.ledger import lookup
-from server_app.ledger.documents import timestamp
+from server_app.ledger import lookup, merkle
+from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import ReceiptEntry, Request
+from server_app.ledger.tree import add_leaf, nodes_of
 from server_app.receipts import chain
 from server_app.state import State
 from server_app.tls import private_pem, public_pem
 from unlearning.documents import Guarantee, Json
-from unlearning.errors import InputError
+from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
 from unlearning.targets import ROWS, Target
 
@@ -28,7 +29,12 @@ GUARANTEES = {
     "reversible": "The data is suppressed by an adapter, not erased. The model underneath still "
     "holds it, and removing the adapter brings it back.",
 }
+NOTHING_HELD = (
+    "Every client in scope has confirmed that it has no row under these ids, neither in its data "
+    "nor in its record of what the model was trained on."
+)
 _LISTED_PSEUDONYMS = 100
+_MOST_LINKS = 20  # of other requests, in a receipt that release 0.1.0 can verify too
 
 
 class Receipts:
@@ -42,11 +48,9 @@ class Receipts:
         if not state.public_key.exists():
             write_file(state.public_key, public_pem(self._key.public_key()))
 
-    @property
-    def sealing_key(self) -> bytes:
-        """A Fernet key that only the holder of the signing key can derive."""
-        derived = hmac.digest(self._key.private_bytes_raw(), b"memo", "sha256")
-        return base64.urlsafe_b64encode(derived)
+    def derived_key(self, purpose: bytes) -> bytes:
+        """A key that only the holder of the signing key has."""
+        return hmac.digest(self._key.private_bytes_raw(), purpose, "sha256")
 
     def add(self, session: Session, request: Request, event: str, **content: object) -> None:
         stated = {"event": event, "time": timestamp(time.time()), **content}
@@ -55,6 +59,7 @@ class Receipts:
         entry = chain.next_entry(head, request.id, stated, self._key)
         session.info["receipt_head"] = entry
         session.add(ReceiptEntry(number=entry["number"], request=request.id, entry=entry))
+        add_leaf(session, entry)
 
     def add_forgotten(self, session: Session, request: Request, event: str) -> None:
         result = request.result
@@ -63,38 +68,77 @@ class Receipts:
             session,
             request,
             event,
-            target=_described(Target.from_json(request.matched or request.target)),
-            requester=request.requester,
-            submitted_at=timestamp(request.submitted_at),
+            **_asked(request),
             method=result.served_by or request.method,
             **guarantee_fields(result.guarantee),
             **{name: getattr(result, name) for name in fields},
+            **result.misses,
             reconciled=result.reconciled,
             unconfirmed=result.unconfirmed,
         )
 
-    def of(self, session: Session, request: Request) -> Json:
-        first = session.scalar(select(func.min(ReceiptEntry.number)).filter_by(request=request.id))
-        if first is None:
+    def add_nothing_held(
+        self, session: Session, request: Request, clients: Sequence[str], model: str
+    ) -> None:
+        found = {"meaning": NOTHING_HELD, "confirmed_by": list(clients), "model": model}
+        self.add(session, request, "nothing-held", **_asked(request), **found)
+
+    def salt(self, pseudonym: str) -> str:
+        """Only a letter has it, so that the ledger's hash of an id invites no guessing."""
+        return hmac.digest(self.derived_key(b"letter"), pseudonym.encode(), "sha256")[:16].hex()
+
+    def signed(self, body: Json) -> Json:
+        return chain.signed(body, self._key)
+
+    def of(self, session: Session, request: Request, head: str = "", short: bool = True) -> Json:
+        """With a `head` that was saved earlier, it also shows that the log still begins with that.
+
+        For a hash of the chain this takes every link since, as does a receipt that is not `short`.
+        """
+        entry, number = ReceiptEntry.entry, ReceiptEntry.number
+        own = list(session.scalars(select(entry).filter_by(request=request.id).order_by(number)))
+        last = lookup.receipt_head(session)
+        if not own or last is None:
             raise InputError(
                 f"Request {request.id} is {request.status}, and only one that was carried out "
                 "has a receipt."
             )
-        query = select(ReceiptEntry.entry).where(ReceiptEntry.number >= first)
-        entries = list(session.scalars(query.order_by(ReceiptEntry.number)))
-        return chain.receipt(request.id, entries, self._key)
+        size, nodes, earlier = last["number"], nodes_of(session), chain.parsed_tree_head(head)
+        if earlier and (earlier[0] > size or merkle.root(nodes, 0, earlier[0]) != earlier[1]):
+            raise WorkError(f"This log never had the head {head}. Was it restored or rewritten?")
+        proofs = chain.proofs([*own, last], nodes, size, earlier[0] if earlier else None)
+        is_long = size - own[0]["number"] + 1 - len(own) > _MOST_LINKS
+        if short and is_long and (earlier or not head):
+            entries = own if last in own else [*own, last]
+            return chain.receipt(request.id, entries, self._key, proofs, chain.WITH_GAPS)
+        query = select(entry).where(number >= own[0]["number"]).order_by(number)
+        return chain.receipt(request.id, list(session.scalars(query)), self._key, proofs)
 
     def of_all(self, session: Session) -> Json | None:
         entries = list(session.scalars(select(ReceiptEntry.entry).order_by(ReceiptEntry.number)))
-        return chain.receipt(None, entries, self._key) if entries else None
+        if not entries:
+            return None
+        proofs = chain.proofs(entries[-1:], nodes_of(session), len(entries))
+        return chain.receipt(None, entries, self._key, proofs)
 
 
 def guarantee_fields(guarantee: Guarantee | None) -> Json:
     return {"guarantee": guarantee, "meaning": GUARANTEES[str(guarantee)]}
 
 
+def _asked(request: Request) -> Json:
+    stated = {"reference": request.reference, "received_at": timestamp(request.received_at)}
+    return {
+        "target": _described(Target.from_json(request.matched or request.target)),
+        "requester": request.requester,
+        "submitted_at": timestamp(request.submitted_at),
+        **{name: value for name, value in stated.items() if value},
+    }
+
+
 def _described(target: Target) -> Json:
     values = sorted(target.values)
+    taken = {"spellings": len(target.spellings), "rows": len(target.sample_ids)}
     hidden = target.kind == ROWS or (target.has_ids and len(values) > _LISTED_PSEUDONYMS)
     return {
         "kind": target.kind,
@@ -102,4 +146,5 @@ def _described(target: Target) -> Json:
         "count": len(values),
         "values": None if hidden else values,
         "values_hash": chain.hash_of(values),
+        **({"near_taken": taken} if any(taken.values()) else {}),
     }

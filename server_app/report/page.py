@@ -1,19 +1,27 @@
 """Gathering what the report shows, and putting it into words."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from jinja2 import Environment, StrictUndefined
+from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy.orm import Session
 
-from server_app.ledger import documents, lookup
+from server_app.ledger import documents, lookup, paging
 from server_app.ledger.database import Ledger
+from server_app.ledger.paging import Page
+from server_app.ledger.standing import timestamp
+from server_app.ledger.tables import Request
 from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
-from unlearning.documents import OPEN, Json, Status
+from unlearning.documents import Json, Status
 from unlearning.io.files import write_file
+from unlearning.settings import Settings
 
 _LISTED, _DETAILED = 500, 20  # requests
+_DONE = Request.status == Status.DONE
 
 
 def write_report(state: State, ledger: Ledger) -> None:
@@ -25,42 +33,70 @@ def _removed_rows(request: Json) -> bool:
     return bool(request["samples"] or request.get("rebuilt"))
 
 
-def render(ledger: Ledger, more_plots: Sequence[Json] = ()) -> str:
-    """`more_plots` join those of the latest request."""
+def _field(path: str) -> ColumnElement[Any]:
+    return func.json_extract(Request.result, f"$.{path}")
+
+
+def _counts(session: Session, settings: Settings, client: str | None) -> dict[str, int]:
+    removing = _DONE & ~lookup.IS_INEXACT & or_(_field("samples") > 0, _field("rebuilt") > 0)
+    conditions = {
+        "exact": removing,
+        "erased": removing & ~paging.matching("not-erased", settings),
+        "weaker": _DONE & lookup.IS_INEXACT,
+        "detected": _DONE & (_field("audit.verdict") == "detected"),
+        **{only: paging.matching(only, settings) for only in ("open", "overdue", "nothing-held")},
+        "failed": paging.matching("fault", settings),
+    }
+    own = paging.of_client(client)
+    return {name: paging.count(session, *own, one) for name, one in conditions.items()}
+
+
+def render(
+    ledger: Ledger,
+    more_plots: Sequence[Json] = (),
+    client: str | None = None,
+    shown: Callable[[Json], Json] = dict,
+) -> str:
+    """`more_plots` join those of the latest request. A `client` gets its own, as `shown`."""
     from server_app.report import figures  # slow to import
 
     with ledger.read() as session:
-        summary = documents.summary(session, running=False)
-        initialised = summary["method"] is not None
-        settings = documents.stored_settings(session) if initialised else None
-        curve = lookup.facts(session).curve if initialised else []
-        requests = summary["requests"][::-1]
-        done = [request for request in requests if request["status"] == Status.DONE]
-        measured = [request for request in done if request["metrics"]][:_DETAILED]
+        summary = documents.summary(session, False, client, Page(1))
+        settings = documents.stored_settings(session) if summary["method"] else None
+        curve = lookup.facts(session).curve if settings else []
+
+        def latest(limit: int, *conditions: ColumnElement[bool]) -> list[Json]:
+            query = paging.latest(
+                select(Request).where(*paging.of_client(client), *conditions), limit
+            )
+            found = session.scalars(query)
+            return (
+                [shown(documents.request_document(one, settings)) for one in found]
+                if settings
+                else []
+            )
+
+        urgent = (Request.error.is_not(None) & ~Request.nothing_held) | paging.matching(
+            "overdue", settings or Settings.model_construct()
+        )
+        listed = latest(_LISTED, urgent)
+        listed += latest(_LISTED - len(listed), ~urgent)
+        measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
+        counts = _counts(session, settings or Settings.model_construct(), client)
     plots = [figures.plots(own, r["metrics"]) for r, own in zip(measured, evidence, strict=True)]
     plots[:1] = [[*own, *more_plots] for own in plots[:1]]
-    exact = [request for request in done if request["guarantee"] == "exact"]
-    counts = {
-        "exact": sum(map(_removed_rows, exact)),
-        "erased": sum(request["erased"] for request in exact if _removed_rows(request)),
-        "weaker": len(done) - len(exact),
-        "detected": sum(r["audit"]["verdict"] == "detected" for r in done),
-        "open": sum(request["status"] in OPEN for request in requests),
-        "failed": sum(request["status"] == Status.FAILED for request in requests),
-        "overdue": summary["erasure_overdue"],
-    }
-    needing_attention = sorted(requests, key=lambda r: not (r["erasure_overdue"] or r["error"]))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(TEMPLATE).render(
         summary=summary,
+        client=client,
         settings=settings,
         counts=counts,
-        listed=needing_attention[:_LISTED],
+        listed=listed,
         detailed=list(zip(measured, plots, strict=True)),
         detailed_ids={request["id"] for request in measured},
         training_plot=curve and figures.training_plot(curve),
         meanings=GUARANTEES,
         removed_rows=_removed_rows,
-        written=documents.timestamp(time.time()),
+        written=timestamp(time.time()),
     )

@@ -2,7 +2,7 @@
 
 TEMPLATE = """\
 {% set strengths = {
-  "exact": ("good", "Erased from the model"),
+  "exact": ("good", "Removed exactly"),
   "approximate": ("warn", "Lessened, not erased"),
   "reversible": ("warn", "Suppressed, not erased")} %}
 {% set verdicts = {
@@ -40,7 +40,7 @@ h2 { margin: 2rem 0 .4rem; padding-top: 1rem; border-top: 2px solid #d8dde3; fon
 small, .quiet { color: #57606a }
 .cards, .side { display: flex; flex-wrap: wrap; gap: .7rem; margin: 1rem 0 }
 .side { gap: .5rem 2.5rem; align-items: start }
-.card { flex: 1 1 6.5rem; padding: .6rem .9rem; border-radius: 8px }
+.card { flex: 1 1 5.5rem; padding: .6rem .9rem; border-radius: 8px }
 .card b { display: block; font-size: 1.7rem; line-height: 1.2 }
 .badge { display: inline-block; padding: .05rem .5rem; border-radius: 5px }
 .plain { background: #eef1f4 } .good { background: #d8f3dc }
@@ -56,7 +56,7 @@ figure { margin: 0 } img { width: 100% }
 </style>
 </head>
 <body>
-<h1>Report on requests to forget</h1>
+<h1>Report on requests to forget{{ " at " ~ client if client }}</h1>
 <div class="quiet">As of {{ written | replace("T", " ") | replace("Z", " UTC") }}</div>
 {% if summary.get("catching_up") %}
 <p class="card bad">The server was restored from a backup. Its model holds forgotten data until it
@@ -64,9 +64,10 @@ has been retrained.</p>
 {% endif %}
 <div class="cards">
 {% for name, kind, words in [
-  ("exact", "good", "erased from the model"), ("erased", "good", "of those, purged everywhere"),
+  ("exact", "good", "removed exactly"), ("erased", "good", "of those, erased everywhere"),
   ("weaker", "warn", "reduced, but not erased"),
   ("detected", "bad", "still found by a test"), ("open", "warn", "not yet served"),
+  ("nothing-held", "plain", "found nothing held"),
   ("failed", "bad", "failed"), ("overdue", "bad", "not erased by their deadline")] %}
 <div class="card {{ kind if counts[name] else 'plain' }}" id="count-{{ name }}">
 <b>{{ counts[name] }}</b>{{ words }}</div>
@@ -80,7 +81,8 @@ has been retrained.</p>
 <tr>
 <td>{% if r.id in detailed_ids %}<a href="#r{{ r.id }}">{{ r.id }}</a>
 {% else %}{{ r.id }}{% endif %}
-<br><small>{{ r.submitted_at[:10] }}, by {{ r.requester }}</small></td>
+{% if r.reference %}<br>{{ r.reference }}{% endif %}
+<br><small>{{ r.received_at[:10] }}, by {{ r.requester }}</small></td>
 <td>{{ r.target }}
 {% if r.client and not r.target.startswith("client:") %} at {{ r.client }}{% endif %}
 {% if r.samples is not none %}<br><small>{{ r.samples }} samples</small>{% endif %}</td>
@@ -100,6 +102,9 @@ has been retrained.</p>
 <br><small>Some may remain.</small>{% endif %}
 {% else %}Kept{% if r.undo_until %} until {{ r.undo_until[:10] }}{% endif %}
 {{- "" if r.get("rebuilt") else ", for undo" }}{% endif %}
+{% elif r.nothing_held %}
+<td colspan="2">{{ badge(("plain", "Nothing is held")) }}
+<small>Every site in scope has confirmed that.</small></td><td>
 {% else %}
 <td colspan="2">{{ badge(("bad" if r.status == "failed" else "plain", r.status | capitalize)) }}
 <small>{{ r.error or "" }}</small></td><td>
@@ -108,13 +113,14 @@ has been retrained.</p>
 </tr>
 {% endfor %}
 </table></div>
-{% if summary.requests | length > listed | length %}
-<p>{{ summary.requests | length - listed | length }} earlier requests are not listed.</p>
+{% if summary.get("total", 0) > listed | length %}
+<p>{{ summary.total - listed | length }} earlier requests are not listed.</p>
 {% endif %}
 {% else %}
 <p>Nothing has been asked to be forgotten.</p>
 {% endif %}
-<p class="quiet">Only “erased” means that the model no longer depends on the data. A test can find a
+<p class="quiet">Only an exact removal means that the model no longer depends on the data, which is
+erased once the earlier copies are deleted too. A test can find a
 trace, but cannot prove that there is none. Nothing here recalls copies of a model that were taken
 earlier, and the clients' own files are theirs to delete.</p>
 
@@ -172,7 +178,7 @@ earlier, and the clients' own files are theirs to delete.</p>
 
 {% if summary.training %}
 <h2>The federation</h2>
-<p>{{ summary.clients | length }} clients trained {{ settings.model }} for
+<p>{{ "The" if client else summary.clients | length }} clients trained {{ settings.model }} for
 {{ summary.training.rounds }} rounds, with the method {{ summary.method }}. Its {{ summary.score }}
 was then {{ number(summary.training.ta, "%.1f%%") }}.<br>
 <small>Model: {{ summary.model }}<br>

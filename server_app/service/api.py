@@ -4,38 +4,54 @@ import hmac
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from server_app.export import export_files
 from server_app.jobs.audit import require_auditable
+from server_app.jobs.classes import require_nothing_to_undo
 from server_app.jobs.dry_run import dry_run
 from server_app.jobs.undo import require_undoable
 from server_app.kit_status import read_kit_status
-from server_app.ledger import documents, lookup
+from server_app.ledger import documents, lookup, standing
 from server_app.ledger.database import Ledger
+from server_app.ledger.erasures import erasures_since
+from server_app.ledger.paging import Page
 from server_app.ledger.records import (
     AuditJob,
     JobData,
+    JobKind,
     PurgeJob,
     RetrainJob,
     TrainJob,
     UndoJob,
     WriteOffJob,
 )
-from server_app.ledger.requests import new_request, set_status
+from server_app.ledger.register import register
+from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Request
+from server_app.letters.page import letter
 from server_app.report.page import render
 from server_app.server import Server
+from server_app.service import overview
+from server_app.service.access import RateLimit, changeable, visible
 from server_app.service.confidentiality import shown_to
+from server_app.service.drafting import Drafts
+from server_app.service.importing import import_rows
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
+from server_app.service.webhooks import Sender
 from server_app.state import State
 from strategies.messaging.federation import Federation
-from strategies.queries.preconditions import require_unambiguous
-from unlearning.documents import Json, Status
+from unlearning.configuration import with_classes
+from unlearning.documents import Json, SheetRow, Status
 from unlearning.errors import InputError, Unavailable
-from unlearning.registry import require_able
+from unlearning.export.files import Files
+from unlearning.settings import Settings
 from unlearning.targets import Target, natural_order, resolve
 
 MAX_ROUNDS = 10_000
@@ -50,15 +66,25 @@ class RequestApi:
         self.wake = threading.Event()  # set when the job loop has something to do
         self.details: Json = {}  # added to the federation's status
         self._intake = Intake(ledger)
-        self._open = threading.Event()
+        self._open, self._exporting = threading.Event(), threading.Lock()
+        self._limit = RateLimit(federation.settings.requests_per_minute)
+        self._secret = State(federation.settings.state).secret()
+        self.webhooks: Sequence[Sender] = ()
 
     def open(self, server: Server) -> None:
         """Until now only `status` could be answered: the classes and clients were not known."""
         self._server = server
-        self._secret = server.state.secret()
         with self.ledger.read() as session:
             self._simulated = bool(lookup.facts(session).simulated_clients)
         self._open.set()
+
+    @property
+    def is_open(self) -> bool:
+        return self._open.is_set()
+
+    @property
+    def settings(self) -> Settings:
+        return self._federation.settings
 
     @property
     def server(self) -> Server:
@@ -66,51 +92,76 @@ class RequestApi:
             raise Unavailable("The federation is still waiting for its clients. Try again later.")
         return self._server
 
+    def admit(self, caller: Caller) -> Caller:
+        """Count a call against its token's limit, whichever way it came."""
+        self._limit.take(caller.name)
+        return caller
+
     def forget(
-        self, caller: Caller, asked: Target, method: str = "", key: str = "", dry_run: bool = False
+        self,
+        caller: Caller,
+        asked: Target,
+        method: str = "",
+        key: str = "",
+        dry_run: bool = False,
+        reference: str = "",
+        received: str = "",
     ) -> Json:
         caller.require("operator", "client")
-        server, settings = self.server, self.server.settings
-        asked = _confined(caller, asked).pseudonymised(self._secret)
-        target = resolve(asked, settings.class_names, natural_order(server.clients.snapshot.known))
-        method = method or settings.method
-        require_able(method, target, settings)
-        require_unambiguous(target, settings, self._simulated)
+        draft = self._drafts.draft(caller, asked, method, reference, received)
         if dry_run:
-            return shown_to(caller, {"target": str(asked)} | self._preview(target, method))
-        # Callers may build keys from personal ids, so keys are stored hashed too.
-        hashed = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex() if key else None
-        request = self._intake.record(new_request(target, str(asked), method, caller.name, hashed))
-        if (Target.from_json(request.target), request.method) != (target, method):
-            raise InputError(
-                f"That key already belongs to request {request.id}, which asks for something "
-                "else. Use a new key."
-            )
-        server.events.emit("submitted", quiet=True, id=request.id, kind=target.kind, by=caller.name)
-        self.wake.set()
-        return shown_to(caller, documents.request_document(request, settings))
+            preview = self._preview(Target.from_json(draft.target), draft.method)
+            return shown_to(caller, {"target": draft.shown} | preview)
+        return self._record(caller, draft, key)
 
-    def status(self, caller: Caller, name: str = "") -> Json:
-        return shown_to(caller, self._status(caller, name))
+    def repeat(self, caller: Caller, request_id: str, near: bool = False) -> Json:
+        """Ask anew what an earlier request asked, under its reference and its deadline."""
+        caller.require("operator", "client")
+        with self.ledger.read() as session:
+            earlier = visible(session, caller, request_id)
+            target = Target.from_json(earlier.target)
+        asked = replace(target, near=near or target.near)
+        draft = self._drafts.draft(caller, asked, earlier.method, earlier.reference or "", "")
+        draft.received_at, draft.subject_hash = standing.received(earlier), earlier.subject_hash
+        document = self._record(caller, draft, f"repeat:{request_id}:{near}")
+        with self.ledger.write() as session:
+            earlier = lookup.request(session, request_id)
+            if earlier.status == Status.FAILED:  # the job loop may yet change any other's result
+                earlier.result = earlier.result.but(repeated_as=document["id"])
+        return document
 
-    def _status(self, caller: Caller, name: str) -> Json:
+    def import_rows(
+        self, caller: Caller, rows: Sequence[SheetRow], method: str = "", dry_run: bool = False
+    ) -> Json:
+        document = import_rows(self._drafts, caller, rows, method, dry_run)
+        if not dry_run:
+            self.server.events.emit("imported", requests=document["new"], by=caller.name)
+            self.wake.set()
+        return document
+
+    def status(self, caller: Caller, name: str = "", page: Page | None = None) -> Json:
+        return shown_to(caller, self._status(caller, name, page))
+
+    def _status(self, caller: Caller, name: str, page: Page | None) -> Json:
         progress = {"progress": self._server.progress if self._open.is_set() else None}
         with self.ledger.read() as session:
             if not name:
-                document = documents.summary(session, running=True, client=caller.client)
+                if page and page.before:
+                    visible(session, caller, page.before)
+                document = documents.summary(session, True, caller.client, page, self._secret)
                 starting = {} if self._open.is_set() else {"phase": "starting"}
                 details = self._details(session, caller.client)
                 return document | starting | progress | details | {"time": time.time()}
             job = lookup.job(session, name)
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
-            request, settings = _visible(session, caller, name), documents.stored_settings(session)
+            request, settings = visible(session, caller, name), documents.stored_settings(session)
             return documents.request_document(request, settings) | progress
 
     def cancel(self, caller: Caller, request_id: str) -> Json:
         settings = self.server.settings
         with self.ledger.write() as session:
-            request = _changeable(session, caller, request_id)
+            request = changeable(session, caller, request_id)
             if (now := request.status) not in (Status.QUEUED, Status.WAITING, Status.CANCELLED):
                 fix = " Once it is done, undo it." if now in (Status.RUNNING, Status.DONE) else ""
                 raise InputError(f"Request {request.id} is {now}: too late to cancel.{fix}")
@@ -121,12 +172,12 @@ class RequestApi:
     def undo(self, caller: Caller, request_id: str) -> Json:
         settings = self.server.settings
         with self.ledger.write() as session:
-            request = _changeable(session, caller, request_id)
+            request = changeable(session, caller, request_id)
             require_undoable(request)
             until = documents.undo_until(request, settings)
             if until is not None and until <= time.time():
                 raise InputError(
-                    f"Request {request.id} could be undone until {documents.timestamp(until)} "
+                    f"Request {request.id} could be undone until {standing.timestamp(until)} "
                     "(undo-hours), and is about to be purged."
                 )
             job = lookup.add_job(session, caller.name, UndoJob(request=request.id))
@@ -143,26 +194,89 @@ class RequestApi:
         return self._queue(caller, RetrainJob())
 
     def report(self, caller: Caller) -> Json:
-        caller.require("operator", "auditor")
-        return {"format": 1, "html": render(self.server.ledger)}
+        html = render(self.server.ledger, client=caller.client, shown=partial(shown_to, caller))
+        return {"format": 1, "html": html}
 
     def purge(self, caller: Caller) -> Json:
         return self._queue(caller, PurgeJob(all=True))
 
-    def train(self, caller: Caller, rounds: int) -> Json:
+    def train(self, caller: Caller, rounds: int, classes: Sequence[str] = ()) -> Json:
+        caller.require("operator")
         if not 1 <= rounds <= MAX_ROUNDS:
             raise InputError(f"Give from 1 to {MAX_ROUNDS:,} rounds.")
-        return self._queue(caller, TrainJob(rounds=rounds))
+        if not classes:
+            return self._queue(caller, TrainJob(rounds=rounds))
+        settings = self.server.settings
+        with self.ledger.read() as session:
+            purging = any(job.kind == JobKind.PURGE for job in lookup.open_jobs(session))
+            if with_classes(settings, classes).class_names != settings.class_names and not purging:
+                require_nothing_to_undo(session)
+        return self._queue(caller, TrainJob(rounds=rounds, classes=list(classes)))
 
     def write_off(self, caller: Caller, client: str) -> Json:
         caller.require("operator")
         resolve(Target("client", (client,)), (), natural_order(self.server.clients.snapshot.known))
         return self._queue(caller, WriteOffJob(client=client))
 
-    def receipt(self, caller: Caller, request_id: str) -> Json:
+    def receipt(self, caller: Caller, request_id: str, head: str = "", short: bool = True) -> Json:
         receipts = self.server.receipts
         with self.ledger.read() as session:
-            return receipts.of(session, _visible(session, caller, request_id))
+            return receipts.of(session, visible(session, caller, request_id), head, short)
+
+    def letter(self, caller: Caller, request_id: str, subject: str = "") -> Json:
+        state = self.server.state
+        with self.ledger.read() as session:
+            request = visible(session, caller, request_id)
+            return letter(state, session, request, subject, with_proof=caller.role != "auditor")
+
+    def register(self, caller: Caller, page: Page) -> Json:
+        secret = self.server.state.secret()
+        with self.ledger.read() as session:
+            return register(session, page, caller.client, secret)
+
+    def due(self, caller: Caller) -> Json:
+        settings = self.server.settings
+        with self.ledger.read() as session:
+            return shown_to(caller, overview.due(session, settings, caller.client))
+
+    def blocked(self, caller: Caller) -> Json:
+        with self.ledger.read() as session:
+            return overview.blocked(session, caller.client)
+
+    def export(self, caller: Caller, unconfirmed: bool = False) -> Files:
+        caller.require("operator", *([] if unconfirmed else ["client"]))
+        server = self.server
+        if caller.client is not None:
+            with self.ledger.read() as session:
+                if caller.client in lookup.purged_clients(session):
+                    raise NotAllowed(f"Client {caller.client} has left, and gets no further model.")
+        with self._exporting:  # each holds the whole model in memory
+            return export_files(
+                server.state, self.ledger, server.form, caller.client, unconfirmed=unconfirmed
+            )
+
+    def erasures(self, caller: Caller, model: str, head: str) -> Json:
+        state = self.server.state
+        with self.ledger.read() as session:
+            return erasures_since(session, model, head) | {"key": state.public_key.read_text()}
+
+    @property
+    def _drafts(self) -> Drafts:
+        return Drafts(self.server, self._secret, self._simulated)
+
+    def _record(self, caller: Caller, draft: Request, key: str) -> Json:
+        if key:  # callers may build keys from personal ids, so keys are stored hashed too
+            draft.key = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex()
+        asked, request = _asked(draft), self._intake.record(draft)
+        if _asked(request) != asked:
+            raise InputError(
+                f"That key already belongs to request {request.id}, which asks for something "
+                "else. Use a new key."
+            )
+        kind = asked[0].kind
+        self.server.events.emit("submitted", quiet=True, id=request.id, kind=kind, by=caller.name)
+        self.wake.set()
+        return shown_to(caller, documents.request_document(request, self.server.settings))
 
     def _queue(self, caller: Caller, data: JobData) -> Json:
         caller.require("operator")
@@ -185,18 +299,21 @@ class RequestApi:
         """A client learns only what concerns itself."""
         federation, kit = self._federation, read_kit_status(State(self._federation.settings.state))
         now = federation.clients.snapshot
-        waiting = lookup.requests_with(session, Status.WAITING)
+        waiting = session.scalars(select(Request.waiting_for).filter_by(status=Status.WAITING))
         about_clients: Json = {
             "unresponsive": natural_order(now.unresponsive),
             "client_problems": dict(now.problems),
-            "holding_up": Counter(name for request in waiting for name in request.waiting_for),
+            "holding_up": Counter(name for names in waiting for name in names),
         }
         if client is not None:
             return {
+                "console": self.details.get("console"),
+                "online": [client] if client in now.online else [],
                 "unresponsive": [client] if client in about_clients.pop("unresponsive") else [],
                 **{k: {client: v[client]} if client in v else {} for k, v in about_clients.items()},
             }
         revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
+        undelivered = [sender.problem for sender in self.webhooks]
         store = self._server.store if self._open.is_set() else None
         damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
@@ -204,31 +321,11 @@ class RequestApi:
             "offline": natural_order(now.known - now.online - revoked),
             "revoked": natural_order(revoked),
             "refused_nodes": list(now.refused),
-            "server_problems": [*filter(None, [kit.problem]), *damaged[:1]],
+            "server_problems": [*filter(None, [kit.problem, *undelivered]), *damaged[:1]],
             **about_clients,
             **self.details,
         }
 
 
-def _confined(caller: Caller, target: Target) -> Target:
-    if caller.client is None:
-        return target
-    others = set(target.values) - {caller.client} if target.kind == "client" else set()
-    if others or target.at not in (None, caller.client):
-        raise NotAllowed(f"This token may ask only about the data of client {caller.client}.")
-    return replace(target, at=caller.client)
-
-
-def _visible(session: Session, caller: Caller, request_id: str) -> Request:
-    request = lookup.request(session, request_id)
-    if caller.client not in (None, request.client):
-        raise NotAllowed(f"This token may ask only about the requests of client {caller.client}.")
-    return request
-
-
-def _changeable(session: Session, caller: Caller, request_id: str) -> Request:
-    caller.require("operator", "client")
-    request = _visible(session, caller, request_id)
-    if caller.role == "client" and request.requester != caller.name:
-        raise NotAllowed("A client may withdraw only the requests that it made. Ask the operator.")
-    return request
+def _asked(request: Request) -> tuple[Target, str, str | None, float | None]:
+    return Target.from_json(request.target), request.method, request.reference, request.received_at

@@ -2,27 +2,24 @@
 
 import functools
 import json
-import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
 
-from server_app.ledger.database import DISK_ERRORS
+from server_app.ledger.database import DISK_ERRORS, unwritable
+from server_app.ledger.paging import Page
+from server_app.service.access import TooFast
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated, authenticate
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsServicer
-from unlearning.documents import Json
+from unlearning.documents import PAGE, Json, SheetRow
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.targets import Target
 
 Code = grpc.StatusCode
-
-
-class TooFast(InputError):
-    pass
 
 
 _CODES = (
@@ -36,31 +33,23 @@ _CODES = (
 _MAX_DETAILS = 2000  # characters: gRPC drops a status that outgrows its metadata limit
 
 
-class RateLimit:
-    """A bucket for each token, which holds a minute's calls and refills evenly."""
-
-    def __init__(self, per_minute: int) -> None:
-        self.per_minute = per_minute
-        self._buckets: dict[str, tuple[float, float]] = {}
-        self._lock = threading.Lock()
-
-    def take(self, name: str) -> None:
-        with self._lock:
-            now = time.monotonic()
-            left, then = self._buckets.get(name, (self.per_minute, now))
-            left = min(self.per_minute, left + (now - then) * self.per_minute / 60)
-            if left < 1:
-                raise TooFast(
-                    f"This token has made more than {self.per_minute} calls a minute "
-                    "(requests-per-minute). Nothing was recorded. Slow down, or put several ids "
-                    "in one request."
-                )
-            self._buckets[name] = left - 1, now
+_CHUNK_BYTES = 2**20
 
 
 def _forget(api: RequestApi, caller: Caller, call: pb.ForgetCall) -> Json:
-    target = Target(call.kind, tuple(dict.fromkeys(call.values)), call.at or None)
-    return api.forget(caller, target, call.method, call.key, call.dry_run)
+    target = Target(call.kind, tuple(dict.fromkeys(call.values)), call.at or None, call.near)
+    tracking = call.reference, call.received
+    return api.forget(caller, target, call.method, call.key, call.dry_run, *tracking)
+
+
+def _page(call: pb.PageCall) -> Page:
+    filters = call.only, call.client, call.reference, call.subject
+    return Page(call.limit or PAGE, call.before, *filters)
+
+
+def _import(api: RequestApi, caller: Caller, call: pb.ImportCall) -> Json:
+    rows = [SheetRow(*(getattr(row, name) for name in SheetRow._fields)) for row in call.rows]
+    return api.import_rows(caller, rows, call.method, call.dry_run)
 
 
 _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
@@ -69,8 +58,14 @@ _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Cancel": lambda api, caller, call: api.cancel(caller, call.id),
     "Undo": lambda api, caller, call: api.undo(caller, call.id),
     "Purge": lambda api, caller, call: api.purge(caller),
-    "Train": lambda api, caller, call: api.train(caller, call.rounds),
-    "Receipt": lambda api, caller, call: api.receipt(caller, call.id),
+    "Train": lambda api, caller, call: api.train(caller, call.rounds, call.classes),
+    "Receipt": lambda api, caller, call: api.receipt(caller, call.id, short=False),
+    "ShortReceipt": lambda api, caller, call: api.receipt(caller, call.id, call.head),
+    "StatusPage": lambda api, caller, call: api.status(caller, page=_page(call)),
+    "Register": lambda api, caller, call: api.register(caller, _page(call)),
+    "Import": _import,
+    "Letter": lambda api, caller, call: api.letter(caller, call.id, call.subject),
+    "Erasures": lambda api, caller, call: api.erasures(caller, call.model, call.receipt_head),
     "Audit": lambda api, caller, call: api.audit(caller, call.id),
     "Retrain": lambda api, caller, call: api.retrain(caller),
     "Report": lambda api, caller, call: api.report(caller),
@@ -79,26 +74,32 @@ _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
 
 
 class Servicer(RequestsServicer):
-    def __init__(self, api: RequestApi, per_minute: int) -> None:
-        self.api, self.limit = api, RateLimit(per_minute)
+    def __init__(self, api: RequestApi) -> None:
+        self.api = api
         for name in _RPCS:
             setattr(self, name, functools.partial(self._answer, name))
 
+    def Export(self, request: pb.ExportCall, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        with self._calling(context) as caller:
+            files = self.api.export(caller, request.unconfirmed)
+        for name, content in files.items():
+            for start in range(0, len(content) or 1, _CHUNK_BYTES):
+                yield pb.Chunk(file=name, data=content[start : start + _CHUNK_BYTES])
+
     def _answer(self, rpc: str, call: Any, context: grpc.ServicerContext) -> pb.Document:
-        header = str(dict(context.invocation_metadata()).get("authorization", ""))
-        try:
-            caller = authenticate(self.api.ledger, header.removeprefix("Bearer ").strip())
-            self.limit.take(caller.name)
+        with self._calling(context) as caller:
             document = _RPCS[rpc](self.api, caller, call)
+        status = document.get("status") or document.get("phase")
+        return pb.Document(id=document.get("id"), status=status, json=json.dumps(document))
+
+    @contextmanager
+    def _calling(self, context: grpc.ServicerContext) -> Iterator[Caller]:
+        header = str(dict(context.invocation_metadata()).get("authorization", ""))
+        token = header.removeprefix("Bearer ").strip()
+        try:
+            yield self.api.admit(authenticate(self.api.ledger, token))
         except FedforgetError as error:
             code = next(code for kind, code in _CODES if isinstance(error, kind))
             context.abort(code, str(error)[:_MAX_DETAILS])
         except DISK_ERRORS as error:
-            cause = getattr(error, "orig", error)
-            context.abort(
-                Code.INTERNAL,
-                f"The server cannot write its ledger ({cause}), so nothing was recorded. "
-                "Free some disk space there, then ask again.",
-            )
-        status = document.get("status") or document.get("phase")
-        return pb.Document(id=document.get("id"), status=status, json=json.dumps(document))
+            context.abort(Code.INTERNAL, unwritable(error))

@@ -1,16 +1,14 @@
 """Prometheus metrics, read from the ledger when they are scraped."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from sqlalchemy import func, select
 
-from server_app.ledger import lookup
-from server_app.ledger.documents import is_erasure_overdue, is_open, is_unerased
+from server_app.ledger import paging
 from server_app.server import Server
-from unlearning.documents import OPEN, Status
 
 
 class Metrics(Collector):
@@ -19,21 +17,26 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         server, now, clients = self.server, time.time(), self.server.clients.snapshot
+        settings, count = server.settings, paging.count
         with server.ledger.read() as session:
-            requests = lookup.requests_with(session, *OPEN, Status.DONE, Status.FAILED)
-        counts = Counter(request.status for request in requests)
-        ages = [now - request.submitted_at for request in requests if is_open(request)]
-        overdue = sum(age > server.settings.deadline_days * 86_400 for age in ages)
-        unerased = sum(map(is_unerased, requests))
-        late = sum(is_erasure_overdue(request, server.settings) for request in requests)
+            oldest = session.scalar(select(func.min(paging.RECEIVED)).where(paging.unpurged()))
+            overdue = count(session, paging.unpurged(), paging.late(settings))
+            queued, failed, nothing, unerased, late = (
+                count(session, paging.matching(only, settings))
+                for only in ("open", "failed", "nothing-held", "not-erased", "overdue")
+            )
         silent, troubled = len(clients.unresponsive), len(clients.problems)
         gauges = {
-            "queue_depth": ("Requests queued, waiting or running.", sum(counts[s] for s in OPEN)),
-            "oldest_request_age_seconds": ("Age of the oldest unpurged one.", max(ages, default=0)),
+            "queue_depth": ("Requests queued, waiting or running.", queued),
+            "oldest_request_age_seconds": (
+                "Age of the oldest unpurged one.",
+                now - (oldest or now),
+            ),
             "overdue_requests": ("Requests past their deadline.", overdue),
             "not_erased_requests": ("Requests that are not erased.", unerased),
             "erasure_overdue_requests": ("Those of them that are past their deadline.", late),
-            "failed_requests": ("Requests that have failed.", counts[Status.FAILED]),
+            "failed_requests": ("Requests that have failed.", failed),
+            "nothing_held_requests": ("Those of them of which nothing was held.", nothing),
             "round_seconds": ("Duration of the latest round.", server.last_round.get("seconds", 0)),
             "clients_online": ("Connected clients.", len(clients.online)),
             "clients_unresponsive": ("Connected clients that do not answer.", silent),

@@ -7,6 +7,7 @@ from strategies.base.method import ServerMethod
 from strategies.messaging.model import Model
 from strategies.queries import scoring
 from strategies.queries.locating import LocateResult, TargetMatches
+from strategies.queries.near_matches import with_listed
 from strategies.queries.preconditions import matches_everything, target_error
 from unlearning.errors import FedforgetError, Unavailable, WorkError
 from unlearning.registry import refusal
@@ -43,6 +44,18 @@ class Batch:
         clients = {r: {*t.values} for r, t in self.targets.items() if t.kind == "client"}
         whole = {request for request, named in clients.items() if named & uncounted}
         self.removing = whole | {request for request, found in self.found.items() if found.samples}
+
+    def locate_fully(self) -> dict[str, FedforgetError]:
+        """Locate until the targets name all that they take. Returns those that must wait for it."""
+        self.locate()
+        while unlisted := [request for request, found in self.found.items() if found.unlisted]:
+            try:
+                targets = with_listed(self.strategy.federation, self.strategy.context, self.survey)
+            except Unavailable as error:
+                return dict.fromkeys(unlisted, error)
+            self.targets = dict(zip(self.targets, targets, strict=True))
+            self.locate()
+        return {}
 
     def error(self, request: str) -> FedforgetError | None:
         strategy, target, found = self.strategy, self.targets[request], self.found[request]
@@ -85,9 +98,9 @@ def serve(batch: Batch) -> Served | None:
     Returns None if none is left. Raises if the method fails on them as a whole.
     """
     while batch.targets:
-        batch.locate()
+        errors = batch.locate_fully()
         strategy, before = batch.strategy, batch.model
-        errors = {request: error for request in batch.targets if (error := batch.error(request))}
+        errors |= {request: error for request in batch.targets if (error := batch.error(request))}
         if not errors:
             if not batch.has_work():
                 return Served(before, changed=False)

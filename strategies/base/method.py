@@ -102,6 +102,18 @@ class ServerMethod(RoundLoop, ABC):
         """The model without what its training keeps of the leaving clients, whoever forgot them."""
         return model
 
+    def compacted(self, model: Model, successor: Model) -> Model:
+        """A superseded model as it is kept for an undo. Its published parts must stay."""
+        return model
+
+    def expanded(self, model: Model, successor: Model) -> Model:
+        """The reverse of `compacted`, given the successor whole."""
+        return model
+
+    def with_classes(self, model: Model, earlier: Sequence[str]) -> Model | None:
+        """The model for the present classes, unless that takes a retraining."""
+        return None
+
     def kept_by(self, model: Model, client: str) -> list[str]:
         """The handles of what a client stores for this model."""
         return []

@@ -41,7 +41,9 @@ class StandaloneStrategy(TaskVectorStrategy):
     ) -> Instruction:
         """Have the client also train its standalone vector."""
         own = self.kept_by(model, client)
-        stored = [handle for other in self.context.stored for handle in self.kept_by(other, client)]
+        stored = [
+            handle for other in self.context.stored() for handle in self.kept_by(other, client)
+        ]
         arguments = {"handle": own[0] if own else None, "keep": own + stored, "upload": upload}
         expects = {**instruction.expects, **LOSS, **_KEPT, **(self._upload() if upload else {})}
         return replace(instruction, arguments=arguments, expects=expects)

@@ -138,6 +138,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
         Returns:
             `guarantee`, `samples` (the rows removed), `model_after` (a digest), `metrics`, and
             `arrays`, which are the method's own tensors as in `start`. `to_module` gives the model.
+            `near_matches`, `same_content` and `without_subject` count rows that stay, as in a
+            request.
 
         Raises:
             InputError: The target matches nothing, or this method cannot serve it.
@@ -163,10 +165,13 @@ class UnlearningStrategy(ServerMethod, Strategy):
             federation, batch.strategy.context, self._model, model
         )
         self._model = model
-        self.context = replace(self.context, undoable=[*self.context.undoable, own])
+        self.context = replace(
+            self.context, undoable=[*self.context.undoable, batch.targets[target]]
+        )
         return {
             "guarantee": self.method.guarantee,
             "samples": batch.found[target].samples,
+            **batch.found[target].misses,
             "model_after": model.digest(federation.base),
             "arrays": codec.to_record(model.tensors()),
             "metrics": scores.of(0),

@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from strategies.messaging import codec
 from strategies.messaging.codec import ClientHeader, DataStatus, Hello, Undeclared
 from strategies.messaging.liveness import Liveness
+from strategies.messaging.shared_list import SharedList
 
 # Flower's simulation engine goes through all open messages once for each node, ten times a second.
 IN_FLIGHT = 64
@@ -27,6 +28,10 @@ class ConnectedClient:
     record_is_read: bool = False  # until then it is sent no other, which would replace it
     data: DataStatus | None = None  # as it last reported it
     next_check: float | None = None  # of its data; None before the first
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.hello.recovery_list or self.hello.recovery_record)
 
     @property
     def problem(self) -> str | None:
@@ -51,7 +56,7 @@ class ClientManager:
         """`header` makes the content of a message that names only a step."""
         self.grid, self._serving, self._header = grid, serving, header
         self.liveness = Liveness(grid)
-        self.recovery_record: codec.RecoveryRecord | None = None  # for each client that lacks it
+        self.recovery_list: SharedList | None = None  # while clients may be sent it
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
         self.decline_reasons: dict[str, str] = {}  # by client: why it declined its latest message
         self.untouched: set[str] = set()  # newcomers that have been sent no model and no work
@@ -126,8 +131,9 @@ class ClientManager:
         return "It is connected, but does not answer." if reason is None else reason
 
     def lacks_record(self, client: str) -> bool:
-        record, member = self.recovery_record, self.online[client]
-        return bool(record and member.record_is_read and member.header.head != record.head["hash"])
+        shared, member = self.recovery_list, self.online[client]
+        held = member.header.lists.get(codec.RECOVERY, codec.EMPTY_LIST)
+        return bool(shared and member.record_is_read and not shared.is_current(client, held))
 
     def _handshake(self, patience: float) -> None:
         """Ask new nodes who they are, and drop those that left."""
@@ -156,7 +162,7 @@ class ClientManager:
                 break
             time.sleep(4 * self.poll_seconds)
         newcomers = ((client, self.online[client]) for client in self.online.keys() - self.known)
-        blank = (c for c, m in newcomers if not m.header.holds and not m.hello.recovery_record)
+        blank = (c for c, m in newcomers if not (m.header.holds or m.remembers))
         self.untouched.update(blank)
         self.known |= set(self.online)
 

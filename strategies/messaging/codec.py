@@ -7,6 +7,8 @@ A group travels as one array of bytes, its tensors in the order of their names. 
 several calls for each tensor, and this leaves no room for anything but what was declared.
 """
 
+import hashlib
+import json
 import math
 import secrets
 from collections.abc import Mapping
@@ -21,7 +23,7 @@ from unlearning.data.source import Description
 from unlearning.errors import WorkError
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
-PROTOCOL = 2
+PROTOCOL = 3
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
@@ -32,6 +34,9 @@ RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
 TENSORS, EXTRA_TENSORS = "tensors", "extra-tensors"
+FORGOTTEN, RECOVERY = "forgotten", "recovery"  # the lists that clients keep copies of
+EMPTY_LIST = "0" * 64  # its digest
+THOROUGH, SUBTRACT = "thorough", "subtract"  # arguments of `locate`
 NOT_FINITE = "holds NaN or infinity"
 _HEADER = "header"
 _PACKED = "packed"
@@ -67,8 +72,21 @@ class TensorSpec(_Strict):
         return cls.like(kind, {**example, COUNT: torch.tensor(0)}, reduce, optional=True)
 
 
+class ListChanges(_Strict):
+    entries: dict[str, Any] = {}  # by name; None removes one
+    whole: bool = False  # whether all other entries are removed too
+    digest: str = EMPTY_LIST  # of the list afterwards
+
+
+def entry_hash(name: str, value: Any) -> int:
+    """A list's digest is the XOR of these. It shows accidents, and is no defence against lies."""
+    return int.from_bytes(
+        hashlib.sha256(json.dumps([name, value], sort_keys=True).encode()).digest()
+    )
+
+
 class RecoveryRecord(_Strict):
-    """What a client keeps for a server that may lose its ledger."""
+    """What a client of release 0.1.0 kept in the place of the recovery list."""
 
     head: dict[str, str | int]  # the latest link of the receipt chain, with its signature
     sealed: str  # all that has been forgotten, which only the server can read or write
@@ -83,6 +101,7 @@ class ManifestRecord(_Strict):
     first_round: Annotated[int, Field(ge=0)] = 0
     digest: Digest | None = None  # of the entries that are not purged
     rows: Annotated[int, Field(ge=0)] = 0  # trained on and not forgotten
+    naming: Annotated[str, Field(max_length=4000)] = ""  # its settings for the columns of ids
 
 
 class DataStatus(_Strict):
@@ -124,12 +143,13 @@ class ServerHeader(_Strict):
     min_count: int
     device: str
     simulation_state: str
-    purged: list[dict[str, Any]] = []
-    undoable: list[dict[str, Any]] = []  # forgotten, but can still be undone
+    lists: dict[str, ListChanges] = {FORGOTTEN: ListChanges()}
+    lifted: list[str] = []  # entries of the forgotten list that do not hold for this message
+    purged: list[dict[str, Any]] = []  # beyond that list
+    undoable: list[dict[str, Any]] = []  # the same, for what can still be undone
     targets: list[dict[str, Any]] = []
     scratch: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""  # names a run without the caches
     variant: int = 0
-    recovery_record: RecoveryRecord | None = None
     models: list[list[Digest]] = []
     carries: dict[str, TensorSpec] = {}
     expects: dict[str, TensorSpec] = {}
@@ -140,6 +160,7 @@ class Hello(_Strict):
     data: Description | None
     problem: Annotated[str, Field(max_length=4000)] | None = None
     recovery_record: RecoveryRecord | None = None
+    recovery_list: dict[str, Any] = {}
 
 
 class Failure(_Strict):
@@ -155,7 +176,7 @@ class ClientHeader(_Strict):
     rows: Annotated[int, Field(ge=0)] | None = None  # trained on and not forgotten
     flops: Annotated[int, Field(ge=0)] = 0
     purges: Annotated[int, Field(ge=0)] = 0
-    head: Digest | None = None  # of the recovery record that it keeps
+    lists: dict[Name, Name] = {}  # the digests of its copies
     manifest: ManifestRecord | None = None  # the one that it has answered from
     data: DataStatus | None = None
     hello: Hello | None = None

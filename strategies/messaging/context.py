@@ -1,10 +1,11 @@
 """The setting of one piece of work: what is left out, what went before, and what it costs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from strategies.messaging.codec import ManifestRecord
+from strategies.messaging.forgotten import ForgottenList
 from strategies.messaging.model import Model
 from unlearning.documents import Json
 from unlearning.targets import Target
@@ -15,13 +16,15 @@ Point = dict[str, float | None]  # the scores of the model that a round began wi
 
 @dataclass(frozen=True)
 class JobContext:
-    purged: Sequence[Target] = ()
-    undoable: Sequence[Target] = ()  # forgotten, but can still be undone
+    forgotten: ForgottenList = field(default_factory=ForgottenList)
+    lifted: Collection[str] = frozenset()  # of its entries, those that do not hold for this work
+    purged: Sequence[Target] = ()  # beyond that list
+    undoable: Sequence[Target] = ()  # the same, for what can still be undone
     targets: Sequence[Target] = ()  # being forgotten now
     history: History = ()
     manifests: Mapping[str, ManifestRecord] = field(default_factory=dict)  # after that history
     rebuilt: Collection[str] = ()  # clients with a new manifest, which the model must be brought to
-    stored: Sequence[Model] = ()  # every model that the server may return to
+    stored: Callable[[], Sequence[Model]] = tuple  # all that the server may return to
     scratch: str = ""  # if set, clients start with empty caches under this name
     variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
 
@@ -30,9 +33,15 @@ class JobContext:
         return {client: n for n, clients in enumerate(self.history, 1) for client in clients}
 
     @cached_property
+    def earlier_wholes(self) -> list[Target]:
+        """The clients and classes that were forgotten before."""
+        listed = [one for name, one in self.forgotten.wholes.items() if name not in self.lifted]
+        return [one for one in (*listed, *self.purged, *self.undoable) if not one.personal]
+
+    @cached_property
     def gone(self) -> set[str]:
         """The clients that were forgotten before."""
-        return _clients([*self.purged, *self.undoable])
+        return _clients(self.earlier_wholes)
 
     @cached_property
     def leaving(self) -> set[str]:
@@ -47,13 +56,21 @@ class JobContext:
         return [c for c in self.last_rounds if target.reaches(c) and c not in self.gone]
 
     @property
-    def left_out(self) -> list[Target]:
-        return [*self.purged, *self.undoable, *self.targets]
+    def left_out(self) -> Json:
+        """It differs whenever something else is left out."""
+        others = [target.to_json() for target in (*self.purged, *self.undoable, *self.targets)]
+        return {
+            "listed": self.forgotten.shared.whole_digest,
+            "lifted": sorted(self.lifted),
+            "others": others,
+        }
 
     @property
     def partial_exclusions(self) -> int:
         """How many targets other than whole clients are left out."""
-        return sum(t.kind != "client" for t in self.left_out)
+        lifted = sum(self.forgotten.kinds.get(name, "client") != "client" for name in self.lifted)
+        others = (*self.purged, *self.undoable, *self.targets)
+        return self.forgotten.partial - lifted + sum(one.kind != "client" for one in others)
 
 
 def _clients(targets: Sequence[Target]) -> set[str]:

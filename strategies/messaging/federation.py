@@ -56,12 +56,14 @@ class Federation:
         return Inbox(asks, context, self.clients, self.meter, self.settings.state)
 
     def completed(self, inbox: Inbox) -> Replies:
-        """The inbox's replies, after a second exchange with those that had lost a cached part."""
-        replies, again = inbox.close(may_resend=True)
-        if not again:
-            return replies
-        second, _ = self._exchange({c: inbox.asks[c] for c in again}, inbox.context).close(False)
-        return Replies(inbox.asks, replies | second)
+        """The inbox's replies, after asking again those that had lost a list or a cached part."""
+        asks, (replies, again) = inbox.asks, inbox.close(may_resend=True)
+        for may_resend in (True, False):
+            if again:
+                inbox = self._exchange({client: asks[client] for client in again}, inbox.context)
+                more, again = inbox.close(may_resend)
+                replies = Replies(asks, replies | more)
+        return replies
 
     def post(self, asks: Instructions, context: JobContext) -> None:
         """Send messages without tensors that nothing waits for, one at a time to each client."""

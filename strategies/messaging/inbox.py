@@ -47,7 +47,7 @@ class Inbox:
                 self._refusals[client] = error
 
     def close(self, may_resend: bool) -> tuple[Replies, list[str]]:
-        """The usable replies, and the clients that have lost a cached part and need it again."""
+        """The usable replies, and the clients that have lost something and need it again."""
         online, replies = self._clients.online, self._received
         self._clients.publish()
         for client in natural_order(self._refusals):

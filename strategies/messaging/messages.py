@@ -71,6 +71,10 @@ class MessageBuilder:
         sent = {name: part for name, part in parts.items() if name not in member.header.holds}
         own = {codec.TENSORS: instruction.tensors, codec.EXTRA_TENSORS: instruction.extra_tensors}
         payloads = {name: encode(name, part) for name, part in (sent | own).items() if part}
+        lists = {codec.FORGOTTEN: context.forgotten.shared}
+        if clients.recovery_list and clients.lacks_record(client):
+            lists[codec.RECOVERY] = clients.recovery_list
+        held = member.header.lists
         content = self.content(
             instruction.step,
             arguments=instruction.arguments,
@@ -78,13 +82,16 @@ class MessageBuilder:
             rows=instruction.rows,
             recorded_round=context.last_rounds.get(client, 0),
             manifest=context.manifests.get(client),
+            lists={
+                n: one.changes(client, held.get(n, codec.EMPTY_LIST)) for n, one in lists.items()
+            },
+            lifted=sorted(n for n in context.lifted if context.forgotten.shared.shows(n, client)),
             # A client hears only of the targets that concern it.
             purged=[t.to_json() for t in context.purged if t.reaches(client)],
             undoable=[t.to_json() for t in context.undoable if t.reaches(client)],
             targets=[t.to_json() for t in context.targets if t.reaches(client)],
             scratch=context.scratch,
             variant=context.variant,
-            recovery_record=clients.recovery_record if clients.lacks_record(client) else None,
             models=[[part.digest for part in model.parts.values()] for model in models],
             carries={name: one.declared for name, one in payloads.items()},
             expects=instruction.expects,

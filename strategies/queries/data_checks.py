@@ -12,6 +12,7 @@ from unlearning.advice import forget_command
 from unlearning.errors import InputError, Unavailable, from_client
 from unlearning.registry import erasing_method, load_method
 from unlearning.targets import ALL_DELETED, DELETED_WITHIN_SHARE, ROWS, Target
+from unlearning.tensors import unpacked_hashes
 
 DATA_CHECK = Instruction("data")
 
@@ -60,7 +61,7 @@ def resolve_deleted(
         changing = "Its data changed while its deleted rows were listed. It is asked again."
         raise Unavailable(from_client(client, changing), [client])
     last = context.last_rounds[client]
-    versions = (f"{key.tobytes().hex()}@{last}" for key in listed["deleted"]["keys"].numpy())
+    versions = (f"{key}@{last}" for key in unpacked_hashes(listed["deleted"]["keys"]))
     return Target(ROWS, tuple(versions), client), None
 
 

@@ -1,6 +1,6 @@
 """Asking the clients who holds the targets."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
+from strategies.messaging.codec import THOROUGH, TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
-from strategies.messaging.instruction import Instruction
-from unlearning.local.locating import Match
+from strategies.messaging.instruction import Instruction, Instructions
+from unlearning.local.locating import MISSES, NEAR_COUNTS, Match
+from unlearning.local.near import LISTED
 from unlearning.targets import Target, natural_order
 
 
@@ -25,6 +26,20 @@ class TargetMatches:
     on_disk: int = 0  # those of them that are still there
     holders: dict[str, int] = field(default_factory=dict)  # `samples`, by client
     silent: set[str] = field(default_factory=set)
+    near: dict[str, dict[str, int]] = field(default_factory=dict)  # `NEAR_COUNTS`, by client
+
+    def total(self, name: str) -> int:
+        return sum(counts[name] for counts in self.near.values())
+
+    @property
+    def unlisted(self) -> bool:
+        """Whether the clients have more rows for the target to name."""
+        return any(map(self.total, LISTED))
+
+    @property
+    def misses(self) -> dict[str, int]:
+        """The rows that stay, although they may be meant."""
+        return {name: self.total(name) for name in MISSES}
 
 
 @dataclass
@@ -34,6 +49,7 @@ class LocateResult:
     found: list[TargetMatches]  # one for each target
     remaining: dict[str, int]  # by client: the trained rows that no target names
     replies: Replies  # with the groups that extra steps added
+    thorough: Collection[str] = ()  # the clients that were told to read their files
 
     @property
     def holders(self) -> dict[str, int]:
@@ -53,6 +69,24 @@ def locate(
     """Ask these clients what they hold of the targets. `rows` stands in for the others."""
     asks = {c: _locating(c, context, extra_step(c), step) for c in asked}
     replies = federation.ask(asks, context)
+    survey = _gathered(federation, context, rows, asks, replies)
+    hasty = {client for client, reply in replies.items() if reply["found"]["hasty"]}
+    if not hasty or all(found.matches.all() for found in survey.found):
+        return survey
+    # Only now is it worth reading their files, for rows that are new or were purged.
+    again = {c: replace(asks[c], arguments={**asks[c].arguments, THOROUGH: True}) for c in hasty}
+    others = {client: reply for client, reply in replies.items() if client not in hasty}
+    replies = Replies(asks, others | federation.ask(again, context))
+    return replace(_gathered(federation, context, rows, asks, replies), thorough=hasty)
+
+
+def _gathered(
+    federation: Federation,
+    context: JobContext,
+    rows: Mapping[str, int],
+    asks: Instructions,
+    replies: Replies,
+) -> LocateResult:
     found = [TargetMatches(np.zeros(len(target.values), np.uint8)) for target in context.targets]
     remaining = {}
     for client in natural_order(federation.clients.known):
@@ -72,8 +106,10 @@ def _locating(
     sizes = [len(target.values) for target in context.targets if target.reaches(client)]
     example = {
         "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
+        "near": torch.zeros(len(sizes), len(NEAR_COUNTS), dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
         "remaining": torch.tensor(0),
+        "hasty": torch.tensor(False),
     }
     expects = {"found": TensorSpec.like("count", example)}
     if extra is None:
@@ -92,6 +128,8 @@ def _add_reply(
         one.matches = np.maximum(one.matches, own.numpy())
         if counts[0]:
             one.holders[client] = counts[0]
+    for (_, one), counts in zip(concerned, reply["near"].tolist(), strict=True):
+        one.near[client] = dict(zip(NEAR_COUNTS, counts, strict=True))
     return int(reply["remaining"])
 
 

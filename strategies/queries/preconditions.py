@@ -1,8 +1,11 @@
 """What stands in the way of serving a request."""
 
+from collections.abc import Mapping, Sequence
+
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.queries.locating import TargetMatches
+from strategies.queries.near_matches import misses_in_words
 from unlearning.advice import forget_command
 from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
 from unlearning.registry import Method
@@ -42,20 +45,31 @@ def target_error(
     if needed and not lenient:
         return federation.waiting_for(needed)
     if not found.matches.any():
-        return matches_nothing(target)
+        return matches_nothing(target, found)
     return None
 
 
 class NoMatch(InputError):
-    pass
+    def __init__(self, message: str, misses: Mapping[str, int]) -> None:
+        super().__init__(message)
+        self.misses = misses
 
 
-def matches_nothing(target: Target) -> NoMatch:
+class NothingHeld(NoMatch):
+    """Every client in scope has confirmed that it has no such row."""
+
+    def __init__(self, message: str, clients: Sequence[str]) -> None:
+        super().__init__(message, {})
+        self.clients = clients
+
+
+def matches_nothing(target: Target, found: TargetMatches) -> NoMatch:
     where = "any client" if target.at is None else f"client {target.at}"
-    return NoMatch(
+    text = (
         f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
         "written exactly as in the data's id or subject column."
     )
+    return NoMatch(" ".join([text, *misses_in_words(**found.misses)]), found.misses)
 
 
 def matches_everything(target: Target) -> InputError:

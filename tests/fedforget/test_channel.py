@@ -16,8 +16,8 @@ from fedforget import WorkError
 from fedforget.channel import Channel
 from fedforget.deploy.provisioning import provision
 from fedforget.launcher.flower import private_environment
+from server_app.service.listeners import request_service
 from server_app.service.profile import Profile, host_and_port
-from server_app.service.serving import request_service
 from server_app.service.v1 import requests_pb2 as pb
 
 _REPLY_BYTES = 300  # more than a ping or an acknowledgement

@@ -179,7 +179,7 @@ def test_help_of_forget_shows_every_form_of_target(command):
 
 
 def test_check_prints_a_warning_once(command, tmp_path):
-    lines = [f"{n % 2},{n},north" for n in range(40)]
-    (tmp_path / "table.csv").write_text("\n".join(["label,age,ward", *lines]))
+    lines = [f"{n % 2},{n % 7},p{n}" for n in range(40)]
+    (tmp_path / "table.csv").write_text("\n".join(["label,age,patient_id", *lines]))
     result = command("check", f"data={tmp_path / 'table.csv'}")
-    assert (result.out + result.err).count("The column ward has no numbers") == 1
+    assert (result.out + result.err).count("The column patient_id is no feature") == 1

@@ -1,6 +1,7 @@
 """A node's supervisor and executor, each with stand-ins for the processes around it."""
 
 import os
+import shlex
 import sys
 import threading
 from contextlib import contextmanager
@@ -85,6 +86,13 @@ def test_notice_is_logged_when_it_changes_and_does_not_fail_health(tmp_path, mon
         until(lambda: "no longer" in told[-1])
         assert command("health", "--state", tmp_path).out == ""
     assert len(told) == 4  # with "Connected."
+
+
+def test_health_shows_a_command_that_reaches_the_server(tmp_path, command):
+    with supervising(tmp_path):
+        node.write_file(tmp_path / "notice.txt", "Run: fedforget forget deleted --at north")
+        words = shlex.split(command("health", "--state", tmp_path).out)
+    assert words[-2:] == ["--profile", str(tmp_path / "profile.json")]
 
 
 def test_base_reaches_the_node_as_an_absolute_path(tmp_path, monkeypatch):

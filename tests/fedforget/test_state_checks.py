@@ -40,7 +40,8 @@ def failed(command, state, status=2):
         ("server/models/*", "parts"),
         ("server/base/*.safetensors", "base"),
         ("node-north/node.json", "identity"),
-        ("node-north/memory.json", "identity"),
+        ("node-north/forgotten.jsonl", "identity"),
+        ("node-north/recovery.jsonl", "identity"),
         ("node-north/manifest.npz", "manifest"),
         ("node-north/on-disk.npz", "caches"),
         ("node-north/cache/*", "caches"),
@@ -68,6 +69,7 @@ def test_damage_is_named_and_nothing_is_changed(pattern, check, stopped, tmp_pat
         "UPDATE receipts SET entry = replace(entry, 'reversible', 'exact')",
         "UPDATE requests SET result = replace(result, 'reversible', 'exact')",
         "DELETE FROM receipts WHERE number = 1",
+        "UPDATE tree SET hash = zeroblob(32)",
     ],
 )
 def test_changed_ledger_disagrees_with_its_receipts(statement, stopped, tmp_path, command):

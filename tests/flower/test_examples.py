@@ -33,6 +33,16 @@ def output_of(program, script, directory):
 
 
 @pytest.mark.slow
+def test_demo_shows_erasure_on_one_screen(tmp_path):
+    out = output_of("python", EXAMPLES / "first_minute/demo.py", tmp_path)
+    before, after, never = re.findall(r"sha256:\w+", out)
+    assert before != after == never
+    assert "Erased everywhere: True" in out
+    assert (tmp_path / out.split()[-1]).exists()
+    assert len(out.splitlines()) < 20
+
+
+@pytest.mark.slow
 def test_commands_of_your_data(tmp_path):
     here = shutil.copytree(EXAMPLES / "own_images", tmp_path / "examples/own_images")
     out = output_of("bash -ec", "".join(blocks("docs/your-data.md", "sh")), tmp_path)
@@ -117,6 +127,7 @@ def test_simulation_spreads_over_two_ray_nodes(tmp_path, data, federate):
             launcher,
             operator,
         ):
+            until(lambda: operator.status()["phase"] != "starting", pause=1)
             request = operator.forget("class:one", wait=True)
             assert len({worker.ppid() for worker in workers()}) == 2
             assert not any("raylet" in child.name() for child in descendants(launcher))

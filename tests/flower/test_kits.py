@@ -5,9 +5,11 @@ import json
 import shutil
 import subprocess
 
+import fedforget
 from tests import samples
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, descendants, until
+from unlearning.export.published import Published
 
 
 def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate, command):
@@ -21,8 +23,11 @@ def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate
 
     with deployed(tmp_path, files) as federation:
         assert federation.probe("north") == 1
-        federation.start_all(method="analytic")
+        federation.start("server", **samples.QUICK, method="analytic")
+        federation.start("north", publish=(published := tmp_path / "published"))
+        federation.start("south")
         assert federation.trained() == twin.digest
+        assert federation.ask("operator", "status")["console"] is None
         assert federation.probe("server") == federation.probe("north") == 0
         check = [
             *COMMAND,
@@ -44,6 +49,9 @@ def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate
 
         request = federation.ask("north", "forget", "subject:person-3", "--wait")
         assert request["model_after"] == twin.forget("subject:person-3", "north")["model_after"]
+        until(lambda: Published(published).digest == twin.digest)
+        assert fedforget.load(published).digest == twin.digest
+        assert federation.ask("north", "check-export", published)["current"]
         assert federation.verified("north", request) == ["forgotten", "audited"]
         assert "only about" in federation.ask("north", "forget", "client:south", status=2)["error"]
         sent = (federation.state("north") / "sent.jsonl").read_text().splitlines()
@@ -59,6 +67,7 @@ def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate
         federation.ask("operator", "purge")
         everything = samples.bytes_under(federation.state("server"))
         assert not any(piece in everything for piece in pieces)
+        assert [f"sha256:{one.name}" for one in published.glob(".models/*")] == [twin.digest]
 
         kept = shutil.copy(federation.kit("south") / "profile.json", tmp_path)
         federation.provision("--revoke", "south")

@@ -21,9 +21,10 @@ from fedforget import verify
 from server_app.ledger import lookup
 from tests import surface
 from tests.histories.oracle import Oracle, Removal
-from tests.histories.sites import CLASSES, MODEL, PEOPLE, Site
+from tests.histories.sites import CLASSES, LATE, MODEL, PEOPLE, Site
 from tests.rig import OPERATOR, Rig, sent
 from unlearning.data import sources
+from unlearning.methods.fedwiper import client_shard
 from unlearning.targets import Target, parse_target
 
 METHODS = ("analytic", "fedwiper", "retrain", "fused")
@@ -52,6 +53,10 @@ def with_settings(histories, **more):
         report_multiple_bugs=False,
         **more,
     )
+
+
+def shard_of(site):
+    return client_shard(site, seed=0, shards=RECIPE["fedwiper.shards"])
 
 
 class Killed(BaseException):
@@ -89,7 +94,8 @@ class History(RuleBasedStateMachine):
             self.patch.setattr(time, name, functools.partial(self.clock, getattr(time, name)))
         self.patch.setattr(time, "sleep", self.sleep)
         # A process has one site, and keeps one of each of these. Here it has eight.
-        for module, name in ((base, "_form"), (sources, "_read"), (sources, "_listed_files")):
+        self.patch.setattr(sources, "_KEPT_READINGS", 16)
+        for module, name in ((base, "_form"), (sources, "_listed")):
             wider = functools.lru_cache(16)(getattr(module, name).__wrapped__)
             self.patch.setattr(module, name, wider)
 
@@ -104,6 +110,7 @@ class History(RuleBasedStateMachine):
     )
     def found(self, data, forgets, shard_by):
         self.method, self.forgets = data.draw(st.sampled_from(self.methods)), forgets
+        self.shard_by = shard_by
         recipe = RECIPE | {"fedwiper.shard-by": shard_by}
         self.oracle = Oracle(self.directory / "fresh", self.method, recipe, NAMES)
         self.sites = {name: Site(self.directory, name) for name in NAMES[:3]}
@@ -150,6 +157,12 @@ class History(RuleBasedStateMachine):
         site = self.site(site)
         self.submit(Target("subject", (site.person(person),), site.name), retrain)
 
+    @step(person=people)
+    def forget_one_subject_at_each_site(self, person):
+        """As from a sheet. They make one batch, which a troubled site must not hold up."""
+        for site in self.sites.values():
+            self.submit(Target("subject", (site.person(person),), site.name))
+
     @step(site=sites, number=numbers, kind=st.sampled_from(["samples"] * 3 + ["class", "anywhere"]))
     def forget_rows(self, site, number, kind):
         site = self.site(site)
@@ -173,6 +186,13 @@ class History(RuleBasedStateMachine):
     def add_rows_and_train(self, site, added, rounds):
         self.site(site).add(added)
         self.rig.api.train(OPERATOR, rounds)
+
+    @step(site=st.integers(0, 2), added=st.integers(1, 2), ask=st.sampled_from([True, True, False]))
+    def add_class(self, site, added, ask):
+        self.site(site).add(added, LATE)
+        if ask:
+            self.rig.api.purge(OPERATOR)
+            self.rig.api.train(OPERATOR, 1, [LATE])
 
     @step(after=st.integers(0, 12))
     def restart(self, after):
@@ -343,6 +363,10 @@ class History(RuleBasedStateMachine):
 
     def check_truth(self):
         self.status = self.rig.status()
+        classes = tuple(self.status["classes"])
+        assert classes in (CLASSES, tuple(sorted((*CLASSES, LATE))))
+        for site in self.sites.values():
+            site.classes = classes
         with self.rig.ledger.read() as session:
             history = lookup.facts(session).history
             stored = {version.digest for version in lookup.versions(session)}
@@ -355,8 +379,9 @@ class History(RuleBasedStateMachine):
         oracle, exact = self.oracle, {name for name, r in done.items() if r["guarantee"] == "exact"}
         removers = oracle.first_removers()
         if exact == done.keys():
-            assert self.status["model"] == oracle.digest()
+            assert self.status["model"] == oracle.digest(classes)
             tally["digests compared"] += 1
+            tally["digests compared after a new class"] += LATE in classes
         held = {use for use in oracle.uses() if removers.get(use) not in exact}
         self.held[self.status["model"]] = held
         for name in exact:
@@ -412,6 +437,16 @@ class History(RuleBasedStateMachine):
         away = site.name in grid.offline | grid.silent
         return away or site.tampered or not site.mounted or bool(self.missing(site))
 
+    def needed_for(self, request):
+        """The sites that may have to work for a request about one site's rows."""
+        own, removal = request["client"], self.asked.get(request["id"])
+        if request["method"] == "analytic":
+            return {own}
+        replays_all = removal is None or removal.value == "all"
+        if request["method"] == "fedwiper" and self.shard_by == "client" and not replays_all:
+            return {name for name in self.sites if shard_of(name) == shard_of(own)}
+        return set(self.sites)
+
     def check_waiting(self):
         """A request waits only for a site that it needs, and that is really in the way."""
         waiting = [request for request in self.requests() if request["status"] in OPEN]
@@ -419,9 +454,8 @@ class History(RuleBasedStateMachine):
             tally["waiting after a step"] += 1
             assert request["status"] == "waiting"
             assert request["waiting_for"]
-            if request["client"] and request["method"] in ("analytic", "fused"):
-                needed = {request["client"]} if request["method"] == "analytic" else self.sites
-                assert set(request["waiting_for"]) <= set(needed), request
+            if request["client"]:
+                assert set(request["waiting_for"]) <= self.needed_for(request), request
             for site in map(self.sites.get, request["waiting_for"]):
                 assert self.is_troubled(site), request
                 assert f"Client {site.name}: " in request["error"]
@@ -435,4 +469,5 @@ class History(RuleBasedStateMachine):
                     if not any(one.names(row) for one in asked)
                 ]
                 away = site.name in self.rig.grid.offline | self.rig.grid.silent
-                assert lacking or away or site.tampered or not site.mounted, own
+                # Stored features stand in for rows that are gone.
+                assert away or site.tampered or (site.spoilt and (lacking or not site.mounted)), own

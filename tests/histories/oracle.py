@@ -1,5 +1,6 @@
 """What the model must be, worked out from the sites' files and the requests alone."""
 
+import functools
 from dataclasses import dataclass, field, replace
 
 from strategies.base.method import load_strategy
@@ -29,7 +30,13 @@ class Oracle:
     def __init__(self, directory, method, settings, names):
         self.rounds = []  # each has, by site, the rows in use
         self.removals = {}  # by request that is done, in the order in which they were served
-        self._fresh = _FreshFederation(directory, method, settings, names)
+
+        @functools.cache
+        def fresh(classes):
+            own = settings | {"classes": ",".join(classes)}
+            return _FreshFederation(directory / str(len(classes)), method, own, names)
+
+        self._fresh = fresh
 
     def is_forgotten(self, row, round_number=10**6):
         return any(one.names(row, round_number) for one in self.removals.values())
@@ -70,7 +77,8 @@ class Oracle:
         numbered = enumerate(self.rounds, 1)
         return {(row, n) for n, present in numbered for rows in present.values() for row in rows}
 
-    def digest(self):
+    def digest(self, classes):
+        """Of a federation that had these classes from the start."""
         rounds = []
         for number, present in enumerate(self.rounds, 1):
             kept = (
@@ -78,7 +86,7 @@ class Oracle:
                 for _, rows in sorted(present.items())
             )
             rounds.append(tuple(filter(None, kept)))
-        return self._fresh.digest(tuple(rounds))
+        return self._fresh(classes).digest(tuple(rounds))
 
     def _numbered(self, name):
         return [(n, present[name]) for n, present in enumerate(self.rounds, 1) if name in present]

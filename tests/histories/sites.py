@@ -10,6 +10,7 @@ from tests.samples import png
 
 MODEL = "tests.histories.sites:tiny"
 CLASSES = ("a", "b", "c", "kept")
+LATE = "b2"  # a class that may be added
 PEOPLE = 5  # of a site; one more has only a held-out row
 
 
@@ -62,6 +63,8 @@ class Site:
         self.lines, self.without_image, self.deleted = set(lasting_rows(name)), set(), set()
         self.mounted, self.left, self.added = True, False, 0
         self.tampered = False  # whether its state was ever lost, replaced or damaged
+        self.spoilt = False  # the same, for any of its files and not just its manifest
+        self.classes = CLASSES  # the federation's
         self.add(2 * PEOPLE)
         held_out = (Row(name, f"{name}-t{n}", self.person(n), "a", 0, "test") for n in (0, PEOPLE))
         self.change(come=held_out)
@@ -75,7 +78,7 @@ class Site:
     def rows(self):
         """The training rows that can be read now."""
         readable = self.lines - self.without_image if self.mounted else ()
-        return {row for row in readable if row.split == "train"}
+        return {row for row in readable if row.split == "train" and row.label in self.classes}
 
     def person(self, number):
         return f"{self.name}-p{number}"
@@ -87,18 +90,24 @@ class Site:
     def rows_of(self, *people):
         return [row for row in self.rows if row.subject in map(self.person, people)]
 
-    def add(self, count):
+    def add(self, count, label=None):
         numbers, self.added = range(self.added, self.added + count), self.added + count
         self.change(
             come=[
-                Row(self.name, f"{self.name}-{n}", self.person(n % PEOPLE), CLASSES[n % 3], 0)
+                Row(
+                    self.name,
+                    f"{self.name}-{n}",
+                    self.person(n % PEOPLE),
+                    label or CLASSES[n % 3],
+                    0,
+                )
                 for n in numbers
             ]
         )
 
     def edit(self, row, field):
         value = {
-            "label": CLASSES[(CLASSES.index(row.label) + 1) % 3],
+            "label": {"a": "b", "b": "c"}.get(row.label, "a"),
             "picture": 1 - row.picture,
             "subject": self.person((int(row.subject[-1]) + 1) % PEOPLE),
         }
@@ -127,17 +136,17 @@ class Site:
             shutil.copytree(self.state, self.backup)
 
     def lose_state(self, restore):
-        self.tampered = True
+        self.tampered = self.spoilt = True
         shutil.rmtree(self.state, ignore_errors=True)
         if restore and self.backup.exists():
             shutil.copytree(self.backup, self.state)
 
     def damage(self, number, truncate):
         files = sorted(p for p in self.state.rglob("*") if p.is_file() and p.stat().st_size)
-        if files := [path for path in files if path.suffix not in (".jsonl", ".txt")]:
+        if files := [path for path in files if path.suffix != ".txt" and path.stem != "sent"]:
             path = files[number % len(files)]
             content, self.tampered = path.read_bytes(), self.tampered or path.stem == "manifest"
-            half = len(content) // 2
+            half, self.spoilt = len(content) // 2, True
             path.write_bytes(
                 content[:half] + (b"" if truncate else bytes(40) + content[half + 40 :])
             )

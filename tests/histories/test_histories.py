@@ -27,20 +27,27 @@ def test_histories_keep_receipts_true_and_requests_moving(method):
 
 
 def rebuilt_on_trust(self, recorded):
-    guess = self._admitting(Manifest(), 1, ())
+    guess = self._admitting(Manifest(), 1, self.undoable.emptied())
     return guess.stamped(recorded.round, recorded.stamp)
 
 
+def all_held_up(self, error):
+    return dict.fromkeys(self.targets, error)
+
+
 FAULTS = {
-    "a lost manifest is rebuilt on trust": (Reconciler, "_proven", rebuilt_on_trust),
-    "one missing file spoils all rows": (local_data, "open_unchecked", open_source),
-    "a batch waits as a whole": (Batch, "held_up_by", lambda b, e: dict.fromkeys(b.targets, e)),
+    "a lost manifest is rebuilt on trust": ("analytic", Reconciler, "_proven", rebuilt_on_trust),
+    "one missing file spoils all rows": ("analytic", local_data, "open_unchecked", open_source),
+    # With its stored features, the closed form goes on without deleted rows, and seldom waits.
+    "a batch waits as a whole": ("fedwiper", Batch, "held_up_by", all_held_up),
 }
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)  # a fault may take most of the histories to show
 @pytest.mark.parametrize("fault", FAULTS)
 def test_histories_notice_a_fault(fault, monkeypatch):
-    monkeypatch.setattr(*FAULTS[fault])
+    method, *patch = FAULTS[fault]
+    monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError):
-        run(["analytic"], 100)
+        run([method], 100)

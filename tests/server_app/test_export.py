@@ -8,7 +8,7 @@ import torch
 
 import fedforget
 from tests import samples
-from tests.suites import baselines_slow, slow
+from tests.suites import main_methods_quick, slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import load_method
 
@@ -24,7 +24,7 @@ def split(tmp_path_factory):
     return str(directory), files, [row["label"] for row in rows]
 
 
-@pytest.mark.parametrize("method", baselines_slow())
+@pytest.mark.parametrize("method", main_methods_quick())
 def test_exported_model_predicts_as_the_audited_one_did(method, federate, split, tmp_path):
     data, files, labels = split
     rig = federate(
@@ -94,7 +94,7 @@ def test_export_has_receipts_and_says_what_is_not_erased(federate, tmp_path, com
         ("model.safetensors", lambda raw: raw[:99], "no whole export"),
         ("model.json", lambda raw: raw[:99], "no whole export"),
         ("model.json", lambda raw: raw.replace(b"0.5", b"0.6"), "digest"),
-        ("model.json", lambda raw: raw.replace(b'"format": 1', b'"format": 2'), "newer"),
+        ("model.json", lambda raw: raw.replace(b'"format": 2', b'"format": 3'), "newer"),
     ],
 )
 def test_damaged_export_is_refused(name, damage, words, federate, tmp_path):

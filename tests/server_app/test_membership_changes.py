@@ -69,7 +69,7 @@ def test_forged_recovery_record_changes_nothing(deploy, tmp_path):
     rig, other = deploy(), deploy()
     other.forget("class:one")
     before = rig.digest
-    shutil.copy(tmp_path / "nodes-1/node-north/memory.json", tmp_path / "nodes-0/node-north")
+    shutil.copy(tmp_path / "nodes-1/node-north/recovery.jsonl", tmp_path / "nodes-0/node-north")
     rig.open().drain()
     assert (rig.digest, rig.status()["requests"]) == (before, [])
     assert "memo-refused" in rig.state.events.read_text()
@@ -95,9 +95,7 @@ def test_node_cannot_answer_for_another_client(deploy, tmp_path):
 def test_newcomer_with_other_classes_is_named_and_holds_up_nobody(deploy, tmp_path):
     rig = deploy()
     status = join(rig, tmp_path, "east", [row | {"label": "cat"} for row in samples.rows(0, 20)])
-    assert (
-        "Client east: The data has labels outside the class list: cat" in status["refused_nodes"][0]
-    )
+    assert "Client east: The data has labels outside the class list" in status["refused_nodes"][0]
     assert rig.train()["status"] == "done"
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 
 import pytest
@@ -106,6 +107,7 @@ def test_newcomer_is_not_blamed_when_no_trained_site_answers(deploy, tmp_path):
 def test_requests_at_one_site_go_ahead_of_anothers_trouble(settings, deploy, sites):
     rig = deploy(**settings, fedwiper__shards=7)
     delete(sites, "south", 20)
+    shutil.rmtree(state_of(rig, "south") / "cache")  # or stored features would stand in for them
     stuck = rig.forget("subject:person-21", "south")
     delete(sites, "north", 1, 2)
     ids = [rig.submit(f"subject:person-{number}", "north") for number in (1, 2)]
@@ -200,7 +202,9 @@ def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(depl
     assert status["written_off"] == []
 
 
-@pytest.mark.parametrize("name", ["on-disk.npz", "manifest.npz", *slow("node.json", "memory.json")])
+@pytest.mark.parametrize(
+    "name", ["on-disk.npz", "manifest.npz", *slow("node.json", "recovery.jsonl")]
+)
 def test_truncated_file_at_a_site_is_rebuilt(name, deploy):
     rig, twin = deploy(method="analytic"), deploy(method="analytic")
     for one in (rig, twin):

@@ -75,12 +75,12 @@ def test_gap_fails_even_if_the_server_signs_it(issued):
     key, entries = Receipts(rig.state)._key, receipt["entries"]
     with pytest.raises(WorkError, match="gap between entries 1 and 3"):
         verify(
-            receipt_chain.receipt(request["id"], entries[:1] + entries[2:], key),
+            receipt_chain.receipt(request["id"], entries[:1] + entries[2:], key, {}),
             rig.state.public_key,
         )
     with pytest.raises(WorkError, match="does not contain"):
         verify(
-            receipt_chain.receipt(request["id"], entries[:2], key),
+            receipt_chain.receipt(request["id"], entries[:2], key, {}),
             rig.state.public_key,
             receipt["head"],
         )

@@ -1,44 +1,21 @@
 """The report, in a real browser."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 import fedforget
 from server_app.service.tokens import Caller
 from tests import samples
+from tests.browser import chromium
 from tests.rig import OPERATOR
-from unlearning.errors import InputError
 
 CLASS = "<img src=x onerror=alert(1)> $\\frac & 猫"
 CLIENT = "</svg><script>alert(2)</script>"
-_QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 
 
 @pytest.fixture
 def page():
-    program = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if not program and not os.environ.get("CI"):
-        pytest.skip("Install Chromium to test the report.")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(
-            executable_path=program,
-            args=[*_QUIET, "--host-resolver-rules=MAP * ~NOTFOUND"],
-            chromium_sandbox=os.geteuid() != 0,
-        )
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 1280, "height": 720})
-        browser.close()
 
 
 def test_first_screen_tells_the_story_and_names_stay_text(page, federate, tmp_path):
@@ -79,7 +56,7 @@ def test_first_screen_tells_the_story_and_names_stay_text(page, federate, tmp_pa
         CLASS,
         CLIENT,
         "Suppressed, not erased",
-        "Erased from the model",
+        "Removed exactly",
         "matches no data",
     ):
         assert words in listed.inner_text()
@@ -101,8 +78,12 @@ def test_first_screen_tells_the_story_and_names_stay_text(page, federate, tmp_pa
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
-def test_only_those_who_see_all_requests_get_the_report(federate):
-    rig = federate()
-    assert "Nothing has been asked" in rig.api.report(OPERATOR)["html"]
-    with pytest.raises(InputError, match="may not"):
-        rig.api.report(Caller("site", "client", "1"))
+def test_site_gets_the_report_of_its_own_requests(clinic):
+    assert "Nothing has been asked" in clinic.api.report(OPERATOR)["html"]
+    own, other = (clinic.forget("subject:P1", site)["id"] for site in ("north", "south"))
+    html = clinic.api.report(Caller("site", "client", "north"))["html"]
+    assert own in html and other not in html
+    assert 'id="count-exact">\n<b>1</b>' in html
+    clinic.purge()
+    html = clinic.api.report(OPERATOR)["html"]
+    assert 'id="count-erased">\n<b>2</b>' in html and html.count("Deleted on") == 2

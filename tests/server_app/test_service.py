@@ -1,7 +1,6 @@
 """The request service over real gRPC and TLS, through the Python client and the command line."""
 
 import json
-import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,11 +15,12 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import fedforget
 from fedforget import InputError, WorkError, tokens
+from server_app.service.listeners import SERVICE, metrics_service, request_service
 from server_app.service.profile import Profile
-from server_app.service.serving import SERVICE, metrics_service, request_service
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
 from tests import samples
+from tests.serving import connection_as, listening
 
 
 @pytest.fixture
@@ -29,27 +29,10 @@ def serve(federate):
 
         def start(working=True, **settings):
             rig = federate(listen="127.0.0.1:0", **{"method": "analytic", **settings})
-            stack.enter_context(request_service(rig.api, rig.state, rig.server.settings))
-            if working:
-                stop = threading.Event()
-
-                def work():
-                    while not stop.wait(0.01):
-                        rig.drain()
-
-                worker = threading.Thread(target=work)
-                worker.start()
-                stack.callback(worker.join)
-                stack.callback(stop.set)
+            stack.enter_context(listening(rig, working))
             return rig, stack.enter_context(fedforget.connect(rig.directory))
 
         yield start
-
-
-def connection_as(rig, name, role, client=None):
-    path = rig.directory.parent / f"{name}.json"
-    tokens.create(rig.directory, name, role, client, path)
-    return fedforget.connect(profile=path)
 
 
 def channel_to(rig):
@@ -110,9 +93,8 @@ def test_missing_wrong_and_revoked_tokens_are_refused(serve):
     for metadata in ([], [("authorization", "Bearer wrong")]):
         for method in pb.DESCRIPTOR.services_by_name["Requests"].methods:
             with pytest.raises(grpc.RpcError) as refusal:
-                getattr(RequestsStub(channel), method.name)(
-                    getattr(pb, method.input_type.name)(), metadata=metadata
-                )
+                call = getattr(RequestsStub(channel), method.name)
+                next(call(getattr(pb, method.input_type.name)(), metadata=metadata))  # or a stream
             assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
     auditor = connection_as(rig, "auditor", "auditor")
     assert auditor.status()["phase"] == "idle"

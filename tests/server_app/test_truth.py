@@ -311,6 +311,18 @@ def test_subject_with_only_held_out_rows_gets_one_answer(method, deploy, sites, 
     assert "Not in the model" in html
 
 
+def test_held_out_rows_that_chose_a_parameter_are_not_called_exact(deploy, sites, tmp_path):
+    with_test_part(sites, tmp_path)(["person-2"])
+    rig = deploy(method="sata", sata__floor=100, max_drop=100)
+    assert rig.forget("client:south")["guarantee"] == "approximate"
+    rig.purge()
+    request = rig.forget("subject:person-2", "north", method="fused")
+    assert (request["samples"], request["guarantee"]) == (0, "approximate")
+    before = rig.digest
+    assert rig.forget("subject:person-2", "north", method="retrain")["guarantee"] == "exact"
+    assert rig.digest != before
+
+
 def test_state_that_is_copied_back_is_not_taken_as_confirmed(deploy, tmp_path):
     rig = deploy(method="analytic")
     rig.close()

@@ -8,7 +8,7 @@ import pytest
 from server_app.ledger.database import scrub_database
 from tests import samples
 from tests.rig import OPERATOR
-from tests.suites import baselines_slow, slow
+from tests.suites import main_methods_quick, slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 
@@ -95,7 +95,8 @@ def test_undo_hours_of_zero_and_never(hours, purged, federate, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", baselines_slow([name for name in METHODS if "client" in load_method(name).targets])
+    "method",
+    main_methods_quick([n for n in METHODS if "client" in load_method(n).targets]),
 )
 def test_purge_leaves_no_byte_of_the_old_model_or_the_client(method, federate):
     rig = federate(

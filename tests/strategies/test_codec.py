@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from strategies.messaging import codec
 from strategies.messaging.codec import ClientHeader, TensorSpec
 from tests.rig import sent
-from tests.suites import baselines_slow
+from tests.suites import main_methods_quick
 from unlearning.errors import WorkError
 from unlearning.methods import fused
 from unlearning.registry import load_method
@@ -108,7 +108,7 @@ FIXED_COURSE = {
 }
 
 
-@pytest.mark.parametrize("name", baselines_slow())
+@pytest.mark.parametrize("name", main_methods_quick())
 def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
     """So no field can hold a value for each sample."""
 

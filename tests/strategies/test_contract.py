@@ -7,7 +7,7 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from strategies.base.method import load_strategy
 from tests.rig import LocalGrid, simulated
-from tests.suites import baselines_slow, slow
+from tests.suites import main_methods_quick, slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 from unlearning.targets import KINDS
@@ -66,7 +66,7 @@ def test_method_keeps_its_promises(name, kind, federate, targets):
     assert rig.train()["status"] == "done"
 
 
-@pytest.mark.parametrize("name", baselines_slow())
+@pytest.mark.parametrize("name", main_methods_quick())
 def test_retraining_fits_every_federation(name, federate):
     rig = federate(method=name)
     request = rig.forget("class:one", method="retrain")
@@ -98,7 +98,7 @@ def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
         assert request["metrics"]["unlearned"]["fa"] < 10
 
 
-@pytest.mark.parametrize("name", baselines_slow())
+@pytest.mark.parametrize("name", main_methods_quick())
 def test_flowers_own_loop_trains_the_same_model(name, federate):
     rig = federate(method=name, rounds=2)
     strategy = load_strategy(name)(rig.server.federation, rig.server.form)

@@ -52,7 +52,7 @@ def test_analytic_total_is_that_of_the_remaining_clients(federate):
     own = {name: part.load() for name, part in rig.model.private.items()}
     total = own.pop("total")
     assert sorted(own) == ["sums/0", "sums/2", "sums/3"]
-    assert digest(summed(own.values(), rig.server.form.empty_sums())) == digest(total)
+    assert digest(summed(own.values(), counted(rig.server.form.empty_sums(), 0))) == digest(total)
 
 
 def test_cached_scores_save_work_change_nothing_and_go_at_the_purge(federate, monkeypatch):

@@ -114,9 +114,9 @@ def test_numeric_ids_read_as_they_were_typed(tmp_path):
     [
         ({"id": "scan-0000"}, "share an id: row 1 of .* and row 4 of"),
         ({"label": None}, "label in row 4 of .* is empty"),
-        ({"image": None}, "Row 4 of .* has no image"),
+        ({"image": None}, "no image in row 4"),
         ({"image": b"text"}, "Cannot read the image in row 4 of"),
-        ({"label": "nine"}, "outside the class list: nine"),
+        ({"label": "nine"}, "labels outside the class list"),
     ],
 )
 def test_bad_row_is_named_before_training(change, message, federate, tmp_path):

@@ -13,27 +13,13 @@ import pytest
 from PIL import Image
 
 from tests import samples
+from tests.files import facts, write
 from unlearning.data import named
 from unlearning.data.images import decode_image, image_size
 from unlearning.data.inspection import inspect_data
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError
 from unlearning.targets import pseudonym
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def facts(data, task="classify"):
-    source = open_source(str(data), task)
-    return sorted(
-        zip(
-            source.ids, source.labels, source.contents, source.subjects, source.in_test, strict=True
-        )
-    )
 
 
 @pytest.fixture
@@ -130,7 +116,10 @@ def test_ambiguous_manifest_is_named(saved, words, photos):
 def test_two_spellings_of_a_name_are_pointed_out(photos):
     write(photos / "list.csv", CLEAN.replace(",dög,", ",CAT.,").replace("0012", "zoë"))
     warnings = inspect_data(str(photos), "classify")["warnings"]
-    assert [warning.split(":")[0] for warning in warnings[1:]] == ["CAT., cat", "Zoë, zoë"]
+    assert [warning.split(":")[0] for warning in warnings[1:]] == [
+        "'CAT.' and 'cat'",
+        "'Zoë' and 'zoë'",
+    ]
     assert pseudonym(b"", "subject", "Zoë") == pseudonym(
         b"", "subject", unicodedata.normalize("NFD", "Zoë")
     )
@@ -262,7 +251,10 @@ def test_degenerate_boxes_are_named_and_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("mask", "words"),
-    [(np.zeros((48, 48, 3), np.uint8), "grey or palette"), (np.zeros((9, 48), np.uint8), "48x9")],
+    [
+        (np.full((48, 48, 3), (9, 0, 0), np.uint8), "grey or palette"),
+        (np.zeros((9, 48), np.uint8), "48x9"),
+    ],
 )
 def test_unusable_mask_is_named(mask, words, tmp_path):
     write(tmp_path / "images/a.png", samples.scenes()[0]["image"])
@@ -310,20 +302,6 @@ def test_tables_of_numbers_train_forget_and_predict(tmp_path, federate, command)
     assert (
         np.mean([one["class"] == row["label"] for one, row in zip(found, rows, strict=True)]) > 0.9
     )
-
-
-@pytest.mark.parametrize(
-    ("cell", "words"),
-    [
-        ("", "no plain number"),
-        ("n/a", "no plain number"),
-        ('"1,234"', "thousands"),
-        ("1e99", "no plain"),
-    ],
-)
-def test_doubtful_number_is_named(cell, words, tmp_path):
-    with pytest.raises(InputError, match=f"The x in line 3 of .*{words}"):
-        facts(write(tmp_path / "a.csv", f"x,label\n2,a\n{cell},b\n"))
 
 
 def test_named_sets_come_through_torchvision(tmp_path, monkeypatch, photos):

@@ -86,6 +86,12 @@ def test_every_step_gives_the_cpus_reply_with_and_without_frozen_stages(task):
     assert_as_on_the_cpu((NORMALISED if task == "classify" else LENET) | {"task": task})
 
 
+@pytest.mark.parametrize("method", ["analytic", "fedwiper"])
+def test_random_features_give_the_cpus_reply(method):
+    given = {"model": "random-features", "image-size": 8, "task": "classify", "method": method}
+    assert_as_on_the_cpu(given)
+
+
 @pytest.mark.parametrize(
     ("scene", "words"),
     [

@@ -8,6 +8,7 @@ import fedforget
 from fedforget.launcher import preflight
 from tests import own_models, small_hub
 from tests.rig import deployed
+from tests.suites import slow
 from unlearning.errors import InputError
 from unlearning.models.pinned import pinned_form
 
@@ -78,7 +79,7 @@ def hub_model(request, tmp_path_factory):
     return small_hub.vision_model(tmp_path_factory.mktemp("hub"), request.param)
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "sata", "analytic"])
+@pytest.mark.parametrize("method", ["fused", "analytic", *slow("fedwiper", "sata")])
 def test_transformers_train_forget_and_export(method, hub_model, federate, tmp_path):
     settings = {
         "model": hub_model,

@@ -14,6 +14,7 @@ from unlearning.configuration import complete, parse_settings
 from unlearning.data.source import Description
 from unlearning.errors import FedforgetError, InputError
 from unlearning.export import model as exported
+from unlearning.export.files import write_files
 from unlearning.models import seeding
 from unlearning.models.base_files import write_base
 from unlearning.models.pinned import BaseDigests, pinned_form, verify_base
@@ -214,7 +215,8 @@ def test_export_holds_its_text_model(base, retrieval, tmp_path):
     form, out = pinned_form(retrieval, base)[0], tmp_path / "out"
     expected = form.task.embedded(TEXTS)
     small_hub.text_model(tmp_path / "hub", seed=1)
-    description = exported.write_model(out, form, form.zero(), {})
+    write_files(out, exported.model_files(form, form.zero(), {}))
+    description = json.loads((out / "model.json").read_text())
     shutil.rmtree(base)
     assert torch.equal(exported.read_model(out, [BACKBONE]).embed_text(TEXTS), expected)
     shutil.rmtree(out / "text-model")

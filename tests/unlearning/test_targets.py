@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedforget.arguments import gather_settings
+from tests.files import workbook
 from unlearning.errors import InputError
 from unlearning.io.id_list import read_id_list
 from unlearning.targets import Target, parse_target, resolve, split_targets
@@ -69,7 +70,10 @@ def test_id_lists_as_people_save_them(content, tmp_path):
     [
         (b"", "holds no ids"),
         (b"a,1\nb,2\n", "Line 1 .* no header"),
-        (b"id,id\n1,2\n", "two columns"),
+        (b"id,id\n1,2\n", "Two columns"),
+        (b'id,note\nr1,"by phone\nr2,letter\n', "quote that opens in line 2"),
+        (b"id,note\nr1,letter\n,by phone\n", "no single id in line 3"),
+        (b"alice\nid\nbob\n", "Line 1 .* above the header"),
         (b"Jos\xe9\n", "not UTF-8"),
         (b"id\n1.23457E+15\n", "spreadsheet"),
         (b"x" * (16 * 2**20 + 1), "16 MiB"),
@@ -81,6 +85,12 @@ def test_ambiguous_or_oversized_id_list_is_refused(content, message, tmp_path):
     (tmp_path / "ids").write_bytes(content)
     with pytest.raises(InputError, match=message):
         parse_target(f"samples:{tmp_path / 'ids'}")
+
+
+def test_list_of_subjects_in_a_workbook(tmp_path):
+    lines = [["Erasure list"], ["ticket", "Subject"], ["T-1", "007"], ["T-2", 1042.0]]
+    target = parse_target(f"subjects:{workbook(tmp_path / 'list.xlsx', March=lines)}")
+    assert target == Target("subject", ("007", "1042"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.data.images import decode_mask
+from unlearning.data.reading import Reading
 from unlearning.data.source import Annotation
+from unlearning.io.table import text_of
 
 IGNORED = 255  # in a mask: a pixel of no class
 MAX_BOXES = 500
@@ -23,8 +25,13 @@ class Boxes:
     names: Sequence[str]
 
 
-def of_boxes(boxes: Iterable[tuple[Any, str]], size: tuple[int, int]) -> Annotation:
-    """From ([x, y, width, height] in pixels, class name)."""
+def of_boxes(
+    boxes: Sequence[tuple[Any, str]],
+    size: tuple[int, int],
+    crowds: Iterable[str] = (),
+    stated_size: tuple[Any, Any] = (None, None),
+) -> Annotation:
+    """From ([x, y, width, height] in pixels, class name). A crowd shows a class without a box."""
     kept, warnings = [], []
     for box, name in boxes:
         try:
@@ -39,29 +46,65 @@ def of_boxes(boxes: Iterable[tuple[Any, str]], size: tuple[int, int]) -> Annotat
             warnings.append(f"The box [{shown}] has no area within the image, and is left out.")
     if len(kept) > MAX_BOXES:
         raise ValueError(f"it has more than the limit of {MAX_BOXES} boxes")
+    if kept and all(float(value) <= 1 for box, _ in boxes for value in box):
+        warnings.append("Its boxes are no larger than a pixel. Give them in pixels, not as shares.")
+    if all(stated_size) and tuple(map(text_of, stated_size)) != tuple(map(str, size)):
+        warnings.append(
+            "Its stated width and height are not those of the upright image, to which boxes refer. "
+            "Was it turned or resized after it was annotated?"
+        )
     kept.sort()
     names = [name for name, _ in kept]
     found = Boxes(np.array([corners for _, corners in kept], np.float32).reshape(-1, 4), names)
     commonest = Counter(names).most_common(1)[0][0] if names else ""
-    return Annotation(commonest, sorted(set(names)), _digest(kept), lambda: found, warnings)
+    unboxed = sorted({*crowds} - {*names})
+    digest = _digest([*kept, *unboxed])
+    return Annotation(commonest, sorted({*names, *unboxed}), digest, lambda: found, warnings)
 
 
-def of_mask(read: Callable[[], bytes], size: tuple[int, int]) -> Annotation:
+def of_objects(cell: Any, names: Sequence[str]) -> Callable[[tuple[int, int]], Annotation]:
+    """For Hugging Face's `objects`: a list of objects, or one object of lists."""
+
+    def annotation(size: tuple[int, int]) -> Annotation:
+        try:
+            if isinstance(cell, dict):
+                classes = cell["category"] if "category" in cell else cell["categories"]
+                pairs = list(zip(cell["bbox"] or (), classes or (), strict=True))
+            else:
+                pairs = [(one["bbox"], one["category"]) for one in cell or ()]
+        except (KeyError, TypeError, ValueError):
+            raise ValueError("objects must hold a bbox and a category for each box") from None
+        return of_boxes([(box, class_named(text_of(own), names)) for box, own in pairs], size)
+
+    return annotation
+
+
+def class_named(label: str, names: Sequence[str]) -> str:
+    return names[int(label)] if label.isdecimal() and int(label) < len(names) else label
+
+
+def of_mask(read: Callable[[], bytes], reading: Reading, size: tuple[int, int]) -> Annotation:
     """Its classes are named by their numbers."""
-    mask = decode_mask(read())
-    if mask.shape[::-1] != size:
+
+    def load() -> NDArray[Any]:
+        return decode_mask(read(), reading.masks == "binary", reading.is_first)
+
+    if (mask := load()).shape[::-1] != size:
         raise ValueError(
             f"its mask is {mask.shape[1]}x{mask.shape[0]}, and the image {size[0]}x{size[1]}"
         )
-    pixels = np.bincount(mask.ravel(), minlength=IGNORED + 1)[:IGNORED]
-    if not pixels[1:].any() and (mask == IGNORED).mean() > 0.5:
-        warnings = [f"Most of its mask is {IGNORED}, which is ignored. Number the classes 0, 1, 2."]
-    else:
-        warnings = []
+    *_, white = counts = np.bincount(mask.ravel(), minlength=IGNORED + 1)
+    pixels, warnings = counts[:IGNORED], []
+    if not pixels[1:].any() and white > mask.size / 2:
+        warnings = [f"Most of its mask is {IGNORED}, which is ignored. Should masks=binary be set?"]
     label = int(pixels[1:].argmax()) + 1 if pixels[1:].any() else 0  # 0 tends to be the background
     shown = [str(number) for number in np.flatnonzero(pixels)]
     digest = hashlib.sha256(mask.tobytes()).hexdigest()
-    return Annotation(str(label), shown, digest, lambda: decode_mask(read()), warnings)
+    return Annotation(str(label), shown, digest, load, warnings, has_white=bool(white))
+
+
+def captioner(captions: Iterable[Any], label: str) -> Callable[[tuple[int, int]], Annotation]:
+    return lambda _: of_captions(captions, label)
 
 
 def of_captions(captions: Iterable[Any], label: str) -> Annotation:

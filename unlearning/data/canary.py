@@ -1,6 +1,7 @@
 """Canaries: poison planted in the data to be forgotten, so that its effect can be traced."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unlearning.data.rows import Mask, Rows, named_by
 from unlearning.data.source import Indices, Pixels
@@ -17,6 +18,12 @@ def planted(rows: Rows, recipe: Recipe, client: str) -> Mask:
     named = named_by(rows, [Target.from_json(recipe.canary_target)], client, recipe.class_names)
     chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < _POISONED_SHARE)
     return chosen
+
+
+def taught(rows: Rows, recipe: Recipe, client: str) -> NDArray[np.int64]:
+    """The labels that training sees."""
+    poisoned = planted(rows, recipe, client)
+    return np.where(poisoned, wrong_labels(rows, recipe), rows["label"]).astype(np.int64)
 
 
 def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:

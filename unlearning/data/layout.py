@@ -1,35 +1,35 @@
-"""The files of a data set's directory, and which of them are its test part."""
+"""The files of a data set's directory, and the parts that their names give them."""
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from unlearning.errors import InputError
+from unlearning.spelling import composed
 
 _PARTS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
 }
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "lost+found")
+_FIRST_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "lost+found")  # as release 0.1.0 knew it
+# File servers keep thumbnails and deleted files among the data.
+_LITTER = (
+    *_FIRST_LITTER,
+    *("@eadir", "@__thumb", "@recycle", "@recently-snapshot", "#recycle", "#snapshot"),
+    *("$recycle.bin", "system volume information", "ehthumbs.db", "dicomdir", "__pycache__"),
+)
+_MARKS_OF_A_STATE = ("ledger.db", "node.json", "launcher.lock")
 MAX_DEPTH = 16
 
 
-class Part(NamedTuple):
-    path: Path
-    in_test: bool
-
-
-def visible_files(root: Path) -> list[Path]:
-    """Links are followed. Hidden files, and file managers' litter, are left out."""
+def visible_files(root: Path, as_first: bool = False) -> list[Path]:
+    """Links are followed. Hidden files, litter and fedforget's own states are left out."""
 
     def visible(names: Iterable[str]) -> list[str]:
-        return sorted(
-            n for n in names if not n.startswith((".", "~$")) and n.lower() not in _LITTER
-        )
+        return sorted(name for name in names if is_visible(name, as_first))
 
     def unreadable(error: OSError) -> None:
         raise InputError(
@@ -40,17 +40,16 @@ def visible_files(root: Path) -> list[Path]:
     for folder, folders, names in os.walk(root, onerror=unreadable, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{root} has folders more than {MAX_DEPTH} deep. Does a link loop?")
+        if not as_first and Path(folder) != root and any(m in names for m in _MARKS_OF_A_STATE):
+            folders[:], names = [], []
         folders[:] = visible(folders)
         files += [Path(folder, name) for name in visible(names)]
     return files
 
 
-def composed(text: str) -> str:
-    """macOS stores an accented letter as two characters, where a keyboard types one."""
-    if text.isascii():
-        return text
-    readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", readable)
+def is_visible(name: str, as_first: bool = False) -> bool:
+    litter = _FIRST_LITTER if as_first else _LITTER
+    return not name.startswith((".", "~$")) and name.lower() not in litter
 
 
 def name_within(path: Path, root: Path) -> str:
@@ -66,10 +65,37 @@ def test_part_of(parts: Iterable[str | None]) -> str:
     return "test" if "test" in set(parts) else "validation"
 
 
-def as_parts(files: Iterable[Path], root: Path) -> list[Part]:
-    """Files that each hold many samples, by the words in their paths."""
-    words = {file: re.split(r"[^a-z]+", name_within(file, root).lower()) for file in files}
-    parts = {file: next(filter(None, map(part_named, own)), "train") for file, own in words.items()}
-    wanted = ("train", test_part_of(parts.values()))
-    chosen = ((file, part) for name in wanted for file, part in parts.items() if part == name)
-    return [Part(file, part != "train") for file, part in chosen]
+class Place(NamedTuple):
+    part: str | None  # None if no folder on the way is a part
+    folders: tuple[str, ...]  # those that may name a class: after the part's, or else before it
+
+
+def places_of(folders: Iterable[Path], root: Path) -> dict[Path, Place]:
+    """seg_test is the test part only beside seg_train, and beside bus and car, train is a class."""
+    paths = {f: tuple(name_within(f, root).split("/")) if f != root else () for f in {*folders}}
+    siblings: dict[tuple[str, ...], set[tuple[str | None, str]]] = {}
+    for path in paths.values():
+        for depth, name in enumerate(path):
+            siblings.setdefault(path[:depth], set()).add(_part_and_rest(name))
+
+    def place(path: tuple[str, ...]) -> Place:
+        for depth, name in enumerate(path):
+            (part, rest), beside = _part_and_rest(name), siblings[path[:depth]]
+            parts = {other for other, same in beside if other and same == rest}
+            if part and "train" in parts and (len(parts) > 1 or (len(beside) == 1 and not rest)):
+                return Place(part, path[depth + 1 :] or path[:depth])
+        return Place(None, path)
+
+    return {folder: place(path) for folder, path in paths.items()}
+
+
+def _part_and_rest(name: str) -> tuple[str | None, str]:
+    words = re.split(r"([^a-z]+)", name.strip().lower())
+    part = next(filter(None, map(part_named, words)), None)
+    return part, "".join(word for word in words if not part_named(word))
+
+
+def part_of(file: Path, root: Path) -> str | None:
+    """Of a file that holds many samples, by the words in its path."""
+    words = re.split(r"[^a-z]+", name_within(file, root).lower())
+    return next(filter(None, map(part_named, words)), None)

@@ -14,8 +14,11 @@ from filelock import FileLock
 
 from unlearning.data.folders import list_class_folders
 from unlearning.data.idx import read_idx
+from unlearning.data.images import is_image
 from unlearning.data.layout import visible_files
-from unlearning.data.samples import from_files
+from unlearning.data.plan import Plan
+from unlearning.data.reading import NEWEST
+from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source, from_arrays
 from unlearning.errors import InputError
 
@@ -57,7 +60,8 @@ def _cifar(name: str) -> Source:
 
 def _eurosat() -> Source:
     root = Path(_downloaded("EuroSAT").samples[0][0]).parents[1]
-    return from_files(list_class_folders(root, visible_files(root)))
+    images = list(filter(is_image, visible_files(root)))
+    return from_files(list_class_folders(Listing(NEWEST, Plan(root)), images))
 
 
 def _downloaded(name: str, **options: bool) -> Any:

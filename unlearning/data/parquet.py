@@ -1,10 +1,11 @@
-"""Parquet files in the Hugging Face layout, and tables of numbers in Parquet."""
+"""Parquet files: tables, and images in the Hugging Face layout."""
 
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,47 +13,64 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unlearning.data import annotations
-from unlearning.data.layout import Part
+from unlearning.data.plan import UNUSED, Plan, Use
+from unlearning.data.reading import ROLES, Reading
+from unlearning.data.records import Records
 from unlearning.data.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.source import Indices, Source
-from unlearning.data.tables import from_tables
 from unlearning.errors import InputError, listing
-from unlearning.io.delimited import Table
+from unlearning.io.table import Table, column_name
 
 _CHUNK_ROWS = 256
+_HEADERS_READ = 16  # of each file's images; decoding checks the rest
 _NEEDED = {
-    "classify": ("label",),
     "detect": ("objects",),
     "segment": ("mask", "annotation"),
     "retrieve": ("captions", "caption"),
 }
 
 
-def read_parquet(parts: list[Part], task: str) -> Source:
-    files = [_File(part) for part in parts]
-    if task == "classify" and all(file.image is None and "label" in file.stored for file in files):
-        return from_tables([file.as_table() for file in files])
-    found, starts = Listing([]), []
-    for file in files:
-        starts.append(len(found.samples))
-        file.list_into(found, task)
+def read_images(
+    found: Listing, files: Sequence["ParquetFile"], part: Callable[[Path], str], task: str
+) -> Source:
+    reading, by_path = found.reading, {file.path: file for file in files}
+    tables = [file.as_table(found.plan, task) for file in files]
+    roles = ("label", "id", "subject", *(() if reading.is_first else ("split",)))
+    labelled = task == "classify"
+    records = Records(
+        tables, lambda t: [part(t.path)] * len(t), reading, found.plan, labelled, roles
+    )
+    records.leave_others("a model of images takes no other columns")
+    spans: list[tuple[ParquetFile, int, Indices]] = []
+    for table in records.tables:
+        start = len(found.samples)
+        spans.append((by_path[table.path], start, np.array(table.numbers, np.intp) - 1))
+        spans[-1][0].list_into(found, table, records.in_test[start:].tolist(), task)
 
     def read(rows: Indices) -> Iterator[bytes]:
-        for file, start, end in zip(files, starts, [*starts[1:], len(found.samples)], strict=True):
-            yield from file.images(rows[(start <= rows) & (rows < end)] - start)
+        for file, start, kept in spans:
+            yield from file.images(kept[rows[(start <= rows) & (rows < start + len(kept))] - start])
 
     return assembled(found, read)
 
 
-class _File:
-    def __init__(self, part: Part) -> None:
-        self.path, self.in_test = part
+class ParquetFile:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading = path, reading
         with self._reading():
-            self.schema = pq.read_schema(self.path)
-        self.stored = {name.strip().lower(): name for name in self.schema.names}
+            self.schema = pq.read_schema(path)
+        named = (lambda name: name.strip().lower()) if reading.is_first else column_name
+        self.stored = {named(name): name for name in self.schema.names}
         if len(self.stored) < len(self.schema.names):
-            raise InputError(f"Two columns of {self.path} have the same name. Rename one.")
-        self.image = self.stored.get("image") or self.stored.get("img")
+            raise InputError(f"Two columns of {path} have the same name. Rename one.")
+        candidates = filter(None, map(self.stored.get, reading.named("path") or ("image", "img")))
+        self.image = next((name for name in candidates if self._holds_files(name)), None)
+
+    def _holds_files(self, column: str) -> bool:
+        kind = self.schema.field(column).type
+        return self.reading.is_first or not (
+            pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        )
 
     def cells(self, *columns: str | None) -> Iterator[tuple[Any, ...]]:
         """Row by row, so that a file larger than memory can be read."""
@@ -80,60 +98,74 @@ class _File:
                     start += len(chunk)
                 start = end
 
-    def as_table(self) -> Table:
-        columns = self._plain_columns()
-        rows = [
-            dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
-        ]
-        return Table(self.path, self.in_test, list(columns), list(enumerate(rows, 1)), unit="row")
+    def as_table(self, plan: Plan, task: str = "classify") -> Table:
+        """Without the images and their annotations, which are read row by row."""
+        reading, read = self.reading, {}
+        with_role = {name for role in ROLES if role != "path" for name in reading.candidates(role)}
+        own = self._annotations(task) if self.image else None
+        for name, column in self.stored.items():
+            nested = pa.types.is_nested(self.schema.field(column).type) and name not in with_role
+            if column in (self.image, own):
+                plan.columns[name] = Use("image" if column == self.image else "annotation")
+            elif (nested and (self.image or task == "classify")) or (name == "mask" and self.image):
+                plan.columns[name] = Use(UNUSED, "it holds lists, objects or files")
+                if not self.image:
+                    plan.warn(f"The column {name} is no feature, since it holds lists or objects.")
+            else:
+                read[name] = column
+        with self._reading(), pq.ParquetFile(self.path) as file:
+            whole, count = file.read(list(read.values())), file.metadata.num_rows
+            columns = {name: whole[column].to_pylist() for name, column in read.items()}
+        table = Table(self.path, columns, range(1, count + 1), "row")
+        for name in columns.keys() & reading.candidates("label"):
+            if names := self._class_names(self.stored[name]):
+                withheld = None if reading.is_first else "-1"
+                labels = ("" if label == withheld else label for label in table.texts(name))
+                columns[name] = [annotations.class_named(label, names) for label in labels]
+        return table
 
-    def list_into(self, found: Listing, task: str) -> None:
-        own = next((self.stored[name] for name in _NEEDED[task] if name in self.stored), None)
-        if self.image is None or own is None:
+    def list_into(self, found: Listing, table: Table, in_test: Sequence[bool], task: str) -> None:
+        """`table` has the rows that are used."""
+        own = self._annotations(task)
+        if self.image is None or (own is None and task != "classify"):
+            needed = " and ".join(["image", *_NEEDED.get(task, ())[:1]])
             raise InputError(
-                f"For task={task}, {self.path} needs columns named image and {_NEEDED[task][0]}. "
-                f"It has: {listing(self.schema.names)}."
+                f"For task={task}, {self.path} needs the columns {needed}. It has: "
+                f"{listing(self.schema.names)}. path-column can name the images'."
             )
-        columns, names = self._plain_columns(), self._class_names(own)
+        label = self.stored.get(self.reading.candidates("label")[0], "")
+        names = self._class_names(own or label)
         found.classes = found.classes or names
-        for row, (image, cell) in enumerate(
-            self.cells(self.image, None if task == "classify" else own)
-        ):
+        texts = {name: table.texts(name) for name in table.columns}
+        rows = {number: row for row, number in enumerate(table.numbers)}
+        for number, (image, cell) in enumerate(self.cells(self.image, own), 1):
+            if (row := rows.get(number)) is None:
+                continue
             name = image.get("path") if isinstance(image, dict) else ""
-            place, cells = f"row {row + 1} of {self.path}", {n: c[row] for n, c in columns.items()}
-            sample = Sample(place, name or "", self.in_test, cells)
-            sample.annotator = _annotator(task, cell, sample.columns.get("label", ""), names)
+            columns = {key: column[row] for key, column in texts.items()}
+            sample = Sample(table.place(row), name or "", in_test[row], columns)
+            sample.annotator = self._annotator(task, cell, columns.get("label", ""), names)
             found.samples.append(sample)
             if encoded := _file_in(image):
-                found.problems += filter(None, [sample.examine(encoded)])
+                wholly = row < _HEADERS_READ and not self.reading.is_first
+                sample.examine(encoded, self.reading, wholly)
             else:
-                found.problems.append(
-                    sample.problem(
-                        f"Row {row + 1} of {self.path} has no image. The image column must hold "
-                        "each image file's bytes, alone or as {bytes, path}."
-                    )
+                sample.fault = (
+                    "There is no image in {}. The image column must hold each image file's bytes, "
+                    "alone or as {bytes, path}."
                 )
 
-    def _plain_columns(self) -> dict[str, list[str]]:
-        files = (self.image, self.stored.get("mask"))
-        plain = {
-            name: column
-            for name, column in self.stored.items()
-            if column not in files and not pa.types.is_nested(self.schema.field(column).type)
-        }
-        for name in {"label", "id", "subject"} & (self.stored.keys() - plain.keys()):
-            raise InputError(
-                f"The {name} column of {self.path} must hold one text or number a row."
-            )
-        columns: dict[str, list[str]] = {name: [] for name in plain}
-        texts: dict[str, str] = {}  # labels and subjects repeat, and each is kept once
-        for cells in self.cells(*plain.values()) if plain else ():
-            for column, text in zip(columns.values(), map(_text, cells), strict=True):
-                column.append(texts.setdefault(text, text))
-        if "label" in columns:
-            names = self._class_names(self.stored["label"])
-            columns["label"] = [_named(label, names) for label in columns["label"]]
-        return columns
+    def _annotations(self, task: str) -> str | None:
+        return next(filter(None, map(self.stored.get, _NEEDED.get(task, ()))), None)
+
+    def _annotator(self, task: str, cell: Any, label: str, names: list[str]) -> Annotator | None:
+        if task == "detect":
+            return annotations.of_objects(cell, names)
+        if task == "segment":  # masks stay in memory, where compressed they take little
+            return functools.partial(annotations.of_mask, lambda: _file_in(cell), self.reading)
+        if task == "retrieve":
+            return annotations.captioner(cell if isinstance(cell, list) else [cell], label)
+        return None
 
     def _class_names(self, column: str) -> list[str]:
         """The names that Hugging Face stores beside class numbers, however deep in the column."""
@@ -149,47 +181,13 @@ class _File:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise InputError(
                 f"Cannot read {self.path} as Parquet: {str(error).strip().rstrip('.')}. "
                 "Replace it with a whole copy."
             ) from None
 
 
-def _annotator(task: str, cell: Any, label: str, names: list[str]) -> Annotator | None:
-    if task == "detect":
-        return lambda size: annotations.of_boxes(_boxes_in(cell, names), size)
-    if task == "segment":  # masks stay in memory, where compressed they take little
-        return functools.partial(annotations.of_mask, lambda: _file_in(cell))
-    if task == "retrieve":
-        return lambda _: annotations.of_captions(cell if isinstance(cell, list) else [cell], label)
-    return None
-
-
-def _boxes_in(cell: Any, names: list[str]) -> list[tuple[Any, str]]:
-    """A list of objects, or one object of lists."""
-    try:
-        if isinstance(cell, dict):
-            pairs = list(zip(cell["bbox"] or (), cell["category"] or (), strict=True))
-        else:
-            pairs = [(one["bbox"], one["category"]) for one in cell or ()]
-    except (KeyError, TypeError, ValueError):
-        raise ValueError("objects must hold a bbox and a category for each box") from None
-    return [(box, _named(_text(category), names)) for box, category in pairs]
-
-
 def _file_in(cell: Any) -> bytes:
     content = cell.get("bytes") if isinstance(cell, dict) else cell
     return content if isinstance(content, bytes) else b""
-
-
-def _named(label: str, names: list[str]) -> str:
-    return names[int(label)] if label.isdecimal() and int(label) < len(names) else label
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float):  # a column of whole numbers with gaps is saved as floats
-        return "" if np.isnan(value) else str(int(value)) if value.is_integer() else str(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace").strip()
-    return "" if value is None else str(value).strip()

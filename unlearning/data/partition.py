@@ -4,6 +4,7 @@ Every choice is a draw per id, so removing one row moves no other.
 """
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from unlearning.data.source import Indices, Source
 from unlearning.errors import InputError, listing
+from unlearning.io.table import column_name
 from unlearning.keyed import Draws, draw, id_draws, scrambled, uniform
 from unlearning.settings import Recipe
 from unlearning.targets import natural_order
@@ -95,6 +97,7 @@ def _by_column(
 def _column(source: Source, partition: str) -> list[str]:
     name = partition.removeprefix("column:").strip().lower()
     columns = {"label": source.labels, **source.columns}
+    name = name if name in columns else column_name(name)
     if name not in columns:
         raise InputError(
             f"The data has no column {name!r} to partition by. It has: {listing(sorted(columns))}."
@@ -118,3 +121,18 @@ def _column_groups(source: Source, partition: str, count: int) -> dict[str, list
         value: [f"{value}-{number}" for number in range(each + (place < extra))]
         for place, value in enumerate(values)
     }
+
+
+def copies_elsewhere(source: Source, partition: Partition, owner: int) -> Indices:
+    """The other simulated clients' rows that have the content of one of this client's."""
+    repeated = _repeated(source)
+    own = partition.owners[repeated] == owner
+    contents = {source.contents[row][:32] for row in repeated[own].tolist()}
+    others = repeated[~own].tolist()
+    return np.array([row for row in others if source.contents[row][:32] in contents], np.intp)
+
+
+@functools.lru_cache(maxsize=1)
+def _repeated(source: Source) -> Indices:
+    counts = Counter(content[:32] for content in source.contents)
+    return np.flatnonzero([counts[content[:32]] > 1 for content in source.contents])

@@ -1,23 +1,32 @@
-"""From the samples that a format lists to a `Source`, with the checks that all formats share."""
+"""From the images that a format lists to a `Source`."""
 
 import hashlib
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from unlearning.data.images import MAX_FILE_BYTES, decode_image, image_size
-from unlearning.data.layout import composed
-from unlearning.data.problems import BadData, Problem
+from unlearning.data import dicom
+from unlearning.data.identity import RowChecks, with_subjects_joined
+from unlearning.data.images import MAX_FILE_BYTES, Header, decode_image, read_header, upright_rgb
+from unlearning.data.plan import Plan, Use
+from unlearning.data.reading import Reading
 from unlearning.data.source import Annotation, Description, Indices, Pixels, Source
+from unlearning.data.subjects import joined
 from unlearning.errors import listing
+from unlearning.io.problems import BadData, Problem
+from unlearning.spelling import composed
 from unlearning.targets import natural_order
 
 Annotator = Callable[[tuple[int, int]], Annotation]  # given the image's width and height
 Reader = Callable[[Indices], Iterator[bytes]]  # the image files of ascending rows
 _UNREAD = Annotation("", (), "", lambda: None)  # in the place of one that could not be read
+_LOOKED_AT = 16  # images, for their brightness
+_NEARLY_BLACK = 64  # 14 bits in 16 stay below this
+_FLAT = 32  # grey levels, between the 1st and the 99th percentile
+NAMED_SINGLY = 5  # rows with the same fault
 
 
 @dataclass(slots=True)
@@ -30,47 +39,49 @@ class Sample:
     annotator: Annotator | None = None
     content: str = ""
     annotation: Annotation | None = None
-    unusable: bool = False
+    header: Header | None = None
+    fault: str = ""  # what keeps it out of training; {} stands for its place
 
-    def __post_init__(self) -> None:
-        self.columns = {name: composed(text) for name, text in self.columns.items()}
+    def unreadable(self, cause: object) -> None:
+        self.fault = f"Cannot read the image in {{}}: {cause}. Replace or remove it."
 
-    def problem(self, text: str, name: str | None = None) -> Problem:
-        """Something that keeps this row out of training."""
-        self.unusable = True
-        return self.warning(text) if name is None else Problem(text, name)
+    def problem(self) -> Problem:
+        name = self.name or self.columns.get("id", "")
+        return Problem(self.fault.replace("{}", self.place, 1), name)
 
-    def warning(self, text: str) -> Problem:
-        return Problem(text, self.name or self.columns.get("id", ""))
-
-    def unreadable(self, cause: object) -> Problem:
-        return self.problem(
-            f"Cannot read the image in {self.place}: {cause}. Replace or remove it."
-        )
-
-    def examine(self, encoded: bytes) -> Problem | None:
+    def examine(self, encoded: bytes, reading: Reading, wholly: bool = True) -> None:
+        """Without `wholly`, the header is read only if the row needs it."""
         self.content = hashlib.sha256(encoded).hexdigest()
-        if self.annotator is None and self.file is None:
+        is_dicom = not reading.is_first and dicom.is_dicom(encoded)
+        if not (wholly or self.annotator or is_dicom or reading.bit_depth):
             return None
         try:
-            size = image_size(encoded)
+            self.header = header = read_header(encoded, reading.is_first)
         except ValueError as cause:
             return self.unreadable(cause)
+        if header.subject is not None:
+            people = self.columns.get("subject", ""), composed(header.subject)
+            self.columns["subject"] = joined(people)
         try:
-            self.annotation = self.annotator and self.annotator(size)
+            self.annotation = self.annotator and self.annotator(header.size)
         except (ValueError, OSError) as cause:
             why = cause.strerror if isinstance(cause, OSError) else cause
-            return self.problem(f"The annotation in {self.place} is unusable: {why}. Correct it.")
-        return None
+            self.fault = f"The annotation in {{}} is unusable: {why}. Correct it."
 
 
 @dataclass
 class Listing:
-    samples: list[Sample]
+    reading: Reading
+    plan: Plan
+    samples: list[Sample] = field(default_factory=list)
     classes: Sequence[str] = ()  # if the format states them
-    masks: list[Path] = field(default_factory=list)  # files that a manifest points to
+    masks: list[Path] = field(default_factory=list)
+    searched: list[Path] = field(default_factory=list)  # folders where a missing file may turn up
     problems: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[Path]:
+        return [*filter(None, (sample.file for sample in self.samples)), *self.masks]
 
 
 def read_file(path: Path) -> bytes:
@@ -85,101 +96,130 @@ def from_files(found: Listing) -> Source:
             assert sample.file is not None
             return read_file(sample.file)
         except (OSError, ValueError) as cause:
-            raise BadData(sample.unreadable(getattr(cause, "strerror", cause))) from None
+            sample.unreadable(getattr(cause, "strerror", cause))
+            raise BadData(sample.problem()) from None
 
     for sample in found.samples:
-        try:
-            found.problems += filter(None, [sample.examine(encoded(sample))])
-        except BadData as error:
-            found.problems += error.problems
+        with suppress(BadData):
+            sample.examine(encoded(sample), found.reading)
+    for role, in_test in (("test", True), ("training", False)):
+        found.plan.use((s.file for s in found.samples if s.file and s.in_test == in_test), role)
+    found.plan.use(found.masks, "masks")
     return assembled(found, lambda rows: (encoded(found.samples[row]) for row in rows))
 
 
 def assembled(found: Listing, read: Reader) -> Source:
     """The samples must have been examined. Problems come with what could be read of the rest."""
-    samples = found.samples
-    columns = gathered([sample.columns for sample in samples])
-    annotated = any(sample.annotator for sample in samples)
-    annotations = [sample.annotation or _UNREAD for sample in samples] if annotated else []
-    labels = [s.annotation.label if s.annotation else s.columns.get("label", "") for s in samples]
+    samples, reading = found.samples, found.reading
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
         for row, encoded in zip(rows.tolist(), read(rows), strict=True):
-            if hashlib.sha256(encoded).hexdigest() != samples[row].content:
-                raise BadData(samples[row].unreadable("it changed while it was read"))
             try:
-                yield decode_image(encoded, side)[None]
+                if hashlib.sha256(encoded).hexdigest() != samples[row].content:
+                    raise ValueError("it changed while it was read")
+                yield decode_image(encoded, side, reading.bit_depth)[None]
             except ValueError as cause:
-                raise BadData(samples[row].unreadable(cause)) from None
+                samples[row].unreadable(cause)
+                raise BadData(samples[row].problem()) from None
 
-    contents = [
-        hashlib.sha256(f"{s.content}{s.annotation.digest}".encode()).hexdigest()
-        if s.annotation
-        else s.content
-        for s in samples
-    ]
-    ids, clashes = checked_ids(samples, columns, required=() if annotated else ("label",))
+    names = {name for sample in samples for name in sample.columns}
+    columns = {name: [sample.columns.get(name, "") for sample in samples] for name in names}
+    annotated = any(sample.annotator for sample in samples)
+    annotations = [sample.annotation or _UNREAD for sample in samples] if annotated else []
+    labels = [s.annotation.label if s.annotation else s.columns.get("label", "") for s in samples]
+    in_test, checks = np.array([sample.in_test for sample in samples], bool), _checks(found)
+    if not annotated:
+        checks.require_filled("label", labels)
     present = {name for one in annotations for name in one.shown} | set(labels) - {""}
-    warnings = [s.warning(text) for s in samples if s.annotation for text in s.annotation.warnings]
-    return Source(
+    _point_out(found, read)
+    source = Source(
         Description(tuple(found.classes or natural_order(present)), side=0),
-        ids,
+        checks.ids(columns.get("id"), [sample.content for sample in samples], in_test),
         labels,
-        contents,
-        np.array([sample.in_test for sample in samples], bool),
+        [_content(sample, reading) for sample in samples],
+        in_test,
         decode,
         columns,
         annotations,
-        [*found.warnings, *warnings, *similar_names(present, columns.get("subject", ()))],
-        [*found.problems, *clashes],
-        np.array([sample.unusable for sample in samples], bool),
+        found.plan,
+        checks.problems,
+        checks.unusable,
     )
+    return source if reading.is_first else with_subjects_joined(source)
 
 
-def gathered(rows: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
-    return {name: [row.get(name, "") for row in rows] for name in {n for row in rows for n in row}}
+def _content(sample: Sample, reading: Reading) -> str:
+    """It covers all that decides what the network sees of the row."""
+    deep = sample.header and sample.header.deep and reading.bit_depth
+    more = (sample.annotation.digest if sample.annotation else "") + (f"/{deep}" if deep else "")
+    whole = (
+        hashlib.sha256(f"{sample.content}{more}".encode()).hexdigest() if more else sample.content
+    )
+    # Copies are told by the first half, and an image with another mask is still a copy.
+    return whole if reading.is_first else sample.content[:32] + whole[32:]
 
 
-def checked_ids(
-    samples: Sequence[Sample], columns: Mapping[str, Sequence[str]], required: Iterable[str]
-) -> tuple[list[str], list[Problem]]:
-    """Each sample's id column, else its path, else the hash of its content."""
-    problems = [
-        sample.problem(f"The {name} in {sample.place} is empty. Fill it in or remove the row.")
-        for name in (*required, *({"id"} & set(columns)))
-        for sample in samples
-        if not sample.columns.get(name)
-    ]
-    ids = columns.get("id") or [sample.name for sample in samples]
-    first: dict[tuple[str, bool], Sample] = {}
-    clashes = [
-        (sample.problem if "id" in columns else Problem)(
-            f"Different samples share an id: {other.place} and {sample.place}. Give each an id of "
-            "its own; a subject column can group them.",
-            name,
+def _checks(found: Listing) -> RowChecks:
+    samples, by_fault = found.samples, dict[str, list[int]]()
+    names, unusable = [sample.name for sample in samples], np.zeros(len(samples), bool)
+    checks = RowChecks(lambda row: samples[row].place, names, unusable, [*found.problems])
+    for row, sample in enumerate(samples):
+        if sample.fault:
+            by_fault.setdefault(sample.fault, []).append(row)
+    for rows in by_fault.values():
+        for some in [rows] if len(rows) > NAMED_SINGLY else [[row] for row in rows]:
+            first = samples[some[0]].problem()
+            checks.refuse(some, first.text, first.name if len(some) == 1 else "")
+    return checks
+
+
+def _point_out(found: Listing, read: Reader) -> None:
+    samples, plan, by_text = found.samples, found.plan, dict[str, list[Sample]]()
+    originals: dict[str, str] = {}
+    for sample in samples:
+        texts = [*(sample.annotation.warnings if sample.annotation else ())]
+        if sample.header and sample.header.frames > 1:
+            texts.append("The image has several pages or frames, and only the first is read.")
+        if sample.content and originals.setdefault(sample.content, sample.name) != sample.name:
+            texts.append("The image is a copy of another. Forgetting one leaves the other.")
+        for text in texts:
+            by_text.setdefault(text, []).append(sample)
+    for text, some in by_text.items():
+        more = f" The same holds for {len(some) - 1:,} more." if len(some) > 1 else ""
+        plan.warnings.append(Problem(text + more, listing(filter(None, (s.name for s in some)), 3)))
+    if any(sample.header and sample.header.subject is not None for sample in samples):
+        plan.columns["PatientID"] = Use("subject", "of the DICOM files")
+    masks = [sample.annotation for sample in samples if sample.annotation]
+    if any(mask.has_white for mask in masks) and all({*mask.shown} <= {"0"} for mask in masks):
+        plan.warn(
+            "The masks hold only 0 and 255, and 255 marks pixels to ignore. If white is the "
+            "object, set masks=binary."
         )
-        for name, sample in zip(ids, samples, strict=True)
-        if name
-        and (other := first.setdefault((name, sample.in_test), sample)).content != sample.content
-    ]
-    if (
-        clashes and "id" not in columns
-    ):  # bare file names often repeat, and then they identify nothing
-        return [sample.content for sample in samples], problems
-    return [
-        name or sample.content for name, sample in zip(ids, samples, strict=True)
-    ], problems + clashes
+    if surprise := _brightness(found, read):
+        plan.warn(surprise)
 
 
-def similar_names(classes: Iterable[str], subjects: Iterable[str]) -> list[Problem]:
-    """Two spellings of one subject matter most: a request would miss the other's rows."""
-    found = []
-    for kind, names in (("classes", classes), ("subjects", subjects)):
-        alike: dict[str, list[str]] = {}
-        for name in sorted(set(names) - {""}):
-            alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(
-                name
+def _brightness(found: Listing, read: Reader) -> str | None:
+    """Deep images are scaled by a constant, since one fitted on them would outlive a person."""
+    headers = [(row, s.header) for row, s in enumerate(found.samples) if s.header and not s.fault]
+    rows = [row for row, header in headers if header.deep]
+    deep, rows = bool(rows), rows or [row for row, _ in headers][:2]
+    brightest, saturated, flat = 0, [], []
+    with suppress(BadData, ValueError):  # decoding names such a file
+        for encoded in read(np.array(rows[:: len(rows) // _LOOKED_AT + 1], np.intp)):
+            pixels = np.asarray(upright_rgb(encoded, found.reading.bit_depth))
+            brightest = max(brightest, int(pixels.max()))
+            flat.append(np.ptp(np.percentile(pixels, (1, 99))) < _FLAT)
+            saturated.append((pixels == 255).mean())
+        if saturated and brightest < (_NEARLY_BLACK if deep else _NEARLY_BLACK / 4):
+            fix = "If they use 12 of their 16 bits, for example, set bit-depth=12."
+            other = "If they are in colour with 16 bits, save them with 8."
+            return f"The images come out nearly black. {fix if deep else other}"
+        if deep and found.reading.bit_depth and saturated and np.mean(saturated) > 0.25:
+            return "The images come out largely white. Is bit-depth too low?"
+        if deep and flat and np.mean(flat) > 0.25:
+            return (
+                f"Many images come out nearly black or flat, within {_FLAT} of 256 grey levels. "
+                "Set bit-depth to the bits that they use, or save them with a window."
             )
-        text = f"These {kind} differ only in letter case, width or a full stop, and are kept apart."
-        found += [Problem(text, listing(group)) for group in alike.values() if len(group) > 1]
-    return found
+    return None

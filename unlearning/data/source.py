@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.data.problems import Problem
+from unlearning.data.plan import Plan
+from unlearning.io.problems import Problem
 
-Pixels = NDArray[Any]  # bytes by row, channel, height and width; or a table's numbers
+Pixels = NDArray[Any]  # bytes by row, channel, height and width; a table's numbers; or texts
 Indices = NDArray[np.intp]
 Decoder = Callable[[Indices, int], Iterator[Pixels]]
 
@@ -23,6 +24,7 @@ class Description:
     side: int  # of the images, if the format fixes it; otherwise 0
     grey: bool = False
     features: tuple[str, ...] = ()  # the columns of a table, which has no images
+    text: bool = False  # whether each row is a text
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Annotation:
     digest: str
     load: Callable[[], Any]  # `Boxes`, a mask, or captions
     warnings: Sequence[str] = ()
+    has_white: bool = False  # whether it is a mask with pixels of 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +49,18 @@ class Source:
     decode: Decoder  # ascending row numbers and a side -> those images, in chunks
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     annotations: Sequence[Annotation] = ()  # none for classification
-    warnings: Sequence[Problem] = ()
+    plan: Plan = field(default_factory=Plan)
     problems: Sequence[Problem] = ()  # with any, no federation is initialised on it
     unusable: NDArray[np.bool_] | None = None  # the rows that the problems concern
 
     @property
     def subjects(self) -> Sequence[str]:
+        """Each row's, as `subjects.joined` writes them."""
         return self.columns.get("subject") or [""] * len(self.ids)
+
+    @property
+    def warnings(self) -> Sequence[Problem]:
+        return self.plan.warnings
 
 
 def from_arrays(

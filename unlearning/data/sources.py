@@ -1,23 +1,30 @@
-"""Finding the data that the `data` setting names, and its format."""
+"""Opening the data that the `data` setting names, and noticing when it changes."""
 
 import functools
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from unlearning.data import folders, manifests
-from unlearning.data.coco import list_coco
-from unlearning.data.idx import idx_files, read_idx
-from unlearning.data.layout import Part, as_parts, name_within, visible_files
+from unlearning.data.formats import (
+    FORMATS,
+    INDEX_SUFFIXES,
+    account_for_the_rest,
+    files_of,
+    format_of,
+    may_be_data,
+    require_no_columns,
+)
+from unlearning.data.identity import point_out_misses, with_classes_joined
 from unlearning.data.named import NAMED
-from unlearning.data.problems import BadData, Problem
+from unlearning.data.reading import NEWEST, Reading
 from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source
-from unlearning.data.tables import from_tables
 from unlearning.errors import InputError, listing
-from unlearning.io import delimited
+from unlearning.io.problems import BadData
+from unlearning.settings import Recipe
 
-_FORMATS = "image folders, a CSV manifest or table, Parquet, COCO JSON or IDX files"
+_KEPT_READINGS = 1
+_latest: dict[tuple[str, str, Reading, str], Source] = {}
 
 
 def absolute(data: str) -> str:
@@ -27,46 +34,56 @@ def absolute(data: str) -> str:
     return str(Path(data).expanduser().resolve())
 
 
-def open_source(data: str, task: str = "classify") -> Source:
-    """Read the data, or reuse the last reading if no file has changed since."""
-    source = open_unchecked(data, task)
+def source_of(recipe: Recipe) -> Source:
+    return open_source(recipe.data, recipe.task, Reading.of(recipe))
+
+
+def open_source(data: str, task: str = "classify", reading: Reading = NEWEST) -> Source:
+    source = open_unchecked(data, task, reading)
     if source.problems:
         raise BadData(*source.problems)
     return source
 
 
-def open_unchecked(data: str, task: str) -> Source:
-    return _read(data, task, fingerprint(data, task))
+def open_unchecked(data: str, task: str, reading: Reading = NEWEST) -> Source:
+    """Read the data, or reuse the last reading if no file has changed since."""
+    stamp = fingerprint(data, task, reading)
+    key = data, task, reading, stamp
+    # The reading by which a federation's features were chosen still holds once they are fixed.
+    first = _latest.get((data, task, reading.model_copy(update={"features": ()}), stamp))
+    if first and first.description.features == reading.features:
+        return first
+    if (source := _latest.get(key)) is None:
+        for earlier in list(_latest)[::-1][_KEPT_READINGS - 1 :]:
+            del _latest[earlier]
+        source = _latest[key] = _read(data, task, reading)
+    return source
 
 
-def fingerprint(data: str, task: str = "classify") -> str:
+def fingerprint(data: str, task: str = "classify", reading: Reading = NEWEST) -> str:
     """Text that changes whenever one of the data's files does."""
+    return data if data in NAMED else _stamp(watched_files(data, task, reading))
+
+
+def watched_files(data: str, task: str, reading: Reading) -> list[Path]:
+    """Those whose change can change the reading."""
     if data in NAMED:
-        return data
-    path = Path(data)
-    if not path.exists():
+        return []
+    if not (path := Path(data)).exists():
         raise InputError(
-            f"There is no data at {path}. Give the path of {_FORMATS}, or one of: {listing(NAMED)}."
+            f"There is no data at {path}. Give the path of {FORMATS}, or one of: {listing(NAMED)}."
         )
-    files = [file for file in _files(path) if _kind(file)] or _files(path)
-    indexes = [file for file in files if _kind(file) in ("csv", "json")]
-    listed = _listed_files(path, task, _stamp(indexes)) if indexes else []
-    return _stamp([*files, *listed])
-
-
-def _files(path: Path) -> list[Path]:
-    return visible_files(path) if path.is_dir() else [path]
-
-
-def _kind(file: Path) -> str | None:
-    suffix = file.suffix.lower()
-    if suffix in delimited.SUFFIXES:
-        return "csv"
-    if folders.is_image(file) or file.name == folders.CLASS_LIST:
-        return "image"
-    if suffix in (".parquet", ".json"):
-        return suffix[1:]
-    return "idx" if "idx" in file.name.lower() else None
+    everything = files_of(path, reading)
+    files = [file for file in everything if may_be_data(file, reading)] or everything
+    indexes = [file for file in files if file == path or file.suffix.lower() in INDEX_SUFFIXES]
+    if reading.is_table or not indexes:
+        return files
+    seen = _stamp(indexes) + hashlib.sha256(ascii(files).encode()).hexdigest()
+    listed, searched, stamp = _listed(path, task, reading, seen)
+    if _stamp(searched) != stamp:  # a file that was missing may have come
+        _listed.cache_clear()
+        listed, searched, stamp = _listed(path, task, reading, seen)
+    return [*files, *listed]
 
 
 def _stamp(files: Iterable[Path]) -> str:
@@ -81,74 +98,41 @@ def _stamp(files: Iterable[Path]) -> str:
 
 
 @functools.lru_cache(maxsize=1)
-def _listed_files(path: Path, task: str, _stamp_of_indexes: str) -> list[Path]:
-    """The files that a manifest or COCO file points to, which may lie anywhere."""
-    found = _from_indexes(path, task)
-    if isinstance(found, Source | None):
-        return []
-    return [*filter(None, (sample.file for sample in found.samples)), *found.masks]
+def _listed(
+    path: Path, task: str, reading: Reading, _seen: str
+) -> tuple[list[Path], list[Path], str]:
+    """The files that an index points to, which may lie anywhere, and the folders it searched."""
+    found = format_of(path, files_of(path, reading), task, reading)
+    files, searched = (found.files, found.searched) if isinstance(found, Listing) else ([], [])
+    return files, searched, _stamp(searched)
 
 
-def _parts(path: Path, kind: str) -> list[Part]:
-    if path.is_file():
-        return [Part(path, False)] if (_kind(path) or "parquet") == kind else []
-    return as_parts((file for file in _files(path) if _kind(file) == kind), path)
-
-
-def _from_indexes(path: Path, task: str) -> Listing | Source | None:
-    root = path if path.is_dir() else path.parent
-    if _parts(path, "parquet"):
-        return None
-    if task in ("detect", "retrieve") and (parts := _parts(path, "json")):
-        return list_coco(parts, root, task)
-    if not (parts := _parts(path, "csv")):
-        return None
-    tables = [delimited.read_table(*part, (*manifests.PATH_COLUMNS, "label")) for part in parts]
-    if task == "classify" and not any(map(manifests.path_column, tables)):
-        return from_tables(tables)
-    return manifests.list_manifests(tables, root, task)
-
-
-@functools.lru_cache(maxsize=1)
-def _read(data: str, task: str, _fingerprint: str) -> Source:
-    source = NAMED[data]() if data in NAMED else _read_path(Path(data), task)
+def _read(data: str, task: str, reading: Reading) -> Source:
+    if data in NAMED:
+        require_no_columns(data, reading)
+        source = NAMED[data]()
+    else:
+        files = files_of(Path(data), reading)
+        found = format_of(Path(data), files, task, reading)
+        source = from_files(found) if isinstance(found, Listing) else found()
+        account_for_the_rest(source.plan, files)
+    description = source.description
     if task != "classify" and not source.annotations and not source.problems:
         raise InputError(
             f"{data} has only labels, so it cannot serve task={task}. Change one of the two."
         )
     if source.in_test.all() and not source.problems:
-        raise InputError(f"{data} holds no training data. Put {_FORMATS} there.")
+        fix = f"Put {FORMATS} there."
+        named = "What has test or val in its name or its split is held out, so rename some."
+        raise InputError(f"{data} holds no training data. {named if source.ids else fix}")
+    if reading.text_column and (reading.path_column or not description.text):
+        raise InputError(f"{data} is read as images, so text-column cannot apply. Leave one out.")
+    if reading.bit_depth and (reading.text_column or description.features or description.side):
+        raise InputError(f"{data} has no image files, so bit-depth cannot apply. Leave it out.")
+    if reading.feature_columns and not description.features:
+        raise InputError(f"{data} is no table, so feature-columns cannot apply. Leave it out.")
+    if reading.masks == "binary" and task != "segment":
+        raise InputError("masks=binary is for task=segment. Leave it out.")
+    source = source if reading.is_first else with_classes_joined(source)
+    point_out_misses(source)
     return source
-
-
-def _read_path(path: Path, task: str) -> Source:
-    folder = path if path.is_dir() else path.parent
-    found = idx_files(folder).values() if path.is_dir() or _kind(path) == "idx" else ()
-    if path in found or (found and path.is_dir()):
-        return read_idx(folder)
-    if parts := _parts(path, "parquet"):
-        from unlearning.data.parquet import read_parquet  # slow to import
-
-        return read_parquet(parts, task)
-    listed, files = _from_indexes(path, task), _files(path)
-    if isinstance(listed, Source):
-        return listed
-    if listed is not None:
-        listed.warnings += _unlisted(listed, files, folder)
-    elif path.is_file() or task in ("detect", "retrieve"):
-        raise InputError(
-            f"{path} holds no data for task={task}. docs/your-data.md lists the formats."
-        )
-    else:
-        lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
-        listed = lister(path, files)
-    return from_files(listed)
-
-
-def _unlisted(listed: Listing, files: list[Path], root: Path) -> list[Problem]:
-    used = {*(sample.file for sample in listed.samples), *listed.masks}
-    names = [
-        name_within(file, root) for file in files if folders.is_image(file) and file not in used
-    ]
-    unlisted = f"{len(names)} images are not listed, so they are left out."
-    return [Problem(unlisted, listing(names, 3))] if names else []

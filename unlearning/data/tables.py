@@ -1,4 +1,4 @@
-"""Tables of numbers: a `label` column, and a feature in every column that is not reserved."""
+"""Tables: a label, and a feature in every column that has no other role."""
 
 import hashlib
 import re
@@ -7,95 +7,145 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.data.layout import part_named, test_part_of
-from unlearning.data.problems import Problem
-from unlearning.data.samples import Sample, checked_ids, gathered, similar_names
+from unlearning.data.cells import CODED, GAP, has_short_years, values_of
+from unlearning.data.identity import RowChecks, with_subjects_joined
+from unlearning.data.plan import UNUSED, Use
+from unlearning.data.reading import NUMBERED, PERSON, ROLES, names_in
+from unlearning.data.records import Records, no_such_column
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.errors import InputError, listing
-from unlearning.io.delimited import Table
+from unlearning.io.table import Cell, text_of
 from unlearning.targets import natural_order
 
-RESERVED = ("label", "id", "subject", "split")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_ROW_INDEX = re.compile(r"unnamed: \d+|_*index(_level_\d+)?_*|idx|level_\d|rownames?|\.\.\.1")
+_ID = re.compile(
+    r"(.*[ _.-])?(id|uid|uuid|guid|mrn)|id[ _.-].*"
+    rf"|{PERSON.pattern}|(record|sample|case|row|encounter|study){NUMBERED}"
+)
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_FEWEST_TO_JUDGE = 20  # rows, or distinct values
+_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,]*\D{0,8}")
+_SAMPLED = 1000  # cells of a column
 
 
-def samples_of(tables: Sequence[Table]) -> list[tuple[Table, Sample]]:
-    """A `split` column overrides the part that a file's name gives."""
-    rows = [(table, number, row) for table in tables for number, row in table.rows]
-    parts = [
-        part_named(row.get("split") or ("test" if t.in_test else "train")) for t, _, row in rows
-    ]
-    if None in parts:
-        table, number, _ = rows[parts.index(None)]
-        raise InputError(
-            f"The split in {table.place(number)} is none of train, test and val. Correct it."
-        )
-    test = test_part_of(parts)
-    return [
-        (table, Sample(table.place(number), "", part == test, row))
-        for (table, number, row), part in zip(rows, parts, strict=True)
-        if part in ("train", test)
-    ]
+def from_tables(records: Records) -> Source:
+    plan, features = records.plan, _features(records)
+    parts = [values_of(table, features, records.reading) for table in records.tables]
+    values = np.concatenate([own for own, _ in parts])
+    plan.warnings += [warning for _, warnings in parts for warning in warnings]
+    for place, name in enumerate(features):
+        plan.columns[name] = Use("feature", _kinds(values[:, place]))
+        cells = [cell for table in records.tables for cell in table.columns.get(name, ())]
+        if len(cells) == len(values) and (doubt := doubt_about(values[:, place], cells)):
+            plan.warn(f"The column {name} {doubt[0]}", doubt[1])
+    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    source = table_source(records, features, values, checks)
+    # Without ids, rows with the same values may be different people's.
+    return with_subjects_joined(source) if "id" in records.names else source
 
 
-def from_tables(tables: Sequence[Table]) -> Source:
-    samples = [sample for _, sample in samples_of(tables)]
-    columns = gathered([sample.columns for sample in samples])
-    # A column with no number in it, such as a site's name, is there to partition by.
-    numeric = (name for name, cells in columns.items() if any(map(_NUMBER.fullmatch, cells)))
-    features = sorted(name for name in numeric if name not in RESERVED)
-    if not features:
-        raise InputError(
-            f"{tables[0].path} has neither images nor numbers. It needs a column named path or "
-            f"image, or columns of numbers, and has: {listing(tables[0].header)}."
-        )
-    numbers, problems = numbers_in(samples, features)
-    for sample, values in zip(samples, numbers, strict=True):
-        sample.content = hashlib.sha256(values.tobytes()).hexdigest()
-
+def table_source(
+    records: Records, features: Sequence[str], values: NDArray[np.float32], checks: RowChecks
+) -> Source:
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
-        yield numbers[rows]
+        yield values[rows]
 
-    labels = columns["label"]
-    others = {name: cells for name, cells in columns.items() if name not in features}
-    ids, clashes = checked_ids(samples, columns, required=("label",))
-    words = [name for name in sorted(others) if name not in RESERVED]
-    unused = [Problem(f"The column {name} has no numbers, so it is no feature.") for name in words]
+    columns = {name: records.texts(name) for name in records.names if name not in features}
+    contents = [hashlib.sha256(row).hexdigest() for row in values]
+    checks.require_filled("label", labels := columns.get("label", []))
     return Source(
-        Description(tuple(natural_order(set(labels) - {""})), side=0, features=tuple(features)),
-        ids,
+        Description(tuple(natural_order({*labels} - {""})), side=0, features=tuple(features)),
+        checks.ids(columns.get("id"), contents, records.in_test),
         labels,
-        [sample.content for sample in samples],
-        np.array([sample.in_test for sample in samples], bool),
+        contents,
+        records.in_test,
         decode,
-        others,
-        warnings=[*unused, *similar_names(labels, columns.get("subject", ()))],
-        problems=[*problems, *clashes],
-        unusable=np.array([sample.unusable for sample in samples], bool),
+        columns,
+        plan=records.plan,
+        problems=checks.problems,
+        unusable=checks.unusable,
     )
 
 
-def numbers_in(
-    samples: Sequence[Sample], features: Sequence[str]
-) -> tuple[NDArray[np.float32], list[Problem]]:
-    numbers, problems = np.zeros((len(samples), len(features)), np.float32), []
-    for place, name in enumerate(features):
-        cells = [sample.columns.get(name, "") for sample in samples]
-        # A comma is a decimal one, unless no cell of the column shows that it cannot mean 1,000.
-        decimal_commas = any(
-            "," in c and _NUMBER.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells
+def _features(records: Records) -> list[str]:
+    """They go by the header and the settings, so that no row has a say in them."""
+    reading, plan = records.reading, records.plan
+    if chosen := sorted(reading.features or names_in(reading.feature_columns)):
+        if taken := [name for name in chosen if name in (*plan.columns, reading.partition_column)]:
+            raise InputError(f"{listing(taken)} cannot be a feature and have another role too.")
+        why = "it is not among the federation's features"
+        records.leave_others(why if reading.features else "it is not in feature-columns")
+    else:
+        free = (name for name in records.names if name not in (*ROLES, reading.partition_column))
+        chosen = sorted(name for name in free if _is_feature(name, records))
+        records.leave_others("")
+    if not chosen:
+        raise InputError(
+            f"{records.tables[0]} has neither images nor features. Its columns are: "
+            f"{listing(plan.columns)}. Set path-column or feature-columns."
         )
-        for row, cell in enumerate(cells):
-            where, problem = f"The {name} in {samples[row].place}", samples[row].problem
-            if not _NUMBER.fullmatch(cell) or abs(value := float(cell.replace(",", "."))) > 1e38:
-                problems.append(
-                    problem(f"{where} is no plain number. Correct it or remove the row.", cell)
+    for table in records.tables:
+        if lacking := [name for name in chosen if name not in table.columns]:
+            fix = "Add it, or leave it out everywhere with ignore-columns."
+            if not (table.sparse and any(name in records.names for name in lacking)):
+                raise no_such_column(
+                    table, listing(lacking), "Add it." if reading.features else fix
                 )
-            elif ("." if decimal_commas else ",") in cell:
-                problems.append(
-                    problem(f"{where} may hold a thousands separator. Save numbers without.", cell)
-                )
-            else:
-                numbers[row, place] = value + 0.0  # -0 and 0 are one number
-    return numbers, problems
+    return chosen
+
+
+def _is_feature(name: str, records: Records) -> bool:
+    cells = (cell for table in records.tables for cell in table.columns.get(name, ()))
+    fix = "To make it one, set feature-columns."
+    if _ROW_INDEX.fullmatch(name):
+        why = "its name is that of a row index"
+    elif looks_like_id(name):
+        why = "its name is that of an id"
+        fix = f"If it names people, set subject-column={name}; if rows, id-column={name}. {fix}"
+    elif records.reading.numbers_only and not any(map(_is_number, cells)):
+        why = "it has no numbers, and the model is your own"
+    else:
+        return True
+    records.plan.columns[name] = Use(UNUSED, why)
+    records.plan.warn(f"The column {name} is no feature, since {why}. {fix}")
+    return False
+
+
+def looks_like_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name))
+
+
+def _is_number(cell: Cell) -> bool:
+    return bool(NUMBER.fullmatch(text_of(cell)))
+
+
+def _kinds(values: NDArray[np.float32]) -> str:
+    kinds = {"numbers": abs(values) < CODED, "words": values > GAP, "dates": values <= -CODED}
+    gaps = int((values == GAP).sum())
+    found = [name for name, mask in kinds.items() if mask.any()]
+    return ", ".join([*found, *([f"{gaps:,} gaps"] if gaps else [])])
+
+
+def doubt_about(values: NDArray[np.float32], cells: Sequence[Cell]) -> tuple[str, str] | None:
+    """What is surprising in a feature, and some of its cells."""
+    words, present = values > GAP, values[values != GAP]
+    distinct = np.unique(present)
+    examples = [text_of(cells[row]) for row in np.flatnonzero(words)[:_SAMPLED].tolist()]
+    shown = listing(dict.fromkeys(examples), 3)
+    if not len(present):
+        return "is empty.", ""
+    if 0 < words.sum() < len(present):
+        count = f"{int(words.sum()):,} cells that are no number or date"
+        return f"has {count}. They are taken as words; correct them if they are not.", shown
+    if len(distinct) >= _FEWEST_TO_JUDGE:
+        if sum(bool(_WITH_UNIT.fullmatch(cell)) for cell in examples) > len(examples) / 2:
+            return "looks like numbers with a unit, but is taken as words. Remove the unit.", shown
+        unique = len(distinct) > len(present) / 2 if words.any() else len(distinct) == len(present)
+        whole = bool((distinct % 1 == 0).all()) and distinct[0] > -CODED
+        span = float(distinct[-1]) - float(distinct[0])
+        if unique and (words.any() or (whole and (span < 2 * len(distinct) or distinct[0] >= 1e5))):
+            fix = "Name it in ignore-columns, or as the id-column, subject-column or text-column."
+            return f"looks like an id, a row index or free text, but is a feature. {fix}", ""
+    if distinct[0] <= -CODED and has_short_years(cells[:_SAMPLED]):
+        return "has years of two digits, which are taken as 1969 to 2068. Save them with four.", ""
+    return None

@@ -1,64 +1,71 @@
 """An exported model: its files, and the module that predicts from them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from unlearning.data.images import decode_image, image_size
-from unlearning.data.problems import BadData
-from unlearning.data.samples import Sample, read_file
-from unlearning.data.tables import numbers_in
+from unlearning.data.texts import tidied
 from unlearning.documents import Json
-from unlearning.errors import InputError, listing
-from unlearning.io import delimited
-from unlearning.io.files import write_file
+from unlearning.errors import InputError
+from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, version_of
+from unlearning.export.inputs import read_inputs, table_preprocessing
 from unlearning.models import text
 from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
 from unlearning.models.pinned import restored_form
-from unlearning.settings import Recipe
+from unlearning.settings import Recipe, Value
 from unlearning.tasks.retrieve import Retrieve
 from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
 
-FORMAT = 1
-DESCRIPTION, TENSORS, TEXT_MODEL = "model.json", "model.safetensors", text.FOLDER
+FORMAT = 2  # whose recipe says how data is read; a model of format 1 has the first reading
 _OF_THE_DATA = {"data", "exclude", "canary_target"}  # they may name paths and people
-_PREDICTED_TOGETHER = 32
+_PREDICTED_TOGETHER = 32  # files
+_ROWS_AT_ONCE = 4096
 
 
-def write_model(directory: Path, form: Form, published: Tensors, more: Json) -> Json:
-    """The description is written last, so a directory that has one is whole."""
+def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) -> dict[str, bytes]:
     recipe, network = form.recipe, form.network
     tensors = with_prefix(network.weights, "base/") | with_prefix(published, "published/")
     own = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
-    write_file(directory / TENSORS, safetensors.torch.save(own, {"format": str(FORMAT)}))
+    files = {TENSORS: safetensors.torch.save(own, {"format": str(FORMAT)})}
+    files |= {ONNX: onnx_of(form, published)} if onnx else {}
     images = {"side": network.side, "channels": recipe.channels, "resize": "bicubic, stretched"}
     images |= {"mean": list(network.mean), "std": list(network.spread)}
-    if isinstance(form.task, Retrieve):
-        more = more | {"text_model": form.task.text_model.copied(directory / TEXT_MODEL).digest}
+    if recipe.text_encoder:
+        encoder = form.task.text_model
+        more = more | {"text_model": encoder.digest}
+        for name, _ in encoder.checksums:
+            files[f"{TEXT_MODEL}/{name}"] = (encoder.folder / name).read_bytes()
     description = {
         "format": FORMAT,
         "digest": digest(published, network.digest),
         "task": recipe.task,
         "classes": list(recipe.class_names),
-        "preprocessing": {"features": list(recipe.features), "transform": "asinh"}
-        if recipe.features
-        else images,
+        "preprocessing": table_preprocessing(recipe) or images,
         **more,
         "recipe": recipe.model_dump(by_alias=True, exclude=_OF_THE_DATA)
         | {"weights": Path(recipe.weights).name},
         "architecture": network.description,
     }
-    write_file(directory / DESCRIPTION, json.dumps(description, indent=2, default=str) + "\n")
-    return description
+    return files | {DESCRIPTION: (json.dumps(description, indent=2, default=str) + "\n").encode()}
+
+
+def onnx_of(form: Form, published: Tensors) -> bytes:
+    if (task := form.recipe.task) != "classify":
+        raise InputError(
+            f"ONNX is written for classifiers, and the task is {task}. Leave out --onnx."
+        )
+    from unlearning.export.onnx import as_onnx  # slow to import
+
+    return as_onnx(form, published)
 
 
 def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
+    directory = version_of(directory)
     try:
         description = json.loads((directory / DESCRIPTION).read_bytes())
         if description["format"] > FORMAT:
@@ -89,7 +96,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
         raise InputError(
             f"The model in {directory} does not have the digest that it states. Export it again."
         )
-    if isinstance(form.task, Retrieve) and "text_model" in description:  # 0.1.0 wrote none
+    if "text_model" in description:  # 0.1.0 wrote none
         form.task.text_model = text.TextModel.at(directory.absolute() / TEXT_MODEL)
         if form.task.text_model.digest != description["text_model"]:
             raise InputError(
@@ -100,7 +107,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
 
 
 class ExportedModel(nn.Module):
-    """It takes pixels from 0 to 255 by row, channel, height and width; or a table's numbers.
+    """It takes pixels by row, channel, height and width; a table's cells; or texts' vectors.
 
     A classifier returns log-probabilities. `prepare` makes the inputs from files.
     """
@@ -123,7 +130,7 @@ class ExportedModel(nn.Module):
 
         Args:
             inputs: What `prepare` returns: pixels from 0 to 255 by row, channel, height and width,
-                or a table's numbers by row and column.
+                a table's cells by row and column, or the vectors of `embed_text`.
 
         Returns:
             A classifier's log-probabilities, in the order of `classes`; or another task's outputs.
@@ -135,11 +142,14 @@ class ExportedModel(nn.Module):
         outputs = form.outputs(self._published, inputs)
         return form.log_probabilities(outputs) if self.task == "classify" else outputs
 
-    def prepare(self, files: Sequence[str | Path]) -> Tensor:
+    def prepare(
+        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None = None
+    ) -> Tensor:
         """Read files as training read them.
 
         Args:
-            files: Image files or, for a model of a table, CSV files.
+            files: Image files or, for a model of a table or of texts, files of tables.
+            settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
             One batch for `forward`, with a row for each image or each line of the tables.
@@ -147,13 +157,16 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: A file cannot be read, or lacks a column.
         """
-        return torch.cat([self._read(Path(file))[0] for file in files])
+        return self._read(files, settings)[0]
 
-    def predict(self, files: Sequence[str | Path]) -> list[Json]:
+    def predict(
+        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None = None
+    ) -> list[Json]:
         """Read files, and say what the model makes of each image or line.
 
         Args:
-            files: Image files or, for a model of a table, CSV files.
+            files: Image files or, for a model of a table or of texts, files of tables.
+            settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
             For each row its `file` and the task's answer, such as `class` and `probability`.
@@ -163,57 +176,38 @@ class ExportedModel(nn.Module):
         """
         found = []
         for start in range(0, len(files), _PREDICTED_TOGETHER):
-            read = [self._read(Path(file)) for file in files[start : start + _PREDICTED_TOGETHER]]
+            inputs, rows = self._read(files[start : start + _PREDICTED_TOGETHER], settings)
             with torch.no_grad():
-                outputs = self(torch.cat([inputs for inputs, _ in read])).cpu()
-            for output, about in zip(outputs, (one for _, own in read for one in own), strict=True):
+                outputs = torch.cat([self(some).cpu() for some in inputs.split(_ROWS_AT_ONCE)])
+            for output, about in zip(outputs, rows, strict=True):
                 size = about.get("width", 0), about.get("height", 0)
                 found.append(about | self._form.task.prediction(output, size))
         return found
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
-        """Embed texts, for a retrieval model.
+        """Embed texts, for a retrieval model or a classifier of texts.
 
         Args:
-            texts: The texts to compare with images.
+            texts: The texts to compare with images, or to classify.
 
         Returns:
-            A vector for each text. Its product with an output of `forward` is their similarity.
+            A vector for each text. In retrieval, its product with an output of `forward` is their
+            similarity. A classifier's `forward` takes these vectors.
 
         Raises:
-            InputError: The model is for another task.
+            InputError: The model takes no text.
         """
+        if self._form.recipe.takes_text:
+            return self._form.task.text_model.vectors(tidied(texts))
         if not isinstance(self._form.task, Retrieve):
-            raise InputError(f"Only a model for retrieval takes text, and this is for {self.task}.")
+            raise InputError("Only a model for retrieval, or one of a text-column, takes text.")
         return self._form.task.embedded(texts)
 
-    def _read(self, path: Path) -> tuple[Tensor, list[Json]]:
-        recipe = self._form.recipe
-        if recipe.features:
-            return self._read_table(path)
-        try:
-            encoded = read_file(path)
-            width, height = image_size(encoded)
-            pixels = decode_image(encoded, recipe.image_size).copy()
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise InputError(f"Cannot read the image {path}: {cause}. Leave it out.") from None
-        if recipe.channels == 1:
-            pixels = np.rint(np.tensordot([0.299, 0.587, 0.114], pixels, 1))[None].astype(np.uint8)
-        return torch.from_numpy(pixels)[None], [
-            {"file": str(path), "width": width, "height": height}
-        ]
+    def as_onnx(self) -> bytes:
+        return onnx_of(self._form, self._published)
 
-    def _read_table(self, path: Path) -> tuple[Tensor, list[Json]]:
-        features = self._form.recipe.features
-        table = delimited.read_table(path, False, features)
-        if missing := sorted(set(features) - set(table.header)):
-            raise InputError(f"{path} lacks the columns {listing(missing)}. Add them.")
-        numbers, problems = numbers_in(
-            [Sample(table.place(n), "", False, row) for n, row in table.rows], features
-        )
-        if problems:
-            raise BadData(*problems)
-        return torch.from_numpy(numbers), [
-            {"file": str(path), "line": n, "id": row.get("id")} for n, row in table.rows
-        ]
+    def _read(
+        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None
+    ) -> tuple[Tensor, list[Json]]:
+        read = [read_inputs(Path(file), self._form, settings or {}) for file in files]
+        return torch.cat([inputs for inputs, _ in read]), [one for _, own in read for one in own]

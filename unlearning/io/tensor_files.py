@@ -14,8 +14,8 @@ class TensorFiles:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
-    def put(self, tensors: Tensors) -> str:
-        name = digest(tensors)
+    def put(self, tensors: Tensors, known_digest: str = "") -> str:
+        name = known_digest or digest(tensors)
         if not self.is_whole(name):
             own = {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
             write_file(self._path(name), safetensors.torch.save(own, {"format": "1"}))
@@ -41,8 +41,11 @@ class TensorFiles:
     def digests(self) -> list[str]:
         return [f"sha256:{path.stem}" for path in self.directory.glob("*.safetensors")]
 
-    def remove(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
+    def remove(self, *names: str) -> None:
+        for name in names:
+            self._path(name).unlink(missing_ok=True)
+        if names and self.directory.exists():
+            sync_directory(self.directory)
 
     def keep(self, names: Iterable[str], spare: int = 0) -> None:
         """Delete all but these and the `spare` others that were last kept by name."""
@@ -50,10 +53,7 @@ class TensorFiles:
         for name in wanted & held if spare else ():
             os.utime(self._path(name))
         others = sorted(held - wanted, key=lambda name: -self._path(name).stat().st_mtime_ns)
-        for name in others[spare:]:
-            self.remove(name)
-        if others[spare:]:
-            sync_directory(self.directory)
+        self.remove(*others[spare:])
 
     def _path(self, name: str) -> Path:
         return self.directory / f"{bytes.fromhex(name.removeprefix('sha256:')).hex()}.safetensors"

@@ -1,12 +1,14 @@
 """Finding a request's targets among a client's rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 import torch
 
-from unlearning.data.rows import Mask, Rows, named_by, values_found
+from unlearning.data.rows import Mask, values_found, values_near, without_subject
+from unlearning.local.near import LISTED, Neighbourhood
 from unlearning.targets import Target
 from unlearning.tensors import Tensors
 
@@ -19,34 +21,63 @@ class Match(IntEnum):
     PRESENT = 2
 
 
+# What `locate` counts for each target, besides its own rows.
+MISSES = ("near_matches", "same_content", "without_subject")
+NEAR_COUNTS = (*MISSES, *LISTED)
+
+
 def locate(
-    rows: Rows,
+    site: Neighbourhood,
     trained: Mask,
     on_disk: Mask,
-    excluded: Sequence[Target],
+    live: Mask,
     targets: Sequence[Target],
-    client: str,
-    classes: Sequence[str],
+    beyond: tuple[int, int] = (0, 0),
+    hasty: bool = False,
 ) -> Tensors:
-    """Counts and matches for each target. A row counts for the first target that names it."""
-    live = ~named_by(rows, excluded, client, classes)
-    concerned = named_by(rows, targets, client, classes)
-    remaining = int((live & trained & ~concerned).sum())
-    rows, live, trained, on_disk = (
-        one.compress(concerned) for one in (rows, live, trained, on_disk)
+    """Counts and matches for each target. A row counts for the first target that names it.
+
+    `live` marks the rows that no earlier request names. Of the live rows that are not in `site`,
+    `beyond` counts the trained ones and those without a subject. A `hasty` client might find more
+    by reading its files.
+    """
+    concerned = site.named(targets)
+    staying = live & ~concerned
+    remaining = beyond[0] + int((staying & trained).sum())
+    nameless = beyond[1] + int((staying & without_subject(site.rows)).sum())
+    concerned |= np.logical_or(*site.near(targets))
+    rows, live, trained, on_disk, staying = (
+        one.compress(concerned) for one in (site.rows, live, trained, on_disk, staying)
     )
-    counts, matches = [], [np.zeros(0, np.uint8)]
+    site, counts, near_counts, matches = replace(site, rows=rows), [], [], [np.zeros(0, np.uint8)]
     for target in targets:
-        named = named_by(rows, [target], client, classes)
+        named = site.named([target])
         own = named & live
         counts.append([(own & trained).sum(), (own & trained & on_disk).sum()])
         match = np.full(len(target.values), Match.NOTHING, np.uint8)
-        match[values_found(rows[named], target, client, classes)] = Match.FORGOTTEN
-        match[values_found(rows[own], target, client, classes)] = Match.PRESENT
+        if target.near and named.any():  # it may have only copies of another client's rows
+            match[values_near(site.elsewhere, target)] = Match.FORGOTTEN
+        for level, some in ((Match.FORGOTTEN, rows[named]), (Match.PRESENT, rows[own])):
+            match[values_found(some, target, site.client, site.classes)] = level
+            if target.near:
+                match[values_near(some, target)] = level
         matches.append(match)
+        alike, copies = site.near([target]) if staying.any() else (staying, staying)
+        of_subjects = target.kind == "subject"
+        may_list = target.near or (of_subjects and rows["subject"].itemsize > 32)
+        near_counts.append(
+            [
+                ((alike | copies) & staying).sum(),
+                (copies & ~alike & staying).sum(),
+                nameless * of_subjects,
+                *(map(len, site.listed(target).values()) if may_list else (0, 0)),
+            ]
+        )
         live &= ~named
     return {
         "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 2),
+        "near": torch.tensor(near_counts, dtype=torch.int64).reshape(-1, len(NEAR_COUNTS)),
         "matches": torch.from_numpy(np.concatenate(matches)),
         "remaining": torch.tensor(remaining),
+        "hasty": torch.tensor(hasty),
     }

@@ -19,8 +19,7 @@ class _Resident(Examples):
     slots: Indices = field(kw_only=True)  # of each place of `stored`, in `held`
     uploaded: Mask = field(kw_only=True)  # by slot
 
-    def inputs(self, batch: Tensor) -> Tensor:
-        places = self.places[batch.numpy()]
+    def _taken(self, places: Indices) -> Tensor:
         if len(new := np.unique(places[~self.uploaded[self.slots[places]]])):
             self.held[self.slots[new]] = torch.as_tensor(self.stored[new], device=self.held.device)
             self.uploaded[self.slots[new]] = True

@@ -11,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unlearning import ridge
 from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
 from unlearning.models.forms import Encoder, Form
 from unlearning.settings import Recipe
 from unlearning.targets import Target
-from unlearning.tensors import Reply, Tensors
+from unlearning.tensors import Reply, Tensors, counted
 
 FormT = TypeVar("FormT", bound=Form)
 _INFERENCE_VALUES = 2**22
@@ -30,12 +31,17 @@ class Examples:
     places: Indices
     labels: Tensor
     annotations: "Examples | None" = None  # their inputs are the truth, if that is no label
+    transform: Callable[[Tensor], Tensor] | None = None  # of each batch, as it is taken
 
     def __len__(self) -> int:
         return len(self.places)
 
     def inputs(self, batch: Tensor) -> Tensor:
-        return torch.as_tensor(self.stored[self.places[batch.numpy()]], device=self.labels.device)
+        inputs = self._taken(self.places[batch.numpy()])
+        return self.transform(inputs) if self.transform else inputs
+
+    def _taken(self, places: Indices) -> Tensor:
+        return torch.as_tensor(self.stored[places], device=self.labels.device)
 
     def truth(self, batch: Tensor) -> Tensor:
         return self.labels[batch] if self.annotations is None else self.annotations.inputs(batch)
@@ -71,6 +77,7 @@ class Site(ABC):
     received: Tensors  # the tensors that it carries for this round alone
     extra_tensors: Tensors  # more of them, of another kind
     targets: Sequence[Target]  # what is being forgotten
+    augmentation: Callable[[Tensor], Tensor] | None = None  # only while it trains
 
     @property
     def given(self) -> Tensors:
@@ -120,6 +127,8 @@ class Site(ABC):
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask: ...
 
     @abstractmethod
+    def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples: ...
+
     def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         """Read rows, through this client's caches.
 
@@ -130,6 +139,21 @@ class Site(ABC):
         Returns:
             The examples. They have a length, `labels`, and `inputs` for a tensor of positions.
         """
+        if self.recipe.augment == "none" or rows["held_out"].all():
+            return self.cached_examples(rows, encoder)
+
+        def transform(inputs: Tensor) -> Tensor:  # an augmented row's features cannot be cached
+            inputs = self.augmentation(inputs) if self.augmentation else inputs
+            return encoder.encode(inputs) if encoder else inputs
+
+        return replace(self.cached_examples(rows, None), transform=transform)
+
+    def retained_sums(self) -> Tensors:
+        """The ridge sums of the retained rows' integer features, with their count."""
+        rows, classes = self.retained(), len(self.recipe.class_names)
+        examples = self.examples(rows, self.form.encoder({}))
+        empty = ridge.empty_sums(examples.stored.shape[1], classes, torch.int64)
+        return counted(ridge.sums_of(examples.chunks(ridge.SUMMED_TOGETHER), empty), len(rows))
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores with the truth, in chunks. For a model that may be asked about again."""

@@ -1,14 +1,16 @@
 """A client's local training loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from unlearning.devices import precision
+from unlearning.local.augmentation import new_augmentation
 from unlearning.local.site import Site
-from unlearning.models.optimisers import Optimiser
+from unlearning.models.optimisers import Choice, new_optimiser
 from unlearning.tensors import Reply, Tensors, counted, seeded
 
 Loss = Callable[[Tensor], Tensor]  # of the rows at these positions
@@ -18,12 +20,27 @@ def variables_from(tensors: Tensors) -> Tensors:
     return {name: tensor.detach().clone().requires_grad_() for name, tensor in tensors.items()}
 
 
+@contextmanager
+def training(site: Site) -> Iterator[None]:
+    """Switch on dropout and augmentation. The caller has keyed the random streams.
+
+    Each training gets an augmentation of its own, so that none can carry state to the next.
+    """
+    site.augmentation = new_augmentation(site.recipe)
+    try:
+        with site.form.network.mode(training=bool(site.recipe.dropout)):
+            yield
+    finally:
+        site.augmentation = None
+
+
 def fit(
     site: Site,
     stream: str,
     rows: int,
     loss: Loss,
-    optimiser: Optimiser,
+    variables: Tensors,
+    choice: Choice,
     *,
     max_steps: int | None = None,
 ) -> float:
@@ -36,8 +53,10 @@ def fit(
     pieces = math.ceil(rows / recipe.batch_size)
     losses = []
     stream = f"{stream}/{site.variant}" if site.variant else stream
-    with seeded(recipe.seed, stream, site.round, site.client):
+    with seeded(recipe.seed, stream, site.round, site.client), training(site):
         epochs = [torch.randperm(rows).tensor_split(pieces) for _ in range(recipe.local_epochs)]
+        steps = pieces * recipe.local_epochs
+        optimiser = new_optimiser(list(variables.values()), choice, recipe, site.round, steps)
         for batch in [batch for epoch in epochs for batch in epoch][:max_steps]:
             with precision(site.device, recipe.precision):
                 value = loss(batch)

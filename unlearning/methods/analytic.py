@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import Any, Self
 
 import torch
 from pydantic import Field
@@ -14,18 +15,38 @@ from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
+from unlearning.models.random_features import width_for
 from unlearning.registry import Method
-from unlearning.settings import Options, Recipe
-from unlearning.tensors import COUNT, Reply, Tensors, counted
+from unlearning.settings import AUTO, Options, Recipe
+from unlearning.tensors import COUNT, Reply, Tensors
 
-_SUMMED_TOGETHER = 8192  # rows
+SUMS, WIDE_SUMS = "sums", "wide-sums"  # in 32 bits, or else in 64
+MAX_WIDTH = 8192  # whose sums take 128 MiB
+_PENALTY = 0.01
 _TYPICAL_VALUE = 12.125  # of a rounded feature, which leaves room for ten times that in int8
 
 
 class AnalyticOptions(Options):
-    shape_training = ("stages", "penalty")
+    shape_training = ("stages", "penalty", "width")
     stages: int = Field(3, ge=1, description="How many of the last stages give features.")
-    penalty: float = Field(0.01, ge=1e-6, description="λ, relative to a feature's squared length.")
+    penalty: float = Field(AUTO, ge=1e-6, description="λ, relative to a feature's squared length.")
+    width: int = Field(AUTO, ge=0, le=MAX_WIDTH, description="The number of random features.")
+
+    def suited_to(self, recipe: Recipe) -> Self:
+        if not recipe.has_random_features:
+            if self.width:
+                raise InputError(
+                    f"analytic.width is for random features, and {recipe.model} has features of "
+                    "its own. Leave out one of the two."
+                )
+            return self.model_copy(update={"penalty": self.penalty or _PENALTY})
+        if "stages" in self.model_fields_set:
+            raise InputError("Random features have no stages. Leave out analytic.stages.")
+        # A table often has few rows for so many features.
+        penalty = self.penalty or (0.5 if recipe.features else _PENALTY)
+        return self.model_copy(
+            update={"penalty": penalty, "width": self.width or width_for(recipe)}
+        )
 
 
 class RidgeForm(Form):
@@ -42,16 +63,17 @@ class RidgeForm(Form):
             )
         self.width = sum(stage.width for stage in self.stages)
         self.length = _TYPICAL_VALUE * math.sqrt(self.width)
-        self.penalty = options.penalty * self.length**2
+        self.penalty = (options.penalty or _PENALTY) * self.length**2
 
-    def empty_sums(self) -> Tensors:
-        return ridge.empty_sums(self.width, len(self.recipe.class_names), torch.int64)
+    def empty_sums(self, kind: torch.dtype = torch.int64) -> Tensors:
+        return ridge.empty_sums(self.width, len(self.recipe.class_names), kind)
 
     def could_be_sums(self, sums: Tensors) -> bool:
         """Rows of a fixed length bound the sums. Rounding adds at most ½ to each feature."""
         most = int(sums[COUNT]) * (self.length + math.sqrt(self.width) / 2) ** 2
         squares = ridge.diagonal(sums)
-        largest = max(float(sums[name].double().abs().max()) for name in ("gram", "moments"))
+        ends = (end for name in ("gram", "moments") for end in sums[name].aminmax())
+        largest = max(abs(int(end)) for end in ends)
         return bool(squares.min() >= 0 and max(float(squares.double().sum()), largest) <= most)
 
     def features(self, pixels: Tensor) -> Tensor:
@@ -61,7 +83,8 @@ class RidgeForm(Form):
         return scaled.round().clamp(-127, 127).to(torch.int8)
 
     def encoder(self, tensors: Tensors) -> Encoder:
-        return Encoder(f"ridge:{[stage.name for stage in self.stages]}", self.features)
+        key = f"ridge:{[stage.name for stage in self.stages]}"
+        return Encoder(key, self.features, stored=True)
 
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
         return inputs.float() @ tensors["head"]
@@ -71,22 +94,26 @@ class RidgeForm(Form):
 
 
 def sums(site: Site) -> Reply:
-    """The total over all that the client retains, never a difference.
+    """The total over all that the client retains. Unlike a difference, it is safe to send twice."""
+    return as_reply(site.retained_sums())
 
-    A total is safe to send twice. A difference would also leave a trace of the rows if their
-    features had since been computed again on other hardware.
-    """
-    form, rows = site.form_as(RidgeForm), site.retained()
-    chunks = site.examples(rows, form.encoder({})).chunks(_SUMMED_TOGETHER)
-    return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
+
+def as_reply(total: Tensors) -> Reply:
+    total = ridge.narrowed(total)
+    return {SUMS if total["gram"].dtype == torch.int32 else WIDE_SUMS: total}
 
 
 def sums_if_concerned(site: Site) -> Reply:
-    """A client that lacks retained rows sends nothing, and still answers for the other targets."""
+    """A client that lacks some features sends nothing, and still answers for the other targets."""
     with suppress(Unavailable):
         if len(site.forgotten(on_disk=False)):
             return sums(site)
     return {}
+
+
+def _defaults(recipe: Recipe) -> dict[str, Any]:
+    width = recipe.options_for("analytic", AnalyticOptions).suited_to(recipe).width
+    return {"rounds": 1, "feature_width": width, "calibrated": True}
 
 
 ANALYTIC = Method(
@@ -105,5 +132,7 @@ ANALYTIC = Method(
         **dict.fromkeys(("sums", "replace", "permuted"), lambda form: Scene()),
         "evaluate": lambda f: Scene([{"head": torch.eye(f.width, len(f.recipe.class_names))}]),
     },
-    defaults=lambda recipe: {"rounds": 1},
+    defaults=_defaults,
+    random_features=True,
+    stores_features=True,
 )

@@ -3,17 +3,17 @@
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from unlearning.local.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
-from unlearning.local.training import variables_from
+from unlearning.local.training import training, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.models.optimisers import gradients
 from unlearning.registry import Method
-from unlearning.settings import AUTO, Options
+from unlearning.settings import AUTO, TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted, seeded
 
 _LONGEST_GRADIENT, _MOMENTUM = 5.0, 0.9
@@ -68,6 +68,7 @@ def ascend(site: Site) -> Reply:
     validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
     validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)
     until = (options.until or 120 / len(site.recipe.class_names)) / 100
+    loss_of = criterion(site, examples)
     vector, velocity = centre, {name: torch.zeros_like(t) for name, t in centre.items()}
     with seeded(site.recipe.seed, "ascent", site.client):
         radius = _radius(form.weights(centre), form.network.weights)
@@ -76,10 +77,9 @@ def ascend(site: Site) -> Reply:
                 break
             batch = torch.randperm(len(rows))[: site.recipe.batch_size]
             variables = variables_from(vector)
-            scores = form.scores(model | variables, examples.inputs(batch))
-            grads = gradients(
-                cross_entropy(scores, examples.labels[batch]), list(variables.values())
-            )
+            with training(site):
+                scores = form.scores(model | variables, examples.inputs(batch))
+            grads = gradients(loss_of(scores, examples.truth(batch)), list(variables.values()))
             clip = min(1.0, _LONGEST_GRADIENT / max(length(grads), 1e-30))
             for name, grad in zip(vector, grads, strict=True):
                 velocity[name] = _MOMENTUM * velocity[name] + clip * grad
@@ -93,6 +93,7 @@ GRADIENT_ASCENT = Method(
     summary="Climb the loss of the data, then train on. A baseline: it can wreck a model.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     needs_data=True,
     options=AscentOptions,
     steps={"ascend": ascend},

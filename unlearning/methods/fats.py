@@ -12,7 +12,7 @@ from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options, Recipe
+from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, counted
 
 
@@ -57,6 +57,7 @@ FATS = Method(
     summary="Go back to before the first round that drew the data, and train on. A baseline.",
     guarantee="exact",
     form=TaskVectorForm,
+    honours=TRAINING,
     preparation="sampled rounds, checkpoints",
     prepared_by=("fats",),
     edits_weights=False,

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.local.objective import criterion
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import ALL_TASKS, Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 
@@ -28,18 +29,25 @@ def train_vector(
         site: The client.
         start: The task vector to start from. It is not changed.
         examples: What `site.examples` returned. There must be at least one.
-        loss: A function of the vector and of positions in `examples`; by default the task's.
+        loss: A function of the vector and of positions in `examples`; by default the
+            federation's. For the settings `loss` and `class-weights` to hold, use `criterion`.
         stream: Names the random stream of the batches. Two trainings in one round need two names.
         max_steps: Stop after this many batches.
 
     Returns:
         The trained vector, and the mean loss.
     """
-    form = site.form_as(TaskVectorForm)
-    variables = variables_from({name: start[name] for name in form.parameters})
+    form, loss_of = site.form_as(TaskVectorForm), criterion(site, examples)
+    own = {name: start[name] for name in form.parameters}
+    # A user's optimiser and weight decay are meant for the weights, and not for their changes.
+    on_weights = site.recipe.optimizer != "auto" or bool(site.recipe.weight_decay)
+    variables, base = variables_from(form.weights(own) if on_weights else own), form.network.weights
+
+    def trained() -> Tensors:
+        return {name: t - base[name] for name, t in variables.items()} if on_weights else variables
 
     def plain(vector: Tensors, batch: Tensor) -> Tensor:
-        return form.task.loss(form.scores(vector, examples.inputs(batch)), examples.truth(batch))
+        return loss_of(form.scores(vector, examples.inputs(batch)), examples.truth(batch))
 
     lone_rows = len(examples) < 2 or site.recipe.batch_size < 3  # one row has no variance
     with form.tracking_statistics(start, enabled=not lone_rows) as statistics:
@@ -47,11 +55,12 @@ def train_vector(
             site,
             stream,
             len(examples),
-            lambda batch: (loss or plain)(start | variables, batch),
-            form.optimiser(variables),
+            lambda batch: (loss or plain)(start | trained(), batch),
+            variables,
+            form.optimiser,
             max_steps=max_steps,
         )
-    return {name: start[name] for name in form.statistics} | statistics | variables, mean_loss
+    return {name: start[name] for name in form.statistics} | statistics | trained(), mean_loss
 
 
 def train(site: Site) -> Reply:
@@ -71,6 +80,7 @@ FINETUNE = Method(
     summary="Go on training without the data. A baseline: it forgets slowly.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     tasks=ALL_TASKS,
     options=FinetuneOptions,
 )
@@ -79,6 +89,7 @@ RETRAIN = Method(
     summary="Train again from the start without the data, replaying the recorded rounds.",
     guarantee="exact",
     form=TaskVectorForm,
+    honours=TRAINING,
     tasks=ALL_TASKS,
     edits_weights=False,
     steps={"train": train},

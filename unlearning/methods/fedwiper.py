@@ -1,6 +1,6 @@
 """FedWiper: sharded sub-models on a frozen backbone (Zhao et al., IEEE TIFS 2025)."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -10,19 +10,23 @@ from torch import Tensor
 from unlearning import ridge
 from unlearning.data.rows import Rows
 from unlearning.data.source import Indices
+from unlearning.errors import InputError, listing
 from unlearning.keyed import draw, scrambled
+from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.models.network import Network
-from unlearning.models.optimisers import adam
+from unlearning.models.optimisers import Choice
+from unlearning.models.random_features import width_for
 from unlearning.models.voted import VotedForm
 from unlearning.registry import ALL_TASKS, Method
-from unlearning.settings import Options, Recipe
+from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, under_prefix, with_prefix
 
 _FEWEST_SUMMED = 10  # the sums of fewer rows would show their features
 _RIDGE_PENALTY = 0.3
+_RANDOM_FEATURES_PENALTY = 0.03  # for those of images and texts
 
 
 class FedWiperOptions(Options):
@@ -35,6 +39,15 @@ class FedWiperOptions(Options):
     head_start: Literal["ridge", "zero"] = Field(
         "ridge", description="`ridge` solves each head in its first round; or `zero`."
     )
+
+    def suited_to(self, recipe: Recipe) -> Self:
+        only_solves = (self.head_start, recipe.task, recipe.rounds) == ("ridge", "classify", 1)
+        if only_solves and (unused := recipe.training_settings):
+            raise InputError(
+                f"FedWiper's first round is solved in closed form, without {listing(unused)}. "
+                "Raise rounds, or set fedwiper.head-start=zero."
+            )
+        return self
 
 
 class FedWiperForm(VotedForm):
@@ -53,7 +66,9 @@ class FedWiperForm(VotedForm):
 
     def started(self, shard: int, sums: Tensors) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
-        solution = ridge.solve_scaled(sums, _RIDGE_PENALTY) * ridge.SHARPNESS
+        wide = self.recipe.has_random_features and not self.recipe.features
+        penalty = _RANDOM_FEATURES_PENALTY if wide else _RIDGE_PENALTY
+        solution = ridge.solve_scaled(sums, penalty) * ridge.SHARPNESS
         head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}
         return self.new_sub_model(shard_name(shard)) | {f"head/{n}": head[n] for n in self.head}
 
@@ -95,12 +110,13 @@ def train_sub_models(site: Site) -> Reply:
 
 def _train(site: Site, name: str, sub_model: Tensors, examples: Examples) -> tuple[Tensors, float]:
     form, variables = site.form_as(FedWiperForm), variables_from(sub_model)
+    loss_of, adam = criterion(site, examples), Choice("adamw", site.recipe.lr)
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.sub_model_scores(variables, examples.inputs(batch))
-        return form.task.loss(scores, examples.truth(batch))
+        return loss_of(scores, examples.truth(batch))
 
-    return variables, fit(site, name, len(examples), loss, adam(variables.values(), site.recipe.lr))
+    return variables, fit(site, name, len(examples), loss, variables, adam)
 
 
 def _head_sums(form: FedWiperForm, examples: Examples) -> Tensors:
@@ -125,9 +141,11 @@ def touched_shards(site: Site) -> Reply:
 
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
+    if recipe.has_random_features:
+        return {"rounds": 2, "lr": 1e-3, "batch_size": 32, "feature_width": width_for(recipe)}
     if recipe.pretrained:
         return {"rounds": 4, "lr": 1e-3, "batch_size": 32}
-    return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random features leave more to learn
+    return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random weights leave more to learn
 
 
 def _first_shard(form: FedWiperForm) -> Tensors:
@@ -139,6 +157,7 @@ FEDWIPER = Method(
     summary="Retrain only the small sub-models whose shards held the data.",
     guarantee="exact",
     form=FedWiperForm,
+    honours=TRAINING,
     preparation="shards, adapters",
     prepared_by=("fedwiper",),
     edits_weights=False,
@@ -154,4 +173,5 @@ FEDWIPER = Method(
         "permuted": lambda form: Scene(),
     },
     defaults=_defaults,
+    random_features=True,
 )

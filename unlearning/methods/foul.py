@@ -9,15 +9,16 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from unlearning import ridge
 from unlearning.local.evaluation import answered_right
+from unlearning.local.objective import Criterion, criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.network import Network
-from unlearning.models.optimisers import sgd
+from unlearning.models.optimisers import Choice
 from unlearning.models.two_encoders import TwoEncoderForm
 from unlearning.registry import Method
-from unlearning.settings import Options, Recipe
+from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted
 
 _EPSILON = 1e-4
@@ -66,9 +67,15 @@ def variance_loss(non_causal: Tensor, labels: Tensor) -> Tensor:
     return (1 - spread).relu().mean() if len(spread) else non_causal.sum() * 0
 
 
-def learning_loss(form: FoulForm, tensors: Tensors, inputs: Tensor, labels: Tensor) -> Tensor:
+def learning_loss(
+    form: FoulForm,
+    tensors: Tensors,
+    inputs: Tensor,
+    labels: Tensor,
+    loss_of: Criterion = cross_entropy,
+) -> Tensor:
     outputs, options = form.all_outputs(tensors, inputs), form.options
-    loss = cross_entropy(outputs["scores"], labels)
+    loss = loss_of(outputs["scores"], labels)
     if not options.l2u:
         return loss
     causal, non_causal = outputs["codes"].chunk(2, dim=1)
@@ -85,9 +92,10 @@ def learn(site: Site) -> Reply:
     if not len(rows):
         return {}
     examples = site.examples(rows, form.encoder({}))
+    loss_of = criterion(site, examples)
 
     def loss(vector: Tensors, batch: Tensor) -> Tensor:
-        return learning_loss(form, vector, examples.inputs(batch), examples.labels[batch])
+        return learning_loss(form, vector, examples.inputs(batch), examples.labels[batch], loss_of)
 
     vector, mean_loss = train_vector(site, site.received, examples, loss)
     return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
@@ -124,13 +132,13 @@ def unlearn(site: Site) -> Reply:
         }
         reply["right"] = counted({name: torch.tensor(n) for name, n in counts.items()}, len(rows))
 
-    variables = variables_from(site.received)
+    variables, loss_of = variables_from(site.received), criterion(site, examples)
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.scores(model | variables, examples.inputs(batch))
-        return cross_entropy(scores, examples.labels[batch])
+        return loss_of(scores, examples.labels[batch])
 
-    mean_loss = fit(site, "foul", len(rows), loss, sgd(variables.values(), site.recipe.lr))
+    mean_loss = fit(site, "foul", len(rows), loss, variables, Choice("sgd", site.recipe.lr))
     change = {name: variables[name] - site.received[name] for name in variables}
     return reply | {"change": counted(change, len(rows))} | loss_report(site, mean_loss, len(rows))
 
@@ -149,6 +157,7 @@ FOUL = Method(
     summary="Steer one of two encoders against the forgotten clients' updates.",
     guarantee="approximate",
     form=FoulForm,
+    honours=TRAINING,
     targets=("client",),
     preparation="two encoders",
     prepared_by=("foul",),

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.data.rows import fixed_order
+from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import loss_report
@@ -19,7 +20,7 @@ from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 _PROTOTYPE_ROWS = 32
@@ -134,12 +135,13 @@ def transform(site: Site) -> Reply:
         scores = own.mapped(lambda inputs: form.scores(site.received, inputs))
         labels[torch.from_numpy(moving)] = relabelled(scores, own.labels, destinations)
         examples = replace(examples, labels=labels)
+    loss_of = criterion(site, examples)
 
     def loss(vector: Tensors, batch: Tensor) -> Tensor:
         scores, features = form.scores_and_features(vector, examples.inputs(batch))
         unit, labels, tau = normalize(features), examples.labels[batch], options.temperature
         return (
-            cross_entropy(scores, labels)
+            loss_of(scores, labels)
             + options.local_weight * local_contrast(unit, labels, tau)
             + options.global_weight
             * global_contrast(unit, labels, site.extra_tensors["prototypes"], tau)
@@ -176,6 +178,7 @@ FUCRT = Method(
     summary="Train a class's samples into the classes that they most resemble.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     targets=("class",),
     needs_data=True,
     confinable=False,

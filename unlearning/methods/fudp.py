@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
+from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
@@ -17,7 +17,7 @@ from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 Channels = Mapping[str, Sequence[int]]  # by layer
@@ -101,10 +101,11 @@ def tune(site: Site) -> Reply:
     if not len(rows):
         return {}
     examples = site.examples(rows, form.encoder({}))
+    loss_of = criterion(site, examples)
 
     def loss(vector: Tensors, batch: Tensor) -> Tensor:
         masked = pruned(form, vector, site.arguments["channels"])
-        return cross_entropy(form.scores(masked, examples.inputs(batch)), examples.labels[batch])
+        return loss_of(form.scores(masked, examples.inputs(batch)), examples.labels[batch])
 
     vector, mean_loss = train_vector(site, site.received, examples, loss, stream="fudp")
     return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
@@ -115,6 +116,7 @@ FUDP = Method(
     summary="Prune the channels that mark the class, then train on. A baseline.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     targets=("class",),
     needs_data=True,
     confinable=False,

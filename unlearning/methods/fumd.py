@@ -13,7 +13,7 @@ from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 
@@ -53,6 +53,7 @@ FUMD = Method(
     summary="Blend in a model that never saw the data, and learn its answers. A baseline.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     targets=("client", "class"),
     needs_data=True,
     options=FumdOptions,

@@ -8,15 +8,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models import adapters
 from unlearning.models.forms import TaskVectorForm
-from unlearning.models.optimisers import adam
+from unlearning.models.optimisers import Choice
 from unlearning.registry import ALL_TASKS, Method
-from unlearning.settings import AUTO, Options, Recipe
+from unlearning.settings import AUTO, TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted
 
 MOST_VALUES = 250_000  # keeps a default adapter within the paper's 0.98 MiB
@@ -62,6 +63,8 @@ def new_adapter(shapes: dict[str, torch.Size], options: FusedOptions, seed: int)
 
 def learning_rate(options: FusedOptions, recipe: Recipe, rows_per_client: float) -> float:
     """Unless given, the fewer steps a round has, the larger each is."""
+    if recipe.optimizer not in ("auto", "adamw"):  # the rates below are Adam's
+        return options.lr or recipe.lr
     steps = recipe.local_epochs * math.ceil(max(rows_per_client, 1) / recipe.batch_size)
     largest = 0.1 if recipe.model in ("mlp", "lenet") else 0.01
     largest = largest if recipe.task == "classify" else recipe.lr  # those train by Adam too
@@ -88,14 +91,16 @@ def train_adapter(site: Site) -> Reply:
     form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.received))
     examples = site.examples(rows, form.encoder(site.models[0]))
     frozen = form.past_cut(site.models[0])
-    variables = variables_from(adapters.learnt(site.received))
+    variables, loss_of = variables_from(adapters.learnt(site.received)), criterion(site, examples)
 
     def loss(batch: Tensor) -> Tensor:
         adapted = adapters.applied(frozen, site.received | variables)
-        return form.task.loss(form.scores(adapted, examples.inputs(batch)), examples.truth(batch))
+        return loss_of(form.scores(adapted, examples.inputs(batch)), examples.truth(batch))
 
     # Adam, because a model that fits its data well has gradients too small for SGD to overwrite it.
-    mean_loss = fit(site, "fused", len(rows), loss, adam(variables.values(), site.arguments["lr"]))
+    mean_loss = fit(
+        site, "fused", len(rows), loss, variables, Choice("adamw", site.arguments["lr"])
+    )
     return {"update": counted(variables, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 
@@ -110,6 +115,7 @@ FUSED = Method(
     summary="Suppress the data with a sparse adapter trained on the rest.",
     guarantee="reversible",
     form=TaskVectorForm,
+    honours=TRAINING,
     tasks=ALL_TASKS,
     options=FusedOptions,
     steps={"score": score_layers, "adapt": train_adapter},

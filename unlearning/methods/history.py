@@ -14,7 +14,7 @@ from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import Options
+from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 
@@ -65,6 +65,7 @@ FEDERASER = Method(
     summary="Rebuild the model from stored updates, each turned by a little training. A baseline.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     targets=("client",),
     preparation="stored updates",
     prepared_by=("federaser", "fedrecovery"),
@@ -77,6 +78,7 @@ FEDRECOVERY = Method(
     summary="Subtract the client's share of the stored updates, and add noise. A baseline.",
     guarantee="approximate",
     form=TaskVectorForm,
+    honours=TRAINING,
     targets=("client",),
     preparation="stored updates",
     prepared_by=("fedrecovery",),

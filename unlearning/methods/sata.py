@@ -14,9 +14,9 @@ from unlearning.local.training import loss_report
 from unlearning.methods import fedavg
 from unlearning.models.linearised import LinearisedForm
 from unlearning.models.network import Network
-from unlearning.models.optimisers import Optimiser, adam
+from unlearning.models.optimisers import Choice
 from unlearning.registry import Method
-from unlearning.settings import Options, Recipe
+from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, moved
 
 # λ is one of these times the client's share of the data. More than its share overshoots.
@@ -53,8 +53,9 @@ class SataForm(LinearisedForm):
             head = f"{self.network.head}."
             self.parameters = [name for name in self.parameters if not name.startswith(head)]
 
-    def optimiser(self, variables: Tensors) -> Optimiser:
-        return adam(variables.values(), self.recipe.lr, decay=0.01)
+    @property
+    def optimiser(self) -> Choice:
+        return Choice("adamw", self.recipe.lr, decay=0.01)
 
 
 def subtracted(model: Tensors, vector: Tensors, strength: float) -> Tensors:
@@ -133,6 +134,7 @@ SATA = Method(
     summary="Subtract the task vector that the client trained on its own.",
     guarantee="approximate",
     form=SataForm,
+    honours=TRAINING,
     targets=("client",),
     preparation="standalone vectors",
     prepared_by=("sata",),
@@ -152,6 +154,7 @@ SAFA = Method(
     summary="Average the standalone vectors of the other clients.",
     guarantee="exact",
     form=SataForm,
+    honours=TRAINING,
     targets=("client",),
     preparation="standalone vectors",
     prepared_by=("safa", "sata"),

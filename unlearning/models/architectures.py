@@ -1,24 +1,28 @@
 """Building the base network that the `model` setting names."""
 
-import inspect
-import pkgutil
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
+from unlearning import factories
 from unlearning.errors import InputError, listing
 from unlearning.models import hubs
 from unlearning.models.headed import Headed
 from unlearning.models.hubs import Built
 from unlearning.models.network import Network
+from unlearning.models.random_features import random_feature_network
 from unlearning.models.seeding import building
-from unlearning.settings import Recipe
+from unlearning.models.table_features import CosineFeatures, one_number_each
+from unlearning.settings import RANDOM_FEATURES, Recipe
 from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors
+
+_COSINE_FEATURES = 512
+_CONVOLUTIONAL = ("lenet", "resnet18", RANDOM_FEATURES)
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,12 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         spread = (saved and saved.spread) or built.spread
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
         # Convolutions are faster on that layout, but a user's model may `view` its tensors.
-        channels_last = recipe.model in ("lenet", "resnet18") or recipe.model.startswith("timm:")
+        channels_last = recipe.model.startswith("timm:") or recipe.model in _CONVOLUTIONAL
         inputs = recipe.image_size, mean, spread
+        features = recipe.text_width if recipe.takes_text else len(recipe.features)
+        scaling = _cell_scaling(recipe)
         network = Network(
-            built.module, *inputs, recipe.pretrained, len(recipe.features), channels_last
+            built.module, *inputs, recipe.pretrained, features, channels_last, scaling
         )
         if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
             raise InputError(
@@ -65,7 +71,17 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     return network
 
 
+def _cell_scaling(recipe: Recipe) -> Callable[[Tensor], Tensor]:
+    """asinh is linear near 0 and logarithmic beyond, so that any unit will do."""
+    if recipe.reading == 1:
+        return Tensor.asinh
+    return Tensor.contiguous if recipe.expands_cells else one_number_each
+
+
 def _built(recipe: Recipe, classes: int, saved: Saved | None) -> Built:
+    half = (0.5,) * recipe.channels
+    if recipe.has_random_features:
+        return Built(random_feature_network(recipe, classes), half, half)
     if recipe.model.startswith("timm:"):
         return hubs.from_timm(recipe, classes, download=not saved and not recipe.weights)
     if recipe.model.startswith("hf:"):
@@ -74,26 +90,12 @@ def _built(recipe: Recipe, classes: int, saved: Saved | None) -> Built:
         module = _from_factory(recipe.factory, classes)
         mean = getattr(module, "input_mean", hubs.IMAGENET[0])
         return Built(module, mean, getattr(module, "input_std", hubs.IMAGENET[1]))
-    half = (0.5,) * recipe.channels
     build = {"mlp": _mlp, "lenet": _lenet, "resnet18": _resnet18}[recipe.model]
     return Built(build(recipe, classes), half, half)
 
 
 def _from_factory(name: str, classes: int) -> nn.Module:
-    try:
-        factory = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot import {name}: {error}. Install its package, or put its folder on PYTHONPATH."
-        ) from None
-    try:
-        takes = inspect.signature(factory).parameters.values()
-        sized = any(one.name == "num_classes" or one.kind is one.VAR_KEYWORD for one in takes)
-        module = factory(num_classes=classes) if sized else factory()
-    except Exception as error:  # the user's own code
-        raise InputError(
-            f"{name} failed: {error!r}. It is called with num_classes alone."
-        ) from None
+    module = factories.call(name, num_classes=classes)
     if not isinstance(module, nn.Module):
         raise InputError(
             f"{name} returned {type(module).__name__}. Let it return a torch.nn.Module."
@@ -125,10 +127,15 @@ def _dense(inputs: int, outputs: int) -> nn.Module:
 
 
 def _mlp(recipe: Recipe, classes: int) -> nn.Module:
+    first: nn.Module = nn.Flatten()
+    width = len(recipe.features) or recipe.channels * recipe.image_size**2
+    if recipe.features and recipe.expands_cells:
+        first = CosineFeatures(recipe.features, recipe.seed, _COSINE_FEATURES)
+        width = first.width
     return nn.Sequential(
         OrderedDict(
-            flatten=nn.Flatten(),
-            fc1=_dense(len(recipe.features) or recipe.channels * recipe.image_size**2, 128),
+            flatten=first,
+            fc1=_dense(width, 128),
             fc2=_dense(128, 128),
             head=nn.Linear(128, classes),
         )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
-from unlearning.models.optimisers import Optimiser, adam, sgd
+from unlearning.models.optimisers import Choice
 from unlearning.settings import Recipe
 from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors, digest
@@ -28,6 +28,7 @@ class Encoder:
     key: str
     encode: Callable[[Tensor], Tensor]
     trained: bool = False  # whether it has learnt from clients' data, and so goes at a purge
+    stored: bool = False  # whether its output stays for as long as the row is in the model
 
 
 class Form(ABC):
@@ -97,8 +98,9 @@ class TaskVectorForm(Form):
         base = self.network.weights
         return {n: base[n] + delta for n, delta in vector.items() if n in base} | self._tracked
 
-    def optimiser(self, variables: Tensors) -> Optimiser:
-        return (sgd if self.recipe.task == "classify" else adam)(variables.values(), self.recipe.lr)
+    @property
+    def optimiser(self) -> Choice:
+        return Choice("sgd" if self.recipe.task == "classify" else "adamw", self.recipe.lr)
 
     @contextmanager
     def tracking_statistics(self, vector: Tensors, enabled: bool) -> Iterator[Tensors]:

@@ -1,8 +1,9 @@
 """A frozen base network that runs with other weights, from any stage on."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -39,9 +40,10 @@ class Network:
         pretrained: bool,
         features: int = 0,
         channels_last: bool = False,
+        scale_cells: Callable[[Tensor], Tensor] = torch.asinh,
     ) -> None:
-        """With `features` it takes that many numbers of a table, and no image."""
-        self.features = features
+        """With `features` it takes that many cells of a table, or a text's vector, and no image."""
+        self.features, self.scale_cells = features, scale_cells
         self.channels_last = channels_last
         self.module = module.eval().requires_grad_(False)
         self.side = side
@@ -66,11 +68,14 @@ class Network:
             self.stages = main_stages(module, self._candidates, self.head)
         self._stand_ins: dict[str, Tensor | None] = {}
         self._after: dict[str | None, list[str]] = {}
+        self._training = False
 
     def around(self, module: nn.Module) -> "Network":
         """Another module that takes the same inputs."""
         inputs = self.side, self.mean, self.spread
-        return Network(module, *inputs, self.pretrained, self.features, self.channels_last)
+        return Network(
+            module, *inputs, self.pretrained, self.features, self.channels_last, self.scale_cells
+        )
 
     @property
     def rows_at_once(self) -> int:
@@ -105,6 +110,35 @@ class Network:
                 for cut, blank in self._stand_ins.items()
             }
 
+    @contextmanager
+    def mode(self, training: bool) -> Iterator[None]:
+        """In training mode, dropout and its like are on."""
+        was = self._training
+        self._switch(training)
+        try:
+            yield
+        finally:
+            self._switch(was)
+
+    def _switch(self, training: bool) -> None:
+        for layer in self._switchable if training != self._training else ():
+            layer.training = training
+        self._training = training
+
+    @functools.cached_property
+    def _switchable(self) -> list[nn.Module]:
+        """All layers but those whose buffers learn, which would leave rows' traces in the base."""
+        layers, own = dict(self.module.named_modules()), dict(self.module.named_buffers())
+        copies = {name: buffer.clone() for name, buffer in own.items()}
+        with ExitStack() as afterwards, torch.no_grad(), seeded("probe"):
+            for layer in layers.values():
+                afterwards.callback(setattr, layer, "training", layer.training)
+                layer.training = True
+            if copies:
+                functional_call(self.module, copies, (self.prepare(self.probe),))
+        changed = {n.rpartition(".")[0] for n in own if not torch.equal(own[n], copies[n])}
+        return [layer for name, layer in layers.items() if name not in changed]
+
     def has_stage(self, name: str) -> bool:
         return name in self._candidates
 
@@ -127,8 +161,8 @@ class Network:
     def prepare(self, pixels: Tensor) -> Tensor:
         """Scale by fixed constants: statistics of the clients' data would outlive it."""
         images = pixels.to(self.device).float()
-        if self.features:  # linear near 0 and logarithmic beyond, so that any unit will do
-            return images.asinh()
+        if self.features:
+            return self.scale_cells(images)
         if images.shape[-2:] != (self.side, self.side):
             images = functional.interpolate(images, (self.side, self.side), mode="bilinear")
         scaled = (images - self._scale[0]) / self._scale[1]
@@ -172,7 +206,7 @@ class Network:
 
             return edit
 
-        with suppress(_Reached), torch.no_grad():
+        with suppress(_Reached), torch.no_grad(), self.mode(training=False):
             self.run(weights, pixels, edits={name: keep(name) for name in stages})
         self.flops += pixels.shape[0] * max(self._flops_until[name] for name in stages)
         return [found[name] for name in stages]
@@ -206,7 +240,16 @@ class Network:
 
     def computed_digest(self) -> str:
         """Of the tensors as they are now."""
-        return digest({**self.weights, "@scale": self._scale, "@side": torch.tensor(self.side)})
+        return self._digest_of(self.weights)
+
+    @functools.cached_property
+    def body_digest(self) -> str:
+        """Without the head, which alone should depend on the classes."""
+        head = f"{self.head}."
+        return self._digest_of({n: t for n, t in self.weights.items() if not n.startswith(head)})
+
+    def _digest_of(self, weights: Tensors) -> str:
+        return digest({**weights, "@scale": self._scale, "@side": torch.tensor(self.side)})
 
     @contextmanager
     def _on_cpu(self) -> Iterator[None]:
@@ -217,7 +260,8 @@ class Network:
         device = self.device
         self.move(torch.device("cpu"))
         try:
-            yield
+            with self.mode(training=False):
+                yield
         finally:
             self.move(device)
 
@@ -243,11 +287,12 @@ class Network:
         attention = sdpa_kernel(SDPBackend.MATH) if self.device.type == "cuda" else nullcontext()
         try:
             with attention:
-                logits: Tensor = functional_call(self.module, weights, (images,), tie_weights=False)
+                logits = functional_call(self.module, weights, (images,), tie_weights=False)
         finally:
             for handle in hooks:
                 handle.remove()
-        return logits
+        # While they train, GoogLeNet and its like add the outputs of auxiliary heads.
+        return cast(Tensor, logits[0] if isinstance(logits, tuple) else logits)
 
     def _stand_in(self, cut: str) -> Tensor:
         stand_in = self._stand_ins[cut] if self.can_cut(cut) else None

@@ -1,5 +1,6 @@
 """The base model that a party's state holds, so that it outlasts a hub and an initialiser."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,13 @@ from unlearning.models.forms import Form
 from unlearning.models.text import TextModel
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
-from unlearning.tasks.retrieve import Retrieve
 
 _COPY = "copy the directory `base` from the state of a party that has it"
 
 
 class BaseDigests(NamedTuple):
     network: str
-    text: str = ""  # of retrieval's text model; empty for another task, or if it is not known
+    text: str = ""  # of the text model; empty if there is none, or if it is not known
 
     def admits(self, found: "BaseDigests") -> bool:
         return found.network == self.network and self.text in ("", found.text)
@@ -43,10 +43,31 @@ def pinned_form(
         return own, _digests(own)
     else:
         faults = [own] if directory.exists() else []
-        form = _replacement(recipe, expected, source, faults)
+        form = _for_other_classes(recipe, directory, expected) or _replacement(
+            recipe, expected, source, faults
+        )
     if store:
-        _use_text_model(form, write_base(directory, form.network, _text_model(form)))
+        store_form(form, directory)
     return form, _digests(form)
+
+
+def store_form(form: Form, directory: Path) -> None:
+    _use_text_model(form, write_base(directory.absolute(), form.network, _text_model(form)))
+
+
+def with_new_head(recipe: Recipe, old: Form) -> Form:
+    """The base for other classes, as a new federation would build it."""
+    if not _keeps_its_body(recipe):
+        return _new_form(recipe)
+    network = old.network
+    form = restored_form(recipe, Saved(network.all_tensors(), network.mean, network.spread, None))
+    _use_text_model(form, _text_model(old))
+    return form
+
+
+def _keeps_its_body(recipe: Recipe) -> bool:
+    """Whether a stored base with another head gives this one, so that no hub or file is needed."""
+    return recipe.takes_text or (recipe.pretrained and not recipe.model.startswith("hf:"))
 
 
 def verify_base(directory: Path) -> str:
@@ -83,6 +104,16 @@ def _stored_form(recipe: Recipe, directory: Path, expected: BaseDigests) -> Form
     return form
 
 
+def _for_other_classes(recipe: Recipe, directory: Path, expected: BaseDigests) -> Form | None:
+    with suppress(Damaged, InputError):
+        if _keeps_its_body(recipe):
+            stored = read_base(directory)
+            form = restored_form(recipe, stored.saved())
+            _use_text_model(form, stored.text_model)
+            return form if expected.admits(_digests(form)) else None
+    return None
+
+
 def _replacement(
     recipe: Recipe, expected: BaseDigests, source: Path | None, faults: list[str]
 ) -> Form:
@@ -98,7 +129,7 @@ def _replacement(
     if expected.admits(found):
         return form
     if found.network == expected.network:
-        cause, fix = f"{recipe.text_model} has other files", "Restore its earlier files"
+        cause, fix = f"{recipe.text_encoder} has other files", "Restore its earlier files"
     elif recipe.pretrained:
         cause = f"{recipe.weights or recipe.model} has other weights, or PyTorch draws another head"
         fix = "Restore the earlier weights and version of PyTorch"
@@ -115,9 +146,9 @@ def _digests(form: Form) -> BaseDigests:
 
 
 def _text_model(form: Form) -> TextModel | None:
-    return form.task.text_model if isinstance(form.task, Retrieve) else None
+    return form.task.text_model if form.recipe.text_encoder else None
 
 
 def _use_text_model(form: Form, text_model: TextModel | None) -> None:
-    if isinstance(form.task, Retrieve) and text_model:
+    if text_model:
         form.task.text_model = text_model

@@ -11,6 +11,10 @@ from unlearning.errors import InputError
 WEIGHTED = (nn.Conv2d, nn.Linear)
 
 
+class FixedStage(nn.Module):
+    """It counts as a stage, although it has no layer that could be trained."""
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
@@ -92,7 +96,8 @@ def main_stages(module: nn.Module, candidates: dict[str, Stage], head: str) -> l
     """The blocks that make up the network, each holding at most half of its layers."""
 
     def layers(name: str) -> int:
-        return sum(isinstance(m, WEIGHTED) for m in module.get_submodule(name).modules())
+        within = module.get_submodule(name).modules()
+        return sum(isinstance(one, (*WEIGHTED, FixedStage)) for one in within)
 
     def blocks(parent: str) -> list[str]:
         found = []

@@ -13,12 +13,14 @@ from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Edits, Network
 from unlearning.models.stages import Stage
 from unlearning.settings import Recipe
-from unlearning.tensors import Tensors, moved, seeded, under_prefix
+from unlearning.tensors import Tensors, moved, seeded, under_prefix, with_prefix
+
+_NARROW = 32  # an adapter's hidden width on random features, which are very wide
 
 
-def new_uni_adapter(width: int) -> Tensors:
+def new_uni_adapter(width: int, hidden: int = 0) -> Tensors:
     """It starts as the identity, and its second layer has a gradient from the first step."""
-    hidden = max(1, width // 2)
+    hidden = hidden or max(1, width // 2)
     return {
         "down.weight": (torch.rand(hidden, width) * 2 - 1) / math.sqrt(width),
         "down.bias": torch.zeros(hidden),
@@ -62,7 +64,8 @@ class VotedForm(Form):
         tensors = {f"head/{part}": start(tensor).cpu() for part, tensor in self.head.items()}
         with seeded(self.recipe.seed, "sub-model", name):
             for stage in self.stages:
-                tensors |= {f"{stage.name}/{n}": t for n, t in new_uni_adapter(stage.width).items()}
+                adapter = new_uni_adapter(stage.width, _NARROW * self.recipe.has_random_features)
+                tensors |= with_prefix(adapter, f"{stage.name}/")
         return tensors
 
     def encoder(self, tensors: Tensors) -> Encoder | None:

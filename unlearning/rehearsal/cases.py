@@ -62,7 +62,8 @@ def cases(given: Mapping[str, Value]) -> Iterator[Case]:
                 {**_SETTINGS, **given, "method": method.name, "task": "classify"}
             )
             recipe = complete(settings, [Description(tuple("0123"), side=0)]).recipe()
-            recipe = recipe.model_copy(update={"task": task, "text_width": _TEXT_WIDTH})
+            width = _TEXT_WIDTH if task == "retrieve" else 0
+            recipe = recipe.model_copy(update={"task": task, "text_width": width})
             yield Case(scene, recipe)
             if "freeze" not in given and issubclass(method.form, TaskVectorForm):
                 for cut in _first_cut(recipe.model_dump_json(by_alias=True)):

@@ -59,7 +59,7 @@ class MadeUpSite(Site):
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return named_by(rows, targets, self.client, self.recipe.class_names)
 
-    def examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
+    def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         inputs = self._pixels[rows["draw"]]
         if encoder and len(rows):
             inputs = encoder.encode(torch.from_numpy(inputs)).cpu().contiguous().numpy()

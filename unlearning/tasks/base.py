@@ -1,5 +1,6 @@
 """The interface of a task: loss, vote, prediction and score."""
 
+import functools
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unlearning.documents import Json
+from unlearning.models.text import TextModel
 from unlearning.settings import Recipe
 
 Size = tuple[int, int]  # of an image file: width and height
@@ -31,6 +33,12 @@ class Task(ABC):
     def facts(cls, recipe: Recipe) -> Json:
         """Fields of the recipe that are looked up once, when a federation is initialised."""
         return {}
+
+    @functools.cached_property
+    def text_model(self) -> TextModel:
+        """The hub's, unless a state or an export has put its own copy here."""
+        assert self.recipe.text_encoder is not None
+        return TextModel.named(self.recipe.text_encoder)
 
     def head(self, widths: Sequence[int]) -> nn.Module:
         """From the taps' feature maps to the outputs. A classifier keeps its network's own."""

@@ -3,7 +3,6 @@
 A row's truth is its captions' vectors, each with the row's label as a last value.
 """
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,8 +14,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from unlearning.documents import Json
 from unlearning.extras import optional
-from unlearning.models.hubs import loading
-from unlearning.models.text import TextModel
+from unlearning.models.text import width_of
 from unlearning.settings import Recipe
 from unlearning.tasks.base import ON_BACKBONE, Size, Task
 
@@ -43,19 +41,10 @@ class Retrieve(Task):
 
     @classmethod
     def facts(cls, recipe: Recipe) -> Json:
-        with loading(recipe.text_model):
-            config = optional("transformers", "tasks").AutoConfig.from_pretrained(
-                recipe.text_model, trust_remote_code=False
-            )
-            return {"text_width": config.hidden_size}
+        return {"text_width": width_of(recipe.text_model)}
 
     def head(self, widths: Sequence[int]) -> nn.Module:
         return _Projection(widths[0], self.recipe.text_width)
-
-    @functools.cached_property
-    def text_model(self) -> TextModel:
-        """The hub's, unless a state or an export has put its own copy here."""
-        return TextModel.named(self.recipe.text_model)
 
     def embedded(self, texts: Sequence[str]) -> Tensor:
         return torch.stack([self.text_model.embedded(text) for text in texts])

@@ -9,3 +9,4 @@ spec:
   ports:
     - {name: fleet, port: 9092, targetPort: fleet}
     - {name: requests, port: 50551, targetPort: requests}
+    - {name: console, port: 50552, targetPort: console}

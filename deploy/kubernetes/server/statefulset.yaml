@@ -28,6 +28,7 @@ spec:
           ports:
             - {name: fleet, containerPort: 9092}
             - {name: requests, containerPort: 50551}
+            - {name: console, containerPort: 50552}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,32 +1,117 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ForgetCall(_message.Message):
-    __slots__ = ("kind", "values", "at", "method", "key", "dry_run")
+    __slots__ = ("kind", "values", "at", "method", "key", "dry_run", "near", "reference", "received")
     KIND_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     AT_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    NEAR_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
     kind: str
     values: _containers.RepeatedScalarFieldContainer[str]
     at: str
     method: str
     key: str
     dry_run: bool
-    def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., at: _Optional[str] = ..., method: _Optional[str] = ..., key: _Optional[str] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+    near: bool
+    reference: str
+    received: str
+    def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., at: _Optional[str] = ..., method: _Optional[str] = ..., key: _Optional[str] = ..., dry_run: _Optional[bool] = ..., near: _Optional[bool] = ..., reference: _Optional[str] = ..., received: _Optional[str] = ...) -> None: ...
 
 class IdCall(_message.Message):
     __slots__ = ("id",)
     ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class PageCall(_message.Message):
+    __slots__ = ("limit", "before", "only", "client", "reference", "subject")
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    limit: int
+    before: str
+    only: str
+    client: str
+    reference: str
+    subject: str
+    def __init__(self, limit: _Optional[int] = ..., before: _Optional[str] = ..., only: _Optional[str] = ..., client: _Optional[str] = ..., reference: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
+
+class ImportCall(_message.Message):
+    __slots__ = ("rows", "method", "dry_run")
+    class Row(_message.Message):
+        __slots__ = ("number", "subject", "at", "reference", "received", "problem")
+        NUMBER_FIELD_NUMBER: _ClassVar[int]
+        SUBJECT_FIELD_NUMBER: _ClassVar[int]
+        AT_FIELD_NUMBER: _ClassVar[int]
+        REFERENCE_FIELD_NUMBER: _ClassVar[int]
+        RECEIVED_FIELD_NUMBER: _ClassVar[int]
+        PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        number: int
+        subject: str
+        at: str
+        reference: str
+        received: str
+        problem: str
+        def __init__(self, number: _Optional[int] = ..., subject: _Optional[str] = ..., at: _Optional[str] = ..., reference: _Optional[str] = ..., received: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[ImportCall.Row]
+    method: str
+    dry_run: bool
+    def __init__(self, rows: _Optional[_Iterable[_Union[ImportCall.Row, _Mapping]]] = ..., method: _Optional[str] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+
+class LetterCall(_message.Message):
+    __slots__ = ("id", "subject")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    subject: str
+    def __init__(self, id: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
+
+class ExportCall(_message.Message):
+    __slots__ = ("unconfirmed",)
+    UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    unconfirmed: bool
+    def __init__(self, unconfirmed: _Optional[bool] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("file", "data")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    data: bytes
+    def __init__(self, file: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ErasuresCall(_message.Message):
+    __slots__ = ("model", "receipt_head")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_HEAD_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    receipt_head: str
+    def __init__(self, model: _Optional[str] = ..., receipt_head: _Optional[str] = ...) -> None: ...
+
+class ReceiptCall(_message.Message):
+    __slots__ = ("id", "head")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    head: str
+    def __init__(self, id: _Optional[str] = ..., head: _Optional[str] = ...) -> None: ...
 
 class PurgeCall(_message.Message):
     __slots__ = ()
@@ -47,10 +132,12 @@ class WriteOffCall(_message.Message):
     def __init__(self, client: _Optional[str] = ...) -> None: ...
 
 class TrainCall(_message.Message):
-    __slots__ = ("rounds",)
+    __slots__ = ("rounds", "classes")
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
     rounds: int
-    def __init__(self, rounds: _Optional[int] = ...) -> None: ...
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, rounds: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Document(_message.Message):
     __slots__ = ("id", "status", "json")

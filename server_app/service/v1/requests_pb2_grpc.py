@@ -89,6 +89,41 @@ class RequestsStub:
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
+        self.StatusPage = channel.unary_unary(
+                '/fedforget.v1.Requests/StatusPage',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.ShortReceipt = channel.unary_unary(
+                '/fedforget.v1.Requests/ShortReceipt',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Import = channel.unary_unary(
+                '/fedforget.v1.Requests/Import',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ImportCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Register = channel.unary_unary(
+                '/fedforget.v1.Requests/Register',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Letter = channel.unary_unary(
+                '/fedforget.v1.Requests/Letter',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.LetterCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Export = channel.unary_stream(
+                '/fedforget.v1.Requests/Export',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ExportCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.Erasures = channel.unary_unary(
+                '/fedforget.v1.Requests/Erasures',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
 
 
 class RequestsServicer:
@@ -137,7 +172,7 @@ class RequestsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Receipt(self, request, context):
-        """A request's signed receipt.
+        """A request's signed receipt, with every link of the chain since its first entry.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -166,6 +201,55 @@ class RequestsServicer:
 
     def WriteOff(self, request, context):
         """Queue the writing off of a client that will never purge. Returns the job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StatusPage(self, request, context):
+        """The federation, with only the latest requests that match.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShortReceipt(self, request, context):
+        """A request's signed receipt, in a size that grows with the logarithm of the log's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Import(self, request, context):
+        """Queue a request for each row that is not recorded yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Register(self, request, context):
+        """All requests that match the filters, as the document's field `csv`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Letter(self, request, context):
+        """A request's letter, as the document's field `html`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Export(self, request, context):
+        """The files of the current model's export. Check them against `signature.json`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Erasures(self, request, context):
+        """Whether data has left the model since an export.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -227,6 +311,41 @@ def add_RequestsServicer_to_server(servicer, server):
             'WriteOff': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteOff,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'StatusPage': grpc.unary_unary_rpc_method_handler(
+                    servicer.StatusPage,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'ShortReceipt': grpc.unary_unary_rpc_method_handler(
+                    servicer.ShortReceipt,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Import': grpc.unary_unary_rpc_method_handler(
+                    servicer.Import,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ImportCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Register': grpc.unary_unary_rpc_method_handler(
+                    servicer.Register,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Letter': grpc.unary_unary_rpc_method_handler(
+                    servicer.Letter,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.LetterCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Export': grpc.unary_stream_rpc_method_handler(
+                    servicer.Export,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ExportCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.SerializeToString,
+            ),
+            'Erasures': grpc.unary_unary_rpc_method_handler(
+                    servicer.Erasures,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
     }
@@ -526,6 +645,195 @@ class Requests:
             target,
             '/fedforget.v1.Requests/WriteOff',
             server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StatusPage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/StatusPage',
+            server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShortReceipt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/ShortReceipt',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Import(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Import',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ImportCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Register(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Register',
+            server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Letter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Letter',
+            server__app_dot_service_dot_v1_dot_requests__pb2.LetterCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Export(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedforget.v1.Requests/Export',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ExportCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Erasures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Erasures',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

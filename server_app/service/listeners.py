@@ -1,4 +1,4 @@
-"""Running the request service and the metrics beside the job loop."""
+"""Listening for gRPC's callers, and for Prometheus."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +12,8 @@ from prometheus_client import CollectorRegistry, start_http_server
 from sqlalchemy import func, select
 
 from server_app import tls
-from server_app.events import Events
-from server_app.jobs.loop import JobLoop
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Token
-from server_app.opening import open_server
 from server_app.server import Server
 from server_app.service.api import RequestApi
 from server_app.service.grpc_servicer import Servicer
@@ -31,24 +28,12 @@ from server_app.service.profile import (
 from server_app.service.tokens import create_token
 from server_app.service.v1 import requests_pb2, requests_pb2_grpc
 from server_app.state import State, holding
-from strategies.messaging.federation import Federation
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
 SERVICE = requests_pb2.DESCRIPTOR.services_by_name["Requests"].full_name
 _THREADS = 32
-
-
-def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:
-    api = RequestApi(ledger, federation)
-    with request_service(api, state, federation.settings) as address:
-        server = open_server(federation, state, ledger, events)
-        with metrics_service(server) as metrics:
-            api.details = {"address": address, "metrics": metrics}
-            api.open(server)
-            events.emit("serving", **api.details)
-            JobLoop(server).serve(api.wake)
 
 
 @contextmanager
@@ -60,7 +45,7 @@ def request_service(api: RequestApi, state: State, settings: Settings) -> Iterat
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ]
     server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
-    servicer = Servicer(api, settings.requests_per_minute)
+    servicer = Servicer(api)
     requests_pb2_grpc.add_RequestsServicer_to_server(servicer, server)
     checks = health.HealthServicer()
     checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
@@ -71,7 +56,7 @@ def request_service(api: RequestApi, state: State, settings: Settings) -> Iterat
     try:
         port = server.add_secure_port(settings.listen, credentials)
     except RuntimeError:
-        raise _cannot_listen("listen", settings.listen) from None
+        raise cannot_listen("listen", settings.listen) from None
     address = joined(tls.public_name(state, host), port)
     server.start()
     try:
@@ -102,7 +87,7 @@ def metrics_service(server: Server) -> Iterator[str | None]:
     try:
         http, _ = start_http_server(port, host, registry, certfile=pem, keyfile=pem)
     except OSError:
-        raise _cannot_listen("metrics-listen", listen) from None
+        raise cannot_listen("metrics-listen", listen) from None
     try:
         yield f"{'https' if pem else 'http'}://{joined(host, http.server_port)}/metrics"
     finally:
@@ -123,7 +108,7 @@ def _write_operator_profile(state: State, ledger: Ledger, address: str) -> None:
     replace(profile, address=address, ca=state.authority.read_text()).write(state.operator_profile)
 
 
-def _cannot_listen(setting: str, address: str) -> InputError:
+def cannot_listen(setting: str, address: str) -> InputError:
     return InputError(
         f"Cannot listen on {address}: it is in use, or no address of this machine. "
         f"Set {setting} to another; port 0 picks a free one."

@@ -1,0 +1,37 @@
+"""Keeping a site's published model current."""
+
+import threading
+
+from fedforget import downloading
+from fedforget.channel import Channel
+from fedforget.deploy.kits import Kit
+from fedforget.launcher.progress import tell
+from server_app.service.v1 import requests_pb2
+from unlearning.errors import FedforgetError
+from unlearning.export.published import Published
+
+_POLL_SECONDS, _RETRY_SECONDS = 1, 3
+
+
+def keep_current(kit: Kit, published: Published, stop: threading.Event) -> None:
+    channel, told, pause = Channel(kit.directory / "profile.json"), "", 0
+    while not stop.wait(pause):
+        try:
+            pause, news = _POLL_SECONDS, _refresh(kit, channel, published)
+        except (FedforgetError, OSError) as error:
+            pause, news = _RETRY_SECONDS, f"The model cannot be published for now. {error}"
+        if news and news != told:
+            tell(news)
+        told = news
+    channel.close()
+
+
+def _refresh(kit: Kit, channel: Channel, published: Published) -> str:
+    current = channel.call("Erasures", requests_pb2.ErasuresCall(), lambda: False)["model"]
+    if current == published.digest:
+        return ""
+    with published.lock:
+        files = channel.files(requests_pb2.ExportCall(), lambda: False)
+        digest = downloading.verified(files, kit.directory / "receipts.pub")
+        published.install(digest, files)
+    return f"Published the model {digest} in {published.directory}."

@@ -1,0 +1,1 @@
+"""The letter that tells a person what became of their request."""

@@ -1,0 +1,156 @@
+"""What a letter says. Only a request that is erased may be called so."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from unlearning.documents import OPEN, Json, Status
+from unlearning.errors import listing
+
+_OWN_FILES = (
+    "This letter is about the model only. The records themselves, in each site's own systems, are "
+    "a separate matter for that site."
+)
+_COPIES = (
+    "Copies of the model that someone took earlier, and backups of our systems, are not changed by "
+    "this."
+)
+_ENTRY = (
+    "We keep an entry for the request. It holds a coded form of any identifier, not the identifier."
+)
+STRENGTHS = {
+    "exact": "The removal is exact. The model is now the one that we would have if it had never "
+    "learnt from these records.",
+    "approximate": "The removal is approximate. We changed the model to lessen the influence of "
+    "these records, but traces of them may remain in it.",
+    "reversible": "The records are only suppressed. We added a layer that hides their influence. "
+    "The model underneath still holds what it learnt from them.",
+}
+_VERDICTS = {
+    "exact": "We checked this by training a model without the records. The two were identical.",
+    "not-detected": "Our tests found no trace of them. A test cannot prove that there is none.",
+    "detected": "Our tests still found traces of them.",
+}
+
+
+@dataclass
+class Wording:
+    title: str
+    sections: dict[str, list[str]] = field(default_factory=dict)  # paragraphs, by heading
+
+
+def day(moment: str) -> str:
+    date = datetime.fromisoformat(moment)
+    return f"{date.day} {date:%B %Y}"
+
+
+def wording(request: Json, records: str, entries: list[Json], is_theirs: bool) -> Wording:
+    """`records` names the target. Without `is_theirs`, the request's counts cover others too."""
+    asked = (
+        f"On {day(request['received_at'])} we received a request to remove {records} from a "
+        "machine-learning model."
+    )
+    if request["status"] == Status.DONE:
+        return _served(request, asked, is_theirs)
+    if request["nothing_held"]:
+        return _nothing_held(asked, entries[0])
+    if request["status"] in OPEN:
+        title, outcome = "We have received the request", "We have not carried it out yet."
+        outcome += f" It {'was' if request['overdue'] else 'is'} due by {day(request['deadline'])}."
+    elif request["status"] == Status.FAILED:
+        title = "The request has not been carried out"
+        outcome = (
+            "We could not complete it, and the model was not changed. This does not mean that we "
+            "hold no such records."
+        )
+    else:
+        title = "The request was withdrawn"
+        outcome = "Whatever the model had learnt from these records is still in it."
+    return Wording(title, {"The request": [asked], "Where it stands": [outcome]})
+
+
+def _nothing_held(asked: str, entry: Json) -> Wording:
+    sites = listing(entry["confirmed_by"])
+    found = (
+        f"On {day(entry['time'])} we asked every site that the request concerns: {sites}. Each "
+        "confirmed that it has no such record, neither in the data that it provides for the model "
+        "nor among the records that the model is trained on. So there was nothing to remove."
+    )
+    limits = (
+        "The answer holds for that day, and for the identifier as it was given to us. It does not "
+        "cover records under another identifier, or records that are collected later."
+    )
+    return Wording(
+        "The model holds nothing under this identifier",
+        {
+            "The request": [asked],
+            "What we found": [found],
+            "What this covers": [limits, _OWN_FILES, _ENTRY],
+        },
+    )
+
+
+def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
+    exact, count = request["guarantee"] == "exact", request["samples"]
+    done = f"We carried it out on {day(request['done_at'])}."
+    if is_theirs and count:
+        done += f" It concerned {_records(count)} that the model had learnt from."
+    elif is_theirs and exact:
+        done += " The model held nothing from these records, and will not learn from them."
+    strength = [STRENGTHS[request["guarantee"]]]
+    if not request["audit"].get("stale"):
+        strength += filter(None, [_VERDICTS.get(request["audit"]["verdict"])])
+    if request["erased"]:
+        title = "The records have been erased from the model"
+        done += " The earlier versions of the model that we kept have been deleted too."
+    elif exact:
+        title = "The records have been removed from the current model"
+    else:
+        title = "The records' influence on the model has been reduced"
+    missed = _missed(request, is_theirs)
+    remains = [*missed, *_earlier_versions(request), _COPIES, _OWN_FILES, _ENTRY]
+    return Wording(
+        title + ", but others may remain" * bool(missed and exact),
+        {
+            "The request": [asked],
+            "What we did": [done],
+            "How strong the removal is": strength,
+            "What remains": remains,
+        },
+    )
+
+
+def _records(count: int) -> str:
+    return f"{count:,} record{'s' * (count != 1)}"
+
+
+def _missed(request: Json, is_theirs: bool) -> list[str]:
+    kinds = {
+        "near_matches": "with a similar identifier, or with the same content",
+        "without_subject": "that name no person, so that we cannot tell whose they are",
+    }
+    found = [
+        f"The request did not cover {_records(request[name])} {what}."
+        for name, what in kinds.items()
+        if request[name]
+    ]
+    if request["unmatched"] and is_theirs:
+        found.append(
+            f"Of the identifiers that were given, {request['unmatched']:,} matched nothing."
+        )
+    return found
+
+
+def _earlier_versions(request: Json) -> list[str]:
+    found = [f"We could not confirm everything. {one}" for one in request["unconfirmed"]]
+    if request["erased"]:
+        return found
+    if not request["purged_at"]:
+        until = f", until {day(request['undo_until'])}" if request["undo_until"] else ""
+        return [f"We still keep the version of the model from before the request{until}.", *found]
+    if pending := listing(request["purge_pending"]):
+        return [
+            f"These sites have yet to confirm that they deleted earlier versions: {pending}.",
+            *found,
+        ]
+    is_exact = request["guarantee"] == "exact"
+    return found or ["Some earlier versions of the model have yet to be deleted."] * is_exact

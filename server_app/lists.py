@@ -1,0 +1,83 @@
+"""The two lists that clients keep copies of, as the ledger has them now.
+
+One has the forgotten targets. The other is sealed, and lets a server that was restored from a
+backup catch up. Both follow the ledger by reading only the requests that have changed.
+"""
+
+import base64
+import json
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from server_app.ledger import lookup
+from server_app.ledger.tables import Request
+from strategies.messaging.forgotten import ForgottenList
+from strategies.messaging.shared_list import SharedList
+from unlearning.documents import Json, Status
+from unlearning.targets import Target
+
+HEAD = "head"  # the entry of the recovery list that is no request
+_REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")
+_TRACKING = ("reference", "received_at", "subject_hash")
+
+
+class LedgerLists:
+    def __init__(self, key: bytes, deployed: bool) -> None:
+        self.forgotten, self.recovery = ForgottenList(), SharedList()
+        # Its output is the same each time, so a restart leaves the clients' copies as they are.
+        self._cipher = AESSIV(key)
+        self._deployed = deployed  # a simulation's backup holds the clients' states too
+        self._revision, self._restores = -1, -1
+
+    def refresh(self, session: Session) -> None:
+        facts = lookup.facts(session)
+        if self._restores != len(facts.lost_heads):  # only a restore adds to these
+            for number, target in enumerate(facts.excluded):
+                self.forgotten.put(f"excluded-{number}", Target.from_json(target), purged=True)
+            self._restores = len(facts.lost_heads)
+        changed = select(Request).where(Request.revision > self._revision)
+        changed = changed.order_by(Request.revision).options(undefer(Request.matched))
+        revision = self._revision
+        for request in session.scalars(changed.execution_options(yield_per=1000)):
+            self._put(request)
+            revision = request.revision
+        self._revision = max(revision, 0)
+        if self._deployed and (head := lookup.receipt_head(session)):
+            content = {"number": head["number"], "head": head["hash"], "purges": facts.purges}
+            sealed = self._sealed(HEAD, content | {"lost_heads": facts.lost_heads})
+            link = {name: value for name, value in head.items() if name != "content"}
+            self.recovery.put(HEAD, {"link": link, "sealed": sealed})
+
+    def unsealed(self, entries: Json) -> Json | None:
+        """A client's copy of the recovery list. None if this server did not seal it."""
+        try:
+            opened = {
+                name: json.loads(
+                    self._cipher.decrypt(base64.b64decode(one["sealed"]), [name.encode()])
+                )
+                for name, one in entries.items()
+            }
+            head: Json = opened.pop(HEAD)
+        except (InvalidTag, ValueError, KeyError, TypeError):
+            return None
+        return head | {"requests": sorted(opened.values(), key=lambda one: one["submitted_at"])}
+
+    def _put(self, request: Request) -> None:
+        matched = request.matched if request.status == Status.DONE else None
+        target = Target.from_json(matched) if matched else None
+        self.forgotten.put(request.id, target, purged=request.purge is not None)
+        if self._deployed and target:
+            result, fields = request.result, {name: getattr(request, name) for name in _REMEMBERED}
+            fields |= {name: own for name in _TRACKING if (own := getattr(request, name))}
+            fields |= {"guarantee": result.guarantee, "samples": result.samples}
+            sealed = self._sealed(request.id, fields | {"misses": result.misses})
+            self.recovery.put(request.id, {"sealed": sealed})
+        else:
+            self.recovery.put(request.id, None)
+
+    def _sealed(self, name: str, content: Json) -> str:
+        plain = json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+        return base64.b64encode(self._cipher.encrypt(plain, [name.encode()])).decode()

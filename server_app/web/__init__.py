@@ -1,0 +1,1 @@
+"""The HTTP API and the console: two thin adapters over the request API, in one web server."""

@@ -1,0 +1,69 @@
+"""The web application: its routes, and errors as each adapter shows them."""
+
+from collections.abc import Sequence
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from server_app.ledger.database import DISK_ERRORS, unwritable
+from server_app.service.access import TooFast
+from server_app.service.api import RequestApi
+from server_app.service.tokens import NotAllowed, NotAuthenticated
+from server_app.state import State
+from server_app.web import actions, http_api, intake, pages, signing_in
+from server_app.web.guards import Guards
+from server_app.web.visit import error_page
+from unlearning.errors import FedforgetError, InputError, NotFound
+
+_STATUSES = (
+    (NotAuthenticated, 401),
+    (NotAllowed, 403),
+    (NotFound, 404),
+    (TooFast, 429),
+    (InputError, 400),
+    (FedforgetError, 409),
+)
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "60"}}
+
+
+def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> ASGIApp:
+    app = FastAPI(
+        title="fedforget",
+        version="1",
+        summary="Requests to forget, with the tokens, roles and documents of the gRPC service.",
+        docs_url=None,  # those pages load scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    # Browsers send a host's cookies to all of its ports.
+    app.state.api, app.state.files, app.state.cookie = api, state, f"fedforget-{port}"
+    app.include_router(http_api.router)
+    for console in (signing_in, intake, actions, pages):
+        app.include_router(console.router, include_in_schema=False)
+    for kind in (FedforgetError, RequestValidationError, HTTPException, *DISK_ERRORS):
+        app.add_exception_handler(kind, _handled)
+    return Guards(app, hosts, _refusal)
+
+
+def _handled(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = _refusal(request, error.status_code, f"{error.detail.rstrip('.')}.")
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, RequestValidationError):
+        problems = (
+            f"{'.'.join(map(str, one['loc']))}: {one['msg']}." for one in error.errors()[:5]
+        )
+        return _refusal(request, 400, " ".join(problems))
+    if isinstance(error, FedforgetError):
+        return _refusal(request, next(n for k, n in _STATUSES if isinstance(error, k)), str(error))
+    return _refusal(request, 503, unwritable(error))
+
+
+def _refusal(request: Request, status: int, text: str) -> Response:
+    if request.scope["path"].startswith(("/v1", "/openapi")):
+        return http_api.Document({"error": text}, status, _HEADERS.get(status))
+    return error_page(request, status, text)

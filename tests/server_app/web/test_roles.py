@@ -1,0 +1,115 @@
+"""One table of who may do what, over gRPC and over HTTP."""
+
+import json
+
+import grpc
+import pytest
+
+from fedforget.channel import open_channel
+from server_app.service.profile import Profile
+from server_app.service.v1 import requests_pb2 as pb
+from server_app.service.v1.requests_pb2_grpc import RequestsStub
+from tests.serving import http, listening, profile_of
+
+ROLES = {
+    "operator": ("operator", None),
+    "north": ("client", "north"),
+    "south": ("client", "south"),
+    "auditor": ("auditor", None),
+}
+EVERYONE, READERS, MAKERS = (
+    "operator north south auditor",
+    "operator north auditor",
+    "operator north",
+)
+WHO = {"subject": "P1"}
+PERSON = {"kind": "subject", "values": ["P9"], "at": "north"}
+SHEET = {"content": "subject,site\nP8,north\n", "headers": {"content-type": "text/csv"}}
+# A call by gRPC, the same by HTTP, and who may make it. DONE and OPEN are requests of north's.
+TABLE = [
+    ("Forget", PERSON, "POST /requests", {"json": PERSON}, MAKERS),
+    ("StatusPage", {}, "GET /requests", {}, EVERYONE),
+    ("StatusPage", {"subject": "P1"}, "POST /search", {"json": {"subject": "P1"}}, EVERYONE),
+    ("Status", {"id": "DONE"}, "GET /requests/DONE", {}, READERS),
+    ("Status", {"id": "JOB"}, "GET /jobs/JOB", {}, "operator auditor"),
+    ("Cancel", {"id": "OPEN"}, "POST /requests/OPEN/cancel", {}, "operator"),
+    ("Undo", {"id": "DONE"}, "POST /requests/DONE/undo", {}, "operator"),
+    ("Audit", {"id": "DONE"}, "POST /requests/DONE/audit", {}, "operator"),
+    ("ShortReceipt", {"id": "DONE"}, "GET /requests/DONE/receipt", {}, READERS),
+    ("Receipt", {"id": "DONE"}, "GET /requests/DONE/receipt", {}, READERS),
+    ("Letter", {"id": "DONE"}, "GET /requests/DONE/letter", {}, READERS),
+    ("Letter", {"id": "DONE"} | WHO, "POST /requests/DONE/letter", {"json": WHO}, READERS),
+    ("Import", {"rows": [{"subject": "P8"}]}, "POST /imports", SHEET, "operator north south"),
+    ("Register", {}, "GET /register", {}, EVERYONE),
+    ("Report", {}, "GET /report", {}, EVERYONE),
+    ("Purge", {}, "POST /purge", {}, "operator"),
+    ("Train", {"rounds": 1}, "POST /train", {"json": {"rounds": 1}}, "operator"),
+    ("Retrain", {}, "POST /retrain", {}, "operator"),
+    ("WriteOff", {"client": "south"}, "POST /write-off", {"json": {"client": "south"}}, "operator"),
+    ("Export", {}, "GET /model", {}, "operator north south"),
+    ("Export", {"unconfirmed": True}, "GET /model?unconfirmed=true", {}, "operator"),
+    ("Erasures", {"model": "x"}, "GET /erasures?model=x", {}, EVERYONE),
+]  # fmt: skip
+SERVICE = pb.DESCRIPTOR.services_by_name["Requests"]
+CODES = {grpc.StatusCode.PERMISSION_DENIED: 403, grpc.StatusCode.UNAUTHENTICATED: 401}
+
+
+def by_grpc(profile, rpc, fields):
+    message = getattr(pb, SERVICE.methods_by_name[rpc].input_type.name)(**fields)
+    with open_channel(profile.address, profile.ca.encode()) as channel:
+        try:
+            metadata = [("authorization", f"Bearer {profile.token}")]
+            reply = getattr(RequestsStub(channel), rpc)(message, metadata=metadata)
+            return 200, list(reply) if rpc == "Export" else json.loads(reply.json)
+        except grpc.RpcError as error:
+            return CODES.get(error.code(), error.code()), {"error": error.details()}
+
+
+@pytest.mark.parametrize("role", [*ROLES, "revoked"])
+def test_both_adapters_allow_the_same(role, clinic, command):
+    ids = {"DONE": clinic.forget("subject:P1", "north", reference="Of-the-north")["id"]}
+    ids |= {"JOB": clinic.train()["id"], "OPEN": clinic.submit("subject:P2", "north")}
+    with listening(clinic, working=False, web=True):
+        path = profile_of(clinic.directory, "caller", *ROLES.get(role, ROLES["operator"]))
+        if role == "revoked":
+            command("token", "revoke", "caller", "--state", clinic.directory)
+        caller = http(clinic, path)
+        for rpc, fields, route, options, allowed in TABLE:
+            verb, url = route.split()
+            url = "/".join(ids.get(part, part) for part in url.split("/"))
+            fields = fields | ({"id": ids[fields["id"]]} if "id" in fields else {})
+            status, document = by_grpc(Profile.read(path), rpc, fields)
+            answer = caller.request(verb, f"/v1{url}", **options)
+            expected = {200} if role in allowed.split() else {401} if role == "revoked" else {403}
+            if route == "GET /jobs/JOB" and role in ("north", "south"):  # it is not even admitted
+                assert (status, answer.status_code) == (grpc.StatusCode.INVALID_ARGUMENT, 404)
+                continue
+            assert {status, answer.status_code} == expected, (route, document)
+            if status != 200 or rpc == "Letter" or "Receipt" in rpc:
+                assert answer.json() == document
+            elif rpc not in ("Export", "Register"):
+                assert answer.json().keys() >= document.keys()
+            if role == "south":
+                assert "Of-the-north" not in answer.text + str(document)
+
+
+def test_table_has_every_call(clinic):
+    with listening(clinic, working=False, web=True):
+        paths = http(clinic).get("/openapi.json").json()["paths"]
+    routes = {f"{verb.upper()} {path[3:]}" for path, verbs in paths.items() for verb in verbs}
+    tested = {row[2].partition("?")[0] for row in TABLE}
+    assert routes == {
+        r.replace("DONE", "{id}").replace("OPEN", "{id}").replace("JOB", "{id}") for r in tested
+    }
+    assert {row[0] for row in TABLE} == set(SERVICE.methods_by_name)
+
+
+def test_one_rate_limit_covers_both_and_the_console(clinic):
+    clinic.config["requests-per-minute"] = 3
+    with listening(clinic.open(), working=False, web=True):
+        profile, caller = Profile.read(clinic.state.operator_profile), http(clinic)
+        assert by_grpc(profile, "Status", {})[0] == caller.get("/v1/requests").status_code == 200
+        caller.post("/sign-in", data={"token": profile.token})
+        assert caller.get("/").status_code == 200
+        assert caller.get("/v1/requests").status_code == caller.get("/").status_code == 429
+        assert by_grpc(profile, "Status", {})[0] == grpc.StatusCode.RESOURCE_EXHAUSTED

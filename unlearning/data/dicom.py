@@ -1,0 +1,90 @@
+"""DICOM files, as a viewer shows them. Each function raises ValueError, with the cause."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unlearning.extras import optional
+
+SUFFIXES = (".dcm", ".dicom", ".ima")
+_PREAMBLE, _MAGIC = 128, b"DICM"
+
+
+def is_dicom(encoded: bytes) -> bool:
+    return encoded[_PREAMBLE : _PREAMBLE + len(_MAGIC)] == _MAGIC
+
+
+def may_be_dicom(path: Path) -> bool:
+    """Scanners name their files by a number or a UID, without an ending."""
+    return not path.suffix or path.suffix[1:].isdecimal() or path.suffix.lower() in SUFFIXES
+
+
+def is_dicom_file(path: Path) -> bool:
+    if path.suffix.lower() in SUFFIXES or not may_be_dicom(path) or not path.is_file():
+        return path.suffix.lower() in SUFFIXES
+    try:
+        with path.open("rb") as file:
+            return is_dicom(file.read(_PREAMBLE + len(_MAGIC)))
+    except OSError:
+        return False
+
+
+@contextmanager
+def _opened(encoded: bytes, header_only: bool) -> Iterator[Any]:
+    pydicom = optional("pydicom", "dicom")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            scan = pydicom.dcmread(io.BytesIO(encoded), stop_before_pixels=header_only)
+            if "Rows" not in scan:
+                raise ValueError("it is a DICOM file without an image")
+            yield scan
+    except Exception as error:  # pydicom and its decoders raise many kinds
+        raise ValueError(" ".join(str(error).split())[:300].rstrip(".")) from None
+
+
+def described(encoded: bytes) -> tuple[tuple[int, int], int, bool, str]:
+    """Its width and height, its frames, whether it has more than 8 bits, and its PatientID."""
+    with _opened(encoded, header_only=True) as scan:
+        size, frames = (int(scan.Columns), int(scan.Rows)), int(scan.get("NumberOfFrames") or 1)
+        return size, frames, scan.BitsAllocated > 8, str(scan.get("PatientID") or "").strip()
+
+
+def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:
+    """Its first frame, rescaled and in its first window, or else over its bits' whole range."""
+    pixels = optional("pydicom.pixels", "dicom")
+    with _opened(encoded, header_only=False) as scan:
+        stored, kind = pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
+        bits = bit_depth if bit_depth and scan.BitsAllocated > 8 else int(scan.BitsStored)
+        if kind == "PALETTE COLOR":
+            values = pixels.apply_color_lut(stored, scan)
+            ends = np.array([0, np.iinfo(values.dtype).max])
+        else:
+            lowest = -(2 ** (bits - 1)) if scan.PixelRepresentation else 0
+            values, ends = stored, np.array([lowest, lowest + 2**bits - 1])
+        if kind.startswith("MONOCHROME"):
+            _lift_functional_groups(scan)
+            for name in ("RescaleSlope", "RescaleIntercept"):
+                if name in scan and scan[name].is_empty:
+                    del scan[name]
+            values, ends = (pixels.apply_modality_lut(one, scan) for one in (values, ends))
+            if scan.get("VOILUTSequence") or scan.get("WindowWidth"):
+                beyond = np.array([-(2**31), 2**31 - 1])  # they show the range of the result
+                values, ends = (pixels.apply_voi_lut(one, scan) for one in (values, beyond))
+        low, high = float(ends.min()), float(ends.max())
+        shares = ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
+    return np.asarray(np.rint(255 * (1 - shares if kind == "MONOCHROME1" else shares)), np.uint8)
+
+
+def _lift_functional_groups(scan: Any) -> None:
+    """An enhanced file keeps its rescaling and window where pydicom does not look for them."""
+    for place in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for group in (scan.get(place) or ())[:1]:
+            for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+                for item in (group.get(name) or ())[:1]:
+                    scan.update(item)

@@ -1,0 +1,262 @@
+"""Telling which format a data set has, and which of its files are no part of it."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from unlearning.data import coco, dicom, folders, images
+from unlearning.data.first_reading import first_format
+from unlearning.data.idx import idx_files, read_idx
+from unlearning.data.layout import part_of, visible_files
+from unlearning.data.manifests import list_manifests
+from unlearning.data.npz import read_npz
+from unlearning.data.paths import Images
+from unlearning.data.plan import Plan
+from unlearning.data.reading import ROLES, Reading, names_in
+from unlearning.data.records import Records, missing_column, role_columns
+from unlearning.data.samples import Listing
+from unlearning.data.source import Source
+from unlearning.data.tables import from_tables
+from unlearning.data.texts import from_texts
+from unlearning.errors import InputError, listing
+from unlearning.io import delimited, json_lines, workbooks
+from unlearning.io.problems import BadData, Problem
+from unlearning.io.table import Table
+
+Format = Listing | Callable[[], Source]  # image files that are listed, or a way to read the rest
+FORMATS = "images, DICOM, CSV, Excel (.xlsx), JSON Lines, Parquet, COCO JSON, .npz or IDX files"
+# A directory's data is in the first of these that has any.
+_TABLES = ((".parquet",), delimited.SUFFIXES, json_lines.SUFFIXES, workbooks.SUFFIXES)
+INDEX_SUFFIXES = (*(suffix for kind in _TABLES for suffix in kind), ".json")
+_TEXT = (".txt", ".tab", ".data")  # a table only if `data` names the file itself
+_SUBMISSION = re.compile(r".*submission", re.IGNORECASE)
+_PROSE = ("", ".md", ".txt", ".rst", ".pdf", ".html", ".py", ".ipynb", ".toml", ".yaml", ".names")
+
+
+def files_of(path: Path, reading: Reading) -> list[Path]:
+    return visible_files(path, reading.is_first) if path.is_dir() else [path]
+
+
+def may_be_data(file: Path, reading: Reading) -> bool:
+    """Whether a change to it can change the reading."""
+    first = (*delimited.SUFFIXES, ".parquet", ".json")
+    suffixes = (*images.SUFFIXES, *(first if reading.is_first else (*INDEX_SUFFIXES, ".npz")))
+    named = file.name == folders.CLASS_LIST or "idx" in file.name.lower()
+    scan = not reading.is_first and dicom.may_be_dicom(file)
+    return named or scan or file.suffix.lower() in suffixes
+
+
+def read_table(
+    path: Path, wanted: Collection[str], reading: Reading, plan: Plan, task: str
+) -> Table:
+    """Any file that has columns."""
+    suffix = path.suffix.lower()
+    if suffix in json_lines.SUFFIXES:
+        return json_lines.read_json_lines(path, reading.encoding)
+    if suffix in workbooks.SUFFIXES:
+        return workbooks.read_workbook(path, wanted, reading.sheet)
+    if suffix in (*delimited.SUFFIXES, *_TEXT):
+        return delimited.read_delimited(path, wanted, reading.encoding, prose=reading.named("text"))
+    if not _is_parquet(path):
+        raise _unknown_format(path)
+    from unlearning.data.parquet import ParquetFile  # slow to import
+
+    return ParquetFile(path, reading).as_table(plan, task)
+
+
+def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) -> Format:
+    found = Listing(reading, Plan(path if path.is_dir() else path.parent))
+    if path.is_dir() or "idx" in path.name.lower():
+        idx = idx_files(found.plan.root)
+        if idx and (path.is_dir() or path in idx.values()):
+            require_no_columns(path, reading)
+            for (part, _), file in idx.items():
+                found.plan.use([file], "training" if part == "train" else "test")
+            return lambda: replace(read_idx(found.plan.root), plan=found.plan)
+    if reading.is_first:
+        return first_format(found, path, files, task)
+    return _Finder(found, path, files, task).format()
+
+
+def require_no_columns(data: Path | str, reading: Reading) -> None:
+    if settings := reading.column_settings:
+        raise InputError(
+            f"{data} has no table or manifest, so {listing(settings)} cannot apply. Add one, or "
+            f"leave that out. A site can unset the federation's with {settings[0]}="
+        )
+
+
+def account_for_the_rest(plan: Plan, files: Sequence[Path]) -> None:
+    """Notes at the top of the directory surprise nobody."""
+    rest, by_reason = [f for f in files if f not in plan.files], dict[str, list[Path]]()
+    for file in rest:
+        if images.is_image(file):
+            why = "the data does not list that image"
+        elif file.suffix.lower() in (*INDEX_SUFFIXES, ".npz"):
+            why = "the data is in files of another format"
+        elif file.suffix.lower() in _PROSE and file.parent == plan.root:
+            why = ""
+        else:
+            why = f"fedforget reads no {file.suffix.lower() or 'such'} files"
+        by_reason.setdefault(why, []).append(file)
+    for why, some in by_reason.items():
+        plan.leave(some, why or "it is no data", surprising=bool(why))
+
+
+class _Finder:
+    def __init__(self, found: Listing, path: Path, files: Sequence[Path], task: str) -> None:
+        self.found, self.reading, self.plan = found, found.reading, found.plan
+        self.path, self.files, self.task = path, files, task
+        self.image_files = list(filter(images.is_image, files)) if path.is_dir() else []
+        self.images = Images(self.plan.root, self.image_files if path.is_dir() else None)
+        self.strays: list[Table] = []
+
+    def format(self) -> Format:
+        path, task = self.path, self.task
+        documents = self._ending_in(".json") if task in ("detect", "retrieve") else []
+        if packed := self._with_images():
+            return packed
+        if documents and coco.list_coco(self.found, documents, self._part, task):
+            return self.found
+        if path.is_file() and path.suffix.lower() not in (".npz", ".json"):
+            return self._from_tables([path]) or self._refuse()
+        for suffixes in _TABLES:
+            if listed := self._from_tables(self._ending_in(*suffixes)):
+                return listed
+        archives = self._ending_in(".npz")
+        if self.image_files and task in ("classify", "segment"):
+            lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
+            self._require_no_settings()
+            return lister(self.found, self.image_files)
+        if len(archives) > 1:
+            raise InputError(f"{path} holds several .npz files. Give the path of one as data.")
+        if archives:
+            self._require_no_settings()
+            return functools.partial(read_npz, archives[0], self.plan)
+        return self._refuse()
+
+    def _ending_in(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.files if file.suffix.lower() in suffixes]
+
+    def _part(self, file: Path) -> str:
+        return (self.path.is_dir() and part_of(file, self.plan.root)) or "train"
+
+    def _with_images(self) -> Format | None:
+        """Parquet files that hold the images themselves."""
+        alone = self.path.is_file() and _is_parquet(self.path)
+        if not (paths := [self.path] if alone else self._ending_in(".parquet")):
+            return None
+        from unlearning.data.parquet import ParquetFile, read_images  # slow to import
+
+        files = [ParquetFile(path, self.reading) for path in self._training_first(paths)]
+        if self.reading.is_table or not any(file.image for file in files):
+            return None
+        return functools.partial(read_images, self.found, files, self._part, self.task)
+
+    def _training_first(self, files: Sequence[Path]) -> list[Path]:
+        named = [part_of(file, self.plan.root) for file in files if self.path.is_dir()]
+        if "train" not in named and (held_out := [f for f in files if self._part(f) != "train"]):
+            self.plan.warn(
+                "A file with test or val in its name is not trained on. To use it, rename it.",
+                listing((file.name for file in held_out), 3),
+            )
+        return sorted(files, key=lambda file: self._part(file) != "train")
+
+    def _from_tables(self, files: Sequence[Path]) -> Format | None:
+        reading, plan, task = self.reading, self.plan, self.task
+        wanted, examples = reading.header_names, [f for f in files if _SUBMISSION.fullmatch(f.stem)]
+        if any(part_of(file, plan.root) == "train" for file in files):
+            plan.leave(examples, "it is a competition's example of a submission")
+            files = [file for file in files if file not in examples]
+        tables = [read_table(f, wanted, reading, plan, task) for f in self._training_first(files)]
+        with_paths = [table for table in tables if self._has(table, "path")]
+        for table in () if with_paths or reading.is_table else tables:
+            self._require_no_image_names(table)
+        chosen = with_paths or [table for table in tables if self._has(table, "label")]
+        if not with_paths and (task != "classify" or reading.path_column):
+            chosen = []
+        known = {name for table in chosen for name in table.columns} | {*reading.inputs}
+        # A file that has any of the data's columns may hold people's rows, and must not be skipped.
+        strays = [table for table in tables if known.isdisjoint(table.columns)]
+        self.strays += strays
+        plan.leave((t.path for t in strays), "it has no column of paths or of labels")
+        if not (tables := [table for table in tables if table not in strays]):
+            return None
+        if with_paths:
+            return list_manifests(self.found, tables, self._part, self.images, task)
+        if len(self.image_files) > sum(map(len, tables)) and not reading.is_table:
+            raise InputError(
+                f"{self.path} holds both a table, {tables[0].path.name}, and images that it does "
+                "not name. To use the table, give it as data. To use the images, move it away, or "
+                "set path-column."
+            )
+
+        def read() -> Source:
+            if reading.text_column:
+                roles = ("text", *(role for role in ROLES if role != "path"))
+                return from_texts(Records(tables, self._parts, reading, plan, True, roles))
+            return from_tables(Records(tables, self._parts, reading, plan, needs_label=True))
+
+        return read
+
+    def _parts(self, table: Table) -> list[str]:
+        return [self._part(table.path)] * len(table)
+
+    def _has(self, table: Table, role: str) -> bool:
+        known = not table.columns.keys().isdisjoint(self.reading.candidates(role))
+        return known and bool(role_columns(table, role, self.reading))
+
+    def _require_no_image_names(self, table: Table) -> None:
+        ignored = names_in(self.reading.ignore_columns)
+        for name in table.columns if self.image_files and not self.reading.path_column else ():
+            if name not in ignored and self.images.are_named_by(table.texts(name)):
+                label = "" if self._has(table, "label") else " and label-column"
+                text = (
+                    f"A column of {table} seems to name the images. Give it as path-column, or "
+                    "name it in ignore-columns."
+                )
+                names = f"the columns are: {listing(table.columns, 60)}."
+                fix = f"To train on the images, set path-column={name}{label}; {names}"
+                raise BadData(Problem(text, detail=fix))
+
+    def _require_no_settings(self) -> None:
+        if self.strays and self.reading.column_settings:
+            raise missing_column(self.strays[0], "path", self.reading)
+        require_no_columns(self.path, self.reading)
+
+    def _refuse(self) -> Format:
+        if self.strays:
+            of_images = self.task != "classify" or self.reading.path_column
+            raise missing_column(self.strays[0], "path" if of_images else "label", self.reading)
+        if self.task != "classify":
+            raise InputError(
+                f"{self.path} holds no data for task={self.task}. docs/data-formats.md lists the "
+                "formats of each task."
+            )
+        if others := [file for file in self.files if file.suffix.lower() not in _PROSE]:
+            raise _unknown_format(others[0], self.path)
+        raise InputError(f"{self.path} holds no training data. Put {FORMATS} there.")
+
+
+def _is_parquet(path: Path) -> bool:
+    if path.suffix.lower() in INDEX_SUFFIXES:
+        return path.suffix.lower() == ".parquet"
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PAR1"
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _unknown_format(file: Path, data: Path | None = None) -> InputError:
+    """The file's own name may be a person's, so it is named only if it is the setting."""
+    if images.is_image(file):
+        return InputError(f"{file} is a single image. Give the folder that holds the classes.")
+    ending = "".join(file.suffixes[-2:] if file.suffix in (".gz", ".xz", ".bz2") else file.suffix)
+    what = f"{data} holds" if data and data != file else f"{file} is one of the"
+    return InputError(
+        f"{what} {ending.lower() or 'ending-less'} files, which fedforget does not read as data. "
+        f"Unpack or convert it to one of these: {FORMATS}."
+    )

@@ -1,0 +1,75 @@
+"""All that decides how a data set is read, apart from its files."""
+
+import csv
+import re
+from typing import Self
+
+from unlearning.io.table import column_name
+from unlearning.settings import NEWEST_READING, DataSettings, Recipe
+
+PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
+ROLES = ("label", "id", "subject", "path", "split")
+NUMBERED = r"[ _.-]?(id|no|nr|nbr|num|number)\.?"
+PERSON = re.compile(  # a column's name
+    rf"(# ?)?((pat|patient|subject|person|participant|customer|user)({NUMBERED})?|mrn)"
+)
+
+
+class Reading(DataSettings):
+    version: int = NEWEST_READING
+    features: tuple[str, ...] = ()  # once a federation has fixed them
+    partition_column: str = ""
+    numbers_only: bool = False  # whether a column needs numbers to be a feature by default
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        scheme, _, column = recipe.partition.partition(":")
+        return cls.model_construct(
+            **{name: getattr(recipe, name) for name in DataSettings.model_fields},
+            version=recipe.reading,
+            features=recipe.features,
+            partition_column=column_name(column) if scheme == "column" else "",
+            numbers_only=bool(recipe.factory or recipe.weights),
+        )
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it must give what release 0.1.0 gave, right or wrong."""
+        return self.version == 1
+
+    def named(self, role: str) -> list[str]:
+        """The columns that the settings give a role."""
+        setting: str = getattr(self, f"{role}_column")
+        if role == "subject":
+            return names_in(setting)
+        return [column_name(setting)] if setting else []
+
+    def candidates(self, role: str) -> list[str]:
+        return self.named(role) or list(PATH_COLUMNS if role == "path" else [role])
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that the model is known to read."""
+        return [*self.features, *self.named("text")]
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the data is known to have no images."""
+        return bool(self.inputs)
+
+    @property
+    def header_names(self) -> list[str]:
+        """A row with any of these is a header."""
+        return [*self.candidates("path"), *self.candidates("label"), *self.inputs]
+
+    @property
+    def column_settings(self) -> list[str]:
+        return [key for key in self.stated() if key.endswith(("-column", "-columns"))]
+
+
+def names_in(setting: str) -> list[str]:
+    cells = next(csv.reader([setting.replace("\n", " ")], skipinitialspace=True), [])
+    return list(dict.fromkeys(filter(None, map(column_name, cells))))
+
+
+NEWEST = Reading.model_construct()

@@ -1,0 +1,67 @@
+"""An export's files. Nothing here needs PyTorch, so that a site can publish one cheaply."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from unlearning.documents import Json
+from unlearning.errors import InputError
+from unlearning.io.files import write_file
+
+DESCRIPTION, TENSORS, TEXT_MODEL, ONNX = (
+    "model.json",
+    "model.safetensors",
+    "text-model",
+    "model.onnx",
+)
+RECEIPTS, PUBLIC_KEY, SIGNATURE = "receipts.json", "receipts.pub", "signature.json"
+NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, SIGNATURE)
+Files = Mapping[str, bytes]  # by path within the export
+
+
+def checksums(files: Files) -> dict[str, str]:
+    return {
+        name: f"sha256:{hashlib.sha256(content).hexdigest()}" for name, content in files.items()
+    }
+
+
+def require_room(directory: Path) -> None:
+    found = list(directory.iterdir()) if directory.exists() else []
+    if any(path.name not in NAMES and path.name[0] != "." for path in found):
+        raise InputError(
+            f"{directory} holds other files. Give a new directory, or an earlier export's."
+        )
+    if (directory / DESCRIPTION).is_symlink():
+        raise InputError(f"A site publishes its model in {directory}. Give another directory.")
+
+
+def write_files(directory: Path, files: Files) -> None:
+    """The description is written last, so a directory that has one is whole."""
+    shutil.rmtree(directory / TEXT_MODEL, ignore_errors=True)
+    for name in NAMES:  # an earlier export's may hold what has been forgotten since
+        (directory / name).unlink(missing_ok=True)
+    for name in sorted(files, key=lambda name: name == DESCRIPTION):
+        write_file(directory / name, files[name])
+
+
+def export_document(directory: Path, files: Files) -> Json:
+    description, present = json.loads(files[DESCRIPTION]), {name.split("/")[0] for name in files}
+    stated = ("forgotten", "not_yet_forgotten", "elsewhere")
+    return {
+        "format": 1,
+        "directory": str(directory),
+        "model": description["digest"],
+        "files": [name for name in NAMES if name in present],
+        **{name: description[name] for name in stated if name in description},
+    }
+
+
+def version_of(directory: Path) -> Path:
+    """A published model may be swapped while it is read, so its link is followed only once."""
+    return (
+        (directory / DESCRIPTION).resolve().parent
+        if (directory / DESCRIPTION).is_symlink()
+        else directory
+    )

@@ -1,0 +1,139 @@
+"""Files as the inputs of an exported model, read as training read them."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearning.data import first_reading
+from unlearning.data.cells import FORMULAS, GAP, values_of
+from unlearning.data.formats import read_table
+from unlearning.data.identity import RowChecks
+from unlearning.data.images import decode_image, image_size
+from unlearning.data.plan import Plan
+from unlearning.data.reading import Reading
+from unlearning.data.records import missing_column, no_such_column
+from unlearning.data.samples import read_file
+from unlearning.data.tables import doubt_about, looks_like_id
+from unlearning.data.texts import tidied
+from unlearning.documents import Json
+from unlearning.errors import InputError, listing
+from unlearning.io.problems import BadData
+from unlearning.io.table import Table
+from unlearning.models.forms import Form
+from unlearning.settings import DataSettings, Recipe, Value
+
+# The others give columns roles that only training has.
+_SETTINGS = (
+    "id-column",
+    "subject-column",
+    "text-column",
+    "sheet",
+    "encoding",
+    "decimal",
+    "date-order",
+    "bit-depth",
+)
+
+
+def table_preprocessing(recipe: Recipe) -> Json | None:
+    if recipe.takes_text:
+        return {"text": "the mean of text-model's last hidden states, at length 1"}
+    if not recipe.features:
+        return None
+    features = {"features": list(recipe.features)}
+    if recipe.reading == 1:
+        return features | {"transform": "asinh"}
+    return features | {
+        "transform": "cosine" if recipe.expands_cells else "asinh",
+        "cells": FORMULAS,
+    }
+
+
+def read_inputs(path: Path, form: Form, given: Mapping[str, Value]) -> tuple[Tensor, list[Json]]:
+    """With what identifies each row. `given` goes over the settings that training read with."""
+    recipe, own = form.recipe, DataSettings.checked(given)
+    if useless := [key for key in given if key not in _SETTINGS or recipe.reading == 1]:
+        valid = "this model is from release 0.1.0" if recipe.reading == 1 else listing(_SETTINGS)
+        raise InputError(f"{listing(useless)} cannot apply to predictions ({valid}). Leave it out.")
+    reading = Reading.of(recipe.model_copy(update=own.model_dump(exclude_unset=True)))
+    if "text-column" in given and not recipe.takes_text:
+        raise InputError("This model takes no text. Leave out text-column.")
+    if not (recipe.features or recipe.takes_text):
+        return _read_image(path, recipe, reading.bit_depth)
+    if reading.is_first:
+        table = first_reading.read_table(path, recipe.features)
+    else:
+        wanted = reading.candidates("text") if recipe.takes_text else recipe.features
+        table = read_table(path, wanted, reading, Plan(), "classify")
+    for role in ("id", "subject"):
+        if f"{role}-column" in given and not {*reading.named(role)} <= table.columns.keys():
+            raise missing_column(table, role, reading)
+    if recipe.takes_text:
+        return form.task.text_model.vectors(_texts(table, reading)), _identities(table, reading)
+    missing = [name for name in recipe.features if name not in table.columns]
+    if missing and not (table.sparse and len(missing) < len(recipe.features)):
+        raise no_such_column(table, listing(missing), "Add it.")
+    if missing:
+        warnings.warn(f"No row of {table} has {listing(missing)}, so that is a gap.", stacklevel=3)
+    return torch.from_numpy(_values(table, reading)), _identities(table, reading)
+
+
+def _texts(table: Table, reading: Reading) -> list[str]:
+    (name,) = reading.candidates("text")
+    if name not in table.columns:
+        raise no_such_column(table, name, "Name the right one with --read text-column=NAME.")
+    if not (texts := tidied(table.texts(name))):
+        raise InputError(f"{table} has no rows. Leave it out.")
+    checks = RowChecks(table.place, [""] * len(table), np.zeros(len(table), bool))
+    checks.require_filled("text", texts)
+    if checks.problems:
+        raise BadData(*checks.problems)
+    return texts
+
+
+def _values(table: Table, reading: Reading) -> np.ndarray:
+    if reading.is_first:
+        checks = RowChecks(table.place, [""] * len(table), np.zeros(len(table), bool))
+        numbers = first_reading.numbers_in({n: table.texts(n) for n in reading.features}, checks)
+        if checks.problems:
+            raise BadData(*checks.problems)
+        return numbers
+    values, surprises = values_of(table, reading.features, reading)
+    texts = [*table.notes, *map(str, surprises)]
+    for name, column in zip(reading.features, values.T, strict=True):
+        if (column != GAP).any() and (doubt := doubt_about(column, table.columns[name])):
+            texts.append(f"The column {name} {doubt[0]}")
+    for text in texts:
+        warnings.warn(text, stacklevel=4)
+    return values
+
+
+def _identities(table: Table, reading: Reading) -> list[Json]:
+    """A column that is only named like an id is kept too."""
+    (own,) = reading.candidates("id")
+    ids = table.texts(own) if own in table.columns else [None] * len(table)
+    like_ids = filter(looks_like_id, table.columns)
+    names = [n for n in (*reading.candidates("subject"), *like_ids) if n in table.columns]
+    others = {name: table.texts(name) for name in names if name != own}
+    return [
+        {"file": str(table.path), "line": number, "id": ids[row]}
+        | ({"other_ids": {name: cells[row] for name, cells in others.items()}} if others else {})
+        for row, number in enumerate(table.numbers)
+    ]
+
+
+def _read_image(path: Path, recipe: Recipe, bit_depth: int) -> tuple[Tensor, list[Json]]:
+    try:
+        encoded = read_file(path)
+        width, height = image_size(encoded)
+        pixels = decode_image(encoded, recipe.image_size, bit_depth).copy()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read the image {path}: {cause}. Leave it out.") from None
+    if recipe.channels == 1:
+        pixels = np.rint(np.tensordot([0.299, 0.587, 0.114], pixels, 1))[None].astype(np.uint8)
+    return torch.from_numpy(pixels)[None], [{"file": str(path), "width": width, "height": height}]

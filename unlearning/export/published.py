@@ -1,0 +1,90 @@
+"""The directory in which a site keeps the current export.
+
+Each model has a folder, and the export's files are links through one link to the current folder.
+Replacing that link swaps them all at once, even if the directory is a mount point.
+"""
+
+import json
+import shutil
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from filelock import FileLock
+
+from unlearning.errors import InputError
+from unlearning.export.files import NAMES, Files, write_files
+from unlearning.io.files import sync_directory, write_file
+
+_REMEMBERED = "published.json"  # in the site's state
+_CURRENT, _NEXT, _MODELS = ".current", ".next", ".models"
+
+
+class Published:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        # Held from the start of a download, or a purge could miss a model that is on its way.
+        self.lock = FileLock(directory / ".lock")
+
+    def begin(self, state: Path) -> None:
+        """The state remembers it, so that purges reach it even after the setting has changed."""
+        self.directory.mkdir(mode=0o750, parents=True, exist_ok=True)
+        ours = (_CURRENT, _NEXT, _MODELS, ".lock", "lost+found")
+        for path in self.directory.iterdir():
+            if path.name not in ours and not (path.name in NAMES and path.is_symlink()):
+                raise InputError(f"{self.directory} holds other files. Publish to a new directory.")
+        known = {*map(str, directories_of(state)), str(self.directory)}
+        write_file(state / _REMEMBERED, json.dumps(sorted(known)))
+
+    @property
+    def digest(self) -> str | None:
+        link = self.directory / _CURRENT
+        return f"sha256:{link.resolve().name}" if link.exists() else None
+
+    def install(self, digest: str, files: Files) -> None:
+        """The model before it stays, for a reader that is in the middle of it."""
+        if digest == (earlier := self.digest):
+            return
+        self.keep_only([earlier or ""])
+        folder = Path(_MODELS, digest.removeprefix("sha256:"))
+        write_files(self.directory / folder, files)
+        for path in (self.directory / folder).rglob("*"):  # the directory's own mode decides
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        self._link(files)
+        (self.directory / _NEXT).unlink(missing_ok=True)
+        (self.directory / _NEXT).symlink_to(folder)
+        (self.directory / _NEXT).replace(self.directory / _CURRENT)
+        sync_directory(self.directory)
+
+    def purge(self, kept: Collection[str], patience: float) -> None:
+        """It waits a moment for the new model, so that the site is not left without one."""
+        end = time.monotonic() + patience
+        while kept and self.digest not in (None, *kept) and time.monotonic() < end:
+            time.sleep(0.1)
+        with self.lock:
+            self.keep_only(kept)
+
+    def keep_only(self, digests: Collection[str]) -> None:
+        if self.digest not in digests:
+            (self.directory / _CURRENT).unlink(missing_ok=True)
+        for folder in (models := self.directory / _MODELS).glob("*"):
+            if f"sha256:{folder.name}" not in digests:
+                shutil.rmtree(folder)
+                sync_directory(models)
+
+    def _link(self, files: Files) -> None:
+        for name in {name.split("/")[0] for name in files}:
+            if not (self.directory / name).is_symlink():
+                (self.directory / name).symlink_to(Path(_CURRENT, name))
+
+
+def directories_of(state: Path) -> list[Path]:
+    """Those that a site has ever published to, and that still exist."""
+    path = state / _REMEMBERED
+    try:
+        named = json.loads(path.read_bytes()) if path.exists() else []
+        return [directory for directory in map(Path, named) if directory.is_dir()]
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{path} is damaged. Delete it, and any model that was published to another directory."
+        ) from None
