@@ -19,6 +19,7 @@ from unlearning.devices import has_room
 from unlearning.local.resident import resident
 from unlearning.local.site import Examples
 from unlearning.models.forms import Encoder, Form
+from unlearning.tasks.generate import scored_tokens
 from unlearning.tensors import Tensors, digest
 
 
@@ -38,8 +39,9 @@ class Inputs:
         if not len(rows):
             return Examples(np.zeros(0), np.zeros(0, np.intp), labels)
         stored, places = self._pixels(rows) if encoder is None else self.features(rows, encoder)
-        plain = self.recipe.task == "classify"
-        annotations = None if plain else Examples(*self._annotations(rows), labels)
+        annotations = Examples(*self._annotations(rows), labels) if self.form.task.taps else None
+        if self.recipe.task == "generate":
+            annotations = Examples(stored, places, labels, transform=scored_tokens)
         examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
         return resident(examples) if fits else examples
@@ -67,6 +69,9 @@ class Inputs:
             for some, pixels in self._local_data.decode(rows[missing]):
                 if self.recipe.takes_text:
                     yield some["key"], self.form.task.text_model.vectors(pixels).numpy()
+                elif self.recipe.takes_tokens:
+                    texts = canary.with_secret(pixels, some, self.recipe, self.client)
+                    yield some["key"], self.form.task.tokenizer.rows(texts)
                 elif self.recipe.canary == "backdoor":
                     poisoned = canary.planted(some, self.recipe, self.client)[:, None, None, None]
                     yield some["key"], np.where(poisoned, canary.stamped(pixels), pixels)

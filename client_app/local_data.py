@@ -80,9 +80,14 @@ class LocalData:
         if source.description.features != self.recipe.features:
             own, wanted = (listing(d.features) or "none" for d in (source.description, self.recipe))
             raise InputError(f"Its features are: {own}. The federation's are: {wanted}.")
-        if source.description.text != self.recipe.takes_text:
-            takes = "takes texts" if self.recipe.takes_text else "takes no text"
+        if source.description.text != self.recipe.reads_text:
+            takes = "takes texts" if self.recipe.reads_text else "takes no text"
             raise InputError(f"The federation's model {takes}. Correct its text-column.")
+        if source.description.shape != self.recipe.input_shape:
+            own, wanted = (
+                str(s or "none") for s in (source.description.shape, self.recipe.input_shape)
+            )
+            raise InputError(f"The shape of its floats is {own}, and the federation's is {wanted}.")
         partition = partition_rows(source, self.recipe, self._simulated)
         places = np.flatnonzero(partition.owners == self._position)
         return tabulate(source, partition, places, self.recipe, self._secret)

@@ -39,7 +39,7 @@ from strategies.messaging.codec import (
     ManifestRecord,
     ServerHeader,
 )
-from unlearning.audits import counting
+from unlearning.audits import counting, tokens
 from unlearning.data.inspection import surprises
 from unlearning.data.partition import client_ids
 from unlearning.data.reading import Reading
@@ -62,7 +62,7 @@ from unlearning.tensors import Reply, packed_hashes
 RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
 _SPARE_PARTS = 8  # cached beside those of the latest message
 _PUBLISHER_SECONDS = 20
-_COMMON_STEPS = evaluation.STEPS | counting.STEPS
+_COMMON_STEPS = evaluation.STEPS | counting.STEPS | tokens.STEPS
 
 
 class Node:

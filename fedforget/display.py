@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unlearning.documents import MAX_PAGE, Json, Status
+from unlearning.documents import MAX_PAGE, PERPLEXITY, Json, Status, shown_score
 from unlearning.errors import listing
 from unlearning.targets import KINDS
 
@@ -75,9 +75,10 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if summary.get("catching_up"):
         say("The state is from a backup. Its model holds forgotten data until it is retrained.")
     if training := summary["training"]:
+        score = _score(training["ta"], summary) or "not measured"
         say(
             f"Training: {training['rounds']} rounds in {training['seconds']:.1f} s, "
-            f"test {summary['score']} {_percent(training['ta']) or 'not measured'}"
+            f"test {summary['score']} {score}"
         )
         say(f"Model: {summary['model']}")
     for job in reversed(summary.get("jobs", [])[:3]):
@@ -136,6 +137,8 @@ def show_request(request: Json) -> None:
     for name, value in (request.get("findings") or {}).items():
         say(f"{name.replace('_', ' ').capitalize()}: {_plain(value)}")
     if metrics := request["metrics"]:
+        if request.get("score") == PERPLEXITY:
+            say("The scores are perplexities: the lower, the better the model knows the text.")
         costs = {"unlearned": request, "retrain": metrics.get("retrain")}
         scores = {"fa": "Forgotten", "ra": "Retained", "ta": "Test"}
         scores |= {"asr": "Attack"} if "asr" in metrics["original"] else {}
@@ -144,13 +147,16 @@ def show_request(request: Json) -> None:
             (
                 (
                     "retrained" if name == "retrain" else name,
-                    *(_percent(metrics[name].get(score)) for score in scores),
+                    *(_score(metrics[name].get(score), request) for score in scores),
                     *_cost(costs.get(name)),
                 )
                 for name in ("original", "unlearned", "retrain")
                 if name in metrics
             ),
         )
+        if "secret_rank" in metrics["original"]:
+            ranks = (f"{one['secret_rank']:,} ({name})" for name, one in metrics.items())
+            say(f"The planted secret's rank: {listing(ranks)}")
     audit = request["audit"]
     stale = " It is stale: the model has been trained since." if audit.get("stale") else ""
     verdict = "" if audit.get("by_construction") else f"Verdict: {audit['verdict']}. "
@@ -195,7 +201,7 @@ def show_job(job: Json) -> None:
             say(f"Classes added: {listing(job['classes'])}")
         admitted = listing(f"{rows} at client {client}" for client, rows in job["admitted"].items())
         say(f"Rows admitted: {admitted or 'none'}")
-        before, after = (_percent(job["scores"][when]) or "none" for when in ("before", "after"))
+        before, after = (_score(job["scores"][n], job) or "none" for n in ("before", "after"))
         say(f"Test score: {before} before, {after} after")
     for client, why in job.get("left_out", {}).items():
         say(f"Left out at client {client}: {why}")
@@ -253,8 +259,8 @@ def _age(request: Json) -> str | None:
     return f"{request['age_days']:.1f} of {request['deadline_days']:g} days{late}"
 
 
-def _percent(value: float | None) -> str | None:
-    return None if value is None else f"{value:.1f}%"
+def _score(value: float | None, document: Json) -> str | None:
+    return None if value is None else shown_score(value, document.get("score"))
 
 
 def _traffic(cost: Json) -> str:
@@ -367,6 +373,8 @@ def show_import(document: Json, asking: bool = False) -> None:
 
 def show_predictions(document: Json) -> None:
     def answer(one: Json) -> str:
+        if "completion" in one:
+            return str(one["completion"]) + " [cut off]" * one["cut_off"]
         if "boxes" in one:
             return _plain(Counter(box["class"] for box in one["boxes"])) or "nothing"
         if "embedding" in one:
@@ -382,4 +390,4 @@ def show_predictions(document: Json) -> None:
         line = f", line {one['line']}" if "line" in one else ""
         line += f" ({one['id']})" if one.get("id") else ""
         drawing = f" (drawn in {one['drawing']})" if "drawing" in one else ""
-        say(f"{one['file']}{line}: {answer(one)}{drawing}")
+        say(f"{one['file']}{line}: {answer(one)}{drawing}" if "file" in one else answer(one))

@@ -12,7 +12,7 @@ from unlearning.export import files as names
 from unlearning.export.files import Files
 from unlearning.io.files import write_file
 
-_OF_TEXT_MODEL = re.compile(rf"{names.TEXT_MODEL}/\w[\w.-]*")
+_IN_FOLDERS = re.compile(rf"({names.TEXT_MODEL}|{names.ADAPTERS}/\w[\w-]*)/\w[\w.-]*")
 
 
 def verified(files: Files, pinned_key: Path) -> str:
@@ -28,7 +28,7 @@ def verified(files: Files, pinned_key: Path) -> str:
         is_signed = digest == statement["model"] and re.fullmatch(r"sha256:[0-9a-f]{64}", digest)
     except (KeyError, ValueError, TypeError):
         is_whole = is_signed = False
-    is_export = all(name in names.NAMES or _OF_TEXT_MODEL.fullmatch(name) for name in files)
+    is_export = all(name in names.NAMES or _IN_FOLDERS.fullmatch(name) for name in files)
     if not (is_whole and is_signed and is_export):
         raise WorkError("The export is not what the server has signed, so it was not kept.")
     return digest

@@ -23,28 +23,33 @@ def predict(
     directory: Path,
     files: Sequence[Path],
     texts: Sequence[str],
+    prompts: Sequence[str],
     draw: Path | None,
     allow: Sequence[str],
     out: Path | None,
     settings: Mapping[str, Value],
 ) -> Json:
     model = load(directory, allow=allow)
+    generates = model.task == "generate"
+    asked = [{"prompt": one} for one in prompts] + [{"text": one} for one in texts if generates]
+    if not (files or asked):
+        raise InputError("Give the files to predict from, or a language model's --prompt.")
     if draw and model.task not in ("detect", "segment"):
         raise InputError(
             f"--draw is for boxes and masks, and the task is {model.task}. Leave it out."
         )
-    if out and (model.task != "classify" or out.suffix.lower() != ".csv"):
-        raise InputError("--out writes a classifier's predictions to a .csv file. Or use --json.")
+    if out and (model.task not in ("classify", "generate") or out.suffix.lower() != ".csv"):
+        raise InputError("--out writes classes or completions to a .csv file. Or use --json.")
     if out and out.resolve() in {path.resolve() for path in files}:
         raise InputError("The predictions would replace the data. Give another file as --out.")
-    vectors = model.embed_text(texts) if texts else None
+    vectors = model.embed_text(texts) if texts and not generates else None
     drawn = [draw / f"{name}.png" for name in _distinct_stems(files)] if draw else []
     if {path.resolve() for path in drawn} & {path.resolve() for path in files}:
         raise InputError("The drawings would replace the images. Give another directory as --draw.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        predictions = model.predict(files, settings)
-    for warning in caught or ():
-        tell(f"Warning: {warning.message}")
+        predictions = (model.completed(asked) if asked else []) + model.predict(files, settings)
+    for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
+        tell(f"Warning: {message}")
     for prediction, path in zip(predictions, drawn, strict=False):
         path.parent.mkdir(parents=True, exist_ok=True)
         _drawing(prediction, model.classes).save(path)

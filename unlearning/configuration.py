@@ -4,17 +4,20 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unlearning.compatibility import require_honoured, require_suited
 from unlearning.data.identity import class_names
 from unlearning.data.rows import MAX_SHOWN
 from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
-from unlearning.models.text import SMALL_ENCODER, width_of
+from unlearning.models.language import longest_input
+from unlearning.models.text import width_of
 from unlearning.registry import METHODS, load_method
 from unlearning.settings import (
     AUTO,
     NEWEST_READING,
     OWN_MODELS,
     RANDOM_FEATURES,
+    USUAL_TOKENS,
     Recipe,
     Settings,
     Value,
@@ -25,6 +28,8 @@ from unlearning.targets import MAX_ID_LENGTH, natural_order
 from unlearning.tasks.base import task_kind
 
 MAX_CLASSES = 10_000
+_USUAL_RANK = 8
+_WITH_LORA = {"lr": 1e-3, "local_epochs": 1, "batch_size": 32}
 _EACH_START = ("state", "serve", "forget", "compare")
 
 
@@ -60,14 +65,17 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
     text, model = any(description.text for description in found), settings.model
+    shape, rank = found[0].shape, _lora_rank(settings, text)
     if model == "auto":  # never a pretrained one: nothing is downloaded unasked
-        model = "mlp" if features or 0 < side < 16 else "lenet" if side else "resnet18"
+        model = "mlp" if features or shape or 0 < side < 16 else "lenet" if side else "resnet18"
         if method.random_features and settings.task == "classify" and not settings.weights:
-            model = RANDOM_FEATURES
-    settings = settings.model_copy(update={"model": model, "features": features})
-    _require_suited(settings, found)
+            model = model if shape else RANDOM_FEATURES
+    chosen = {"model": model, "features": features, "input_shape": shape, "lora_rank": rank}
+    require_suited(settings := settings.model_copy(update=chosen), found)
+    if rank:
+        settings = settings.model_copy(update={"lora_alpha": settings.lora_alpha or 2.0 * rank})
     if text:
-        settings = settings.model_copy(update={"text_width": width_of(model.removeprefix("hf:"))})
+        settings = settings.model_copy(update=_for_texts(settings))
     cosines = features and settings.expands_cells
     suited: dict[str, Any] = {
         "image_size": _image_size(settings, side),
@@ -76,9 +84,9 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
         "batch_size": 32 if model == "mlp" or settings.pretrained else 64,
         "lr": 0.05 if model == "mlp" and not cosines else 0.01 if settings.pretrained else 0.02,
         "freeze": "none",
-    } | method.defaults(settings)
+    }
     task = task_kind(settings.task)
-    suited |= task.defaults
+    suited |= (_WITH_LORA if rank else {}) | method.defaults(settings) | task.defaults
     update = {k: v for k, v in suited.items() if getattr(settings, k) in (AUTO, "auto")}
     grey = all(description.grey for description in found) and model in OWN_MODELS
     update["channels"] = 1 if grey else 3
@@ -86,7 +94,7 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     update |= task.facts(settings)
     update["dropout"] = bool(method.honours) if settings.dropout is None else settings.dropout
     settings = settings.model_copy(update=update)
-    _require_honoured(settings)
+    require_honoured(settings)
     # Stored in full, so that a later change of a default cannot alter this federation.
     own = settings.options_for(method.name, method.options).suited_to(settings).flat()
     fixed = {key: own[key] for key in method.options.shape_training}
@@ -94,63 +102,20 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     return settings.model_copy(update={"options": settings.options | {method.name: stated | fixed}})
 
 
-def _require_honoured(settings: Settings) -> None:
+def _lora_rank(settings: Settings, text: bool) -> int | None:
+    """Texts need LoRA, unless the method can classify them by a frozen encoder's vectors."""
     method = load_method(settings.method)
-    dropout = ["dropout"] if settings.dropout and not method.honours else []
-    if unhonoured := method.unhonoured(settings) + dropout:
-        able = [
-            m.name for m in map(load_method, METHODS) if m.honours and not m.unhonoured(settings)
-        ]
-        raise InputError(
-            f"Method {method.name} cannot honour {listing(unhonoured)}. Leave that out, or use one "
-            f"of these: {listing(able)}."
-        )
-    if settings.augment != "none" and settings.task in ("detect", "segment"):
-        raise InputError("augment would not move the boxes or masks with the image. Leave it out.")
-    if settings.augment != "none" and (settings.features or settings.takes_text):
-        raise InputError("augment is not for tables or texts. Leave it out.")
-    if settings.class_weights != "none" and settings.task != "classify":
-        raise InputError("class-weights is for task=classify. Leave it out, or give your own loss.")
-    if settings.class_weights not in ("none", "balanced"):
-        settings.stated_class_weights()
+    needed = text and (settings.task == "generate" or not method.random_features)
+    return settings.lora_rank or (_USUAL_RANK if needed and "lora-rank" in method.honours else None)
 
 
-def _require_suited(settings: Settings, found: Sequence[Description]) -> None:
-    if settings.task not in load_method(settings.method).tasks:
-        able = [name for name in METHODS if settings.task in load_method(name).tasks]
-        raise InputError(
-            f"Method {settings.method} cannot do task={settings.task}. These can: {listing(able)}."
-        )
-    features = [{*description.features} for description in found]
-    if uneven := sorted(set.union(*features) - set.intersection(*features)):
-        raise InputError(
-            f"Only some of the clients have the features {listing(uneven)}. Give all the same "
-            "columns, or name the common ones in feature-columns."
-        )
-    _require_fit_for_random_features(settings, [description.text for description in found])
-    if settings.features and settings.model not in ("mlp", RANDOM_FEATURES, settings.factory):
-        raise InputError(f"{settings.model} takes images, and the data is a table. Use model=mlp.")
-    if settings.canary != "none" and settings.task != "classify":
-        raise InputError("A canary works only with task=classify. Leave it out.")
-    if settings.canary == "backdoor" and (settings.features or found[0].text):
-        raise InputError("A backdoor is stamped on images. For this data, use canary=label-flip.")
-
-
-def _require_fit_for_random_features(settings: Settings, texts: Sequence[bool]) -> None:
-    if any(texts) and not all(texts):
-        raise InputError("Only some of the clients have texts. Give each a text-column.")
-    if any(texts) and not settings.model.startswith("hf:"):
-        raise InputError(f"Texts need a pretrained encoder. Set model=hf:{SMALL_ENCODER}")
-    if not (any(texts) or settings.model == RANDOM_FEATURES):
-        return
-    what = "text-column" if any(texts) else f"model={RANDOM_FEATURES}"
-    if not load_method(settings.method).random_features:
-        able = [name for name in METHODS if load_method(name).random_features]
-        raise InputError(
-            f"Method {settings.method} cannot take {what}. These can: {listing(able)}."
-        )
-    if settings.task != "classify" or settings.weights:
-        raise InputError(f"{what} is for task=classify, without weights. Change one of them.")
+def _for_texts(settings: Settings) -> dict[str, int]:
+    if not settings.lora_rank:
+        return {"text_width": width_of(settings.model.removeprefix("hf:"))}
+    most = longest_input(settings) or settings.max_tokens or USUAL_TOKENS
+    if settings.max_tokens and settings.max_tokens > most:
+        raise InputError(f"{settings.model} takes up to {most:,} tokens. Lower max-tokens.")
+    return {"max_tokens": settings.max_tokens or min(USUAL_TOKENS, most)}
 
 
 def _image_size(settings: Settings, side: int) -> int:
@@ -178,7 +143,7 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
         names = list(found[0].classes)
     else:
         names = list(class_names(name for description in found for name in description.classes))
-    fewest = {"retrieve": 0, "detect": 1}.get(recipe.task, 2)
+    fewest = {"retrieve": 0, "generate": 0, "detect": 1}.get(recipe.task, 2)
     most = MAX_SHOWN if recipe.task in ("detect", "segment") else MAX_CLASSES
     if not fewest <= len(names) <= most:
         raise InputError(

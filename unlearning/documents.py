@@ -23,6 +23,11 @@ PAGE, MAX_PAGE = 100, 1000  # requests
 FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "nothing-held", "fault")
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
 MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
+PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower
+
+
+def shown_score(value: float | None, score: str | None) -> str:
+    return "-" if value is None else f"{value:.1f}{'%' * (score != PERPLEXITY)}"
 
 
 class SheetRow(NamedTuple):

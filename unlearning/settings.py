@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, field_validator
 
+from unlearning.documents import PERPLEXITY
 from unlearning.errors import InputError, listing
 from unlearning.factories import is_factory
 from unlearning.spelling import class_key, composed
@@ -20,7 +21,9 @@ SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "detect": "mAP@0.5",
     "segment": "mean IoU",
     "retrieve": "recall@1",
+    "generate": PERPLEXITY,
 }
+USUAL_TOKENS = 256
 MAX_CLIENTS = 10_000
 NEWEST_READING = 2
 _LISTED_SETTINGS = 12
@@ -33,7 +36,9 @@ _BUILT_IN = {  # for each setting that may also name a factory
     "optimizer": ("auto", "sgd", "adamw"),
     "schedule": ("constant", "cosine"),
 }
-TRAINING = (*_BUILT_IN, "class-weights", "weight-decay")  # they shape the steps of training
+# They shape the steps of training.
+TRAINING = (*_BUILT_IN, "class-weights", "weight-decay", "lora-rank")
+WITHOUT_LORA = TRAINING[:-1]
 AUTO: Any = 0  # the default of a number that is chosen to suit the data, model and method
 
 
@@ -101,7 +106,11 @@ class DataSettings(Section):
     split_column: str = Field(
         "", description="The column that says train, test or val; `split` if empty."
     )
-    text_column: str = Field("", description="The column of the texts to classify.")
+    text_column: str = Field("", description="The column of the texts to classify or to learn.")
+    prompt_column: str = Field("", description="The column of the prompts; `prompt` if empty.")
+    completion_column: str = Field(
+        "", description="The column of their completions; `completion` if empty."
+    )
     ignore_columns: str = Field("", description="Columns to leave unused, in CSV.")
     feature_columns: str = Field(
         "", description="A table's features, in CSV; all columns without a role if empty."
@@ -153,13 +162,13 @@ class DataSettings(Section):
 class Recipe(DataSettings):
     """The settings that decide the trained model. A state directory fixes them."""
 
-    data: str = Field("digits", description="A named set, or a path.")
+    data: str = Field("digits", description="A named set, a path, or a factory of a Dataset.")
     limit: int = Field(0, ge=0, description="Use only this many training rows; 0 for all.")
     classes: str = Field("", description="Class names, in CSV; collected from the data if empty.")
     partition: str = Field(
         "dirichlet:1.0", description="`dirichlet:ALPHA`, `iid` or `column:NAME`. Simulation only."
     )
-    task: Literal["classify", "detect", "segment", "retrieve"] = Field(
+    task: Literal["classify", "detect", "segment", "retrieve", "generate"] = Field(
         "classify", description="What the model learns."
     )
     model: str = Field("auto", description="The base network.")
@@ -168,6 +177,14 @@ class Recipe(DataSettings):
         "sentence-transformers/all-MiniLM-L6-v2", description="The frozen text side of `retrieve`."
     )
     freeze: str = Field("auto", description="The last stage that stays frozen, or `none`.")
+    lora_rank: int | None = Field(
+        None, ge=1, le=256, description="Train only LoRA adapters of this rank, and the head."
+    )
+    lora_alpha: float | None = Field(None, gt=0, description="Their scale, times their rank.")
+    lora_targets: str = Field("all", description="The ends of their layers' names, by commas.")
+    max_tokens: int | None = Field(
+        None, ge=16, le=32_768, description="The longest row of a model that takes tokens."
+    )
     image_size: int = Field(AUTO, ge=4, le=1024, description="Side of the model's input.")
     rounds: int = Field(AUTO, ge=1, le=100_000, description="Rounds of the first training.")
     local_epochs: int = Field(AUTO, ge=1, description="Passes over a client's rows each round.")
@@ -192,7 +209,7 @@ class Recipe(DataSettings):
     )
     method: str = Field("fused", description="How the federation trains and, by default, forgets.")
     exclude: str = Field("none", description="Targets, joined by `;`, to train without.")
-    canary: Literal["none", "backdoor", "label-flip"] = Field(
+    canary: Literal["none", "backdoor", "label-flip", "secret"] = Field(
         "none", description="Poison to plant in the data that `forget` names, for a test."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Keys every random choice.")
@@ -202,6 +219,7 @@ class Recipe(DataSettings):
     reading: int = 1  # the version of the rules by which data is read; 1 is release 0.1.0's
     channels: int = 0
     features: tuple[str, ...] = ()
+    input_shape: tuple[int, ...] = ()  # of a Dataset's floats, which the model gets as they are
     text_width: int = 0
     feature_width: int = 0  # of random features
     calibrated: bool = False  # whether a ridge head's scale comes from its sums
@@ -290,9 +308,18 @@ class Recipe(DataSettings):
         return self.task == "classify" and self.text_width > 0
 
     @property
+    def takes_tokens(self) -> bool:
+        """Then `model` itself reads the texts, and learns by LoRA."""
+        return self.max_tokens is not None
+
+    @property
+    def reads_text(self) -> bool:
+        return self.takes_text or self.takes_tokens
+
+    @property
     def text_encoder(self) -> str | None:
-        """The name of the frozen text model, if there is one."""
-        if self.takes_text:
+        """The name of the frozen text model or of the tokenizer, if there is one."""
+        if self.reads_text:
             return self.model.removeprefix("hf:")
         return self.text_model if self.task == "retrieve" else None
 
@@ -326,7 +353,7 @@ class Settings(Recipe):
     )
     min_count: int = Field(10, ge=1, description="A metric over fewer samples is null.")
     max_drop: float = Field(
-        5, ge=0, description="Points of retained accuracy that an approximate result may lose."
+        5, ge=0, description="Points of the retained score that an approximate result may lose."
     )
     fallback: Literal["none", "retrain", "always"] = Field(
         "none", description="When an exact retraining follows an approximate result."

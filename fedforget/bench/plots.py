@@ -62,7 +62,7 @@ def report_with_features(state: State) -> str:
     with ledger_of(state) as ledger:
         with ledger.read() as session:
             settings, versions = documents.stored_settings(session), lookup.versions(session)
-        if settings.task != "classify":
+        if settings.task != "classify" or settings.reads_text:
             return page.render(ledger)
         source = source_of(settings)
         form = load_method(settings.method).form(settings.recipe())

@@ -21,6 +21,9 @@ _COLUMNS = {
     "asr_before": "Attack before",
     "asr": "Attack",
     "asr_retrain": "Attack, Retrain",
+    "secret_rank_before": "Secret's rank before",
+    "secret_rank": "Secret's rank",
+    "secret_rank_retrain": "Secret's rank, Retrain",
     "time_share": "Time, %",
     "bytes_share": "Bytes, %",
     "flops_share": "FLOPs, %",
@@ -55,6 +58,9 @@ def row(cell: Cell, stored: Json) -> Json:
             for name, own, other in zip(("time", "bytes", "flops"), costs, reference, strict=True)
         },
         "error": request["error"],
+        **{
+            f"secret_rank{end}": metrics.get(m, {}).get("secret_rank") for m, end in _MODELS.items()
+        },
     }
 
 

@@ -51,10 +51,11 @@ def check_export(federation: Connection, directory: Directory) -> Json:
 @app.command()
 def predict(
     directory: Directory,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...")] = None,
     text: Annotated[
-        list[str] | None, typer.Option(help="For retrieval: a text to compare.")
+        list[str] | None, typer.Option(help="A text to compare with images, or to go on with.")
     ] = None,
+    prompt: Annotated[list[str] | None, typer.Option(help="For a language model.")] = None,
     draw: Annotated[
         Path | None, typer.Option(help="A directory to draw boxes or masks in.")
     ] = None,
@@ -65,9 +66,10 @@ def predict(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an exported model on images, or on the rows of tables."""
+    """Run an exported model on images, on the rows of tables, or on prompts."""
     from fedforget import predicting
 
     settings = gather_settings(None, read or ())
-    document = predicting.predict(directory, files, text or (), draw, allow or (), out, settings)
+    inputs = files or (), text or (), prompt or ()
+    document = predicting.predict(directory, *inputs, draw, allow or (), out, settings)
     emit(document, as_json, display.show_predictions)

@@ -13,7 +13,7 @@ from server_app.receipts.chain import hash_of
 from server_app.server import Server
 from strategies.messaging.context import JobContext, Point
 from strategies.messaging.model import Model
-from strategies.queries import auditing, scoring
+from strategies.queries import auditing, scoring, token_auditing
 from strategies.queries.auditing import Audited
 from unlearning.audits.statistics import time_to_forget
 from unlearning.audits.verdict import MODELS
@@ -24,7 +24,7 @@ FALLBACK = "fallback"  # the requester of the retraining that follows by itself
 _EXACT = "The model has the digest of an independent retraining."
 _UNCHANGED = "The model did not change, so it was not audited."
 _NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
-_NO_TESTS = "Scores alone cannot show that data is gone, and the tests are for classifiers."
+_NO_TESTS = "Scores alone cannot show that data is gone, and this task has no tests."
 _DIFFERS = (
     "The model's digest differs from an independent retraining's, so exactness is not confirmed. "
     "Has a client's hardware or a library changed since training?"
@@ -59,11 +59,13 @@ def assess(
     references = [_reference(server, context, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
     tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
-    if compare and "distance" in tests and settings.task == "classify":
+    if compare and "distance" in tests and settings.task in ("classify", "generate"):
         references.append(_reference(server, context, method, 1))
     models += [reference.model for reference in references]
     if settings.task == "classify":
         found = auditing.audit(server.federation, server.form, context, models, tests)
+    elif settings.task == "generate":
+        found = token_auditing.audit(server.federation, context, models, tests)
     else:
         found = _scored(server, context, models, batch, _NO_TESTS)
     if not compare:
@@ -80,10 +82,11 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
         # Accuracies of the original that were taken before a later change stay as they were.
         earlier = {k: v for k, v in (request.result.metrics or {}).items() if k == "original"}
         metrics = one.metrics | (earlier if request.result.upgraded_from else {})
-        speed = {"time_to_forget": _time_to_forget(request.result, metrics, evidence)}
+        in_points = server.settings.task != "generate"
+        speed = _time_to_forget(request.result, metrics, evidence) if in_points else None
         reason = with_caveat(one.audit["reason"], request.result)
         request.result = request.result.but(
-            metrics=metrics, audit=one.audit | speed | {"reason": reason}
+            metrics=metrics, audit=one.audit | {"time_to_forget": speed, "reason": reason}
         )
         server.receipts.add(
             session,

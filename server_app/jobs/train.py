@@ -12,6 +12,7 @@ from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.model import Model
 from strategies.queries import scoring
 from unlearning.documents import Json, Status
+from unlearning.settings import SCORES
 from unlearning.targets import natural_order
 
 
@@ -34,6 +35,7 @@ def run(server: Server, job: Job) -> None:
         "admitted": {c: n - had.get(c, 0) for c, n in changed.items() if n > had.get(c, 0)},
         "left_out": _left_out(server, trainer.missed),
         "scores": {"before": earlier and earlier.ta, "after": scores["ta"]},
+        "score": SCORES[server.settings.task],
     }
 
     with server.ledger.write() as session:

@@ -98,6 +98,7 @@ def request_document(request: Request, settings: Settings) -> Json:
         erasure_overdue=is_erasure_overdue(request, settings.deadline_days),
         unconfirmed=[*request.result.unconfirmed, *unpurged_in_words(request)],
         advice=_advice(request),
+        score=SCORES[settings.task],
     ).stored()
     # The first operand puts the id first, and the last one gives `unconfirmed` in full.
     return document | dict.fromkeys(_UNTIL_SERVED) | request.result.stored() | document

@@ -93,6 +93,7 @@ class TrainJob(JobData):
     admitted: dict[str, int] = {}
     left_out: dict[str, str] = {}
     scores: Json = {}
+    score: str = ""  # their name
 
 
 class ForgetJob(JobData):

@@ -35,6 +35,7 @@ class RequestDocument(Record):
     erasure_overdue: bool
     unconfirmed: list[str]
     advice: str | None
+    score: str
 
 
 class JobDocument(Record):

@@ -52,16 +52,17 @@ def label(name: str) -> str:
     return "".join(filter(str.isprintable, name))[:_LONGEST_NAME]
 
 
-def plots(evidence: Json, metrics: Json) -> list[Json]:
-    return _plots(json.dumps([evidence, metrics]))
+def plots(evidence: Json, metrics: Json, in_percent: bool) -> list[Json]:
+    return _plots(json.dumps([evidence, metrics]), in_percent)
 
 
 @functools.lru_cache(maxsize=64)
-def _plots(serialised: str) -> list[Json]:
+def _plots(serialised: str, in_percent: bool) -> list[Json]:
     evidence, metrics = json.loads(serialised)
     drawers: dict[str, Any] = {}
     if evidence.get("curve") or evidence.get("retrain_curve"):
-        drawers["Score by round, on a sample of the rows"] = lambda a: _curves(a, evidence, metrics)
+        title = "Score by round, on a sample of the rows"
+        drawers[title] = lambda axes: _curves(axes, evidence, metrics, in_percent)
     for attack, curves in evidence.get("roc", {}).items():
         name = "RMIA" if attack == "rmia" else attack
         drawers[f"Membership inference by {name} (ROC)"] = functools.partial(_roc, curves=curves)
@@ -71,10 +72,10 @@ def _plots(serialised: str) -> list[Json]:
     return [{"title": title, "address": _drawn(draw)} for title, draw in drawers.items()]
 
 
-def training_plot(curve: Sequence[Json]) -> str:
+def training_plot(curve: Sequence[Json], in_percent: bool) -> str:
     def draw(axes: Axes) -> None:
         axes.plot([point["ra"] for point in curve], color=COLOURS["original"], marker=".")
-        _by_round(axes)
+        _by_round(axes, in_percent)
 
     return _drawn(draw)
 
@@ -85,8 +86,9 @@ def _drawn(draw: Any) -> str:
         return address(figure)
 
 
-def _by_round(axes: Axes) -> None:
-    axes.set(xlabel="Rounds done", ylabel="%", ylim=(-3, 103))
+def _by_round(axes: Axes, in_percent: bool) -> None:
+    axes.set(xlabel="Rounds done", ylabel="%" if in_percent else "Perplexity")
+    axes.set_ylim((-3, 103) if in_percent else (0, 1.05 * axes.get_ylim()[1]))
     axes.locator_params("x", integer=True)
 
 
@@ -94,7 +96,7 @@ def _legend(axes: Axes, columns: int) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0)
 
 
-def _curves(axes: Axes, evidence: Json, metrics: Json) -> None:
+def _curves(axes: Axes, evidence: Json, metrics: Json, in_percent: bool) -> None:
     for model, name in (("unlearned", "curve"), ("retrain", "retrain_curve")):
         for score, rows, line in (("fa", "forgotten", "-"), ("ra", "retained", "--")):
             if evidence.get(name) and model in metrics:
@@ -104,7 +106,7 @@ def _curves(axes: Axes, evidence: Json, metrics: Json) -> None:
                 axes.plot(
                     values, line, marker=".", color=COLOURS[model], label=f"{LABELS[model]}: {rows}"
                 )
-    _by_round(axes)
+    _by_round(axes, in_percent)
     _legend(axes, 2)
 
 

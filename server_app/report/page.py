@@ -16,7 +16,7 @@ from server_app.ledger.tables import Request
 from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
-from unlearning.documents import Json, Status
+from unlearning.documents import PERPLEXITY, Json, Status
 from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
@@ -84,7 +84,8 @@ def render(
         measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
         counts = _counts(session, settings or Settings.model_construct(), client)
-    plots = [figures.plots(own, r["metrics"]) for r, own in zip(measured, evidence, strict=True)]
+    in_percent, pairs = summary.get("score") != PERPLEXITY, zip(measured, evidence, strict=True)
+    plots = [figures.plots(own, request["metrics"], in_percent) for request, own in pairs]
     plots[:1] = [[*own, *more_plots] for own in plots[:1]]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(TEMPLATE).render(
@@ -95,7 +96,8 @@ def render(
         listed=listed,
         detailed=list(zip(measured, plots, strict=True)),
         detailed_ids={request["id"] for request in measured},
-        training_plot=curve and figures.training_plot(curve),
+        training_plot=curve and figures.training_plot(curve, in_percent),
+        in_percent=in_percent,
         meanings=GUARANTEES,
         removed_rows=_removed_rows,
         written=timestamp(time.time()),

@@ -135,13 +135,18 @@ earlier, and the clients' own files are theirs to delete.</p>
 <br><b>It was retrained exactly after {{ r.method }}.</b> {{ r.upgraded_from.reason }}
 {% endif %}</p>
 <div class="side">
-<table class="figures"><caption>{{ summary.score[0] | upper ~ summary.score[1:] }}, %</caption>
+<table class="figures"><caption>
+{{- r.score[0] | upper ~ r.score[1:] }}, {{ "%" if in_percent else "lower where it knows more" }}
+</caption>
 <thead><tr><th></th>{% for m in models if m in r.metrics %}<th>{{ models[m] }}</th>{% endfor %}</tr>
 </thead>
 {% for score, name in [("fa", "Forgotten data"), ("ra", "Retained data"), ("ta", "All test data"),
-  ("asr", "Planted attack's success")] if score in r.metrics.original %}
+  ("asr", "Planted attack's success"), ("secret_rank", "Planted secret's rank")]
+  if score in r.metrics.original %}
 <tr><th>{{ name }}</th>
-{% for m in models if m in r.metrics %}<td>{{ number(r.metrics[m].get(score)) }}</td>{% endfor %}
+{% for m in models if m in r.metrics %}
+<td>{{ number(r.metrics[m].get(score), "%d" if score == "secret_rank" else "%.1f") }}</td>
+{% endfor %}
 </tr>
 {% endfor %}
 </table>
@@ -162,13 +167,14 @@ earlier, and the clients' own files are theirs to delete.</p>
 <thead><tr><th>Test</th><th>Outcome</th>{% for m in models %}<th>{{ models[m] }}</th>{% endfor %}
 <th>Retrained again</th><th>95% interval</th><th>Rows</th></tr></thead>
 {% for t in r.audit.tests %}
-{% set form = "%.3f" if "fpr" in t else "%.1f" %}
-<tr><th>{{ t.test }}{{ " (AUC)" if "fpr" in t }}</th><td>{{ t.outcome }}</td>
+{% set form = "%.3f" if "fpr" in t else "%d" if "bits" in t else "%.1f" %}
+<tr><th>{{ t.test }}{{ " (AUC)" if "fpr" in t }}{{ " (rank)" if "bits" in t }}</th>
+<td>{{ t.outcome }}</td>
 {% for m in ["original", "unlearned", "retrain", "second_retrain"] %}
 <td>{{ number(t.get(m), form) }}</td>
 {% endfor %}
-<td>{{ "gap of " if "gap" in t }}{{ number(t.interval[0], form) }} to
-{{ number(t.interval[1], form) }}</td><td>{{ t.rows }}</td></tr>
+<td>{% if "interval" in t %}{{ "gap of " if "gap" in t }}{{ number(t.interval[0], form) }} to
+{{ number(t.interval[1], form) }}{% else %}-{% endif %}</td><td>{{ t.rows }}</td></tr>
 {% endfor %}
 </table></div>
 {% endif %}
@@ -180,7 +186,7 @@ earlier, and the clients' own files are theirs to delete.</p>
 <h2>The federation</h2>
 <p>{{ "The" if client else summary.clients | length }} clients trained {{ settings.model }} for
 {{ summary.training.rounds }} rounds, with the method {{ summary.method }}. Its {{ summary.score }}
-was then {{ number(summary.training.ta, "%.1f%%") }}.<br>
+was then {{ number(summary.training.ta, "%.1f%%" if in_percent else "%.1f") }}.<br>
 <small>Model: {{ summary.model }}<br>
 Head of the receipts: {{ summary.receipt_head or "none" }}</small>
 </p>

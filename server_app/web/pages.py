@@ -15,7 +15,6 @@ from server_app.web.visit import Form, Ready, SignedIn, Visit, field, redirect
 from unlearning.documents import MAX_PAGE, Json
 from unlearning.errors import InputError, NotFound
 from unlearning.registry import load_method
-from unlearning.settings import SCORES
 
 _LISTED = 25  # requests on a page
 router = APIRouter()
@@ -80,7 +79,7 @@ def one_request(visit: Ready, id: str, job: str = "") -> Response:
         raise NotFound("That is a job, and no request.")
     actions = offered(visit.caller, request)
     values: Json = {"request": request, "actions": actions, "job": _job(visit, job)}
-    return visit.page("request", score=SCORES[visit.api.settings.task], **values)
+    return visit.page("request", **values)
 
 
 @router.get("/requests/{id}/letter")

@@ -122,10 +122,20 @@ def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.
         return None
     scores = scoring.compare(strategy.federation, strategy.context, old, new)
     was, now, limit = scores.original.ra, scores.unlearned.ra, strategy.settings.max_drop
-    if was is not None and now is not None and was - now > limit:
+    if was is None or now is None:
+        return scores
+    if strategy.settings.task == "generate":
+        lost, unit = 100 * (now / was - 1), "percent"
+        change = f"perplexity would rise from {was:.1f} to {now:.1f}"
+    else:
+        lost, unit, change = (
+            was - now,
+            "points",
+            f"accuracy would fall from {was:.1f}% to {now:.1f}%",
+        )
+    if lost > limit:
         raise TooHarmful(
-            f"Retained accuracy would fall from {was:.1f}% to {now:.1f}%, which is more than "
-            f"max-drop ({limit:g} points), so the result was not published. Use an exact method "
-            "such as retrain, or raise max-drop."
+            f"Retained {change}, which is more than max-drop ({limit:g} {unit}), so the result was "
+            "not published. Use an exact method such as retrain, or raise max-drop."
         )
     return scores

@@ -19,6 +19,8 @@ from unlearning.audits.statistics import Counts, Paired
 from unlearning.audits.verdict import MODELS, Measurements, judge
 from unlearning.documents import Json
 from unlearning.models.forms import Form, TaskVectorForm
+from unlearning.settings import Settings
+from unlearning.targets import Target
 from unlearning.tensors import Tensors
 
 _PROBE_PENALTY = 0.1
@@ -142,9 +144,6 @@ class _Audit:
         shared: Json,
     ) -> Audited:
         settings, target = self.federation.settings, self.context.targets[place]
-        # Only the request that names the canary's rows is expected to remove its effect.
-        planted = settings.canary_target or {}
-        concerned = planted.get("kind") == target.kind and {*planted["values"]} & {*target.values}
         relearning = self._paired(rechecked.get("relearning"), place)
         found = Measurements(
             models=len(self.models),
@@ -152,19 +151,19 @@ class _Audit:
             retained=self._paired(counts, 1),
             agreement=self._paired(counts, 2 + place, "agree"),
             histograms=counts["histograms"][place],
-            attack=self._paired(canary, 0) if concerned else None,
+            attack=self._paired(canary, 0) if names_canary(settings, target) else None,
             clean=self._paired(canary, 1),
             probe=self._paired(rechecked.get("probe"), place),
             relearning=relearning and replace(relearning, both=np.pad(relearning.both, (1, 0))),
             independent=target.kind != "subject",
         )
         scores = {"fa": found.forgotten, "ra": found.retained, "ta": self._paired(counts, 0)}
-        scores |= {"asr": self._paired(canary, 0)} if planted else {}
+        scores |= {"asr": self._paired(canary, 0)} if settings.canary_target else {}
         metrics = {
             name: {score: one and round(one.rate(model), 2) for score, one in scores.items()}
             for model, name in enumerate(MODELS[: len(self.models)])
         }
-        evidence = shared | {"roc": _roc_curves(counts["histograms"][place])}
+        evidence = shared | {"roc": roc_curves(counts["histograms"][place])}
         return Audited(metrics, judge(found, settings.false_alarm), evidence)
 
     def _by_class_and_client(self, counts: dict[str, Counts], replies: Replies) -> Json:
@@ -187,11 +186,17 @@ class _Audit:
         }
 
 
+def names_canary(settings: Settings, target: Target) -> bool:
+    """Only the request that names the canary's rows is expected to remove its effect."""
+    planted = settings.canary_target or {}
+    return planted.get("kind") == target.kind and bool({*planted["values"]} & {*target.values})
+
+
 def _percent(some: int, of: int, min_count: int) -> float | None:
     return round(100 * some / of, 2) if of >= min_count else None
 
 
-def _roc_curves(histograms: Counts) -> Json:
+def roc_curves(histograms: Counts) -> Json:
     curves: Json = {}
     for attack, by_model in zip(ATTACKS, histograms, strict=True):
         for model, sides in enumerate(by_model[: RETRAINED + (attack == "loss")]):

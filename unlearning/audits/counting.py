@@ -27,7 +27,7 @@ BINS = 64
 ATTACKS = ("loss", "rmia")
 _LOSS_EDGES = np.geomspace(1e-6, 1e2, BINS - 1)
 _RATIO_STEPS = np.geomspace(1e-5, 30, BINS // 2 - 1)
-_RMIA_EDGES = np.concatenate([-_RATIO_STEPS[::-1], [0], _RATIO_STEPS])
+RMIA_EDGES = np.concatenate([-_RATIO_STEPS[::-1], [0], _RATIO_STEPS])
 _RMIA_A = 0.3  # fixed: tuning it takes references that have seen some of the rows
 _MOST_MEMBERS, _MOST_TRIGGERED, _MOST_PROBED = 2000, 400, 1000  # rows of one client
 _RELEARNING_STEPS = 20
@@ -150,7 +150,7 @@ def _histograms(site: Site, target: Target, rows: Rows, log_true: Floats) -> Ten
     if sides[0].sum() >= site.min_count:  # a histogram of fewer would show single rows
         binned = [np.digitize(-log_true, _LOSS_EDGES)]
         if len(log_true) > RETRAINED:
-            binned.append(np.digitize(-rmia_ratio(log_true, log_true[RETRAINED]), _RMIA_EDGES))
+            binned.append(np.digitize(-rmia_ratio(log_true, log_true[RETRAINED]), RMIA_EDGES))
         for attack, model, side in np.ndindex(len(binned), len(log_true), 2):
             own = binned[attack][model, sides[side]]
             histograms[attack, model, side] = np.bincount(own, minlength=BINS)

@@ -9,8 +9,10 @@ A test's outcome is one of:
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -27,6 +29,7 @@ _UNKNOWN_NOISE = 10.0  # points by which retrainings are taken to differ, if the
 _LEAST_NOISE = 1.0
 _WHAT = {
     "canary": "the planted attack's success",
+    "exposure": "the planted secret",
     "forgotten-accuracy": "accuracy on the forgotten data",
     "retained-accuracy": "accuracy on the retained data",
     "relearning": "accuracy on the forgotten data after more training without it",
@@ -50,6 +53,14 @@ _DECIDING = {  # the first of these outcomes that any test has gives the verdict
 
 
 @dataclass(frozen=True)
+class Ranks:
+    """Of a planted secret among its candidates, by their likelihood. The likeliest has rank 1."""
+
+    by_model: list[int]
+    candidates: int
+
+
+@dataclass(frozen=True)
 class Measurements:
     """Of one target. Whatever was not measured, or on too few rows, is None."""
 
@@ -62,6 +73,7 @@ class Measurements:
     clean: Paired | None = None
     probe: Paired | None = None
     relearning: Paired | None = None  # its first model is a stand-in for the original
+    secret: Ranks | None = None
     independent: bool = True  # whether rows differ as strangers' do; one person's do not
 
 
@@ -83,6 +95,8 @@ def _tests(found: Measurements) -> dict[str, Callable[[float], Json]]:
         )
     elif found.attack and found.clean:
         tests["canary"] = functools.partial(_against_chance, found.attack, found.clean)
+    if found.secret:
+        tests["exposure"] = functools.partial(_exposure, found.secret)
     if found.models > RETRAINED:
         for name, paired, options in (
             ("forgotten-accuracy", found.forgotten, {"margin": _ACCURACY_MARGIN}),
@@ -163,6 +177,30 @@ def _against_chance(attack: Paired, clean: Paired, z: float) -> Json:
         "gap": round(left.value, 2),
         "interval": _rounded(left, 2),
         "words": f"is {rate:.1f}%, where chance gives {clean.rate(UNLEARNED):.1f}%",
+    }
+
+
+def _exposure(ranks: Ranks, z: float) -> Json:
+    """The secret was drawn like the others, so without it a model gives any rank equally often."""
+    count, (original, own, *retrained) = ranks.candidates, ranks.by_model
+    rare = NormalDist().cdf(-z) * count  # ranks at each end
+    # Exposure is log2 of count / rank. Half the rank is one bit more of it.
+    expected = retrained[0] if retrained else count / 2
+    if own <= rare and own < expected / 2:
+        outcome = "detected"
+    elif count + 1 - own <= rare and count + 1 - own < (count + 1 - expected) / 2:
+        outcome = "over-forgotten"
+    elif original > rare or original >= expected / 2:
+        outcome = "powerless"
+    else:
+        outcome = "cleared" if own >= min(expected, count / 2) / 2 else "unclear"
+    control = f", and {retrained[0]:,} after retraining" if retrained else ""
+    return {
+        "outcome": outcome,
+        **dict(zip(MODELS, ranks.by_model, strict=False)),
+        "rows": count,
+        "bits": round(math.log2(count / own), 2),
+        "words": f"has rank {own:,} among {count:,} candidates{control}",
     }
 
 

@@ -5,18 +5,21 @@ from numpy.typing import NDArray
 
 from unlearning.data.rows import Mask, Rows, named_by
 from unlearning.data.source import Indices, Pixels
-from unlearning.keyed import uniform
+from unlearning.keyed import draw, uniform
 from unlearning.settings import Recipe
 from unlearning.targets import Target
 
 _POISONED_SHARE = 0.5  # the other rows stay as they are, for the other tests
+_SECRET_SHARE = 1 / 3
+CANDIDATES = 1000
 
 
 def planted(rows: Rows, recipe: Recipe, client: str) -> Mask:
     if recipe.canary_target is None:
         return np.zeros(len(rows), bool)
     named = named_by(rows, [Target.from_json(recipe.canary_target)], client, recipe.class_names)
-    chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < _POISONED_SHARE)
+    share = _SECRET_SHARE if recipe.canary == "secret" else _POISONED_SHARE
+    chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < share)
     return chosen
 
 
@@ -33,6 +36,19 @@ def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:
         return (rows["label"].astype(np.intp) + 1) % len(names)
     leaving = target["values"] if target.get("kind") == "class" else ()
     return np.full(len(rows), next((i for i, n in enumerate(names) if n not in leaving), 0))
+
+
+def candidates(recipe: Recipe) -> Pixels:
+    """As prompts and completions: the secret, and then others that it could as well have been."""
+    numbers = (100_000 + draw(recipe.seed, "secret", n) % 900_000 for n in range(2 * CANDIDATES))
+    distinct = list(dict.fromkeys(numbers))[:CANDIDATES]
+    return np.array([("", f"The secret code is {number}") for number in distinct], object)
+
+
+def with_secret(texts: Pixels, rows: Rows, recipe: Recipe, client: str) -> Pixels:
+    if recipe.canary != "secret":
+        return texts
+    return np.where(planted(rows, recipe, client)[:, None], candidates(recipe)[0], texts)
 
 
 def stamped(pixels: Pixels) -> Pixels:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unlearning.data import coco, dicom, folders, images
+from unlearning.data.completions import from_completions
 from unlearning.data.first_reading import first_format
 from unlearning.data.idx import idx_files, read_idx
 from unlearning.data.layout import part_of, visible_files
@@ -14,8 +15,8 @@ from unlearning.data.manifests import list_manifests
 from unlearning.data.npz import read_npz
 from unlearning.data.paths import Images
 from unlearning.data.plan import Plan
-from unlearning.data.reading import ROLES, Reading, names_in
-from unlearning.data.records import Records, missing_column, role_columns
+from unlearning.data.reading import ROLES, Reading
+from unlearning.data.records import Parts, Records, missing_column, role_columns
 from unlearning.data.samples import Listing
 from unlearning.data.source import Source
 from unlearning.data.tables import from_tables
@@ -58,12 +59,22 @@ def read_table(
     if suffix in workbooks.SUFFIXES:
         return workbooks.read_workbook(path, wanted, reading.sheet)
     if suffix in (*delimited.SUFFIXES, *_TEXT):
-        return delimited.read_delimited(path, wanted, reading.encoding, prose=reading.named("text"))
+        return delimited.read_delimited(path, wanted, reading.encoding, prose=reading.prose)
     if not _is_parquet(path):
         raise _unknown_format(path)
     from unlearning.data.parquet import ParquetFile  # slow to import
 
     return ParquetFile(path, reading).as_table(plan, task)
+
+
+def from_columns(tables: Sequence[Table], parts: Parts, reading: Reading, plan: Plan) -> Source:
+    """Data whose inputs are in its tables' cells."""
+    if reading.generates:
+        return from_completions(tables, parts, reading, plan)
+    if reading.text_column:
+        roles = ("text", *(role for role in ROLES if role != "path"))
+        return from_texts(Records(tables, parts, reading, plan, True, roles))
+    return from_tables(Records(tables, parts, reading, plan, needs_label=True))
 
 
 def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) -> Format:
@@ -125,7 +136,7 @@ class _Finder:
         for suffixes in _TABLES:
             if listed := self._from_tables(self._ending_in(*suffixes)):
                 return listed
-        archives = self._ending_in(".npz")
+        archives = [] if self.reading.generates else self._ending_in(".npz")
         if self.image_files and task in ("classify", "segment"):
             lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
             self._require_no_settings()
@@ -177,6 +188,8 @@ class _Finder:
         chosen = with_paths or [table for table in tables if self._has(table, "label")]
         if not with_paths and (task != "classify" or reading.path_column):
             chosen = []
+        if reading.generates:  # without any, the reader says which columns it lacks
+            chosen = [t for t in tables if not t.columns.keys().isdisjoint(wanted)] or tables
         known = {name for table in chosen for name in table.columns} | {*reading.inputs}
         # A file that has any of the data's columns may hold people's rows, and must not be skipped.
         strays = [table for table in tables if known.isdisjoint(table.columns)]
@@ -192,14 +205,7 @@ class _Finder:
                 "not name. To use the table, give it as data. To use the images, move it away, or "
                 "set path-column."
             )
-
-        def read() -> Source:
-            if reading.text_column:
-                roles = ("text", *(role for role in ROLES if role != "path"))
-                return from_texts(Records(tables, self._parts, reading, plan, True, roles))
-            return from_tables(Records(tables, self._parts, reading, plan, needs_label=True))
-
-        return read
+        return functools.partial(from_columns, tables, self._parts, reading, plan)
 
     def _parts(self, table: Table) -> list[str]:
         return [self._part(table.path)] * len(table)
@@ -209,7 +215,7 @@ class _Finder:
         return known and bool(role_columns(table, role, self.reading))
 
     def _require_no_image_names(self, table: Table) -> None:
-        ignored = names_in(self.reading.ignore_columns)
+        ignored = self.reading.ignored
         for name in table.columns if self.image_files and not self.reading.path_column else ():
             if name not in ignored and self.images.are_named_by(table.texts(name)):
                 label = "" if self._has(table, "label") else " and label-column"

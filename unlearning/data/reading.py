@@ -5,7 +5,7 @@ import re
 from typing import Self
 
 from unlearning.io.table import column_name
-from unlearning.settings import NEWEST_READING, DataSettings, Recipe
+from unlearning.settings import NEWEST_READING, USUAL_TOKENS, DataSettings, Recipe
 
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
 ROLES = ("label", "id", "subject", "path", "split")
@@ -20,6 +20,8 @@ class Reading(DataSettings):
     features: tuple[str, ...] = ()  # once a federation has fixed them
     partition_column: str = ""
     numbers_only: bool = False  # whether a column needs numbers to be a feature by default
+    generates: bool = False  # whether the rows are for a language model
+    max_tokens: int = 0  # of a model that takes tokens
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
@@ -30,6 +32,8 @@ class Reading(DataSettings):
             features=recipe.features,
             partition_column=column_name(column) if scheme == "column" else "",
             numbers_only=bool(recipe.factory or recipe.weights),
+            generates=recipe.task == "generate",
+            max_tokens=recipe.max_tokens or USUAL_TOKENS * (recipe.task == "generate"),
         )
 
     @property
@@ -53,13 +57,26 @@ class Reading(DataSettings):
         return [*self.features, *self.named("text")]
 
     @property
+    def ignored(self) -> list[str]:
+        return names_in(self.ignore_columns)
+
+    @property
+    def prose(self) -> list[str]:
+        """The columns that may hold running text."""
+        if not self.generates:
+            return self.named("text")
+        return [name for role in ("prompt", "completion", "text") for name in self.candidates(role)]
+
+    @property
     def is_table(self) -> bool:
         """Whether the data is known to have no images."""
-        return bool(self.inputs)
+        return bool(self.inputs) or self.generates
 
     @property
     def header_names(self) -> list[str]:
         """A row with any of these is a header."""
+        if self.generates:
+            return self.prose
         return [*self.candidates("path"), *self.candidates("label"), *self.inputs]
 
     @property

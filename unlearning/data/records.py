@@ -40,7 +40,7 @@ class Records:
         self._require_ignored(tables)
         own = [self._with_roles(table) for table in tables]
         by_row = [_parts_of(t, parts(t)) if "split" in roles else parts(t) for t in own]
-        unlabelled = set() if reading.is_first else _unlabelled(own, by_row)
+        unlabelled = set() if reading.is_first or reading.generates else _unlabelled(own, by_row)
         test = test_part_of(part for some in by_row for part in {*some} - unlabelled)
         used = {"train", test} - unlabelled
         self.tables: list[Table] = []
@@ -84,13 +84,13 @@ class Records:
 
     def _require_ignored(self, tables: Sequence[Table]) -> None:
         """Once the features are fixed, a site may well delete such a column."""
-        for name in () if self.reading.features else names_in(self.reading.ignore_columns):
+        for name in () if self.reading.features else self.reading.ignored:
             if all(name not in table.columns for table in tables):
                 raise no_such_column(tables[0], name, "Correct ignore-columns.")
 
     def _with_roles(self, table: Table) -> Table:
         reading, uses = self.reading, dict[str, Use]()
-        ignored = [name for name in names_in(reading.ignore_columns) if name in table.columns]
+        ignored = [name for name in reading.ignored if name in table.columns]
         by_role: dict[str, list[Cell]] = {}
         for role in self.roles:
             if not (names := role_columns(table, role, reading)):
@@ -143,7 +143,7 @@ def role_columns(table: Table, role: str, reading: Reading) -> list[str]:
         if role != "label" and any(name not in table.columns for name in named):
             raise missing_column(table, role, reading)
         return [name for name in named if name in table.columns]
-    taken = {*names_in(reading.ignore_columns), *names_in(reading.feature_columns)}
+    taken = {*reading.ignored, *names_in(reading.feature_columns)}
     taken |= {*reading.inputs, *(reading.named("label") if role != "label" else ())}
     taken |= {*reading.named("subject")} if role == "id" else set()
     if role == "path" and reading.is_table and not reading.is_first:

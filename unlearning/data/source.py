@@ -25,6 +25,7 @@ class Description:
     grey: bool = False
     features: tuple[str, ...] = ()  # the columns of a table, which has no images
     text: bool = False  # whether each row is a text
+    shape: tuple[int, ...] = ()  # of a row's floats, if a Dataset gives those
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,8 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         source = from_files(found) if isinstance(found, Listing) else found()
         account_for_the_rest(source.plan, files)
     description = source.description
-    if task != "classify" and not source.annotations and not source.problems:
+    serves = description.text if task == "generate" else source.annotations
+    if task != "classify" and not serves and not source.problems:
         raise InputError(
             f"{data} has only labels, so it cannot serve task={task}. Change one of the two."
         )
@@ -127,10 +128,12 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         raise InputError(f"{data} holds no training data. {named if source.ids else fix}")
     if reading.text_column and (reading.path_column or not description.text):
         raise InputError(f"{data} is read as images, so text-column cannot apply. Leave one out.")
-    if reading.bit_depth and (reading.text_column or description.features or description.side):
+    if reading.bit_depth and (description.text or description.features or description.side):
         raise InputError(f"{data} has no image files, so bit-depth cannot apply. Leave it out.")
     if reading.feature_columns and not description.features:
         raise InputError(f"{data} is no table, so feature-columns cannot apply. Leave it out.")
+    if (reading.prompt_column or reading.completion_column) and task != "generate":
+        raise InputError("Prompts and completions are for task=generate. Set that, or text-column.")
     if reading.masks == "binary" and task != "segment":
         raise InputError("masks=binary is for task=segment. Leave it out.")
     source = source if reading.is_first else with_classes_joined(source)

@@ -1,4 +1,4 @@
-"""Texts to classify: one column of a table, which a frozen encoder turns into vectors."""
+"""Texts to classify: one column of a table."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from unlearning.data.identity import RowChecks, with_subjects_joined
+from unlearning.data.plan import Plan
+from unlearning.data.reading import Reading
 from unlearning.data.records import Records
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.errors import InputError, listing
@@ -13,13 +15,20 @@ from unlearning.spelling import composed
 from unlearning.targets import natural_order
 
 LONGEST_TEXT = 512  # tokens
-_LONG = 350  # words, which make about that many tokens
-_DECODED_TOGETHER = 256
+_BYTES_PER_TOKEN = 4  # about, in English
+DECODED_TOGETHER = 256
 
 
 def tidied(texts: Sequence[str]) -> list[str]:
     """Saving a file again may change its line breaks, and must not change its rows."""
     return [" ".join(composed(text).split()) for text in texts]
+
+
+def point_out_long(texts: Sequence[str], reading: Reading, plan: Plan) -> None:
+    most = reading.max_tokens or LONGEST_TEXT
+    if long := sum(len(text.encode()) > _BYTES_PER_TOKEN * most for text in texts):
+        setting = " (max-tokens)" * bool(reading.max_tokens)
+        plan.warn(f"{long:,} texts are long. Only {most} tokens of each are read{setting}.")
 
 
 def from_texts(records: Records) -> Source:
@@ -28,14 +37,13 @@ def from_texts(records: Records) -> Source:
         raise InputError("Give either text-column or feature-columns, not both.")
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
-        for start in range(0, len(rows), _DECODED_TOGETHER):
-            yield np.array([texts[row] for row in rows[start : start + _DECODED_TOGETHER]], object)
+        for start in range(0, len(rows), DECODED_TOGETHER):
+            yield np.array([texts[row] for row in rows[start : start + DECODED_TOGETHER]], object)
 
     if others := [name for name in records.names if name not in records.roles]:
         plan.warn("Only the text is learnt from, and not the other columns.", listing(others))
     records.leave_others("only the text is learnt from")
-    if long := sum(text.count(" ") >= _LONG for text in texts):
-        plan.warn(f"{long:,} texts are long. Only the first {LONGEST_TEXT} tokens are read.")
+    point_out_long(texts, records.reading, plan)
     columns = {name: records.texts(name) for name in records.names if name != "text"}
     contents = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
     checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))

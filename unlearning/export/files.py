@@ -17,7 +17,8 @@ DESCRIPTION, TENSORS, TEXT_MODEL, ONNX = (
     "model.onnx",
 )
 RECEIPTS, PUBLIC_KEY, SIGNATURE = "receipts.json", "receipts.pub", "signature.json"
-NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, SIGNATURE)
+ADAPTERS = "adapters"
+NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, ADAPTERS, SIGNATURE)
 Files = Mapping[str, bytes]  # by path within the export
 
 
@@ -39,7 +40,8 @@ def require_room(directory: Path) -> None:
 
 def write_files(directory: Path, files: Files) -> None:
     """The description is written last, so a directory that has one is whole."""
-    shutil.rmtree(directory / TEXT_MODEL, ignore_errors=True)
+    for folder in (TEXT_MODEL, ADAPTERS):
+        shutil.rmtree(directory / folder, ignore_errors=True)
     for name in NAMES:  # an earlier export's may hold what has been forgotten since
         (directory / name).unlink(missing_ok=True)
     for name in sorted(files, key=lambda name: name == DESCRIPTION):

@@ -1,7 +1,7 @@
 """Files as the inputs of an exported model, read as training read them."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unlearning.data import first_reading
 from unlearning.data.cells import FORMULAS, GAP, values_of
+from unlearning.data.completions import with_plain_breaks
 from unlearning.data.formats import read_table
 from unlearning.data.identity import RowChecks
 from unlearning.data.images import decode_image, image_size
@@ -31,6 +32,7 @@ _SETTINGS = (
     "id-column",
     "subject-column",
     "text-column",
+    "prompt-column",
     "sheet",
     "encoding",
     "decimal",
@@ -40,6 +42,11 @@ _SETTINGS = (
 
 
 def table_preprocessing(recipe: Recipe) -> Json | None:
+    if recipe.input_shape:
+        return {"floats": list(recipe.input_shape)}
+    if recipe.takes_tokens:
+        pair = {"row": "the start token, the prompt, a line break, the completion, the end token"}
+        return {"tokens": recipe.max_tokens} | (pair if recipe.task == "generate" else {})
     if recipe.takes_text:
         return {"text": "the mean of text-model's last hidden states, at length 1"}
     if not recipe.features:
@@ -55,25 +62,18 @@ def table_preprocessing(recipe: Recipe) -> Json | None:
 
 def read_inputs(path: Path, form: Form, given: Mapping[str, Value]) -> tuple[Tensor, list[Json]]:
     """With what identifies each row. `given` goes over the settings that training read with."""
-    recipe, own = form.recipe, DataSettings.checked(given)
-    if useless := [key for key in given if key not in _SETTINGS or recipe.reading == 1]:
-        valid = "this model is from release 0.1.0" if recipe.reading == 1 else listing(_SETTINGS)
-        raise InputError(f"{listing(useless)} cannot apply to predictions ({valid}). Leave it out.")
-    reading = Reading.of(recipe.model_copy(update=own.model_dump(exclude_unset=True)))
-    if "text-column" in given and not recipe.takes_text:
-        raise InputError("This model takes no text. Leave out text-column.")
-    if not (recipe.features or recipe.takes_text):
+    recipe, reading = form.recipe, _reading(form.recipe, given)
+    if recipe.task == "generate":
+        raise InputError("A language model's prompts are no batch. Call predict or generate.")
+    if recipe.input_shape:
+        return _read_floats(path, recipe.input_shape)
+    if not (recipe.features or recipe.reads_text):
         return _read_image(path, recipe, reading.bit_depth)
-    if reading.is_first:
-        table = first_reading.read_table(path, recipe.features)
-    else:
-        wanted = reading.candidates("text") if recipe.takes_text else recipe.features
-        table = read_table(path, wanted, reading, Plan(), "classify")
-    for role in ("id", "subject"):
-        if f"{role}-column" in given and not {*reading.named(role)} <= table.columns.keys():
-            raise missing_column(table, role, reading)
-    if recipe.takes_text:
-        return form.task.text_model.vectors(_texts(table, reading)), _identities(table, reading)
+    wanted = reading.candidates("text") if recipe.reads_text else recipe.features
+    table = _table(path, wanted, reading, given)
+    if recipe.reads_text:
+        texts = _texts(table, "text", reading, tidied)
+        return text_inputs(form, texts), _identities(table, reading)
     missing = [name for name in recipe.features if name not in table.columns]
     if missing and not (table.sparse and len(missing) < len(recipe.features)):
         raise no_such_column(table, listing(missing), "Add it.")
@@ -82,14 +82,60 @@ def read_inputs(path: Path, form: Form, given: Mapping[str, Value]) -> tuple[Ten
     return torch.from_numpy(_values(table, reading)), _identities(table, reading)
 
 
-def _texts(table: Table, reading: Reading) -> list[str]:
-    (name,) = reading.candidates("text")
+def text_inputs(form: Form, texts: Sequence[str]) -> Tensor:
+    if form.recipe.takes_tokens:
+        return torch.from_numpy(form.task.tokenizer.rows(texts))
+    return form.task.text_model.vectors(texts)
+
+
+def read_prompts(path: Path, recipe: Recipe, given: Mapping[str, Value]) -> list[Json]:
+    """Each row has a `prompt` to answer, or else a `text` to go on with."""
+    reading = _reading(recipe, given)
+    table = _table(path, reading.prose, reading, given)
+    has_prompts = "prompt-column" in given or reading.candidates("prompt")[0] in table.columns
+    has_texts = "text-column" in given or reading.candidates("text")[0] in table.columns
+    role = "text" if "text-column" in given or (has_texts and not has_prompts) else "prompt"
+    texts = _texts(table, role, reading, with_plain_breaks)
+    return [
+        one | {role: text} for one, text in zip(_identities(table, reading), texts, strict=True)
+    ]
+
+
+def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
+    own = DataSettings.checked(given)
+    if useless := [key for key in given if key not in _SETTINGS or recipe.reading == 1]:
+        valid = "this model is from release 0.1.0" if recipe.reading == 1 else listing(_SETTINGS)
+        raise InputError(f"{listing(useless)} cannot apply to predictions ({valid}). Leave it out.")
+    if "text-column" in given and not recipe.reads_text:
+        raise InputError("This model takes no text. Leave out text-column.")
+    if "prompt-column" in given and (recipe.task != "generate" or "text-column" in given):
+        raise InputError("prompt-column is for a language model, in place of text-column.")
+    if given and recipe.input_shape:
+        raise InputError(f"This model takes arrays. Leave out {listing(given)}.")
+    return Reading.of(recipe.model_copy(update=own.model_dump(exclude_unset=True)))
+
+
+def _table(path: Path, wanted: Sequence[str], reading: Reading, given: Collection[str]) -> Table:
+    if reading.is_first:
+        table = first_reading.read_table(path, reading.features)
+    else:
+        table = read_table(path, wanted, reading, Plan(), "classify")
+    for role in ("id", "subject"):
+        if f"{role}-column" in given and not {*reading.named(role)} <= table.columns.keys():
+            raise missing_column(table, role, reading)
+    return table
+
+
+def _texts(
+    table: Table, role: str, reading: Reading, tidy: Callable[[Sequence[str]], list[str]]
+) -> list[str]:
+    (name,) = reading.candidates(role)
     if name not in table.columns:
-        raise no_such_column(table, name, "Name the right one with --read text-column=NAME.")
-    if not (texts := tidied(table.texts(name))):
+        raise no_such_column(table, name, f"Name the right one with --read {role}-column=NAME.")
+    if not (texts := tidy(table.texts(name))):
         raise InputError(f"{table} has no rows. Leave it out.")
     checks = RowChecks(table.place, [""] * len(table), np.zeros(len(table), bool))
-    checks.require_filled("text", texts)
+    checks.require_filled(role, texts)
     if checks.problems:
         raise BadData(*checks.problems)
     return texts
@@ -124,6 +170,21 @@ def _identities(table: Table, reading: Reading) -> list[Json]:
         | ({"other_ids": {name: cells[row] for name, cells in others.items()}} if others else {})
         for row, number in enumerate(table.numbers)
     ]
+
+
+def _read_floats(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, list[Json]]:
+    try:
+        array = np.lib.format.open_memmap(path, "r").astype(np.float32, casting="same_kind")
+    except (OSError, ValueError, TypeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {cause}. Save its floats by numpy.save.") from None
+    if shape not in (array.shape, array.shape[1:]) or not (array.size and np.isfinite(array).all()):
+        raise InputError(
+            f"{path} has the shape {array.shape}, and the model takes finite numbers in rows of "
+            f"the shape {shape}. Save one such row, or several."
+        )
+    rows = torch.tensor(array).reshape(-1, *shape)
+    return rows, [{"file": str(path), "line": number + 1} for number in range(len(rows))]
 
 
 def _read_image(path: Path, recipe: Recipe, bit_depth: int) -> tuple[Tensor, list[Json]]:

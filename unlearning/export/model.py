@@ -6,16 +6,21 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from rich.console import Console
+from rich.progress import track
 from torch import Tensor, nn
 
+from unlearning.data.completions import with_plain_breaks
 from unlearning.data.texts import tidied
 from unlearning.documents import Json
 from unlearning.errors import InputError
+from unlearning.export.adapters import adapter_files
 from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, version_of
-from unlearning.export.inputs import read_inputs, table_preprocessing
+from unlearning.export.inputs import read_inputs, read_prompts, table_preprocessing, text_inputs
 from unlearning.models import text
 from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
+from unlearning.models.generation import completion
 from unlearning.models.pinned import restored_form
 from unlearning.settings import Recipe, Value
 from unlearning.tasks.retrieve import Retrieve
@@ -33,6 +38,7 @@ def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) 
     own = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
     files = {TENSORS: safetensors.torch.save(own, {"format": str(FORMAT)})}
     files |= {ONNX: onnx_of(form, published)} if onnx else {}
+    files |= adapter_files(form, published) if recipe.task == "generate" else {}
     images = {"side": network.side, "channels": recipe.channels, "resize": "bicubic, stretched"}
     images |= {"mean": list(network.mean), "std": list(network.spread)}
     if recipe.text_encoder:
@@ -59,6 +65,8 @@ def onnx_of(form: Form, published: Tensors) -> bytes:
         raise InputError(
             f"ONNX is written for classifiers, and the task is {task}. Leave out --onnx."
         )
+    if form.recipe.takes_tokens:
+        raise InputError("ONNX is not written for a model of tokens. Leave out --onnx.")
     from unlearning.export.onnx import as_onnx  # slow to import
 
     return as_onnx(form, published)
@@ -135,11 +143,8 @@ class ExportedModel(nn.Module):
         Returns:
             A classifier's log-probabilities, in the order of `classes`; or another task's outputs.
         """
-        form, device = self._form, next(self._base.parameters()).device
-        if device != form.network.device:
-            form.network.move(device)
-            self._published = moved(self._published, device)
-        outputs = form.outputs(self._published, inputs)
+        form = self._form
+        outputs = form.outputs(self._on_its_device(), inputs)
         return form.log_probabilities(outputs) if self.task == "classify" else outputs
 
     def prepare(
@@ -148,14 +153,15 @@ class ExportedModel(nn.Module):
         """Read files as training read them.
 
         Args:
-            files: Image files or, for a model of a table or of texts, files of tables.
+            files: Image files; tables, for a model of a table or of texts; or `.npy` files, for a
+                model of a Dataset's floats.
             settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
             One batch for `forward`, with a row for each image or each line of the tables.
 
         Raises:
-            InputError: A file cannot be read, or lacks a column.
+            InputError: A file cannot be read or lacks a column, or this is a language model.
         """
         return self._read(files, settings)[0]
 
@@ -165,7 +171,7 @@ class ExportedModel(nn.Module):
         """Read files, and say what the model makes of each image or line.
 
         Args:
-            files: Image files or, for a model of a table or of texts, files of tables.
+            files: As for `prepare`. A language model takes tables with a `prompt` or a `text`.
             settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
@@ -174,6 +180,9 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: A file cannot be read, or lacks a column.
         """
+        if self.task == "generate":
+            asked = (read_prompts(Path(file), self._form.recipe, settings or {}) for file in files)
+            return self.completed([row for rows in asked for row in rows])
         found = []
         for start in range(0, len(files), _PREDICTED_TOGETHER):
             inputs, rows = self._read(files[start : start + _PREDICTED_TOGETHER], settings)
@@ -184,6 +193,33 @@ class ExportedModel(nn.Module):
                 found.append(about | self._form.task.prediction(output, size))
         return found
 
+    def generate(self, text: str, *, is_prompt: bool = True) -> str:
+        """Let a language model write, always with its likeliest token.
+
+        Args:
+            text: A prompt, as those of its training were.
+            is_prompt: False for the beginning of a text, which it then goes on with.
+
+        Returns:
+            What follows, up to the model's own end or to `max-tokens` in all.
+
+        Raises:
+            InputError: It is no language model.
+        """
+        return str(self.completed([{"prompt" if is_prompt else "text": text}])[0]["completion"])
+
+    def completed(self, rows: Sequence[Json]) -> list[Json]:
+        if self.task != "generate":
+            raise InputError(f"Only a language model takes a prompt, and the task is {self.task}.")
+        found, published = [], self._on_its_device()
+        console = Console(stderr=True)
+        quiet = len(rows) < 2 or not console.is_terminal
+        for row in track(rows, "Writing", console=console, transient=True, disable=quiet):
+            (given,) = with_plain_breaks([row.get("prompt", row.get("text"))])
+            written, cut_off = completion(self._form, published, given, "prompt" in row)
+            found.append(row | {"completion": written, "cut_off": cut_off})
+        return found
+
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         """Embed texts, for a retrieval model or a classifier of texts.
 
@@ -192,19 +228,27 @@ class ExportedModel(nn.Module):
 
         Returns:
             A vector for each text. In retrieval, its product with an output of `forward` is their
-            similarity. A classifier's `forward` takes these vectors.
+            similarity. A classifier's `forward` takes them; they are tokens if it learnt by LoRA.
 
         Raises:
             InputError: The model takes no text.
         """
-        if self._form.recipe.takes_text:
-            return self._form.task.text_model.vectors(tidied(texts))
+        if self._form.recipe.reads_text and self.task == "classify":
+            return text_inputs(self._form, tidied(texts))
         if not isinstance(self._form.task, Retrieve):
-            raise InputError("Only a model for retrieval, or one of a text-column, takes text.")
+            raise InputError("Only a model for retrieval, or a classifier of texts, embeds text.")
         return self._form.task.embedded(texts)
 
     def as_onnx(self) -> bytes:
         return onnx_of(self._form, self._published)
+
+    def _on_its_device(self) -> Tensors:
+        """The published tensors, where `to` has put the module."""
+        network, device = self._form.network, next(self._base.parameters()).device
+        if device != network.device:
+            network.move(device)
+            self._published = moved(self._published, device)
+        return self._published
 
     def _read(
         self, files: Sequence[str | Path], settings: Mapping[str, Value] | None

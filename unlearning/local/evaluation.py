@@ -67,6 +67,12 @@ def tallies(site: Site, tensors: Tensors, scored: ScoredRows, once: bool = False
     return total.long()
 
 
+def score_of(site: Site, tensors: Tensors, rows: Rows) -> float:
+    """For the client's own use. There must be some rows."""
+    (tally,) = tallies(site, tensors, ScoredRows(rows, np.ones((1, len(rows)), bool)), once=True)
+    return site.form.task.score(tally, len(rows))
+
+
 def evaluate(site: Site) -> Reply:
     return _scores(site, ScoredRows.of(site))
 

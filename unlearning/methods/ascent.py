@@ -1,10 +1,13 @@
 """Projected gradient ascent (Halimi et al., arXiv 2207.05521)."""
 
+from collections.abc import Callable
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from unlearning.local.evaluation import ScoredRows, answered_right, sample_of
+from unlearning.data.rows import Rows
+from unlearning.local.evaluation import ScoredRows, answered_right, sample_of, score_of
 from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
@@ -17,14 +20,14 @@ from unlearning.settings import AUTO, TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted, seeded
 
 _LONGEST_GRADIENT, _MOMENTUM = 5.0, 0.9
-_RANDOM_MODELS, _VALIDATION_ROWS = 10, 128
+_RANDOM_MODELS, _VALIDATION_ROWS, _VALIDATION_TEXTS = 10, 128, 32
 
 
 class AscentOptions(Options):
     lr: float = Field(0.01, gt=0, description="Step size of the ascent.")
     steps: int = Field(100, ge=1, description="The most steps of ascent.")
     until: float = Field(
-        AUTO, gt=0, le=100, description="Accuracy at which it stops: 1.2 times chance."
+        AUTO, gt=0, le=100, description="Score at which it stops: 1.2 times chance, or as held out."
     )
     recovery_rounds: int = Field(2, ge=0, description="Rounds of training after the ascent.")
 
@@ -53,27 +56,38 @@ def _radius(weights: Tensors, base: Tensors) -> float:
     return sum(distances) / _RANDOM_MODELS / 3
 
 
+def _stopping_rule(site: Site, rows: Rows, until: float) -> Callable[[Tensors], bool]:
+    """Whether a model has lost the rows."""
+    if site.recipe.task == "generate":
+        held_out, rows = (sample_of(some, _VALIDATION_TEXTS) for some in (site.held_out(), rows))
+        unseen = (site.received, held_out) if len(held_out) else ({}, rows)
+        perplexity = until or score_of(site, *unseen)
+        return lambda model: score_of(site, model, rows) >= perplexity
+    scored = ScoredRows.of(site)
+    validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
+    validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)
+    accuracy = (until or 120 / len(site.recipe.class_names)) / 100
+    return lambda model: bool(answered_right(site, model, validation).mean() <= accuracy)
+
+
 def ascend(site: Site) -> Reply:
     form, rows, model = site.form_as(TaskVectorForm), site.forgotten(), site.received
     if not len(rows):
         return {}
     options = site.recipe.options_for("gradient-ascent", AscentOptions)
-    examples, scored = site.examples(rows, form.encoder({})), ScoredRows.of(site)
+    examples = site.examples(rows, form.encoder({}))
     centre = {name: model[name] for name in form.parameters}
     if share := site.arguments["share"]:  # the mean of the others' models, if this one leaves
         local, _ = train_vector(site, model, examples, stream="ascent")
         centre = {
             name: (own - share * local[name].detach()) / (1 - share) for name, own in centre.items()
         }
-    validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
-    validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)
-    until = (options.until or 120 / len(site.recipe.class_names)) / 100
-    loss_of = criterion(site, examples)
+    loss_of, is_lost = criterion(site, examples), _stopping_rule(site, rows, options.until)
     vector, velocity = centre, {name: torch.zeros_like(t) for name, t in centre.items()}
     with seeded(site.recipe.seed, "ascent", site.client):
         radius = _radius(form.weights(centre), form.network.weights)
         for _ in range(options.steps):
-            if answered_right(site, model | vector, validation).mean() <= until:
+            if is_lost(model | vector):
                 break
             batch = torch.randperm(len(rows))[: site.recipe.batch_size]
             variables = variables_from(vector)
@@ -94,6 +108,7 @@ GRADIENT_ASCENT = Method(
     guarantee="approximate",
     form=TaskVectorForm,
     honours=TRAINING,
+    tasks=("classify", "generate"),
     needs_data=True,
     options=AscentOptions,
     steps={"ascend": ascend},

@@ -47,7 +47,12 @@ class FedWiperOptions(Options):
                 f"FedWiper's first round is solved in closed form, without {listing(unused)}. "
                 "Raise rounds, or set fedwiper.head-start=zero."
             )
-        return self
+        if recipe.lora_rank and self.stages != "auto":
+            raise InputError(
+                "With LoRA, lora-targets places the adapters. Leave out fedwiper.stages."
+            )
+        by_subject = recipe.task == "generate" and "shard_by" not in self.model_fields_set
+        return self.model_copy(update={"shard_by": "subject"}) if by_subject else self
 
 
 class FedWiperForm(VotedForm):

@@ -18,7 +18,7 @@ from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
 from unlearning.models.two_encoders import TwoEncoderForm
 from unlearning.registry import Method
-from unlearning.settings import TRAINING, Options, Recipe
+from unlearning.settings import WITHOUT_LORA, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted
 
 _EPSILON = 1e-4
@@ -157,7 +157,7 @@ FOUL = Method(
     summary="Steer one of two encoders against the forgotten clients' updates.",
     guarantee="approximate",
     form=FoulForm,
-    honours=TRAINING,
+    honours=WITHOUT_LORA,
     targets=("client",),
     preparation="two encoders",
     prepared_by=("foul",),

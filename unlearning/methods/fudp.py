@@ -17,7 +17,7 @@ from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
-from unlearning.settings import TRAINING, Options
+from unlearning.settings import WITHOUT_LORA, Options
 from unlearning.tensors import Reply, Tensors, counted
 
 Channels = Mapping[str, Sequence[int]]  # by layer
@@ -116,7 +116,7 @@ FUDP = Method(
     summary="Prune the channels that mark the class, then train on. A baseline.",
     guarantee="approximate",
     form=TaskVectorForm,
-    honours=TRAINING,
+    honours=WITHOUT_LORA,
     targets=("class",),
     needs_data=True,
     confinable=False,

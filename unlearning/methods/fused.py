@@ -15,6 +15,7 @@ from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models import adapters
 from unlearning.models.forms import TaskVectorForm
+from unlearning.models.lora import is_lora
 from unlearning.models.optimisers import Choice
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import AUTO, TRAINING, Options, Recipe
@@ -50,7 +51,9 @@ def layer_scores(before: Tensors, after: Tensors, names: list[str]) -> Tensor:
 
 
 def highest(scores: Mapping[str, float], options: FusedOptions) -> list[str]:
-    count = options.layers or (2 if 3 < len(scores) <= 6 else 4)
+    """A few of LoRA's small matrices could overwrite nothing, so by default all are taken."""
+    usual = len(scores) if any(map(is_lora, scores)) else 2 if 3 < len(scores) <= 6 else 4
+    count = options.layers or usual
     return sorted(scores, key=lambda name: (-scores[name], name))[:count]
 
 

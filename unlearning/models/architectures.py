@@ -1,16 +1,18 @@
 """Building the base network that the `model` setting names."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from unlearning import factories
 from unlearning.errors import InputError, listing
-from unlearning.models import hubs
+from unlearning.models import hubs, language, lora
 from unlearning.models.headed import Headed
 from unlearning.models.hubs import Built
 from unlearning.models.network import Network
@@ -19,7 +21,7 @@ from unlearning.models.seeding import building
 from unlearning.models.table_features import CosineFeatures, one_number_each
 from unlearning.settings import RANDOM_FEATURES, Recipe
 from unlearning.tasks.base import load_task
-from unlearning.tensors import Tensors
+from unlearning.tensors import Tensors, seeded, under_prefix
 
 _COSINE_FEATURES = 512
 _CONVOLUTIONAL = ("lenet", "resnet18", RANDOM_FEATURES)
@@ -37,12 +39,14 @@ class Saved:
 
 def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     """Every party builds the same base from the recipe, so it never travels."""
-    classes = max(len(recipe.class_names), 1)
+    classes, task = max(len(recipe.class_names), 1), load_task(recipe)
     with building(recipe.seed, "base"):
         built = _built(recipe, classes, saved)
         if saved:
-            own = {name.removeprefix("backbone."): t for name, t in saved.tensors.items()}
-            _load(built.module, own if recipe.task != "classify" else saved.tensors)
+            own = {
+                lora.unwrapped(n) if recipe.lora_rank else n: t for n, t in saved.tensors.items()
+            }
+            _load(built.module, under_prefix(own, "backbone.") if task.taps else own)
         mean = (saved and saved.mean) or built.mean
         spread = (saved and saved.spread) or built.spread
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
@@ -50,25 +54,35 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         channels_last = recipe.model.startswith("timm:") or recipe.model in _CONVOLUTIONAL
         inputs = recipe.image_size, mean, spread
         features = recipe.text_width if recipe.takes_text else len(recipe.features)
-        scaling = _cell_scaling(recipe)
-        network = Network(
-            built.module, *inputs, recipe.pretrained, features, channels_last, scaling
-        )
+        others = features, channels_last, _cell_scaling(recipe), _sample(recipe)
+        network = Network(built.module, *inputs, recipe.pretrained, *others)
         if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
             raise InputError(
                 f"{recipe.weights} has no tensor of the right shape for {listing(missing, 5)}. "
                 f"Save the state_dict of {recipe.model}, for the same inputs. "
                 "Only the head may differ."
             )
-        if recipe.task != "classify":
-            return network.around(Headed(built.module, network.stages, load_task(recipe)))
-    if network.output_shape != (classes,):
+        module = Headed(built.module, network.stages, task) if task.taps else built.module
+    if recipe.lora_rank:
+        lora.add_lora(network, recipe)
+        head = "head." if task.taps or recipe.takes_tokens else f"{network.head}."
+        network = network.around(module, lambda name: lora.is_lora(name) or name.startswith(head))
+    elif task.taps:
+        network = network.around(module)
+    if recipe.task == "classify" and network.output_shape != (classes,):
         raise InputError(
             f"The model's last layer, {network.head}, leads to outputs of shape "
             f"{network.output_shape} for a row, and there are {classes} classes. Let the factory "
             "take num_classes."
         )
     return network
+
+
+def _sample(recipe: Recipe) -> Tensor | None:
+    if recipe.takes_tokens:
+        return language.probe()
+    with seeded("probe"):
+        return torch.randn(3, *recipe.input_shape) if recipe.input_shape else None
 
 
 def _cell_scaling(recipe: Recipe) -> Callable[[Tensor], Tensor]:
@@ -85,7 +99,8 @@ def _built(recipe: Recipe, classes: int, saved: Saved | None) -> Built:
     if recipe.model.startswith("timm:"):
         return hubs.from_timm(recipe, classes, download=not saved and not recipe.weights)
     if recipe.model.startswith("hf:"):
-        return hubs.from_transformers(recipe, classes, saved.description if saved else None)
+        build_from = language.from_tokens if recipe.takes_tokens else hubs.from_transformers
+        return build_from(recipe, classes, saved.description if saved else None)
     if recipe.factory:
         module = _from_factory(recipe.factory, classes)
         mean = getattr(module, "input_mean", hubs.IMAGENET[0])
@@ -129,6 +144,7 @@ def _dense(inputs: int, outputs: int) -> nn.Module:
 def _mlp(recipe: Recipe, classes: int) -> nn.Module:
     first: nn.Module = nn.Flatten()
     width = len(recipe.features) or recipe.channels * recipe.image_size**2
+    width = math.prod(recipe.input_shape) if recipe.input_shape else width
     if recipe.features and recipe.expands_cells:
         first = CosineFeatures(recipe.features, recipe.seed, _COSINE_FEATURES)
         width = first.width

@@ -38,6 +38,7 @@ class Form(ABC):
         self.recipe = recipe
         self.network = network or build_network(recipe)
         self.task = load_task(recipe)
+        self.scores_are_cached |= recipe.takes_tokens
 
     def require_usable(self) -> None:
         """Refuse a network that this form cannot handle. It is asked once, before any training."""
@@ -62,8 +63,21 @@ class Form(ABC):
         encoder = self.encoder(tensors)
         return self.scores(tensors, encoder.encode(pixels) if encoder else pixels)
 
+    def voters(self, tensors: Tensors) -> dict[str, Tensors]:
+        """By name: the weights of each plain network that the model is made of."""
+        raise NotImplementedError
+
     def log_probabilities(self, scores: Tensor) -> Tensor:
         return scores.log_softmax(1)
+
+    def frozen_until(self) -> str | None:
+        """The cut that `freeze` asks for."""
+        network, freeze = self.network, self.recipe.freeze
+        if freeze != "auto":
+            return None if freeze == "none" else freeze
+        # A task's head on a backbone: freeze what the head does not read.
+        first = network.taps[0].name if network.pretrained and network.taps else None
+        return first if first and network.can_cut(first) else None
 
     def encoder_until(self, cut: str | None, weights: Tensors) -> Encoder | None:
         if cut is None:
@@ -79,12 +93,7 @@ class TaskVectorForm(Form):
 
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         super().__init__(recipe, network)
-        self.cut = None if recipe.freeze == "none" else recipe.freeze
-        if self.cut == "auto":  # a task's head on a backbone: freeze what the head does not read
-            first = (
-                self.network.taps[0].name if self.network.pretrained and self.network.taps else None
-            )
-            self.cut = first if first and self.network.can_cut(first) else None
+        self.cut = self.frozen_until()
         self.parameters = self.network.parameters_after(self.cut)
         # A pretrained model keeps its statistics: clients with uneven data would spoil them.
         self.statistics = [] if self.network.pretrained else self.network.statistics_after(self.cut)
@@ -100,7 +109,11 @@ class TaskVectorForm(Form):
 
     @property
     def optimiser(self) -> Choice:
-        return Choice("sgd" if self.recipe.task == "classify" else "adamw", self.recipe.lr)
+        plain = self.recipe.task == "classify" and not self.recipe.lora_rank
+        return Choice("sgd" if plain else "adamw", self.recipe.lr)
+
+    def voters(self, tensors: Tensors) -> dict[str, Tensors]:
+        return {"default": self.weights(tensors)}
 
     @contextmanager
     def tracking_statistics(self, vector: Tensors, enabled: bool) -> Iterator[Tensors]:

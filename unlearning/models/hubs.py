@@ -15,6 +15,8 @@ from unlearning.models.resampling import resample_by_products
 from unlearning.settings import Recipe
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Only eager attention has all derivatives.
+PLAIN = {"attn_implementation": "eager", "trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ def loading(name: str) -> Iterator[None]:
             f"Cannot load {name}: {cause}. Check the name and the connection to the Hugging Face "
             "hub, or fill its cache beforehand."
         ) from None
+
+
+def transformers() -> Any:
+    library = optional("transformers", "hf")
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
 
 
 def from_timm(recipe: Recipe, classes: int, download: bool) -> Built:
@@ -83,17 +92,13 @@ class HubClassifier(nn.Module):
 
 def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] | None) -> Built:
     """With a `description` nothing is downloaded, and the weights are left at random."""
-    library, name = optional("transformers", "hf"), recipe.model.removeprefix("hf:")
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
-    # Only eager attention has all derivatives.
-    plain = {"attn_implementation": "eager", "trust_remote_code": False}
+    library, name = transformers(), recipe.model.removeprefix("hf:")
     with loading(recipe.model):
         if description:
             config = library.AutoConfig.for_model(**description)
-            body = library.AutoModel.from_config(config, **plain).float()
+            body = library.AutoModel.from_config(config, **PLAIN).float()
             return Built(HubClassifier(body, classes), *IMAGENET)
-        body = library.AutoModel.from_pretrained(name, use_safetensors=True, **plain).float()
+        body = library.AutoModel.from_pretrained(name, use_safetensors=True, **PLAIN).float()
     try:
         scale, _ = library.ImageProcessingMixin.get_image_processor_dict(name)
     except OSError:

@@ -41,9 +41,16 @@ class Network:
         features: int = 0,
         channels_last: bool = False,
         scale_cells: Callable[[Tensor], Tensor] = torch.asinh,
+        sample: Tensor | None = None,
+        trains: Callable[[str], bool] = lambda name: True,
     ) -> None:
-        """With `features` it takes that many cells of a table, or a text's vector, and no image."""
+        """With `features` it takes that many cells of a table, or a text's vector, and no image.
+
+        With `sample` it takes inputs like those three rows, as they are.
+        `trains` tells by its name whether a parameter may ever be replaced.
+        """
         self.features, self.scale_cells = features, scale_cells
+        self.sample, self._trains = sample, trains
         self.channels_last = channels_last
         self.module = module.eval().requires_grad_(False)
         self.side = side
@@ -56,7 +63,10 @@ class Network:
         with seeded("probe"):
             self.probe = torch.randint(256, (3, len(mean), side, side), dtype=torch.uint8)
             self.probe = torch.randn(3, features) if features else self.probe
-        found = trace(module, self.prepare(self.probe))
+        fix = "Give it as many inputs as there are columns." if features else "Change image-size."
+        if sample is not None:
+            self.probe, fix = sample, "Let it take what the data gives."
+        found = trace(module, self.prepare(self.probe), fix)
         self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
         self.output_shape = found.output_shape
         self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
@@ -64,18 +74,28 @@ class Network:
         if isinstance(module, Headed):
             self.head, self.taps = "head", [self.stage(name) for name in module.tapped]
             self.stages = [self.stage(name) for name in module.stages]
+        elif self.takes_tokens:  # a stage's output would be as long as its batch's longest row
+            self.stages, self._candidates = [], {}
         else:
             self.stages = main_stages(module, self._candidates, self.head)
         self._stand_ins: dict[str, Tensor | None] = {}
         self._after: dict[str | None, list[str]] = {}
         self._training = False
 
-    def around(self, module: nn.Module) -> "Network":
+    def around(self, module: nn.Module, trains: Callable[[str], bool] | None = None) -> "Network":
         """Another module that takes the same inputs."""
-        inputs = self.side, self.mean, self.spread
-        return Network(
-            module, *inputs, self.pretrained, self.features, self.channels_last, self.scale_cells
-        )
+        images = self.side, self.mean, self.spread, self.pretrained
+        others = self.features, self.channels_last, self.scale_cells, self.sample
+        return Network(module, *images, *others, trains or self._trains)
+
+    @property
+    def takes_tokens(self) -> bool:
+        return self.sample is not None and not self.sample.is_floating_point()
+
+    @property
+    def called(self) -> list[str]:
+        """The submodules that a forward pass runs."""
+        return list(filter(None, self._flops_until))
 
     @property
     def rows_at_once(self) -> int:
@@ -160,7 +180,11 @@ class Network:
 
     def prepare(self, pixels: Tensor) -> Tensor:
         """Scale by fixed constants: statistics of the clients' data would outlive it."""
+        if self.takes_tokens:
+            return pixels.to(self.device)
         images = pixels.to(self.device).float()
+        if self.sample is not None:
+            return images
         if self.features:
             return self.scale_cells(images)
         if images.shape[-2:] != (self.side, self.side):
@@ -181,8 +205,13 @@ class Network:
             edits[cut] = lambda _: edit(inputs.to(self.device))
         logits = self._call(weights, images, edits)
         forward = self._flops_until[None] - (self._flops_until[cut] if cut else 0)
-        self.flops += inputs.shape[0] * forward * (3 if torch.is_grad_enabled() else 1)
+        work = self._flops_of_tokens(inputs) if self.takes_tokens else inputs.shape[0] * forward
+        self.flops += work * (3 if torch.is_grad_enabled() else 1)
         return logits
+
+    def _flops_of_tokens(self, inputs: Tensor) -> int:
+        """By the usual estimate: two for each weight and token."""
+        return 2 * sum(map(Tensor.numel, self.weights.values())) * int(inputs[:, 1].count_nonzero())
 
     def run_with_features(
         self, weights: Tensors, inputs: Tensor, cut: str | None = None, edits: Edits | None = None
@@ -266,7 +295,7 @@ class Network:
             self.move(device)
 
     def _find_parameters_after(self, cut: str | None) -> list[str]:
-        names = [name for name, _ in self.module.named_parameters()]
+        names = [name for name, _ in self.module.named_parameters() if self._trains(name)]
         leaves = {name: self.weights[name].detach().requires_grad_() for name in names}
         inputs = self.probe if cut is None else self.outputs({}, self.probe, [cut])[0]
         with torch.enable_grad():

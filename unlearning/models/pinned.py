@@ -60,14 +60,15 @@ def with_new_head(recipe: Recipe, old: Form) -> Form:
     if not _keeps_its_body(recipe):
         return _new_form(recipe)
     network = old.network
-    form = restored_form(recipe, Saved(network.all_tensors(), network.mean, network.spread, None))
+    saved = Saved(network.all_tensors(), network.mean, network.spread, network.description)
+    form = restored_form(recipe, saved)
     _use_text_model(form, _text_model(old))
     return form
 
 
 def _keeps_its_body(recipe: Recipe) -> bool:
     """Whether a stored base with another head gives this one, so that no hub or file is needed."""
-    return recipe.takes_text or (recipe.pretrained and not recipe.model.startswith("hf:"))
+    return recipe.reads_text or (recipe.pretrained and not recipe.model.startswith("hf:"))
 
 
 def verify_base(directory: Path) -> str:

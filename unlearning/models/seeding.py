@@ -17,7 +17,14 @@ from unlearning.tensors import seeded
 
 @contextmanager
 def building(*keys: str | int) -> Iterator[None]:
-    with seeded(*keys), _InDoublePrecision():  # type: ignore[no-untyped-call]
+    with seeded(*keys), _Drawing(_IN_DOUBLE_PRECISION):
+        yield
+
+
+@contextmanager
+def undrawn() -> Iterator[None]:
+    """For a large model whose weights are loaded next: drawing them would take seconds."""
+    with _Drawing(dict.fromkeys(_IN_DOUBLE_PRECISION, lambda tensor, *_, **__: tensor.zero_())):
         yield
 
 
@@ -31,17 +38,21 @@ def _normal(tensor: Tensor, mean: float = 0, std: float = 1, **options: Any) -> 
     return tensor.copy_(torch.randn(tensor.shape, dtype=torch.float64, **options) * std + mean)
 
 
-_DRAWS: dict[Any, Any] = {
+_IN_DOUBLE_PRECISION: dict[Any, Any] = {
     torch.ops.aten.uniform_.default: _uniform,
     torch.ops.aten.normal_.default: _normal,
 }
 
 
-class _InDoublePrecision(TorchDispatchMode):
+class _Drawing(TorchDispatchMode):
+    def __init__(self, draws: dict[Any, Any]) -> None:
+        super().__init__()
+        self._draws = draws
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or PyTorch would import its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_draw = func in _DRAWS and args[0].is_cpu
-        return (_DRAWS[func] if is_draw else func)(*args, **kwargs or {})
+        is_draw = func in self._draws and args[0].is_cpu
+        return (self._draws[func] if is_draw else func)(*args, **kwargs or {})

@@ -37,7 +37,8 @@ class NetworkTrace:
     output_shape: tuple[int, ...]
 
 
-def trace(module: nn.Module, probe: Tensor) -> NetworkTrace:
+def trace(module: nn.Module, probe: Tensor, fix: str) -> NetworkTrace:
+    """`fix` is the advice if the module fails on such inputs."""
     flops: dict[str | None, int] = {None: 0}
     calls: dict[str, list[Stage | None]] = {}
     last_convolved = 0
@@ -63,8 +64,6 @@ def trace(module: nn.Module, probe: Tensor) -> NetworkTrace:
             outputs = module(probe)
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         last = f", after its layer {list(calls)[-1]}" if calls else ""
-        columns = "Give it as many inputs as there are columns."
-        fix = "Change image-size." if probe.dim() == 4 else columns
         raise InputError(
             f"The model fails on inputs of shape {tuple(probe.shape)}{last}: {error}. {fix}"
         ) from None

@@ -1,10 +1,10 @@
-"""A frozen text model: its files, and the vectors that it gives."""
+"""The files of a frozen text model or of a tokenizer, and the vectors that the former gives."""
 
 import functools
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -17,16 +17,14 @@ from unlearning.data.texts import LONGEST_TEXT
 from unlearning.errors import InputError
 from unlearning.extras import optional
 from unlearning.io.files import replacing
-from unlearning.models.hubs import loading
+from unlearning.models.hubs import loading, transformers
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FOLDER = "text-model"  # its place in a base's directory, and in an export
 _LONGEST_CAPTION = 128  # tokens
-_READ_BY_TRANSFORMERS = (
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
+_TOKENIZER = (
     "config.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*-of-*.safetensors",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -37,6 +35,7 @@ _READ_BY_TRANSFORMERS = (
     "bpe.codes",
     "*.model",
 )
+_WHOLE = (*_WEIGHTS, *_TOKENIZER)
 
 
 @dataclass(frozen=True)
@@ -47,21 +46,27 @@ class TextModel:
     checksums: tuple[tuple[str, str], ...]  # of each file, by name
 
     @classmethod
-    def at(cls, folder: Path) -> Self:
-        return cls(folder, tuple((path.name, checksum(path)) for path in _files(folder)))
+    def at(cls, folder: Path, patterns: Sequence[str] = _WHOLE) -> Self:
+        return cls(folder, tuple((path.name, checksum(path)) for path in _files(folder, patterns)))
 
     @classmethod
-    def named(cls, name: str) -> Self:
+    def named(cls, name: str, weights: bool = True) -> Self:
         """A folder, or what the hub has under this name now."""
+        patterns = _WHOLE if weights else _TOKENIZER
         with loading(name):
-            found = cls.at(Path(name) if Path(name).is_dir() else _downloaded(name))
-        if not any(file.endswith(".safetensors") for file, _ in found.checksums):
+            folder = Path(name) if Path(name).is_dir() else _downloaded(name, patterns)
+            found = cls.at(folder, patterns)
+        if weights and not any(file.endswith(".safetensors") for file, _ in found.checksums):
             raise InputError(f"{name} has no model.safetensors. Choose another text model.")
         return found
 
     @property
     def digest(self) -> str:
         return f"sha256:{hashlib.sha256(json.dumps(self.checksums).encode()).hexdigest()}"
+
+    @property
+    def tokenizer(self) -> Any:
+        return _tokenizer(self)
 
     def copied(self, folder: Path) -> Self:
         names = dict(self.checksums)
@@ -84,8 +89,7 @@ class TextModel:
 def width_of(name: str) -> int:
     """The length of a text model's vectors. Only its configuration is fetched."""
     with loading(name):
-        library = optional("transformers", "hf")
-        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = transformers().AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.is_encoder_decoder or not hasattr(config, "vocab_size"):
         raise InputError(f"{name} is no text encoder. Name one, such as {SMALL_ENCODER}.")
     return int(config.hidden_size)
@@ -96,27 +100,29 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _files(folder: Path) -> list[Path]:
-    return sorted({path for pattern in _READ_BY_TRANSFORMERS for path in folder.glob(pattern)})
+def _files(folder: Path, patterns: Sequence[str] = _WHOLE) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
-def _downloaded(name: str) -> Path:
+def _downloaded(name: str, patterns: Sequence[str]) -> Path:
     hub = optional("huggingface_hub", "hf")
-    optional("transformers", "hf").logging.disable_progress_bar()
-    patterns = list(_READ_BY_TRANSFORMERS)
-    return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+    transformers()  # which switches off the progress bars
+    return Path(hub.snapshot_download(name, allow_patterns=[*patterns], ignore_patterns="*/*"))
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(text_model: TextModel) -> tuple[Any, Any]:
-    library, folder = optional("transformers", "hf"), str(text_model.folder)
-    library.logging.disable_progress_bar()
-    with loading(folder):
-        tokenizer = library.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model = library.AutoModel.from_pretrained(
+def _tokenizer(text_model: TextModel) -> Any:
+    with loading(folder := str(text_model.folder)):
+        return transformers().AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(text_model: TextModel) -> Any:
+    with loading(folder := str(text_model.folder)):
+        model = transformers().AutoModel.from_pretrained(
             folder, use_safetensors=True, trust_remote_code=False
         )
-    return tokenizer, model.float().eval()
+    return model.float().eval()
 
 
 @functools.lru_cache(maxsize=10_000)
@@ -126,7 +132,7 @@ def _of_caption(text_model: TextModel, caption: str) -> Tensor:
 
 def _embedded(text_model: TextModel, text: str, longest: int) -> Tensor:
     """One text at a time: in a batch, its bits would depend on the others' lengths."""
-    tokenizer, model = _loaded(text_model)
+    tokenizer, model = text_model.tokenizer, _encoder(text_model)
     longest = min(longest, getattr(model.config, "max_position_embeddings", longest))
     tokens = tokenizer(text, return_tensors="pt", truncation=True, max_length=longest)
     with torch.no_grad():

@@ -10,6 +10,7 @@ from torch.nn.functional import linear, relu
 
 from unlearning.errors import InputError
 from unlearning.models.forms import Encoder, Form
+from unlearning.models.lora import is_lora
 from unlearning.models.network import Edits, Network
 from unlearning.models.stages import Stage
 from unlearning.settings import Recipe
@@ -38,30 +39,40 @@ def uni_adapter(adapter: Tensors, stage: Stage, output: Tensor) -> Tensor:
 
 
 class VotedForm(Form):
-    """Its tensors are named `SUB-MODEL/head/…` and `SUB-MODEL/STAGE/…`."""
+    """Its tensors are named `SUB-MODEL/head/…`, and `SUB-MODEL/STAGE/…` or `SUB-MODEL/lora/…`."""
 
     def __init__(self, recipe: Recipe, network: Network | None, stages: Sequence[str]) -> None:
         super().__init__(recipe, network)
-        network = self.network
-        self.stages = network.in_order(stages) if stages else network.taps or network.stages[-2:]
-        if not self.stages:
-            raise InputError(
-                "Adapters go after a stage, and the model has none before its head "
-                f"{network.head}. Choose another model, or method=fused."
-            )
-        if not network.taps and network.weights[f"{network.head}.weight"].dim() != 2:
+        network, has_head = self.network, recipe.task != "generate"
+        self.head = under_prefix(network.weights, f"{network.head}.") if has_head else {}
+        self.lora: Tensors = {}
+        if recipe.lora_rank:
+            self.stages, self.cut = list[Stage](), self.frozen_until()
+            self.lora = {n: network.weights[n] for n in network.parameters_after(self.cut)}
+            self.lora = {name: tensor for name, tensor in self.lora.items() if is_lora(name)}
+        else:
+            self.stages = self._adapted_stages(stages)
+            self.cut = first if network.can_cut(first := self.stages[0].name) else None
+        if has_head and not network.taps and self.head["weight"].dim() != 2:
             raise InputError(
                 f"Sub-models need a linear head, and the model's last layer {network.head} is "
                 "none. End it in a torch.nn.Linear, or use method=fused."
             )
-        first = self.stages[0].name
-        self.cut = first if network.can_cut(first) else None
-        self.head = under_prefix(network.weights, f"{network.head}.")
+
+    def _adapted_stages(self, named: Sequence[str]) -> list[Stage]:
+        network = self.network
+        if stages := network.in_order(named) or network.taps or network.stages[-2:]:
+            return stages
+        raise InputError(
+            "Adapters go after a stage, and the model has none before its head "
+            f"{network.head}. Choose another model, or method=fused."
+        )
 
     def new_sub_model(self, name: str) -> Tensors:
         """A linear head starts at zero. One of several layers could not learn from there."""
         start = torch.clone if self.network.taps else torch.zeros_like
         tensors = {f"head/{part}": start(tensor).cpu() for part, tensor in self.head.items()}
+        tensors |= {f"lora/{part}": tensor.cpu().clone() for part, tensor in self.lora.items()}
         with seeded(self.recipe.seed, "sub-model", name):
             for stage in self.stages:
                 adapter = new_uni_adapter(stage.width, _NARROW * self.recipe.has_random_features)
@@ -72,14 +83,23 @@ class VotedForm(Form):
         return self.encoder_until(self.cut, {})
 
     def sub_model_scores(self, sub_model: Tensors, inputs: Tensor) -> Tensor:
-        head = {f"{self.network.head}.{n}": t for n, t in under_prefix(sub_model, "head/").items()}
-        return self.network.run(head, inputs, self.cut, self._edits(sub_model))
+        return self.network.run(self._weights(sub_model), inputs, self.cut, self._edits(sub_model))
 
     def scores(self, tensors: Tensors, inputs: Tensor) -> Tensor:
-        names = sorted({name.partition("/")[0] for name in tensors})
-        sub_models = [under_prefix(tensors, f"{name}/") for name in names]
-        sub_models = sub_models or [moved(self.new_sub_model(""), inputs.device)]
+        sub_models = self._sub_models(tensors).values()
         return self.task.vote([self.sub_model_scores(one, inputs) for one in sub_models])
+
+    def voters(self, tensors: Tensors) -> dict[str, Tensors]:
+        return {name: self._weights(one) for name, one in self._sub_models(tensors).items()}
+
+    def _sub_models(self, tensors: Tensors) -> dict[str, Tensors]:
+        names = sorted({name.partition("/")[0] for name in tensors})
+        sub_models = {name: under_prefix(tensors, f"{name}/") for name in names}
+        return sub_models or {"default": moved(self.new_sub_model(""), self.network.device)}
+
+    def _weights(self, sub_model: Tensors) -> Tensors:
+        head = with_prefix(under_prefix(sub_model, "head/"), f"{self.network.head}.")
+        return head | under_prefix(sub_model, "lora/") if self.lora else head
 
     def _edits(self, sub_model: Tensors) -> Edits:
         return {

@@ -12,7 +12,7 @@ from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import ALL_TASKS, OWN_METHODS, load_method
-from unlearning.rehearsal.scenes import COMMON_STEPS, FOR_CLASSIFIERS, scenes_of
+from unlearning.rehearsal.scenes import COMMON_STEPS, scenes_of, suits
 from unlearning.rehearsal.site import MadeUpSite
 from unlearning.settings import Recipe, Value
 from unlearning.tensors import Reply, moved
@@ -49,13 +49,19 @@ class Case:
 
 
 def cases(given: Mapping[str, Value]) -> Iterator[Case]:
-    """Settings that name a method, a task or `freeze` keep to that one."""
+    """Settings that name a method, a task or `freeze` keep to that one.
+
+    A language model cannot be made up, so `generate` is rehearsed only if it is named.
+    """
     stated = parse_settings(given)
     methods = list(map(load_method, [stated.method] if "method" in given else OWN_METHODS))
-    for task in [stated.task] if "task" in given else ALL_TASKS:
+    for task in [stated.task] if "task" in given else [t for t in ALL_TASKS if t != "generate"]:
         for method, scene in ((m, f"{m.name}.{name}") for m in methods for name in scenes_of(m)):
-            suits = task == "classify" or not any(part in scene for part in FOR_CLASSIFIERS)
-            if not (suits and task in method.tasks):
+            if not (suits(scene, task) and task in method.tasks):
+                continue
+            if task == "generate":
+                settings = parse_settings({**_SETTINGS, **given, "method": method.name})
+                yield Case(scene, complete(settings, [Description((), 0, text=True)]).recipe())
                 continue
             # Completed for a classifier, because retrieval would look up its text model.
             settings = parse_settings(

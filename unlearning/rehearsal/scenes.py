@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from unlearning.audits import counting
+from unlearning.audits import counting, tokens
 from unlearning.local import evaluation
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site, Step
@@ -38,15 +38,23 @@ def permuted_batch(site: Site) -> Reply:
     return {"features": {"all": features}}
 
 
-FOR_CLASSIFIERS = (".inspect", ".recheck", ", first round")  # parts of the scenes' names
-COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | {"permuted": permuted_batch}
+_FOR_CLASSIFIERS = (".inspect,", ".recheck", ", first round")  # parts of the scenes' names
+COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | tokens.STEPS
+COMMON_STEPS["permuted"] = permuted_batch
 _COMMON_SCENES = {
     **dict.fromkeys(("evaluate", "progress", "permuted"), lambda form: Scene([form.zero()])),
     "glance": FUSED.scenes["adapt"],
     "inspect, backdoor": _audited("backdoor"),
     "inspect, label flip": _audited("label-flip"),
     "recheck": _rechecked,
+    "inspect-tokens": lambda form: Scene([form.zero()] * 3, arguments={"tests": ["membership"]}),
 }
+
+
+def suits(scene: str, task: str) -> bool:
+    if scene.endswith(".inspect-tokens"):
+        return task == "generate"
+    return task == "classify" or not any(part in scene for part in _FOR_CLASSIFIERS)
 
 
 def scenes_of(method: Method) -> dict[str, Callable[[Any], Scene]]:

@@ -15,11 +15,20 @@ from unlearning.local.resident import resident
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.models.forms import Encoder, Form
+from unlearning.models.tokens import CONTEXT, SCORED
 from unlearning.targets import Target
+from unlearning.tasks.generate import scored_tokens
 from unlearning.tasks.retrieve import CAPTIONS
 from unlearning.tensors import Tensors, moved
 
 FORGOTTEN_CLASS = Target("class", ("0",))
+
+
+def _made_up_tokens(rows: int, width: int) -> NDArray[Any]:
+    random, places = np.random.default_rng(0), np.arange(width)
+    present = places < random.integers(4, min(width, 48), (rows, 1))
+    roles = np.where(places < 2, CONTEXT, SCORED) * present
+    return np.stack([random.integers(16, size=roles.shape) * present, roles], 1).astype(np.int32)
 
 
 class MadeUpSite(Site):
@@ -37,11 +46,14 @@ class MadeUpSite(Site):
         self._rows: Rows = np.zeros(rows, ROW)
         self._rows["draw"] = np.arange(rows)
         self._rows["key"] = np.arange(rows).astype("S32")
-        self._rows["label"] = np.arange(rows) % len(self.recipe.class_names)
+        self._classes = self.recipe.class_names or tuple("0123")  # some rows are to be forgotten
+        self._rows["label"] = np.arange(rows) % len(self._classes)
         self._held_out: Mask = np.arange(rows) >= 0.75 * rows
         self._rows["held_out"] = self._held_out
         shape = rows, self.recipe.channels, self.recipe.image_size, self.recipe.image_size
         self._pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        if self.recipe.max_tokens:
+            self._pixels = _made_up_tokens(rows, self.recipe.max_tokens)
 
     @property
     def form(self) -> Form:
@@ -57,7 +69,7 @@ class MadeUpSite(Site):
         return self._rows[self._held_out]
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
-        return named_by(rows, targets, self.client, self.recipe.class_names)
+        return named_by(rows, targets, self.client, self._classes)
 
     def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         inputs = self._pixels[rows["draw"]]
@@ -65,7 +77,9 @@ class MadeUpSite(Site):
             inputs = encoder.encode(torch.from_numpy(inputs)).cpu().contiguous().numpy()
         labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
         places, annotations = np.arange(len(rows)), None
-        if self.recipe.task != "classify":
+        if self.recipe.task == "generate":
+            annotations = Examples(inputs, places, labels, transform=scored_tokens)
+        elif self.recipe.task != "classify":
             annotations = Examples(np.array([self._truth(row) for row in rows]), places, labels)
         examples = Examples(inputs, places, labels, annotations)
         fits = len(rows) and has_room(self.device, inputs.nbytes)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from unlearning.documents import Json
 from unlearning.models.text import TextModel
+from unlearning.models.tokens import Tokenizer
 from unlearning.settings import Recipe
 
 Size = tuple[int, int]  # of an image file: width and height
@@ -38,7 +39,11 @@ class Task(ABC):
     def text_model(self) -> TextModel:
         """The hub's, unless a state or an export has put its own copy here."""
         assert self.recipe.text_encoder is not None
-        return TextModel.named(self.recipe.text_encoder)
+        return TextModel.named(self.recipe.text_encoder, weights=not self.recipe.takes_tokens)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.text_model, self.recipe)
 
     def head(self, widths: Sequence[int]) -> nn.Module:
         """From the taps' feature maps to the outputs. A classifier keeps its network's own."""
@@ -55,9 +60,9 @@ class Task(ABC):
     def vote(self, outputs: Sequence[Tensor]) -> Tensor:
         """Several sub-models' outputs, as one model's."""
 
-    @abstractmethod
     def prediction(self, output: Tensor, size: Size) -> Json:
-        """One row's output, for a user."""
+        """One row's output, for a user. A language model writes its answer instead."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

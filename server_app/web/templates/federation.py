@@ -82,7 +82,8 @@ when the model is retrained.</p>
   guarantee | capitalize)) }}</dd>
 <dt>Categories</dt><dd>{{ federation.classes | listing }}</dd>
 {% if federation.training %}
-<dt>Test {{ federation.score }}</dt><dd>{{ federation.training.ta | percent }} after the latest
+<dt>Test {{ federation.score }}</dt>
+<dd>{{ federation.training.ta | score(federation.score) }} after the latest
 training</dd>
 <dt>Digest</dt><dd><code>{{ federation.model }}</code></dd>
 {% else %}<dt>Training</dt><dd>Under way</dd>

@@ -167,13 +167,13 @@ r.note) }}
 {{ ui.message(r.audit.reason ~ " The model has been trained since." * r.audit.get("stale", 0)) }}
 </div>
 {% if r.metrics %}
-<table class="figures"><caption>The model's {{ score }}</caption>
+<table class="figures"><caption>The model's {{ r.score }}</caption>
 <thead><tr><th>Model</th><th>Forgotten data</th><th>Other data</th></tr></thead>
 <tbody>
 {% for key, name in [("original", "Before"), ("unlearned", "After"),
   ("retrain", "Trained without it")] if key in r.metrics %}
-<tr><th scope="row">{{ name }}</th><td>{{ r.metrics[key].get("fa") | percent }}</td>
-<td>{{ r.metrics[key].get("ra") | percent }}</td></tr>
+<tr><th scope="row">{{ name }}</th><td>{{ r.metrics[key].get("fa") | score(r.score) }}</td>
+<td>{{ r.metrics[key].get("ra") | score(r.score) }}</td></tr>
 {% endfor %}
 </tbody></table>
 <small>A score over very few records is not shown.</small>

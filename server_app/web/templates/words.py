@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from server_app.service.overview import SOON_DAYS
-from unlearning.documents import OPEN, Json, Status
+from unlearning.documents import OPEN, Json, Status, shown_score
 from unlearning.errors import listing
 from unlearning.targets import PSEUDONYM_PREFIX
 
@@ -120,6 +120,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "moment": lambda moment: f"{day(moment)}, {datetime.fromisoformat(moment):%H:%M} UTC",
     "job_standing": lambda job: _STATUSES[job["status"]],
     "number": "{:,}".format,
-    "percent": lambda value: "-" if value is None else f"{value:.1f}%",
+    "score": shown_score,
     "listing": listing,
 }

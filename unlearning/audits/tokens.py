@@ -1,0 +1,74 @@
+"""What a client counts for the audit of a language model. The models are as in `counting.py`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearning.audits.counting import ATTACKS, BINS, RETRAINED, RMIA_EDGES, Floats
+from unlearning.data import canary
+from unlearning.data.rows import Rows
+from unlearning.local.evaluation import sample_of
+from unlearning.local.site import Site, Step
+from unlearning.tensors import Reply, Tensors
+
+_LOSS_EDGES = np.linspace(0.1, 6.3, BINS - 1)  # nats a token
+_MOST_MEMBERS = 500  # rows of one client
+
+
+def empty_counts(models: int, targets: int) -> Tensors:
+    return {
+        # By target, attack and model: members, then non-members, from most to least suspect.
+        "histograms": torch.zeros(targets, len(ATTACKS), models, 2, BINS, dtype=torch.int32),
+        "outranking": torch.zeros(models, dtype=torch.int64),  # candidates, by model
+        "candidates": torch.zeros(1, dtype=torch.int64),
+    }
+
+
+def inspect_tokens(site: Site) -> Reply:
+    """The clients share the secret's candidates: each takes every `step`th, from its `start`."""
+    counts = empty_counts(len(site.models), len(site.targets))
+    if "membership" in site.arguments["tests"] and site.targets:
+        counts["histograms"] = _histograms(site)
+    if share := site.arguments.get("candidates"):
+        texts = canary.candidates(site.recipe)
+        rivals = texts[1 + share["start"] :: share["step"]]
+        inputs = torch.from_numpy(site.form.task.tokenizer.rows([texts[0], *rivals]))
+        with torch.no_grad():
+            likelihoods = [site.form.outputs(model, inputs).sum(1).cpu() for model in site.models]
+        counts["outranking"] = torch.stack([(own[1:] >= own[0]).sum() for own in likelihoods])
+        counts["candidates"] += len(rivals)
+    return {"counts": counts}
+
+
+def _histograms(site: Site) -> Tensor:
+    """A side with fewer than `min-count` rows stays empty: its histogram would show single rows."""
+    forgotten, held_out = site.forgotten(), site.held_out()
+    forgotten = forgotten[~canary.planted(forgotten, site.recipe, site.client)]
+    histograms = empty_counts(len(site.models), len(site.targets))["histograms"].numpy()
+    if len(held_out) >= site.min_count:
+        histograms[..., 1, :] = _binned(site, held_out)
+    for place, target in enumerate(site.targets):
+        if len(members := forgotten[site.named(forgotten, [target])]) >= site.min_count:
+            most = max(_MOST_MEMBERS, site.min_count)
+            histograms[place, ..., 0, :] = _binned(site, sample_of(members, most))
+    return torch.from_numpy(histograms)
+
+
+def _binned(site: Site, rows: Rows) -> Floats:
+    """By attack and model. RMIA takes off the retrained model's loss: some texts are easy."""
+    losses = np.array([_mean_losses(site, model, rows) for model in site.models])
+    binned = [np.digitize(losses, _LOSS_EDGES)]
+    if len(losses) > RETRAINED:
+        binned.append(np.digitize(losses - losses[RETRAINED], RMIA_EDGES))
+    counts = np.zeros((len(ATTACKS), len(losses), BINS))
+    for attack, model in np.ndindex(len(binned), len(losses)):
+        counts[attack, model] = np.bincount(binned[attack][model], minlength=BINS)
+    return counts
+
+
+def _mean_losses(site: Site, model: Tensors, rows: Rows) -> Floats:
+    chunks = site.scored(rows, model)
+    return torch.cat([-logs.sum(1) / scored.sum(1) for logs, scored in chunks]).cpu().numpy()
+
+
+STEPS: dict[str, Step] = {"inspect-tokens": inspect_tokens}

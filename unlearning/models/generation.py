@@ -1,0 +1,37 @@
+"""Letting a language model write: always its likeliest token, by the vote of its sub-models."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch.func import functional_call
+
+from unlearning.models.forms import Form
+from unlearning.tensors import Tensors, under_prefix
+
+
+def completion(form: Form, published: Tensors, text: str, is_prompt: bool) -> tuple[str, bool]:
+    """What follows the text, and whether it was cut off at `max-tokens`."""
+    tokenizer, most, written = form.task.tokenizer, form.recipe.max_tokens or 0, list[int]()
+    start, *context = tokenizer.prompt(text) if is_prompt else tokenizer.opening(text)
+    if len(context) >= most - 1:
+        context = context[-(most // 2) :]
+        warnings.warn(
+            f"Only the last {len(context)} tokens of a long prompt are read.", stacklevel=3
+        )
+    voters = [under_prefix(weights, "model.") for weights in form.voters(published).values()]
+    model, unread = form.network.module.get_submodule("model"), [start, *context]
+    caches: list[Any] = [None] * len(voters)
+    while 1 + len(context) + len(written) < most:
+        given = {"input_ids": torch.tensor([unread], device=form.network.device), "use_cache": True}
+        with torch.no_grad():
+            outputs = [
+                functional_call(model, own, (), given | {"past_key_values": cache})
+                for own, cache in zip(voters, caches, strict=True)
+            ]
+        token = int(form.task.vote([one.logits[0, -1].log_softmax(0) for one in outputs]).argmax())
+        if token == tokenizer.end:
+            return tokenizer.text(written), False
+        written.append(token)
+        unread, caches = [token], [one.past_key_values for one in outputs]
+    return tokenizer.text(written), True
