@@ -22,7 +22,7 @@ from unlearning.data.rows import (
     tabulate,
 )
 from unlearning.data.source import Indices, Pixels, Source
-from unlearning.data.sources import fingerprint, open_unchecked, watched_files
+from unlearning.data.sources import fingerprint, is_dataset, open_unchecked, watched_files
 from unlearning.data.target_set import TargetSet
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, without_names
@@ -52,7 +52,9 @@ class LocalData:
         purged: TargetSet,
         position: int,
         simulated: int | None,
+        as_last_read: bool = False,
     ) -> None:
+        """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed."""
         self.directory = directory
         self.client = client
         self.recipe = recipe
@@ -61,6 +63,7 @@ class LocalData:
         self._secret = secret
         self._position = position
         self._simulated = simulated
+        self._as_last_read = as_last_read and is_dataset(recipe.data)
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return named_by(rows, targets, self.client, self.recipe.class_names)
@@ -128,7 +131,9 @@ class LocalData:
         except Damaged:  # it is only a cache
             stored = {}
         try:
-            fresh = self.stamp == str(stored.get("stamp")) and "elsewhere" in stored
+            last = str(stored.get("stamp")) if "elsewhere" in stored else None
+            is_trusted = self._as_last_read and last and last.startswith(self._reading_stamp)
+            fresh = is_trusted or self.stamp == last
             tables = (stored["rows"], stored["elsewhere"]) if fresh else self.with_purged
         except InputError as error:
             return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), "", error)
@@ -154,8 +159,12 @@ class LocalData:
     @cached_property
     def stamp(self) -> str:
         files = fingerprint(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
-        facts = [files, self.recipe.model_dump(exclude={"options"})]
-        return hashlib.sha256(repr([facts, self._simulated, self._secret]).encode()).hexdigest()
+        return f"{self._reading_stamp}:{files}"
+
+    @cached_property
+    def _reading_stamp(self) -> str:
+        facts = self.recipe.model_dump(exclude={"options"}), self._simulated, self._secret
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def is_on_disk(self, rows: Rows) -> Mask:
         return is_among(rows["key"], self.on_disk["key"])

@@ -41,6 +41,7 @@ from strategies.messaging.codec import (
 )
 from unlearning.audits import counting, tokens
 from unlearning.data.inspection import surprises
+from unlearning.data.items import read_items
 from unlearning.data.partition import client_ids
 from unlearning.data.reading import Reading
 from unlearning.data.rows import Rows
@@ -81,6 +82,7 @@ class Node:
         elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
             self.recipe = as_configured(self.recipe, config)
             self.directory = Path(str(config["state"]))
+            read_items.cache_clear()  # simulated clients share one pass, as they share a process
         else:
             raise InputError(
                 'A node needs --node-config \'client-id="NAME" data="PATH" state="DIRECTORY"\'.'
@@ -112,8 +114,12 @@ class Node:
     @cached_property
     def local_data(self) -> LocalData:
         purged, secret = self._excluded[0], bytes.fromhex(self.header.secret)
+        step, place = self.header.step, (self.position, self.simulated)
+        # Whatever admits rows or looks for them must see the data as it is now.
+        only_computes = (step in _COMMON_STEPS or "." in step) and self.header.rows != "new"
+        as_last_read = only_computes and not self.header.arguments.get(SUBTRACT)
         return LocalData(
-            self.directory, self.client, self.recipe, secret, purged, self.position, self.simulated
+            self.directory, self.client, self.recipe, secret, purged, *place, as_last_read
         )
 
     @cached_property

@@ -305,7 +305,8 @@ def show_kits(document: Json) -> None:
 def show_checks(document: Json) -> None:
     if data := document["data"]:
         _show_plan(data["plan"])
-        table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_CLASSES])
+        if data["classes"]:
+            table(("Class", "Rows"), list(data["classes"].items())[:_LISTED_CLASSES])
         for warning in data["warnings"]:
             say(f"Warning: {warning}")
     for check in document["checks"]:
@@ -374,7 +375,7 @@ def show_import(document: Json, asking: bool = False) -> None:
 def show_predictions(document: Json) -> None:
     def answer(one: Json) -> str:
         if "completion" in one:
-            return str(one["completion"]) + " [cut off]" * one["cut_off"]
+            return f"{one['completion']}{' [cut off]' * one['cut_off']}"
         if "boxes" in one:
             return _plain(Counter(box["class"] for box in one["boxes"])) or "nothing"
         if "embedding" in one:

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from fedforget.arguments import flattened, read_toml
 from unlearning.configuration import parse_settings
-from unlearning.data.named import NAMED
+from unlearning.data.sources import is_path
 from unlearning.errors import InputError, listing
 from unlearning.registry import by_training, load_method
 from unlearning.settings import MAX_CLIENTS, Section, Value
@@ -81,7 +81,7 @@ def _checked(common: dict[str, Any], own: dict[str, Any], path: Path, data: Path
     for key in settings.keys() & set(_FIXED):
         raise InputError(f"The benchmark sets {key} by itself. Remove it from {path}.")
     parse_settings(settings)
-    if settings.get("data", "digits") not in NAMED:
+    if is_path(str(settings.get("data", "digits"))):
         settings["data"] = str((data / Path(str(settings["data"])).expanduser()).resolve())
     targets = [_absolute(target, path.parent) for target in experiment.targets]
     for method in map(load_method, experiment.methods):

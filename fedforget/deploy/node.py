@@ -24,8 +24,7 @@ from fedforget.launcher.progress import tell
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
-from unlearning.data.named import NAMED
-from unlearning.data.sources import absolute
+from unlearning.data.sources import absolute, is_path
 from unlearning.errors import InputError
 from unlearning.export.published import Published
 from unlearning.io.files import write_file
@@ -45,7 +44,7 @@ _CAUSES = {
 
 
 class NodeSettings(DataSettings):
-    data: str = Field("", description="This site's data.")
+    data: str = Field("", description="This site's data: a path, or a factory of a Dataset.")
     state: str = Field("fedforget-node", description="Its state directory.")
     device: Device = Field("auto", description="Where it computes.")
     weights: str = Field("", description="Its copy of the base's weights, if they are a file.")
@@ -58,7 +57,7 @@ class NodeSettings(DataSettings):
         settings = cls.checked(given)
         if not settings.data:
             raise InputError("A client needs its data. Add data=PATH.")
-        if (data := absolute(settings.data)) not in NAMED and not Path(data).exists():
+        if is_path(data := absolute(settings.data)) and not Path(data).exists():
             raise InputError(f"There is no data at {data}. Correct the path, or mount it.")
         state = str(Path(settings.state).expanduser().absolute())
         base = settings.base and str(Path(settings.base).expanduser().absolute())

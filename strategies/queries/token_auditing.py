@@ -37,8 +37,8 @@ def audit(
     ranks = Ranks((counts["outranking"] + 1).tolist(), int(counts["candidates"]) + 1)
     planted, audited = ranks.candidates > 1, []
     for place, target in enumerate(context.targets):
-        histograms = counts["histograms"][place].numpy()
-        histograms = histograms * histograms.any(-1).all(-1)[..., None, None]  # with both sides
+        sides = counts["histograms"][place]
+        histograms = (sides * sides.any(-1, True).all(-2, True)).numpy()  # one side is of no use
         found = Measurements(
             models=len(models),
             histograms=histograms,

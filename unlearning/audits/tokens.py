@@ -44,6 +44,7 @@ def _histograms(site: Site) -> Tensor:
     """A side with fewer than `min-count` rows stays empty: its histogram would show single rows."""
     forgotten, held_out = site.forgotten(), site.held_out()
     forgotten = forgotten[~canary.planted(forgotten, site.recipe, site.client)]
+    held_out = held_out[~site.named(held_out, [one for one in site.targets if one.personal])]
     histograms = empty_counts(len(site.models), len(site.targets))["histograms"].numpy()
     if len(held_out) >= site.min_count:
         histograms[..., 1, :] = _binned(site, held_out)

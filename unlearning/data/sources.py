@@ -20,6 +20,7 @@ from unlearning.data.reading import NEWEST, Reading
 from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source
 from unlearning.errors import InputError, listing
+from unlearning.factories import is_factory
 from unlearning.io.problems import BadData
 from unlearning.settings import Recipe
 
@@ -27,8 +28,19 @@ _KEPT_READINGS = 1
 _latest: dict[tuple[str, str, Reading, str], Source] = {}
 
 
+def is_dataset(data: str) -> bool:
+    """Whether it names a factory. Reading one needs PyTorch, which is imported only then."""
+    return is_factory(data) and not Path(data).exists()
+
+
+def is_path(data: str) -> bool:
+    return data not in NAMED and not is_dataset(data)
+
+
 def absolute(data: str) -> str:
     """The setting as it holds in any directory."""
+    if is_dataset(data):
+        return data
     if data in NAMED or (data.lower() in NAMED and not Path(data).exists()):
         return data.lower()
     return str(Path(data).expanduser().resolve())
@@ -61,13 +73,17 @@ def open_unchecked(data: str, task: str, reading: Reading = NEWEST) -> Source:
 
 
 def fingerprint(data: str, task: str = "classify", reading: Reading = NEWEST) -> str:
-    """Text that changes whenever one of the data's files does."""
+    """Text that changes whenever one of the data's files does, or with a Dataset's next pass."""
+    if is_dataset(data):
+        from unlearning.data.datasets import items_of
+
+        return items_of(data, reading).digest
     return data if data in NAMED else _stamp(watched_files(data, task, reading))
 
 
 def watched_files(data: str, task: str, reading: Reading) -> list[Path]:
     """Those whose change can change the reading."""
-    if data in NAMED:
+    if not is_path(data):
         return []
     if not (path := Path(data)).exists():
         raise InputError(
@@ -111,6 +127,10 @@ def _read(data: str, task: str, reading: Reading) -> Source:
     if data in NAMED:
         require_no_columns(data, reading)
         source = NAMED[data]()
+    elif is_dataset(data):
+        from unlearning.data.datasets import read_dataset
+
+        source = read_dataset(data, reading)
     else:
         files = files_of(Path(data), reading)
         found = format_of(Path(data), files, task, reading)

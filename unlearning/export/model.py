@@ -215,7 +215,7 @@ class ExportedModel(nn.Module):
         console = Console(stderr=True)
         quiet = len(rows) < 2 or not console.is_terminal
         for row in track(rows, "Writing", console=console, transient=True, disable=quiet):
-            (given,) = with_plain_breaks([row.get("prompt", row.get("text"))])
+            (given,) = with_plain_breaks([row["prompt" if "prompt" in row else "text"]])
             written, cut_off = completion(self._form, published, given, "prompt" in row)
             found.append(row | {"completion": written, "cut_off": cut_off})
         return found

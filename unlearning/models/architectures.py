@@ -52,10 +52,10 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
         # Convolutions are faster on that layout, but a user's model may `view` its tensors.
         channels_last = recipe.model.startswith("timm:") or recipe.model in _CONVOLUTIONAL
-        inputs = recipe.image_size, mean, spread
+        images = recipe.image_size, mean, spread, recipe.pretrained
         features = recipe.text_width if recipe.takes_text else len(recipe.features)
         others = features, channels_last, _cell_scaling(recipe), _sample(recipe)
-        network = Network(built.module, *inputs, recipe.pretrained, *others)
+        network = Network(built.module, *images, *others)
         if missing := [name for name in missing if not name.startswith(f"{network.head}.")]:
             raise InputError(
                 f"{recipe.weights} has no tensor of the right shape for {listing(missing, 5)}. "

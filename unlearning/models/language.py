@@ -25,7 +25,7 @@ class TokenModule(nn.Module):
         super().__init__()
         self.description = model.config.to_dict()  # from which it can be built without the hub
         self.model = model
-        self.register_state_dict_post_hook(_without_tied)
+        self.register_state_dict_post_hook(_without_tied)  # type: ignore[no-untyped-call]
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.outputs(*_trimmed(some)) for some in inputs.split(_ROWS_AT_ONCE)])

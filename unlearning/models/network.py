@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unlearning.errors import InputError, listing
 from unlearning.models.headed import Headed
-from unlearning.models.stages import WEIGHTED, Stage, main_stages, trace
+from unlearning.models.stages import ALL_WEIGHTED, WEIGHTED, Stage, main_stages, trace
 from unlearning.tensors import Tensors, digest, seeded
 
 Edits = Mapping[str, Callable[[Tensor], Tensor]]  # by submodule: what to do to its output
@@ -66,7 +66,8 @@ class Network:
         fix = "Give it as many inputs as there are columns." if features else "Change image-size."
         if sample is not None:
             self.probe, fix = sample, "Let it take what the data gives."
-        found = trace(module, self.prepare(self.probe), fix)
+        self._weighted = WEIGHTED if sample is None else ALL_WEIGHTED
+        found = trace(module, self.prepare(self.probe), self._weighted, fix)
         self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
         self.output_shape = found.output_shape
         self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
@@ -77,7 +78,7 @@ class Network:
         elif self.takes_tokens:  # a stage's output would be as long as its batch's longest row
             self.stages, self._candidates = [], {}
         else:
-            self.stages = main_stages(module, self._candidates, self.head)
+            self.stages = main_stages(module, self._candidates, self.head, self._weighted)
         self._stand_ins: dict[str, Tensor | None] = {}
         self._after: dict[str | None, list[str]] = {}
         self._training = False
@@ -176,7 +177,8 @@ class Network:
 
     def layer_weights(self) -> list[str]:
         """The names of the convolutional and linear layers' weights."""
-        return [f"{n}.weight" for n, m in self.module.named_modules() if isinstance(m, WEIGHTED)]
+        layers = self.module.named_modules()
+        return [f"{name}.weight" for name, layer in layers if isinstance(layer, self._weighted)]
 
     def prepare(self, pixels: Tensor) -> Tensor:
         """Scale by fixed constants: statistics of the clients' data would outlive it."""

@@ -46,7 +46,7 @@ _IN_DOUBLE_PRECISION: dict[Any, Any] = {
 
 class _Drawing(TorchDispatchMode):
     def __init__(self, draws: dict[Any, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._draws = draws
 
     @classmethod

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 from unlearning.errors import InputError
 
-WEIGHTED = (nn.Conv2d, nn.Linear)
+Kinds = tuple[type[nn.Module], ...]
+WEIGHTED: Kinds = (nn.Conv2d, nn.Linear)
+# For a Dataset's floats only: the stages of other networks are part of what their states store.
+ALL_WEIGHTED: Kinds = (*WEIGHTED, nn.Conv1d, nn.Conv3d)
 
 
 class FixedStage(nn.Module):
@@ -37,22 +40,21 @@ class NetworkTrace:
     output_shape: tuple[int, ...]
 
 
-def trace(module: nn.Module, probe: Tensor, fix: str) -> NetworkTrace:
+def trace(module: nn.Module, probe: Tensor, kinds: Kinds, fix: str) -> NetworkTrace:
     """`fix` is the advice if the module fails on such inputs."""
     flops: dict[str | None, int] = {None: 0}
     calls: dict[str, list[Stage | None]] = {}
     last_convolved = 0
 
     def watcher(name: str) -> Any:
-        def watch(layer: nn.Module, _inputs: Any, output: Any) -> None:
+        def watch(layer: Any, _inputs: Any, output: Any) -> None:
             nonlocal last_convolved
-            if isinstance(layer, nn.Conv2d):
-                last_convolved = layer.out_channels
-            if isinstance(layer, WEIGHTED):
+            if issubclass(type(layer), kinds):
+                last_convolved = getattr(layer, "out_channels", last_convolved)
                 flops[None] += 2 * output.numel() // len(probe) * layer.weight[0].numel()
             flops[name], stage = flops[None], None
             if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(probe):
-                axis = _channel_axis(output, last_convolved)
+                axis = _channel_axis(output, last_convolved, square=kinds is WEIGHTED)
                 stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0), output.dim())
             calls.setdefault(name, []).append(stage)
 
@@ -70,7 +72,7 @@ def trace(module: nn.Module, probe: Tensor, fix: str) -> NetworkTrace:
     finally:
         for hook in hooks:
             hook.remove()
-    weighted = [name for name in calls if isinstance(module.get_submodule(name), WEIGHTED)]
+    weighted = [name for name in calls if isinstance(module.get_submodule(name), kinds)]
     if not weighted or not isinstance(outputs, Tensor):
         raise InputError(
             "The model must return one tensor of logits, and call a torch.nn.Linear or Conv2d as a "
@@ -82,7 +84,9 @@ def trace(module: nn.Module, probe: Tensor, fix: str) -> NetworkTrace:
     return NetworkTrace(stages, head, flops, tuple(outputs.shape[1:]))
 
 
-def _channel_axis(output: Tensor, last_convolved: int) -> int:
+def _channel_axis(output: Tensor, last_convolved: int, square: bool) -> int:
+    if not square:
+        return 1 if output.dim() > 2 and output.shape[1] == last_convolved else -1
     if output.dim() != 4:
         return -1
     _, first, second, third = output.shape
@@ -91,12 +95,14 @@ def _channel_axis(output: Tensor, last_convolved: int) -> int:
     return 1 if second == third else -1  # inputs are square, so the two equal axes are space
 
 
-def main_stages(module: nn.Module, candidates: dict[str, Stage], head: str) -> list[Stage]:
+def main_stages(
+    module: nn.Module, candidates: dict[str, Stage], head: str, kinds: Kinds
+) -> list[Stage]:
     """The blocks that make up the network, each holding at most half of its layers."""
 
     def layers(name: str) -> int:
         within = module.get_submodule(name).modules()
-        return sum(isinstance(one, (*WEIGHTED, FixedStage)) for one in within)
+        return sum(isinstance(one, (*kinds, FixedStage)) for one in within)
 
     def blocks(parent: str) -> list[str]:
         found = []
