@@ -114,10 +114,7 @@ class Node:
     @cached_property
     def local_data(self) -> LocalData:
         purged, secret = self._excluded[0], bytes.fromhex(self.header.secret)
-        step, place = self.header.step, (self.position, self.simulated)
-        # Whatever admits rows or looks for them must see the data as it is now.
-        only_computes = (step in _COMMON_STEPS or "." in step) and self.header.rows != "new"
-        as_last_read = only_computes and not self.header.arguments.get(SUBTRACT)
+        place, as_last_read = (self.position, self.simulated), _only_computes(self.header)
         return LocalData(
             self.directory, self.client, self.recipe, secret, purged, *place, as_last_read
         )
@@ -368,6 +365,13 @@ class Node:
             return str(self.position)
         source = open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
         return client_ids(source, self.recipe.partition, self.simulated)[self.position]
+
+
+def _only_computes(header: ServerHeader) -> bool:
+    """Whatever looks for rows, admits them or begins to train must see the data as it is now."""
+    begins = header.round in (1, header.manifest and header.manifest.first_round)
+    is_plain_step = header.step in _COMMON_STEPS or "." in header.step
+    return is_plain_step and not (begins or header.rows == "new" or SUBTRACT in header.arguments)
 
 
 def _shared(state: str) -> Path:

@@ -1,5 +1,7 @@
 """Real architectures at a small size, saved as the Hugging Face hub has them."""
 
+import safetensors.torch
+import timm
 import tokenizers
 import torch
 import transformers
@@ -33,6 +35,12 @@ def text_model(folder, dtype=torch.float32, seed=0):
     model.to(dtype).save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(words))
     return str(folder)
+
+
+def timm_weights(folder, name="resnet10t"):
+    torch.manual_seed(0)
+    safetensors.torch.save_model(timm.create_model(name), path := str(folder / "timm.safetensors"))
+    return path
 
 
 def _tokenizer(folder, **special):

@@ -100,17 +100,45 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
 
 
-@pytest.mark.slow
-def test_strategy_in_a_serverapp_of_ones_own():
+def log_of_flwr_run(app, ending, *options):
     home = flower.private_directory()
     port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"
-    command = ["env", port, "flwr", "run", str(EXAMPLES / "own_serverapp"), "--stream"]
+    command = ["env", port, "flwr", "run", str(app), "--stream", *options]
     with flower.kept(command, home, owns_home=True):
         log = home / "flower.log"
-        until(lambda: re.search("Forgot|Error", log.read_text()))
-        assert re.search(
-            r"Forgot \d+ samples \(exact\).*'unlearned': {'fa': 0.0", log.read_text()
-        ), log.read_text()
+        until(lambda: re.search(f"{ending}|Error", log.read_text()))
+        return log.read_text()
+
+
+@pytest.mark.slow
+def test_strategy_in_a_serverapp_of_ones_own():
+    log = log_of_flwr_run(EXAMPLES / "own_serverapp", "Forgot")
+    assert re.search(r"Forgot \d+ samples \(exact\).*'unlearned': {'fa': 0.0", log), log
+
+
+def test_page_shows_the_patch_for_a_flower_app_and_it_is_short():
+    patch = (EXAMPLES / "from_flower/forgetting.patch").read_text()
+    assert blocks("docs/from-flower.md", "diff") == [patch]
+    assert len(re.findall(r"^[-+](?!--|\+\+)", patch, re.M)) < 30
+
+
+@pytest.mark.slow
+def test_ordinary_flower_app_can_forget_once_it_is_patched(tmp_path, monkeypatch):
+    app = shutil.copytree(EXAMPLES / "from_flower", tmp_path / "app")
+    monkeypatch.setenv("HEARTBEATS", database := str(tmp_path / "beats.db"))
+    subprocess.run([sys.executable, app / "make_database.py", database], check=True)
+    two = "--federation-config", "num-supernodes=2 client-resources-num-cpus=1"
+    log = log_of_flwr_run(app, "Strategy execution finished", *two)
+    assert log.count("Received 2 results and 0 failures") == 5, log
+
+    subprocess.run(["git", "apply", "forgetting.patch"], cwd=app, check=True)
+    config = f"state='{tmp_path / 'state'}' forget='subject:1007'"
+    log = log_of_flwr_run(app, "Result:", *two, "--run-config", config)
+    assert "Result:" in log, log
+    (request,) = fedforget.connect(tmp_path / "state").status()["requests"]
+    assert (request["guarantee"], request["audit"]["verdict"]) == ("exact", "exact")
+    assert request["samples"] > 5
+    assert request["metrics"]["unlearned"]["ta"] > 80
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def on_gpu(case):
     with stand_in_gpu() as gpu:
         reply, _ = case.run("cuda", ROWS)
     assert not gpu.unrepeatable, case
-    assert reply or case.scene == "retrain.permuted", case  # without frozen stages it has no work
+    assert reply or case.scene.endswith(".permuted"), case  # without frozen stages it has no work
     assert all(g.get(COUNT, 1) or any(map(torch.any, g.values())) for g in reply.values()), case
     return reply
 
@@ -81,9 +81,15 @@ def test_stand_in_refuses_a_gradient_that_cannot_repeat_only_if_strict():
             torch.autograd.grad(interpolate(maps, (3, 3), mode="bicubic").sum(), maps)
 
 
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", [task for task in ALL_TASKS if task != "generate"])
 def test_every_step_gives_the_cpus_reply_with_and_without_frozen_stages(task):
     assert_as_on_the_cpu((NORMALISED if task == "classify" else LENET) | {"task": task})
+
+
+@pytest.mark.parametrize("kind", ["gpt2", pytest.param("llama", marks=pytest.mark.slow)])
+def test_language_models_steps_give_the_cpus_reply(kind, tmp_path):
+    model = small_hub.token_model(tmp_path, kind)
+    assert_as_on_the_cpu({"task": "generate", "model": model, "max-tokens": 16, "dropout": False})
 
 
 @pytest.mark.parametrize("method", ["analytic", "fedwiper"])

@@ -9,6 +9,8 @@ from torch.func import functional_call
 from unlearning.models.forms import Form
 from unlearning.tensors import Tensors, under_prefix
 
+_CACHES = ("cache", "past_key_values")  # its name depends on the version of transformers
+
 
 def completion(form: Form, published: Tensors, text: str, is_prompt: bool) -> tuple[str, bool]:
     """What follows the text, and whether it was cut off at `max-tokens`."""
@@ -21,17 +23,18 @@ def completion(form: Form, published: Tensors, text: str, is_prompt: bool) -> tu
         )
     voters = [under_prefix(weights, "model.") for weights in form.voters(published).values()]
     model, unread = form.network.module.get_submodule("model"), [start, *context]
-    caches: list[Any] = [None] * len(voters)
+    caches: list[dict[str, Any]] = [{}] * len(voters)
     while 1 + len(context) + len(written) < most:
         given = {"input_ids": torch.tensor([unread], device=form.network.device), "use_cache": True}
         with torch.no_grad():
             outputs = [
-                functional_call(model, own, (), given | {"past_key_values": cache})
+                functional_call(model, own, (), given | cache)
                 for own, cache in zip(voters, caches, strict=True)
             ]
         token = int(form.task.vote([one.logits[0, -1].log_softmax(0) for one in outputs]).argmax())
         if token == tokenizer.end:
             return tokenizer.text(written), False
         written.append(token)
-        unread, caches = [token], [one.past_key_values for one in outputs]
+        caches = [{key: kept for key, kept in one.items() if key in _CACHES} for one in outputs]
+        unread = [token] if caches[0] else [*unread, token]
     return tokenizer.text(written), True

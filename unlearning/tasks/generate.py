@@ -16,7 +16,7 @@ _WORST_LOSS = 100  # of a token, so that a wrecked model's perplexity stays fini
 
 
 class Generate(Task):
-    defaults: ClassVar[Json] = {"rounds": 3, "batch_size": 8, "lr": 1e-3}
+    defaults: ClassVar[Json] = {"rounds": 3, "batch_size": 4, "lr": 2e-3}
     tally_width = 2
 
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:

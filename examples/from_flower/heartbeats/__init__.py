@@ -1,0 +1,1 @@
+"""Classifying heart rhythms across sites."""
