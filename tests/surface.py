@@ -21,7 +21,7 @@ from unlearning.registry import METHODS
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
 # Classes that have internal members too.
 MEMBERS = {
-    ExportedModel: "forward prepare predict embed_text",
+    ExportedModel: "forward prepare predict embed_text generate",
     UnlearningStrategy: "for_grid start unlearn to_module",
     extending.TaskVectorStrategy: (
         "forget estimate repeat vector_instruction vector_ask plain_round estimate_rounds"

@@ -4,7 +4,9 @@ import csv
 import json
 import math
 import random
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import peft
@@ -17,8 +19,8 @@ from hypothesis import strategies as st
 import fedforget
 from fedforget import downloading
 from server_app.export import export_files
-from tests import small_hub
-from tests.rig import Rig, deployed
+from tests import samples, small_hub
+from tests.rig import OPERATOR, Rig, deployed
 from tests.suites import slow
 from unlearning.audits.verdict import Measurements, Ranks, judge
 from unlearning.configuration import complete, parse_settings
@@ -222,7 +224,10 @@ def test_peft_loads_the_export_and_writes_the_same(method, kind, tune, hub, tmp_
     (row,) = csv.DictReader((tmp_path / "said.csv").read_text("utf-8-sig").splitlines())
     assert (row["id"], row["completion"]) == ("7", answer)
     assert "last 24 tokens" in command("predict", out, "--prompt", "sky " * 20).err
-    assert "%" not in command("status", "--state", rig.directory).out
+    assert "%" not in command("status", "--state", rig.directory).out.partition("Verdict")[0]
+    if method == "fused":
+        page = (Path(__file__).parents[2] / "docs/language-models.md").read_text()
+        exec(re.findall(r"```python\n(.*?)```", page, re.S)[0].replace("model/", f"{out}/"))
 
 
 def test_state_goes_on_without_the_hub(tune, hub, tmp_path):
@@ -232,6 +237,17 @@ def test_state_goes_on_without_the_hub(tune, hub, tmp_path):
     shutil.rmtree(own)
     assert rig.open().train()["status"] == twin.train()["status"] == "done"
     assert rig.digest == twin.digest
+
+
+def test_purge_leaves_no_token_of_the_person(tune):
+    rig, own = tune(method="fedwiper", rounds=1), answers()[3 * 12]
+    tokens = rig.server.form.task.tokenizer.opening(own["completion"].split()[1])[1:]
+    trace = np.array(tokens, np.int32).tobytes()
+    assert trace in samples.bytes_under(rig.directory)
+    request = rig.forget(f"subject:{own['subject']}")
+    rig.purge()
+    assert rig.status(request["id"])["erased"]
+    assert trace not in samples.bytes_under(rig.directory)
 
 
 def test_untidy_table_gives_the_rows_of_the_clean_one(tmp_path):
@@ -326,6 +342,21 @@ def test_gradient_methods_classify_texts(method, tune, tmp_path):
     assert [one["class"] for one in predicted] == ["grass?", "snow?"]
     request = rig.forget("client:1" if "client" in load_method(method).targets else "class:sky?")
     assert request["model_after"] not in (None, request["model_before"]), request["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["retrain", "fedwiper"])
+def test_classifier_of_texts_takes_a_new_class_without_the_hub(method, tune, hub, tmp_path):
+    own = shutil.copytree(hub["bert"].removeprefix("hf:"), tmp_path / "own")
+    rows = [row | {"label": row["prompt"], "text": row["completion"]} for row in answers()]
+    given = {"task": "classify", "text_column": "text", "lora_rank": 4, "method": method}
+    twin = tune(rows, "bert", classes="grass?,rain?,sky?,snow?", **given)
+    rig = tune(rows, model=f"hf:{own}", **given)
+    shutil.rmtree(own)
+    rig.api.train(OPERATOR, 1, ["rain?"])
+    rig.drain()
+    twin.train()
+    assert rig.digest == twin.digest
 
 
 @pytest.mark.parametrize("method", ["retrain", *slow("fedwiper")])

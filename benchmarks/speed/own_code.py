@@ -1,0 +1,132 @@
+"""A round with a user's own Dataset and training code, against the same code in a bare loop.
+
+Each of two clients has a core and 10,000 images of Fashion-MNIST. The first round is left out.
+"""
+
+import functools
+import multiprocessing
+import os
+import statistics
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import v2
+
+from benchmarks.common import arguments, header, row, scratch
+from benchmarks.speed.training import typical
+from fedforget.launcher.progress import EventReader
+from tests import own_training
+from tests.flower.deployment import deployed
+from tests.flower.processes import serving
+from unlearning.data.sources import open_source
+
+HERE, SITES, ROWS, ROUNDS = "benchmarks.speed.own_code", ("north", "south"), 10_000, 6
+CODE = own_training.ALL | {"model": f"{HERE}:network", "augment": f"{HERE}:augment"}
+SETTINGS = CODE | {"method": "retrain", "rounds": ROUNDS, "batch_size": 64, "lr": 0.003}
+
+
+@functools.cache
+def stored() -> tuple[Any, list[int]]:
+    source = open_source("fashion-mnist")
+    rows = np.arange(len(SITES) * ROWS)
+    labels = [source.description.classes.index(source.labels[row]) for row in rows]
+    return np.concatenate(list(source.decode(rows, 28))), labels
+
+
+class Clothes(Dataset[Any]):
+    """A tenth is for testing, so that both versions train on the same rows."""
+
+    def __init__(self, numbers: range = range(len(SITES) * ROWS)) -> None:
+        self.numbers, (self.images, self.labels) = numbers, stored()
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        number = self.numbers[index]
+        image = torch.from_numpy(self.images[number]) / 127.5 - 1
+        named = {
+            "id": f"item-{number}",
+            "site": SITES[number // ROWS],
+            "label": self.labels[number],
+        }
+        return named | {"image": image, "split": "train" if number % 10 else "test"}
+
+
+north, south = (functools.partial(Clothes, range(n * ROWS, (n + 1) * ROWS)) for n in (0, 1))
+
+
+def network() -> nn.Module:
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Dropout(0.2), nn.Linear(800, 10)),
+    )
+
+
+def augment() -> Any:
+    return v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(28, padding=2)])
+
+
+def between_rounds(state: Path) -> float:
+    endings: list[float] = []
+    with closing(EventReader(state / "events.jsonl")) as events:
+        while len(endings) < ROUNDS:
+            endings += [time.time() for event in events.new() if event["event"] == "round"]
+            time.sleep(0.02)
+    return typical(endings)
+
+
+def simulated(directory: Path) -> float:
+    own = {"data": f"{HERE}:Clothes", "partition": "column:site"}
+    with serving(directory / "state", len(SITES), **own, **SETTINGS):
+        return between_rounds(directory / "state")
+
+
+def with_kits(directory: Path) -> float:
+    with deployed(directory, {site: f"{HERE}:{site}" for site in SITES}) as federation:
+        federation.start("server", **SETTINGS)
+        for site in SITES:
+            federation.start(site, allow=",".join(CODE.values()))
+        return between_rounds(federation.state("server"))
+
+
+def bare_site(site: int) -> float:
+    torch.set_num_threads(1)
+    data, model, change, loss = (north, south)[site](), network(), augment(), own_training.focal()
+    training, endings = torch.utils.data.Subset(data, [n for n in range(ROWS) if n % 10]), []
+
+    def collated(items: list[dict[str, Any]]) -> Any:
+        images = torch.stack([change(item["image"]) for item in items])
+        return images, torch.tensor([item["label"] for item in items])
+
+    batches = DataLoader(training, 64, shuffle=True, collate_fn=collated)
+    optimiser = own_training.adamw(model.parameters(), 0.003)
+    schedule = own_training.linear(optimiser, ROUNDS * len(batches))
+    for _ in range(ROUNDS):
+        for images, labels in batches:
+            optimiser.zero_grad()
+            loss(model(images), labels).backward()
+            optimiser.step()
+            schedule.step()
+        endings.append(time.time())
+    return typical(endings)
+
+
+if __name__ == "__main__":
+    arguments(__doc__, data=False)
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
+    with multiprocessing.get_context("spawn").Pool(len(SITES)) as pool:
+        bare = statistics.mean(pool.map(bare_site, range(len(SITES)), chunksize=1))
+    header("Training by", "Seconds a round", "Over the bare loop's")
+    row("The bare loop", f"{bare:.2f}", "")
+    for name, timed in (("fedforget, simulated", simulated), ("fedforget, with kits", with_kits)):
+        with scratch() as directory:
+            seconds = timed(directory)
+        row(name, f"{seconds:.2f}", f"{seconds / bare:.2f}")
