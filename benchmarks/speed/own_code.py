@@ -1,9 +1,11 @@
 """A round with a user's own Dataset and training code, against the same code in a bare loop.
 
-Each of two clients has a core and 10,000 images of Fashion-MNIST. The first round is left out.
+Each of two clients has a core and 10,000 images of Fashion-MNIST. The versions take turns,
+so that a change in the machine's load meets them all. The first round of each turn is left out.
 """
 
 import functools
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -19,14 +21,14 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
 from benchmarks.common import arguments, header, row, scratch
-from benchmarks.speed.training import typical
 from fedforget.launcher.progress import EventReader
 from tests import own_training
 from tests.flower.deployment import deployed
-from tests.flower.processes import serving
+from tests.flower.processes import serving, until
 from unlearning.data.sources import open_source
 
-HERE, SITES, ROWS, ROUNDS = "benchmarks.speed.own_code", ("north", "south"), 10_000, 6
+HERE, SITES, ROWS = "benchmarks.speed.own_code", ("north", "south"), 10_000
+TURNS, ROUNDS = 3, 8
 CODE = own_training.ALL | {"model": f"{HERE}:network", "augment": f"{HERE}:augment"}
 SETTINGS = CODE | {"method": "retrain", "rounds": ROUNDS, "batch_size": 64, "lr": 0.003}
 
@@ -74,30 +76,34 @@ def augment() -> Any:
     return v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(28, padding=2)])
 
 
-def between_rounds(state: Path) -> float:
+def round_endings(state: Path) -> list[float]:
     endings: list[float] = []
+    until(state.exists)
     with closing(EventReader(state / "events.jsonl")) as events:
-        while len(endings) < ROUNDS:
-            endings += [time.time() for event in events.new() if event["event"] == "round"]
-            time.sleep(0.02)
-    return typical(endings)
+
+        def ended() -> bool:
+            endings.extend(time.time() for event in events.new() if event["event"] == "round")
+            return len(endings) >= ROUNDS
+
+        until(ended, seconds=600, pause=0.02)
+    return endings
 
 
-def simulated(directory: Path) -> float:
+def simulated(directory: Path) -> list[float]:
     own = {"data": f"{HERE}:Clothes", "partition": "column:site"}
     with serving(directory / "state", len(SITES), **own, **SETTINGS):
-        return between_rounds(directory / "state")
+        return round_endings(directory / "state")
 
 
-def with_kits(directory: Path) -> float:
+def with_kits(directory: Path) -> list[float]:
     with deployed(directory, {site: f"{HERE}:{site}" for site in SITES}) as federation:
         federation.start("server", **SETTINGS)
         for site in SITES:
             federation.start(site, allow=",".join(CODE.values()))
-        return between_rounds(federation.state("server"))
+        return round_endings(federation.state("server"))
 
 
-def bare_site(site: int) -> float:
+def bare_site(site: int, both: Any) -> list[float]:
     torch.set_num_threads(1)
     data, model, change, loss = (north, south)[site](), network(), augment(), own_training.focal()
     training, endings = torch.utils.data.Subset(data, [n for n in range(ROWS) if n % 10]), []
@@ -115,18 +121,28 @@ def bare_site(site: int) -> float:
             loss(model(images), labels).backward()
             optimiser.step()
             schedule.step()
+        both.wait()  # as in a federation, a round ends with its slower site
         endings.append(time.time())
-    return typical(endings)
+    return endings
+
+
+def bare(_directory: Path) -> list[float]:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(len(SITES)) as pool:
+        site = functools.partial(bare_site, both=manager.Barrier(len(SITES)))
+        return pool.map(site, range(len(SITES)), chunksize=1)[0]
 
 
 if __name__ == "__main__":
     arguments(__doc__, data=False)
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
-    with multiprocessing.get_context("spawn").Pool(len(SITES)) as pool:
-        bare = statistics.mean(pool.map(bare_site, range(len(SITES)), chunksize=1))
-    header("Training by", "Seconds a round", "Over the bare loop's")
-    row("The bare loop", f"{bare:.2f}", "")
-    for name, timed in (("fedforget, simulated", simulated), ("fedforget, with kits", with_kits)):
+    versions = {"The bare loop": bare, "fedforget, simulated": simulated, "With kits": with_kits}
+    rounds: dict[str, list[float]] = {name: [] for name in versions}
+    for _, (name, timed) in itertools.product(range(TURNS), versions.items()):
         with scratch() as directory:
-            seconds = timed(directory)
-        row(name, f"{seconds:.2f}", f"{seconds / bare:.2f}")
+            rounds[name] += np.diff(timed(directory)).tolist()
+    header("Training by", "The median round, s", "The fastest", "The slowest", "Median over bare")
+    for name, seconds in rounds.items():
+        median = statistics.median(seconds)
+        ratio = median / statistics.median(rounds["The bare loop"])
+        row(name, *(f"{x:.2f}" for x in (median, min(seconds), max(seconds), ratio)))
