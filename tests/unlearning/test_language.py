@@ -228,6 +228,13 @@ def test_peft_loads_the_export_and_writes_the_same(method, kind, tune, hub, tmp_
     if method == "fused":
         page = (Path(__file__).parents[2] / "docs/language-models.md").read_text()
         exec(re.findall(r"```python\n(.*?)```", page, re.S)[0].replace("model/", f"{out}/"))
+    else:
+        merged, names = models[0], ["default", "other"]
+        merged.load_adapter(folders[1], "other")
+        merged.add_weighted_adapter(names, [0.5, 0.5], "both", combination_type="cat")
+        layer = next(one for one in merged.modules() if hasattr(one, "get_delta_weight"))
+        mean = sum(map(layer.get_delta_weight, names)) / 2
+        assert mean.any() and torch.allclose(layer.get_delta_weight("both"), mean, atol=1e-5)
 
 
 def test_state_goes_on_without_the_hub(tune, hub, tmp_path):
