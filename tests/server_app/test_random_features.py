@@ -101,7 +101,7 @@ def test_texts_are_read_as_people_save_them(tmp_path):
         tmp_path / "windows.csv", "\ufeffTickets\n\n" + as_csv(rows, ";").replace("\n", "\r\n")
     )
     assert facts(windows, text_column="Body") == facts(clean, text_column="body")
-    odd = write(tmp_path / "odd.csv", as_csv([r | {"age": 3, "body": "so " * 400} for r in rows]))
+    odd = write(tmp_path / "odd.csv", as_csv([r | {"age": 3, "body": "so " * 700} for r in rows]))
     assert "20 texts are long" in (warnings := warnings_of(odd, text_column="body"))
     assert "other columns" in warnings
     with pytest.raises(InputError, match=r"text in line 2 .* is empty"):
@@ -128,7 +128,8 @@ def test_texts_are_read_as_people_save_them(tmp_path):
     ("kind", "settings", "message"),
     [
         ("text", {"model": "auto"}, "Set model=hf:"),
-        ("text", {"method": "fused"}, "These can: fedwiper, analytic"),
+        ("text", {"method": "foul"}, "These can: .*fedwiper"),
+        ("text", {"method": "fused"}, "image-size are not for a model of tokens"),
         ("images", {"text_column": "body"}, "no column body"),
         ("images", {"model": "random-features", "method": "retrain"}, "cannot take model"),
         ("images", {"model": "mlp", "analytic__width": 64}, "features of its own"),

@@ -34,8 +34,10 @@ def outputs(form):
 
 
 def change_initialisers(monkeypatch):
-    for draw in seeding._DRAWS:
-        monkeypatch.setitem(seeding._DRAWS, draw, lambda tensor, *_, **__: tensor.fill_(0.01))
+    for draw in seeding._IN_DOUBLE_PRECISION:
+        monkeypatch.setitem(
+            seeding._IN_DOUBLE_PRECISION, draw, lambda tensor, *_, **__: tensor.fill_(0.01)
+        )
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from unlearning.methods import fedavg
 from unlearning.models.network import Network
 from unlearning.registry import METHODS, load_method
 from unlearning.rehearsal.__main__ import difference, main
-from unlearning.rehearsal.scenes import scenes_of
+from unlearning.rehearsal.scenes import scenes_of, suits
 
 SCENES = [name for method in METHODS for name in scenes_of(load_method(method))]
 
@@ -27,7 +27,7 @@ def test_it_runs_without_flower_or_ray():
     out = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout
-    assert out.count("| 0.0e+00 | yes |") == len(SCENES)
+    assert out.count("| 0.0e+00 | yes |") == sum(suits(f".{n}", "classify") for n in SCENES)
 
 
 def rehearsed(capsys, *settings):
