@@ -174,7 +174,7 @@ def test_floats_are_forgotten_exactly_and_the_export_predicts(method, federate, 
 @pytest.mark.parametrize("method", slow(*(name for name in METHODS if name != "fudp")))
 def test_every_method_takes_floats(method, federate):
     target = "client:1" if "client" in load_method(method).targets else "class:2"
-    own = SOUND | {"nodes": 3, "partition": "iid", "sata__floor": 50}
+    own = SOUND | {"nodes": 3, "partition": "iid", "sata__lambda": 1}
     request = federate(**own, method=method, data=f"{OWN}:recordings").forget(target)
     assert request["model_after"] not in (None, request["model_before"]), request["error"]
 

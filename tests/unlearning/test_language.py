@@ -31,6 +31,7 @@ from unlearning.errors import InputError
 from unlearning.models.lora import is_lora
 from unlearning.models.tokens import CONTEXT, PADDING, SCORED
 from unlearning.registry import METHODS, load_method
+from unlearning.rehearsal.__main__ import main as rehearse
 from unlearning.tasks.base import load_task
 
 COLOURS = {"sky": "blue", "grass": "green", "snow": "white"}
@@ -338,17 +339,22 @@ def test_lora_is_refused_where_it_cannot_apply(given, words):
         complete(parse_settings(given), [Description(("a", "b"), 8)])
 
 
-@pytest.mark.parametrize("method", ["fused", *slow(*(m for m in WITH_LORA if m != "fused"))])
+@pytest.mark.parametrize(
+    "method", ["fused", "fedwiper", *slow(*sorted({*WITH_LORA} - {"fused", "fedwiper"}))]
+)
 def test_gradient_methods_classify_texts(method, tune, tmp_path):
     rows = [row | {"label": row["prompt"], "text": row["completion"]} for row in answers(12)]
     own = {"task": "classify", "text_column": "text", "lora_rank": 4, "audits": "none"}
+    own |= {"audits": "probe,relearning", "compare": True} if method == "fused" else {}
     rig = tune(rows, "bert", 3, method=method, rounds=6, sata__floor=50, **own)
     fedforget.connect(rig.directory).export(tmp_path / "out")
     (tmp_path / "new.csv").write_text("text\ngreen bcdfhj\nwhite bcdfhj\n")
     predicted = fedforget.load(tmp_path / "out").predict([tmp_path / "new.csv"])
     assert [one["class"] for one in predicted] == ["grass?", "snow?"]
-    request = rig.forget("client:1" if "client" in load_method(method).targets else "class:sky?")
+    request = rig.forget("class:sky?" if "class" in load_method(method).targets else "client:1")
     assert request["model_after"] not in (None, request["model_before"]), request["error"]
+    if method == "fused":
+        assert {"probe", "relearning"} <= {test["test"] for test in request["audit"]["tests"]}
 
 
 @pytest.mark.slow
@@ -385,3 +391,9 @@ def test_image_model_trains_only_adapters_and_its_head(source, method, federate,
     assert rig.forget("class:one")["model_after"] == federate(**own, exclude="class:one").digest
     fedforget.connect(rig.directory).export(tmp_path / "out", onnx=source == "timm")
     assert fedforget.load(tmp_path / "out").digest == rig.digest
+
+
+def test_language_model_can_be_rehearsed(hub, capsys):
+    assert rehearse(["device=cpu", "task=generate", f"model={hub['gpt2']}", "--rows=8"]) == 0
+    out = capsys.readouterr().out
+    assert "retrain.inspect-tokens" in out and " 0 could not be run" in out

@@ -58,10 +58,13 @@ class TextClassifier(TokenModule):
             model.pooler = None  # most checkpoints have no weights for it
         self.head = nn.Linear(model.config.hidden_size, classes)
 
+    def forward(self, inputs: Tensor) -> Any:
+        return self.head(super().forward(inputs))  # once, since its input is read as the features
+
     def outputs(self, tokens: Tensor, roles: Tensor, width: int) -> Any:
         present = roles != PADDING
         states = self.model(input_ids=tokens, attention_mask=present.long()).last_hidden_state
-        return self.head((states * present[..., None]).sum(1) / present.sum(1, keepdim=True))
+        return (states * present[..., None]).sum(1) / present.sum(1, keepdim=True)
 
 
 def _trimmed(inputs: Tensor) -> tuple[Tensor, Tensor, int]:
