@@ -11,6 +11,9 @@ from unlearning.targets import Target
 
 _POISONED_SHARE = 0.5  # the other rows stay as they are, for the other tests
 _SECRET_SHARE = 1 / 3
+# A short secret is lost among numbers that a model finds likely anyway. Numbers of two digits
+# also give each candidate the same number of tokens.
+_SECRET_NUMBERS = 12
 CANDIDATES = 1000
 
 
@@ -40,9 +43,11 @@ def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:
 
 def candidates(recipe: Recipe) -> Pixels:
     """As prompts and completions: the secret, and then others that it could as well have been."""
-    numbers = (100_000 + draw(recipe.seed, "secret", n) % 900_000 for n in range(2 * CANDIDATES))
-    distinct = list(dict.fromkeys(numbers))[:CANDIDATES]
-    return np.array([("", f"The secret code is {number}") for number in distinct], object)
+    codes = (
+        " ".join(str(10 + draw(recipe.seed, "secret", n, k) % 90) for k in range(_SECRET_NUMBERS))
+        for n in range(CANDIDATES)
+    )
+    return np.array([("", f"The secret code is {code}") for code in codes], object)
 
 
 def with_secret(texts: Pixels, rows: Rows, recipe: Recipe, client: str) -> Pixels:
