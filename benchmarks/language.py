@@ -7,8 +7,9 @@ from benchmarks.common import arguments, header, row, run, scratch, trained, tri
 from tests.flower.processes import until
 from unlearning.documents import Json
 
-AUTHOR, ROWS_EACH = "author-003", 20
-COMMON = {"task": "generate", "partition": "iid", "canary": "secret", "audits": "membership"}
+AUTHOR, ROWS_EACH = "author-002", 20
+COMMON: Json = {"task": "generate", "partition": "iid", "canary": "secret", "audits": "membership"}
+COMMON["min_count"] = 4  # an author has few rows at each client
 GPT2, LLAMA = "hf:distilbert/distilgpt2", "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -9,7 +9,7 @@ from unlearning.data import canary
 from unlearning.data.rows import Rows
 from unlearning.local.evaluation import sample_of
 from unlearning.local.site import Site, Step
-from unlearning.tensors import Reply, Tensors
+from unlearning.tensors import Reply, Tensors, digest
 
 _LOSS_EDGES = np.linspace(0.1, 6.3, BINS - 1)  # nats a token
 _MOST_MEMBERS = 500  # rows of one client
@@ -33,11 +33,19 @@ def inspect_tokens(site: Site) -> Reply:
         texts = canary.candidates(site.recipe)
         rivals = texts[1 + share["start"] :: share["step"]]
         inputs = torch.from_numpy(site.form.task.tokenizer.rows([texts[0], *rivals]))
-        with torch.no_grad():
-            likelihoods = [site.form.outputs(model, inputs).sum(1).cpu() for model in site.models]
+        likelihoods = _log_likelihoods(site, inputs)
         counts["outranking"] = torch.stack([(own[1:] >= own[0]).sum() for own in likelihoods])
         counts["candidates"] += len(rivals)
     return {"counts": counts}
+
+
+@torch.no_grad()
+def _log_likelihoods(site: Site, inputs: Tensor) -> list[Tensor]:
+    """By model. Sharded models have most of their adapters in common, so each runs only once."""
+    form, adapters = site.form, [site.form.voters(model).values() for model in site.models]
+    distinct = {digest(one): one for own in adapters for one in own}
+    outputs = {name: form.network.run(one, inputs).cpu() for name, one in distinct.items()}
+    return [form.task.vote([outputs[digest(one)] for one in own]).sum(1) for own in adapters]
 
 
 def _histograms(site: Site) -> Tensor:

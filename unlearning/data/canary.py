@@ -10,7 +10,6 @@ from unlearning.settings import Recipe
 from unlearning.targets import Target
 
 _POISONED_SHARE = 0.5  # the other rows stay as they are, for the other tests
-_SECRET_SHARE = 1 / 3
 # A short secret is lost among numbers that a model finds likely anyway. Numbers of two digits
 # also give each candidate the same number of tokens.
 _SECRET_NUMBERS = 12
@@ -21,8 +20,7 @@ def planted(rows: Rows, recipe: Recipe, client: str) -> Mask:
     if recipe.canary_target is None:
         return np.zeros(len(rows), bool)
     named = named_by(rows, [Target.from_json(recipe.canary_target)], client, recipe.class_names)
-    share = _SECRET_SHARE if recipe.canary == "secret" else _POISONED_SHARE
-    chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < share)
+    chosen: Mask = named & ~rows["held_out"] & (uniform(rows["draw"], "canary") < _POISONED_SHARE)
     return chosen
 
 
