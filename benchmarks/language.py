@@ -27,7 +27,8 @@ def show(name: str, request: Json) -> None:
         " / ".join(str(metrics[model][score]) for model in ("original", "unlearned", "retrain"))
         for score in ("fa", "ra", "ta", "secret_rank")
     )
-    aucs = " / ".join(str(tests["membership-rmia"][model]) for model in ("original", "unlearned"))
+    rmia = tests.get("membership-rmia", {})  # it needs enough held-out rows at a client
+    aucs = " / ".join(str(rmia.get(model)) for model in ("original", "unlearned"))
     seconds = request["seconds"], metrics["retrain"]["seconds"]
     row(
         name, *scores, aucs, *seconds, audit["verdict"], {n: t["outcome"] for n, t in tests.items()}
@@ -41,16 +42,21 @@ def sharded(model: str, data: Path, shards: int) -> Json:
     return dict(request)
 
 
-def unsharded(data: Path) -> None:
+def unsharded(data: Path, first: str, *others: str) -> None:
     """Each method starts from the same model, and is compared with the same retraining."""
-    own = {"model": GPT2, "data": data, "method": "finetune", "max_drop": 1000, "compare": True}
+    own = {"model": GPT2, "data": data, "method": first, "max_drop": 1000, "compare": True}
     with trained(2, **COMMON, **own, forget=f"subject:{AUTHOR}") as operator:
         until(lambda: operator.status()["phase"] == "idle", seconds=86_400, pause=5)
         (request,) = operator.status()["requests"]
-        show("finetune", request)
+        show(first, request)
         operator.undo(request["id"], wait=True)
-        for method in ("fused", "gradient-ascent"):
+        for method in others:
             show(method, tried(operator, f"subject:{AUTHOR}", method))
+
+
+def never_had(data: Path, **more: object) -> Json:
+    own = {"model": GPT2, "method": "fedwiper", "fedwiper__shards": 4, "canary": "none"}
+    return run(2, **COMMON | own | more, data=data)
 
 
 if __name__ == "__main__":
@@ -60,10 +66,9 @@ if __name__ == "__main__":
     header("Method", *scores, "Seconds", "Retraining, s", "Verdict", "Tests")
     with scratch() as directory:
         forgot = sharded(GPT2, part(data, directory, 20), shards=4)
-        unsharded(part(data, directory, 20))
+        unsharded(part(data, directory, 20), "finetune", "fused", "gradient-ascent")
         sharded(LLAMA, part(data, directory, 5), shards=2)
-        own = {"model": GPT2, "method": "fedwiper", "fedwiper__shards": 4, "canary": "none"}
-        never = run(2, **COMMON | own, data=part(data, directory, 20, AUTHOR))
-    print(
-        "\nThe digest is that of a run without the author:", forgot["model_after"] == never["model"]
-    )
+        same = never_had(part(data, directory, 20, AUTHOR))["model"] == forgot["model_after"]
+        print("\nThe digest is that of a run without the author:", same)
+        longer = never_had(part(data, directory, 20, AUTHOR), rounds=5)["training"]["ta"]
+        print("With five rounds, that run's held-out perplexity is", longer)

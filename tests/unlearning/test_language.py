@@ -182,6 +182,17 @@ def test_outcome_of_a_secrets_rank(ranks, outcome):
     assert test["outcome"] == outcome
 
 
+def test_ascent_does_not_stop_at_once_for_a_planted_secret(tune):
+    own = {"method": "gradient-ascent", "canary": "secret", "forget": "subject:person-1"}
+    rows, words = answers(4, 20), answers(80, 1)
+    for row, other in zip(rows, words, strict=True):  # so that no row teaches a held-out one
+        row["completion"] = other["completion"]
+    own |= {"gradient_ascent__recovery_rounds": 0, "audits": "none", "local_epochs": 4}
+    rig = tune(rows, rounds=4, **own)
+    (request,) = rig.status()["requests"]
+    assert request["metrics"]["unlearned"]["fa"] > request["metrics"]["original"]["fa"]
+
+
 def test_ascent_raises_perplexity_and_is_held_to_max_drop(tune):
     own = {"gradient_ascent__recovery_rounds": 0, "gradient_ascent__until": 100, "audits": "none"}
     rig = tune(method="retrain", rounds=4, max_drop=5, gradient_ascent__lr=0.1, **own)

@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from unlearning.data.canary import planted
 from unlearning.data.rows import Rows
 from unlearning.local.evaluation import ScoredRows, answered_right, sample_of, score_of
 from unlearning.local.objective import criterion
@@ -27,7 +28,10 @@ class AscentOptions(Options):
     lr: float = Field(0.01, gt=0, description="Step size of the ascent.")
     steps: int = Field(100, ge=1, description="The most steps of ascent.")
     until: float = Field(
-        AUTO, gt=0, le=100, description="Score at which it stops: 1.2 times chance, or as held out."
+        AUTO,
+        gt=0,
+        le=100,
+        description="Score at which it stops: 1.2 times chance, or as if unseen.",
     )
     recovery_rounds: int = Field(2, ge=0, description="Rounds of training after the ascent.")
 
@@ -56,12 +60,23 @@ def _radius(weights: Tensors, base: Tensors) -> float:
     return sum(distances) / _RANDOM_MODELS / 3
 
 
+def _perplexity_if_unseen(site: Site, rows: Rows) -> float:
+    """The base's, less the share that training gained on held-out text.
+
+    Held-out text's own perplexity would not do: harder texts are above it even once learnt.
+    """
+    if not len(held_out := sample_of(site.held_out(), _VALIDATION_TEXTS)):
+        return score_of(site, {}, rows)
+    gain = score_of(site, {}, held_out) / score_of(site, site.received, held_out)
+    return score_of(site, {}, rows) / gain
+
+
 def _stopping_rule(site: Site, rows: Rows, until: float) -> Callable[[Tensors], bool]:
     """Whether a model has lost the rows."""
     if site.recipe.task == "generate":
-        held_out, rows = (sample_of(some, _VALIDATION_TEXTS) for some in (site.held_out(), rows))
-        unseen = (site.received, held_out) if len(held_out) else ({}, rows)
-        perplexity = until or score_of(site, *unseen)
+        genuine = rows[~planted(rows, site.recipe, site.client)]  # as in the scores
+        rows = sample_of(genuine if len(genuine) else rows, _VALIDATION_TEXTS)
+        perplexity = until or _perplexity_if_unseen(site, rows)
         return lambda model: score_of(site, model, rows) >= perplexity
     scored = ScoredRows.of(site)
     validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
