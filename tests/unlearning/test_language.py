@@ -24,10 +24,12 @@ from tests.rig import OPERATOR, Rig, deployed
 from tests.suites import slow
 from unlearning.audits.verdict import Measurements, Ranks, judge
 from unlearning.configuration import complete, parse_settings
+from unlearning.data.canary import planted
 from unlearning.data.reading import Reading
 from unlearning.data.source import Description
 from unlearning.data.sources import open_source
 from unlearning.errors import InputError
+from unlearning.methods import ascent
 from unlearning.models.lora import is_lora
 from unlearning.models.tokens import CONTEXT, PADDING, SCORED
 from unlearning.registry import METHODS, load_method
@@ -182,15 +184,20 @@ def test_outcome_of_a_secrets_rank(ranks, outcome):
     assert test["outcome"] == outcome
 
 
-def test_ascent_does_not_stop_at_once_for_a_planted_secret(tune):
+@pytest.mark.parametrize(("learnt", "climbs"), [(15, True), (25, False)])
+def test_ascent_allows_for_hard_texts_and_a_planted_secret(learnt, climbs, tune, monkeypatch):
+    def perplexity(site, model, rows):
+        """Training has halved that of held-out text, so the person's would be 20 if unseen."""
+        assert not planted(rows, site.recipe, site.client).any()
+        held_out, own = (10, learnt) if model else (20, 40)
+        return held_out if rows["held_out"].all() else own
+
+    monkeypatch.setattr(ascent, "score_of", perplexity)
     own = {"method": "gradient-ascent", "canary": "secret", "forget": "subject:person-1"}
-    rows, words = answers(4, 20), answers(80, 1)
-    for row, other in zip(rows, words, strict=True):  # so that no row teaches a held-out one
-        row["completion"] = other["completion"]
-    own |= {"gradient_ascent__recovery_rounds": 0, "audits": "none", "local_epochs": 4}
-    rig = tune(rows, rounds=4, **own)
-    (request,) = rig.status()["requests"]
-    assert request["metrics"]["unlearned"]["fa"] > request["metrics"]["original"]["fa"]
+    own |= {"gradient_ascent__recovery_rounds": 0, "gradient_ascent__steps": 2}
+    (request,) = tune(answers(4, 30), audits="none", **own).status()["requests"]
+    before, after = (request["metrics"][model]["fa"] for model in ("original", "unlearned"))
+    assert request["status"] == "done" and (after > before) == climbs
 
 
 def test_ascent_raises_perplexity_and_is_held_to_max_drop(tune):
