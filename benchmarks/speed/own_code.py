@@ -4,7 +4,6 @@ Each of two clients has a core and 10,000 images of Fashion-MNIST. The versions 
 so that a change in the machine's load meets them all. The first round of each turn is left out.
 """
 
-import argparse
 import functools
 import itertools
 import multiprocessing
@@ -21,19 +20,17 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from benchmarks.common import header, row, scratch
+from benchmarks.common import arguments, header, row, scratch
 from fedforget.launcher.progress import EventReader
 from tests import own_training
 from tests.flower.deployment import deployed
 from tests.flower.processes import serving, until
 from unlearning.data.sources import open_source
 
-Size = dict[str, int]
 HERE, SITES, ROWS = "benchmarks.speed.own_code", ("north", "south"), 10_000
-TURNS = 3
-SHORT, LONG = {"local_epochs": 1, "rounds": 8}, {"local_epochs": 10, "rounds": 2}
+TURNS, ROUNDS = 3, 8
 CODE = own_training.ALL | {"model": f"{HERE}:network", "augment": f"{HERE}:augment"}
-SETTINGS = CODE | {"method": "retrain", "batch_size": 64, "lr": 0.003}
+SETTINGS = CODE | {"method": "retrain", "rounds": ROUNDS, "batch_size": 64, "lr": 0.003}
 
 
 @functools.cache
@@ -79,34 +76,34 @@ def augment() -> Any:
     return v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(28, padding=2)])
 
 
-def round_endings(state: Path, rounds: int) -> list[float]:
+def round_endings(state: Path) -> list[float]:
     endings: list[float] = []
     until(state.exists)
     with closing(EventReader(state / "events.jsonl")) as events:
 
         def ended() -> bool:
             endings.extend(time.time() for event in events.new() if event["event"] == "round")
-            return len(endings) >= rounds
+            return len(endings) >= ROUNDS
 
         until(ended, seconds=600, pause=0.02)
     return endings
 
 
-def simulated(directory: Path, size: Size) -> list[float]:
+def simulated(directory: Path) -> list[float]:
     own = {"data": f"{HERE}:Clothes", "partition": "column:site"}
-    with serving(directory / "state", len(SITES), **own, **SETTINGS, **size):
-        return round_endings(directory / "state", size["rounds"])
+    with serving(directory / "state", len(SITES), **own, **SETTINGS):
+        return round_endings(directory / "state")
 
 
-def with_kits(directory: Path, size: Size) -> list[float]:
+def with_kits(directory: Path) -> list[float]:
     with deployed(directory, {site: f"{HERE}:{site}" for site in SITES}) as federation:
-        federation.start("server", **SETTINGS, **size)
+        federation.start("server", **SETTINGS)
         for site in SITES:
             federation.start(site, allow=",".join(CODE.values()))
-        return round_endings(federation.state("server"), size["rounds"])
+        return round_endings(federation.state("server"))
 
 
-def bare_site(site: int, both: Any, rounds: int, local_epochs: int) -> list[float]:
+def bare_site(site: int, both: Any) -> list[float]:
     torch.set_num_threads(1)
     data, model, change, loss = (north, south)[site](), network(), augment(), own_training.focal()
     training, endings = torch.utils.data.Subset(data, [n for n in range(ROWS) if n % 10]), []
@@ -117,9 +114,9 @@ def bare_site(site: int, both: Any, rounds: int, local_epochs: int) -> list[floa
 
     batches = DataLoader(training, 64, shuffle=True, collate_fn=collated)
     optimiser = own_training.adamw(model.parameters(), 0.003)
-    schedule = own_training.linear(optimiser, rounds * local_epochs * len(batches))
-    for _ in range(rounds):
-        for images, labels in itertools.chain.from_iterable([batches] * local_epochs):
+    schedule = own_training.linear(optimiser, ROUNDS * len(batches))
+    for _ in range(ROUNDS):
+        for images, labels in batches:
             optimiser.zero_grad()
             loss(model(images), labels).backward()
             optimiser.step()
@@ -129,23 +126,21 @@ def bare_site(site: int, both: Any, rounds: int, local_epochs: int) -> list[floa
     return endings
 
 
-def bare(_directory: Path, size: Size) -> list[float]:
+def bare(_directory: Path) -> list[float]:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(len(SITES)) as pool:
-        site = functools.partial(bare_site, both=manager.Barrier(len(SITES)), **size)
+        site = functools.partial(bare_site, both=manager.Barrier(len(SITES)))
         return pool.map(site, range(len(SITES)), chunksize=1)[0]
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long", action="store_true", help="rounds of ten epochs")
-    size = LONG if parser.parse_args().long else SHORT
+    arguments(__doc__, data=False)
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     versions = {"The bare loop": bare, "fedforget, simulated": simulated, "With kits": with_kits}
     rounds: dict[str, list[float]] = {name: [] for name in versions}
     for _, (name, timed) in itertools.product(range(TURNS), versions.items()):
         with scratch() as directory:
-            rounds[name] += np.diff(timed(directory, size)).tolist()
+            rounds[name] += np.diff(timed(directory)).tolist()
     header("Training by", "The median round, s", "The fastest", "The slowest", "Median over bare")
     for name, seconds in rounds.items():
         median = statistics.median(seconds)
