@@ -13,6 +13,7 @@ from flwr.supercore.inflatable import inflatable_utils
 from flwr.supercore.retry import retry_invoker
 
 from client_app.list_copy import OutOfStep
+from client_app.masking import StaleNonce
 from client_app.node import Node
 from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
@@ -36,10 +37,11 @@ def handle(message: Message, context: Context) -> Message:
         header = codec.decode_header(message.content, ServerHeader)
         if header.step == "ping":  # answered before any file is touched
             return Message(codec.encode(ClientHeader(client=None), {}, {}), reply_to=message)
-        node = Node(header, context.node_config)
+        node = Node(header, context.node_config, context.state)
         with node.lock:
             reply = node.carry_out(codec.decode_groups(message.content, header.carries))
-            content = codec.encode(node.reply_header(), reply, header.expects)
+            declared = codec.when_masked(header.expects) if header.attempt else header.expects
+            content = codec.encode(node.reply_header(), reply, declared)
             if not node.simulated:
                 record_sent(node.directory, header, reply)
     except Exception as error:  # Flower would report it with no client's name, or a minute late
@@ -61,6 +63,8 @@ def _failure(error: Exception, data: str) -> Failure:
         return Failure(kind="resend", message="It could not keep the model. Check its disk.")
     if isinstance(error, OutOfStep):
         return Failure(kind="resend", message="It could not keep its lists. Check its disk.")
+    if isinstance(error, StaleNonce):
+        return Failure(kind="stale", message="It has started again since its last answer.")
     if isinstance(error, Undeclared):
         return Failure(kind="work", message=f"Its message was refused: {text}.")
     if isinstance(error, Unavailable):

@@ -12,6 +12,7 @@ from strategies.messaging.codec import DataStatus, ServerHeader
 from unlearning.advice import forget_command
 from unlearning.data.rows import ROW, STILL_IN_USE, Rows, is_among
 from unlearning.io.problems import without_names
+from unlearning.privacy import gaussian
 from unlearning.registry import erasing_method, load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
@@ -148,6 +149,15 @@ class DataCheck:
             return other
         lost = f"Its state in {local_data.directory} is lost or old."
         cause = " ".join(local_data.damaged) or lost
+        if self._reconciler.has_lost_noise:
+            recipe, times = local_data.recipe, 1 + self._reconciler.restarts
+            epsilon = gaussian.repeated(recipe.epsilon or 0, recipe.delta, times)
+            return (
+                f"{self._reconciler.releases.damage or cause} It no longer has the record of its "
+                "noise, so none of its answers counts. Restore its latest state, or release the "
+                f"rows that it holds now once more, which raises their ε to {epsilon:g}: "
+                f"{self._command(DELETED, ALL_DELETED)}"
+            )
         return (
             f"{cause} It trained on {recorded.rows if recorded else 0} rows and can no longer "
             "tell which, so none of its answers counts. Restore its latest state, or train again "

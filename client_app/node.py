@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from flwr.app import RecordDict
 from flwr.common import log
 
 from client_app import stored_sums, subtracting
@@ -19,16 +20,24 @@ from client_app.data_status import DataCheck
 from client_app.inputs import stored_feature_files
 from client_app.local_data import LocalData
 from client_app.manifest import Manifest
+from client_app.masking import Masker
 from client_app.memory import Memory
 from client_app.reconciling import Reconciler
 from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
-from client_app.site_settings import as_configured, own_data_settings, with_data_settings
+from client_app.site_settings import (
+    as_configured,
+    own_data_settings,
+    own_policy,
+    with_data_settings,
+)
 from client_app.stored import FORMAT, Damaged, read_json, write_json
 from client_app.stored_sums import StoredSums
 from strategies.messaging.codec import (
     EXTRA_TENSORS,
+    OPEN_SEEDS,
     PROTOCOL,
+    READY,
     SUBTRACT,
     TENSORS,
     THOROUGH,
@@ -38,7 +47,9 @@ from strategies.messaging.codec import (
     Hello,
     ManifestRecord,
     ServerHeader,
+    updates_among,
 )
+from unlearning.advice import forget_command
 from unlearning.audits import counting, tokens
 from unlearning.data.inspection import surprises
 from unlearning.data.items import read_items
@@ -64,10 +75,12 @@ RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
 _SPARE_PARTS = 8  # cached beside those of the latest message
 _PUBLISHER_SECONDS = 20
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS | tokens.STEPS
+_COMMON_STEPS[READY] = lambda site: {}  # a site that could not answer has declined by now
 
 
 class Node:
-    def __init__(self, header: ServerHeader, config: Mapping[str, Any]) -> None:
+    def __init__(self, header: ServerHeader, config: Mapping[str, Any], memory: RecordDict) -> None:
+        """`memory` lasts from one message to the next, until the node is restarted."""
         if header.protocol != PROTOCOL:
             raise InputError("It runs another version of fedforget. Install the server's.")
         self.header = header
@@ -105,6 +118,10 @@ class Node:
         except Damaged as damage:
             self.memory.damaged = True
             self._repaired.append(str(damage))
+        self.policy = own_policy(config)
+        kit = self.directory if self.simulated else config.get("kit") and Path(config["kit"])
+        secure = self.recipe.secure_aggregation
+        self.masker = Masker(self.client, self.directory, kit or None, memory) if secure else None
         self._hello: Hello | None = None
         self._rows: int | None = None
         self._flops = 0
@@ -145,6 +162,8 @@ class Node:
             manifest=self._manifest,
             data=self._data,
             hello=self._hello,
+            nonce=self.masker.nonce if self.masker else "",
+            seeds=self.masker.seeds if self.masker and not failure else {},
             failure=failure,
         )
 
@@ -160,10 +179,14 @@ class Node:
             return {}
         if header.step == "purge":
             return self._purge()
+        if header.step == OPEN_SEEDS and self.masker and header.attempt:
+            self.masker.open_seeds(header.attempt, header.arguments["sealed"])
+            return {}
         if header.step in ("data", "rebuild", "list-deleted"):
             return self._check_data()
+        self._require_policy()
         try:
-            return self._run_step(carried)
+            return self._masked(carried) if self.masker else self._run_step(carried)
         except BadData as error:
             if header.step == "check":
                 raise
@@ -173,6 +196,23 @@ class Node:
         except Unavailable:
             self._report_data()
             raise
+
+    def _require_policy(self) -> None:
+        """Purges and checks of its data go on whatever it says."""
+        if objection := self.policy.objection(self.recipe, self.reconciler.restarts):
+            raise Unavailable(objection)
+        steps = self.header.step, self.header.arguments.get("extra_step", "")
+        if self.recipe.epsilon and {one.rpartition(".")[0] for one in steps} - {"", "analytic"}:
+            raise WorkError("With epsilon, it runs no step of a method that adds no noise.")
+
+    def _masked(self, carried: Reply) -> Reply:
+        header, masker = self.header, self.masker
+        if not (masker and updates_among(header.expects)):
+            return self._run_step(carried)
+        if header.attempt is None:
+            raise WorkError("It sends no update without a mask.")
+        masker.check(header.attempt)
+        return masker.masked(header.attempt, self._run_step(carried), header.expects)
 
     def _run_step(self, carried: Reply) -> Reply:
         header = self.header
@@ -194,6 +234,9 @@ class Node:
         site = NodeSite(
             header, self.reconciler, self.base, self.parts, per_round, device, self._sums
         )
+        site.min_count = max(site.min_count, self.policy.min_count or 0)
+        site.withholds_below = site.min_count if self.recipe.epsilon else self.policy.min_count or 0
+        site.reports_ranks = not self.policy.min_count
         if header.step == "check":
             return site.check()
         finding = {"locate": site.locate, "list-near": site.list_near}.get(header.step)
@@ -223,6 +266,8 @@ class Node:
 
     def _subtracted(self) -> Reply | None:
         header = self.header
+        if self.recipe.epsilon:  # these sums have no noise
+            return None
         if not header.arguments.get(SUBTRACT) or header.arguments.get(THOROUGH) or self._repaired:
             return None
         targets = list(map(Target.from_json, header.targets))
@@ -242,6 +287,9 @@ class Node:
         if self.header.step == "rebuild" and self.reconciler.manifest is None:
             if self.local_data.problem is not None or check.other_naming():
                 raise Unavailable(str(check.blocking()))
+            if objection := self.policy.objection(self.recipe, self.reconciler.restarts):
+                site = forget_command(Target("client", (self.client,)), None)
+                raise Unavailable(f"{objection} Or else forget the site: {site}")
             self.reconciler.rebuild()
             self._manifest = self.reconciler.record()
         if "deleted" not in self.header.expects:
@@ -270,6 +318,11 @@ class Node:
             description, problem = source_of(self.recipe).description, None
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, without_names(error, self.recipe.data)
+        problem, key = self.policy.objection(self.recipe) or problem, None
+        try:
+            key = self.masker.public_key if self.masker else None
+        except InputError as error:
+            problem = str(error)
         if not self.position:  # simulated clients all read the same files
             self._tell_surprises()
         if self.header.base and not self.simulated:
@@ -280,7 +333,8 @@ class Node:
                 problem = problem or without_names(error, self.recipe.data)
         self._hello = Hello(
             simulated_clients=self.simulated,
-            data=description,
+            data=None if self.policy.objection(self.recipe) else description,
+            public_key=key,
             problem=problem and problem[:4000],
             recovery_record=self.memory.recovery_record,
             recovery_list=self.memory.recovery.entries,
@@ -315,6 +369,7 @@ class Node:
             patience = _PUBLISHER_SECONDS * (str(directory) == self.config.get("publish"))
             Published(directory).purge(self.header.arguments["models"], patience)
         self.reconciler.purge()
+        self.reconciler.releases.purge(self.local_data.purged, self.local_data.purged.has_client)
         self._purge_caches(self.local_data.purge())
         self.memory.compact()
         self.record["purges"] = self.header.arguments["number"]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from client_app.local_data import LocalData
 from client_app.manifest import Manifest
+from client_app.release_record import ReleaseRecord
 from client_app.stored import Damaged, read_json
 from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import UNKNOWN_LABEL, Rows
@@ -33,6 +34,8 @@ class Reconciler:
         """The recorded one without the purged rows, or None if this client no longer has it."""
         if self.recorded is None:
             return Manifest()
+        if self.has_lost_noise:
+            return None
         if self.recorded.stamp in self._stored.stamps:
             return self._stored.as_of(self._stored.stamps[self.recorded.stamp])
         found = self._proven(self.recorded) if self.recorded.stamp else self._adopted(self.recorded)
@@ -40,11 +43,30 @@ class Reconciler:
             self._write(found)
         return found
 
+    @cached_property
+    def releases(self) -> ReleaseRecord:
+        return ReleaseRecord(self._directory)
+
+    @property
+    def has_lost_noise(self) -> bool:
+        recorded = self.recorded
+        return bool(recorded and recorded.release and not self.releases.covers(recorded))
+
+    @property
+    def restarts(self) -> int:
+        """How often it will have begun its noise anew when it next answers with sums."""
+        if not self.local_data.recipe.epsilon:
+            return 0
+        is_lost = self.has_lost_noise or bool(self.releases.damage)
+        release, recorded = self.releases.release, self.recorded.restarts if self.recorded else 0
+        return max(release.restarts if release else 0, recorded + is_lost)
+
     def record(self) -> ManifestRecord | None:
         manifest = self.manifest
         if manifest is None or not manifest.stamps:
             return None
-        return manifest.record(len(self.trained_on(manifest)), self.naming)
+        record = manifest.record(len(self.trained_on(manifest)), self.naming)
+        return record.model_copy(update={"restarts": self.restarts})
 
     @property
     def naming(self) -> str:
@@ -64,6 +86,8 @@ class Reconciler:
     def rebuild(self) -> None:
         """Begin again from the rows on disk. The server must then train again on just these."""
         (self._directory / _ROUND_FILE).unlink(missing_ok=True)
+        if self.restarts > getattr(self.releases.release, "restarts", 0):
+            self.releases.discard()  # it lacks draws, and what they have cost
         self.admit(Manifest(), 1)
 
     def purge(self) -> None:

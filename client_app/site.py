@@ -1,7 +1,7 @@
 """A node's rows and model, as a method's step sees them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,19 +14,29 @@ from client_app.data_status import DataCheck
 from client_app.inputs import Inputs
 from client_app.known_rows import known_rows
 from client_app.reconciling import Reconciler
+from client_app.releasing import Releaser
 from client_app.stored_sums import StoredSums
-from strategies.messaging.codec import EXTRA_TENSORS, SUBTRACT, TENSORS, THOROUGH, ServerHeader
+from strategies.messaging.codec import (
+    EXTRA_TENSORS,
+    RUNNING,
+    SUBTRACT,
+    TENSORS,
+    THOROUGH,
+    ServerHeader,
+)
 from unlearning.data.rows import ROW, UNKNOWN_LABEL, Mask, Rows, values_found
 from unlearning.devices import use_device
-from unlearning.errors import InputError, Unavailable
+from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.io.problems import without_names
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.local.locating import locate
 from unlearning.local.near import Neighbourhood
 from unlearning.local.repeatability import require_repeatable
 from unlearning.local.site import Examples, Site
+from unlearning.methods.analytic import RidgeForm
 from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
+from unlearning.privacy.release import require_protectable
 from unlearning.registry import load_method
 from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors, moved, summed
@@ -123,6 +133,8 @@ class NodeSite(Site):
 
     def retained_sums(self) -> Tensors:
         """A retraining takes them from nothing. Other work goes on from the last total."""
+        if self.recipe.epsilon:
+            raise WorkError("With epsilon, it sends no sums without noise.")
         header, stored, in_use = self._header, self._sums(self._cache), self._in_use
         rows = self._local_data.without(in_use, self.targets)
         if not stored.are_at_hand(rows):
@@ -130,7 +142,7 @@ class NodeSite(Site):
         _ = self.form  # on its device, for any features that must be computed
         if header.scratch:
             return stored.from_nothing(rows)
-        if header.rows == "replay" and not header.arguments.get(SUBTRACT):
+        if header.rows == "replay" and not {SUBTRACT, RUNNING} & header.arguments.keys():
             stored.discard()
             sums = stored.from_nothing(rows)
         else:
@@ -139,6 +151,18 @@ class NodeSite(Site):
             leaving = in_use.compress(self.named(in_use, self.targets))
             stored.keep(self._manifest, in_use, summed([stored.from_nothing(leaving)], sums))
         return sums
+
+    def released_sums(self) -> tuple[Tensors, Tensors]:
+        reconciler, form = self._reconciler, self.form_as(RidgeForm)
+        rows = self._local_data.without(self._in_use, self.targets)
+        examples = partial(self.cached_examples, encoder=form.encoder({}))
+        releaser = Releaser(reconciler.releases, form, reconciler.restarts, examples)
+        at_hand = self._sums(self._cache).at_hand(rows)
+        if not self._header.scratch:
+            return releaser.updated(rows, rows.compress(at_hand))
+        if not at_hand.all():
+            self._refuse_replay(rows)
+        return releaser.from_nothing(rows)
 
     def _refuse_replay(self, rows: Rows) -> NoReturn:
         self.lacks_rows, gone = True, (~self._local_data.is_on_disk(rows)).sum()
@@ -165,6 +189,8 @@ class NodeSite(Site):
         for part in (usable[usable["held_out"]], usable[~usable["held_out"]]):
             self.examples(part, None)
         self._require_repeatable()
+        if self.recipe.epsilon:
+            require_protectable(usable[~usable["held_out"]])
         rows = self._local_data.scan[0]
         site = Neighbourhood(rows, np.zeros(0, ROW), self.client, self.recipe.class_names)
         on_disk, live = self._local_data.is_on_disk(rows), np.ones(len(rows), bool)

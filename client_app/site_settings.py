@@ -6,6 +6,7 @@ from typing import Any
 
 from unlearning.errors import InputError, listing
 from unlearning.factories import require_allowed
+from unlearning.privacy.policy import SitePolicy
 from unlearning.settings import DataSettings, Recipe
 
 
@@ -22,6 +23,10 @@ def with_data_settings(recipe: Recipe, own: Mapping[str, Any]) -> Recipe:
             f"Unset that, as in {next(iter(stated))}=, and prepare the files to suit."
         )
     return recipe.model_copy(update=checked.model_dump(exclude_unset=True))
+
+
+def own_policy(config: Mapping[str, Any]) -> SitePolicy:
+    return SitePolicy.checked({key: config[key] for key in SitePolicy.names() if key in config})
 
 
 def as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:

@@ -27,7 +27,7 @@ from client_app.row_index import RowIndex
 from client_app.stored import Damaged, read_arrays, write_arrays
 from unlearning import ridge
 from unlearning.data import canary
-from unlearning.data.rows import Rows, is_among, without_subject
+from unlearning.data.rows import Mask, Rows, is_among, without_subject
 from unlearning.data.source import Indices
 from unlearning.errors import FedforgetError
 from unlearning.io.files import sync_directory
@@ -90,8 +90,13 @@ class StoredSums:
         return total if total and total.facts["of"] == self._kind else None
 
     def are_at_hand(self, rows: Rows) -> bool:
-        gone = rows["key"][~self.local_data.is_on_disk(rows)]
-        return bool((row_cache.found(self._features, gone)[1] >= 0).all())
+        return bool(self.at_hand(rows).all())
+
+    def at_hand(self, rows: Rows) -> Mask:
+        """Which rows can be read, or have stored features."""
+        mask = self.local_data.is_on_disk(rows).copy()
+        mask[~mask] = row_cache.found(self._features, rows["key"][~mask])[1] >= 0
+        return mask
 
     def from_nothing(self, rows: Rows) -> Tensors:
         return self._sums_of(self._marked(rows))

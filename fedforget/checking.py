@@ -26,6 +26,8 @@ from unlearning.data.reading import Reading
 from unlearning.devices import describe_device
 from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError, listing
+from unlearning.privacy import gaussian
+from unlearning.privacy.roster import read_key
 from unlearning.settings import Recipe, Value
 from unlearning.spelling import class_key
 
@@ -142,14 +144,27 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
             )
         return "All are the federation's."
 
+    def privacy() -> str:
+        stated = status["privacy"] or {}
+        fixed = {n: stated[n] for n in ("epsilon", "delta", "secure_aggregation") if stated.get(n)}
+        if objection := settings.objection(Recipe.model_construct(**fixed)):
+            raise InputError(objection)
+        if stated.get("secure_aggregation") and read_key(kit.directory) is None:
+            raise InputError(f"It needs a key of its own. Run: fedforget make-key {kit.directory}")
+        if stated.get("epsilon"):
+            gaussian.ratio_for(stated["epsilon"], stated["delta"])  # it needs an extra
+        return "The federation keeps to this site's policy, and the site has what it needs."
+
     own = {key: value for key, value in given.items() if key != "task"}  # for a server that is down
-    device = node.NodeSettings.checked(own).device
+    settings = node.NodeSettings.checked(own)
     findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
     findings.run("version", version)
-    findings.run("device", lambda: describe_device(device))
+    findings.run("device", lambda: describe_device(settings.device))
     findings.run("connection", lambda: _fleet(kit))
     if findings.run("token", token):
         findings.run("clock", clock)
+    if "privacy" in status:
+        findings.run("privacy", privacy)
     task = status.get("task", str(given.get("task", "classify")))
     findings.run("data", lambda: findings.read(_site_recipe(own, task, status.get("reading"))))
     if findings.data and "classes" in status and task != "segment":

@@ -9,7 +9,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unlearning.documents import MAX_PAGE, PERPLEXITY, Json, Status, shown_score
+from unlearning.documents import (
+    MAX_PAGE,
+    PERPLEXITY,
+    Json,
+    Status,
+    batch_in_words,
+    is_final,
+    privacy_in_words,
+    shown_score,
+)
 from unlearning.errors import listing
 from unlearning.targets import KINDS
 
@@ -81,13 +90,14 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
             f"test {summary['score']} {score}"
         )
         say(f"Model: {summary['model']}")
+        _show_privacy(summary)
     for job in reversed(summary.get("jobs", [])[:3]):
         if job["status"] != "done":
             show_job(job)
     requests = summary["requests"]
     if requests and (detailed or summary["total"] == 1):
         say()
-        show_request(requests[-1])
+        show_request(requests[-1] | {"privacy": None})  # the federation's has been shown
     elif requests:
         table(
             ("Request", "Reference or target", "Method", "Status", "Guarantee", "Age"),
@@ -120,13 +130,14 @@ def show_request(request: Json) -> None:
     if request["reference"]:
         say(f"Reference: {request['reference']}, received on {request['received_at'][:10]}")
     say(f"Status: {_status(request)}" + (f", {open_for}{age}" if age else ""))
-    if request["error"]:
-        say(request["error"])
+    for line in filter(None, [request["error"], batch_in_words(request)]):
+        say(line)
     if request["nothing_held"]:
         say("Every client in scope has confirmed that. The request has a receipt and a letter.")
     if request["status"] != "done":
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
+    _show_privacy(request)
     if earlier := request.get("upgraded_from"):
         first = f"'s result was {earlier['verdict']}" if earlier["verdict"] else " was not used"
         say(f"It was retrained exactly. {request['method']}{first}. {earlier['reason']}")
@@ -167,7 +178,7 @@ def show_request(request: Json) -> None:
     elif request["advice"]:
         say(request["advice"])
     if request["undo_until"]:
-        until = "is purged at" if request.get("rebuilt") else "can be undone until"
+        until = "is purged at" if is_final(request) else "can be undone until"
         say(f"It {until} {request['undo_until']}.")
 
 
@@ -221,8 +232,15 @@ def show_verified(result: Json) -> None:
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
         if event.get("note"):
             say(f"  {event['note']}")
+        for sentence in privacy_in_words(event.get("privacy")):
+            say(f"  {sentence}")
         for sentence in event.get("unconfirmed", ()):
             say(f"  Not confirmed: {sentence}")
+
+
+def _show_privacy(document: Json) -> None:
+    for sentence in privacy_in_words(document.get("privacy"), document.get("score")):
+        say(sentence)
 
 
 def _show_notes(document: Json) -> None:
@@ -300,6 +318,11 @@ def show_kits(document: Json) -> None:
     say("Give each of these to its party:" if document["changed"] else "Nothing has changed.")
     for path in document["changed"]:
         say(f"  {path}")
+
+
+def show_key(document: Json) -> None:
+    say("The secret half stays in this kit. Have the holder of the kits' authority run:")
+    say(f"  fedforget provision --out DIR --key {document['client']}={document['public_key']}")
 
 
 def show_checks(document: Json) -> None:

@@ -7,6 +7,7 @@ from server_app.keys import require_own_keys
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
 from server_app.state import State
+from unlearning.compatibility import require_private_as_stated
 from unlearning.configuration import resume
 from unlearning.errors import InputError
 from unlearning.registry import load_method
@@ -27,11 +28,14 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     with ledger.read() as session:
         require_own_keys(state, session)
         facts = session.get(Facts, 1)
-    return resume(facts.settings, settings) if facts else settings
+    settings = resume(facts.settings, settings) if facts else settings
+    require_private_as_stated(settings)
+    return settings
 
 
 def require_servable(given: Settings) -> None:
     stated = [key for key in _OF_SERVING if given.flat()[key] not in ("none", "auto")]
+    stated += ["batch-hours"] * bool(given.batch_hours)
     if stated and not given.serve:
         raise InputError(f"{stated[0]} needs a server that stays up. Use `fedforget serve`.")
 

@@ -14,6 +14,7 @@ from server_app.events import Events
 from server_app.ledger import lookup, tables
 from server_app.ledger.database import Ledger
 from server_app.ledger.documents import round_in_words
+from server_app.ledger.privacy import releases_of
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Version, VersionPart
 from server_app.lists import LedgerLists
@@ -63,8 +64,14 @@ class Server:
             version, known = lookup.current_version(session), facts.manifests
             # A client that trained under format 1 has no stamp yet, and is held to its count.
             rows = version.rows if version else {}
+            noise = {
+                client: {"release": one["stamp"], "restarts": one["restarts"]}
+                for client, one in releases_of(version).items()
+            }
             manifests = {
-                client: ManifestRecord(**known.get(client, {}) | {"rows": rows.get(client, 0)})
+                client: ManifestRecord(
+                    **known.get(client, {}) | {"rows": rows.get(client, 0)} | noise.get(client, {})
+                )
                 for client in {client for present in facts.history for client in present}
             }
             return JobContext(

@@ -9,21 +9,32 @@ import torch
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
 from strategies.extending import Cost, LocateResult, Model, Round
-from strategies.messaging.aggregation import ByClient
-from strategies.messaging.codec import SUBTRACT, TensorSpec
+from strategies.messaging.aggregation import ByClient, total
+from strategies.messaging.codec import RUNNING, SUBTRACT, Reduce, TensorSpec
 from strategies.messaging.context import History
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
 from unlearning import low_rank, ridge
+from unlearning.documents import RELEASES
 from unlearning.errors import listing
-from unlearning.methods.analytic import ANALYTIC, SUMS, WIDE_SUMS, RidgeForm
+from unlearning.methods.analytic import (
+    ANALYTIC,
+    RELEASE,
+    RELEASE_FIELDS,
+    SUMS,
+    WIDE_SUMS,
+    RidgeForm,
+)
 from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, summed
 
 _TOTAL, _GAP, _RELATIVE = "total", "gap/", "relative"
 
 
 class Analytic(UnlearningStrategy):
-    """Keep each client's integer sums. To forget, replace or drop them and solve again."""
+    """Keep each client's integer sums. To forget, replace or drop them and solve again.
+
+    Under secure aggregation it keeps no sums, and takes a new total from all clients each time.
+    """
 
     method = ANALYTIC
     form: RidgeForm
@@ -39,15 +50,21 @@ class Analytic(UnlearningStrategy):
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
         asks = dict.fromkeys(clients, Instruction("analytic.sums", self._expected()))
-        return Round(asks, partial(self._solved, model))
+        needs = self._trained() if self.settings.secure_aggregation else []
+        return Round(asks, partial(self._solved, model), needs)
 
     def replayed(self, model: Model, number: int) -> Round:
         """Only a client's last sums count."""
+        if self.settings.secure_aggregation:
+            is_last = number == len(self.context.history)
+            return (
+                self._collecting(model, self._trained()) if is_last else Round({}, lambda _: model)
+            )
         clients = [c for c in self.clients if self.context.last_rounds.get(c) == number]
         return self.as_replay(self.training_round(model, clients), number)
 
     def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
-        if dry_run or client not in self.context.last_rounds:
+        if dry_run or self._is_hidden or client not in self.context.last_rounds:
             return None
         last = self.context.last_rounds[client]
         replay = Instruction("analytic.sums", self._expected(), round=last, rows="replay")
@@ -57,6 +74,9 @@ class Analytic(UnlearningStrategy):
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         owing = {*self._senders(survey), *self.context.rebuilt}
+        if self._is_hidden:  # sums leave a site only once the requests are known to be sound
+            clients = self._trained() if self.settings.secure_aggregation else owing
+            return self.repeat("sums", 1, model, lambda m, _: self._collecting(m, clients, RUNNING))
         if lacking := [client for client in owing if not _group(survey.replies.get(client, {}))]:
             raise self.federation.waiting_for(lacking)
         self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
@@ -67,24 +87,29 @@ class Analytic(UnlearningStrategy):
         return self.forget(model, survey)
 
     def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
+        if self.settings.secure_aggregation:
+            return set(self._trained())
         return survey.found[place].holders.keys() & self.clients
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        holders = self._senders(survey)
-        size = size_in_bytes(self.form.empty_sums(torch.int32))
+        holders = self._trained() if self.settings.secure_aggregation else self._senders(survey)
+        size = size_in_bytes(self.form.empty_sums(torch.int64 if self._is_hidden else torch.int32))
         return Cost(rounds=int(bool(holders)), bytes_up=size * len(holders))
 
     def warnings(self, survey: LocateResult) -> list[str]:
-        if not (holders := self._senders(survey)):
+        if self.form.noise or not (holders := self._senders(survey)):
             return []
+        whose = "all clients" if self.settings.secure_aggregation else f"client {listing(holders)}"
         return [
-            f"The server sees how the sums of client {listing(holders)} change. From that it can "
+            f"The server sees how the sums of {whose} change. From that it can "
             "infer the features and the label of a sample that is alone in its class. Forget "
             "several together if that matters."
         ]
 
     def compacted(self, model: Model, successor: Model) -> Model:
         """It keeps only how each client's sums differ from the successor's."""
+        if self._is_hidden:  # it has no sums, or can never be returned to
+            return replace(model, private={})
         if _RELATIVE in model.notes or _RELATIVE in successor.notes:
             return model
         own, private = model.without(_TOTAL).private, dict[str, Part]()
@@ -107,8 +132,10 @@ class Analytic(UnlearningStrategy):
                 private[name] = Part.of("gradient", sums)
         return replace(model.without(_RELATIVE), private=private)
 
-    def with_classes(self, model: Model, earlier: Sequence[str]) -> Model:
+    def with_classes(self, model: Model, earlier: Sequence[str]) -> Model | None:
         """A new class is a column of zeros in each client's B."""
+        if self.settings.secure_aggregation:
+            return None
         names = self.settings.class_names
 
         def widened(part: Part) -> Tensors:
@@ -121,6 +148,20 @@ class Analytic(UnlearningStrategy):
         private = {name: Part.lazy("gradient", partial(widened, one)) for name, one in own.items()}
         return self._with_total(replace(model, private=private))
 
+    @property
+    def _is_hidden(self) -> bool:
+        return bool(self.settings.epsilon or self.settings.secure_aggregation)
+
+    def _trained(self) -> list[str]:
+        return [client for client in self.clients if client in self.context.last_rounds]
+
+    def _collecting(self, model: Model, clients: Iterable[str], *flags: str) -> Round:
+        """A round in which each of these clients sends the sums of its last round again."""
+        arguments, last = dict.fromkeys(flags, True), self.context.last_rounds
+        sums = Instruction("analytic.sums", self._expected(), arguments=arguments, rows="replay")
+        asks = {client: replace(sums, round=last[client]) for client in clients}
+        return Round(asks, partial(self._solved, model, leaving=self.context.leaving), list(asks))
+
     def _senders(self, survey: LocateResult) -> list[str]:
         return [c for c in self.clients if c in survey.holders]
 
@@ -128,10 +169,21 @@ class Analytic(UnlearningStrategy):
         kinds = {SUMS: torch.int32, WIDE_SUMS: torch.int64}
         with torch.device("meta"):
             shapes = {name: self.form.empty_sums(kind) for name, kind in kinds.items()}
-        return {name: TensorSpec.counted("gradient", one, "each") for name, one in shapes.items()}
+        if not self._is_hidden:
+            return {n: TensorSpec.counted("gradient", one, "each") for n, one in shapes.items()}
+        reduce: Reduce = "sum" if self.settings.secure_aggregation else "each"
+        expects = {WIDE_SUMS: TensorSpec.counted("gradient", shapes[WIDE_SUMS], reduce)}
+        facts = TensorSpec.like("count", dict.fromkeys(RELEASE_FIELDS, torch.tensor(0)))
+        return expects | {RELEASE: facts} if self.form.noise else expects
 
     def _solved(self, model: Model, replies: ByClient, leaving: Iterable[str] = ()) -> Model:
-        require_sums(replies, self.form.could_be_sums)
+        if self.form.noise:
+            model = _with_releases(model, replies, leaving)
+        else:
+            require_sums(replies, self.form.could_be_sums)
+        if self.settings.secure_aggregation:
+            empty = counted(self.form.empty_sums(), 0)
+            return self._with_head(model, total(replies, WIDE_SUMS, "sum", empty))
         sent = {
             _sums_of(client): Part.lazy("gradient", partial(reply.__getitem__, name))
             for client, reply in replies.items()
@@ -153,9 +205,21 @@ class Analytic(UnlearningStrategy):
         if sums is None:
             empty = counted(self.form.empty_sums(), 0)
             sums = summed((part.load() for part in model.private.values()), empty)
-        head = ridge.solve(sums, self.form.penalty, self.settings.calibrated)
-        model = model.with_private({_TOTAL: Part.of("gradient", sums)})
+        return self._with_head(model.with_private({_TOTAL: Part.of("gradient", sums)}), sums)
+
+    def _with_head(self, model: Model, sums: Tensors) -> Model:
+        if noise := self.form.noise:
+            draws = sum(one["draws"] for one in model.notes[RELEASES].values())
+            head = noise.solve(sums, draws, self.form.penalty)
+        else:
+            head = ridge.solve(sums, self.form.penalty, self.settings.calibrated)
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
+
+
+def _with_releases(model: Model, replies: ByClient, leaving: Iterable[str]) -> Model:
+    known = {c: one for c, one in model.notes.get(RELEASES, {}).items() if c not in leaving}
+    new = {c: {name: int(n) for name, n in reply[RELEASE].items()} for c, reply in replies.items()}
+    return model.with_notes(**{RELEASES: known | new})
 
 
 def _group(reply: Mapping[str, Tensors]) -> str | None:

@@ -54,6 +54,7 @@ class FedWiper(UnlearningStrategy):
             present = {
                 c: own for c, own in assigned.items() if c in self.context.history[number - 1]
             }
+            present = present if self.if_enough(list(present)) else {}
             return self.as_replay(self._sharded_round(current, present), number)
 
         reset = model.without(*map(shard_name, shards))
@@ -90,6 +91,8 @@ class FedWiper(UnlearningStrategy):
     def _shards_by_client(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
         """Which of these shards each client has trained. The others are sent nothing."""
         trainers = {shard: set(model.notes.get(shard_name(shard), ())) for shard in shards}
+        if self.settings.secure_aggregation:  # masks cancel only if all send the same groups
+            trainers = {shard: {*self.context.last_rounds} for shard in shards}
         assigned = {c: tuple(s for s in shards if c in trainers[s]) for c in self.clients}
         return {client: own for client, own in assigned.items() if own}
 
@@ -118,7 +121,7 @@ class FedWiper(UnlearningStrategy):
             name = shard_name(shard)
             sums = replies.total(f"{name}-sums")
             if tensors := self.form.started(shard, sums) if sums else replies.total(name):
-                senders = [c for c, reply in replies.items() if {name, f"{name}-sums"} & set(reply)]
+                senders = [*replies.senders(name), *replies.senders(f"{name}-sums")]
                 trainers = natural_order({*model.notes.get(name, ()), *senders})
                 part = Part.of("adapter", with_prefix(tensors, f"{name}/"))
                 model = model.with_parts({name: part}).with_notes(**{name: trainers})

@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ class LocalGrid(Grid):
         self.silent = set()  # clients that do their work, but whose replies are lost
         self.tamper = lambda client, order, reply: None
         self.log = []  # (client, order, bytes down, bytes up)
+        self.memories = defaultdict(RecordDict)  # by node: what it keeps until it is restarted
         self._replies = {}
 
     def client_of(self, node):
@@ -59,7 +61,7 @@ class LocalGrid(Grid):
                 self.client_of(node),
                 codec.decode_header(message.content, codec.ServerHeader),
             )
-            reply = client_app(message, Context(1, node, self.nodes[node], RecordDict(), {}))
+            reply = client_app(message, Context(1, node, self.nodes[node], self.memories[node], {}))
             reply.__dict__["order"] = order
             self.tamper(client, order, reply)
             self.log.append((client, order, _size(message), _size(reply)))

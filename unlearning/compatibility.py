@@ -6,8 +6,9 @@ from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
 from unlearning.models.language import SMALL_LANGUAGE_MODEL
 from unlearning.models.text import SMALL_ENCODER
-from unlearning.registry import METHODS, load_method
-from unlearning.settings import AUTO, RANDOM_FEATURES, Settings
+from unlearning.privacy import gaussian
+from unlearning.registry import METHODS, NEEDS_EACH, load_method
+from unlearning.settings import AUTO, RANDOM_FEATURES, USUAL_DELTA, Settings
 
 
 def require_suited(settings: Settings, found: Sequence[Description]) -> None:
@@ -31,6 +32,32 @@ def require_suited(settings: Settings, found: Sequence[Description]) -> None:
         raise InputError(f"canary={settings.canary} works only with task={canary_task}. {instead}")
     if settings.canary == "backdoor" and (numbers or text):
         raise InputError("A backdoor is stamped on images. For this data, use canary=label-flip.")
+
+
+def require_private_as_stated(settings: Settings) -> None:
+    """It is asked at every start, of the settings with the stored ones."""
+    method = load_method(settings.method)
+    if settings.epsilon is None and settings.delta != USUAL_DELTA:
+        raise InputError("delta is for noise. Set epsilon too, or leave it out.")
+    if settings.epsilon and method.name != "analytic":
+        raise InputError(
+            f"Method {method.name} cannot honour epsilon, since only sums of rows can take the "
+            "noise. Use method=analytic, or leave epsilon out."
+        )
+    if settings.epsilon:
+        gaussian.ratio_for(settings.epsilon, settings.delta)  # it needs an extra
+    if settings.secure_aggregation and not method.only_totals:
+        able = [name for name in METHODS if load_method(name).only_totals]
+        raise InputError(
+            f"Method {method.name} cannot honour secure-aggregation: {NEEDS_EACH}. Use one of "
+            f"these: {listing(able)}."
+        )
+    is_hidden = settings.secure_aggregation or settings.epsilon
+    if is_hidden and "max_update_ratio" in settings.model_fields_set:
+        raise InputError(
+            "max-update-ratio compares the sites' own updates, which secure-aggregation and "
+            "epsilon hide. Leave it out."
+        )
 
 
 def require_honoured(settings: Settings) -> None:

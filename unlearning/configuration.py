@@ -4,7 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unlearning.compatibility import require_honoured, require_suited
+from unlearning.compatibility import require_honoured, require_private_as_stated, require_suited
 from unlearning.data.identity import class_names
 from unlearning.data.rows import MAX_SHOWN
 from unlearning.data.source import Description
@@ -62,6 +62,7 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
 
 def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     """Fill in all that is `auto`, from the kind of data that the clients describe."""
+    require_private_as_stated(settings)
     method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
     text, model = any(description.text for description in found), settings.model

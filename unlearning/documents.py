@@ -24,10 +24,45 @@ FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "nothing-held", "
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
 MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
 PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower
+RELEASES = "releases"  # a model's note of the noise that each client's sums hold
 
 
 def shown_score(value: float | None, score: str | None) -> str:
     return "-" if value is None else f"{value:.1f}{'%' * (score != PERPLEXITY)}"
+
+
+def is_final(request: Json) -> bool:
+    """Whether a served request cannot be undone, even before its purge."""
+    return bool(request.get("rebuilt") or (request.get("privacy") or {}).get("epsilon"))
+
+
+def batch_in_words(request: Json) -> str | None:
+    due = request.get("batch_due")
+    return due and f"It waits for others to share its batch, until {due} at most (batch-hours)."
+
+
+def privacy_in_words(privacy: Json | None, score: str | None = None) -> list[str]:
+    """The `privacy` of a federation, a request or a receipt, in sentences."""
+    if not privacy:
+        return []
+    lines = ["The server sees only totals of the sites' updates."] * privacy["secure_aggregation"]
+    if not privacy["epsilon"]:
+        return lines
+    lines.append(
+        f"Noise protects each person with ε = {privacy['epsilon']:g} and δ = {privacy['delta']:g}, "
+        f"however many requests follow. Draws of noise so far: {privacy['draws']:,}."
+    )
+    for client, epsilon in privacy["epsilon_raised"].items():
+        lines.append(f"At client {client}, which lost its record of noise, ε is {epsilon:g}.")
+    if (growth := privacy.get("noise_growth") or 1) > 1:
+        lines.append(f"The noise is {growth:g} times as large as after a first training.")
+    then, now = (privacy.get(name) for name in ("score_after_training", "score_now"))
+    if growth > 1 and None not in (then, now):
+        then, now = shown_score(then, score), shown_score(now, score)
+        lines.append(f"The test {score} was {then} after the latest training, and is {now} now.")
+    for client, rows in privacy.get("rows_withheld", {}).items():
+        lines.append(f"Rows that client {client} withholds, since the budget is spent: {rows:,}.")
+    return lines
 
 
 class SheetRow(NamedTuple):

@@ -55,6 +55,7 @@ METHODS |= {
     if point.name not in METHODS
 }
 ALL_TASKS = tuple(SCORES)
+NEEDS_EACH = "it needs single sites' own updates, which secure aggregation hides"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,8 @@ class Method:
         needs_data: Whether it computes on the data that it forgets.
         honours: The settings of training that it keeps to; for all of them, `TRAINING`. It is
             refused in a federation that has any other.
+        only_totals: Whether the server needs only the sum or the mean of the clients' updates, and
+            no client's own. Without that, it is refused under secure aggregation.
         options: Its settings, which users write as `NAME.KEY`.
         steps: By name, the functions that clients run. Each takes a `Site` and returns a `Reply`.
     """
@@ -85,6 +88,7 @@ class Method:
     preparation: str | None = None  # what training must have done for it
     prepared_by: tuple[str, ...] = ()  # the methods whose training does that
     needs_data: bool = False
+    only_totals: bool = False
     confinable: bool = True  # whether a class can be forgotten at one client alone
     options: type[Options] = Options
     steps: "Mapping[str, Step]" = field(default_factory=dict)
@@ -108,6 +112,8 @@ class Method:
             return f"it cannot do task={recipe.task}"
         if unhonoured := self.unhonoured(recipe):
             return f"it cannot honour {listing(unhonoured)}"
+        if recipe.secure_aggregation and not self.only_totals:
+            return NEEDS_EACH
         if target.served_as not in self.targets:
             return f"it forgets only {listing(self.targets)} targets"
         if target.at is not None and not self.confinable:

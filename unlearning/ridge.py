@@ -114,7 +114,14 @@ def _sharpness(sums: Mapping[str, Tensor], penalty: float, factor: Tensor, head:
     )
     leverage = min(max((width - penalty * trace) / rows, 0), 0.95)
     explained = float((head * sums["moments"]).sum() + penalty * head.square().sum())
-    error = min(max((1 - explained / rows) / (1 - leverage) ** 2, 0.01), 1)
+    return sharpness_for((1 - explained / rows) / (1 - leverage) ** 2, classes)
+
+
+def sharpness_for(error: float, classes: int) -> float:
+    """What makes logits of the outputs of a head with this squared error on new rows."""
+    if classes < 2:
+        return SHARPNESS
+    error = min(max(error, 0.01), 1)
     # Where the features explain little, the outputs are themselves probabilities near 1/classes.
     r_squared = max(1 - error / (1 - 1 / classes), 0)
     return float(
@@ -123,9 +130,12 @@ def _sharpness(sums: Mapping[str, Tensor], penalty: float, factor: Tensor, head:
 
 
 def diagonal(sums: Mapping[str, Tensor]) -> Tensor:
-    width = len(sums["moments"])
+    return sums["gram"][diagonal_places(len(sums["moments"]))]
+
+
+def diagonal_places(width: int) -> Tensor:
     rows = torch.arange(width)
-    return sums["gram"][rows * width - rows * (rows - 1) // 2]
+    return rows * width - rows * (rows - 1) // 2
 
 
 def is_gram(sums: Mapping[str, Tensor]) -> bool:

@@ -15,7 +15,7 @@ from unlearning.spelling import class_key, composed
 
 Value = bool | int | float | str
 Device = Literal["auto", "cpu", "cuda", "mps"]
-AUDITS = ("membership", "distance", "relearning", "probe")
+AUDITS = ("membership", "distance", "relearning", "probe", "differencing")
 SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "classify": "accuracy",
     "detect": "mAP@0.5",
@@ -24,6 +24,8 @@ SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "generate": PERPLEXITY,
 }
 USUAL_TOKENS = 256
+USUAL_DELTA = 1e-5
+_USUAL_BATCH_HOURS = 24  # with noise, of which each batch adds more
 MAX_CLIENTS = 10_000
 NEWEST_READING = 2
 _LISTED_SETTINGS = 12
@@ -212,6 +214,13 @@ class Recipe(DataSettings):
     canary: Literal["none", "backdoor", "label-flip", "secret"] = Field(
         "none", description="Poison to plant in the data that `forget` names, for a test."
     )
+    epsilon: float | None = Field(
+        None, ge=0.01, le=100, description="Differential privacy for each person, with `analytic`."
+    )
+    delta: float = Field(USUAL_DELTA, ge=1e-15, le=1e-3, description="The δ that goes with it.")
+    secure_aggregation: bool = Field(
+        False, description="Whether the server sees only the total of the sites' updates."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Keys every random choice.")
     threads: int = Field(1, ge=1, le=256, description="CPU threads of each client.")
 
@@ -379,6 +388,9 @@ class Settings(Recipe):
     undo_hours: float = Field(
         24, le=1e6, description="Time until a request is purged; 0 at once, -1 only on `purge`."
     )
+    batch_hours: float | None = Field(
+        None, ge=0, le=1e6, description="Time that requests wait to be served together."
+    )
     deadline_days: float = Field(
         30, gt=0, le=1e5, description="Time in which a request should be purged."
     )
@@ -449,6 +461,11 @@ class Settings(Recipe):
     @property
     def compares(self) -> bool:
         return not self.serve if self.compare is None else self.compare
+
+    @property
+    def batch_seconds(self) -> float:
+        usual = _USUAL_BATCH_HOURS if self.epsilon else 0
+        return 3600 * (usual if self.batch_hours is None else self.batch_hours) * self.serve
 
     def recipe(self) -> Recipe:
         return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})

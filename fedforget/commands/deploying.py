@@ -32,6 +32,9 @@ def provision(
     rotate: Annotated[
         Names, typer.Option(help="server, operator, auditor or client:NAME.", metavar="PARTY")
     ] = None,
+    key: Annotated[
+        Names, typer.Option(help="A site's key, to put on the roster.", metavar="NAME=KEY")
+    ] = None,
     fleet_port: Annotated[int | None, typer.Option(help="For nodes.  [default: 9092]")] = None,
     requests_port: Annotated[
         int | None, typer.Option(help="For requests.  [default: 50551]")
@@ -41,12 +44,13 @@ def provision(
     """Make one kit for each party; later, add or revoke clients and rotate keys."""
     from fedforget.deploy import provisioning
 
-    if more_clients and (not client or revoke or rotate):
-        raise InputError(f"Say what {more_clients[0]} is: repeat --client, --revoke or --rotate.")
+    if more_clients and (not client or revoke or rotate or key):
+        raise InputError(
+            f"Say what {more_clients[0]} is: repeat --client, --revoke, --rotate or --key."
+        )
     clients = [*(client or ()), *(more_clients or ())]
-    document = provisioning.provision(
-        out.absolute(), server or (), clients, revoke or (), rotate or (), fleet_port, requests_port
-    )
+    changes = clients, revoke or (), rotate or (), fleet_port, requests_port, key or ()
+    document = provisioning.provision(out.absolute(), server or (), *changes)
     emit(document, as_json, display.show_kits)
 
 
@@ -79,6 +83,14 @@ def approve(kit: KitDir, as_json: AsJson = False) -> None:
     from fedforget.deploy import provisioning
 
     emit(provisioning.approve(kit), as_json, lambda shown: display.say(f"Approved {shown['app']}."))
+
+
+@app.command("make-key")
+def make_key(kit: KitDir, as_json: AsJson = False) -> None:
+    """Make a site's own key for secure aggregation, and print its public half."""
+    from fedforget.deploy import provisioning
+
+    emit(provisioning.make_key(kit), as_json, display.show_key)
 
 
 @app.command()

@@ -11,7 +11,7 @@ import typer
 
 from fedforget import display
 from fedforget.client import Connection, connect
-from unlearning.documents import FILTERS, Json, Status
+from unlearning.documents import FILTERS, Json, Status, batch_in_words
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 StateDir = Annotated[Path | None, typer.Option("--state", help="A local federation's directory.")]
@@ -42,7 +42,8 @@ def connected(state: Path | None, profile: Path | None) -> Connection:
     def report(document: Json) -> None:
         nonlocal last
         doing = "being measured" if document["status"] == Status.DONE else document["status"]
-        line = f"{document['id']} is {doing}. {document.get('progress') or document['error'] or ''}"
+        detail = batch_in_words(document) or document.get("progress") or document["error"]
+        line = f"{document['id']} is {doing}. {detail or ''}"
         if line != last:
             print(display.printable(last := line).rstrip(), file=sys.stderr)
 

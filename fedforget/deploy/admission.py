@@ -13,6 +13,7 @@ from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.tables import Token
 from server_app.state import State
 from unlearning.errors import InputError
+from unlearning.privacy.roster import Roster
 
 
 class Admission:
@@ -40,6 +41,8 @@ class Admission:
                 self._written = status
 
     def _apply(self, parties: Parties) -> KitStatus:
+        if (roster := Roster.read(self.kit.directory)) != Roster.read(self.state.directory):
+            roster.write(self.state.directory)
         if parties != self._applied:
             try:
                 self.control.admit_only(parties.nodes)

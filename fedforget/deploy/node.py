@@ -28,6 +28,7 @@ from unlearning.data.sources import absolute, is_path
 from unlearning.errors import InputError
 from unlearning.export.published import Published
 from unlearning.io.files import write_file
+from unlearning.privacy.policy import SitePolicy
 from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
@@ -43,7 +44,7 @@ _CAUSES = {
 }
 
 
-class NodeSettings(DataSettings):
+class NodeSettings(DataSettings, SitePolicy):
     data: str = Field("", description="This site's data: a path, or a factory of a Dataset.")
     state: str = Field("fedforget-node", description="Its state directory.")
     device: Device = Field("auto", description="Where it computes.")
@@ -82,7 +83,11 @@ class NodeSettings(DataSettings):
         """How files are read is left to the state and the federation, unless it was given."""
         fields, given = DataSettings.model_fields.items(), self.model_fields_set
         unset = {field.alias for name, field in fields if name not in given}
-        return {key: value for key, value in self.flat().items() if key not in unset}
+        return {
+            key: value
+            for key, value in self.flat().items()
+            if key not in unset and value is not None
+        }
 
 
 def require_approved(kit: Kit) -> None:
@@ -191,7 +196,14 @@ class _Supervisor:
         return [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
 
     def _supernode(self) -> list[str]:
-        kit, config = self.kit, {"client-id": self.kit.client, **self.settings.node_config()}
+        kit, config = (
+            self.kit,
+            {
+                "client-id": self.kit.client,
+                "kit": str(self.kit.directory),
+                **self.settings.node_config(),
+            },
+        )
         # Flower's parser of --node-config ends a value at the next quote, even an escaped one.
         quoted = {
             k: json.dumps(v, ensure_ascii=False).replace('\\"', "\\u0022")

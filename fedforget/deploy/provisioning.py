@@ -18,6 +18,8 @@ from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from unlearning.errors import InputError, listing
 from unlearning.io.files import write_file
+from unlearning.privacy.masks import public_text
+from unlearning.privacy.roster import Roster, new_key, read_key
 
 FLEET_PORT, REQUESTS_PORT = 9092, 50551
 _PEOPLE = ("operator", "auditor")
@@ -33,6 +35,7 @@ def provision(
     rotate: Sequence[str] = (),
     fleet_port: int | None = None,
     requests_port: int | None = None,
+    public_keys: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Make what is missing and change what is asked. Returns the kits to hand out again."""
     new = not (out / "server/kit.json").exists()
@@ -49,8 +52,11 @@ def provision(
     )
     _require_valid(server, parties, clients, revoke, rotate)
     needs_authority = server.hosts != before.hosts or "server" in rotate
-    if not new and needs_authority and not (out / "authority/ca.key").exists():
-        raise InputError(f"A new certificate needs {out / 'authority/ca.key'}. Put it back.")
+    roster, has_authority = Roster.read(server.directory), (out / "authority/ca.key").exists()
+    members = _members(roster, public_keys, {*clients, *parties.nodes} - {*revoke})
+    if not new and (needs_authority or public_keys) and not has_authority:
+        what = "certificate" if needs_authority else "roster"
+        raise InputError(f"A new {what} needs {out / 'authority/ca.key'}. Put it back.")
 
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
     writer = _KitWriter(out, server, parties)
@@ -66,6 +72,8 @@ def provision(
             writer.admit(client)
     for client in dict.fromkeys(revoke):
         writer.revoke(client)
+    if members != roster.keys and (new or has_authority):  # a revocation must not wait for it
+        writer.sign(roster, members)
     if server != before:
         writer.readdress()
     if writer.changed:
@@ -82,6 +90,16 @@ def approve(directory: Path) -> dict[str, Any]:
         raise InputError(f"{directory} is the server's kit. Only a client's pins the app.")
     replace(kit, app=installed_digest()).write()
     return {"format": 1, "was": kit.app, "app": installed_digest()}
+
+
+def make_key(directory: Path) -> dict[str, Any]:
+    """Give a client's kit its key for secure aggregation, unless it has one."""
+    kit = Kit.read(directory)
+    if kit.role != "client":
+        raise InputError(f"{directory} is the server's kit. Each site makes the key in its own.")
+    if (key := read_key(kit.directory)) is None:
+        key = new_key(kit.directory)
+    return {"format": 1, "client": kit.client, "public_key": public_text(key)}
 
 
 class _KitWriter:
@@ -133,6 +151,11 @@ class _KitWriter:
         shutil.rmtree(self.out / "clients" / client, ignore_errors=True)
         self.changed.add(self.server.directory)
 
+    def sign(self, roster: Roster, members: dict[str, str]) -> None:
+        authority = (self.out / "authority/ca.key").read_bytes()
+        roster.successor(members, authority).write(self.server.directory)
+        self.changed.add(self.server.directory)
+
     def readdress(self) -> None:
         """Point the kits that are still here at the server's new name or ports."""
         server = self.server
@@ -147,6 +170,21 @@ class _KitWriter:
 
     def _public(self, name: str) -> bytes:
         return (self.server.directory / name).read_bytes()
+
+
+def _members(roster: Roster, stated: Sequence[str], clients: set[str]) -> dict[str, str]:
+    members = {client: key for client, key in roster.keys.items() if client in clients}
+    for pair in stated:
+        client, _, key = (part.strip() for part in pair.partition("="))
+        if client not in clients or not re.fullmatch(r"[0-9a-f]{64}", key := key.lower()):
+            raise InputError(
+                "Write --key NAME=KEY, as `fedforget make-key` prints it at that site. The clients "
+                f"are: {listing(sorted(clients))}."
+            )
+        members[client] = key
+    if len({*members.values()}) < len(members):
+        raise InputError("Two clients would have the same key. Each must make its own.")
+    return members
 
 
 def _require_fresh(out: Path, hosts: Sequence[str], clients: Sequence[str]) -> None:

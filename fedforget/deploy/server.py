@@ -21,6 +21,7 @@ from server_app.ledger.tables import Facts
 from server_app.service.profile import is_loopback, joined
 from server_app.state import State, holding, is_held
 from server_app.superlink_database import drop_messages
+from unlearning.compatibility import require_private_as_stated
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
@@ -44,6 +45,8 @@ def checked_state(given: Mapping[str, Value]) -> State:
             with ledger.read() as session:
                 if facts := session.get(Facts, 1):
                     run_config.require_same_clients(facts, None)
+    else:
+        require_private_as_stated(settings)
     return state
 
 

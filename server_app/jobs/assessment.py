@@ -16,11 +16,12 @@ from strategies.messaging.model import Model
 from strategies.queries import auditing, scoring, token_auditing
 from strategies.queries.auditing import Audited
 from unlearning.audits.statistics import time_to_forget
-from unlearning.audits.verdict import MODELS
+from unlearning.audits.verdict import MODELS, exposure
 from unlearning.documents import Json, Status
 from unlearning.targets import Target
 
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
+_OF_AN_EXACT_MODEL = {"membership", "differencing"}  # the tests that still say something
 _EXACT = "The model has the digest of an independent retraining."
 _UNCHANGED = "The model did not change, so it was not audited."
 _NOT_COMPARED = "No model was retrained to compare with. `fedforget audit` does that."
@@ -58,7 +59,7 @@ def assess(
     method = "retrain" if first.upgraded_from else first.served_by or batch[0].method
     references = [_reference(server, context, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
-    tests = settings.chosen_audits & {"membership"} if same else settings.chosen_audits
+    tests = settings.chosen_audits & _OF_AN_EXACT_MODEL if same else settings.chosen_audits
     if compare and "distance" in tests and settings.task in ("classify", "generate"):
         references.append(_reference(server, context, method, 1))
     models += [reference.model for reference in references]
@@ -84,7 +85,8 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
         metrics = one.metrics | (earlier if request.result.upgraded_from else {})
         in_points = server.settings.task != "generate"
         speed = _time_to_forget(request.result, metrics, evidence) if in_points else None
-        reason = with_caveat(one.audit["reason"], request.result)
+        reason = with_caveat(one.audit["reason"], request.result) + exposure(one.audit)
+        scores = {name: metrics[name]["ta"] for name in ("original", "unlearned")}
         request.result = request.result.but(
             metrics=metrics, audit=one.audit | {"time_to_forget": speed, "reason": reason}
         )
@@ -96,6 +98,7 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
             reason=reason,
             tests={test["test"]: test["outcome"] for test in one.audit.get("tests", ())},
             retrained=metrics.get("retrain", {}).get("model"),
+            **({"scores": scores} if server.settings.epsilon else {}),  # what the draw has cost
         )
         fall_back(server, session, request)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from server_app.jobs.planning import LedgerBatch
+from server_app.ledger.privacy import of_version
 from server_app.ledger.records import Result
 from server_app.ledger.tables import Version
 from server_app.server import Server
@@ -64,6 +65,7 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
     strategy = batch.strategy
     outcome = Outcome(version, errors=batch.errors, curve=strategy.curve, rebuilt=batch.rebuilt)
     outcome.afresh = served.changed and strategy.starts_afresh
+    privacy = of_version(server.settings, version)
     for place, (request, target) in enumerate(batch.targets.items()):
         found = batch.found[request]
         outcome.matched[request] = target.narrowed(found.matches.tolist())
@@ -78,5 +80,6 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
             findings=strategy.findings,
             metrics=served.scores.of(place) if served.scores else None,
         )
+        result = result.but(privacy=privacy) if privacy else result
         outcome.results[request] = result.but(rebuilt=True) if target.kind == DELETED else result
     return outcome

@@ -49,6 +49,11 @@ def add_classes(server: Server, job: Job, names: Sequence[str]) -> None:
         _use(server, new, form)
         trainer, model = server.strategy(new.method, context), server.store.load(before.model)
         same_features = form.network.body_digest == old_form.network.body_digest
+        if new.epsilon and not same_features:
+            raise InputError(
+                "With these classes the model would have other features, and every row would be "
+                "released again, beyond the budget of epsilon. Begin a new federation."
+            )
         widened = trainer.with_classes(model, old.class_names) if same_features else None
         if widened is None:
             version = retrained(server, before, context, job.id)

@@ -9,12 +9,18 @@ from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from strategies.queries.data_checks import check_data
 from strategies.queries.preconditions import NothingHeld
+from unlearning.audits.differencing import FEW_ROWS
 from unlearning.documents import Guarantee, Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.registry import load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
 _REQUEST = "dry-run"
+_COMPARABLE = (
+    "This request is small, so whoever has the models from before and after may be able to pick "
+    "out its rows. `fedforget audit` measures that. Serving requests together (batch-hours) makes "
+    "it harder, and training with epsilon bounds it."
+)
 _EXPECTED = ("rounds", "bytes_up", "bytes_down")
 
 
@@ -82,6 +88,8 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
+    if target.personal and 0 < found.samples <= FEW_ROWS and not server.settings.epsilon:
+        fields["warnings"].append(_COMPARABLE)
     fields["waiting_for"] = sorted(found.silent)
     if error := batch.error(_REQUEST):
         raise error

@@ -12,6 +12,7 @@ from server_app.jobs.claims import untested
 from server_app.jobs.train import trained_version
 from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
+from server_app.ledger.privacy import of_version
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
 from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Request, Version
@@ -61,6 +62,8 @@ def _publish(server: Server, job: Job) -> list[str]:
         session.add(version)
         upgraded = upgrade(server, session, lookup.inexact(session), version, job.requester)
         served = Result(guarantee="exact", model_before=before.digest, **cost.fields())
+        if privacy := of_version(server.settings, version):
+            served = served.but(privacy=privacy)
         for remembered in data.recovered or ():
             _restore(server, session, remembered, served, version, data.lost_head)
         if data.recovered is not None:  # the backup's own models hold the forgotten data

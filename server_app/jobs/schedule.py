@@ -3,13 +3,14 @@
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, or_, select
+from sqlalchemy import ColumnElement, Select, func, or_, select
 from sqlalchemy.orm import Session
 
 from server_app.jobs import purge
 from server_app.ledger import lookup
 from server_app.ledger.records import ForgetJob, JobKind, PurgeJob
 from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
+from server_app.ledger.standing import slack
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
 from unlearning.documents import Status
@@ -69,6 +70,8 @@ class Schedule:
         eligible = select(Request).where(Request.status.in_((Status.QUEUED, Status.WAITING)))
         if job:
             eligible = eligible.where(Request.number <= job.after_request)
+        elif not self._is_batch_due(session):
+            eligible = eligible.where(Request.status == Status.WAITING)
         eligible = eligible.order_by(Request.number)
         ahead = Request.retry_at - time.time()
         due = or_(Request.status == Status.QUEUED, ahead <= 0, ahead > RETRY_SECONDS)
@@ -76,6 +79,20 @@ class Schedule:
         if first is None:
             return job
         return [first] if first.alone else self._batch(session, first, eligible, due)
+
+    def _is_batch_due(self, session: Session) -> bool:
+        """Whether any queued request has waited until its `standing.batch_due`."""
+        settings, now = self.server.settings, time.time()
+        if not settings.batch_seconds:
+            return True
+        due = or_(
+            Request.submitted_at <= now - settings.batch_seconds,
+            func.coalesce(Request.received_at, Request.submitted_at) <= now - slack(settings),
+            Request.submitted_at > now + RETRY_SECONDS,  # the clock was wrong then
+            Request.alone,
+        )
+        queued = select(Request.number).where(Request.status == Status.QUEUED, due)
+        return session.scalar(queued.limit(1)) is not None
 
     def _batch(
         self, session: Session, first: Request, eligible: Select[Any], due: ColumnElement[bool]

@@ -22,6 +22,7 @@ from strategies.queries import scoring
 from strategies.queries.locating import locate
 from unlearning.documents import Json, Status
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
+from unlearning.settings import Settings
 from unlearning.targets import DELETED, Target
 
 _REPLAYED = "It was served again after an undo, and not audited."
@@ -33,7 +34,12 @@ class _Served:
     target: Target
 
 
-def require_undoable(request: Request) -> None:
+def require_undoable(request: Request, settings: Settings) -> None:
+    if settings.epsilon and request.status == Status.DONE:
+        raise InputError(
+            f"Request {request.id} cannot be undone. Its rows have entered and left the sums, and "
+            "a further release of them would be beyond the budget of epsilon."
+        )
     if request.status != "done":
         fix = " Cancel it instead." if request.status in (Status.QUEUED, Status.WAITING) else ""
         raise InputError(f"Request {request.id} is {request.status}, so it cannot be undone.{fix}")
@@ -46,7 +52,7 @@ def require_undoable(request: Request) -> None:
 def run(server: Server, job: Job) -> None:
     undone = job.read(UndoJob).request
     with server.ledger.read() as session:
-        require_undoable(lookup.request(session, undone))
+        require_undoable(lookup.request(session, undone), server.settings)
         versions = lookup.versions(session)
         place = next(i for i, version in enumerate(versions) if undone in version.requests)
         later = lookup.requests(session, [r for v in versions[place:] for r in v.requests])

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import JSON, func, select
 from sqlalchemy.orm import Session
 
-from server_app.ledger import lookup, paging
+from server_app.ledger import lookup, paging, privacy
 from server_app.ledger.database import Ledger
 from server_app.ledger.paging import Page
 from server_app.ledger.records import JobKind
 from server_app.ledger.schemas import JobDocument, Phase, RequestDocument, Summary
 from server_app.ledger.standing import (
     DAY,
+    batch_due,
     is_erased,
     is_erasure_overdue,
     is_open,
@@ -100,6 +101,8 @@ def request_document(request: Request, settings: Settings) -> Json:
         advice=_advice(request),
         score=SCORES[settings.task],
     ).stored()
+    if request.status == Status.QUEUED and settings.batch_seconds:
+        document["batch_due"] = timestamp(batch_due(request, settings))
     # The first operand puts the id first, and the last one gives `unconfirmed` in full.
     return document | dict.fromkeys(_UNTIL_SERVED) | request.result.stored() | document
 
@@ -174,6 +177,7 @@ def summary(
         receipt_head=head["hash"] if head else None,
         tree_head=tree_head(session, head["number"]) if head else None,
         catching_up=lookup.is_catching_up(session),
+        privacy=privacy.of_federation(session, settings, version, client),
     ).stored()
     return document | {"requests": [request_document(request, settings) for request in requests]}
 

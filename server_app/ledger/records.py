@@ -56,6 +56,7 @@ class Result(Record):
     audit: Audit = Audit()
     fallback: Literal["pending", "done", "failed"] | None = None
     upgraded_from: Json | None = None
+    privacy: Json | None = None  # only with noise or secure aggregation
     repeated_as: str = ""  # the request by which it was sent again
 
     @property

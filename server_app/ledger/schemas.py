@@ -23,6 +23,7 @@ class RequestDocument(Record):
     waiting_for: list[str]
     received_at: str | None
     submitted_at: str | None
+    batch_due: str | None = None  # only while it waits for its batch
     done_at: str | None
     undo_until: str | None
     purged_at: str | None
@@ -70,3 +71,4 @@ class Summary(Record):
     receipt_head: str | None = None
     tree_head: str | None = None
     catching_up: bool = False
+    privacy: Json | None = None

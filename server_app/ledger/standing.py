@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from server_app.ledger.tables import WRITTEN_OFF, Request
 from unlearning.documents import OPEN, Status
+from unlearning.settings import Settings
 
 DAY = 86_400
 
@@ -21,6 +22,16 @@ def timestamp(seconds: float | None) -> str | None:
 def received(request: Request) -> float:
     """When its deadline began to run."""
     return request.received_at or request.submitted_at
+
+
+def batch_due(request: Request, settings: Settings) -> float:
+    """The latest that a queued request waits for others to share its batch."""
+    return min(request.submitted_at + settings.batch_seconds, received(request) + slack(settings))
+
+
+def slack(settings: Settings) -> float:
+    """Half the time that a request may take to be served, if it is to be purged by its deadline."""
+    return (settings.deadline_days * DAY - 3600 * max(settings.undo_hours, 0)) / 2
 
 
 def is_open(request: Request) -> bool:

@@ -25,6 +25,10 @@ STRENGTHS = {
     "reversible": "The records are only suppressed. We added a layer that hides their influence. "
     "The model underneath still holds what it learnt from them.",
 }
+_NOISE = (
+    "The model also holds random noise that depends on no record. It limits what anyone could "
+    "learn about these records by comparing the model from before the request with the new one."
+)
 _VERDICTS = {
     "exact": "We checked this by training a model without the records. The two were identical.",
     "not-detected": "Our tests found no trace of them. A test cannot prove that there is none.",
@@ -97,6 +101,7 @@ def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
     elif is_theirs and exact:
         done += " The model held nothing from these records, and will not learn from them."
     strength = [STRENGTHS[request["guarantee"]]]
+    strength += [_NOISE] * bool((request.get("privacy") or {}).get("epsilon"))
     if not request["audit"].get("stale"):
         strength += filter(None, [_VERDICTS.get(request["audit"]["verdict"])])
     if request["erased"]:

@@ -75,6 +75,7 @@ class Receipts:
             **result.misses,
             reconciled=result.reconciled,
             unconfirmed=result.unconfirmed,
+            **({"privacy": result.privacy} if result.privacy else {}),
         )
 
     def add_nothing_held(

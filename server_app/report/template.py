@@ -170,11 +170,12 @@ earlier, and the clients' own files are theirs to delete.</p>
 {% set form = "%.3f" if "fpr" in t else "%d" if "bits" in t else "%.1f" %}
 <tr><th>{{ t.test }}{{ " (AUC)" if "fpr" in t }}{{ " (rank)" if "bits" in t }}</th>
 <td>{{ t.outcome }}</td>
+{% if "found" in t %}<td colspan="5">Comparing the models {{ t.words }}.</td>{% else %}
 {% for m in ["original", "unlearned", "retrain", "second_retrain"] %}
 <td>{{ number(t.get(m), form) }}</td>
 {% endfor %}
 <td>{% if "interval" in t %}{{ "gap of " if "gap" in t }}{{ number(t.interval[0], form) }} to
-{{ number(t.interval[1], form) }}{% else %}-{% endif %}</td><td>{{ t.rows }}</td></tr>
+{{ number(t.interval[1], form) }}{% else %}-{% endif %}</td>{% endif %}<td>{{ t.rows }}</td></tr>
 {% endfor %}
 </table></div>
 {% endif %}

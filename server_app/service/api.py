@@ -173,7 +173,7 @@ class RequestApi:
         settings = self.server.settings
         with self.ledger.write() as session:
             request = changeable(session, caller, request_id)
-            require_undoable(request)
+            require_undoable(request, settings)
             until = documents.undo_until(request, settings)
             if until is not None and until <= time.time():
                 raise InputError(

@@ -9,7 +9,7 @@ from server_app.service.access import may_withdraw
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller
 from server_app.web.visit import Form, Ready, field, redirect
-from unlearning.documents import Json, Status
+from unlearning.documents import Json, Status, is_final
 from unlearning.errors import NotFound
 
 
@@ -91,7 +91,7 @@ def offered(caller: Caller, request: Json) -> dict[str, str]:
         "purge": is_kept,
         "audit": is_kept,
         "cancel": is_own and status in (Status.QUEUED, Status.WAITING),
-        "undo": is_own and is_kept and not request.get("rebuilt"),
+        "undo": is_own and is_kept and not is_final(request),
     }
     return (
         {}

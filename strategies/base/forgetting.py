@@ -9,7 +9,8 @@ from strategies.queries import scoring
 from strategies.queries.locating import LocateResult, TargetMatches
 from strategies.queries.near_matches import with_listed
 from strategies.queries.preconditions import matches_everything, target_error
-from unlearning.errors import FedforgetError, Unavailable, WorkError
+from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
+from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.registry import refusal
 from unlearning.targets import Target
 
@@ -65,6 +66,13 @@ class Batch:
         strategy, first = self.strategy, self.strategy.context.targets[0]
         if not sum(self.survey.remaining.values()):
             return matches_everything(first)
+        staying = strategy.context.last_rounds.keys() & strategy.clients
+        if strategy.settings.secure_aggregation and len(staying) < FEWEST_MEMBERS:
+            return InputError(
+                f"Secure aggregation needs {FEWEST_MEMBERS} sites that have trained, and only "
+                f"{len(staying)} would be left. Add a site and train first, or delete the state "
+                "directory to be rid of the whole model."
+            )
         if why := strategy.lacks(self.model, self.survey):
             has_data = all(found.on_disk or not found.samples for found in self.survey.found)
             return refusal(strategy.method.name, why, first, strategy.settings, has_data)

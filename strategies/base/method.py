@@ -17,6 +17,7 @@ from strategies.messaging.model import Model, Part
 from strategies.queries.data_checks import check_data
 from strategies.queries.locating import LocateResult, locate
 from unlearning.keyed import draw
+from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.registry import METHODS, Method, load_method
 from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, size_in_bytes
@@ -125,6 +126,11 @@ class ServerMethod(RoundLoop, ABC):
         seed, bound = self.settings.seed, self.settings.fraction * 2**63
         return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
 
+    def if_enough(self, clients: Sequence[str]) -> Sequence[str]:
+        """Secure aggregation skips a round of too few clients, in training and so in a replay."""
+        is_too_few = self.settings.secure_aggregation and len(clients) < FEWEST_MEMBERS
+        return [] if is_too_few else clients
+
     def locate(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> LocateResult:
         """Ask each client that a target concerns. One that is forgotten whole need not answer."""
         context = self.context
@@ -162,7 +168,7 @@ class ServerMethod(RoundLoop, ABC):
 
     def replayed(self, model: Model, number: int) -> Round:
         clients = [client for client in self.clients if client in self.context.history[number - 1]]
-        return self.as_replay(self.training_round(model, clients), number)
+        return self.as_replay(self.training_round(model, self.if_enough(clients)), number)
 
     def as_replay(self, planned: Round, number: int) -> Round:
         """A round as the replay of a recorded one: all its clients, with all their rows."""
@@ -182,7 +188,10 @@ class ServerMethod(RoundLoop, ABC):
 
     def _new_round(self, model: Model, number: int) -> Round:
         number += len(self.context.history)
-        return numbered(self.training_round(model, self.sampled(number)), number, "new")
+        # A federation that is too small for any round must fail, and not skip them all.
+        drawn = self.sampled(number)
+        clients = self.if_enough(drawn) if self.if_enough(self.clients) else drawn
+        return numbered(self.training_round(model, clients), number, "new")
 
 
 def load_strategy(method: str) -> type[ServerMethod]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from strategies.base.screening import require_proportionate, solving
 from strategies.messaging.aggregation import Replies
@@ -93,7 +94,9 @@ class RoundLoop:
                 if (planned := plan(done.model, number)) is None:
                     break
                 planned = self._prepare_round(planned, number)
-                replies = federation.ask(planned.asks, self.context)
+                replies = federation.ask(
+                    planned.asks, self.context, partial(self._require, planned)
+                )
                 model = self._combine_round(planned, replies)
             cost.add(done.cost)
             curve = [*done.curve, *self._curve_points(done.model, replies)]

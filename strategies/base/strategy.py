@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from logging import INFO
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +25,7 @@ from strategies.messaging.aggregation import Replies
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instructions
 from strategies.messaging.model import Model
+from strategies.messaging.secure_sum import SecureSum
 from strategies.messaging.startup import descriptions, wait_for_clients
 from strategies.queries import scoring
 from strategies.queries.preconditions import require_unambiguous
@@ -34,7 +36,7 @@ from unlearning.registry import require_able
 from unlearning.settings import Value
 from unlearning.targets import DELETED, parse_target, resolve
 
-_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve", "deleted-rows")
+_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve", "deleted-rows", "batch-hours")
 # These have no effect either. 0.1.0 accepted them, so they cannot be refused.
 _WARNED_OF = (
     *("rounds", "compare", "audits", "false-alarm", "gpu-share", "listen", "metrics-listen"),
@@ -46,6 +48,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
     _model: Model | None = None
     _round: Round
     _under_way: Instructions  # the exchange of Flower's loop
+    _secure: SecureSum | None = None  # of that round
     _started = False  # whether `start` is running
 
     @classmethod
@@ -198,7 +201,9 @@ class UnlearningStrategy(ServerMethod, Strategy):
         self.federation.refresh()
         self._model = self._model or self.initial()
         self._round = self._prepare_round(self._new_round(self._model, 1), server_round)
-        self._under_way = self._round.asks
+        asks, require = self._round.asks, partial(self._require, self._round)
+        self._secure = self.federation.secure_sum(asks, self.context, require)
+        self._under_way = self._secure.attempt(asks) if self._secure else asks
         return self.federation.messages(self._under_way, self.context, "train")
 
     def aggregate_train(
@@ -206,6 +211,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         self._require_own_loop()
         checked = self._read_replies(replies)
+        checked = self._secure.completed(self._under_way, checked) if self._secure else checked
         self._model, loss = self._combine_round(self._round, checked), loss_of(checked)
         self.context = replace(self.context, history=[*self.context.history, list(checked)])
         metrics = MetricRecord({} if loss is None else {"loss": loss})

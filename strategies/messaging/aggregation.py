@@ -8,7 +8,7 @@ import torch
 from strategies.messaging.codec import Reduce
 from strategies.messaging.instruction import Instructions
 from unlearning.targets import natural_order
-from unlearning.tensors import Tensors, weighted_mean
+from unlearning.tensors import Reply, Tensors, weighted_mean
 
 ByClient = Mapping[str, Mapping[str, Tensors]]
 Places = Callable[[str, str], Any]  # from a client and a field to an index into the total
@@ -27,7 +27,10 @@ def total(
     has all fields, and floats in double precision. `places` is for clients that report on
     different targets. With nothing to total, the result is `start`, or empty.
     """
+    sent: Iterator[tuple[str, Tensors]]
     sent = ((client, reply[name]) for client, reply in replies.items() if name in reply)
+    if isinstance(replies, Replies) and name in replies.totals:
+        sent = (("", group) for group in [replies.totals[name]])
     if reduce == "each":
         raise TypeError(f"{name} is declared as read by client, so it has no total.")
     if reduce == "mean":
@@ -46,13 +49,19 @@ def total(
 class Replies(dict[str, Mapping[str, Tensors]]):
     """The replies of one exchange, by client and in client order. Groups are read when used."""
 
-    def __init__(self, asks: Instructions, replies: ByClient) -> None:
+    def __init__(self, asks: Instructions, replies: ByClient, totals: Reply | None = None) -> None:
+        """`totals` are the groups that were masked, each as if one client had sent it."""
         super().__init__({client: replies[client] for client in natural_order(replies)})
+        self.totals = totals or {}
         self._reduce = {n: spec.reduce for one in asks.values() for n, spec in one.expects.items()}
 
     def total(self, name: str, **options: Any) -> Tensors:
         """The sum or the mean of a group, as it was declared. `options` are those of `total`."""
         return total(self, name, self._reduce.get(name, "sum"), **options)
+
+    def senders(self, name: str) -> list[str]:
+        """The clients that have sent a group. Under masks it may have been any."""
+        return [client for client, reply in self.items() if name in reply or name in self.totals]
 
     def each(self, name: str) -> Iterator[tuple[str, Tensors]]:
         """Each client with its own group, which must be declared as `each`."""

@@ -28,6 +28,7 @@ class ConnectedClient:
     record_is_read: bool = False  # until then it is sent no other, which would replace it
     data: DataStatus | None = None  # as it last reported it
     next_check: float | None = None  # of its data; None before the first
+    nonce: str = ""  # for its next attempt; empty if that must be asked for
 
     @property
     def remembers(self) -> bool:

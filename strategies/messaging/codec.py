@@ -21,9 +21,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unlearning.data.source import Description
 from unlearning.errors import WorkError
+from unlearning.privacy import fixed_point
+from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
-PROTOCOL = 3
+PROTOCOL = 4
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
@@ -33,10 +35,14 @@ Reduce = Literal["sum", "mean", "each"]  # `each`: the server needs every client
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
+Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){0,40}$")]
 TENSORS, EXTRA_TENSORS = "tensors", "extra-tensors"
 FORGOTTEN, RECOVERY = "forgotten", "recovery"  # the lists that clients keep copies of
 EMPTY_LIST = "0" * 64  # its digest
 THOROUGH, SUBTRACT = "thorough", "subtract"  # arguments of `locate`
+RUNNING = "running"  # an argument of a replay that may go on from the site's last sums
+READY, OPEN_SEEDS = "ready", "open-seeds"  # the steps before and after a masked one
+MASKED = "masked"  # the one tensor of such a group
 NOT_FINITE = "holds NaN or infinity"
 _HEADER = "header"
 _PACKED = "packed"
@@ -72,6 +78,42 @@ class TensorSpec(_Strict):
         return cls.like(kind, {**example, COUNT: torch.tensor(0)}, reduce, optional=True)
 
 
+def updates_among(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    """The groups that secure aggregation masks: all but plain counts.
+
+    It goes by their tensors, and not by their kind, which is only the server's word.
+    """
+    return {
+        name: spec
+        for name, spec in declared.items()
+        if COUNT in spec.fields or any("float" in kind for kind, _ in spec.fields.values())
+    }
+
+
+def when_masked(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    """As the groups then travel. One that a client leaves out looks like any other."""
+    sizes = {n: (s.kind, fixed_point.length(s.fields)) for n, s in updates_among(declared).items()}
+    return dict(declared) | {
+        name: TensorSpec(kind=kind, fields={MASKED: ("int64", (size,))}, reduce="sum")
+        for name, (kind, size) in sizes.items()
+    }
+
+
+class Attempt(_Strict):
+    """One try at a secure sum, with the members that must all answer."""
+
+    roster: Roster
+    nonces: dict[Name, Hex]  # by member
+
+
+def not_on_roster(client: str) -> str:
+    return (
+        "Its key for secure aggregation is not on the roster. `fedforget make-key KIT` at the "
+        f"site prints it. Then run `fedforget provision --key {client}=KEY` where the kits were "
+        "made, and give the server its kit again."
+    )
+
+
 class ListChanges(_Strict):
     entries: dict[str, Any] = {}  # by name; None removes one
     whole: bool = False  # whether all other entries are removed too
@@ -102,6 +144,9 @@ class ManifestRecord(_Strict):
     digest: Digest | None = None  # of the entries that are not purged
     rows: Annotated[int, Field(ge=0)] = 0  # trained on and not forgotten
     naming: Annotated[str, Field(max_length=4000)] = ""  # its settings for the columns of ids
+    # With noise, the model's: the stamp of the client's last draw, and how often it began anew.
+    release: Annotated[int, Field(ge=0)] = 0
+    restarts: Annotated[int, Field(ge=0)] = 0
 
 
 class DataStatus(_Strict):
@@ -153,6 +198,7 @@ class ServerHeader(_Strict):
     models: list[list[Digest]] = []
     carries: dict[str, TensorSpec] = {}
     expects: dict[str, TensorSpec] = {}
+    attempt: Attempt | None = None
 
 
 class Hello(_Strict):
@@ -161,10 +207,11 @@ class Hello(_Strict):
     problem: Annotated[str, Field(max_length=4000)] | None = None
     recovery_record: RecoveryRecord | None = None
     recovery_list: dict[str, Any] = {}
+    public_key: PublicKey | None = None  # for secure aggregation
 
 
 class Failure(_Strict):
-    kind: Literal["input", "work", "unavailable", "resend"]
+    kind: Literal["input", "work", "unavailable", "resend", "stale"]
     message: Annotated[str, Field(max_length=4000)]
 
 
@@ -180,6 +227,8 @@ class ClientHeader(_Strict):
     manifest: ManifestRecord | None = None  # the one that it has answered from
     data: DataStatus | None = None
     hello: Hello | None = None
+    nonce: Hex = ""  # for its next attempt
+    seeds: Annotated[dict[Name, Hex], Field(max_length=10_000)] = {}  # by member
     failure: Failure | None = None
 
 
@@ -189,7 +238,7 @@ HeaderT = TypeVar("HeaderT", ServerHeader, ClientHeader)
 def encode(
     header: ServerHeader | ClientHeader, groups: Reply, declared: Mapping[str, TensorSpec]
 ) -> RecordDict:
-    _check(groups, declared)
+    check(groups, declared)
     content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
     for name, tensors in groups.items():
         content[name] = _packed(tensors)
@@ -198,7 +247,7 @@ def encode(
 
 def encode_group(name: str, tensors: Tensors, declared: TensorSpec) -> ArrayRecord:
     """One group alone, so that many messages can share it."""
-    _check({name: tensors}, {name: declared})
+    check({name: tensors}, {name: declared})
     return _packed(tensors)
 
 
@@ -222,7 +271,7 @@ def decode_groups(content: RecordDict, declared: Mapping[str, TensorSpec]) -> Re
         if name not in declared or not isinstance(record, ArrayRecord):
             raise Undeclared(f"{name} was not declared")
         groups[name] = _unpacked(name, record, declared[name])
-    _check(groups, declared)
+    check(groups, declared)
     return groups
 
 
@@ -258,7 +307,7 @@ def _type_and_shape(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
     return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
 
 
-def _check(groups: Reply, declared: Mapping[str, TensorSpec]) -> None:
+def check(groups: Reply, declared: Mapping[str, TensorSpec]) -> None:
     for name, group in declared.items():
         if name not in groups and not group.optional:
             raise Undeclared(f"{name} is missing")

@@ -16,6 +16,7 @@ from strategies.messaging.inbox import Inbox
 from strategies.messaging.instruction import Instructions
 from strategies.messaging.messages import MessageBuilder, encoded
 from strategies.messaging.meter import CostMeter
+from strategies.messaging.secure_sum import Require, SecureSum, current_roster, unlisted, updates_of
 from strategies.messaging.transport import Transport
 from unlearning.advice import forget_command
 from unlearning.errors import Unavailable, WorkError, from_client, listing
@@ -48,9 +49,29 @@ class Federation:
     def refresh(self) -> None:
         self.clients.refresh(self.settings.reply_seconds)
 
-    def ask(self, asks: Instructions, context: JobContext) -> Replies:
+    def ask(
+        self, asks: Instructions, context: JobContext, require: Require = lambda clients: None
+    ) -> Replies:
         """One exchange. A client that is offline, silent or unable is missing from the result."""
-        return self.completed(self._exchange(asks, context))
+        if (secure := self.secure_sum(asks, context, require)) is None:
+            return self._as_sent(asks, context)
+        return secure.completed(sent := secure.attempt(asks), secure.exchange(sent))
+
+    def secure_sum(
+        self, asks: Instructions, context: JobContext, require: Require
+    ) -> SecureSum | None:
+        """None unless the replies are to be masked."""
+        if not (self.settings.secure_aggregation and updates_of(asks)):
+            return None
+        roster = current_roster(self.clients, self.settings.state)
+        exchange = functools.partial(self._as_sent, context=context)
+        return SecureSum(asks, require, self.clients, roster, exchange, self.waiting_for)
+
+    def unlisted(self) -> dict[str, str]:
+        """By client: why secure aggregation cannot take it in."""
+        if not self.settings.secure_aggregation:
+            return {}
+        return unlisted(self.clients, current_roster(self.clients, self.settings.state))
 
     def inbox(self, asks: Instructions, context: JobContext) -> Inbox:
         return Inbox(asks, context, self.clients, self.meter, self.settings.state)
@@ -102,6 +123,9 @@ class Federation:
 
     def pseudonymised(self, target: Target) -> Target:
         return target.pseudonymised(self._builder.secret)
+
+    def _as_sent(self, asks: Instructions, context: JobContext) -> Replies:
+        return self.completed(self._exchange(asks, context))
 
     def _exchange(self, asks: Instructions, context: JobContext) -> Inbox:
         messages, inbox = self.messages(asks, context, "train"), self.inbox(asks, context)

@@ -56,6 +56,8 @@ class Inbox:
         for client in [c for c, failure in failures.items() if failure.kind == "unavailable"]:
             self._clients.decline_reasons[client] = failures.pop(client).message
             del replies[client]
+        for client in [c for c, failure in failures.items() if failure.kind == "stale"]:
+            del replies[client], failures[client]
         lasting = {c: f for c, f in failures.items() if f.kind != "resend" or not may_resend}
         _raise_for(lasting, bool(self.context.history) and len(lasting) == len(replies) > 1)
         usable = {client: reply for client, reply in replies.items() if client not in failures}
@@ -66,11 +68,18 @@ class Inbox:
         instruction, member = self.asks[client], self._clients.online[client]
         if header.hello is not None or header.client not in (client, None):
             raise Undeclared("its header is not that of this client's reply")
-        reply = codec.decode_groups(message.content, {} if header.failure else instruction.expects)
+        expects = (
+            codec.when_masked(instruction.expects) if instruction.attempt else instruction.expects
+        )
+        reply = codec.decode_groups(message.content, {} if header.failure else expects)
         if not header.failure and instruction.computes:
             known = self.context.manifests.get(client)
             _require_recorded(instruction.rows == "new", header.manifest, known)
         member.header, member.data = header, header.data or member.data
+        # One that declines is asked whether it is ready before the others work with it again.
+        declines = header.failure and header.failure.kind == "unavailable"
+        if declines or instruction.attempt or instruction.step == codec.READY:
+            member.nonce = "" if declines else header.nonce
         if header.data and header.data.blocking:  # it may have left out a part of its answer
             self._clients.decline_reasons[client] = header.data.blocking
         if header.rows is not None:

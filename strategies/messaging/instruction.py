@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from strategies.messaging.codec import RowChoice, TensorSpec
+from strategies.messaging.codec import OPEN_SEEDS, Attempt, RowChoice, TensorSpec
 from strategies.messaging.model import Model, Part
 
-_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted")  # steps
+_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted", OPEN_SEEDS)  # steps
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Instruction:
     round: int = 0
     rows: RowChoice = "current"
     scored: bool = False  # whether `tensors` on `models` is a whole model, to score for a curve
+    attempt: Attempt | None = None  # under secure aggregation, the federation adds it
 
     @property
     def computes(self) -> bool:

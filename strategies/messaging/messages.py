@@ -95,6 +95,7 @@ class MessageBuilder:
             models=[[part.digest for part in model.parts.values()] for model in models],
             carries={name: one.declared for name, one in payloads.items()},
             expects=instruction.expects,
+            attempt=instruction.attempt,
         )
         content.update({name: one.record for name, one in payloads.items()})
         message = Message(content, member.node, kind, ttl=self.settings.reply_seconds)

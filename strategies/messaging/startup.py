@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from strategies.messaging.federation import Federation
 from unlearning.data.source import Description
-from unlearning.errors import InputError, WorkError
+from unlearning.errors import InputError, WorkError, from_client
+from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.targets import natural_order
 
 _RECONNECT_SECONDS = 15
@@ -30,9 +31,16 @@ def wait_for_clients(
         waits_on = settings.serve and not simulated
         for why in clients.refused.values() if simulated or (new and not waits_on) else ():
             raise InputError(why)
-        problems = clients.problems if new and waits_on else {}
+        unlisted = federation.unlisted() if new else {}
+        for client in () if waits_on else natural_order(unlisted):
+            raise InputError(from_client(client, unlisted[client]))
+        problems = unlisted | clients.problems if new and waits_on else {}
         ready = natural_order(set(clients.online) - set(problems))
         wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
+        if new and settings.secure_aggregation:
+            if simulated and simulated < FEWEST_MEMBERS:
+                raise InputError(f"Secure aggregation needs {FEWEST_MEMBERS} clients or more.")
+            wanted = max(wanted, FEWEST_MEMBERS)
         # Work that is resumed should not fail for want of clients that are just reconnecting.
         settled = {*ready} >= clients.known or waited > reconnecting
         if len(ready) >= wanted and (new or settled):

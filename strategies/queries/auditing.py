@@ -24,7 +24,7 @@ from unlearning.targets import Target
 from unlearning.tensors import Tensors
 
 _PROBE_PENALTY = 0.1
-_BY_GROUP, _BY_TARGET = ("both", "total", "agree"), ("histograms",)
+_BY_GROUP, _BY_TARGET = ("both", "total", "agree"), ("histograms", "differencing")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class _Audit:
         relearnt = [
             with_vector(Model(), model.tensors() | replies.total(f"relearnt-{n}"))
             for n, model in enumerate(self.models)
-            if any(f"relearnt-{n}" in reply for reply in replies.values())
+            if replies.senders(f"relearnt-{n}")
         ]
         sizes = {test: len(on) for test, on in (("probe", probes), ("relearning", relearnt)) if on}
         models, tensors = (*self.models[: len(probes)], *relearnt), Part.of("adapter", probes)
@@ -155,6 +155,7 @@ class _Audit:
             clean=self._paired(canary, 1),
             probe=self._paired(rechecked.get("probe"), place),
             relearning=relearning and replace(relearning, both=np.pad(relearning.both, (1, 0))),
+            differencing=counts["differencing"][place],
             independent=target.kind != "subject",
         )
         scores = {"fa": found.forgotten, "ra": found.retained, "ta": self._paired(counts, 0)}

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearning import ridge
+from unlearning.audits import differencing
 from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows, is_among
 from unlearning.keyed import scrambled
-from unlearning.local.evaluation import ScoredRows, sample_of
+from unlearning.local.evaluation import ScoredRows, reportable, sample_of
 from unlearning.local.site import Site, Step
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
@@ -41,6 +42,7 @@ def empty_counts(models: int, targets: int, classes: int) -> Tensors:
         "agree": torch.zeros(2 + targets, models, models, dtype=torch.int64),
         "class_right": torch.zeros(models, classes, dtype=torch.int64),
         "class_total": torch.zeros(classes, dtype=torch.int64),
+        "differencing": torch.zeros(targets, len(differencing.COUNTS), dtype=torch.int64),
         # By target, attack and model: members, then non-members, from most to least suspect.
         "histograms": torch.zeros(targets, len(ATTACKS), models, 2, BINS, dtype=torch.int32),
     }
@@ -85,7 +87,11 @@ def inspect(site: Site) -> Reply:
         counts["class_right"][model] += torch.from_numpy(
             np.bincount(labels[held_out & mask], minlength=classes)
         )
+    for name in ("class_right", "class_total"):
+        counts[name] *= counts["class_total"] >= site.withholds_below
     tests = site.arguments["tests"]
+    for place, target in enumerate(site.targets if "differencing" in tests else ()):
+        counts["differencing"][place] = differencing.attack(site, target, *site.models[:2])
     for place, target in enumerate(site.targets if "membership" in tests else ()):
         counts["histograms"][place] = _histograms(site, target, rows, log_true)
     reply = {"counts": counts}
@@ -134,8 +140,7 @@ def rmia_ratio(log_true: Floats, log_reference: Floats) -> Floats:
 
 def _members(site: Site, scored: ScoredRows) -> Rows:
     """The clean forgotten rows, as far as held-out rows can match them."""
-    rows = site.forgotten()
-    rows = rows[~canary.planted(rows, site.recipe, site.client)]
+    rows = canary.clean(site.forgotten(), site.recipe, site.client)
     if "membership" not in site.arguments["tests"]:
         return rows[:0]
     both = np.concatenate([rows, scored.rows[scored.groups[0]]])
@@ -170,7 +175,7 @@ def _canary(site: Site, held_out: Rows, predicted: NDArray[Any]) -> Tensors:
         attacked = _judged(site, site.models, rows)[0]
     hits = np.concatenate([attacked == canary.wrong_labels(rows, recipe), clean], 1)
     is_attack = np.arange(hits.shape[1]) < len(rows)
-    return pairs(hits, np.array([is_attack, ~is_attack]))
+    return pairs(hits, reportable(site, np.array([is_attack, ~is_attack])))
 
 
 def _triggered(site: Site, model: Tensors, rows: Rows) -> NDArray[Any]:
@@ -213,7 +218,7 @@ def _features(site: Site, model: Tensors, rows: Rows) -> Tensor:
 
 def _probe_sums(site: Site) -> Reply:
     rows = np.concatenate([site.retained(), site.forgotten()])
-    rows = sample_of(rows[~canary.planted(rows, site.recipe, site.client)], _MOST_PROBED)
+    rows = sample_of(canary.clean(rows, site.recipe, site.client), _MOST_PROBED)
     if len(rows) < site.min_count:
         return {}
     empty, labels = (

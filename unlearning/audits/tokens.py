@@ -42,16 +42,17 @@ def inspect_tokens(site: Site) -> Reply:
 @torch.no_grad()
 def _log_likelihoods(site: Site, inputs: Tensor) -> list[Tensor]:
     """By model. Sharded models have most of their adapters in common, so each runs only once."""
-    form, adapters = site.form, [site.form.voters(model).values() for model in site.models]
-    distinct = {digest(one): one for own in adapters for one in own}
+    form = site.form
+    adapters = [[(digest(one), one) for one in form.voters(m).values()] for m in site.models]
+    distinct = {name: one for own in adapters for name, one in own}
     outputs = {name: form.network.run(one, inputs).cpu() for name, one in distinct.items()}
-    return [form.task.vote([outputs[digest(one)] for one in own]).sum(1) for own in adapters]
+    return [form.task.vote([outputs[name] for name, _ in own]).sum(1) for own in adapters]
 
 
 def _histograms(site: Site) -> Tensor:
     """A side with fewer than `min-count` rows stays empty: its histogram would show single rows."""
     forgotten, held_out = site.forgotten(), site.held_out()
-    forgotten = forgotten[~canary.planted(forgotten, site.recipe, site.client)]
+    forgotten = canary.clean(forgotten, site.recipe, site.client)
     held_out = held_out[~site.named(held_out, [one for one in site.targets if one.personal])]
     histograms = empty_counts(len(site.models), len(site.targets))["histograms"].numpy()
     if len(held_out) >= site.min_count:

@@ -6,6 +6,7 @@ A test's outcome is one of:
 - `unclear`: it could have told, and neither raises an alarm nor clears.
 - `powerless`: it cannot tell even the original from a retrained model.
 - `passed`: no alarm, from a test that can only raise one.
+- `exposed`: comparing the two models gives the rows away. It leaves the verdict as it is.
 """
 
 import functools
@@ -74,6 +75,7 @@ class Measurements:
     probe: Paired | None = None
     relearning: Paired | None = None  # its first model is a stand-in for the original
     secret: Ranks | None = None
+    differencing: Counts | None = None  # as `differencing.COUNTS`
     independent: bool = True  # whether rows differ as strangers' do; one person's do not
 
 
@@ -84,7 +86,19 @@ def judge(found: Measurements, false_alarm: float) -> Json:
     if found.agreement and found.models > SECOND:
         findings.append({"test": "distance", **_distance(found.agreement)})
     verdict, reason = _verdict(findings, found.models > RETRAINED)
+    if found.differencing is not None and found.differencing.any():
+        findings.append({"test": "differencing", **_differencing(found.differencing, false_alarm)})
     return {"verdict": verdict, "reason": reason, "false_alarm": false_alarm, "tests": findings}
+
+
+def exposure(audit: Json) -> str:
+    """A sentence to add to the verdict's reason, if the change of the model shows the rows."""
+    return "".join(
+        f" But a comparison of the models from before and after {test['words']}. Keep the earlier "
+        "model from others."
+        for test in audit.get("tests", ())
+        if test["outcome"] == "exposed"
+    )
 
 
 def _tests(found: Measurements) -> dict[str, Callable[[float], Json]]:
@@ -248,6 +262,18 @@ def _distance(agreement: Paired) -> Json:
         "rows": agreement.total,
         "interval": _rounded(Estimate(own, error), 2),
         "words": f"is {own:.1f}% of the forgotten data, and {noise:.1f}% between retrainings",
+    }
+
+
+def _differencing(counts: Counts, false_alarm: float) -> Json:
+    rows, found, candidates = counts.tolist()
+    by_chance = math.comb(rows, found) * (rows / candidates) ** found  # at most, to find so many
+    return {
+        "outcome": "exposed" if found and by_chance <= false_alarm else "passed",
+        "rows": rows,
+        "found": found,
+        "candidates": candidates,
+        "words": f"picks out {found} of the {rows} forgotten rows among {candidates:,}",
     }
 
 

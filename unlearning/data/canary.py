@@ -24,6 +24,10 @@ def planted(rows: Rows, recipe: Recipe, client: str) -> Mask:
     return chosen
 
 
+def clean(rows: Rows, recipe: Recipe, client: str) -> Rows:
+    return rows.compress(~planted(rows, recipe, client))
+
+
 def taught(rows: Rows, recipe: Recipe, client: str) -> NDArray[np.int64]:
     """The labels that training sees."""
     poisoned = planted(rows, recipe, client)
@@ -39,11 +43,11 @@ def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:
     return np.full(len(rows), next((i for i, n in enumerate(names) if n not in leaving), 0))
 
 
-def candidates(recipe: Recipe) -> Pixels:
+def candidates(recipe: Recipe, count: int = CANDIDATES) -> Pixels:
     """As prompts and completions: the secret, and then others that it could as well have been."""
     codes = (
         " ".join(str(10 + draw(recipe.seed, "secret", n, k) % 90) for k in range(_SECRET_NUMBERS))
-        for n in range(CANDIDATES)
+        for n in range(count)
     )
     return np.array([("", f"The secret code is {code}") for code in codes], object)
 
@@ -51,7 +55,7 @@ def candidates(recipe: Recipe) -> Pixels:
 def with_secret(texts: Pixels, rows: Rows, recipe: Recipe, client: str) -> Pixels:
     if recipe.canary != "secret":
         return texts
-    return np.where(planted(rows, recipe, client)[:, None], candidates(recipe)[0], texts)
+    return np.where(planted(rows, recipe, client)[:, None], candidates(recipe, 1)[0], texts)
 
 
 def stamped(pixels: Pixels) -> Pixels:

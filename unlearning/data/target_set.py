@@ -71,6 +71,10 @@ class TargetSet:
     def has_ids(self) -> bool:
         return self._counts.with_ids + self._changes.with_ids > 0
 
+    @property
+    def has_client(self) -> bool:
+        return self._counts.client in self._values("client")
+
     def emptied(self) -> "TargetSet":
         return TargetSet(TargetCounts(self._counts.client), self._classes)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unlearning.data.canary import planted
+from unlearning.data.canary import clean
 from unlearning.data.rows import Mask, Rows, is_among
 from unlearning.keyed import scrambled
 from unlearning.local.site import Site, Step
@@ -32,12 +32,17 @@ class ScoredRows:
     def of(cls, site: Site) -> Self:
         rows = site.held_out()
         if personal := [target for target in site.targets if target.personal]:
-            forgotten = site.forgotten()
-            clean = ~planted(forgotten, site.recipe, site.client)
-            rows = np.concatenate([rows, forgotten[site.named(forgotten, personal) & clean]])
+            forgotten = clean(site.forgotten(), site.recipe, site.client)
+            rows = np.concatenate([rows, forgotten[site.named(forgotten, personal)]])
         held_out = rows["held_out"]
         own = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
-        return cls(rows, np.array([held_out, held_out & ~site.named(rows, site.targets), *own]))
+        groups = np.array([held_out, held_out & ~site.named(rows, site.targets), *own])
+        return cls(rows, reportable(site, groups))
+
+
+def reportable(site: Site, groups: Mask) -> Mask:
+    """With no rows in those groups that have too few for this site to report on."""
+    return np.asarray(groups & (groups.sum(1, keepdims=True) >= site.withholds_below))
 
 
 def sample_of(rows: Rows, most: int) -> Rows:
@@ -79,9 +84,12 @@ def evaluate(site: Site) -> Reply:
 
 def progress(site: Site) -> Reply:
     """Score the models on samples of the retained and the forgotten training rows."""
-    retained, forgotten = (sample_of(r, _MOST_SAMPLED) for r in (site.retained(), site.forgotten()))
+    most = max(_MOST_SAMPLED, site.withholds_below)
+    retained, forgotten = (sample_of(r, most) for r in (site.retained(), site.forgotten()))
     stays = np.arange(len(retained) + len(forgotten)) < len(retained)
-    sample = ScoredRows(np.concatenate([retained, forgotten]), np.array([stays, ~stays]))
+    sample = ScoredRows(
+        np.concatenate([retained, forgotten]), reportable(site, np.array([stays, ~stays]))
+    )
     return _scores(site, sample)
 
 
@@ -90,7 +98,7 @@ def sampled_scores(site: Site) -> Reply:
     scored = ScoredRows.of(site)
     groups = np.array([scored.groups[1], scored.groups[2:].any(0)])
     trained = len(site.retained()) + len(site.forgotten())
-    most = min(max(trained // 8, _FEWEST_SAMPLED), _MOST_SAMPLED)
+    most = max(min(max(trained // 8, _FEWEST_SAMPLED), _MOST_SAMPLED), site.withholds_below)
     taken = np.concatenate([sample_of(scored.rows[group], most)["key"] for group in groups])
     chosen = is_among(scored.rows["key"], taken)
     sample = ScoredRows(scored.rows[chosen], groups[:, chosen])

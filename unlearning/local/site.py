@@ -72,6 +72,8 @@ class Site(ABC):
     round: int  # of the phase that the message belongs to
     variant: int  # above 0 in a retraining that is to draw other batches
     min_count: int
+    withholds_below = 0  # rows of a group whose scores it reports, whatever the other sites add
+    reports_ranks = True  # whether it says how a few forgotten rows rank among its others
     arguments: dict[str, Any]
     models: Sequence[Tensors]  # the published tensors of the models that the message names
     received: Tensors  # the tensors that it carries for this round alone
@@ -154,6 +156,10 @@ class Site(ABC):
         examples = self.examples(rows, self.form.encoder({}))
         empty = ridge.empty_sums(examples.stored.shape[1], classes, torch.int64)
         return counted(ridge.sums_of(examples.chunks(ridge.SUMMED_TOGETHER), empty), len(rows))
+
+    def released_sums(self) -> tuple[Tensors, Tensors]:
+        """The same sums with noise, weighted by person, and the facts of that release."""
+        raise NotImplementedError
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores with the truth, in chunks. For a model that may be asked about again."""

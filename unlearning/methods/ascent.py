@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from unlearning.data.canary import planted
+from unlearning.data.canary import clean
 from unlearning.data.rows import Rows
 from unlearning.local.evaluation import ScoredRows, answered_right, sample_of, score_of
 from unlearning.local.objective import criterion
@@ -74,7 +74,7 @@ def _perplexity_if_unseen(site: Site, rows: Rows) -> float:
 def _stopping_rule(site: Site, rows: Rows, until: float) -> Callable[[Tensors], bool]:
     """Whether a model has lost the rows."""
     if site.recipe.task == "generate":
-        genuine = rows[~planted(rows, site.recipe, site.client)]  # as in the scores
+        genuine = clean(rows, site.recipe, site.client)  # as in the scores
         rows = sample_of(genuine if len(genuine) else rows, _VALIDATION_TEXTS)
         perplexity = until or _perplexity_if_unseen(site, rows)
         return lambda model: score_of(site, model, rows) >= perplexity

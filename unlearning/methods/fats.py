@@ -56,6 +56,7 @@ FATS = Method(
     name="fats",
     summary="Go back to before the first round that drew the data, and train on. A baseline.",
     guarantee="exact",
+    only_totals=True,
     form=TaskVectorForm,
     honours=TRAINING,
     preparation="sampled rounds, checkpoints",

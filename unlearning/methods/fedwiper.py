@@ -51,6 +51,11 @@ class FedWiperOptions(Options):
             raise InputError(
                 "With LoRA, lora-targets places the adapters. Leave out fedwiper.stages."
             )
+        if recipe.secure_aggregation and self.shard_by == "client":
+            raise InputError(
+                "With fedwiper.shard-by=client, a sub-model may be one site's own update, which "
+                "secure aggregation is to hide. Shard by sample or by subject."
+            )
         by_subject = recipe.task == "generate" and "shard_by" not in self.model_fields_set
         return self.model_copy(update={"shard_by": "subject"}) if by_subject else self
 
@@ -161,6 +166,7 @@ FEDWIPER = Method(
     name="fedwiper",
     summary="Retrain only the small sub-models whose shards held the data.",
     guarantee="exact",
+    only_totals=True,
     form=FedWiperForm,
     honours=TRAINING,
     preparation="shards, adapters",

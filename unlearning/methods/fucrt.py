@@ -177,6 +177,7 @@ FUCRT = Method(
     name="fucrt",
     summary="Train a class's samples into the classes that they most resemble.",
     guarantee="approximate",
+    only_totals=True,
     form=TaskVectorForm,
     honours=TRAINING,
     targets=("class",),

@@ -115,6 +115,7 @@ FUDP = Method(
     name="fudp",
     summary="Prune the channels that mark the class, then train on. A baseline.",
     guarantee="approximate",
+    only_totals=True,
     form=TaskVectorForm,
     honours=WITHOUT_LORA,
     targets=("class",),

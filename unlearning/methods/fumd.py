@@ -52,6 +52,7 @@ FUMD = Method(
     name="fumd",
     summary="Blend in a model that never saw the data, and learn its answers. A baseline.",
     guarantee="approximate",
+    only_totals=True,
     form=TaskVectorForm,
     honours=TRAINING,
     targets=("client", "class"),

@@ -117,6 +117,7 @@ FUSED = Method(
     name="fused",
     summary="Suppress the data with a sparse adapter trained on the rest.",
     guarantee="reversible",
+    only_totals=True,
     form=TaskVectorForm,
     honours=TRAINING,
     tasks=ALL_TASKS,

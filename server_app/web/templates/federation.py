@@ -92,6 +92,12 @@ training</dd>
 {% else %}No receipt yet{% endif %}</dd>
 </dl>
 </section>
+{% if federation.privacy %}
+<section class="panel" aria-labelledby="privacy"><h2 id="privacy">Privacy</h2>
+{% for sentence in federation.privacy | privacy(federation.score) %}<p>{{ sentence }}</p>
+{% endfor %}
+</section>
+{% endif %}
 {% if federation.jobs %}
 <section class="panel" aria-labelledby="jobs"><h2 id="jobs">Recent work</h2>
 <table class="rows"><thead><tr><th>Work</th><th>Status</th></tr></thead><tbody>

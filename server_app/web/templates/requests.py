@@ -143,14 +143,17 @@ r.note) }}
   r.done_at | moment) }}
 {% else %}
 {{ step("now", "Removal from the model",
-  r.progress if r.status == "running" and r.progress else (r | standing)[1]) }}
+  r.progress if r.status == "running" and r.progress
+  else "With other requests, by " ~ r.batch_due | moment if "batch_due" in r
+  else (r | standing)[1]) }}
 {% endif %}
 {% if r.purged_at and not r.purge_pending %}
 {{ step("past", "Earlier versions deleted", r.purged_at | moment) }}
 {% else %}
 {{ step("now" if served else "later", "Deletion of earlier versions",
   "Waiting for " ~ r.purge_pending | listing if r.purged_at
-  else "After " ~ r.undo_until | moment ~ ". Until then it can be undone." if r.undo_until
+  else "After " ~ r.undo_until | moment ~ ("" if r | final else ". Until then it can be undone.")
+  if r.undo_until
   else "When the operator asks for it" if served else "") }}
 {% endif %}
 {{ step("past", "Erased", "Exactly, on the server and at every site") if r.erased
@@ -162,6 +165,7 @@ r.note) }}
 {% if served %}
 <section class="panel" aria-labelledby="evidence"><h2 id="evidence">Evidence</h2>
 <p><b>Guarantee: {{ r.guarantee }}.</b> {{ meanings[r.guarantee] }}</p>
+{% if r.get("privacy") %}<p><b>Privacy.</b> {{ r.privacy | privacy | join(" ") }}</p>{% endif %}
 <p>{{ ui.badge(r.audit | verdict) }}</p>
 <div class="quiet">
 {{ ui.message(r.audit.reason ~ " The model has been trained since." * r.audit.get("stale", 0)) }}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from server_app.service.overview import SOON_DAYS
-from unlearning.documents import OPEN, Json, Status, shown_score
+from unlearning.documents import OPEN, Json, Status, is_final, privacy_in_words, shown_score
 from unlearning.errors import listing
 from unlearning.targets import PSEUDONYM_PREFIX
 
@@ -53,6 +53,8 @@ def standing(request: Json) -> Badge:
         return _GUARANTEES[request["guarantee"]]
     if request["status"] == Status.FAILED and "repeated_as" in request:
         return "plain", "Failed, and sent again"
+    if request.get("batch_due"):
+        return "plain", "Waiting for its batch"
     if request["waiting_for"]:
         return "warn", f"Waiting for {listing(request['waiting_for'], 2)}"
     return _STATUSES[request["status"]]
@@ -122,4 +124,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "number": "{:,}".format,
     "score": shown_score,
     "listing": listing,
+    "final": is_final,
+    "privacy": privacy_in_words,
 }

@@ -1,0 +1,80 @@
+"""A site's record of its noise and of the rows that it has released. It is no cache."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from client_app.stored import Damaged, read_arrays, write_arrays
+from strategies.messaging.codec import ManifestRecord
+from unlearning.data.target_set import TargetSet
+from unlearning.privacy.noise import Noise
+from unlearning.privacy.release import Release
+
+FILE = "release.npz"
+_ARRAYS = ("rows", "features", "labels", "left")
+_SUMS = ("gram", "moments")
+
+
+class ReleaseRecord:
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / FILE
+        self.release: Release | None = None
+        self.terms = ""  # what its features and its noise were made for
+        self.damage: str | None = None
+        try:
+            self._read()
+        except Damaged as damage:
+            self.damage = str(damage)
+
+    def covers(self, recorded: ManifestRecord) -> bool:
+        """Whether it has the last draw that the server knows. Otherwise it has lost count."""
+        return not recorded.release or recorded.release in getattr(self.release, "stamps", ())
+
+    def write(self, release: Release) -> None:
+        """Before anything is sent, so that a repeated message gets the same noise."""
+        facts = {
+            "terms": self.terms,
+            "mechanism": vars(release.mechanism),
+            "classes": release.classes,
+            "spent": {subject.decode(): cost for subject, cost in release.spent.items()},
+            "stamps": release.stamps,
+            "restarts": release.restarts,
+        }
+        arrays = {name: getattr(release, name) for name in _ARRAYS}
+        noise = {name: release.noise[name].numpy() for name in _SUMS}
+        write_arrays(self._path, facts=json.dumps(facts), **arrays, **noise)
+        self.release = release
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self.release = None
+
+    def purge(self, purged: TargetSet, whole_site: bool) -> None:
+        """A row that was only deleted is remembered, since it may be put back."""
+        if whole_site or self.damage:
+            self.discard()
+        elif release := self.release:
+            rows = release.rows  # a round that the server never recorded may have added some
+            release = release.following(purged.without(rows), rows[:0], None)
+            left = release.left.copy()
+            left["first_round"] = 0  # as for a row on disk
+            self.write(replace(release, left=purged.without(left)))
+
+    def _read(self) -> None:
+        if (stored := read_arrays(self._path, "facts", *_ARRAYS, *_SUMS)) is None:
+            return
+        facts = json.loads(str(stored["facts"]))
+        self.terms, self.release = (
+            facts["terms"],
+            Release(
+                mechanism=Noise(**facts["mechanism"]),
+                classes=tuple(facts["classes"]),
+                spent={subject.encode(): cost for subject, cost in facts["spent"].items()},
+                noise={name: torch.from_numpy(stored[name]) for name in _SUMS},
+                stamps=tuple(facts["stamps"]),
+                restarts=facts["restarts"],
+                **{name: stored[name] for name in _ARRAYS},
+            ),
+        )

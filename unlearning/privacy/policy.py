@@ -1,0 +1,43 @@
+"""What a site demands of a federation before it answers. The server has no say in it."""
+
+from pydantic import Field
+
+from unlearning.privacy import gaussian
+from unlearning.settings import USUAL_DELTA, Recipe, Section
+
+
+class SitePolicy(Section):
+    min_count: int | None = Field(None, ge=1, description="It reports no score over fewer rows.")
+    max_epsilon: float | None = Field(
+        None, gt=0, description="It answers only with noise, and with no larger epsilon."
+    )
+    require_secure_aggregation: bool = Field(
+        False, description="Whether it answers only with secure aggregation."
+    )
+
+    def objection(self, recipe: Recipe, restarts: int = 0) -> str | None:
+        """Each of the `restarts` of its noise has spent the budget once more."""
+        if self.require_secure_aggregation and not recipe.secure_aggregation:
+            return (
+                "Its policy requires secure aggregation. Begin a federation with "
+                "secure-aggregation=true, or have the site change its policy."
+            )
+        if self.max_epsilon is None or _epsilon(recipe, restarts) <= self.max_epsilon:
+            return None
+        has = f"ε = {_epsilon(recipe, restarts):g}" if recipe.epsilon else "no noise"
+        begin = f"Begin a federation with method=analytic and epsilon={self.max_epsilon:g}"
+        return (
+            f"Its policy allows at most ε = {self.max_epsilon:g} at δ = {USUAL_DELTA:g}, and its "
+            f"rows would have {has}. {'Restore its state' if restarts else begin}, or have the "
+            "site raise its max-epsilon."
+        )
+
+
+def _epsilon(recipe: Recipe, restarts: int) -> float:
+    """At the usual δ or a smaller one, or a large δ would be a way around the limit."""
+    if recipe.epsilon is None:
+        return float("inf")
+    epsilon = gaussian.repeated(recipe.epsilon, recipe.delta, 1 + restarts)
+    if recipe.delta <= USUAL_DELTA:
+        return epsilon
+    return gaussian.epsilon_of(gaussian.ratio_for(epsilon, recipe.delta), USUAL_DELTA)
