@@ -1,8 +1,8 @@
 """A site's side of secure aggregation: checking an attempt, masking, and opening the seeds."""
 
-import hashlib
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,7 @@ class Masker:
     def masked(self, attempt: Attempt, reply: Reply, declared: Mapping[str, TensorSpec]) -> Reply:
         self.check(attempt)
         codec.check(reply, declared)
-        self._memory["nonce"], self._memory["latest"] = secrets.token_hex(16), _label(attempt).hex()
+        self._memory["nonce"], self._memory["latest"] = secrets.token_hex(16), attempt.label.hex()
         member, masked = self._member(attempt), dict(reply)
         for name, spec in codec.updates_among(declared).items():
             mean, count = spec.reduce == "mean", len(attempt.nonces)
@@ -67,7 +67,7 @@ class Masker:
         return masked
 
     def open_seeds(self, attempt: Attempt, sealed: Mapping[str, str]) -> None:
-        if self._memory["latest"] != _label(attempt).hex():
+        if self._memory["latest"] != attempt.label.hex():
             raise Unavailable("It opens the seeds of its latest attempt alone.")
         try:
             self.seeds = self._member(attempt).opened_seeds(sealed)
@@ -91,7 +91,7 @@ class Masker:
         return new_key(self._kit)
 
     def _member(self, attempt: Attempt) -> masks.Member:
-        return masks.Member(self._client, self._key, self._members(attempt), _label(attempt))
+        return masks.Member(self._client, self._key, self._members(attempt), attempt.label)
 
     def _members(self, attempt: Attempt) -> dict[str, str]:
         """Their keys. The server must not be able to add a member whose key it has."""
@@ -112,7 +112,10 @@ class Masker:
 
     def _require_current(self, roster: Roster) -> None:
         assert self._kit is not None
-        if roster == (seen := Roster.read(self._directory)):
+        seen = Roster()
+        with suppress(InputError):  # a damaged copy is replaced, like a lost one
+            seen = Roster.read(self._directory)
+        if roster == seen:
             return
         fix = "Give the server the kit that `fedforget provision` wrote last."
         if not roster.is_signed_by((self._kit / "ca.crt").read_bytes()):
@@ -120,7 +123,3 @@ class Masker:
         if roster.number < seen.number:
             raise InputError(f"The server's roster is older than one that it sent before. {fix}")
         roster.write(self._directory)
-
-
-def _label(attempt: Attempt) -> bytes:
-    return hashlib.sha256(attempt.model_dump_json().encode()).digest()

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from strategies.messaging.codec import ServerHeader
+from unlearning.documents import Json
 from unlearning.tensors import Reply, digest, size_in_bytes
 
 _ROTATED_AT_BYTES = 32 * 2**20
@@ -25,6 +26,8 @@ def record_sent(directory: Path, header: ServerHeader, reply: Reply) -> None:
         }
         for name, tensors in reply.items()
     ]
-    entry = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": header.step}
+    entry: Json = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": header.step}
+    if header.attempt and groups:  # then its updates were masked, for a total of these
+        entry |= {"summed_with": list(header.attempt.nonces), "label": header.attempt.label.hex()}
     with path.open("a") as file:
         print(json.dumps(entry | {"round": header.round, "sent": groups}), file=file)

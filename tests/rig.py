@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from flwr.app import Context, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
@@ -12,15 +13,18 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app as client_app
+from fedforget.deploy.provisioning import make_key, provision
 from server_app.app import opened
 from server_app.jobs.loop import JobLoop
 from server_app.opening import open_server
 from server_app.run_config import settings_for
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller
+from server_app.state import State
 from strategies.messaging import codec
 from strategies.messaging.federation import Federation
 from unlearning.configuration import parse_settings
+from unlearning.privacy.roster import Roster
 from unlearning.targets import parse_target
 
 OPERATOR = Caller("operator", "operator")
@@ -94,7 +98,10 @@ def _size(message):
 
 def sent(reply, group):
     """A group of a reply that `tamper` was given, or None."""
-    return codec.decode_groups(reply.content, reply.order.expects).get(group)
+    if codec.decode_header(reply.content, codec.ClientHeader).failure:
+        return None
+    expects = codec.when_masked(reply.order.expects) if reply.order.attempt else reply.order.expects
+    return codec.decode_groups(reply.content, expects).get(group)
 
 
 def simulated(clients):
@@ -198,3 +205,14 @@ class Done:
 
     def result(self, timeout):
         return self.value
+
+
+def enrol(nodes, kits, state):
+    """Give deployed nodes kits with keys of their own, and the server the signed roster."""
+    provision(kits, ["127.0.0.1"], [node["client-id"] for node in nodes])
+    for node in nodes:
+        node["kit"] = str(kits / "clients" / node["client-id"])
+    made = (make_key(Path(node["kit"])) for node in nodes)
+    provision(kits, public_keys=[f"{one['client']}={one['public_key']}" for one in made])
+    State(state).create()
+    Roster.read(kits / "server").write(state)

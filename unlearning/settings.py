@@ -465,7 +465,7 @@ class Settings(Recipe):
     @property
     def batch_seconds(self) -> float:
         usual = _USUAL_BATCH_HOURS if self.epsilon else 0
-        return 3600 * (usual if self.batch_hours is None else self.batch_hours) * self.serve
+        return 3600 * (usual if self.batch_hours is None else self.batch_hours)
 
     def recipe(self) -> Recipe:
         return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})

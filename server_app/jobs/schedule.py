@@ -83,7 +83,7 @@ class Schedule:
     def _is_batch_due(self, session: Session) -> bool:
         """Whether any queued request has waited until its `standing.batch_due`."""
         settings, now = self.server.settings, time.time()
-        if not settings.batch_seconds:
+        if not (settings.serve and settings.batch_seconds):
             return True
         due = or_(
             Request.submitted_at <= now - settings.batch_seconds,

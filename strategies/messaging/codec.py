@@ -105,6 +105,10 @@ class Attempt(_Strict):
     roster: Roster
     nonces: dict[Name, Hex]  # by member
 
+    @property
+    def label(self) -> bytes:
+        return hashlib.sha256(self.model_dump_json().encode()).digest()
+
 
 def not_on_roster(client: str) -> str:
     return (

@@ -37,6 +37,13 @@ class Deployment:
         command = [*COMMAND, "provision", "--out", self.kits, *map(str, arguments)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
+    def enrol(self):
+        """Each site makes its key, and the authority signs the roster."""
+        for party in self.files:
+            command = [*COMMAND, "make-key", self.kit(party), "--json"]
+            made = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+            self.provision("--key", f"{party}={made['public_key']}")
+
     def kit(self, party):
         return self.kits / ("server" if party == "server" else f"clients/{party}")
 

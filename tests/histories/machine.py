@@ -28,13 +28,13 @@ from unlearning.methods.fedwiper import client_shard
 from unlearning.targets import Target, parse_target
 
 METHODS = ("analytic", "fedwiper", "retrain", "fused")
-NAMES = ("north", "south", "west", "east")  # the first never leaves, and the last may join
+NAMES = ("north", "south", "west", "east")  # the last may join
 STEPS = 30
 OPEN = ("queued", "waiting", "running")
 RECIPE = {"model": MODEL, "image-size": 4, "classes": ",".join(CLASSES), "rounds": 1, "lr": 0.05}
 RECIPE |= {"fedwiper.shards": 2, "fedwiper.head-start": "zero", "reply-seconds": 5}
 RUNNING = {"max-drop": 100, "fused.rounds": 1, "fused.score-steps": 1, "max-deleted-share": 0.4}
-RUNNING |= {"wait-hours": 1000, "undo-hours": -1, "quorum": 0.1}
+RUNNING |= {"wait-hours": 1000, "undo-hours": -1, "quorum": 0.1, "batch-hours": 0}
 FORGET = dict(surface.commands())["forget"]
 tally = Counter()  # what the histories have come across
 
@@ -83,6 +83,7 @@ def step(**arguments):
 
 class History(RuleBasedStateMachine):
     methods = METHODS
+    founders, staying = NAMES[:3], NAMES[:1]  # the latter never leave
 
     def __init__(self):
         super().__init__()
@@ -111,17 +112,28 @@ class History(RuleBasedStateMachine):
     def found(self, data, forgets, shard_by):
         self.method, self.forgets = data.draw(st.sampled_from(self.methods)), forgets
         self.shard_by = shard_by
-        recipe = RECIPE | {"fedwiper.shard-by": shard_by}
-        self.oracle = Oracle(self.directory / "fresh", self.method, recipe, NAMES)
-        self.sites = {name: Site(self.directory, name) for name in NAMES[:3]}
-        nodes = [site.config for site in self.sites.values()]
+        recipe, self.sites = self.recipe(), {}
+        self.oracle = Oracle(
+            self.directory / "fresh", self.method, recipe, {*NAMES, *self.founders}
+        )
         given = recipe | RUNNING | {"deleted-rows": "forget" if forgets else "wait"}
-        self.rig = Rig(self.directory / "server", nodes, start=False, method=self.method, **given)
+        self.rig = Rig(self.directory / "server", [], start=False, method=self.method, **given)
+        for node, name in enumerate(self.founders, 10):
+            self.admit(node, Site(self.directory, name))
         self.rig.grid.tamper = self.watch
         self.rig.open()
         self.work()
         for site in self.sites.values():
             site.back_up()
+
+    def recipe(self):
+        return RECIPE | {"fedwiper.shard-by": self.shard_by}
+
+    def admit(self, node, site):
+        self.sites[site.name], self.rig.grid.nodes[node] = site, site.config
+
+    def may_undo(self):
+        return True
 
     def teardown(self):
         try:
@@ -175,7 +187,8 @@ class History(RuleBasedStateMachine):
 
     @step(number=numbers)
     def undo(self, number):
-        if undoable := [r for r in self.requests() if r["status"] == "done" and not r["purged_at"]]:
+        undoable = [r for r in self.requests() if r["status"] == "done" and not r["purged_at"]]
+        if undoable and self.may_undo():
             self.rig.api.undo(OPERATOR, undoable[number % len(undoable)]["id"])
 
     @step(job=st.sampled_from(["purge", "purge", "retrain"]))
@@ -259,15 +272,15 @@ class History(RuleBasedStateMachine):
     def change_presence(self, site, how):
         site, grid = self.site(site), self.rig.grid
         if how == "join" and NAMES[-1] not in self.sites:
-            grid.nodes[2] = self.sites.setdefault(NAMES[-1], Site(self.directory, NAMES[-1])).config
+            self.admit(2, Site(self.directory, NAMES[-1]))
         elif how == "back":
             self.bring_back()
         elif how in ("silent", "offline"):
             getattr(grid, how).add(site.name)
-        elif how == "leave" and site.name != NAMES[0]:
+        elif how == "leave" and site.name not in self.staying:
             site.left = True
             grid.offline.add(site.name)
-        elif how == "forget" and site.name != NAMES[0]:
+        elif how == "forget" and site.name not in self.staying:
             self.submit(Target("client", (site.name,)))
 
     # Running the server.
@@ -296,6 +309,9 @@ class History(RuleBasedStateMachine):
             groups = (sent(reply, name) for name in order.expects if name not in ("loss", "curve"))
             counts = [int(group["@count"]) for group in groups if group]
             self.counts[client, order.round] = sum(counts)
+        self.burn_fuse(order)
+
+    def burn_fuse(self, order):
         if self.fuse and order.step not in ("ping", "hello", "data"):
             self.fuse -= 1
             if not self.fuse:
@@ -379,7 +395,7 @@ class History(RuleBasedStateMachine):
         oracle, exact = self.oracle, {name for name, r in done.items() if r["guarantee"] == "exact"}
         removers = oracle.first_removers()
         if exact == done.keys():
-            assert self.status["model"] == oracle.digest(classes)
+            self.check_model(classes)
             tally["digests compared"] += 1
             tally["digests compared after a new class"] += LATE in classes
         held = {use for use in oracle.uses() if removers.get(use) not in exact}
@@ -390,6 +406,9 @@ class History(RuleBasedStateMachine):
             if done[name]["erased"] and self.method != "analytic":  # whose digest outlasts a row
                 assert not any(own & self.held.get(digest, set()) for digest in stored)
 
+    def check_model(self, classes):
+        assert self.status["model"] == self.oracle.digest(classes)
+
     def note_round(self, present):
         oracle, number = self.oracle, len(self.oracle.rounds) + 1
         gone = {one.value for one in oracle.removals.values() if one.kind == "client"}
@@ -398,9 +417,8 @@ class History(RuleBasedStateMachine):
         }
         oracle.add_round([self.sites[name] for name in present])
         for name, rows in oracle.rounds[-1].items():  # no forgotten row returns
-            assert self.counts[name, number] == sum(
-                not oracle.is_forgotten(r, number) for r in rows
-            )
+            retained = sum(not oracle.is_forgotten(row, number) for row in rows)
+            assert self.counts[name, number] in (retained, None)
         tally["rounds"] += 1
 
     def note_requests(self, done):
@@ -459,7 +477,11 @@ class History(RuleBasedStateMachine):
             for site in map(self.sites.get, request["waiting_for"]):
                 assert self.is_troubled(site), request
                 assert f"Client {site.name}: " in request["error"]
-        for site in self.sites.values() if self.method == "analytic" else ():
+        if self.method == "analytic":
+            self.check_analytic_waiting(waiting)
+
+    def check_analytic_waiting(self, waiting):
+        for site in self.sites.values():
             own = [r for r in waiting if r["client"] == site.name]
             if own and all(r["method"] == "analytic" and r["id"] in self.asked for r in own):
                 asked = [self.asked[r["id"]] for r in own]

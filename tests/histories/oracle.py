@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from strategies.base.method import load_strategy
 from strategies.messaging.context import JobContext
 from tests.histories.sites import Site, lasting_rows, write_files
-from tests.rig import LocalGrid
+from tests.rig import LocalGrid, enrol
+from unlearning.privacy.masks import FEWEST_MEMBERS
 
 
 @dataclass
@@ -100,7 +101,11 @@ class _FreshFederation:
 
     def __init__(self, directory, method, settings, names):
         self._sites = {name: Site(directory, name) for name in names}
-        grid = LocalGrid([site.config for site in self._sites.values()])
+        nodes = [site.config for site in self._sites.values()]
+        self._fewest = FEWEST_MEMBERS if settings.get("secure-aggregation") else 0
+        if self._fewest:
+            enrol(nodes, directory / "kits", directory / "server")
+        grid = LocalGrid(nodes)
         own = settings | {"rounds": "", "state": str(directory / "server")}
         self._strategy = load_strategy(method).for_grid(grid, own)
         self._models = {(): self._strategy.initial()}
@@ -117,5 +122,5 @@ class _FreshFederation:
             strategy.context = replace(JobContext(), history=[[]] * (len(rounds) - 1))
             strategy.sampled = lambda number: names
             self._models[rounds], (answered,) = strategy.train(start, 1)
-            assert sorted(answered) == names
+            assert sorted(answered) == names * (len(names) >= self._fewest)
         return self._models[rounds]

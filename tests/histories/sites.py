@@ -50,8 +50,11 @@ def write_files(directory, rows, without_image=()):
     for name in present - wanted.keys():
         (directory / name).unlink()
     for name in wanted.keys() - present:
-        random = np.random.default_rng(list(name.encode()))
-        (directory / name).write_bytes(png(random.integers(256, size=(4, 4, 3), dtype=np.uint8)))
+        (directory / name).write_bytes(png(picture_of(name)))
+
+
+def picture_of(file):
+    return np.random.default_rng(list(file.encode())).integers(256, size=(4, 4, 3), dtype=np.uint8)
 
 
 class Site:
@@ -145,7 +148,8 @@ class Site:
         files = sorted(p for p in self.state.rglob("*") if p.is_file() and p.stat().st_size)
         if files := [path for path in files if path.suffix != ".txt" and path.stem != "sent"]:
             path = files[number % len(files)]
-            content, self.tampered = path.read_bytes(), self.tampered or path.stem == "manifest"
+            content = path.read_bytes()
+            self.tampered |= path.stem in ("manifest", "release")
             half, self.spoilt = len(content) // 2, True
             path.write_bytes(
                 content[:half] + (b"" if truncate else bytes(40) + content[half + 40 :])

@@ -8,13 +8,14 @@ from client_app import local_data
 from client_app.manifest import Manifest
 from client_app.reconciling import Reconciler
 from strategies.base.forgetting import Batch
-from tests.histories.machine import History, tally, with_settings
+from tests.histories.machine import METHODS, History, tally, with_settings
+from tests.histories.private import PrivateHistory
 from tests.suites import slow
 from unlearning.data.sources import open_source
 
 
-def run(methods, histories):
-    machine = seed(0)(type("History", (History,), {"methods": methods}))
+def run(methods, histories, kind=History):
+    machine = seed(0)(type("History", (kind,), {"methods": methods}))
     run_state_machine_as_test(machine, settings=with_settings(histories, derandomize=False))
 
 
@@ -24,6 +25,16 @@ def test_histories_keep_receipts_true_and_requests_moving(method):
     run([method], 3)
     assert tally[f"histories of {method}"] > 0
     assert tally["digests compared"] > before
+
+
+@pytest.mark.parametrize(
+    ("method", "histories"),
+    [("analytic", 2), *(pytest.param(name, 6, marks=pytest.mark.slow) for name in METHODS)],
+)
+def test_histories_with_noise_and_secure_aggregation(method, histories):
+    before = tally.copy()
+    run([method], histories, PrivateHistory)
+    assert (tally - before).keys() > {"digests compared", "masked replies", "rounds"}
 
 
 def rebuilt_on_trust(self, recorded):

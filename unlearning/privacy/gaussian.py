@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unlearning.extras import optional
 
-_RATIOS = (1e-6, 1e3)  # that any allowed ε and δ need
+_RATIOS = (1e-4, 20.0)  # that any allowed ε and δ need
 
 
 def sample(scale: float, count: int) -> NDArray[np.int64]:
