@@ -102,6 +102,9 @@ class Memory:
             TargetSet(forgotten.undoable, classes, undoable, not_yet),
         )
 
+    def purged_for_good(self, classes: Sequence[str]) -> TargetSet:
+        return TargetSet(self.forgotten.purged, classes, self.unlisted)
+
     def _write(self, unlisted: list[Target]) -> None:
         unlisted = list(dict.fromkeys(unlisted))
         record = None if self.recovery.entries else self.recovery_record

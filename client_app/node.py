@@ -369,7 +369,8 @@ class Node:
             patience = _PUBLISHER_SECONDS * (str(directory) == self.config.get("publish"))
             Published(directory).purge(self.header.arguments["models"], patience)
         self.reconciler.purge()
-        self.reconciler.releases.purge(self.local_data.purged, self.local_data.purged.has_client)
+        # A message's own word is not enough, since the rows could be released again after it.
+        self.reconciler.releases.purge(self.memory.purged_for_good(self.recipe.class_names))
         self._purge_caches(self.local_data.purge())
         self.memory.compact()
         self.record["purges"] = self.header.arguments["number"]

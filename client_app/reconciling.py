@@ -87,7 +87,7 @@ class Reconciler:
         """Begin again from the rows on disk. The server must then train again on just these."""
         (self._directory / _ROUND_FILE).unlink(missing_ok=True)
         if self.restarts > getattr(self.releases.release, "restarts", 0):
-            self.releases.discard()  # it lacks draws, and what they have cost
+            self.releases.restart(self.restarts)  # it lacks draws, and what they have cost
         self.admit(Manifest(), 1)
 
     def purge(self) -> None:

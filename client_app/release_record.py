@@ -47,14 +47,17 @@ class ReleaseRecord:
         write_arrays(self._path, facts=json.dumps(facts), **arrays, **noise)
         self.release = release
 
-    def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self.release = None
+    def restart(self, restarts: int) -> None:
+        """Begin without noise or rows. The count stays, whatever the server says of it later."""
+        if old := self.release:
+            self.write(Release.empty(old.mechanism, old.features.shape[1], old.classes, restarts))
+        else:
+            self._path.unlink(missing_ok=True)
 
-    def purge(self, purged: TargetSet, whole_site: bool) -> None:
+    def purge(self, purged: TargetSet) -> None:
         """A row that was only deleted is remembered, since it may be put back."""
-        if whole_site or self.damage:
-            self.discard()
+        if purged.has_client or self.damage:
+            self._path.unlink(missing_ok=True)
         elif release := self.release:
             rows = release.rows  # a round that the server never recorded may have added some
             release = release.following(purged.without(rows), rows[:0], None)

@@ -14,7 +14,10 @@ from unlearning.errors import WorkError
 from unlearning.local.site import Examples
 from unlearning.methods.analytic import RELEASE_FIELDS, RidgeForm
 from unlearning.privacy.release import Features, Release
+from unlearning.settings import Recipe
 from unlearning.tensors import Tensors
+
+_CHANGING = {"class_names", "added_classes", "options"}
 
 
 class Releaser:
@@ -22,22 +25,25 @@ class Releaser:
         self,
         record: ReleaseRecord,
         form: RidgeForm,
+        stated: Recipe,
         restarts: int,
         examples: Callable[[Rows], Examples],
     ) -> None:
-        """`restarts` is for a site that has no record yet."""
+        """`stated` is the server's recipe. `restarts` is for a site that has no record yet."""
         assert form.noise is not None
-        recipe, self._record, self._examples = form.recipe, record, examples
-        features = [form.encoder({}).key, form.network.body_digest, form.width, recipe.seed]
-        terms = json.dumps([recipe.epsilon, recipe.delta, *features])
+        self._record, self._examples = record, examples
+        # Under another recipe, such as with other columns for ids, the same rows would seem new.
+        fixed = stated.model_dump(exclude=_CHANGING, exclude_defaults=True)
+        features = form.encoder({}).key, form.network.body_digest, form.width
+        terms = json.dumps([fixed, features], sort_keys=True)
         if record.release is None:
             record.terms = terms
         elif record.terms != terms:
             raise WorkError(
-                "Its rows were released with other features or another epsilon, and it would "
+                "Its rows were released under another recipe, and it would "
                 "spend their budget again. Restore the server's state."
             )
-        self._classes = recipe.class_names
+        self._classes = stated.class_names
         empty = Release.empty(form.noise, form.width, self._classes, restarts)
         self._release = (record.release or empty).with_classes(self._classes)
 

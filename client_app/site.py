@@ -38,6 +38,7 @@ from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
 from unlearning.privacy.release import require_protectable
 from unlearning.registry import load_method
+from unlearning.settings import Recipe
 from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors, moved, summed
 
@@ -156,7 +157,8 @@ class NodeSite(Site):
         reconciler, form = self._reconciler, self.form_as(RidgeForm)
         rows = self._local_data.without(self._in_use, self.targets)
         examples = partial(self.cached_examples, encoder=form.encoder({}))
-        releaser = Releaser(reconciler.releases, form, reconciler.restarts, examples)
+        stated = Recipe.model_validate(self._header.recipe)
+        releaser = Releaser(reconciler.releases, form, stated, reconciler.restarts, examples)
         at_hand = self._sums(self._cache).at_hand(rows)
         if not self._header.scratch:
             return releaser.updated(rows, rows.compress(at_hand))

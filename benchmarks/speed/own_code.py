@@ -10,7 +10,6 @@ import multiprocessing
 import os
 import statistics
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,10 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
 from benchmarks.common import arguments, header, row, scratch
-from fedforget.launcher.progress import EventReader
+from benchmarks.speed.timing import round_endings
 from tests import own_training
 from tests.flower.deployment import deployed
-from tests.flower.processes import serving, until
+from tests.flower.processes import serving
 from unlearning.data.sources import open_source
 
 HERE, SITES, ROWS = "benchmarks.speed.own_code", ("north", "south"), 10_000
@@ -76,23 +75,10 @@ def augment() -> Any:
     return v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(28, padding=2)])
 
 
-def round_endings(state: Path) -> list[float]:
-    endings: list[float] = []
-    until(state.exists)
-    with closing(EventReader(state / "events.jsonl")) as events:
-
-        def ended() -> bool:
-            endings.extend(time.time() for event in events.new() if event["event"] == "round")
-            return len(endings) >= ROUNDS
-
-        until(ended, seconds=600, pause=0.02)
-    return endings
-
-
 def simulated(directory: Path) -> list[float]:
     own = {"data": f"{HERE}:Clothes", "partition": "column:site"}
     with serving(directory / "state", len(SITES), **own, **SETTINGS):
-        return round_endings(directory / "state")
+        return round_endings(directory / "state", ROUNDS)
 
 
 def with_kits(directory: Path) -> list[float]:
@@ -100,7 +86,7 @@ def with_kits(directory: Path) -> list[float]:
         federation.start("server", **SETTINGS)
         for site in SITES:
             federation.start(site, allow=",".join(CODE.values()))
-        return round_endings(federation.state("server"))
+        return round_endings(federation.state("server"), ROUNDS)
 
 
 def bare_site(site: int, both: Any) -> list[float]:

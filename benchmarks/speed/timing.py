@@ -32,3 +32,16 @@ def until_published(
     if operator.status(ids[0])["batch_size"] != len(targets):
         raise SystemExit("The requests were not served together.")
     return moments["published"] - moments["forget"]
+
+
+def round_endings(state: Path, rounds: int) -> list[float]:
+    endings: list[float] = []
+    until(state.exists)
+    with closing(EventReader(state / "events.jsonl")) as events:
+
+        def ended() -> bool:
+            endings.extend(time.time() for event in events.new() if event["event"] == "round")
+            return len(endings) >= rounds
+
+        until(ended, seconds=1800, pause=0.02)
+    return endings

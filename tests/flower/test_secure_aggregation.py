@@ -45,11 +45,14 @@ def updates(monkeypatch):
     pieces, run = [], Node._run_step
 
     def noted(node, carried):
+        received = b"".join(one.numpy().tobytes() for one in carried.get("tensors", {}).values())
         if update := (reply := run(node, carried)).get("update"):
             fields = node.header.expects["update"].fields
             words = fixed_point.encoded(update, fields, True, 4).view("int64")
             largest = max(update.values(), key=torch.numel)
-            pieces.extend([*pieces_of(largest)[1:3], *pieces_of(torch.from_numpy(words))[3:5]])
+            # The weights of a unit that never fired are still those that the server sent.
+            own = [piece for piece in pieces_of(largest) if piece not in received]
+            pieces.extend([*own[:2], *pieces_of(torch.from_numpy(words))[3:5]])
         return reply
 
     monkeypatch.setattr(Node, "_run_step", noted)
@@ -122,5 +125,8 @@ def test_sites_with_a_policy_train_and_forget_with_both(tmp_path, files):  # noq
         federation.trained()
         request = federation.ask("north", "forget", "subject:person-13", "--wait")
         assert request["privacy"].items() > {"epsilon": 4, "draws": 4}.items()
-        assert federation.ask("operator", "audit", request["id"])["audit"]["verdict"] == "exact"
+        assert (
+            federation.ask("operator", "audit", request["id"], "--wait")["audit"]["verdict"]
+            == "exact"
+        )
         assert federation.verified("north", request) == ["forgotten", "audited", "audited"]

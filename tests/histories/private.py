@@ -26,7 +26,7 @@ class PrivateHistory(History):
 
         def recorded(record, release):
             self.check_budget(release)
-            self.releases[release.stamps[-1]] = release
+            self.releases |= dict.fromkeys(release.stamps[-1:], release)
             write(record, release)
 
         self.patch.setattr(ReleaseRecord, "write", recorded)

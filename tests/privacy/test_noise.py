@@ -184,9 +184,11 @@ def test_site_sends_nothing_of_its_rows_without_noise(with_kits):
     assert torch.equal(replies["north"]["wide-sums"]["gram"], record_of(rig).sums()["gram"])
     with pytest.raises(WorkError, match="no step of a method that adds no noise"):
         federation.ask({"north": Instruction("retrain.train")}, context)
-    federation.configure(settings=federation.settings.model_copy(update={"epsilon": 50.0}))
-    with pytest.raises(WorkError, match="another epsilon"):
-        federation.ask({"north": Instruction("analytic.sums", expects)}, context)
+    stated = federation.settings
+    for change in ({"epsilon": 50.0}, {"id_column": "subject", "subject_column": "id"}):
+        federation.configure(settings=stated.model_copy(update=change))
+        with pytest.raises(WorkError, match="under another recipe"):
+            federation.ask({"north": Instruction("analytic.sums", expects)}, context)
 
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"analytic"}))

@@ -1,13 +1,17 @@
 """What a site demands for itself, whatever the server says."""
 
+from dataclasses import replace
+
 import pytest
 
 from fedforget.deploy.node import NodeSettings
+from strategies.messaging.instruction import Instruction
 from tests.privacy.conftest import NOISY
 from tests.rig import sent
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.privacy.policy import SitePolicy
+from unlearning.targets import Target
 
 STRICT = {"max-epsilon": 4, "require-secure-aggregation": True}
 
@@ -59,6 +63,33 @@ def test_lost_record_cannot_take_a_site_beyond_its_limit(with_kits):
     error = rig.forget("deleted:all", "north")["error"]
     assert error.endswith("forget the site: fedforget forget client:north")
     assert rig.forget("client:north")["guarantee"] == "exact"
+
+
+def test_server_cannot_make_a_site_forget_what_it_has_spent(with_kits):
+    rig = with_kits({"max-epsilon": 6}, **NOISY, epsilon=4)
+    federation, context = rig.server.federation, rig.server.context()
+    sums = Instruction("analytic.sums", rig.server.strategy("analytic", context)._expected())
+
+    def ask(instruction, **claims):
+        record = context.manifests["north"].model_copy(update=claims)
+        replies = federation.ask(
+            {"north": instruction}, replace(context, manifests={"north": record})
+        )
+        return replies.get("north")
+
+    purge = Instruction("purge", arguments={"number": 1, "parts": [], "handles": [], "models": []})
+    everything = replace(context, purged=[Target("class", ("one",))])
+    assert federation.ask({"north": purge}, everything)
+    ask(sums)  # the class leaves
+    assert federation.ask({"north": purge}, everything)
+    assert ask(replace(sums, round=2, rows="new"))["release"]["withheld"] > 0
+
+    assert ask(Instruction("rebuild"), release=1) is not None  # a draw that it never made
+    assert ask(sums, release=0)["release"]["restarts"] == 1
+    stamp = int(ask(sums, release=0)["release"]["stamp"])
+    assert ask(Instruction("rebuild"), release=1) is not None
+    assert ask(sums, release=0)["release"]["stamp"] == stamp
+    assert ask(Instruction("rebuild"), release=1, restarts=1) is None
 
 
 @pytest.mark.parametrize("policy", [None, {"min-count": 5}])
