@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from client_app import local_data, manifest, memory, node, row_cache
+from client_app import local_data, manifest, memory, node, release_record, row_cache
 from client_app.stored import Damaged, read_arrays, read_json
 from client_app.stored_sums import FOLDER, TOTAL_FILE
 from fedforget.stored import ledger_of
@@ -147,6 +147,7 @@ def _simulated_clients(directories: list[Path]) -> str:
 
 def _site_checks(directory: Path) -> dict[str, Callable[[], str]]:
     checks = {"identity": _identity, "manifest": _manifest, "parts": _own_parts, "caches": _caches}
+    checks |= {"noise": _noise} if (directory / release_record.FILE).exists() else {}
     return {name: partial(check, directory) for name, check in checks.items()}
 
 
@@ -173,6 +174,16 @@ def _manifest(directory: Path) -> str:
             "what to do."
         ) from None
     return f"It is whole, with {entries} entries. Only the server can tell if it is the latest."
+
+
+def _noise(directory: Path) -> str:
+    record = release_record.ReleaseRecord(directory)
+    if record.release is None:
+        raise WorkError(
+            f"{record.damage} Restore that file from the latest backup. Without one, start the "
+            "site as it is, and `fedforget status` says what to do."
+        )
+    return f"Its record is whole, with {len(record.release.stamps)} draws."
 
 
 def _own_parts(directory: Path) -> str:

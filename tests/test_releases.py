@@ -15,7 +15,7 @@ import torch
 
 import fedforget
 from fedforget.deploy.kits import Kit, Parties
-from fedforget.deploy.provisioning import provision
+from fedforget.deploy.provisioning import make_key, provision
 from server_app.ledger import lookup
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
@@ -25,6 +25,7 @@ from tests.rig import OPERATOR
 from tests.stored import HERE, TINY, base_digests, federation
 from unlearning.configuration import parse_settings, resume
 from unlearning.errors import InputError
+from unlearning.privacy.roster import Roster
 from unlearning.registry import METHODS, Entry
 
 BY_THE_CLOCK = {"age_days", "overdue"}
@@ -128,6 +129,16 @@ def test_stored_kits_open_and_take_a_new_client(path, tmp_path):
     ]
     token = Profile.read(tmp_path / "operator/profile.json").token
     assert Parties.read(tmp_path / "server").tokens["operator"]["hash"] == hashed(token)
+
+
+@archives("kits.zip")
+def test_stored_kits_take_keys_for_secure_aggregation(path, tmp_path):
+    shutil.unpack_archive(path, tmp_path)
+    key = make_key(tmp_path / "clients/north")["public_key"]
+    provision(tmp_path, public_keys=[f"north={key}"])
+    roster = Roster.read(tmp_path / "server")
+    assert roster.keys == {"north": key}
+    assert roster.is_signed_by((tmp_path / "clients/north/ca.crt").read_bytes())
 
 
 def test_method_written_with_the_names_of_the_first_release_works(federate, monkeypatch):

@@ -126,13 +126,15 @@ def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, fil
 
 
 @pytest.mark.parametrize("how", ["lost", "restored", "damaged"])
-def test_site_without_its_record_releases_again_only_on_account(with_kits, tmp_path, how):
+def test_site_without_its_record_releases_again_only_on_account(with_kits, tmp_path, how, command):
     rig = with_kits(**NOISY, epsilon=4)
     shutil.copy(path := state_of(rig) / "release.npz", tmp_path)
     rig.forget("subject:person-14", "north")
     path.unlink()
     if how != "lost":
         path.write_bytes((tmp_path / path.name).read_bytes()[: 999 if how == "damaged" else None])
+    checked = command("check", "--state", path.parent, status=2 if how == "damaged" else 0).out
+    assert ("noise: " in checked) == (how != "lost")
     heard, request = sums_sent(rig), rig.forget(PERSON, "north")
     assert "raises their ε to 5.97" in request["error"]
     assert rig.train()["left_out"].keys() == {"north"}
@@ -214,7 +216,7 @@ def test_what_cannot_be_protected_is_refused(federate, tmp_path, monkeypatch):
 def test_exported_model_predicts_as_the_federations(federate, tmp_path):
     rig = federate(**NOISY | {"model": "mlp"}, epsilon=100)
     assert rig.model.tensors()["head"].shape == (32, 5)
-    fedforget.connect(rig.directory).export(tmp_path / "model")
+    fedforget.connect(rig.directory).export(tmp_path / "model", onnx=True)
     model = fedforget.load(tmp_path / "model")
     pixels = torch.stack([torch.tensor(samples.pixels_of(row))[None] for row in samples.rows()])
     right = model(pixels).argmax(1) == torch.tensor(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from client_app.release_record import ReleaseRecord
 from fedforget.deploy.node import NodeSettings
 from strategies.messaging.instruction import Instruction
 from tests.privacy.conftest import NOISY
@@ -57,6 +58,16 @@ def test_server_cannot_switch_protection_off_later(with_kits):
     assert rig.status()["requests"][0]["erased"]
 
 
+@pytest.mark.parametrize(("name", "group"), [("sata", "tried"), ("foul", "right")])
+def test_methods_own_scores_keep_to_it_too(with_kits, name, group):
+    rig, senders = with_kits({"min-count": 1000}, method=name, sata__floor=20), set()
+    rig.grid.tamper = lambda c, _, reply: sent(reply, group) and senders.add(c)
+    for target in ("client:west", "client:north"):
+        assert rig.forget(target)["status"] == "done"
+    assert senders
+    assert "north" not in senders
+
+
 def test_lost_record_cannot_take_a_site_beyond_its_limit(with_kits):
     rig = with_kits({"max-epsilon": 5}, **NOISY, epsilon=4)
     (rig.directory.parent / "node-north/release.npz").unlink()
@@ -71,18 +82,18 @@ def test_server_cannot_make_a_site_forget_what_it_has_spent(with_kits):
     sums = Instruction("analytic.sums", rig.server.strategy("analytic", context)._expected())
 
     def ask(instruction, **claims):
-        record = context.manifests["north"].model_copy(update=claims)
-        replies = federation.ask(
-            {"north": instruction}, replace(context, manifests={"north": record})
-        )
-        return replies.get("north")
+        """With the site's own latest manifest, and false claims about its noise."""
+        own = federation.clients.online["north"].header.manifest
+        record = own.model_copy(update={"restarts": 0, **claims})
+        claimed = replace(context, manifests={"north": record})
+        return federation.ask({"north": instruction}, claimed).get("north")
 
     purge = Instruction("purge", arguments={"number": 1, "parts": [], "handles": [], "models": []})
     everything = replace(context, purged=[Target("class", ("one",))])
     assert federation.ask({"north": purge}, everything)
-    ask(sums)  # the class leaves
+    assert federation.ask({"north": sums}, everything)  # the class leaves
     assert federation.ask({"north": purge}, everything)
-    assert ask(replace(sums, round=2, rows="new"))["release"]["withheld"] > 0
+    assert len(ReleaseRecord(rig.directory.parent / "node-north").release.left)
 
     assert ask(Instruction("rebuild"), release=1) is not None  # a draw that it never made
     assert ask(sums, release=0)["release"]["restarts"] == 1

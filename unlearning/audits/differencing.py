@@ -57,8 +57,7 @@ def ridge_suspicion(
     features, before, after = features.double(), before.double(), after.double()
     outputs, truth = features @ after, one_hot(labels, after.shape[1]).double()
     residuals = truth - outputs * (outputs * truth).sum() / outputs.square().sum().clamp(min=1e-30)
-    gram = features.T @ features + penalty * torch.eye(len(after), dtype=torch.float64)
-    change, along = gram @ (before - after), gram @ after
+    change, along = (features.T @ (features @ w) + penalty * w for w in (before - after, after))
     change -= along * (change * along).sum() / along.square().sum().clamp(min=1e-30)
     matches: Tensor = ((features @ change) * residuals).sum(1)
     return matches.div((features.norm(dim=1) * residuals.norm(dim=1)).clamp(min=1e-30))

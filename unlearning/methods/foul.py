@@ -121,8 +121,9 @@ def unlearn(site: Site) -> Reply:
     if site.arguments["probe"] and not leaving and len(rows) >= site.min_count:
         chunks = ((extracted(inputs), labels) for inputs, labels in examples.chunks())
         reply["sums"] = counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))
-    if leaving:
+    if leaving and len(rows) >= site.withholds_below:
         held_out = answered_right(site, site.models[0] | site.received, site.held_out())
+        held_out = held_out if len(held_out) >= site.withholds_below else held_out[:0]
         probe = site.extra_tensors.get("probe")
         counts = {
             "model": right(examples.mapped(lambda inputs: form.scores(model, inputs))),

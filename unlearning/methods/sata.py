@@ -102,7 +102,7 @@ def hand_over(site: Site) -> Reply:
 def try_multiples(site: Site) -> Reply:
     """Right answers on the held-out rows, with each multiple of the given vector subtracted."""
     form, (model,), rows = site.form_as(SataForm), site.models, site.held_out()
-    if not len(rows):
+    if len(rows) < max(site.withholds_below, 1):
         return {}
     labels = site.examples(rows, form.encoder({})).labels
 
