@@ -1,7 +1,7 @@
 """A site's side of secure aggregation: checking an attempt, masking, and opening the seeds."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.keywrap import InvalidUnwrap
 from flwr.app import ConfigRecord, RecordDict
 
 from strategies.messaging import codec
-from strategies.messaging.codec import Attempt, TensorSpec
+from strategies.messaging.codec import Attempt, ServerHeader
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster, new_key, read_key
@@ -47,24 +47,25 @@ class Masker:
     def public_key(self) -> str:
         return masks.public_text(self._key)
 
-    def check(self, attempt: Attempt) -> None:
-        """Before the work, which would be in vain."""
-        self._members(attempt)
+    def answer(self, header: ServerHeader, step: Callable[[], Reply]) -> Reply:
+        """The step's reply, with masks on its updates."""
+        attempt, updates = header.attempt, codec.updates_among(header.expects)
+        if not updates:
+            return step()  # which the codec refuses if it has any
+        if attempt is None:
+            raise WorkError("It sends no update without a mask.")
+        member = self._member(attempt)
         if attempt.nonces[self._client] != self.nonce:
             raise StaleNonce
-
-    def masked(self, attempt: Attempt, reply: Reply, declared: Mapping[str, TensorSpec]) -> Reply:
-        self.check(attempt)
-        codec.check(reply, declared)
+        codec.check(reply := step(), header.expects)
         self._memory["nonce"], self._memory["latest"] = secrets.token_hex(16), attempt.label.hex()
-        member, masked = self._member(attempt), dict(reply)
-        for name, spec in codec.updates_among(declared).items():
+        for name, spec in updates.items():
             mean, count = spec.reduce == "mean", len(attempt.nonces)
             values = fixed_point.encoded(reply.get(name), spec.fields, mean, count)
             words = member.masked(name, values).view(np.int64)
-            masked[name] = {codec.MASKED: torch.from_numpy(words)}
+            reply[name] = {codec.MASKED: torch.from_numpy(words)}
         self.seeds = member.sealed_seeds()
-        return masked
+        return reply
 
     def open_seeds(self, attempt: Attempt, sealed: Mapping[str, str]) -> None:
         if self._memory["latest"] != attempt.label.hex():

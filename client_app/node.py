@@ -5,7 +5,7 @@ import shutil
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from logging import WARNING
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from client_app.site_settings import (
     as_configured,
     own_data_settings,
     own_policy,
+    require_permitted,
     with_data_settings,
 )
 from client_app.stored import FORMAT, Damaged, read_json, write_json
@@ -47,7 +48,6 @@ from strategies.messaging.codec import (
     Hello,
     ManifestRecord,
     ServerHeader,
-    updates_among,
 )
 from unlearning.advice import forget_command
 from unlearning.audits import counting, tokens
@@ -79,8 +79,8 @@ _COMMON_STEPS[READY] = lambda site: {}  # a site that could not answer has decli
 
 
 class Node:
-    def __init__(self, header: ServerHeader, config: Mapping[str, Any], memory: RecordDict) -> None:
-        """`memory` lasts from one message to the next, until the node is restarted."""
+    def __init__(self, header: ServerHeader, config: Mapping[str, Any], state: RecordDict) -> None:
+        """`state` is Flower's. It lasts from message to message, until the node is restarted."""
         if header.protocol != PROTOCOL:
             raise InputError("It runs another version of fedforget. Install the server's.")
         self.header = header
@@ -121,7 +121,7 @@ class Node:
         self.policy = own_policy(config)
         kit = self.directory if self.simulated else config.get("kit") and Path(config["kit"])
         secure = self.recipe.secure_aggregation
-        self.masker = Masker(self.client, self.directory, kit or None, memory) if secure else None
+        self.masker = Masker(self.client, self.directory, kit or None, state) if secure else None
         self._hello: Hello | None = None
         self._rows: int | None = None
         self._flops = 0
@@ -184,9 +184,11 @@ class Node:
             return {}
         if header.step in ("data", "rebuild", "list-deleted"):
             return self._check_data()
-        self._require_policy()
+        # Its policy holds up no purge and no check of its data.
+        require_permitted(header, self.recipe, self.policy, self.reconciler.restarts)
+        step = partial(self._run_step, carried)
         try:
-            return self._masked(carried) if self.masker else self._run_step(carried)
+            return self.masker.answer(header, step) if self.masker else step()
         except BadData as error:
             if header.step == "check":
                 raise
@@ -196,23 +198,6 @@ class Node:
         except Unavailable:
             self._report_data()
             raise
-
-    def _require_policy(self) -> None:
-        """Purges and checks of its data go on whatever it says."""
-        if objection := self.policy.objection(self.recipe, self.reconciler.restarts):
-            raise Unavailable(objection)
-        steps = self.header.step, self.header.arguments.get("extra_step", "")
-        if self.recipe.epsilon and {one.rpartition(".")[0] for one in steps} - {"", "analytic"}:
-            raise WorkError("With epsilon, it runs no step of a method that adds no noise.")
-
-    def _masked(self, carried: Reply) -> Reply:
-        header, masker = self.header, self.masker
-        if not (masker and updates_among(header.expects)):
-            return self._run_step(carried)
-        if header.attempt is None:
-            raise WorkError("It sends no update without a mask.")
-        masker.check(header.attempt)
-        return masker.masked(header.attempt, self._run_step(carried), header.expects)
 
     def _run_step(self, carried: Reply) -> Reply:
         header = self.header

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unlearning.errors import InputError, listing
+from strategies.messaging.codec import ServerHeader
+from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.factories import require_allowed
 from unlearning.privacy.policy import SitePolicy
 from unlearning.settings import DataSettings, Recipe
@@ -27,6 +28,16 @@ def with_data_settings(recipe: Recipe, own: Mapping[str, Any]) -> Recipe:
 
 def own_policy(config: Mapping[str, Any]) -> SitePolicy:
     return SitePolicy.checked({key: config[key] for key in SitePolicy.names() if key in config})
+
+
+def require_permitted(
+    header: ServerHeader, recipe: Recipe, policy: SitePolicy, restarts: int
+) -> None:
+    if objection := policy.objection(recipe, restarts):
+        raise Unavailable(objection)
+    steps = header.step, header.arguments.get("extra_step", "")
+    if recipe.epsilon and {step.rpartition(".")[0] for step in steps} - {"", "analytic"}:
+        raise WorkError("With epsilon, it runs no step of a method that adds no noise.")
 
 
 def as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
