@@ -232,7 +232,8 @@ def show_verified(result: Json) -> None:
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
         if event.get("note"):
             say(f"  {event['note']}")
-        for sentence in privacy_in_words(event.get("privacy")):
+        privacy = event.get("privacy", {})
+        for sentence in filter(None, [*privacy_in_words(privacy), privacy.get("meaning")]):
             say(f"  {sentence}")
         for sentence in event.get("unconfirmed", ()):
             say(f"  Not confirmed: {sentence}")

@@ -12,9 +12,10 @@ from unlearning.privacy import gaussian
 from unlearning.settings import Settings
 
 _MEANING = (
-    "The sums hold noise that depends on no row, and training without the data means with that "
-    "same noise. All sums and models ever released keep to epsilon and delta for each person at a "
-    "site. That a request was made, and its size, are not hidden."
+    "The sums hold noise that depends on no row. Training without the data means with that same "
+    "noise, and without any rows that the sites withhold. All sums and models ever released keep "
+    "to epsilon and delta for each person at a site. That a request was made, and its size, are "
+    "not hidden."
 )
 
 
