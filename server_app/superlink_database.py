@@ -1,7 +1,8 @@
 """Deleting messages from a SuperLink's database, for which Flower has no call.
 
 A message's content is a tree of objects that is named by the message's id:
-Message, RecordDict, records and, under an ArrayRecord, its arrays and their chunks.
+Message, RecordDict, records and, under an ArrayRecord, its arrays and their chunks. Small
+tensors travel in a record without children, so any record beside the header counts as arrays too.
 Flower leaves the objects behind when a message expires.
 """
 
@@ -26,6 +27,9 @@ _WITH_ARRAYS = """
     SELECT message.parent_id FROM object_children AS message
     JOIN object_children AS content ON content.parent_id = message.child_id
     JOIN object_children AS record ON record.parent_id = content.child_id
+    UNION SELECT parent_id FROM object_children WHERE child_id IN (
+        SELECT parent_id FROM object_children GROUP BY parent_id HAVING count(*) > 1
+    )
 """
 # An instruction and its reply go together, so that Flower refuses the reply if it is sent again.
 _DELETE_EXCHANGES_WITH_ARRAYS = (

@@ -53,6 +53,6 @@ def altering(name, change):
                 tensors = {
                     k: v if k == "@count" else change(v) for k, v in sent(reply, group).items()
                 }
-                reply.content[group] = codec.encode_group(group, tensors, declared)
+                codec.attach(reply.content, {group: codec.encode_group(group, tensors, declared)})
 
     return tamper

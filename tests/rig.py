@@ -68,7 +68,7 @@ class LocalGrid(Grid):
             reply = client_app(message, Context(1, node, self.nodes[node], self.memories[node], {}))
             reply.__dict__["order"] = order
             self.tamper(client, order, reply)
-            self.log.append((client, order, _size(message), _size(reply)))
+            self.log.append((client, order, tensor_bytes(message), tensor_bytes(reply)))
             if client not in self.silent:
                 self._replies[ids[-1]] = reply
         return ids
@@ -92,8 +92,9 @@ class LocalGrid(Grid):
         raise NotImplementedError
 
 
-def _size(message):
-    return sum(record.count_bytes() for record in message.content.array_records.values())
+def tensor_bytes(message):
+    groups = (packed for _, packed in codec._attached(message.content))
+    return sum(len(one) if isinstance(one, bytes | str) else one.count_bytes() for one in groups)
 
 
 def sent(reply, group):

@@ -11,7 +11,7 @@ import torch
 from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.visits import write_visits
 from server_app.ledger.paging import Page
-from tests.rig import OPERATOR, Rig, deployed
+from tests.rig import OPERATOR, Rig, deployed, tensor_bytes
 
 REQUESTS, TIMED = 50_000, 9
 SITES = ("north", "south", "west")
@@ -47,8 +47,7 @@ def note_traffic(client: str, order, reply) -> None:
         for group in order.carries.values()
         for kind, shape in group.fields.values()
     )
-    up = sum(record.count_bytes() for record in reply.content.array_records.values())
-    traffic.append((len(sent) + len(received), down + up))
+    traffic.append((len(sent) + len(received), down + tensor_bytes(reply)))
 
 
 arguments(__doc__, data=False)

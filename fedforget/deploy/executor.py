@@ -15,7 +15,6 @@ Usage: python -m fedforget.deploy.executor RUNTIME_ADDRESS SECRET_FILE APP_DIGES
 
 import os
 import sys
-import time
 import traceback
 from contextlib import closing
 from pathlib import Path
@@ -33,7 +32,6 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime import run_clientapp as steps
 
 from client_app.app import app, device_lost
-from fedforget.deploy.pace import Pace, hasten
 from fedforget.launcher.bundle import bundle_digest
 from strategies.messaging import codec
 
@@ -56,7 +54,6 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
 
 def serve(address: str, secret: bytes, approved: str) -> int:
     """Carry out tasks until this process must be replaced. Returns its exit status."""
-    pace = Pace(slowest=0.5)
     signing = interceptors.SuperExecAuthHttpInterceptor(
         master_secret=secret, protected_methods=_ACQUIRE
     )
@@ -66,10 +63,8 @@ def serve(address: str, secret: bytes, approved: str) -> int:
     try:
         with closing(_connected(address, signing, starting)) as runtime:
             while not device_lost.is_set():
-                if token := runtime.AcquireTask(wanted).token:
+                if token := runtime.AcquireTask(wanted).token:  # the SuperNode waits for one
                     _carry_out(address, token, approved)
-                    pace.hurry()
-                time.sleep(pace.pause())
     except Exception:
         _log(f"The executor gives up.\n{traceback.format_exc(limit=-3, chain=False)}")
         return 1
@@ -116,7 +111,6 @@ def _log(text: str) -> None:
 
 
 def main(address: str, secret_file: str, approved: str) -> None:
-    hasten(steps, "pull_and_inflate_object_from_tree")
     # An orderly exit would wait for Flower's threads, and may abort in a broken CUDA context.
     os._exit(serve(address, Path(secret_file).read_bytes(), approved))
 

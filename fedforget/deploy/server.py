@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 
 from fedforget.arguments import absolute_model
-from fedforget.deploy import superlink
 from fedforget.deploy.admission import Admission
+from fedforget.deploy.control import Control, superlink_command
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import flower
@@ -110,12 +110,12 @@ def _deployment(
     if database.exists() and state.ledger.exists():  # or Flower may not have made its tables yet
         drop_messages(database)
     with ExitStack() as stack:
-        command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink.command(kit, database, bind, port)]
+        command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink_command(kit, database, bind, port)]
         link = stack.enter_context(flower.kept(command, home, owns_home=True))
         write_app(home / "app", config)
         flower.name_superlink(home, port, kit.directory / "ca.crt")
         flower.await_port(port, link)
-        control = stack.enter_context(closing(superlink.Control(kit, port)))
+        control = stack.enter_context(closing(Control(kit, port)))
         admission = Admission(kit, state, control)
 
         def on_poll() -> None:

@@ -1,51 +1,94 @@
-"""A deployment's SuperLink: its command line and its Control API."""
+"""Flower's SuperLink, which here passes each message on at once and with fewer queries.
 
-from pathlib import Path
+Usage: python -m fedforget.deploy.superlink SUPERLINK_ARGUMENTS...
+"""
 
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
-from flwr.proto import control_pb2 as control
-from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
+import gc
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
-from fedforget.deploy.kits import Kit
-from server_app.service.profile import joined
-from server_app.tls import public_pem
+from flwr.app import Message
+from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.server.superlink.linkstate import SqlLinkState, linkstate_factory
+from flwr.supercore.sql_mixin import SqlMixin
+from flwr.superlink.cli.flower_superlink import flower_superlink
+from sqlalchemy.orm import Session
+
+from fedforget.deploy.long_polling import AwaitedObjects, polls
+
+_HELD_SECONDS = 5
+_SECONDS_BETWEEN_EXPIRIES = 1
 
 
-def command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:
-    """Only the Fleet API leaves loopback: the Control API has no login."""
-    return [
-        *("flower-superlink", "--enable-supernode-auth", "--database", str(database)),
-        *("--ssl-ca-certfile", str(kit.directory / "ca.crt")),
-        *("--ssl-certfile", str(kit.directory / "server.crt")),
-        *("--ssl-keyfile", str(kit.directory / "server.key")),
-        *("--fleet-api-address", joined(bind, kit.fleet_port)),
-        *("--host", "127.0.0.1", "--port", str(control_port)),
-    ]
+class LongPollingLinkState(AwaitedObjects, SqlLinkState):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._expired_at = self._cleared_at = 0.0
+        self._asked: set[Hashable] = set()  # by the ServerApp, since the last message for it
+
+    def store_message_and_object_tree(
+        self, message: Message, object_tree: ObjectTree, session_id: str
+    ) -> tuple[bool, list[str]]:
+        stored = super().store_message_and_object_tree(message, object_tree, session_id)
+        polls.wake(message.metadata.dst_node_id)
+        if message.metadata.dst_node_id == SUPERLINK_NODE_ID:
+            self._asked.clear()
+        return stored
+
+    def get_message_ins(
+        self, node_id: int, limit: int | None, *, run_id: int | None = None
+    ) -> list[Message]:
+        look = partial(super().get_message_ins, node_id, limit, run_id=run_id)
+        if node_id == SUPERLINK_NODE_ID:
+            return [] if self._is_repeated((limit, run_id)) else look()
+        return polls.held(node_id, look, _HELD_SECONDS, nothing=[])
+
+    def get_message_res(self, message_ids: set[str], run_id: int) -> list[Message]:
+        repeated = self._is_repeated(frozenset(message_ids))
+        return [] if repeated else super().get_message_res(message_ids, run_id)
+
+    def _is_repeated(self, question: Hashable) -> bool:
+        """Then it needs no query. Time alone can change the answer too, as when a node is lost."""
+        if (now := time.monotonic()) > self._cleared_at + _SECONDS_BETWEEN_EXPIRIES:
+            self._cleared_at = now
+            self._asked.clear()
+        repeated = question in self._asked
+        self._asked.add(question)
+        return repeated
+
+    def store_traffic(self, run_id: int, *, bytes_sent: int, bytes_recv: int) -> None:
+        """It would be a write for each call, and the server meters its own traffic."""
+
+    def _cleanup_expired_task_tokens(self) -> None:
+        """Flower does these two writes at nearly every call, for tokens that last a minute."""
+        if (now := time.monotonic()) > self._expired_at + _SECONDS_BETWEEN_EXPIRIES:
+            self._expired_at = now
+            super()._cleanup_expired_task_tokens()
 
 
-class Control:
-    def __init__(self, kit: Kit, port: int) -> None:
-        self._client = ControlHttpClient.from_server_address(
-            f"127.0.0.1:{port}",
-            False,
-            str(kit.directory / "ca.crt"),
-            [RuntimeVersionHttpInterceptor(component_name="flwr CLI")],
-        )
+def one_transaction_at_a_time() -> None:
+    """SQLite makes a second writer sleep for up to 0.1 s. A lock lets it go on at once."""
+    lock, session = threading.RLock(), SqlMixin.session
 
-    def close(self) -> None:
-        self._client.close()
+    @contextmanager
+    def locked(state: SqlMixin) -> Iterator[Session]:
+        with lock, session(state) as opened:
+            yield opened
 
-    def stop_runs(self) -> None:
-        for name, run in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
-            if run.status.status != "finished":
-                self._client.StopRun(control.StopRunRequest(run_id=name))
+    SqlMixin.session = locked  # type: ignore[method-assign, assignment]
 
-    def admit_only(self, nodes: dict[str, str]) -> None:
-        """Register each key under its client's name, which the ServerApp holds the node to."""
-        wanted = {public_pem(load_ssh_public_key(key.encode())): c for c, key in nodes.items()}
-        for node in self._client.ListNodes(control.ListNodesRequest()).nodes_info:
-            if node.status != "unregistered" and wanted.pop(node.public_key, None) is None:
-                self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=node.node_id))
-        for key, client in wanted.items():
-            self._client.RegisterNode(control.RegisterNodeRequest(public_key=key, name=client))
+
+def main() -> None:
+    one_transaction_at_a_time()
+    gc.freeze()  # or the collector would go through all that is imported, for 0.2 s at a time
+    vars(linkstate_factory)["SqlLinkState"] = LongPollingLinkState
+    flower_superlink()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
-"""Flower's SuperNode, which here polls quickly and shows that it is connected.
+"""Flower's SuperNode, which here passes each message on at once and shows that it is connected.
 
-It has no setting for its pauses, so its module's clock is replaced: 3 s stands for "no message",
-and anything shorter for "waiting for the ClientApp".
+It has no setting for its pauses, so its module's clock is replaced.
 
 Each answer of the SuperLink touches a file. Heartbeats go on during a transfer or a long step.
 
@@ -10,20 +9,89 @@ Usage: python -m fedforget.deploy.supernode FILE_TO_TOUCH SUPERNODE_ARGUMENTS...
 
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import grpc
+from flwr.app import Message
 from flwr.client.grpc_rere_client import connection
+from flwr.common.constant import Status
+from flwr.proto.task_pb2 import Task
 from flwr.supercore.grpc import create_channel
+from flwr.supercore.object_store import object_store_factory
+from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supernode import start_client_internal
 from flwr.supernode.cli import flower_supernode
+from flwr.supernode.nodestate import InMemoryNodeState, nodestate_factory
 
-from fedforget.deploy.pace import Pace, hasten
+from fedforget.deploy.long_polling import AwaitedObjects, polls
 
-_IDLE_SECONDS = 3
+_IDLE_SECONDS = 3  # Flower's pause after it has found no message
+_BRIEF_SECONDS = 0.005
+_HELD_SECONDS = 1  # an exit waits for it
+_INSTRUCTIONS, _REPLIES = "instructions", "replies"
+
+
+class Pauses:
+    """The SuperLink holds an empty poll until there is news, so the next should follow at once.
+
+    One that does not hold them gets no more than two empty polls for each of Flower's pauses.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._polls_began = deque([time.monotonic()], maxlen=2)
+
+    def sleep(self, seconds: float) -> None:
+        if seconds < _IDLE_SECONDS:  # it waits for the ClientApp
+            time.sleep(_BRIEF_SECONDS)
+            return
+        if len(self._polls_began) > 1:
+            time.sleep(max(0, self._polls_began[0] + seconds - time.monotonic()))
+        self._polls_began.append(time.monotonic())
+
+
+pauses = Pauses()
+
+
+class WakingObjectStore(InMemoryObjectStore):
+    """The SuperNode puts an instruction's content here, past its state."""
+
+    def put(self, object_id: str, object_content: bytes) -> None:
+        super().put(object_id, object_content)
+        polls.wake(object_id)
+
+
+class LongPollingNodeState(AwaitedObjects, InMemoryNodeState):
+    def store_message(self, message: Message) -> str | None:
+        stored = super().store_message(message)
+        pauses.reset()
+        polls.wake(_REPLIES if message.metadata.reply_to_message_id else _INSTRUCTIONS)
+        return stored
+
+    def get_messages(self, **wanted: Any) -> Sequence[Message]:
+        look = partial(super().get_messages, **wanted)
+        topic = _REPLIES if wanted.get("is_reply") else _INSTRUCTIONS
+        # A task can be acquired just before its message is stored, so this looks again.
+        return polls.held(topic, look, _HELD_SECONDS, nothing=[]) or look()
+
+    def get_tasks(self, **wanted: Any) -> Sequence[Task]:
+        look = partial(super().get_tasks, **wanted)
+        if wanted.get("statuses") != [Status.PENDING]:
+            return look()
+        return polls.held(_INSTRUCTIONS, look, _HELD_SECONDS, nothing=[])
+
+    def finish_task(self, task_id: int, sub_status: str, details: str) -> bool:
+        """Flower would keep a task for each message for ever, and go through all at each poll."""
+        if finished := super().finish_task(task_id, sub_status, details):
+            with self.lock_task_store:
+                del self.task_store[task_id]
+        return finished
 
 
 class TouchOnAnswer(grpc.UnaryUnaryClientInterceptor):
@@ -40,19 +108,15 @@ class TouchOnAnswer(grpc.UnaryUnaryClientInterceptor):
 
 
 def main() -> None:
-    touch, pace = TouchOnAnswer(Path(sys.argv.pop(1))), Pace(slowest=_IDLE_SECONDS)
+    touch = TouchOnAnswer(Path(sys.argv.pop(1)))
 
     def watched_channel(**arguments: Any) -> grpc.Channel:
         return grpc.intercept_channel(create_channel(**arguments), touch)
 
-    def sleep(seconds: float) -> None:
-        if seconds < _IDLE_SECONDS:
-            pace.hurry()
-        time.sleep(pace.pause())
-
     vars(connection)["create_channel"] = watched_channel
-    vars(start_client_internal)["time"] = SimpleNamespace(sleep=sleep)
-    hasten(start_client_internal, "pull_objects")
+    vars(start_client_internal)["time"] = pauses
+    vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
+    vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
     flower_supernode()
 
 

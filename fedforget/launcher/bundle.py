@@ -40,6 +40,7 @@ def installed_digest() -> str:
     return _digest({name: path.read_bytes() for name, path in files.items()})
 
 
+@functools.lru_cache(maxsize=1)  # it comes with every message
 def bundle_digest(bundle: bytes) -> str | None:
     """The same digest, of a Flower app bundle. Nothing in it is unpacked to disk or run."""
     try:

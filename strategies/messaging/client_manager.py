@@ -1,5 +1,6 @@
 """Which nodes are connected, and which client each of them is."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -77,10 +78,11 @@ class ClientManager:
         """The number of clients, if this is a simulation."""
         return next((member.hello.simulated_clients for member in self.online.values()), None)
 
-    @property
-    def poll_seconds(self) -> float:
-        """A registered node is behind a SuperLink, where each poll costs database queries."""
-        return 0.1 if any(self._names.values()) else 0.005
+    def pause_after(self, waited: float) -> float:
+        """Before the next poll, in seconds. Behind a SuperLink each costs database queries."""
+        if self.liveness.behind_superlink:
+            return min(max(math.sqrt(waited) / 20, 0.02), 0.4)
+        return min(max(waited / 100, 0.005), 0.02)
 
     @property
     def problems(self) -> dict[str, str]:
@@ -161,7 +163,7 @@ class ClientManager:
                         self._admit(node, reply)
             if set(due).isdisjoint(self._awaited.values()) or time.monotonic() > deadline:
                 break
-            time.sleep(4 * self.poll_seconds)
+            time.sleep(self.pause_after(time.monotonic() - start))
         newcomers = ((client, self.online[client]) for client in self.online.keys() - self.known)
         blank = (c for c, m in newcomers if not (m.header.holds or m.remembers))
         self.untouched.update(blank)

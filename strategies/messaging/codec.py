@@ -4,14 +4,15 @@ A message is one header and some groups of tensors. The server's header declares
 that it carries and those that the reply may carry. Both ends check both directions.
 
 A group travels as one array of bytes, its tensors in the order of their names. Flower would make
-several calls for each tensor, and this leaves no room for anything but what was declared.
+several calls for each tensor, and this leaves no room for anything but what was declared. Small
+groups even share one record, since each array costs three calls on each leg of its way.
 """
 
 import hashlib
 import json
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -25,7 +26,7 @@ from unlearning.privacy import fixed_point
 from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
-PROTOCOL = 4
+PROTOCOL = 5
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
@@ -45,7 +46,9 @@ READY, OPEN_SEEDS = "ready", "open-seeds"  # the steps before and after a masked
 MASKED = "masked"  # the one tensor of such a group
 NOT_FINITE = "holds NaN or infinity"
 _HEADER = "header"
-_PACKED = "packed"
+_PACKED, _SMALL = "packed", "@small"
+_SMALL_BYTES = 2**20
+Packed = bytes | ArrayRecord
 _ARRAY_HEADER_BYTES = 128  # of the NumPy format, for an array of one dimension
 
 
@@ -244,12 +247,19 @@ def encode(
 ) -> RecordDict:
     check(groups, declared)
     content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
-    for name, tensors in groups.items():
-        content[name] = _packed(tensors)
+    attach(content, {name: _packed(tensors) for name, tensors in groups.items()})
     return content
 
 
-def encode_group(name: str, tensors: Tensors, declared: TensorSpec) -> ArrayRecord:
+def attach(content: RecordDict, groups: Mapping[str, Packed]) -> None:
+    for name, packed in groups.items():
+        if isinstance(packed, bytes):
+            content.config_records.setdefault(_SMALL, ConfigRecord())[name] = packed
+        else:
+            content[name] = packed
+
+
+def encode_group(name: str, tensors: Tensors, declared: TensorSpec) -> Packed:
     """One group alone, so that many messages can share it."""
     check({name: tensors}, {name: declared})
     return _packed(tensors)
@@ -269,12 +279,10 @@ def decode_header(content: RecordDict, kind: type[HeaderT]) -> HeaderT:
 
 def decode_groups(content: RecordDict, declared: Mapping[str, TensorSpec]) -> Reply:
     groups: Reply = {}
-    for name, record in content.items():
-        if name == _HEADER:
-            continue
-        if name not in declared or not isinstance(record, ArrayRecord):
+    for name, packed in _attached(content):
+        if name not in declared or name in groups or not isinstance(packed, Packed):
             raise Undeclared(f"{name} was not declared")
-        groups[name] = _unpacked(name, record, declared[name])
+        groups[name] = _unpacked(name, packed, declared[name])
     check(groups, declared)
     return groups
 
@@ -287,19 +295,30 @@ def to_record(tensors: Tensors) -> ArrayRecord:
     return ArrayRecord({name: Array(t.cpu().contiguous().numpy()) for name, t in tensors.items()})
 
 
-def _packed(tensors: Tensors) -> ArrayRecord:
+def _attached(content: RecordDict) -> Iterator[tuple[str, object]]:
+    for name, record in content.items():
+        if name == _SMALL and isinstance(record, ConfigRecord):
+            yield from record.items()
+        elif name != _HEADER:
+            yield name, record
+
+
+def _packed(tensors: Tensors) -> Packed:
     arrays = [tensors[name].cpu().contiguous().numpy() for name in sorted(tensors)]
     pieces = [array.reshape(-1).view(np.uint8) for array in arrays]
-    return ArrayRecord({_PACKED: Array(np.concatenate([np.zeros(0, np.uint8), *pieces]))})
+    whole = np.concatenate([np.zeros(0, np.uint8), *pieces])
+    return whole.tobytes() if len(whole) <= _SMALL_BYTES else ArrayRecord({_PACKED: Array(whole)})
 
 
-def _unpacked(name: str, record: ArrayRecord, group: TensorSpec) -> Tensors:
+def _unpacked(name: str, packed: Packed, group: TensorSpec) -> Tensors:
     fields = [(key, np.dtype(kind), shape) for key, (kind, shape) in sorted(group.fields.items())]
     sizes = [kind.itemsize * math.prod(shape) for _, kind, shape in fields]
-    if list(record) != [_PACKED] or len(record[_PACKED].data) != sum(sizes) + _ARRAY_HEADER_BYTES:
+    tensors, start = Tensors(), 0
+    if isinstance(packed, ArrayRecord):  # its own header, which the sender wrote, is not read
+        packed = packed[_PACKED].data if list(packed) == [_PACKED] else b""
+        start = _ARRAY_HEADER_BYTES
+    if len(packed) != start + sum(sizes):
         raise Undeclared(f"{name} is not the {sum(sizes)} bytes that were declared")
-    # The array's own header, which the sender wrote, is not read.
-    packed, tensors, start = record[_PACKED].data, Tensors(), _ARRAY_HEADER_BYTES
     for (field, kind, shape), size in zip(fields, sizes, strict=True):
         read_as = np.uint8 if kind == np.bool_ else kind
         values = np.frombuffer(packed, read_as, math.prod(shape), start)

@@ -15,7 +15,7 @@ from flwr.serverapp import Grid
 _PROBE_TTL_SECONDS = 60
 _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
 _REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
-_LEAST_SECONDS = 6  # for a probe: a healthy node behind a SuperLink may sleep 3 s between polls
+_LEAST_SECONDS = 6  # for a probe: with Flower's own commands a node sleeps 3 s between polls
 _MARGIN = 1.5  # over a node's usual delay, and over the others' to the same probe
 _PATIENT = 8  # times as long, for work that a false alarm would fail and not just put off
 

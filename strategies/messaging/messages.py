@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import Message, RecordDict
 
 from strategies.messaging import codec
 from strategies.messaging.client_manager import ClientManager
@@ -19,7 +19,7 @@ class Encoded(NamedTuple):
     """A part, ready to be sent. Messages that carry the same one share it."""
 
     declared: codec.TensorSpec
-    record: ArrayRecord
+    packed: codec.Packed
     size: int
 
 
@@ -97,6 +97,6 @@ class MessageBuilder:
             expects=instruction.expects,
             attempt=instruction.attempt,
         )
-        content.update({name: one.record for name, one in payloads.items()})
+        codec.attach(content, {name: one.packed for name, one in payloads.items()})
         message = Message(content, member.node, kind, ttl=self.settings.reply_seconds)
         return message, sum(one.size for one in payloads.values())

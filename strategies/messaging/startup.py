@@ -54,7 +54,7 @@ def wait_for_clients(
                 f"Only {len(ready)} of {wanted} clients connected within "
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
             )
-        time.sleep(5 * clients.poll_seconds)
+        time.sleep(5 * clients.pause_after(waited))
 
 
 def descriptions(federation: Federation) -> list[Description]:

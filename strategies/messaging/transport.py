@@ -30,12 +30,12 @@ class Transport:
         self, messages: Iterable[Message], seconds: float, receive: Callable[[Message], None]
     ) -> None:
         """Like `Grid.send_and_receive`, but it polls quickly and passes each reply on at once."""
-        clients, liveness, pause = self._clients, self._clients.liveness, self._clients.poll_seconds
+        clients, liveness = self._clients, self._clients.liveness
         unsent, window = iter(messages), IN_FLIGHT if clients.simulated else None
         pending, start = self._push(unsent, window), time.monotonic()
         try:
             while pending and (waited := time.monotonic() - start) < seconds:
-                time.sleep(min(max(waited / 100, pause), 4 * pause))
+                time.sleep(clients.pause_after(waited))
                 liveness.poll()
                 for reply in self._grid.pull_messages(list(pending)):
                     if node := pending.pop(reply.metadata.reply_to_message_id, None):

@@ -31,7 +31,7 @@ def twin(deploy, sites):
 def superlink(federation):
     for child in descendants(federation.processes["server"]):
         with suppress(psutil.Error):
-            if any(word.endswith("/flower-superlink") for word in child.cmdline()[:2]):
+            if child.cmdline()[2:4] == ["-m", "fedforget.deploy.superlink"]:
                 return child
     raise AssertionError("no SuperLink")
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 import torch
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import Message
 from flwr.app.message import remove_content_from_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, ErrorCode
 from flwr.server.superlink.linkstate import LinkStateFactory
@@ -23,7 +23,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.federation import NoOpFederationManager
 
 from server_app.superlink_database import TABLES, drop_messages, scrub_superlink_database
-from strategies.messaging.codec import to_record
+from strategies.messaging import codec
 from tests import samples
 from tests.flower.deployment import pieces_of
 from unlearning.errors import WorkError
@@ -32,10 +32,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:No path_separator")  # in Flower
 TENSOR = torch.randn(5000, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.fixture(autouse=True, params=["small", "large"])
+def packing(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(codec, "_SMALL_BYTES", 0)
+
+
 def content(tensor=None):
     """All messages share their header, as one object."""
-    arrays = {} if tensor is None else {"given": to_record({"weight": tensor})}
-    return RecordDict({"header": ConfigRecord({"json": "{}"}), **arrays})
+    groups = {} if tensor is None else {"given": {"weight": tensor}}
+    declared = {name: codec.TensorSpec.like("gradient", one) for name, one in groups.items()}
+    return codec.encode(codec.ClientHeader(client=None), groups, declared)
 
 
 class Link:
@@ -160,7 +167,7 @@ def test_interrupted_upload_cannot_bring_its_tensors_back(link):
     reply = Message(content(TENSOR), reply_to=asked)
     uploads = link.announce(reply)
     scrub_superlink_database(link.path)
-    assert [upload() for upload in uploads] == [False] * 6
+    assert {upload() for upload in uploads} == {False}
     assert link.announce(reply) == []
     assert not link.holds(TENSOR)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -31,21 +31,35 @@ def with_update(change):
         group = {name: t for name, t in (group | change(group, values)).items() if t is not None}
         declared = {"update": TensorSpec.like("adapter", group)}
         with pytest.MonkeyPatch.context() as patch:  # a client that has no scruples
-            patch.setattr(codec, "_check", lambda *_: None)
-            reply.content["update"] = codec.encode(
-                ClientHeader(client="1"), {"update": group}, declared
-            )["update"]
+            patch.setattr(codec, "check", lambda *_: None)
+            packed = codec.encode_group("update", group, declared["update"])
+        codec.attach(reply.content, {"update": packed})
 
     return tamper
 
 
 def padded(reply):
-    reply.content["update"]["packed"].data += b"a whole image" * 100
+    reply.content["@small"]["update"] += b"a whole image" * 100
+
+
+def as_array(reply, padding=b"", **others):
+    """The update in the form in which a large one travels."""
+    array = Array(np.frombuffer(reply.content["@small"].pop("update") + padding, np.uint8))
+    reply.content["update"] = ArrayRecord({"packed": array, **others})
+
+
+def twice(reply):
+    small = reply.content["@small"]["update"]
+    as_array(reply)
+    reply.content["@small"]["update"] = small
 
 
 TAMPERINGS = {
     "a group": lambda r: r.content.update({"pixels": ArrayRecord([np.zeros((8, 8))])}),
-    "a tensor": lambda r: r.content["update"].update({"labels": Array(np.arange(5))}),
+    "a small group": lambda r: r.content["@small"].update({"ids": b"scan-0001"}),
+    "text as a group": lambda r: r.content["@small"].update({"update": "scan-0001"}),
+    "a group twice": twice,
+    "a tensor": lambda r: as_array(r, labels=Array(np.arange(5))),
     "metrics": lambda r: r.content.update({"losses": MetricRecord({"each": [0.1, 0.2]})}),
     "a config": lambda r: r.content.update({"ids": ConfigRecord({"first": "scan-0001"})}),
     "a header entry": lambda r: r.content["header"].update({"ids": "scan-0001"}),
@@ -55,6 +69,7 @@ TAMPERINGS = {
     "a shape": with_update(lambda g, values: {values: g[values].repeat(2)}),
     "a type": with_update(lambda g, values: {values: g[values].double()}),
     "trailing bytes": padded,
+    "an array's trailing bytes": lambda r: as_array(r, b"a whole image"),
     "NaN": with_update(lambda g, values: {values: g[values] * torch.nan}),
     "infinity": with_update(lambda g, values: {values: g[values] + torch.inf}),
     "a negative count": with_update(lambda g, _: {"@count": -g["@count"]}),
@@ -87,9 +102,11 @@ def test_client_lets_nothing_undeclared_leave(federate, monkeypatch):
 
     rig, names = federate(rounds=1), []
     monkeypatch.setitem(fused.FUSED.steps, "adapt", leaky)
-    rig.grid.tamper = lambda client, order, reply: names.extend(reply.content)
+    rig.grid.tamper = lambda client, order, reply: names.extend(
+        dict(codec._attached(reply.content))
+    )
     assert "labels was not declared" in rig.forget("class:one")["error"]
-    assert "labels" not in names
+    assert "labels" not in names != []
 
 
 def test_diverged_training_names_the_client_and_publishes_nothing(federate):
@@ -129,6 +146,7 @@ def test_no_declared_shape_depends_on_a_clients_rows(name, federate):
         lambda dtype: arrays(dtype, array_shapes(min_dims=0, min_side=0), elements=st.booleans())
     )
 )
+@example(np.arange(2**18 + 1, dtype=np.float32))  # too large to share a record
 def test_tensors_arrive_unchanged_and_are_counted(array):
     groups = {"group": {"tensor": torch.from_numpy(array)}}
     declared = {"group": TensorSpec.like("gradient", groups["group"])}

@@ -103,7 +103,7 @@ def test_two_classes_end_up_in_their_destinations(partition, federate, data):
     )
 
     def listen(client, order, reply):
-        if "prototypes" in reply.content:
+        if sent(reply, "prototypes"):
             counts.append(sent(reply, "prototypes")["counts"])
 
     rig.grid.tamper = listen

@@ -1,0 +1,53 @@
+"""Controlling a deployment's SuperLink: its command line and its Control API."""
+
+import sys
+from pathlib import Path
+
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from flwr.proto import control_pb2 as control
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
+
+from fedforget.deploy.kits import Kit
+from server_app.service.profile import joined
+from server_app.tls import public_pem
+
+
+def superlink_command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:
+    """Only the Fleet API leaves loopback: the Control API has no login."""
+    return [
+        *(sys.executable, "-P", "-m", "fedforget.deploy.superlink"),
+        *("--enable-supernode-auth", "--database", str(database)),
+        *("--ssl-ca-certfile", str(kit.directory / "ca.crt")),
+        *("--ssl-certfile", str(kit.directory / "server.crt")),
+        *("--ssl-keyfile", str(kit.directory / "server.key")),
+        *("--fleet-api-address", joined(bind, kit.fleet_port)),
+        *("--host", "127.0.0.1", "--port", str(control_port)),
+    ]
+
+
+class Control:
+    def __init__(self, kit: Kit, port: int) -> None:
+        self._client = ControlHttpClient.from_server_address(
+            f"127.0.0.1:{port}",
+            False,
+            str(kit.directory / "ca.crt"),
+            [RuntimeVersionHttpInterceptor(component_name="flwr CLI")],
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def stop_runs(self) -> None:
+        for name, run in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
+            if run.status.status != "finished":
+                self._client.StopRun(control.StopRunRequest(run_id=name))
+
+    def admit_only(self, nodes: dict[str, str]) -> None:
+        """Register each key under its client's name, which the ServerApp holds the node to."""
+        wanted = {public_pem(load_ssh_public_key(key.encode())): c for c, key in nodes.items()}
+        for node in self._client.ListNodes(control.ListNodesRequest()).nodes_info:
+            if node.status != "unregistered" and wanted.pop(node.public_key, None) is None:
+                self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=node.node_id))
+        for key, client in wanted.items():
+            self._client.RegisterNode(control.RegisterNodeRequest(public_key=key, name=client))
