@@ -57,12 +57,12 @@ class AwaitedObjects(CoreState):
     def store_object(
         self, run_id: int, session_id: str, object_id: str, object_content: bytes
     ) -> bool:
-        stored = super().store_object(run_id, session_id, object_id, object_content)
+        stored = super().store_object(run_id, session_id, object_id, object_content)  # type: ignore[safe-super]
         polls.wake(object_id)
         return stored
 
     def get_object(self, run_id: int, object_id: str) -> bytes | None:
         """None if it is unknown, and empty if it is still to come."""
-        look = partial(super().get_object, run_id, object_id)
-        content = polls.held(object_id, look, _OBJECT_SECONDS, nothing=b"")
+        look = partial(super().get_object, run_id, object_id)  # type: ignore[safe-super]
+        content: bytes | None = polls.held(object_id, look, _OBJECT_SECONDS, nothing=b"")
         return look() if content == b"" else content

@@ -1,5 +1,6 @@
 """Flower's processes, kept quiet and in a directory of their own."""
 
+import importlib.metadata
 import math
 import os
 import shutil
@@ -32,6 +33,7 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_PINNED_FLOWER = "1.39."
 _SUPERLINK_SECONDS = 120
 _LONGEST_TEMP_PATH = 20  # Ray's socket paths must stay under about 100 characters
 
@@ -44,12 +46,22 @@ class Resources:
     gpu_share: float = 0  # of each worker; 0 to spread the workers evenly
     cluster: str | None = None  # the address of a Ray cluster, to use in the place of this machine
 
+    @property
+    def workers(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return max(1, min(self.clients, cores // self.threads))
+
+    @property
+    def forks_workers(self) -> bool:
+        """Otherwise Ray runs them. Forking is safe only on Linux, and needs Flower's internals."""
+        pinned = importlib.metadata.version("flwr").startswith(_PINNED_FLOWER)
+        return sys.platform == "linux" and pinned and not (self.gpus or self.cluster)
+
     def federation_config(self) -> str:
         each = f"num-supernodes={self.clients} client-resources-num-cpus={self.threads}"
         if self.cluster:  # Flower fills it with workers
             return f"{each} client-resources-num-gpus={float(self.gpu_share)}"
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        workers = max(1, min(self.clients, cores // self.threads))
+        workers = self.workers
         even = math.floor(100 / math.ceil(workers / self.gpus)) / 100 if self.gpus else 0.0
         share = even and (self.gpu_share or even)
         return (
@@ -178,7 +190,13 @@ def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[R
     with ExitStack() as stack:
         superlink = ["env", FIXED_HASHES, *resources.environment(), "flower-superlink"]
         superlink += ["--insecure", "--simulation", "--host", "127.0.0.1"]
+        superlink += ["--isolation", "process"] if resources.forks_workers else []
         link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))
+        engines = []
+        if resources.forks_workers:
+            engine = ["env", FIXED_HASHES, sys.executable, "-P", "-m", "fedforget.launcher.engine"]
+            engine += [f"127.0.0.1:{port}", str(resources.workers)]
+            engines.append(stack.enter_context(kept(engine, home)))
         write_app(home / "app", config)
         name_superlink(home, port)
         await_port(port, link)
@@ -186,4 +204,4 @@ def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[R
         run = stack.enter_context(
             kept([*submit, "--federation-config", resources.federation_config()], home)
         )
-        yield Run([link, run], home / "flower.log")
+        yield Run([link, *engines, run], home / "flower.log")

@@ -2,6 +2,7 @@ import ipaddress
 import json
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,27 +14,34 @@ from fedforget.launcher import flower
 from tests.flower.processes import COMMAND, alive, descendants, install, server_app, until
 
 ROOT = Path(__file__).parents[2]
+WITH_RAY = (  # as on a machine with a GPU
+    "from fedforget import cli; from fedforget.launcher import flower\n"
+    "flower.Resources.forks_workers = False; cli.main()"
+)
 
 
-def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("workers", ["forked", pytest.param("ray", marks=pytest.mark.slow)])
+def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(workers, tmp_path):
     installed, work = tmp_path / "installed", tmp_path / "any directory"
     install(ROOT, installed)
     work.mkdir()
     bare = {name: value for name, value in os.environ.items() if name not in flower.QUIET}
+    command = [sys.executable, "-P", "-c", WITH_RAY] if workers == "ray" else []
     process = subprocess.Popen(
-        [installed / "bin/fedforget", "run", "--json"],
+        [*(command or [installed / "bin/fedforget"]), "run", "--json"],
         cwd=work,
         env=bare | {"PYTHONPATH": str(installed)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     )
-    seen, hosts, homes = set(), set(), set()
+    seen, hosts, homes, names = set(), set(), set(), set()
 
     def watch():
         seen.update(descendants(process))
         for child in alive(seen):
             with suppress(psutil.Error):
+                names.add(child.name())
                 homes.add(child.environ().get("RAY_TMPDIR"))
                 hosts.update(a.ip for c in child.net_connections() for a in (c.laddr, c.raddr) if a)
         return process.poll() is not None
@@ -43,6 +51,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(tmp_pa
     assert process.returncode == 0, err
     assert "Training: round 15 of 15" in err
     assert len(seen) > 5
+    assert ("raylet" in names) == (workers == "ray")
     assert not alive(seen)
     assert not any(Path(home).exists() for home in homes - {None})
     addresses = {ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts}

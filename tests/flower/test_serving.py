@@ -23,6 +23,8 @@ def test_whole_story_with_real_kills(tmp_path, data, targets, federate):
         until(lambda: '"round": 3' in (state / "events.jsonl").read_text())
         server_app(launcher, state).kill()  # the launcher submits the run again
         assert operator.forget(targets["class"], key="first", wait=True)["id"] == first["id"]
+        for worker in server_app(launcher, state).children()[:1]:  # as when memory runs out
+            worker.kill()
         second = subprocess.run(
             [*COMMAND, "serve", f"state={state}"], capture_output=True, text=True
         )
