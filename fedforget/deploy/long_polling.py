@@ -27,7 +27,7 @@ class Polls:
                 event.set()
 
     def held(
-        self, topic: Hashable, look: Callable[[], Found], seconds: float, nothing: Found
+        self, topic: Hashable, look: Callable[[], Found], seconds: float, nothing: object
     ) -> Found:
         """What `look` finds. If that is `nothing`, it is returned at news or after `seconds`.
 
@@ -64,5 +64,5 @@ class AwaitedObjects(CoreState):
     def get_object(self, run_id: int, object_id: str) -> bytes | None:
         """None if it is unknown, and empty if it is still to come."""
         look = partial(super().get_object, run_id, object_id)  # type: ignore[safe-super]
-        content: bytes | None = polls.held(object_id, look, _OBJECT_SECONDS, nothing=b"")
+        content = polls.held(object_id, look, _OBJECT_SECONDS, nothing=b"")
         return look() if content == b"" else content
