@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from client_app.node import Node
 from strategies.messaging import codec
 from tests import samples
 from tests.flower.deployment import deployed, pieces_of
-from tests.flower.processes import descendants, until
+from tests.flower.processes import COMMAND, descendants, until
 from tests.privacy.conftest import NOISY, files, with_kits  # noqa: F401
 from unlearning.privacy import fixed_point
 
@@ -62,6 +63,12 @@ def updates(monkeypatch):
 def labels_of(federation, party):
     lines = (federation.state(party) / "sent.jsonl").read_text().splitlines()
     return [entry["label"] for entry in map(json.loads, lines) if "label" in entry]
+
+
+def privacy_check(federation, *policy):
+    command = [*COMMAND, "check", "--json", "--kit", federation.kit("north"), *policy]
+    printed = subprocess.run([*command, f"data={federation.files['north']}"], capture_output=True)
+    return next(one for one in json.loads(printed.stdout)["checks"] if one["name"] == "privacy")
 
 
 def test_search_finds_the_updates_without_secure_aggregation(tmp_path, files, with_kits, updates):  # noqa: F811
@@ -124,6 +131,8 @@ def test_sites_with_a_policy_train_and_forget_with_both(tmp_path, files):  # noq
         for party in federation.files:
             federation.start(party, max_epsilon=4, require_secure_aggregation=True, min_count=5)
         federation.trained()
+        assert privacy_check(federation, "max-epsilon=4", "require-secure-aggregation=true")["ok"]
+        assert "max-epsilon" in privacy_check(federation, "max-epsilon=1")["detail"]
         request = federation.ask("north", "forget", "subject:person-13", "--wait")
         assert request["privacy"].items() > {"epsilon": 4, "draws": 4}.items()
         assert (
