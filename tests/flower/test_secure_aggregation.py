@@ -31,7 +31,8 @@ def memory_of(process):
                 if line.split()[1].startswith("rw"):
                     with suppress(OSError, OverflowError):
                         memory.seek(start)
-                        yield memory.read(end - start)
+                        # Most pages were never used, and would make the search slow.
+                        yield memory.read(end - start).replace(bytes(4096), bytes(256))
 
 
 def found_at_server(federation, pieces):
