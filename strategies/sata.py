@@ -11,17 +11,21 @@ from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part, with_vector
 from strategies.queries import scoring
+from unlearning import ridge
 from unlearning.errors import WorkError, listing
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
 from unlearning.targets import natural_order
-from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, weighted_mean, with_prefix
+from unlearning.tensors import COUNT, counted, size_in_bytes, weighted_mean, with_prefix
+
+_PROBE, _PROBE_PENALTY = "probe", 0.03
 
 
 class Sata(StandaloneStrategy):
     """Each client also trains a vector alone. To forget it: θ ← θ - λ·τ, with no training."""
 
     method = sata.SATA
+    form: sata.SataForm
     options: sata.SataOptions
 
     def training_round(self, model: Model, clients: Sequence[str]) -> Round:
@@ -33,7 +37,8 @@ class Sata(StandaloneStrategy):
         return Round(asks, lambda got: self.noting_standalones(averaged(model, got), got))
 
     def needs_leaving_client(self, model: Model, client: str) -> bool:
-        return entry(client) in model.notes and entry(client) not in model.private
+        escrowed = entry(client) in model.private and self.options.strength != "probe"
+        return entry(client) in model.notes and not escrowed
 
     def extra_step(self, model: Model, client: str, dry_run: bool) -> Instruction | None:
         return self.hand_over(model, client)
@@ -51,11 +56,14 @@ class Sata(StandaloneStrategy):
         vectors = [counted(own[client], rows) for client, rows in leaving.items()]
         vector, strength = weighted_mean(vectors), self.options.strength
         self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
-        if strength is None:
+        if strength is None or strength == "probe":
             everyone = self.rows_of(model, self.federation.clients.known)
             share = sum(leaving.values()) / sum(everyone.values())
-            chosen = self.repeat("choose", 1, model, lambda m, _: self._choosing(m, vector, share))
-            strength = chosen.notes["lambda"]
+            scaled = Part.of("task-vector", {name: share * t for name, t in vector.items()})
+            start = self.repeat("probe", 1, model, self._probing) if strength else model
+            choosing = self._matching_probe if strength else self._keeping_floor
+            chosen = self.repeat("choose", 1, start, lambda m, _: choosing(m, scaled, share))
+            strength = float(chosen.notes["lambda"])
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
         if rounds := self.options.recovery_rounds:
@@ -72,6 +80,12 @@ class Sata(StandaloneStrategy):
         cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
         if self.options.strength is None:
             cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
+        if self.options.strength == "probe":
+            sums, leaving = self.form.empty_sums(), len(self._leaving(model))
+            down = (size + sums["moments"].nbytes) * leaving
+            cost.add(
+                Cost(rounds=2, bytes_down=down, bytes_up=size_in_bytes(sums) * len(self.clients))
+            )
         return cost
 
     def _leaving(self, model: Model) -> dict[str, int]:
@@ -87,9 +101,40 @@ class Sata(StandaloneStrategy):
     def _main_round(self, model: Model, clients: Sequence[str]) -> Round:
         return super().training_round(self._anchored(model), clients)
 
-    def _choosing(self, model: Model, vector: Tensors, share: float) -> Round:
+    def _probing(self, model: Model, _: int) -> Round:
+        """A classifier that never saw the leaving clients shows how a retrained model would do."""
+        expects = {"sums": TensorSpec.counted("gradient", self.form.empty_sums(), "sum")}
+
+        def solve(replies: Replies) -> Model:
+            sums = replies.total("sums") or self.nothing_to_train_on()
+            probe = {_PROBE: ridge.solve_scaled(sums, _PROBE_PENALTY)}
+            return model.with_private({_PROBE: Part.of("adapter", probe)})
+
+        return Round(dict.fromkeys(self.clients, Instruction("sata.probe", expects)), solve)
+
+    def _matching_probe(self, model: Model, scaled: Part, share: float) -> Round:
+        right = torch.zeros(len(sata.PROBED_MULTIPLES), dtype=torch.int64)
+        counts = {"right": right, "probe": torch.tensor(0)}
+        expects = {"tried": TensorSpec.counted("count", counts, "sum")}
+        instruction = Instruction(
+            "sata.try-probe", expects, (model,), scaled, extra_tensors=model.private[_PROBE]
+        )
+
+        def choose(replies: Replies) -> Model:
+            tried = replies.total("tried")
+            if int(tried.get(COUNT, 0)) < self.settings.min_count:
+                raise WorkError(
+                    "The leaving clients have too few rows left to choose λ by a probe. Set "
+                    "sata.lambda to auto or to a number."
+                )
+            multiple = sata.nearest_multiple(tried["right"].tolist(), int(tried["probe"]))
+            return model.with_notes(**{"lambda": multiple * share})
+
+        leaving = list(self._leaving(model))
+        return Round(dict.fromkeys(leaving, instruction), choose, needs=leaving)
+
+    def _keeping_floor(self, model: Model, scaled: Part, share: float) -> Round:
         counts = {"right": torch.zeros(len(sata.MULTIPLES), dtype=torch.int64)}
-        scaled = Part.of("task-vector", {name: share * delta for name, delta in vector.items()})
         expects = {"tried": TensorSpec.counted("count", counts, "sum")}
         instruction = Instruction("sata.try", expects, (model,), scaled)
 

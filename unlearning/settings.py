@@ -69,13 +69,15 @@ class Section(BaseModel):
         try:
             return cls.model_validate(stated)
         except ValidationError as error:
-            raise InputError(
-                " ".join(
-                    f"{prefix}{problem['loc'][0]}={problem['input']} is not valid: "
-                    f"{problem['msg'].removeprefix('Value error, ').replace('Input', 'it')}."
-                    for problem in error.errors()
-                )
-            ) from None
+            reasons: dict[str, list[str]] = {}  # a value of several types has one for each
+            for problem in error.errors():
+                reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
+                stating = f"{prefix}{problem['loc'][0]}={problem['input']}"
+                reasons.setdefault(stating, []).append(reason)
+            sentences = (
+                f"{key} is not valid: {', or '.join(why)}." for key, why in reasons.items()
+            )
+            raise InputError(" ".join(sentences)) from None
 
     def flat(self) -> dict[str, Any]:
         return {k: v for k, v in self.model_dump(by_alias=True).items() if k in self.names()}

@@ -11,6 +11,8 @@ from unlearning.models.network import Network
 from unlearning.settings import Recipe
 from unlearning.tensors import digest, under_prefix, with_prefix
 
+STEPS = ("sata.probe", "sata.try-probe")
+
 
 class Attending(nn.Module):
     def __init__(self):
@@ -151,6 +153,32 @@ def test_chosen_lambda_respects_the_floor(federate):
     assert sata.choose_multiple([80] + [70] * (len(sata.MULTIPLES) - 1), floor=2) == 0
     metrics = federate(method="sata", sata__floor=3, rounds=6).forget("client:1")["metrics"]
     assert metrics["unlearned"]["ra"] >= metrics["original"]["ra"] - 3
+
+
+def test_nearest_multiple_is_the_least_of_equals():
+    assert sata.nearest_multiple([90, 70, 52, 48, 20] + [0] * 11, probe=50) == 3 / 8
+    assert sata.nearest_multiple([90] * 16, probe=95) == 1 / 8
+
+
+def test_probe_brings_a_clients_own_classes_near_retrains_level(federate):
+    settings = {"partition": "column:label", "nodes": 5, "rounds": 8, "compare": True}
+    rig = federate(method="sata", sata__lambda="probe", **settings)
+    rig.grid.log = []
+    metrics = rig.forget("client:one")["metrics"]
+    assert metrics["original"]["fa"] > 60
+    assert abs(metrics["unlearned"]["fa"] - metrics["retrain"]["fa"]) < 20
+    assert metrics["unlearned"]["ra"] > metrics["retrain"]["ra"] - 20
+    asked = {step: {c for c, order, _, _ in rig.grid.log if order.step == step} for step in STEPS}
+    assert [len(asked[step]) for step in STEPS] == [4, 1]
+    assert set.isdisjoint(*asked.values())
+    assert "probe" not in rig.model.private
+
+
+@pytest.mark.parametrize(("offline", "status"), [(set(), "done"), ({"west"}, "waiting")])
+def test_probe_needs_the_leaving_client_despite_escrow(offline, status, deploy):
+    rig = deploy(method="sata", sata__escrow=True, sata__lambda="probe")
+    rig.grid.offline = offline
+    assert rig.forget("client:west")["status"] == status
 
 
 def test_recovery_rounds_are_reported_beside_the_subtraction(federate):

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from unlearning import ridge
+from unlearning.data.rows import Rows
 from unlearning.errors import WorkError
+from unlearning.local.evaluation import sample_of
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
@@ -21,6 +24,9 @@ from unlearning.tensors import Reply, Tensors, counted, moved
 
 # λ is one of these times the client's share of the data. More than its share overshoots.
 MULTIPLES = tuple(eighths / 8 for eighths in range(9))
+# A model that has converged may need more, and a probe shows where to stop.
+PROBED_MULTIPLES = tuple(eighths / 8 for eighths in range(1, 17))
+_MOST_PROBED = 512  # rows of a leaving client
 
 
 class SafaOptions(Options):
@@ -35,8 +41,10 @@ class SataOptions(SafaOptions):
         "fixed", description="Linearise at the base (`fixed`) or at each `round`'s model."
     )
     escrow: bool = Field(False, description="Keep each standalone vector on the server too.")
-    strength: float | None = Field(
-        None, ge=0, alias="lambda", description="λ. If not given, it is chosen on held-out data."
+    strength: NonNegativeFloat | Literal["probe"] | None = Field(
+        None,
+        alias="lambda",
+        description="λ, or `probe`. If not given, it is chosen on held-out data.",
     )
     floor: float = Field(2, ge=0, description="Points of retained accuracy that λ may cost.")
     recovery_rounds: int = Field(0, ge=0, description="Rounds of training after the subtraction.")
@@ -57,6 +65,15 @@ class SataForm(LinearisedForm):
     def optimiser(self) -> Choice:
         return Choice("adamw", self.recipe.lr, decay=0.01)
 
+    def base_features(self, inputs: Tensor) -> Tensor:
+        """What the base gives its head, which no client's data has shaped."""
+        with torch.no_grad():
+            return ridge.with_constant(self.network.run_with_features({}, inputs, self.cut)[1])
+
+    def empty_sums(self) -> Tensors:
+        width = self.network.weights[f"{self.network.head}.weight"].shape[1]
+        return ridge.empty_sums(width + 1, len(self.recipe.class_names), torch.float32)
+
 
 def subtracted(model: Tensors, vector: Tensors, strength: float) -> Tensors:
     return model | {name: model[name] - strength * delta for name, delta in vector.items()}
@@ -70,6 +87,11 @@ def choose_multiple(accuracies: Sequence[float], floor: float) -> float:
     """
     lowest = max(accuracies) - floor
     return max(m for m, accuracy in zip(MULTIPLES, accuracies, strict=True) if accuracy >= lowest)
+
+
+def nearest_multiple(right: Sequence[int], probe: int) -> float:
+    """The least of `PROBED_MULTIPLES` that brings the right answers nearest to the probe's."""
+    return min(zip((abs(count - probe) for count in right), PROBED_MULTIPLES, strict=True))[1]
 
 
 def train_standalone(site: Site) -> Reply:
@@ -100,10 +122,39 @@ def hand_over(site: Site) -> Reply:
 
 
 def try_multiples(site: Site) -> Reply:
-    """Right answers on the held-out rows, with each multiple of the given vector subtracted."""
-    form, (model,), rows = site.form_as(SataForm), site.models, site.held_out()
+    rows = site.held_out()
     if len(rows) < max(site.withholds_below, 1):
         return {}
+    return {"tried": counted({"right": _right_answers(site, rows, MULTIPLES)}, len(rows))}
+
+
+def probe_sums(site: Site) -> Reply:
+    form, rows = site.form_as(SataForm), site.retained()
+    if len(rows) < max(site.min_count, 1):
+        return {}
+    examples = site.examples(rows, form.encoder({}))
+    chunks = ((form.base_features(inputs), labels) for inputs, labels in examples.chunks())
+    return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
+
+
+def try_against_probe(site: Site) -> Reply:
+    """A leaving client scores its training rows, so that FA stays an independent measure."""
+    form, everything = site.form_as(SataForm), site.forgotten()
+    rows = sample_of(everything, max(_MOST_PROBED, site.withholds_below))
+    if len(rows) < max(site.withholds_below, 1):
+        return {}
+    examples = site.examples(rows, form.encoder({}))
+    probed = examples.mapped(form.base_features) @ site.extra_tensors["probe"]
+    right = {
+        "right": _right_answers(site, rows, PROBED_MULTIPLES),
+        "probe": (probed.argmax(1) == examples.labels).sum(),
+    }
+    return {"tried": counted(right, len(rows))}
+
+
+def _right_answers(site: Site, rows: Rows, multiples: Sequence[float]) -> Tensor:
+    """With each multiple of the given vector subtracted."""
+    form, (model,) = site.form_as(SataForm), site.models
     labels = site.examples(rows, form.encoder({})).labels
 
     def scores(multiple: float) -> Tensor:
@@ -114,11 +165,10 @@ def try_multiples(site: Site) -> Reply:
 
     if form.linear:  # then two passes give the scores of every multiple
         before, after = scores(0), scores(1)
-        candidates = (torch.lerp(before, after, multiple) for multiple in MULTIPLES)
+        candidates = (torch.lerp(before, after, multiple) for multiple in multiples)
     else:
-        candidates = (scores(multiple) for multiple in MULTIPLES)
-    right = torch.stack([(candidate.argmax(1) == labels).sum() for candidate in candidates])
-    return {"tried": counted({"right": right}, len(rows))}
+        candidates = (scores(multiple) for multiple in multiples)
+    return torch.stack([(candidate.argmax(1) == labels).sum() for candidate in candidates])
 
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
@@ -140,11 +190,21 @@ SATA = Method(
     prepared_by=("sata",),
     needs_data=True,
     options=SataOptions,
-    steps={"train": train_both, "hand-over": hand_over, "try": try_multiples},
+    steps={
+        "train": train_both,
+        "hand-over": hand_over,
+        "try": try_multiples,
+        "probe": probe_sums,
+        "try-probe": try_against_probe,
+    },
     scenes={
         "train": _standalone,
         "hand-over": lambda form: Scene((), form.zero(), arguments={"handle": ""}),
         "try": lambda form: Scene([form.zero()], form.zero()),
+        "probe": lambda form: Scene(),
+        "try-probe": lambda form: Scene(
+            [form.zero()], form.zero(), {"probe": form.empty_sums()["moments"]}
+        ),
         "evaluate": lambda form: Scene([form.zero()]),
     },
     defaults=_defaults,
