@@ -77,7 +77,7 @@ class Request(Table):
     shown: Mapped[str]
     client: Mapped[str | None]  # the one client that it concerns, if so
     method: Mapped[str]
-    submitted_at: Mapped[float] = mapped_column(default=time.time)
+    submitted_at: Mapped[float] = mapped_column(default=lambda: time.time())
     reference: Mapped[str | None]
     received_at: Mapped[float | None]  # if it was stated
     subject_hash: Mapped[str | None]  # of its one person's id, for the letter

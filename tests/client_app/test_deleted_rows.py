@@ -33,7 +33,7 @@ def corrected(name, count=1):
     return rows
 
 
-@pytest.mark.parametrize("fault", ["missing", "no image"])
+@pytest.mark.parametrize("fault", ["missing", *slow("no image")])
 def test_a_missing_file_is_one_deleted_row(fault, deploy, sites, tmp_path):
     folder = as_image_files(sites, tmp_path, own_rows("north"))
     rig, ids = deploy(method="analytic"), samples.scans(0, 20)

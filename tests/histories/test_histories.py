@@ -19,7 +19,7 @@ def run(methods, histories, kind=History):
     run_state_machine_as_test(machine, settings=with_settings(histories, derandomize=False))
 
 
-@pytest.mark.parametrize("method", ["analytic", "fedwiper", "fused", *slow("retrain")])
+@pytest.mark.parametrize("method", ["analytic", "fused", *slow("fedwiper", "retrain")])
 def test_histories_keep_receipts_true_and_requests_moving(method):
     before = tally["digests compared"]
     run([method], 3)

@@ -7,7 +7,6 @@ import pytest
 
 from fedforget import display
 from server_app.app import run
-from server_app.ledger.tables import Request
 from tests import samples
 from tests.privacy.conftest import NOISY
 from tests.rig import OPERATOR, LocalGrid, simulated
@@ -18,8 +17,6 @@ from unlearning.errors import InputError
 def later(monkeypatch):
     real, passed = time.time, [0]
     monkeypatch.setattr(time, "time", lambda: real() + 3600 * sum(passed))
-    submitted_at = Request.__table__.c.submitted_at.default
-    monkeypatch.setattr(submitted_at, "arg", lambda context: time.time())
     return passed.append
 
 

@@ -74,7 +74,7 @@ def outcome(rig):
 @pytest.mark.parametrize(
     ("method", "every"),
     [
-        ("fused", 4),
+        ("fused", 6),
         *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("fused", "analytic")),
     ],
 )

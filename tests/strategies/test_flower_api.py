@@ -120,7 +120,7 @@ def test_max_drop_holds_if_it_is_given(limit, own, grid):
     assert (strategy.to_module().digest, strategy.clients) == (before, ["0", "1", "2"])
 
 
-@pytest.mark.parametrize("method", ["fused", "fedwiper", "analytic", "sata", "foul"])
+@pytest.mark.parametrize("method", ["fused", "analytic", *slow("fedwiper", "sata", "foul")])
 def test_module_is_the_exported_model_and_a_copy(method, own, grid, federate, tmp_path):
     def evaluate(number, arrays):
         seen[number] = strategy.to_module()
