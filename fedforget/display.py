@@ -97,7 +97,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     requests = summary["requests"]
     if requests and (detailed or summary["total"] == 1):
         say()
-        show_request(requests[-1] | {"privacy": None})  # the federation's has been shown
+        show_request(requests[-1], with_privacy=False)  # the federation's has been shown
     elif requests:
         table(
             ("Request", "Reference or target", "Method", "Status", "Guarantee", "Age"),
@@ -122,7 +122,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
             say("To list them: --only not-erased, or --only overdue")
 
 
-def show_request(request: Json) -> None:
+def show_request(request: Json, with_privacy: bool = True) -> None:
     confined = request["client"] and not request["target"].startswith("client:")
     at = f" at client {request['client']}" if confined else ""
     age, open_for = _age(request), "" if request["age_days"] is None else "open for "
@@ -137,7 +137,8 @@ def show_request(request: Json) -> None:
     if request["status"] != "done":
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
-    _show_privacy(request)
+    if with_privacy:
+        _show_privacy(request)
     if earlier := request.get("upgraded_from"):
         first = f"'s result was {earlier['verdict']}" if earlier["verdict"] else " was not used"
         say(f"It was retrained exactly. {request['method']}{first}. {earlier['reason']}")

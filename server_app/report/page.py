@@ -16,7 +16,7 @@ from server_app.ledger.tables import Request
 from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
-from unlearning.documents import PERPLEXITY, Json, Status
+from unlearning.documents import PERPLEXITY, Json, Status, is_final
 from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
@@ -100,5 +100,6 @@ def render(
         in_percent=in_percent,
         meanings=GUARANTEES,
         removed_rows=_removed_rows,
+        is_final=is_final,
         written=timestamp(time.time()),
     )

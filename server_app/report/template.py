@@ -101,7 +101,7 @@ has been retrained.</p>
 {% if r.guarantee == "exact" and not r.erased and not r.purge_pending %}
 <br><small>Some may remain.</small>{% endif %}
 {% else %}Kept{% if r.undo_until %} until {{ r.undo_until[:10] }}{% endif %}
-{{- "" if r.get("rebuilt") else ", for undo" }}{% endif %}
+{{- "" if is_final(r) else ", for undo" }}{% endif %}
 {% elif r.nothing_held %}
 <td colspan="2">{{ badge(("plain", "Nothing is held")) }}
 <small>Every site in scope has confirmed that.</small></td><td>

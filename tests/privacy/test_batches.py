@@ -7,6 +7,7 @@ import pytest
 
 from fedforget import display
 from server_app.app import run
+from server_app.report.page import write_report
 from tests import samples
 from tests.privacy.conftest import NOISY
 from tests.rig import OPERATOR, LocalGrid, simulated
@@ -40,6 +41,16 @@ def test_requests_share_one_draw_a_day(with_kits, later, capsys):
     assert standing(rig) == ["done", "done"]
     assert rig.status()["privacy"]["draws"] == 4 + 1
     assert "batch_due" not in rig.status(first["id"])
+
+
+@pytest.mark.parametrize("epsilon", [4, ""])
+def test_undo_is_offered_only_without_noise(epsilon, federate, capsys):
+    rig = federate(**NOISY, epsilon=epsilon)
+    rig.forget("subject:person-1")
+    display.show_summary(rig.status())
+    write_report(rig.state, rig.ledger)
+    assert ("can be undone" in capsys.readouterr().out) == (not epsilon)
+    assert ("for undo" in rig.state.report.read_text()) == (not epsilon)
 
 
 def test_deadline_or_a_job_ends_the_wait(federate, later):
