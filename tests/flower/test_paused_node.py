@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 def pieces_of_arrays_in(database):
     with closing(sqlite3.connect(database)) as connection:
         chunks = connection.execute("SELECT content FROM objects WHERE length(content) > 8000")
-        chunks = [chunk for (chunk,) in chunks if chunk.startswith(b"ArrayChunk")]
+        chunks = [chunk for (chunk,) in chunks if b'"protocol":' not in chunk]  # no header
     pieces = (chunk[at : at + 256] for chunk in chunks for at in range(1000, len(chunk), 4000))
     return [piece for piece in pieces if len(set(piece)) > 20]
 
