@@ -5,6 +5,7 @@ import compileall
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,16 +13,28 @@ from unittest.mock import patch
 
 import numpy as np
 
-import fedforget
 from benchmarks.common import header, row, run, scratch
 from benchmarks.speed.timing import round_endings
 from tests import samples
 from tests.flower.deployment import Deployment, deployed
-from tests.flower.processes import descendants, serving, until
+from tests.flower.processes import descendants, serving
 
 RELEASE = "33304b91a81f1b552339cfa3a990426f4aecec97"
 CHECKOUT = Path(__file__).parents[2]
-IDLE_SECONDS = 30
+IDLE_SECONDS = 15
+# In a process of its own, so that each server is asked by the client of its own version.
+ASKING = """
+import pathlib, sys, time, fedforget
+kit, verify = pathlib.Path(sys.argv[1]), fedforget.verify
+with fedforget.connect(profile=kit / "profile.json") as site:
+    site.status()
+    start = time.monotonic()
+    name = site.forget(sys.argv[2])["id"]
+    while site.status(name)["status"] != "done":
+        time.sleep(0.1)
+    verify(site.receipt(name), kit / "receipts.pub")
+    print(time.monotonic() - start)
+"""
 Figures = dict[str, float]
 
 
@@ -52,18 +65,14 @@ def request() -> Figures:
         federation.start_all(method="analytic")
         federation.trained()
         kit = federation.kit("north")
-        with fedforget.connect(profile=kit / "profile.json") as site:
-            for person in range(5):
-                # Unevenly, so that the requests meet a node that polls at any point of its pause.
-                time.sleep(10 + 0.6 * person)
-                before = cpu_seconds(federation, "north")
-                time.sleep(IDLE_SECONDS)
-                idle.append(100 * (cpu_seconds(federation, "north") - before) / IDLE_SECONDS)
-                start = time.monotonic()
-                name = site.forget(f"subject:person-{person}")["id"]
-                until(lambda name=name: site.status(name)["status"] == "done", pause=0.1)
-                fedforget.verify(site.receipt(name), kit / "receipts.pub")
-                seconds.append(time.monotonic() - start)
+        for person in range(5):
+            # Unevenly, so that the requests meet a node that polls at any point of its pause.
+            time.sleep(20 + 0.6 * person)
+            before = cpu_seconds(federation, "north")
+            time.sleep(IDLE_SECONDS)
+            idle.append(100 * (cpu_seconds(federation, "north") - before) / IDLE_SECONDS)
+            asking = [sys.executable, "-P", "-c", ASKING, kit, f"subject:person-{person}"]
+            seconds.append(float(subprocess.check_output(asking)))
     return {
         "With kits, from a request to its verified receipt, s": statistics.median(seconds),
         "With kits, an idle node, % of a core": statistics.median(idle),
