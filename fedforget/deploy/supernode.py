@@ -21,8 +21,10 @@ from flwr.client.grpc_rere_client import connection
 from flwr.common.constant import Status
 from flwr.proto.task_pb2 import Task
 from flwr.supercore.grpc import create_channel
+from flwr.supercore.inflatable.inflatable_utils import pull_objects
 from flwr.supercore.object_store import object_store_factory
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
+from flwr.supercore.run import RunNotRunningException
 from flwr.supernode import start_client_internal
 from flwr.supernode.cli import flower_supernode
 from flwr.supernode.nodestate import InMemoryNodeState, nodestate_factory
@@ -94,6 +96,17 @@ class LongPollingNodeState(AwaitedObjects, InMemoryNodeState):
         return finished
 
 
+def pull_content(*arguments: Any, **named: Any) -> dict[str, bytes]:
+    """If a message's run ends meanwhile, Flower keeps its task, and the executor waits for hours.
+
+    After an ordinary error it drops both.
+    """
+    try:
+        return pull_objects(*arguments, **named)
+    except RunNotRunningException:
+        raise ConnectionError("Its run has ended.") from None
+
+
 class TouchOnAnswer(grpc.UnaryUnaryClientInterceptor):
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -115,6 +128,7 @@ def main() -> None:
 
     vars(connection)["create_channel"] = watched_channel
     vars(start_client_internal)["time"] = pauses
+    vars(start_client_internal)["pull_objects"] = pull_content
     vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
     vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
     flower_supernode()

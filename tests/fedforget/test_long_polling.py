@@ -7,6 +7,8 @@ import pytest
 from flwr.app import Message
 from flwr.common.constant import Status, SubStatus
 from flwr.supercore.constant import TaskType
+from flwr.supercore.inflatable.inflatable_object import get_object_tree
+from flwr.supercore.run import Run, RunNotRunningException
 
 from fedforget.deploy import long_polling, superlink, supernode
 from fedforget.deploy.long_polling import Polls, polls
@@ -83,6 +85,20 @@ def test_node_hands_on_a_task_and_keeps_none(link):  # noqa: F811
     assert state.get_messages(is_reply=False) == [message]
     assert state.finish_task(task, SubStatus.COMPLETED, "")
     assert not state.task_store
+
+
+def test_node_drops_a_message_whose_run_ends_while_it_arrives(link, monkeypatch):  # noqa: F811
+    def ended(*_):
+        raise RunNotRunningException
+
+    state, message = supernode.LongPollingNodeState(supernode.WakingObjectStore()), link.ask()
+    state.store_run(Run.create_empty(link.run))
+    monkeypatch.setattr(supernode.start_client_internal, "pull_objects", supernode.pull_content)
+    arriving = lambda: (message, get_object_tree(message))  # noqa: E731
+    supernode.start_client_internal._pull_and_store_message(
+        state, state.object_store, {}, arriving, None, None, ended, None, None
+    )
+    assert not (state.task_store or state.msg_store or len(state.object_store))
 
 
 @pytest.mark.parametrize(("holds", "slept"), [([5, 5, 0.1], 0), ([0.1], 0), ([0] * 20, 30)])
