@@ -40,7 +40,7 @@ def handle(message: Message, context: Context) -> Message:
         node = Node(header, context.node_config, context.state)
         with node.lock:
             reply = node.carry_out(codec.decode_groups(message.content, header.carries))
-            declared = codec.when_masked(header.expects) if header.attempt else header.expects
+            declared = codec.as_sent(header.expects, header.attempt)
             content = codec.encode(node.reply_header(), reply, declared)
             if not node.simulated:
                 record_sent(node.directory, header, reply)

@@ -303,7 +303,8 @@ class Node:
             description, problem = source_of(self.recipe).description, None
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, without_names(error, self.recipe.data)
-        problem, key = self.policy.objection(self.recipe) or problem, None
+        objection = self.policy.objection(self.recipe)
+        problem, key = objection or problem, None
         try:
             key = self.masker.public_key if self.masker else None
         except InputError as error:
@@ -318,7 +319,7 @@ class Node:
                 problem = problem or without_names(error, self.recipe.data)
         self._hello = Hello(
             simulated_clients=self.simulated,
-            data=None if self.policy.objection(self.recipe) else description,
+            data=None if objection else description,
             public_key=key,
             problem=problem and problem[:4000],
             recovery_record=self.memory.recovery_record,

@@ -101,7 +101,7 @@ def sent(reply, group):
     """A group of a reply that `tamper` was given, or None."""
     if codec.decode_header(reply.content, codec.ClientHeader).failure:
         return None
-    expects = codec.when_masked(reply.order.expects) if reply.order.attempt else reply.order.expects
+    expects = codec.as_sent(reply.order.expects, reply.order.attempt)
     return codec.decode_groups(reply.content, expects).get(group)
 
 

@@ -196,14 +196,8 @@ class _Supervisor:
         return [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
 
     def _supernode(self) -> list[str]:
-        kit, config = (
-            self.kit,
-            {
-                "client-id": self.kit.client,
-                "kit": str(self.kit.directory),
-                **self.settings.node_config(),
-            },
-        )
+        kit = self.kit
+        config = {"client-id": kit.client, "kit": str(kit.directory), **self.settings.node_config()}
         # Flower's parser of --node-config ends a value at the next quote, even an escaped one.
         quoted = {
             k: json.dumps(v, ensure_ascii=False).replace('\\"', "\\u0022")

@@ -93,8 +93,12 @@ def updates_among(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
     }
 
 
-def when_masked(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    """As the groups then travel. One that a client leaves out looks like any other."""
+def as_sent(
+    declared: Mapping[str, TensorSpec], attempt: "Attempt | None"
+) -> Mapping[str, TensorSpec]:
+    """As a reply's groups travel. Masked, one that a client leaves out looks like any other."""
+    if attempt is None:
+        return declared
     sizes = {n: (s.kind, fixed_point.length(s.fields)) for n, s in updates_among(declared).items()}
     return dict(declared) | {
         name: TensorSpec(kind=kind, fields={MASKED: ("int64", (size,))}, reduce="sum")

@@ -68,9 +68,7 @@ class Inbox:
         instruction, member = self.asks[client], self._clients.online[client]
         if header.hello is not None or header.client not in (client, None):
             raise Undeclared("its header is not that of this client's reply")
-        expects = (
-            codec.when_masked(instruction.expects) if instruction.attempt else instruction.expects
-        )
+        expects = codec.as_sent(instruction.expects, instruction.attempt)
         reply = codec.decode_groups(message.content, {} if header.failure else expects)
         if not header.failure and instruction.computes:
             known = self.context.manifests.get(client)
