@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from fedforget import Connection
+from tests import samples
 from tests.flower import processes
 from unlearning.documents import Json
 
@@ -33,6 +34,13 @@ def arguments(
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as directory:
         yield Path(directory)
+
+
+def two_sites(directory: Path) -> dict[str, Path]:
+    return {
+        name: samples.write(directory / f"{name}.parquet", samples.rows(start, start + 192))
+        for name, start in (("north", 0), ("south", 192))
+    }
 
 
 def run(clients: int, **settings: object) -> Json:

@@ -5,8 +5,7 @@ import time
 from pathlib import Path
 
 import fedforget
-from benchmarks.common import arguments, header, row, scratch
-from tests import samples
+from benchmarks.common import arguments, header, row, scratch, two_sites
 from tests.flower.deployment import deployed
 from tests.flower.processes import paused, until
 
@@ -25,10 +24,7 @@ arguments(__doc__, data=False)
 header("Method", "The other site", "To the receipt, s", "To the audit's end, s")
 for method in ("analytic", "fused"):
     with scratch() as directory:
-        files = {
-            name: samples.write(directory / f"{name}.parquet", samples.rows(start, start + 192))
-            for name, start in (("north", 0), ("south", 192))
-        }
+        files = two_sites(directory)
         with deployed(directory, files) as federation:
             federation.start_all(method=method, max_drop=100)
             federation.trained()

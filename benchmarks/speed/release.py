@@ -13,9 +13,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.common import header, row, run, scratch
+from benchmarks.common import header, row, run, scratch, two_sites
 from benchmarks.speed.timing import round_endings
-from tests import samples
 from tests.flower.deployment import Deployment, deployed
 from tests.flower.processes import descendants, serving
 
@@ -45,13 +44,6 @@ def start_up() -> Figures:
         return time.monotonic() - start
 
     return {"`fedforget run` on the digits, s": statistics.median(once() for _ in range(3))}
-
-
-def two_sites(directory: Path) -> dict[str, Path]:
-    return {
-        name: samples.write(directory / f"{name}.parquet", samples.rows(start, start + 192))
-        for name, start in (("north", 0), ("south", 192))
-    }
 
 
 def cpu_seconds(federation: Deployment, site: str) -> float:
