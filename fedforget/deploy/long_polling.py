@@ -20,6 +20,13 @@ class Polls:
     def __init__(self) -> None:
         self._lock, self._room = threading.Lock(), threading.Semaphore(_MOST_WAITING)
         self._waiting = defaultdict[Hashable, list[threading.Event]](list)
+        self._closed = False
+
+    def close(self) -> None:
+        """Answer all polls now, and hold no more."""
+        self._closed = True
+        for topic in list(self._waiting):
+            self.wake(topic)
 
     def wake(self, topic: Hashable) -> None:
         with self._lock:
@@ -37,7 +44,8 @@ class Polls:
         with self._lock:
             self._waiting[topic].append(news)
         try:
-            if (found := look()) == nothing and self._room.acquire(blocking=False):
+            found = look()
+            if found == nothing and not self._closed and self._room.acquire(blocking=False):
                 news.wait(seconds)
                 self._room.release()
             return found

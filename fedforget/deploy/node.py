@@ -33,7 +33,7 @@ from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
 _WARNINGS = "warnings.txt"
-_RETRY_SECONDS = 5
+_WATCH_SECONDS, _RETRY_SECONDS = 0.5, 5
 _SILENT_SECONDS = 35  # a busy SuperNode sends only heartbeats, up to 28 s apart
 _FAREWELL_SECONDS = 5  # for the SuperNode to sign off, or it cannot return for a minute
 _CAUSES = {
@@ -146,7 +146,7 @@ class _Supervisor:
         """One life of the SuperNode. It ends with an executor whose reply it would await."""
         self.connected.unlink(missing_ok=True)
         with flower.kept(self._supernode(), self.home, grace=_FAREWELL_SECONDS) as supernode:
-            while not _has_ended(supernode) and not self.stop.wait(0.2):
+            while not _has_ended(supernode) and not self.stop.wait(_WATCH_SECONDS):
                 if (status := executor.poll()) == os.EX_TEMPFAIL:  # its reply may be on its way
                     tell("The GPU has failed. Starting a new executor.")
                     executor = self._new_executor()

@@ -7,6 +7,7 @@ Each answer of the SuperLink touches a file. Heartbeats go on during a transfer 
 Usage: python -m fedforget.deploy.supernode FILE_TO_TOUCH SUPERNODE_ARGUMENTS...
 """
 
+import socket
 import sys
 import time
 from collections import deque
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import uvicorn
 from flwr.app import Message
 from flwr.client.grpc_rere_client import connection
 from flwr.common.constant import Status
@@ -33,7 +35,8 @@ from fedforget.deploy.long_polling import AwaitedObjects, polls
 
 _IDLE_SECONDS = 3  # Flower's pause after it has found no message
 _BRIEF_SECONDS = 0.005
-_HELD_SECONDS = 1  # an exit waits for it
+_HELD_SECONDS = 1
+_IDLE_HELD_SECONDS = 10  # the executor waits 30 s for an answer
 _INSTRUCTIONS, _REPLIES = "instructions", "replies"
 
 
@@ -86,7 +89,7 @@ class LongPollingNodeState(AwaitedObjects, InMemoryNodeState):
         look = partial(super().get_tasks, **wanted)
         if wanted.get("statuses") != [Status.PENDING]:
             return look()
-        return polls.held(_INSTRUCTIONS, look, _HELD_SECONDS, nothing=[])
+        return polls.held(_INSTRUCTIONS, look, _IDLE_HELD_SECONDS, nothing=[])
 
     def finish_task(self, task_id: int, sub_status: str, details: str) -> bool:
         """Flower would keep a task for each message for ever, and go through all at each poll."""
@@ -94,6 +97,13 @@ class LongPollingNodeState(AwaitedObjects, InMemoryNodeState):
             with self.lock_task_store:
                 del self.task_store[task_id]
         return finished
+
+
+class RuntimeServer(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """It waits for the open calls, and the executor's is being held."""
+        polls.close()
+        await super().shutdown(sockets)
 
 
 def pull_content(*arguments: Any, **named: Any) -> dict[str, bytes]:
@@ -131,6 +141,7 @@ def main() -> None:
     vars(start_client_internal)["pull_objects"] = pull_content
     vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
     vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
+    vars(uvicorn)["Server"] = RuntimeServer
     flower_supernode()
 
 

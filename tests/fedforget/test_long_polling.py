@@ -25,6 +25,7 @@ def patient(monkeypatch):
     monkeypatch.setattr(superlink, "_HELD_SECONDS", FOR_EVER)
     monkeypatch.setattr(superlink, "_SECONDS_BETWEEN_EXPIRIES", FOR_EVER)
     monkeypatch.setattr(supernode, "_HELD_SECONDS", FOR_EVER)
+    monkeypatch.setattr(supernode, "_IDLE_HELD_SECONDS", FOR_EVER)
     monkeypatch.setattr(long_polling, "_OBJECT_SECONDS", FOR_EVER)
 
 
@@ -38,6 +39,14 @@ def test_news_during_the_look_is_not_missed():
     own = Polls()
     assert own.held("north", lambda: own.wake("north"), FOR_EVER, nothing=None) is None
     assert not own._waiting
+
+
+def test_closing_answers_the_held_polls_and_all_later_ones():
+    own = Polls()
+    poll = ThreadPoolExecutor(1).submit(own.held, "north", list, FOR_EVER, nothing=[])
+    until(lambda: own._room._value < long_polling._MOST_WAITING)
+    own.close()
+    assert poll.result() == own.held("south", list, FOR_EVER, nothing=[]) == []
 
 
 def test_polls_beyond_the_servers_threads_are_answered_at_once(monkeypatch):
