@@ -12,6 +12,7 @@ from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
+from unlearning.local.probing import empty_head_sums
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, with_prefix
@@ -106,7 +107,7 @@ class FedWiper(UnlearningStrategy):
         tensors, expects = Tensors(), dict(LOSS)
         for name in map(shard_name, shards):
             if name not in model.parts and self.form.starts_by_ridge:
-                sums = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
+                sums = TensorSpec.counted("gradient", empty_head_sums(self.form.network), "sum")
                 expects[f"{name}-sums"] = sums
                 continue
             fresh = self.form.new_sub_model(name)

@@ -39,6 +39,8 @@ class Foul(TaskVectorStrategy):
         return self.averaging("foul.learn", model, clients)
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
+        if self.form.options.refit_statistics:
+            model = self.repeat("statistics", 1, model, self._refitting)
         start = model.with_parts({_ENCODER: self._encoder(model)}).with_notes(curve=[], stop=False)
         end = self.repeat("unlearn", self.form.options.rounds, start, self._unlearning)
         curve, result = end.notes["curve"], with_vector(model, end.tensors())
@@ -55,7 +57,25 @@ class Foul(TaskVectorStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         clients = len(self.clients) + len(self.context.leaving)
-        return self.traffic(self.form.options.rounds, clients, self._encoder(model).load())
+        cost = self.traffic(self.form.options.rounds, clients, self._encoder(model).load())
+        if self.form.options.refit_statistics:
+            cost.add(self.traffic(1, len(self.clients), self._statistics(model)))
+        return cost
+
+    def _statistics(self, model: Model) -> Tensors:
+        tensors = model.tensors()
+        return {name: tensors[name] for name in self.form.statistics}
+
+    def _refitting(self, model: Model, number: int) -> Round:
+        """They are averages over all clients' rows, and no change of an encoder reaches them."""
+        expects = {"statistics": TensorSpec.counted("task-vector", self._statistics(model))}
+
+        def replaced(replies: Replies) -> Model:
+            statistics = replies.total("statistics") or self.nothing_to_train_on()
+            return with_vector(model, model.tensors() | statistics)
+
+        instruction = Instruction("foul.statistics", expects, (model,))
+        return Round(dict.fromkeys(self.clients, instruction), replaced)
 
     def _encoder(self, model: Model) -> Part:
         tensors = model.tensors()
@@ -68,7 +88,8 @@ class Foul(TaskVectorStrategy):
         expects = LOSS | {"right": TensorSpec.counted("count", _COUNTS, "sum")}
         expects["change"] = TensorSpec.counted("gradient", encoder.load(), "each")
         if probing:
-            expects["sums"] = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
+            sums = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
+            expects |= {f"{name}-sums": sums for name in self.form.options.probes}
         frozen, leaving = (model.without(_ENCODER),), natural_order(self.context.leaving)
         arguments = {"probe": probing}
         stay = Instruction("foul.unlearn", expects, frozen, encoder, arguments, scored=True)
@@ -83,9 +104,10 @@ class Foul(TaskVectorStrategy):
         model = model.with_notes(curve=[*model.notes["curve"], fa])
         if _PROBE in model.private and right["model"] <= right["probe"]:
             return model.with_notes(stop=True)
-        if sums := replies.total("sums"):
-            probe = {"probe": ridge.solve_scaled(sums, _PROBE_PENALTY)}
-            model = model.with_private({_PROBE: Part.of("adapter", probe)})
+        sums = {name: replies.total(f"{name}-sums") for name in self.form.options.probes}
+        if all(sums.values()):
+            probes = {name: ridge.solve_scaled(own, _PROBE_PENALTY) for name, own in sums.items()}
+            model = model.with_private({_PROBE: Part.of("adapter", probes)})
         update, step = self._update(replies), self.form.options.step
         encoder = {n: t + step * update[n] for n, t in model.parts[_ENCODER].load().items()}
         return model.with_parts({_ENCODER: Part.of("task-vector", encoder)})

@@ -13,6 +13,7 @@ from strategies.messaging.model import Part, with_vector
 from strategies.queries import scoring
 from unlearning import ridge
 from unlearning.errors import WorkError, listing
+from unlearning.local.probing import empty_head_sums
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
 from unlearning.targets import natural_order
@@ -81,7 +82,7 @@ class Sata(StandaloneStrategy):
         if self.options.strength is None:
             cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
         if self.options.strength == "probe":
-            sums, leaving = self.form.empty_sums(), len(self._leaving(model))
+            sums, leaving = empty_head_sums(self.form.network), len(self._leaving(model))
             down = (size + sums["moments"].nbytes) * leaving
             cost.add(
                 Cost(rounds=2, bytes_down=down, bytes_up=size_in_bytes(sums) * len(self.clients))
@@ -103,7 +104,8 @@ class Sata(StandaloneStrategy):
 
     def _probing(self, model: Model, _: int) -> Round:
         """A classifier that never saw the leaving clients shows how a retrained model would do."""
-        expects = {"sums": TensorSpec.counted("gradient", self.form.empty_sums(), "sum")}
+        empty = empty_head_sums(self.form.network)
+        expects = {"sums": TensorSpec.counted("gradient", empty, "sum")}
 
         def solve(replies: Replies) -> Model:
             sums = replies.total("sums") or self.nothing_to_train_on()

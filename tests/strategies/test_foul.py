@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import samples
+from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
+from unlearning.errors import InputError
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update, objective, solve_weights
 
@@ -134,3 +136,26 @@ def test_it_stops_by_itself_at_the_probes_level(deploy, sites):
     assert request["findings"]["stopped_by"] == "probe"
     assert 2 < request["rounds"] < 40
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 20
+
+
+def test_only_the_probe_on_the_extractor_depends_on_the_training(federate, monkeypatch):
+    solved, solve = [], ridge.solve_scaled
+    monkeypatch.setattr(ridge, "solve_scaled", lambda *a: solved.append(solve(*a)) or solved[-1])
+    settings = {"foul__probe": "midway", "foul__rounds": 2, "audits": "none", "max_drop": 100}
+    for rounds in (1, 2):
+        request = federate(method="foul", rounds=rounds, **settings).forget("client:1")
+        assert request["status"] == "done"
+    assert [*map(torch.equal, solved[:2], solved[2:])] == [False, True]
+
+
+def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
+    settings = {"foul__refit_statistics": True, "foul__rounds": 1, "max_drop": 100}
+    rig = federate(method="foul", model="tests.own_models:normalised", audits="none", **settings)
+    form, before, rig.grid.log = rig.server.form, rig.model.tensors(), []
+    assert rig.forget("client:1")["rounds"] == 2
+    changed = {n for n, after in rig.model.tensors().items() if not torch.equal(before[n], after)}
+    assert changed == {*form.non_causal, *form.statistics} != {*form.non_causal}
+    asked = {client for client, order, _, _ in rig.grid.log if order.step == "foul.statistics"}
+    assert asked == {"0", "2"}
+    with pytest.raises(InputError, match="learns no normalisation statistics"):
+        federate(method="foul", **settings)

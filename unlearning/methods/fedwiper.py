@@ -1,5 +1,6 @@
 """FedWiper: sharded sub-models on a frozen backbone (Zhao et al., IEEE TIFS 2025)."""
 
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from unlearning.data.source import Indices
 from unlearning.errors import InputError, listing
 from unlearning.keyed import draw, scrambled
 from unlearning.local.objective import criterion
+from unlearning.local.probing import base_features, empty_head_sums, feature_sums
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
@@ -70,10 +72,6 @@ class FedWiperForm(VotedForm):
     def starts_by_ridge(self) -> bool:
         return self.options.head_start == "ridge" and self.recipe.task == "classify"
 
-    def empty_sums(self) -> Tensors:
-        classes, width = self.head["weight"].shape
-        return ridge.empty_sums(width + 1, classes, torch.float32)
-
     def started(self, shard: int, sums: Tensors) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
         wide = self.recipe.has_random_features and not self.recipe.features
@@ -130,13 +128,10 @@ def _train(site: Site, name: str, sub_model: Tensors, examples: Examples) -> tup
 
 
 def _head_sums(form: FedWiperForm, examples: Examples) -> Tensors:
+    empty = empty_head_sums(form.network)
     if len(examples) < _FEWEST_SUMMED:
-        return counted(form.empty_sums(), 0)
-    chunks = (
-        (ridge.with_constant(form.network.run_with_features({}, inputs, form.cut)[1]), labels)
-        for inputs, labels in examples.chunks()
-    )
-    return counted(ridge.sums_of(chunks, form.empty_sums()), len(examples))
+        return counted(empty, 0)
+    return feature_sums(examples, partial(base_features, form.network, form.cut), empty)
 
 
 def touched_shards(site: Site) -> Reply:

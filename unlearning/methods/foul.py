@@ -1,6 +1,7 @@
 """FOUL: learning to unlearn, then gradient matching (Nguyen et al., arXiv 2603.13795)."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -8,10 +9,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from unlearning import ridge
+from unlearning.data.rows import Rows
+from unlearning.errors import InputError
 from unlearning.local.evaluation import answered_right
 from unlearning.local.objective import Criterion, criterion
+from unlearning.local.probing import feature_sums
 from unlearning.local.scene import Scene
-from unlearning.local.site import Site
+from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.network import Network
@@ -19,9 +23,11 @@ from unlearning.models.optimisers import Choice
 from unlearning.models.two_encoders import TwoEncoderForm
 from unlearning.registry import Method
 from unlearning.settings import WITHOUT_LORA, Options, Recipe
-from unlearning.tensors import Reply, Tensors, counted
+from unlearning.tensors import Reply, Tensors, counted, moved, seeded
 
+ON_EXTRACTOR, ON_BASE = "probe", "base-probe"  # stored checkpoints have the first name
 _EPSILON = 1e-4
+_STATISTICS_BATCHES = _STATISTICS_ROWS = 32  # at the usual momentum, 3% of the start is then left
 
 
 class FoulOptions(Options):
@@ -34,12 +40,29 @@ class FoulOptions(Options):
     step: float = Field(1.0, gt=0, description="η: the server's step size.")
     rounds: int = Field(10, ge=1, description="The most rounds of unlearning.")
     stop_early: bool = Field(True, description="Stop at the level of a probe that never saw them.")
+    probe: Literal["extractor", "midway"] = Field(
+        "extractor", description="A probe on the `extractor`, or `midway` to one on the base."
+    )
+    refit_statistics: bool = Field(
+        False, description="First take the normalisation statistics from the retained clients."
+    )
+
+    @property
+    def probes(self) -> tuple[str, ...]:
+        return (ON_EXTRACTOR, ON_BASE) if self.probe == "midway" else (ON_EXTRACTOR,)
 
 
 class FoulForm(TwoEncoderForm):
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.options = recipe.options_for("foul", FoulOptions)
         super().__init__(recipe, network, self.options.width)
+
+    def require_usable(self) -> None:
+        super().require_usable()
+        if self.options.refit_statistics and not self.statistics:
+            raise InputError(
+                "This model learns no normalisation statistics. Leave out foul.refit-statistics."
+            )
 
     def empty_sums(self) -> Tensors:
         classes = len(self.recipe.class_names)
@@ -101,6 +124,23 @@ def learn(site: Site) -> Reply:
     return {"update": counted(vector, len(rows)), **loss_report(site, mean_loss, len(rows))}
 
 
+def refit_statistics(site: Site) -> Reply:
+    """They start from the base's, so that nothing is left of the leaving clients' share."""
+    form, rows, (model,) = site.form_as(FoulForm), site.retained(), site.models
+    if len(rows) < max(site.min_count, 2):
+        return {}
+    examples = site.examples(rows, form.encoder(model))
+    start = model | {name: torch.zeros_like(model[name]) for name in form.statistics}
+    with (
+        seeded(site.recipe.seed, "foul-statistics", site.client),
+        torch.no_grad(),
+        form.tracking_statistics(start, enabled=True) as statistics,
+    ):
+        for _ in range(_STATISTICS_BATCHES):
+            form.scores(start, examples.inputs(torch.randperm(len(rows))[:_STATISTICS_ROWS]))
+    return {"statistics": counted(statistics, len(rows))}
+
+
 def unlearn(site: Site) -> Reply:
     """Measure the model as it comes, then train its non-causal encoder and send the change."""
     leaving = bool(site.targets)
@@ -111,23 +151,25 @@ def unlearn(site: Site) -> Reply:
     examples = site.examples(rows, form.encoder(site.models[0]))
     model = form.past_cut(site.models[0] | site.received)
 
-    def extracted(inputs: Tensor) -> Tensor:
-        return ridge.with_constant(form.all_outputs(model, inputs)["extracted"])
-
     def right(scores: Tensor) -> int:
         return int((scores.argmax(1) == examples.labels).sum())
 
     reply = Reply()
     if site.arguments["probe"] and not leaving and len(rows) >= site.min_count:
-        chunks = ((extracted(inputs), labels) for inputs, labels in examples.chunks())
-        reply["sums"] = counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))
+        for name in form.options.probes:
+            reply[f"{name}-sums"] = feature_sums(
+                *_probed(site, form, rows, name), form.empty_sums()
+            )
     if leaving and len(rows) >= site.withholds_below:
         held_out = answered_right(site, site.models[0] | site.received, site.held_out())
         held_out = held_out if len(held_out) >= site.withholds_below else held_out[:0]
-        probe = site.extra_tensors.get("probe")
+        by_probes = 0
+        for name, probe in site.extra_tensors.items():
+            probed, features = _probed(site, form, rows, name)
+            by_probes += right(probed.mapped(features) @ probe)
         counts = {
             "model": right(examples.mapped(lambda inputs: form.scores(model, inputs))),
-            "probe": 0 if probe is None else right(examples.mapped(extracted) @ probe),
+            "probe": by_probes // max(len(site.extra_tensors), 1),
             "held_out_right": int(held_out.sum()),
             "held_out": len(held_out),
         }
@@ -142,6 +184,15 @@ def unlearn(site: Site) -> Reply:
     mean_loss = fit(site, "foul", len(rows), loss, variables, Choice("sgd", site.recipe.lr))
     change = {name: variables[name] - site.received[name] for name in variables}
     return reply | {"change": counted(change, len(rows))} | loss_report(site, mean_loss, len(rows))
+
+
+def _probed(
+    site: Site, form: FoulForm, rows: Rows, probe: str
+) -> tuple[Examples, Callable[[Tensor], Tensor]]:
+    """The rows' inputs, and what makes the probe's features of them."""
+    model = moved(form.zero(), site.device) if probe == ON_BASE else site.models[0]
+    examples, later = site.examples(rows, form.encoder(model)), form.past_cut(model)
+    return examples, lambda x: ridge.with_constant(form.all_outputs(later, x)["extracted"])
 
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
@@ -164,7 +215,7 @@ FOUL = Method(
     prepared_by=("foul",),
     needs_data=True,
     options=FoulOptions,
-    steps={"learn": learn, "unlearn": unlearn},
-    scenes={"unlearn": _unlearning},
+    steps={"learn": learn, "statistics": refit_statistics, "unlearn": unlearn},
+    scenes={"statistics": lambda form: Scene([form.zero()]), "unlearn": _unlearning},
     defaults=_defaults,
 )

@@ -1,16 +1,17 @@
 """SATA and SAFA: standalone task vectors (Santi et al., arXiv 2510.13606)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from unlearning import ridge
 from unlearning.data.rows import Rows
 from unlearning.errors import WorkError
 from unlearning.local.evaluation import sample_of
+from unlearning.local.probing import base_features, empty_head_sums, feature_sums
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
@@ -64,15 +65,6 @@ class SataForm(LinearisedForm):
     @property
     def optimiser(self) -> Choice:
         return Choice("adamw", self.recipe.lr, decay=0.01)
-
-    def base_features(self, inputs: Tensor) -> Tensor:
-        """What the base gives its head, which no client's data has shaped."""
-        with torch.no_grad():
-            return ridge.with_constant(self.network.run_with_features({}, inputs, self.cut)[1])
-
-    def empty_sums(self) -> Tensors:
-        width = self.network.weights[f"{self.network.head}.weight"].shape[1]
-        return ridge.empty_sums(width + 1, len(self.recipe.class_names), torch.float32)
 
 
 def subtracted(model: Tensors, vector: Tensors, strength: float) -> Tensors:
@@ -133,8 +125,8 @@ def probe_sums(site: Site) -> Reply:
     if len(rows) < max(site.min_count, 1):
         return {}
     examples = site.examples(rows, form.encoder({}))
-    chunks = ((form.base_features(inputs), labels) for inputs, labels in examples.chunks())
-    return {"sums": counted(ridge.sums_of(chunks, form.empty_sums()), len(rows))}
+    features = partial(base_features, form.network, form.cut)
+    return {"sums": feature_sums(examples, features, empty_head_sums(form.network))}
 
 
 def try_against_probe(site: Site) -> Reply:
@@ -144,7 +136,8 @@ def try_against_probe(site: Site) -> Reply:
     if len(rows) < max(site.withholds_below, 1):
         return {}
     examples = site.examples(rows, form.encoder({}))
-    probed = examples.mapped(form.base_features) @ site.extra_tensors["probe"]
+    features = examples.mapped(partial(base_features, form.network, form.cut))
+    probed = features @ site.extra_tensors["probe"]
     right = {
         "right": _right_answers(site, rows, PROBED_MULTIPLES),
         "probe": (probed.argmax(1) == examples.labels).sum(),
@@ -203,7 +196,7 @@ SATA = Method(
         "try": lambda form: Scene([form.zero()], form.zero()),
         "probe": lambda form: Scene(),
         "try-probe": lambda form: Scene(
-            [form.zero()], form.zero(), {"probe": form.empty_sums()["moments"]}
+            [form.zero()], form.zero(), {"probe": empty_head_sums(form.network)["moments"]}
         ),
         "evaluate": lambda form: Scene([form.zero()]),
     },
