@@ -27,7 +27,7 @@ from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
 from unlearning.settings import Recipe
 
-CLIENTS, ROUNDS = 10, 7
+CLIENTS, ROUNDS, TURNS = 10, 5, 3
 
 
 def typical(endings: list[float]) -> float:
@@ -102,9 +102,14 @@ def bare(channels_last: bool) -> float:
 
 if __name__ == "__main__":
     arguments(__doc__, data=False)
+    turns = []
+    for _ in range(TURNS):  # a shared machine's speed drifts
+        with scratch() as directory:
+            turns.append((ours(directory), bare(False), bare(True)))
+    names = "fedforget", "Bare PyTorch", "Bare PyTorch, channels last"
+    seconds = dict(zip(names, np.median(turns, 0).tolist(), strict=True))
     with scratch() as directory:
-        seconds = {"fedforget": ours(directory), "A plain Flower app": tutorial(directory)}
-    seconds |= {"Bare PyTorch": bare(False), "Bare PyTorch, channels last": bare(True)}
+        seconds["A plain Flower app"] = tutorial(directory)
     header("Training by", "Seconds a round", "fedforget's time over that")
     for name, own in seconds.items():
         row(name, f"{own:.2f}", f"{seconds['fedforget'] / own:.2f}")
