@@ -4,7 +4,7 @@ name: fedforget-client
 
 services:
   client:
-    image: fedforget-client:0.1.0
+    image: fedforget-client:0.2.0
     build: {context: ../.., dockerfile: docker/Dockerfile, target: client}
     restart: unless-stopped
     init: true

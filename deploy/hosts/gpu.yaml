@@ -1,7 +1,7 @@
 # Add after client.yaml, with another -f, on a host with the NVIDIA Container Toolkit.
 services:
   client:
-    image: fedforget-client-cuda:0.1.0
+    image: fedforget-client-cuda:0.2.0
     build:
       target: client-cuda
       args: [TORCH_CUDA] # from the environment, if it is set; see docker/Dockerfile
