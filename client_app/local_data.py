@@ -20,6 +20,7 @@ from unlearning.data.rows import (
     is_among,
     named_by,
     tabulate,
+    values_found,
 )
 from unlearning.data.source import Indices, Pixels, Source
 from unlearning.data.sources import fingerprint, is_dataset, open_unchecked, watched_files
@@ -52,7 +53,7 @@ class LocalData:
         purged: TargetSet,
         position: int,
         simulated: int | None,
-        as_last_read: bool = False,
+        as_last_read: bool,
     ) -> None:
         """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed."""
         self.directory = directory
@@ -71,6 +72,10 @@ class LocalData:
     def without(self, rows: Rows, targets: Sequence[Target]) -> Rows:
         # On a table of records, `compress` and `take` are ten times as fast as indexing.
         return rows.compress(~self.named(rows, targets)) if targets else rows
+
+    def all_found(self, rows: Rows, targets: Sequence[Target]) -> bool:
+        classes = self.recipe.class_names
+        return all(values_found(rows, target, self.client, classes).all() for target in targets)
 
     @cached_property
     def source(self) -> Source:
@@ -107,6 +112,11 @@ class LocalData:
     def on_disk(self) -> Rows:
         """A row with a fault of its own is there, with `UNKNOWN_LABEL`. It spoils no other."""
         return self._scanned.rows
+
+    def usable(self, held_out: bool) -> Rows:
+        """A copy of the held-out or the training rows on disk, without those that have a fault."""
+        rows = self.on_disk
+        return rows.compress((rows["held_out"] == held_out) & (rows["label"] != UNKNOWN_LABEL))
 
     @property
     def elsewhere(self) -> Rows:

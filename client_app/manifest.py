@@ -113,7 +113,7 @@ class Manifest:
             hasher.update(self.rows[column].tobytes())
         return f"sha256:{hasher.hexdigest()}"
 
-    def record(self, rows: int, naming: str = "") -> ManifestRecord:
+    def record(self, rows: int, naming: str) -> ManifestRecord:
         stamp, number = self.stamp, self.stamps[self.stamp]
         first = int(self.rows["first_round"].min(initial=number))
         return ManifestRecord(

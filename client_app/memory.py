@@ -12,7 +12,6 @@ from unlearning.errors import InputError
 from unlearning.targets import Target
 
 FILE = "memory.json"
-LIST_FILES = {FORGOTTEN: "forgotten.jsonl", RECOVERY: "recovery.jsonl"}
 _KEPT_COPIES = 256  # in a process, which may serve many simulated clients
 _copies: dict[Path, ListCopy] = {}
 CopyT = TypeVar("CopyT", bound=ListCopy)
@@ -46,10 +45,8 @@ class ForgottenCopy(ListCopy):
 class Memory:
     def __init__(self, directory: Path, client: str, deployed: bool) -> None:
         self._path, self._deployed = directory / FILE, deployed
-        self.forgotten = _copy(
-            directory / LIST_FILES[FORGOTTEN], lambda p: ForgottenCopy(p, client)
-        )
-        self.recovery = _copy(directory / LIST_FILES[RECOVERY], ListCopy)
+        self.forgotten = _copy(directory / "forgotten.jsonl", lambda p: ForgottenCopy(p, client))
+        self.recovery = _copy(directory / "recovery.jsonl", ListCopy)
         self.recovery_record: RecoveryRecord | None = None  # of format 1, until a list replaces it
         # These were purged and stay out of all training here, although the server's list has lost
         # them: it may have been restored from a backup.

@@ -8,7 +8,7 @@ from client_app.manifest import Manifest
 from client_app.release_record import ReleaseRecord
 from client_app.stored import Damaged, read_json
 from strategies.messaging.codec import ManifestRecord
-from unlearning.data.rows import UNKNOWN_LABEL, Rows
+from unlearning.data.rows import STILL_IN_USE, Rows
 from unlearning.data.target_set import TargetSet
 
 _NAMING = ("id-column", "subject-column", "path-column")
@@ -50,7 +50,7 @@ class Reconciler:
     @property
     def has_lost_noise(self) -> bool:
         recorded = self.recorded
-        return bool(recorded and recorded.release and not self.releases.covers(recorded))
+        return bool(recorded and recorded.release and not self.releases.covers(recorded.release))
 
     @property
     def restarts(self) -> int:
@@ -74,7 +74,7 @@ class Reconciler:
         stated = self.local_data.recipe.stated()
         return " ".join(f"{key}={stated[key]}" for key in _NAMING if key in stated)
 
-    def trained_on(self, manifest: Manifest, until_round: int = 2**31 - 1) -> Rows:
+    def trained_on(self, manifest: Manifest, until_round: int = STILL_IN_USE) -> Rows:
         return self.undoable.without(manifest.trained_on(until_round))
 
     def admit(self, manifest: Manifest, round_number: int) -> None:
@@ -117,8 +117,8 @@ class Reconciler:
         return stored.without(self.local_data.purged.named(stored.rows))
 
     def _admitting(self, manifest: Manifest, number: int, undoable: TargetSet) -> Manifest:
-        local_data, rows = self.local_data, self.local_data.on_disk
-        offered = rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
+        local_data = self.local_data
+        offered = local_data.usable(held_out=False)
         offered["first_round"] = number
         offered = undoable.without(local_data.purged.without(offered))
         # A row that was forgotten as deleted, and is back, needs an entry of its own.

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from client_app.stored import Damaged, read_arrays, write_arrays
-from strategies.messaging.codec import ManifestRecord
 from unlearning.data.target_set import TargetSet
 from unlearning.privacy.noise import Noise
 from unlearning.privacy.release import Release
@@ -28,9 +27,9 @@ class ReleaseRecord:
         except Damaged as damage:
             self.damage = str(damage)
 
-    def covers(self, recorded: ManifestRecord) -> bool:
+    def covers(self, stamp: int) -> bool:
         """Whether it has the last draw that the server knows. Otherwise it has lost count."""
-        return not recorded.release or recorded.release in getattr(self.release, "stamps", ())
+        return stamp in getattr(self.release, "stamps", ())
 
     def write(self, release: Release) -> None:
         """Before anything is sent, so that a repeated message gets the same noise."""
@@ -69,15 +68,13 @@ class ReleaseRecord:
         if (stored := read_arrays(self._path, "facts", *_ARRAYS, *_SUMS)) is None:
             return
         facts = json.loads(str(stored["facts"]))
-        self.terms, self.release = (
-            facts["terms"],
-            Release(
-                mechanism=Noise(**facts["mechanism"]),
-                classes=tuple(facts["classes"]),
-                spent={subject.encode(): cost for subject, cost in facts["spent"].items()},
-                noise={name: torch.from_numpy(stored[name]) for name in _SUMS},
-                stamps=tuple(facts["stamps"]),
-                restarts=facts["restarts"],
-                **{name: stored[name] for name in _ARRAYS},
-            ),
+        self.terms = facts["terms"]
+        self.release = Release(
+            mechanism=Noise(**facts["mechanism"]),
+            classes=tuple(facts["classes"]),
+            spent={subject.encode(): cost for subject, cost in facts["spent"].items()},
+            noise={name: torch.from_numpy(stored[name]) for name in _SUMS},
+            stamps=tuple(facts["stamps"]),
+            restarts=facts["restarts"],
+            **{name: stored[name] for name in _ARRAYS},
         )

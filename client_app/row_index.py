@@ -39,10 +39,8 @@ class RowIndex:
         entries["token"], entries["place"] = np.iinfo(np.uint64).max, -1  # the last block's padding
         shortened = _shortened(tokens[places, columns])
         order = np.argsort(shortened)
-        entries["token"][: len(order)], entries["place"][: len(order)] = (
-            shortened[order],
-            places[order],
-        )
+        entries["token"][: len(order)] = shortened[order]
+        entries["place"][: len(order)] = places[order]
         write_checked(directory / ROWS_FILE, nonce, _as_bytes(rows, len(rows)))
         write_checked(directory / TOKENS_FILE, nonce, _as_bytes(entries, len(entries) // _BLOCK))
         return cls(directory, nonce, rows[:0].copy(), entries["token"][::_BLOCK].copy(), len(rows))

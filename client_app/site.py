@@ -24,7 +24,7 @@ from strategies.messaging.codec import (
     THOROUGH,
     ServerHeader,
 )
-from unlearning.data.rows import ROW, UNKNOWN_LABEL, Mask, Rows, values_found
+from unlearning.data.rows import ROW, Mask, Rows
 from unlearning.devices import use_device
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.io.problems import without_names
@@ -97,10 +97,7 @@ class NodeSite(Site):
         self._manifest = self._reconciler.manifest or self._manifest
 
     def _require_repeatable(self) -> None:
-        rows = self._undoable.without(self._local_data.on_disk)
-        require_repeatable(
-            self, rows.compress(~rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
-        )
+        require_repeatable(self, self._undoable.without(self._local_data.usable(held_out=False)))
 
     @cached_property
     def form(self) -> Form:
@@ -176,9 +173,7 @@ class NodeSite(Site):
         return rows.compress(self._local_data.is_on_disk(rows)) if on_disk and len(rows) else rows
 
     def held_out(self) -> Rows:
-        rows = self._local_data.on_disk
-        usable = rows.compress(rows["held_out"] & (rows["label"] != UNKNOWN_LABEL))
-        return self._undoable.without(usable)
+        return self._undoable.without(self._local_data.usable(held_out=True))
 
     def rows_trained_on(self) -> int:
         return len(self._trained_on)
@@ -206,10 +201,8 @@ class NodeSite(Site):
 
     def list_near(self) -> Reply:
         """Nothing, if the data has changed since the server was told how much there is."""
-        each, fields = (
-            [*map(self._known[0].listed, self.targets)],
-            self._header.expects["near"].fields,
-        )
+        each = [*map(self._known[0].listed, self.targets)]
+        fields = self._header.expects["near"].fields
         listed = {name: torch.cat([one[name] for one in each]) for name in fields}
         return {"near": listed} if all(listed[n].shape == fields[n][1] for n in fields) else {}
 
@@ -246,16 +239,12 @@ class NodeSite(Site):
     def _trained_on(self) -> Rows:
         return self._reconciler.trained_on(self._manifest, self._as_of)
 
-    def _all_found(self, rows: Rows) -> bool:
-        classes = self.recipe.class_names
-        return all(values_found(rows, t, self.client, classes).all() for t in self.targets)
-
     @cached_property
     def _known(self) -> tuple[Neighbourhood, int, bool]:
         """Also how many of them it has trained on, and whether its files might show more."""
         purged, trained = self._local_data.purged, self._manifest.trained_on(self._as_of)
         # Purged rows that are still in the user's files were forgotten, and are not unknown.
-        missing = bool(purged) and not self._all_found(trained)
+        missing = bool(purged) and not self._local_data.all_found(trained, self.targets)
         asked = self._header.arguments.get(THOROUGH) or purged.knows(self.targets)
         thorough = any(target.near for target in self.targets) or bool(missing and asked)
         site = known_rows(self._local_data, trained, with_purged=thorough)

@@ -61,10 +61,8 @@ class Total:
         with suppress(Damaged):
             if stored := read_arrays(directory / TOTAL_FILE, *names):
                 sums = {name: torch.from_numpy(stored[name]) for name in ("gram", "moments")}
-                index, facts = (
-                    RowIndex.described(directory, stored),
-                    json.loads(str(stored["facts"])),
-                )
+                index = RowIndex.described(directory, stored)
+                facts = json.loads(str(stored["facts"]))
                 return cls(index, counted(sums, int(stored["count"])), stored["out"], facts)
         return None
 
@@ -109,10 +107,8 @@ class StoredSums:
                 members = np.delete(total.index.rows(), total.out)
                 members = members.compress(members["feature"] >= 0)
                 then, now = _versions(members), _versions(marked)
-                gone, new = (
-                    members.compress(~is_among(then, now)),
-                    marked.compress(~is_among(now, then)),
-                )
+                gone = members.compress(~is_among(then, now))
+                new = marked.compress(~is_among(now, then))
                 if len(gone) + len(new) < len(rows):
                     gone["feature"] = row_cache.found(self._features, gone["key"])[1]
                     return summed([self._sums_of(new)], self.less(total.sums, gone))

@@ -8,7 +8,7 @@ from client_app.memory import ForgottenCopy
 from client_app.reconciling import Reconciler
 from client_app.stored import Damaged
 from client_app.stored_sums import StoredSums, Total
-from unlearning.data.rows import Rows, values_found, without_subject
+from unlearning.data.rows import Rows, without_subject
 from unlearning.data.source import Indices
 from unlearning.data.target_set import values_of
 from unlearning.errors import InputError
@@ -89,7 +89,7 @@ def _located(sums: StoredSums, total: Total, targets: Sequence[Target]) -> Reply
     site = Neighbourhood(rows := near.compress(own), near.compress(~own), client, classes)
     live = rows["live"] & ~np.isin(places[own], total.out)
     trained = rows.compress(rows["trained"] & ~local_data.purged.named(rows))
-    missing = not all(values_found(trained, t, client, classes).all() for t in targets)
+    missing = not local_data.all_found(trained, targets)
     if missing and local_data.purged.knows(targets):  # only the files show what it once had
         return None
     beyond = (

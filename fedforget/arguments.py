@@ -8,7 +8,7 @@ from typing import Any
 from unlearning.errors import InputError
 from unlearning.io.text_files import read_text
 
-Value = bool | int | float | str
+Value = bool | int | float | str  # as in `unlearning.settings`, which is slow to import
 MAX_CONFIG_BYTES = 2**20
 
 

@@ -82,7 +82,7 @@ class Calls:
         return completed
 
     def _job(self, job: Json, wait: bool, timeout: float) -> Json:
-        if wait and (job := self._ended(job, timeout))["status"] != "done":
+        if wait and (job := self._ended(job, timeout))["status"] != Status.DONE:
             raise Failed(job)
         return job
 

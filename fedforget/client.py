@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from fedforget.calling import Calls, Failed
+from fedforget.loading import load
 from fedforget.verifying import verify
 from server_app.service.profile import Profile
 from server_app.state import State
@@ -462,7 +463,7 @@ class Connection(Calls):
         downloading.verified(files, self._profile.with_name(PUBLIC_KEY))
         write_files(out, files)
         if onnx:
-            downloading.add_onnx(out, [allow] if isinstance(allow, str) else list(allow))
+            write_file(out / ONNX, load(out, allow=allow).as_onnx())
         return export_document(out, files | ({ONNX: b""} if onnx else {}))
 
     def check_export(self, directory: str | Path) -> Json:

@@ -92,7 +92,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
         say(f"Model: {summary['model']}")
         _show_privacy(summary)
     for job in reversed(summary.get("jobs", [])[:3]):
-        if job["status"] != "done":
+        if job["status"] != Status.DONE:
             show_job(job)
     requests = summary["requests"]
     if requests and (detailed or summary["total"] == 1):
@@ -134,7 +134,7 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
         say(line)
     if request["nothing_held"]:
         say("Every client in scope has confirmed that. The request has a receipt and a letter.")
-    if request["status"] != "done":
+    if request["status"] != Status.DONE:
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
     if with_privacy:

@@ -10,7 +10,6 @@ from unlearning.documents import Json
 from unlearning.errors import InputError, WorkError
 from unlearning.export import files as names
 from unlearning.export.files import Files
-from unlearning.io.files import write_file
 
 _IN_FOLDERS = re.compile(rf"({names.TEXT_MODEL}|{names.ADAPTERS}/\w[\w-]*)/\w[\w.-]*")
 
@@ -32,12 +31,6 @@ def verified(files: Files, pinned_key: Path) -> str:
     if not (is_whole and is_signed and is_export):
         raise WorkError("The export is not what the server has signed, so it was not kept.")
     return digest
-
-
-def add_onnx(directory: Path, allow: list[str]) -> None:
-    from unlearning.export.model import read_model  # slow to import
-
-    write_file(directory / names.ONNX, read_model(directory, allow).as_onnx())
 
 
 def identity_of(directory: Path) -> tuple[Json, str]:

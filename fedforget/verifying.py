@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unlearning.errors import InputError, WorkError
+from unlearning.io.text_files import read_bytes
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -41,7 +42,8 @@ def verify(
     """
     from server_app.receipts import chain  # slow to import
 
-    key = public_key_in(_read(Path(public_key)), public_key)
+    pem = read_bytes(Path(public_key), MAX_RECEIPT_BYTES, "Is it a key?")
+    key = public_key_in(pem, public_key)
     document = receipt if isinstance(receipt, dict) else _parsed(Path(receipt))
     events = chain.verify(document, key, head)
     result = {"valid": True, "request": document["request"], "head": document["head"]}
@@ -70,15 +72,6 @@ def public_key_in(pem: bytes, name: str | Path) -> "Ed25519PublicKey":
     return key
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_RECEIPT_BYTES:
-            raise InputError(f"{path} is larger than the limit of 256 MiB.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-
 def _parsed(path: Path) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         # A repeated key would show a reader one value and the check another.
@@ -86,7 +79,7 @@ def _parsed(path: Path) -> Any:
             raise ValueError("a key is repeated")
         return dict(pairs)
 
-    content = _read(path)
+    content = read_bytes(path, MAX_RECEIPT_BYTES, "Is it a receipt?")
     try:
         if path.suffix.lower() in (".html", ".htm") and (found := _IN_LETTER.search(content)):
             content = base64.b64decode(found[1])

@@ -16,7 +16,7 @@ from server_app.ledger.tables import Request
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from unlearning.documents import OPEN, Json, Status
-from unlearning.errors import InputError, Unavailable, WorkError
+from unlearning.errors import Unavailable, WorkError
 from unlearning.export import files as names
 from unlearning.export.files import Files
 from unlearning.export.model import model_files
@@ -44,8 +44,7 @@ def export_files(
     A running server gives its `form`: building one would draw from its job loop's random streams.
     """
     with ledger.read() as session:
-        if (version := lookup.current_version(session)) is None:
-            raise InputError("There is no model yet. Wait for the first training to end.")
+        version = lookup.required_version(session)
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
         settings, facts = documents.stored_settings(session), lookup.facts(session)
@@ -53,12 +52,9 @@ def export_files(
         receipts, head = Receipts(state), lookup.receipt_head(session)
         chain = receipts.of_all(session) if client is None else None
         facts_of_requests = _requests(session, client) | {"receipt_head": head and head["hash"]}
-    form = (
-        form
-        or pinned_form(
-            settings.recipe(), state.base, BaseDigests(facts.base, facts.text_base), store=False
-        )[0]
-    )
+    if form is None:
+        expected = BaseDigests(facts.base, facts.text_base)
+        form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)
     files = model_files(form, published, facts_of_requests, onnx)
     if json.loads(files[names.DESCRIPTION])["digest"] != version.digest:
         raise Unavailable("The model changed while it was being exported. Try again.")

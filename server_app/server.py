@@ -143,7 +143,7 @@ class Server:
         if damaged := self.store.damaged(versions):
             self.events.emit("damaged", error=str(self.store.damage(damaged[0])))
 
-    def defer(self, task: Callable[[], Any]) -> "Future[Any]":
+    def defer(self, task: Callable[[], Any]) -> Future[Any]:
         """Have the job loop, which alone may talk to clients, run a task between rounds."""
         future: Future[Any] = Future()
         self._deferred.put((task, future))

@@ -6,12 +6,10 @@ tensors travel in a record without children, so any record beside the header cou
 Flower leaves the objects behind when a message expires.
 """
 
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
-from server_app.ledger.database import scrub_database
+from server_app.ledger.database import connect, scrub_database
 from unlearning.errors import WorkError, listing
 
 TABLES = frozenset(
@@ -20,7 +18,6 @@ TABLES = frozenset(
         *("object_push_sessions", "object_push_session_roots", "object_push_session_pending"),
     }
 )
-_BUSY_SECONDS = 30
 
 # The tree's shape is stored with the message, so this holds for content that is still on its way.
 _WITH_ARRAYS = """
@@ -66,7 +63,9 @@ def drop_messages(path: Path) -> None:
 
 
 def _delete(path: Path, *deletions_of_messages: str) -> None:
-    with _transaction(path) as database:
+    with closing(connect(path)) as database:
+        database.execute("PRAGMA foreign_keys=ON")
+        database.execute("BEGIN IMMEDIATE")
         present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
         if missing := TABLES - present:
             raise WorkError(
@@ -76,15 +75,4 @@ def _delete(path: Path, *deletions_of_messages: str) -> None:
             )
         for statement in (*deletions_of_messages, *_DELETE_UNREACHED_OBJECTS):
             database.execute(statement)
-
-
-@contextmanager
-def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
-    address = f"{path.resolve().as_uri()}?mode=rw"
-    with closing(
-        sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
-    ) as database:
-        database.execute("PRAGMA foreign_keys=ON")
-        database.execute("BEGIN IMMEDIATE")
-        yield database
         database.execute("COMMIT")

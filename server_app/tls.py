@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import socket
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -48,6 +49,12 @@ def issue_certificate(state: State, host: str) -> tuple[bytes, bytes]:
         write_file(state.authority, certificate)
     hosts = [name for name in (host, socket.gethostname()) if name not in WILDCARDS]
     return new_certificate(key_path.read_bytes(), state.authority.read_bytes(), hosts)
+
+
+def certificate_file(state: State, host: str, name: str) -> Path:
+    """Write a key and certificate into one file, for a server that reads them only from disk."""
+    write_file(path := state.keys / name, b"".join(issue_certificate(state, host)))
+    return path
 
 
 def public_name(state: State, host: str) -> str:

@@ -1,7 +1,7 @@
 """From the keys that a user gave to complete settings, for a new or a resumed federation."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from unlearning.compatibility import require_honoured, require_private_as_stated, require_suited
@@ -129,13 +129,16 @@ def _image_size(settings: Settings, side: int) -> int:
     return max(side, 16 if settings.model == "lenet" else 4) if side else 32
 
 
+def _class_key(recipe: Recipe) -> Callable[[str], str]:
+    """In release 0.1.0's reading, each spelling is a class of its own."""
+    return class_key if recipe.reading > 1 else str
+
+
 def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
     if recipe.classes:
         stated = next(csv.reader([recipe.classes], skipinitialspace=True))
         names = [composed(name.strip()) for name in stated]
-        if len({*map(class_key if recipe.reading > 1 else str, names)}) < len(names) or not all(
-            names
-        ):
+        if len({*map(_class_key(recipe), names)}) < len(names) or not all(names):
             raise InputError("classes has an empty or repeated name. List each class once.")
     elif recipe.task == "segment" and all(name.isdecimal() for d in found for name in d.classes):
         highest = max((int(name) for d in found for name in d.classes), default=0)
@@ -158,7 +161,7 @@ def with_classes(settings: Settings, names: Sequence[str]) -> Settings:
     """With those of these classes that it lacks. A list that was sorted stays so."""
     if settings.task != "classify" or settings.canary != "none":
         raise InputError("Classes can be added only with task=classify, and without a canary.")
-    key = class_key if settings.reading > 1 else str
+    key = _class_key(settings)
     wanted, known = [composed(name.strip()) for name in names], {*map(key, settings.class_names)}
     if not all(0 < len(name) <= MAX_ID_LENGTH and name.isprintable() for name in wanted):
         raise InputError("A class's name is empty, too long, or has a control character.")

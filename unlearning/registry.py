@@ -99,7 +99,6 @@ class Method:
     editable: bool = True  # whether its training keeps one task vector that such edits last in
     cumulative: bool = True  # whether rows stay in its model after a later round without them
     random_features: bool = False  # whether it takes them where it has no pretrained backbone
-    stores_features: bool = False  # whether its replays need no row to be on the disk
     averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
 
     def unhonoured(self, recipe: Recipe) -> list[str]:

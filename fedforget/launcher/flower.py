@@ -71,9 +71,8 @@ class Resources:
     def environment(self) -> list[str]:
         if self.cluster is None:
             return []
-        local = is_loopback(
-            host_and_port(self.cluster)[0]
-        )  # otherwise its nodes must reach this one
+        # The nodes of a cluster that is not on loopback must be able to reach this one.
+        local = is_loopback(host_and_port(self.cluster)[0])
         return [
             f"RAY_ADDRESS={self.cluster}",
             f"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(not local)}",

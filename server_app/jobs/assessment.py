@@ -18,7 +18,6 @@ from strategies.queries.auditing import Audited
 from unlearning.audits.statistics import time_to_forget
 from unlearning.audits.verdict import MODELS, exposure
 from unlearning.documents import Json, Status
-from unlearning.targets import Target
 
 FALLBACK = "fallback"  # the requester of the retraining that follows by itself
 _OF_AN_EXACT_MODEL = {"membership", "differencing"}  # the tests that still say something
@@ -46,7 +45,7 @@ def assess(
     settings = server.settings
     with server.ledger.read() as session:
         batch = lookup.requests(session, ids)
-        targets = [Target.from_json(request.matched or request.target) for request in batch]
+        targets = [request.taken for request in batch]
     context = server.context(targets, without=ids)
     models = [server.store.load(version.model) for version in (before, after)]
     if not any(request.result.rounds or request.result.samples for request in batch):

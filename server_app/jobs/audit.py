@@ -10,7 +10,7 @@ from unlearning.errors import InputError
 
 
 def require_auditable(request: Request) -> None:
-    if request.status != "done":
+    if request.status != Status.DONE:
         raise InputError(
             f"Request {request.id} is {request.status}. Only one that is done can be audited."
         )

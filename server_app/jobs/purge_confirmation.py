@@ -15,7 +15,7 @@ from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
 from strategies.messaging.instruction import Instruction
 from unlearning.errors import FedforgetError
-from unlearning.targets import Target, natural_order
+from unlearning.targets import natural_order
 
 
 def purge_returned(server: Server) -> None:
@@ -90,7 +90,7 @@ def sort_pending(server: Server, session: Session, request: Request, gone: dict[
 
     `gone` has, for each client that was forgotten whole, the number of that purge.
     """
-    target, number = Target.from_json(request.matched or request.target), request.purge or 0
+    target, number = request.taken, request.purge or 0
     done, written_off = confirmed(server, number), lookup.facts(session).written_off
     pending, unpurged = [], {}
     for client in natural_order({*request.purge_pending, *request.unpurged} - done):

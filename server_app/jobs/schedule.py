@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session
 
 from server_app.jobs import purge
-from server_app.ledger import lookup
+from server_app.ledger import lookup, paging
 from server_app.ledger.records import ForgetJob, JobKind, PurgeJob
 from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
 from server_app.ledger.standing import slack
@@ -87,7 +87,7 @@ class Schedule:
             return True
         due = or_(
             Request.submitted_at <= now - settings.batch_seconds,
-            func.coalesce(Request.received_at, Request.submitted_at) <= now - slack(settings),
+            now - slack(settings) >= paging.RECEIVED,
             Request.submitted_at > now + RETRY_SECONDS,  # the clock was wrong then
             Request.alone,
         )

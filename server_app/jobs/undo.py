@@ -40,7 +40,7 @@ def require_undoable(request: Request, settings: Settings) -> None:
             f"Request {request.id} cannot be undone. Its rows have entered and left the sums, and "
             "a further release of them would be beyond the budget of epsilon."
         )
-    if request.status != "done":
+    if request.status != Status.DONE:
         fix = " Cancel it instead." if request.status in (Status.QUEUED, Status.WAITING) else ""
         raise InputError(f"Request {request.id} is {request.status}, so it cannot be undone.{fix}")
     if request.purge is not None:
@@ -111,8 +111,7 @@ def _as_served(request: Request) -> _Served:
     # A result that fell back to retraining is tried by its own method first, as it was then.
     own = (request.result.upgraded_from or {}).get("guarantee", "") is None
     method = request.method if own else request.result.served_by or request.method
-    taken = Target.from_json(request.matched or request.target)
-    target = Target.from_json(stored or request.target)
+    taken, target = request.taken, Target.from_json(stored or request.target)
     return _Served(method, replace(target, spellings=taken.spellings, sample_ids=taken.sample_ids))
 
 

@@ -8,7 +8,6 @@ from server_app.jobs.claims import untested
 from server_app.ledger.tables import Request, Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
-from unlearning.targets import Target
 
 RETRAINED = "The model was trained again without this data, and has not been audited since."
 
@@ -26,7 +25,7 @@ def upgrade(
     session.flush()  # gives the version its number
     context = server.context()
     for request in weak:
-        earlier, target = request.result, Target.from_json(request.matched or request.target)
+        earlier, target = request.result, request.taken
         metrics, unmeasured = earlier.metrics, {"unlearned": dict.fromkeys(("fa", "ra", "ta"))}
         was = {
             "guarantee": earlier.guarantee,

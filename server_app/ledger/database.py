@@ -98,12 +98,15 @@ def _configure(connection: sqlite3.Connection, _record: Any) -> None:
         connection.execute(f"PRAGMA {setting}")
 
 
+def connect(path: Path) -> sqlite3.Connection:
+    """Open a SQLite file, and never create one. No transaction begins by itself."""
+    address = f"{path.resolve().as_uri()}?mode=rw"
+    return sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
+
+
 def scrub_database(path: Path) -> None:
     """Rid a SQLite file, which may be in use, of deleted content: in free pages and in its log."""
-    address = f"{path.resolve().as_uri()}?mode=rw"
-    with closing(
-        sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
-    ) as database:
+    with closing(connect(path)) as database:
         database.execute("PRAGMA secure_delete=ON")
         database.execute("VACUUM")
         busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()

@@ -15,6 +15,7 @@ from server_app.ledger.schemas import JobDocument, Phase, RequestDocument, Summa
 from server_app.ledger.standing import (
     DAY,
     batch_due,
+    deadline,
     is_erased,
     is_erasure_overdue,
     is_open,
@@ -91,7 +92,7 @@ def request_document(request: Request, settings: Settings) -> Json:
         done_at=timestamp(request.done_at),
         undo_until=timestamp(undo_until(request, settings)),
         purged_at=timestamp(request.purged_at),
-        deadline=timestamp(received(request) + settings.deadline_days * DAY),
+        deadline=timestamp(deadline(request, settings)),
         deadline_days=settings.deadline_days,
         age_days=round(age, 2) if running else None,
         overdue=running and age > settings.deadline_days,

@@ -6,13 +6,11 @@ from sqlalchemy.orm import Session
 from server_app.ledger import lookup
 from server_app.ledger.tables import ReceiptEntry, Request
 from unlearning.documents import Json, Status
-from unlearning.errors import InputError
 
 
 def erasures_since(session: Session, model: str, head: str) -> Json:
     """For an export with this digest, made when the chain of receipts had this head, if any."""
-    if (version := lookup.current_version(session)) is None:
-        raise InputError("There is no model yet. Wait for the first training to end.")
+    version = lookup.required_version(session)
     is_known = not lookup.is_catching_up(session)
     number = lookup.entry_number(session, head) if head else 0
     is_current = is_known and model == version.digest

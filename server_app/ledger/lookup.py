@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, undefer
 from server_app.ledger.records import JOBS, JobData
 from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
 from unlearning.documents import Json, Status
-from unlearning.errors import NotFound
+from unlearning.errors import InputError, NotFound
 from unlearning.targets import DELETED
 
 
@@ -44,6 +44,12 @@ def current_version(session: Session) -> Version | None:
     return session.scalar(select(Version).order_by(Version.number.desc()).limit(1))
 
 
+def required_version(session: Session) -> Version:
+    if (version := current_version(session)) is None:
+        raise InputError("There is no model yet. Wait for the first training to end.")
+    return version
+
+
 def last_versions(session: Session, count: int) -> list[Version]:
     return list(session.scalars(select(Version).order_by(Version.number.desc()).limit(count)))[::-1]
 
@@ -61,12 +67,8 @@ def checkpointed_rounds(session: Session) -> list[list[str]]:
 def request(session: Session, request_id: str) -> Request:
     found = session.scalar(select(Request).filter_by(id=request_id))
     if found is None:
-        raise unknown_request(request_id)
+        raise NotFound(f"There is no request {request_id[:40]!r}. `fedforget status` lists them.")
     return found
-
-
-def unknown_request(request_id: str) -> NotFound:
-    return NotFound(f"There is no request {request_id[:40]!r}. `fedforget status` lists them.")
 
 
 def requests(session: Session, ids: Sequence[str]) -> list[Request]:

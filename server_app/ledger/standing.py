@@ -24,6 +24,10 @@ def received(request: Request) -> float:
     return request.received_at or request.submitted_at
 
 
+def deadline(request: Request, settings: Settings) -> float:
+    return received(request) + settings.deadline_days * DAY
+
+
 def batch_due(request: Request, settings: Settings) -> float:
     """The latest that a queued request waits for others to share its batch."""
     return min(request.submitted_at + settings.batch_seconds, received(request) + slack(settings))

@@ -12,6 +12,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
 from unlearning.documents import Json, Status
+from unlearning.targets import Target
 
 JobT = TypeVar("JobT", bound=JobData)
 # Why no purge is awaited from a client, which may still hold something.
@@ -103,6 +104,11 @@ class Request(Table):
     exact_from: Mapped[int | None]
     # A trigger raises it above all others whenever a served request changes.
     revision: Mapped[int] = mapped_column(default=0)
+
+    @property
+    def taken(self) -> Target:
+        """What it matched or, if it was never served, what it asks for."""
+        return Target.from_json(self.matched or self.target)
 
 
 class Subject(Table):

@@ -1,6 +1,6 @@
 """What a letter says. Only a request that is erased may be called so."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from unlearning.documents import OPEN, Json, Status
@@ -39,7 +39,7 @@ _VERDICTS = {
 @dataclass
 class Wording:
     title: str
-    sections: dict[str, list[str]] = field(default_factory=dict)  # paragraphs, by heading
+    sections: dict[str, list[str]]  # paragraphs, by heading
 
 
 def day(moment: str) -> str:

@@ -130,7 +130,7 @@ def guarantee_fields(guarantee: Guarantee | None) -> Json:
 def _asked(request: Request) -> Json:
     stated = {"reference": request.reference, "received_at": timestamp(request.received_at)}
     return {
-        "target": _described(Target.from_json(request.matched or request.target)),
+        "target": _described(request.taken),
         "requester": request.requester,
         "submitted_at": timestamp(request.submitted_at),
         **{name: value for name, value in stated.items() if value},

@@ -62,28 +62,22 @@ def render(
 
     with ledger.read() as session:
         summary = documents.summary(session, False, client, Page(1))
-        settings = documents.stored_settings(session) if summary["method"] else None
-        curve = lookup.facts(session).curve if settings else []
+        begun = bool(summary["method"])  # until then there are no requests either
+        settings = documents.stored_settings(session) if begun else Settings.model_construct()
+        curve = lookup.facts(session).curve if begun else []
 
         def latest(limit: int, *conditions: ColumnElement[bool]) -> list[Json]:
-            query = paging.latest(
-                select(Request).where(*paging.of_client(client), *conditions), limit
-            )
-            found = session.scalars(query)
-            return (
-                [shown(documents.request_document(one, settings)) for one in found]
-                if settings
-                else []
-            )
+            query = select(Request).where(*paging.of_client(client), *conditions)
+            found = session.scalars(paging.latest(query, limit))
+            return [shown(documents.request_document(one, settings)) for one in found]
 
-        urgent = (Request.error.is_not(None) & ~Request.nothing_held) | paging.matching(
-            "overdue", settings or Settings.model_construct()
-        )
+        troubled = Request.error.is_not(None) & ~Request.nothing_held
+        urgent = troubled | paging.matching("overdue", settings)
         listed = latest(_LISTED, urgent)
         listed += latest(_LISTED - len(listed), ~urgent)
         measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
-        counts = _counts(session, settings or Settings.model_construct(), client)
+        counts = _counts(session, settings, client)
     in_percent, pairs = summary.get("score") != PERPLEXITY, zip(measured, evidence, strict=True)
     plots = [figures.plots(own, request["metrics"], in_percent) for request, own in pairs]
     plots[:1] = [[*own, *more_plots] for own in plots[:1]]

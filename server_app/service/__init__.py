@@ -1,1 +1,1 @@
-"""The gRPC request service."""
+"""The request service: what callers may ask for, and its gRPC, metrics and webhooks."""

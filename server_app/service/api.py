@@ -143,13 +143,13 @@ class RequestApi:
         return shown_to(caller, self._status(caller, name, page))
 
     def _status(self, caller: Caller, name: str, page: Page | None) -> Json:
-        progress = {"progress": self._server.progress if self._open.is_set() else None}
+        progress = {"progress": self._server.progress if self.is_open else None}
         with self.ledger.read() as session:
             if not name:
                 if page and page.before:
                     visible(session, caller, page.before)
                 document = documents.summary(session, True, caller.client, page, self._secret)
-                starting = {} if self._open.is_set() else {"phase": "starting"}
+                starting = {} if self.is_open else {"phase": "starting"}
                 details = self._details(session, caller.client)
                 return document | starting | progress | details | {"time": time.time()}
             job = lookup.job(session, name)
@@ -314,7 +314,7 @@ class RequestApi:
             }
         revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
         undelivered = [sender.problem for sender in self.webhooks]
-        store = self._server.store if self._open.is_set() else None
+        store = self._server.store if self.is_open else None
         damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
             "online": natural_order(now.online),

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
-from server_app.ledger.standing import DAY, received, timestamp
+from server_app.ledger.standing import deadline, timestamp
 from server_app.ledger.tables import Request, Subject, new_id
 from server_app.service.drafting import Drafts
 from server_app.service.tokens import Caller
@@ -51,7 +51,7 @@ def import_rows(
                 "id": request.id or None,
                 "note": None if request is draft else _why_known(request, draft, first_rows),
                 "client": request.client,
-                "deadline": timestamp(received(request) + settings.deadline_days * DAY),
+                "deadline": timestamp(deadline(request, settings)),
             }
     counts = Counter(result["outcome"] for result in results)
     return {"format": 1, "dry_run": dry_run, **{o: counts[o] for o in OUTCOMES}, "rows": results}

@@ -27,7 +27,7 @@ class Intake:
                 self._commit([self._arrived.get() for _ in range(self._arrived.qsize())])
         return recorded.result()
 
-    def _commit(self, arrivals: list[tuple[Request, "Future[Request]"]]) -> None:
+    def _commit(self, arrivals: list[tuple[Request, Future[Request]]]) -> None:
         try:
             stored = self._stored([request for request, _ in arrivals])
         except Exception as error:  # each caller raises it in its own thread

@@ -80,10 +80,7 @@ def metrics_service(server: Server) -> Iterator[str | None]:
     registry.register(Metrics(server))
     pem = None
     if not is_loopback(host):  # nothing leaves the machine unencrypted
-        write_file(
-            server.state.keys / "metrics.pem", b"".join(tls.issue_certificate(server.state, host))
-        )
-        pem = str(server.state.keys / "metrics.pem")
+        pem = str(tls.certificate_file(server.state, host, "metrics.pem"))
     try:
         http, _ = start_http_server(port, host, registry, certfile=pem, keyfile=pem)
     except OSError:

@@ -9,11 +9,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.ledger.database import Ledger
+from server_app.ledger.requests import DELETED_ROWS
 from server_app.ledger.tables import Facts, Token
 from unlearning.errors import InputError, listing
 
 ROLES = ("operator", "client", "auditor")
-_RESERVED = ("settings", "server", "recovery", "fallback")  # these appear as requesters too
+_RESERVED = ("settings", "server", "recovery", "fallback", DELETED_ROWS)  # requesters too
 
 
 class NotAuthenticated(InputError):

@@ -81,6 +81,8 @@ router = APIRouter()
 
 def offered(caller: Caller, request: Json) -> dict[str, str]:
     """The labels of the actions that suit a request as it stands. The request API decides."""
+    if "repeated_as" in request:
+        return {}
     status, is_own = request["status"], may_withdraw(caller, request["requester"])
     is_kept = status == Status.DONE and not request["purged_at"]
     is_fault = status == Status.FAILED and not request["nothing_held"]
@@ -93,15 +95,9 @@ def offered(caller: Caller, request: Json) -> dict[str, str]:
         "cancel": is_own and status in (Status.QUEUED, Status.WAITING),
         "undo": is_own and is_kept and not is_final(request),
     }
-    return (
-        {}
-        if "repeated_as" in request
-        else {
-            n: ACTIONS[n].label
-            for n, does in suits.items()
-            if does and caller.role in ACTIONS[n].roles
-        }
-    )
+    return {
+        n: ACTIONS[n].label for n, does in suits.items() if does and caller.role in ACTIONS[n].roles
+    }
 
 
 @router.get("/confirm/{name}")

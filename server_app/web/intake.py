@@ -21,14 +21,14 @@ router = APIRouter()
 
 @router.get("/new")
 def new_request(visit: Ready) -> Response:
-    return _form(visit, dict.fromkeys(_FIELDS, "") | {"kind": "subject"})
+    return _form(visit, "new", dict.fromkeys(_FIELDS, "") | {"kind": "subject"})
 
 
 @router.post("/new")
 def submit(visit: Ready, form: Form) -> Response:
     given, step = {name: field(form, name) for name in _FIELDS}, field(form, "step")
     if step == "change":
-        return _form(visit, given)
+        return _form(visit, "new", given)
     if step == "near":
         given["near"] = "on"
     # It is made with the preview, so that a second click on the button records nothing more.
@@ -49,21 +49,22 @@ def submit(visit: Ready, form: Form) -> Response:
     except (Unavailable, NoModelYet) as error:  # it can still be queued
         found = {"untried": str(error)}
     except InputError as error:
-        return _form(visit, given, str(error))
+        return _form(visit, "new", given, str(error))
     if "id" in found:
         return redirect(f"/requests/{found['id']}")
     return visit.page("preview", given=given | {"key": key}, values=list(values), found=found)
 
 
-def _form(visit: Visit, given: dict[str, str], error: str = "") -> Response:
+def _form(visit: Visit, template: str, given: dict[str, str], error: str = "") -> Response:
     visit.caller.require("operator", "client")
     values = {"federation": visit.federation, "given": given, "error": error}
-    return visit.page("new", 400 if error else 200, **values)
+    return visit.page(template, 400 if error else 200, **values)
 
 
 @router.get("/import")
 def choose_sheet(visit: Ready) -> Response:
-    return _upload(visit, dict.fromkeys(["name", "content", "at", *SheetSettings.names()], ""))
+    empty = dict.fromkeys(["name", "content", "at", *SheetSettings.names()], "")
+    return _form(visit, "import", empty)
 
 
 @router.post("/import")
@@ -75,14 +76,14 @@ def import_sheet(visit: Ready, form: Form) -> Response:
     given = settings | {"at": field(form, "at"), "name": name}
     given["content"] = base64.b64encode(content).decode() if len(content) <= MAX_SHEET_BYTES else ""
     if (step := field(form, "step")) == "change":
-        return _upload(visit, given)
+        return _form(visit, "import", given)
     try:
         if not name:
             raise InputError("Choose a file.")
         sheet = read_requests(name, content, settings, given["at"])
         result = visit.api.import_rows(visit.caller, sheet.rows, dry_run=step != "confirm")
     except InputError as error:
-        return _upload(visit, given, str(error))
+        return _form(visit, "import", given, str(error))
     rows = [row._asdict() | one for row, one in zip(sheet.rows, result["rows"], strict=True)]
     return visit.page("imported", given=given, result=result | sheet.reading | {"rows": rows})
 
@@ -94,9 +95,3 @@ def _file(form: FormData) -> tuple[str, bytes]:
         return field(form, "name"), base64.b64decode(field(form, "content"), validate=True)
     except ValueError:
         raise InputError("The form did not arrive whole. Choose the file again.") from None
-
-
-def _upload(visit: Visit, given: dict[str, str], error: str = "") -> Response:
-    visit.caller.require("operator", "client")
-    values = {"federation": visit.federation, "given": given, "error": error}
-    return visit.page("import", 400 if error else 200, **values)

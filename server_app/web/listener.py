@@ -17,7 +17,6 @@ from server_app.service.profile import host_and_port, is_loopback, joined
 from server_app.state import State
 from server_app.web.app import web_app
 from unlearning.errors import InputError
-from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
 _USUAL = "127.0.0.1:50552"
@@ -88,9 +87,7 @@ def _tls_files(settings: Settings, state: State, host: str) -> tuple[Path | None
                 "with the certificate's chain, and as web-key its key without a password."
             ) from None
     elif not is_loopback(host):
-        write_file(
-            certificate := state.keys / "web.pem", b"".join(tls.issue_certificate(state, host))
-        )
+        certificate = tls.certificate_file(state, host, "web.pem")
     return certificate, key
 
 

@@ -62,14 +62,11 @@ def register_file(visit: Ready, filters: Filters) -> Response:
 
 @router.get("/letters.zip")
 def letters(visit: Ready, filters: Filters, before: str = "") -> Response:
-    files = {}
-    for request in visit.api.status(visit.caller, page=Page(MAX_PAGE, before, **filters))[
-        "requests"
-    ]:
+    page, files = Page(MAX_PAGE, before, **filters), {}
+    for request in visit.api.status(visit.caller, page=page)["requests"]:
         reference = re.sub(r"[^\w-]+", "_", request["reference"] or "letter")[:60]
-        files[f"{reference}-{request['id']}.html"] = visit.api.letter(visit.caller, request["id"])[
-            "html"
-        ]
+        written = visit.api.letter(visit.caller, request["id"])
+        files[f"{reference}-{request['id']}.html"] = written["html"]
     return archive("letters.zip", files)
 
 

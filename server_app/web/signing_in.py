@@ -1,4 +1,4 @@
-"""Exchanging a token for a cookie, and the two files that every page loads."""
+"""Exchanging a token for a cookie, and the files that every page loads."""
 
 import json
 from contextlib import suppress

@@ -1,6 +1,5 @@
 """A signed-in person's call to the console: who it is, the form that came, and the page to show."""
 
-import hashlib
 import hmac
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,7 +30,7 @@ class Visit:
 
     @property
     def form_token(self) -> str:
-        return hmac.new(self.secret.encode(), b"form", hashlib.sha256).hexdigest()
+        return hmac.digest(self.secret.encode(), b"form", "sha256").hex()
 
     @cached_property
     def federation(self) -> Json:
@@ -51,8 +50,9 @@ def _signed_in(request: Request) -> Visit:
     api, secret = request.app.state.api, request.cookies.get(request.app.state.cookie, "")
     if (caller := sign_ins.caller_of(api.ledger, secret)) is None:
         raise NotAuthenticated("")
-    request.state.visit = Visit(api, caller, secret)
-    return Visit(api, api.admit(caller), secret)
+    request.state.visit = visit = Visit(api, caller, secret)  # a refusal's page shows who it is
+    api.admit(caller)
+    return visit
 
 
 SignedIn = Annotated[Visit, Depends(_signed_in)]

@@ -136,11 +136,8 @@ def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.
         lost, unit = 100 * (now / was - 1), "percent"
         change = f"perplexity would rise from {was:.1f} to {now:.1f}"
     else:
-        lost, unit, change = (
-            was - now,
-            "points",
-            f"accuracy would fall from {was:.1f}% to {now:.1f}%",
-        )
+        lost, unit = was - now, "points"
+        change = f"accuracy would fall from {was:.1f}% to {now:.1f}%"
     if lost > limit:
         raise TooHarmful(
             f"Retained {change}, which is more than max-drop ({limit:g} {unit}), so the result was "

@@ -37,10 +37,11 @@ from unlearning.settings import Value
 from unlearning.targets import DELETED, parse_target, resolve
 
 _OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve", "deleted-rows", "batch-hours")
-# These have no effect either. 0.1.0 accepted them, so they cannot be refused.
+# These have no effect either. 0.1.0 accepted most of them, so they cannot be refused.
 _WARNED_OF = (
     *("rounds", "compare", "audits", "false-alarm", "gpu-share", "listen", "metrics-listen"),
     *("undo-hours", "deadline-days", "wait-hours", "requests-per-minute", "superlink-database"),
+    *("web-listen", "web-certificate", "web-key", "webhook-url", "organisation"),
 )
 
 

@@ -18,6 +18,7 @@ from unlearning.audits.counting import ATTACKS, RETRAINED, UNLEARNED
 from unlearning.audits.statistics import Counts, Paired
 from unlearning.audits.verdict import MODELS, Measurements, judge
 from unlearning.documents import Json
+from unlearning.local.probing import empty_head_sums
 from unlearning.models.forms import Form, TaskVectorForm
 from unlearning.settings import Settings
 from unlearning.targets import Target
@@ -80,7 +81,7 @@ class _Audit:
             expects["canary"] = TensorSpec.like("count", counting.empty_pairs(2, models), "sum")
         form = cast(TaskVectorForm, self.form)  # or neither of these tests was chosen
         if "probe" in self.tests:
-            sums = TensorSpec.counted("gradient", counting.empty_probe(form), "sum")
+            sums = TensorSpec.counted("gradient", empty_head_sums(form.network), "sum")
             expects |= {f"probe-{model}": sums for model in range(models)}
         if "relearning" in self.tests:
             vector = TensorSpec.counted("task-vector", form.zero())

@@ -122,14 +122,14 @@ def _add_reply(
     client: str, reply: Mapping[str, torch.Tensor], concerned: list[tuple[Target, TargetMatches]]
 ) -> int:
     matches = reply["matches"].split([len(target.values) for target, _ in concerned])
-    for (_, one), counts, own in zip(concerned, reply["rows"].tolist(), matches, strict=False):
-        one.samples += counts[0]
-        one.on_disk += counts[1]
-        one.matches = np.maximum(one.matches, own.numpy())
-        if counts[0]:
-            one.holders[client] = counts[0]
-    for (_, one), counts in zip(concerned, reply["near"].tolist(), strict=True):
-        one.near[client] = dict(zip(NEAR_COUNTS, counts, strict=True))
+    for place, (_, one) in enumerate(concerned):
+        samples, on_disk = reply["rows"][place].tolist()
+        one.samples += samples
+        one.on_disk += on_disk
+        one.matches = np.maximum(one.matches, matches[place].numpy())
+        one.near[client] = dict(zip(NEAR_COUNTS, reply["near"][place].tolist(), strict=True))
+        if samples:
+            one.holders[client] = samples
     return int(reply["remaining"])
 
 

@@ -106,6 +106,13 @@ def test_missing_wrong_and_revoked_tokens_are_refused(serve):
         auditor.status()
 
 
+def test_no_token_can_pass_for_the_server_in_a_receipt(serve):
+    rig, _ = serve(working=False)
+    for name in ("settings", "server", "recovery", "fallback", "deleted-rows"):
+        with pytest.raises(InputError, match="is taken"):
+            connection_as(rig, name, "operator")
+
+
 def test_neither_plain_text_nor_another_authority_connects(serve, tmp_path):
     (rig, _), (other, _) = serve(working=False), serve(working=False)
     profile = Profile.read(rig.state.operator_profile)

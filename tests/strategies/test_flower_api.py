@@ -107,6 +107,19 @@ def test_setting_that_the_first_release_ignored_gives_a_warning(own, grid):
     assert list(strategy.start(grid, ArrayRecord(), 2).train_metrics_clientapp) == [1, 2]
 
 
+def test_settings_of_the_console_and_the_letters_give_a_warning(own):
+    given = {
+        "web-listen": "127.0.0.1:0",
+        "web-certificate": "web.crt",
+        "web-key": "web.key",
+        "webhook-url": "http://127.0.0.1:9/",
+        "organisation": "North",
+    }
+    with pytest.warns(UserWarning, match="has no effect") as caught:
+        own(**given)
+    assert [str(one.message).split()[0] for one in caught] == list(given)
+
+
 @pytest.mark.parametrize("limit", [{"max-drop": 5}, {}], ids=["given", "as in 0.1.0"])
 def test_max_drop_holds_if_it_is_given(limit, own, grid):
     strategy = own("fedrecovery", **{"fedrecovery.sigma": 10, "partition": "iid"}, **limit)

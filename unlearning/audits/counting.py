@@ -4,6 +4,7 @@ The models are the original, the unlearned, and any retrained ones, in that orde
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows, is_among
 from unlearning.keyed import scrambled
 from unlearning.local.evaluation import ScoredRows, reportable, sample_of
+from unlearning.local.probing import empty_head_sums
 from unlearning.local.site import Site, Step
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
@@ -55,11 +57,6 @@ def empty_pairs(groups: int, models: int) -> Tensors:
     }
 
 
-def empty_probe(form: TaskVectorForm) -> Tensors:
-    classes, width = form.network.weights[f"{form.network.head}.weight"].flatten(1).shape
-    return ridge.empty_sums(width + 1, classes, torch.float32)
-
-
 def pairs(hits: Mask, groups: Mask) -> Tensors:
     """For each group of rows and each two models: the rows that both hit."""
     ones = hits.astype(np.float64)
@@ -73,15 +70,13 @@ def inspect(site: Site) -> Reply:
     members = _members(site, scored)
     rows = np.concatenate([scored.rows, members[~is_among(members["key"], scored.rows["key"])]])
     predicted, log_true = _judged(site, site.models, rows)
-    own = predicted[:, : len(scored.rows)]
-    right, held_out = own == scored.rows["label"], scored.groups[0]
-    counts = empty_counts(len(site.models), len(site.targets), classes) | pairs(
-        right, scored.groups
-    )
+    own, labels = predicted[:, : len(scored.rows)], scored.rows["label"]
+    right, held_out = own == labels, scored.groups[0]
+    counts = empty_counts(len(site.models), len(site.targets), classes)
+    counts |= pairs(right, scored.groups)
     counts["agree"] = torch.tensor(
         np.array([(own[:, None, g] == own[None, :, g]).sum(2) for g in scored.groups])
     )
-    labels = scored.rows["label"]
     counts["class_total"] += torch.from_numpy(np.bincount(labels[held_out], minlength=classes))
     for model, mask in enumerate(right):
         counts["class_right"][model] += torch.from_numpy(
@@ -201,7 +196,7 @@ def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[
     for number, model in enumerate(models):
         for part in _parts(rows):
             examples = site.examples(rows[part], site.form.encoder(model))
-            scores = examples.mapped(lambda x, model=model: site.form.scores(model, x))  # type: ignore[misc]
+            scores = examples.mapped(partial(site.form.scores, model))
             logs = site.form.log_probabilities(scores.cpu().double()).numpy()
             predicted[number, part] = logs.argmax(1)
             log_true[number, part] = logs[np.arange(len(logs)), rows["label"][part]]
@@ -221,10 +216,8 @@ def _probe_sums(site: Site) -> Reply:
     rows = sample_of(canary.clean(rows, site.recipe, site.client), _MOST_PROBED)
     if len(rows) < site.min_count:
         return {}
-    empty, labels = (
-        empty_probe(site.form_as(TaskVectorForm)),
-        torch.from_numpy(rows["label"].astype(np.int64)),
-    )
+    empty = empty_head_sums(site.form.network)
+    labels = torch.from_numpy(rows["label"].astype(np.int64))
     sums = (ridge.sums_of([(_features(site, one, rows), labels)], empty) for one in site.models)
     return {f"probe-{number}": counted(one, len(rows)) for number, one in enumerate(sums)}
 

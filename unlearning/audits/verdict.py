@@ -9,10 +9,10 @@ A test's outcome is one of:
 - `exposed`: comparing the two models gives the rows away. It leaves the verdict as it is.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -104,38 +104,29 @@ def exposure(audit: Json) -> str:
 def _tests(found: Measurements) -> dict[str, Callable[[float], Json]]:
     tests: dict[str, Callable[[float], Json]] = {}
     if found.attack and found.models > RETRAINED:
-        tests["canary"] = functools.partial(
-            _against_retrain, found.attack, _CANARY_MARGIN, alarms=(1,)
-        )
+        tests["canary"] = partial(_against_retrain, found.attack, _CANARY_MARGIN, (1,), ORIGINAL)
     elif found.attack and found.clean:
-        tests["canary"] = functools.partial(_against_chance, found.attack, found.clean)
+        tests["canary"] = partial(_against_chance, found.attack, found.clean)
     if found.secret:
-        tests["exposure"] = functools.partial(_exposure, found.secret)
+        tests["exposure"] = partial(_exposure, found.secret)
     if found.models > RETRAINED:
-        for name, paired, options in (
-            ("forgotten-accuracy", found.forgotten, {"margin": _ACCURACY_MARGIN}),
-            ("retained-accuracy", found.retained, {"margin": None, "alarms": (-1,)}),
-            ("relearning", found.relearning, {"margin": None, "alarms": (1,), "first": UNLEARNED}),
-            ("probe", found.probe, {"margin": _ACCURACY_MARGIN, "alarms": (1,)}),
+        for name, paired, margin, alarms, first in (
+            ("forgotten-accuracy", found.forgotten, _ACCURACY_MARGIN, (1, -1), ORIGINAL),
+            ("retained-accuracy", found.retained, None, (-1,), ORIGINAL),
+            ("relearning", found.relearning, None, (1,), UNLEARNED),
+            ("probe", found.probe, _ACCURACY_MARGIN, (1,), ORIGINAL),
         ):
             if paired:
-                tests[name] = lambda z, p=paired, o=options: _against_retrain(p, z=z, **o)  # type: ignore[misc]
-    for attack, histograms in zip(
-        ATTACKS, () if found.histograms is None else found.histograms, strict=False
-    ):
-        if histograms.any():
-            tests[f"membership-{attack}"] = functools.partial(
-                _membership, histograms, attack, found.independent
-            )
+                tests[name] = partial(_against_retrain, paired, margin, alarms, first)
+    by_attack = () if found.histograms is None else found.histograms
+    for attack, counts in zip(ATTACKS, by_attack, strict=False):
+        if counts.any():
+            tests[f"membership-{attack}"] = partial(_membership, counts, attack, found.independent)
     return tests
 
 
 def _against_retrain(
-    paired: Paired,
-    margin: float | None,
-    z: float,
-    alarms: tuple[int, ...] = (1, -1),
-    first: int = ORIGINAL,
+    paired: Paired, margin: float | None, alarms: tuple[int, ...], first: int, z: float
 ) -> Json:
     """Two retrainings differ too, so only a gap beyond their discordance counts."""
     models = len(paired.both)

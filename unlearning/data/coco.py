@@ -58,7 +58,7 @@ def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, 
     plan.use([path], "annotations")
     plan.columns |= {name: Use("COCO's own") for name in _OWN_FIELDS if name not in plan.columns}
     records.leave_others("a model of images takes no other fields")
-    kept = (*("label", "id", "subject"), found.reading.partition_column)
+    kept = ("label", "id", "subject", found.reading.partition_column)
     texts = {name: records.texts(name) for name in records.names if name in kept}
     numbers = [number for table in records.tables for number in table.numbers]
     for row, (number, written) in enumerate(zip(numbers, records.texts("path"), strict=True)):

@@ -47,20 +47,10 @@ def from_completions(tables: Sequence[Table], parts: Parts, reading: Reading, pl
     point_out_long([prompt + completion for prompt, completion in pairs], reading, plan)
     columns = {name: records.texts(name) for name in records.names if name not in learnt}
     contents = [hashlib.sha256(ascii(pair).encode()).hexdigest() for pair in pairs.tolist()]
-    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled(learnt[-1], completions)
-    source = Source(
-        Description((), side=0, text=True),
-        checks.ids(columns.get("id"), contents, records.in_test),
-        [""] * len(records),
-        contents,
-        records.in_test,
-        decode,
-        columns,
-        plan=plan,
-        problems=checks.problems,
-        unusable=checks.unusable,
-    )
+    description = Description((), side=0, text=True)
+    source = records.source(description, [""] * len(records), contents, decode, columns, checks)
     return with_subjects_joined(source) if "id" in records.names else source
 
 

@@ -8,9 +8,10 @@ from PIL import Image
 
 from unlearning.data.formats import from_columns
 from unlearning.data.identity import RowChecks, class_names, with_subjects_joined
+from unlearning.data.images import stretched
 from unlearning.data.items import Items, read_items
 from unlearning.data.plan import Plan, Use
-from unlearning.data.reading import Reading
+from unlearning.data.reading import TABLE_ROLES, Reading
 from unlearning.data.records import Records, no_such_column, role_columns
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.errors import InputError
@@ -18,7 +19,6 @@ from unlearning.io.json_lines import columns_of
 from unlearning.io.table import Table
 
 _DECODED_TOGETHER = 64
-_ROLES = ("label", "id", "subject", "split")
 
 
 def items_of(name: str, reading: Reading) -> Items:
@@ -43,7 +43,7 @@ def read_dataset(name: str, reading: Reading) -> Source:
     if items.first.layout.kind == "none":
         return from_columns([table], _all_training, reading, plan)
     plan.columns[items.first.key] = Use("input", str(items.first.layout))
-    return _from_arrays(items, Records([table], _all_training, reading, plan, True, _ROLES))
+    return _from_arrays(items, Records([table], _all_training, reading, plan, True, TABLE_ROLES))
 
 
 def _all_training(table: Table) -> list[str]:
@@ -64,7 +64,7 @@ def _from_arrays(items: Items, records: Records) -> Source:
     records.leave_others("only the input is learnt from")
     columns = {key: records.texts(key) for key in records.names if key != "label"}
     labels, contents = records.texts("label"), [items.contents[number] for number in numbers]
-    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled("label", labels)
     if faulty := np.flatnonzero(np.isin(numbers, items.not_finite)).tolist():
         checks.refuse(faulty, f"The input in {records.place(faulty[0])} is not finite. Mend it.")
@@ -74,24 +74,9 @@ def _from_arrays(items: Items, records: Records) -> Source:
         grey=kind == "pixels" and shape[0] == 1,
         shape=shape if kind == "floats" else (),
     )
-    source = Source(
-        description,
-        checks.ids(columns["id"], contents, records.in_test),
-        labels,
-        contents,
-        records.in_test,
-        decode,
-        columns,
-        plan=records.plan,
-        problems=checks.problems,
-        unusable=checks.unusable,
-    )
+    source = records.source(description, labels, contents, decode, columns, checks)
     return with_subjects_joined(source)
 
 
 def _resized(image: Pixels, side: int) -> Pixels:
-    """As an image file is."""
-    square = Image.fromarray(image.transpose(1, 2, 0)).resize(
-        (side, side), Image.Resampling.BICUBIC
-    )
-    return np.asarray(square).transpose(2, 0, 1)
+    return stretched(Image.fromarray(image.transpose(1, 2, 0)), side)

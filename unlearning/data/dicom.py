@@ -26,8 +26,10 @@ def may_be_dicom(path: Path) -> bool:
 
 
 def is_dicom_file(path: Path) -> bool:
-    if path.suffix.lower() in SUFFIXES or not may_be_dicom(path) or not path.is_file():
-        return path.suffix.lower() in SUFFIXES
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    if not (may_be_dicom(path) and path.is_file()):
+        return False
     try:
         with path.open("rb") as file:
             return is_dicom(file.read(_PREAMBLE + len(_MAGIC)))

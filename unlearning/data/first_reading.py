@@ -19,7 +19,7 @@ from unlearning.data.layout import part_of, test_part_of
 from unlearning.data.manifests import list_manifests
 from unlearning.data.paths import Images
 from unlearning.data.plan import Use
-from unlearning.data.reading import PATH_COLUMNS, ROLES
+from unlearning.data.reading import PATH_COLUMNS, TABLE_ROLES
 from unlearning.data.records import Records, missing_column
 from unlearning.data.samples import Listing
 from unlearning.data.source import Source
@@ -29,7 +29,6 @@ from unlearning.io import delimited
 from unlearning.io.table import Table
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_TABLE_ROLES = tuple(role for role in ROLES if role != "path")
 
 
 def first_format(
@@ -90,14 +89,14 @@ def _table(found: Listing, tables: Sequence[Table], parts: dict[Path, str]) -> S
     reading, plan = found.reading, found.plan
     for table in (table for table in tables if "label" not in table.columns):
         raise missing_column(table, "label", reading)
-    records = Records(tables, lambda t: [parts[t.path]] * len(t), reading, plan, True, _TABLE_ROLES)
-    free = {name: records.texts(name) for name in sorted(records.names) if name not in _TABLE_ROLES}
+    records = Records(tables, lambda t: [parts[t.path]] * len(t), reading, plan, True, TABLE_ROLES)
+    free = {name: records.texts(name) for name in sorted(records.names) if name not in TABLE_ROLES}
     features = {name: cells for name, cells in free.items() if any(map(NUMBER.fullmatch, cells))}
     if not features:
         raise InputError(f"{tables[0]} has neither images nor numbers.")
     plan.columns |= dict.fromkeys(features, Use("feature", "numbers"))
     records.leave_others("it has no numbers")
-    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    checks = RowChecks.without_paths(records.place, len(records))
     return table_source(records, list(features), numbers_in(features, checks), checks)
 
 

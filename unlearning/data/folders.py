@@ -16,7 +16,7 @@ from unlearning.data.layout import (
 from unlearning.data.records import UNUSED_VALIDATION
 from unlearning.data.samples import Listing, Sample, read_file
 from unlearning.errors import InputError, listing
-from unlearning.io.problems import Problem
+from unlearning.io.problems import Problem, with_count
 from unlearning.io.text_files import read_text
 from unlearning.spelling import composed
 
@@ -42,9 +42,8 @@ def list_class_folders(found: Listing, images: Sequence[Path]) -> Listing:
     plan.leave(unused, UNUSED_VALIDATION)
     if homeless:
         where = "train/CLASS or test/CLASS" if split else "a folder named after its class"
-        more = f" The same holds for {len(homeless) - 1:,} more." if homeless[1:] else ""
-        text = f"An image in {root} has no class. Move it into {where}, or add a manifest.{more}"
-        found.problems.append(Problem(text, listing(homeless, 5)))
+        text = f"An image in {root} has no class. Move it into {where}, or add a manifest."
+        found.problems.append(Problem(with_count(text, len(homeless)), listing(homeless, 5)))
     labels = {sample.columns["label"] for sample in found.samples}
     if doubtful := sorted(filter(part_named, labels)):
         plan.warn(
@@ -84,9 +83,8 @@ def list_mask_folders(found: Listing, files: Sequence[Path]) -> Listing:
     }
     found.classes, test = _stated_classes(found), test_part_of(parts.values())
     if lone := [name_within(file, root) for file, key in images.items() if key not in masks]:
-        more = f" The same holds for {len(lone) - 1:,} more." if lone[1:] else ""
-        text = f"An image in {root} has no mask. Add one of its name.{more}"
-        found.problems.append(Problem(text, listing(lone, 5)))
+        text = f"An image in {root} has no mask. Add one of its name."
+        found.problems.append(Problem(with_count(text, len(lone)), listing(lone, 5)))
     unused = []
     for file, key in images.items():
         if key in masks and parts[file] in ("train", test):

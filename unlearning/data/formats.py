@@ -15,7 +15,7 @@ from unlearning.data.manifests import list_manifests
 from unlearning.data.npz import read_npz
 from unlearning.data.paths import Images
 from unlearning.data.plan import Plan
-from unlearning.data.reading import ROLES, Reading
+from unlearning.data.reading import TABLE_ROLES, Reading
 from unlearning.data.records import Parts, Records, missing_column, role_columns
 from unlearning.data.samples import Listing
 from unlearning.data.source import Source
@@ -72,8 +72,7 @@ def from_columns(tables: Sequence[Table], parts: Parts, reading: Reading, plan: 
     if reading.generates:
         return from_completions(tables, parts, reading, plan)
     if reading.text_column:
-        roles = ("text", *(role for role in ROLES if role != "path"))
-        return from_texts(Records(tables, parts, reading, plan, True, roles))
+        return from_texts(Records(tables, parts, reading, plan, True, ("text", *TABLE_ROLES)))
     return from_tables(Records(tables, parts, reading, plan, needs_label=True))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from unlearning.data.source import Indices, Pixels, Source
 from unlearning.data.subjects import LIST_MARK, MAX_SUBJECTS, each_subject, joined, names_nobody
 from unlearning.errors import InputError, listing
-from unlearning.io.problems import Problem
+from unlearning.io.problems import Problem, with_count
 from unlearning.spelling import GAPS, alike, class_key
 from unlearning.targets import natural_order
 
@@ -27,12 +28,15 @@ class RowChecks:
     unusable: NDArray[np.bool_]
     problems: list[Problem] = field(default_factory=list)
 
+    @classmethod
+    def without_paths(cls, place: Callable[[int], str], count: int) -> Self:
+        return cls(place, [""] * count, np.zeros(count, bool))
+
     def refuse(self, rows: Sequence[int], text: str, name: str = "") -> None:
         """`text` speaks of the first of the rows."""
         self.unusable[list(rows)] = True
-        more = f" The same holds for {len(rows) - 1:,} more rows." if len(rows) > 1 else ""
         names = listing(filter(None, (self.names[row] for row in rows)), _EXAMPLES)
-        self.problems.append(Problem(text + more, name or names))
+        self.problems.append(Problem(with_count(text, len(rows), "rows"), name or names))
 
     def require_filled(self, name: str, cells: Sequence[str]) -> None:
         if rows := [row for row, cell in enumerate(cells) if not cell]:
@@ -142,9 +146,8 @@ def point_out_misses(source: Source) -> None:
     if gaps := [name for name in classes if name.casefold() in GAPS]:
         plan.warn(f"The label {listing(gaps)} looks like a gap, but is taken as a class.")
     sizes = Counter(source.labels if not source.annotations else ())
-    if (
-        lone := [name for name, size in sizes.items() if size == 1]
-    ) and sizes.total() >= _MANY_ROWS:
+    lone = [name for name, size in sizes.items() if size == 1]
+    if lone and sizes.total() >= _MANY_ROWS:
         plan.warn(
             "Each of these classes has a single row. Is it a line of totals, a second header, or "
             "a label that is a measurement?",

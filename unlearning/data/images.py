@@ -77,7 +77,7 @@ def image_size(encoded: bytes) -> tuple[int, int]:
 def upright_rgb(encoded: bytes, bit_depth: int = 0) -> Image.Image:
     """Its first frame. What is transparent becomes white."""
     if dicom.is_dicom(encoded):
-        read_header(encoded)
+        read_header(encoded)  # it refuses one that is too large
         return Image.fromarray(dicom.displayed(encoded, bit_depth)).convert("RGB")
     with _opened(encoded) as stored:
         image = ImageOps.exif_transpose(stored)
@@ -94,9 +94,12 @@ def upright_rgb(encoded: bytes, bit_depth: int = 0) -> Image.Image:
 
 
 def decode_image(encoded: bytes, side: int, bit_depth: int = 0) -> Pixels:
-    """Stretched to a square."""
-    square = upright_rgb(encoded, bit_depth).resize((side, side), Image.Resampling.BICUBIC)
-    return np.asarray(square).transpose(2, 0, 1)
+    return stretched(upright_rgb(encoded, bit_depth), side)
+
+
+def stretched(image: Image.Image, side: int) -> Pixels:
+    """To a square, with its channels first."""
+    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 
 def decode_mask(encoded: bytes, binary: bool = False, as_first: bool = False) -> Pixels:

@@ -15,7 +15,7 @@ from unlearning.data.source import Source
 from unlearning.data.sources import open_unchecked
 from unlearning.data.subjects import LIST_MARK, each_subject
 from unlearning.errors import InputError, listing
-from unlearning.io.problems import BadData, Problem
+from unlearning.io.problems import BadData, Problem, with_count
 from unlearning.settings import NEWEST_READING
 from unlearning.spelling import class_key
 from unlearning.targets import natural_order
@@ -33,7 +33,7 @@ def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, A
     names = {} if reading.is_first else {class_key(n): n for n in source.description.classes}
     counts = Counter(names.get(name, name) for name in boxed or source.labels if name)
     return {
-        "rows": len(source.ids),
+        "rows": rows,
         "test_rows": int(source.in_test.sum()),
         "subjects": len({one for one in _subjects(source) if LIST_MARK not in one}),
         "classes": {name: counts[name] for name in natural_order(counts)},
@@ -92,7 +92,7 @@ def _grouped(problems: Iterable[Problem]) -> Iterator[Problem]:
     for problem in problems:
         groups.setdefault(re.sub(r"\d+", "", problem.text), []).append(problem)
     for some in groups.values():
-        more = f"{some[0].text} The same holds for {len(some) - 1:,} more rows."
+        more = with_count(some[0].text, len(some), "rows")
         names = listing((one.name for one in some), NAMED_SINGLY)
         yield from [Problem(more, names)] if len(some) > NAMED_SINGLY else some
 

@@ -12,7 +12,7 @@ from unlearning.data.records import Records, missing_column, role_columns
 from unlearning.data.samples import Listing, Sample
 from unlearning.data.subjects import joined
 from unlearning.errors import InputError, listing
-from unlearning.io.problems import Problem
+from unlearning.io.problems import Problem, with_count
 from unlearning.io.table import Table
 from unlearning.spelling import composed
 
@@ -69,9 +69,8 @@ def list_manifests(
         for sample in found.samples[first:]:
             listed.setdefault(sample.file, []).append(sample)
     if empty:
-        more = f" The same holds for {len(empty) - 1:,} more rows." if empty[1:] else ""
-        text = f"The path in {empty[0]} is empty. Fill it in or remove the row.{more}"
-        found.problems.append(Problem(text))
+        text = f"The path in {empty[0]} is empty. Fill it in or remove the row."
+        found.problems.append(Problem(with_count(text, len(empty), "rows")))
     records.leave_others("a model of images takes no other columns")
     if task == "classify":
         _complete_labels(found, tables, places)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from unlearning.data import annotations
 from unlearning.data.plan import UNUSED, Plan, Use
-from unlearning.data.reading import ROLES, Reading
+from unlearning.data.reading import TABLE_ROLES, Reading
 from unlearning.data.records import Records
 from unlearning.data.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.source import Indices, Source
@@ -101,7 +101,7 @@ class ParquetFile:
     def as_table(self, plan: Plan, task: str = "classify") -> Table:
         """Without the images and their annotations, which are read row by row."""
         reading, read = self.reading, {}
-        with_role = {name for role in ROLES if role != "path" for name in reading.candidates(role)}
+        with_role = {name for role in TABLE_ROLES for name in reading.candidates(role)}
         own = self._annotations(task) if self.image else None
         for name, column in self.stored.items():
             nested = pa.types.is_nested(self.schema.field(column).type) and name not in with_role

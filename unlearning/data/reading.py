@@ -9,6 +9,7 @@ from unlearning.settings import NEWEST_READING, USUAL_TOKENS, DataSettings, Reci
 
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
 ROLES = ("label", "id", "subject", "path", "split")
+TABLE_ROLES = tuple(role for role in ROLES if role != "path")
 NUMBERED = r"[ _.-]?(id|no|nr|nbr|num|number)\.?"
 PERSON = re.compile(  # a column's name
     rf"(# ?)?((pat|patient|subject|person|participant|customer|user)({NUMBERED})?|mrn)"

@@ -3,15 +3,17 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from unlearning.data.identity import RowChecks
 from unlearning.data.layout import part_named, test_part_of
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.reading import PERSON, ROLES, Reading, names_in
+from unlearning.data.source import Decoder, Description, Source
 from unlearning.data.subjects import joined, subjects_in
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem
@@ -81,6 +83,29 @@ class Records:
                 if nameless and PERSON.fullmatch(name):
                     self.plan.warn(f"If the column {name} names people, set subject-column={name}.")
                 self.plan.columns.setdefault(name, Use(UNUSED, why))
+
+    def source(
+        self,
+        description: Description,
+        labels: Sequence[str],
+        contents: Sequence[str],
+        decode: Decoder,
+        columns: Mapping[str, Sequence[str]],
+        checks: RowChecks,
+    ) -> Source:
+        """These rows as a data set. `checks` also gets the faults of their ids."""
+        return Source(
+            description,
+            checks.ids(columns.get("id"), contents, self.in_test),
+            labels,
+            contents,
+            self.in_test,
+            decode,
+            columns,
+            plan=self.plan,
+            problems=checks.problems,
+            unusable=checks.unusable,
+        )
 
     def _require_ignored(self, tables: Sequence[Table]) -> None:
         """Once the features are fixed, a site may well delete such a column."""

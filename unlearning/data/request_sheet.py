@@ -105,11 +105,7 @@ def _column(table: Table, role: str, settings: SheetSettings) -> str | None:
 def _require_readable(table: Table, columns: Mapping[str, str]) -> None:
     if len({*columns.values()}) < len(columns):
         raise InputError("One column is named for two roles. Give each its own.")
-    if table.hidden:
-        raise InputError(
-            f"{table} has {table.hidden:,} hidden rows, which may or may not be meant. Show them, "
-            "or copy the visible ones to a new workbook."
-        )
+    table.require_no_hidden_rows()
     if not len(table):
         raise InputError(f"{table} has no rows below its header. Add one for each person.")
     if len(table) > MAX_SHEET_ROWS:

@@ -37,6 +37,7 @@ ROW = np.dtype(
         ("last_round", "<i4"),
     ]
 )
+ID_COLUMNS = ("samples", "subject", "near")
 Rows = NDArray[np.void]
 Mask = NDArray[np.bool_]
 
@@ -127,7 +128,7 @@ def has_any(column: NDArray[Any], values: NDArray[Any]) -> Mask:
 def spelled_like(rows: Rows, targets: Iterable[Target]) -> Mask:
     """Which rows have an id that folds as one of the targets' does."""
     known, mask = folded_ids(targets), np.zeros(len(rows), bool)
-    for name in ("samples", "subject", "near") if len(known) else ():
+    for name in ID_COLUMNS if len(known) else ():
         mask |= has_any(rows[name], known)
     return mask
 
@@ -233,5 +234,5 @@ def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]
 
 def values_near(rows: Rows, target: Target) -> Mask:
     """Which of the target's ids fold as one of these rows' does."""
-    present = np.concatenate([tokens_of(rows[n]).ravel() for n in ("samples", "subject", "near")])
+    present = np.concatenate([tokens_of(rows[n]).ravel() for n in ID_COLUMNS])
     return has_any(np.array(_folded(target), "S64"), present[present != b""])

@@ -16,7 +16,7 @@ from unlearning.data.reading import Reading
 from unlearning.data.source import Annotation, Description, Indices, Pixels, Source
 from unlearning.data.subjects import joined
 from unlearning.errors import listing
-from unlearning.io.problems import BadData, Problem
+from unlearning.io.problems import BadData, Problem, with_count
 from unlearning.spelling import composed
 from unlearning.targets import natural_order
 
@@ -185,8 +185,8 @@ def _point_out(found: Listing, read: Reader) -> None:
         for text in texts:
             by_text.setdefault(text, []).append(sample)
     for text, some in by_text.items():
-        more = f" The same holds for {len(some) - 1:,} more." if len(some) > 1 else ""
-        plan.warnings.append(Problem(text + more, listing(filter(None, (s.name for s in some)), 3)))
+        names = listing(filter(None, (sample.name for sample in some)), 3)
+        plan.warnings.append(Problem(with_count(text, len(some)), names))
     if any(sample.header and sample.header.subject is not None for sample in samples):
         plan.columns["PatientID"] = Use("subject", "of the DICOM files")
     masks = [sample.annotation for sample in samples if sample.annotation]

@@ -45,11 +45,11 @@ class Source:
     description: Description
     ids: Sequence[str]
     labels: Sequence[str]
-    contents: Sequence[str]  # SHA-256 of each image as it is stored
+    contents: Sequence[str]  # a hash of each row's input, with any annotation
     in_test: NDArray[np.bool_]
-    decode: Decoder  # ascending row numbers and a side -> those images, in chunks
+    decode: Decoder  # ascending row numbers and a side -> those rows' inputs, in chunks
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    annotations: Sequence[Annotation] = ()  # none for classification
+    annotations: Sequence[Annotation] = ()  # only for detection, segmentation and retrieval
     plan: Plan = field(default_factory=Plan)
     problems: Sequence[Problem] = ()  # with any, no federation is initialised on it
     unusable: NDArray[np.bool_] | None = None  # the rows that the problems concern

@@ -24,7 +24,7 @@ from unlearning.factories import is_factory
 from unlearning.io.problems import BadData
 from unlearning.settings import Recipe
 
-_KEPT_READINGS = 1
+_KEPT_READINGS = 1  # tests that play several sites in one process keep more
 _latest: dict[tuple[str, str, Reading, str], Source] = {}
 
 
@@ -72,7 +72,7 @@ def open_unchecked(data: str, task: str, reading: Reading = NEWEST) -> Source:
     return source
 
 
-def fingerprint(data: str, task: str = "classify", reading: Reading = NEWEST) -> str:
+def fingerprint(data: str, task: str, reading: Reading) -> str:
     """Text that changes whenever one of the data's files does, or with a Dataset's next pass."""
     if is_dataset(data):
         from unlearning.data.datasets import items_of

@@ -38,7 +38,7 @@ def from_tables(records: Records) -> Source:
         cells = [cell for table in records.tables for cell in table.columns.get(name, ())]
         if len(cells) == len(values) and (doubt := doubt_about(values[:, place], cells)):
             plan.warn(f"The column {name} {doubt[0]}", doubt[1])
-    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    checks = RowChecks.without_paths(records.place, len(records))
     source = table_source(records, features, values, checks)
     # Without ids, rows with the same values may be different people's.
     return with_subjects_joined(source) if "id" in records.names else source
@@ -53,18 +53,9 @@ def table_source(
     columns = {name: records.texts(name) for name in records.names if name not in features}
     contents = [hashlib.sha256(row).hexdigest() for row in values]
     checks.require_filled("label", labels := columns.get("label", []))
-    return Source(
-        Description(tuple(natural_order({*labels} - {""})), side=0, features=tuple(features)),
-        checks.ids(columns.get("id"), contents, records.in_test),
-        labels,
-        contents,
-        records.in_test,
-        decode,
-        columns,
-        plan=records.plan,
-        problems=checks.problems,
-        unusable=checks.unusable,
-    )
+    classes = tuple(natural_order({*labels} - {""}))
+    description = Description(classes, side=0, features=tuple(features))
+    return records.source(description, labels, contents, decode, columns, checks)
 
 
 def _features(records: Records) -> list[str]:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.data.rows import Mask, Rows, folded_ids, is_among, named_by, tokens_of
+from unlearning.data.rows import ID_COLUMNS, Mask, Rows, folded_ids, is_among, named_by, tokens_of
 from unlearning.targets import DELETED, PSEUDONYM_PREFIX, ROWS, Target
 
 _FOLDED, _NEAR = "folded", "near"  # the folded ids of all targets, and of those that take them
-_ID_COLUMNS = ("samples", "subject", "near")
 
 
 class TargetCounts:
@@ -87,7 +86,7 @@ class TargetSet:
         mask = named_by(rows, wholes, client, self._classes) | self.deleted(rows)
         for kind in ("samples", "subject"):
             mask |= self._among(kind, rows[kind])
-        for name in _ID_COLUMNS:
+        for name in ID_COLUMNS:
             mask |= self._among(_NEAR, rows[name])
         return mask
 
@@ -104,7 +103,7 @@ class TargetSet:
         return mask
 
     def spelled_like(self, rows: Rows) -> Mask:
-        mask: Mask = np.any([self._among(_FOLDED, rows[name]) for name in _ID_COLUMNS], 0)
+        mask: Mask = np.any([self._among(_FOLDED, rows[name]) for name in ID_COLUMNS], 0)
         return mask
 
     def knows(self, targets: Iterable[Target]) -> bool:

@@ -46,19 +46,9 @@ def from_texts(records: Records) -> Source:
     point_out_long(texts, records.reading, plan)
     columns = {name: records.texts(name) for name in records.names if name != "text"}
     contents = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
-    checks = RowChecks(records.place, [""] * len(records), np.zeros(len(records), bool))
+    checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled("text", texts)
     checks.require_filled("label", labels := columns.get("label", []))
-    source = Source(
-        Description(tuple(natural_order({*labels} - {""})), side=0, text=True),
-        checks.ids(columns.get("id"), contents, records.in_test),
-        labels,
-        contents,
-        records.in_test,
-        decode,
-        columns,
-        plan=plan,
-        problems=checks.problems,
-        unusable=checks.unusable,
-    )
+    description = Description(tuple(natural_order({*labels} - {""})), side=0, text=True)
+    source = records.source(description, labels, contents, decode, columns, checks)
     return with_subjects_joined(source) if "id" in records.names else source

@@ -10,14 +10,9 @@ from unlearning.documents import Json
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
 
-DESCRIPTION, TENSORS, TEXT_MODEL, ONNX = (
-    "model.json",
-    "model.safetensors",
-    "text-model",
-    "model.onnx",
-)
+DESCRIPTION, TENSORS, ONNX = "model.json", "model.safetensors", "model.onnx"
 RECEIPTS, PUBLIC_KEY, SIGNATURE = "receipts.json", "receipts.pub", "signature.json"
-ADAPTERS = "adapters"
+TEXT_MODEL, ADAPTERS = "text-model", "adapters"
 NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, ADAPTERS, SIGNATURE)
 Files = Mapping[str, bytes]  # by path within the export
 
@@ -62,8 +57,5 @@ def export_document(directory: Path, files: Files) -> Json:
 
 def version_of(directory: Path) -> Path:
     """A published model may be swapped while it is read, so its link is followed only once."""
-    return (
-        (directory / DESCRIPTION).resolve().parent
-        if (directory / DESCRIPTION).is_symlink()
-        else directory
-    )
+    description = directory / DESCRIPTION
+    return description.resolve().parent if description.is_symlink() else directory

@@ -134,7 +134,7 @@ def _texts(
         raise no_such_column(table, name, f"Name the right one with --read {role}-column=NAME.")
     if not (texts := tidy(table.texts(name))):
         raise InputError(f"{table} has no rows. Leave it out.")
-    checks = RowChecks(table.place, [""] * len(table), np.zeros(len(table), bool))
+    checks = RowChecks.without_paths(table.place, len(table))
     checks.require_filled(role, texts)
     if checks.problems:
         raise BadData(*checks.problems)
@@ -143,7 +143,7 @@ def _texts(
 
 def _values(table: Table, reading: Reading) -> np.ndarray:
     if reading.is_first:
-        checks = RowChecks(table.place, [""] * len(table), np.zeros(len(table), bool))
+        checks = RowChecks.without_paths(table.place, len(table))
         numbers = first_reading.numbers_in({n: table.texts(n) for n in reading.features}, checks)
         if checks.problems:
             raise BadData(*checks.problems)

@@ -23,11 +23,7 @@ def read_id_list(path: Path, names: Sequence[str] = ("id",)) -> list[str]:
         raise InputError(f"{table} has no column named {names[0]}. Give that name to the ids'.")
     table.require_unrounded(name)
     ids, position = table.texts(name), list(table.columns).index(name)
-    if table.hidden:
-        raise InputError(
-            f"{table} has {table.hidden:,} hidden rows, which may or may not be meant. Show them, "
-            "or copy the visible ones to a new workbook."
-        )
+    table.require_no_hidden_rows()
     spaced = 2 * sum(" " in one for one in ids) > len(ids)  # otherwise, words make a title
     for number, cells in table.title:
         above = text_of(cells[position]) if len(cells) >= len(table.columns) else ""

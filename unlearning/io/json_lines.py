@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unlearning.errors import InputError
-from unlearning.io.delimited import CODE_FENCE, MAX_BYTES
+from unlearning.io.delimited import MAX_BYTES, lines_of
 from unlearning.io.table import Cell, Table, column_name
 from unlearning.io.text_files import read_text
 
@@ -17,7 +17,7 @@ MAX_COLUMNS = 10_000
 def read_json_lines(path: Path, encoding: str = "") -> Table:
     text = read_text(path, MAX_BYTES, "Split it into several files.", encoding=encoding)
     rows, numbers = [], []
-    for number, line in enumerate(CODE_FENCE.sub("", text).split("\n"), 1):
+    for number, line in enumerate(lines_of(text), 1):
         if not line.strip():
             continue
         try:

@@ -32,6 +32,12 @@ def listed(lines: Sequence[str]) -> str:
     return "\n".join([*lines[:_LISTED], *more])
 
 
+def with_count(text: str, count: int, unit: str = "") -> str:
+    """`text` speaks of the first of `count`."""
+    more = f"{count - 1:,} more {unit}".rstrip()
+    return f"{text} The same holds for {more}." if count > 1 else text
+
+
 def without_names(error: Exception, data: str = "") -> str:
     """The error's text as it may travel to the server, without the names of the files in `data`."""
     text = whole = str(error)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -51,6 +51,13 @@ class Table:
             return self
         columns = {name: [*itertools.compress(c, kept)] for name, c in self.columns.items()}
         return replace(self, columns=columns, numbers=[*itertools.compress(self.numbers, kept)])
+
+    def require_no_hidden_rows(self) -> None:
+        if self.hidden:
+            raise InputError(
+                f"{self} has {self.hidden:,} hidden rows, which may or may not be meant. Show "
+                "them, or copy the visible ones to a new workbook."
+            )
 
     def require_unrounded(self, name: str, as_first: bool = False) -> None:
         """A spreadsheet keeps 15 digits of a long id, and shows even fewer."""
@@ -113,7 +120,7 @@ def filled(
     columns: list[list[Cell]] = [[] for _ in header]
     numbers, short, last = list[int](), list[int](), max(map(header.index, names), default=0)
 
-    def rows() -> Iterable[Sequence[Cell]]:
+    def rows() -> Iterator[Sequence[Cell]]:
         for number, cells in lines:
             if cells.count("") == len(cells):
                 continue
@@ -121,18 +128,17 @@ def filled(
                 continue
             if strict and any(cell != "" for cell in cells[width:]):
                 quote = f' Put a value that holds {empty.delimiter!r} in "double quotes".'
+                fix = "Name every column, also a first one of row numbers."
                 raise InputError(
                     f"{empty.unit.capitalize()} {number} of {empty} has more values than the "
-                    f"header has names. Name every column, also a first one of row numbers."
-                    + quote
-                    * bool(empty.delimiter)
+                    f"header has names. {fix}{quote if empty.delimiter else ''}"
                 )
             numbers.append(number)
             if len(cells) <= last:
                 short.append(number)
             yield cells if len(cells) >= width else [*cells, *[""] * (width - len(cells))]
 
-    remaining = iter(rows())
+    remaining = rows()
     while chunk := list(itertools.islice(remaining, _TRANSPOSED_TOGETHER)):
         for column, cells in zip(columns, zip(*chunk, strict=False), strict=False):
             column += _shared(cells) if empty.delimiter else cells

@@ -167,5 +167,4 @@ ANALYTIC = Method(
     },
     defaults=_defaults,
     random_features=True,
-    stores_features=True,
 )

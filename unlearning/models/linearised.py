@@ -1,5 +1,6 @@
 """A network that is linear in its task vector: f(x; θa) + J(x; θa)·(θ - θa)."""
 
+import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any, Self
@@ -13,6 +14,9 @@ from unlearning.models.forms import TaskVectorForm
 from unlearning.tensors import Tensors, under_prefix
 
 ANCHOR = "anchor/"  # prefixes the tensors of θa - θ0, where the anchor is not the base
+
+# PyTorch warns of its own code when it first takes a forward derivative.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
 
 
 class LinearisedForm(TaskVectorForm):

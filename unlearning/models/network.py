@@ -309,19 +309,14 @@ class Network:
         def hook(edit: Callable[[Tensor], Tensor]) -> Any:
             return lambda _module, _inputs, output: edit(output)
 
-        hooks = [
-            self.module.get_submodule(name).register_forward_hook(hook(edit))
-            for name, edit in edits.items()
-        ]
         # CUDA's fused attention repeats its gradient only in strict mode, and a strict replay must
         # use the kernels of the training that it replays, which may not have been strict.
         attention = sdpa_kernel(SDPBackend.MATH) if self.device.type == "cuda" else nullcontext()
-        try:
-            with attention:
-                logits = functional_call(self.module, weights, (images,), tie_weights=False)
-        finally:
-            for handle in hooks:
-                handle.remove()
+        with attention, ExitStack() as hooks:
+            for name, edit in edits.items():
+                layer = self.module.get_submodule(name)
+                hooks.enter_context(layer.register_forward_hook(hook(edit)))
+            logits = functional_call(self.module, weights, (images,), tie_weights=False)
         # While they train, GoogLeNet and its like add the outputs of auxiliary heads.
         return cast(Tensor, logits[0] if isinstance(logits, tuple) else logits)
 

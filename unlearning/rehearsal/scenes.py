@@ -7,6 +7,7 @@ import torch
 
 from unlearning.audits import counting, tokens
 from unlearning.local import evaluation
+from unlearning.local.probing import empty_head_sums
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site, Step
 from unlearning.methods.fused import FUSED
@@ -23,7 +24,8 @@ def _audited(canary: str) -> Callable[[Any], Scene]:
 
 
 def _rechecked(form: Any) -> Scene:
-    return Scene([form.zero()] * 2, {"0": torch.eye(*counting.empty_probe(form)["moments"].shape)})
+    probe = torch.eye(*empty_head_sums(form.network)["moments"].shape)
+    return Scene([form.zero()] * 2, {"0": probe})
 
 
 def permuted_batch(site: Site) -> Reply:

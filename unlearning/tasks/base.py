@@ -73,7 +73,7 @@ class Task(ABC):
         """One for each row."""
 
     def score(self, tally: Tensor, rows: int) -> float:
-        """From 0 to 100. Unless a task says otherwise, the mean of its classes' `details`."""
+        """Unless a task says otherwise, from 0 to 100: the mean of its classes' `details`."""
         by_class: dict[str, float] = self.details(tally, rows)
         return sum(by_class.values()) / max(len(by_class), 1)
 

@@ -87,9 +87,7 @@ class Retrieve(Task):
         fits = same_text | (
             (labels[:, None] == labels.repeat_interleave(CAPTIONS)) & (labels >= 0)[:, None]
         )
-        similarities = (
-            outputs @ texts.T + 2
-        )  # torchmetrics passes over scores that are not positive
+        similarities = outputs @ texts.T + 2  # torchmetrics passes over any that is not positive
 
         def hits(scores: Tensor, relevant: Tensor) -> Tensor:
             queries = zip(scores.cpu(), relevant.cpu(), strict=True)
