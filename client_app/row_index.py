@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from client_app.row_cache import read_checked, write_checked
 from client_app.stored import Damaged
-from unlearning.data.rows import Rows, tokens_of
+from unlearning.data.rows import ID_COLUMNS, Rows, tokens_of
 from unlearning.data.source import Indices
 
 ROWS_FILE, TOKENS_FILE = "rows.npy", "tokens.npy"
-_COLUMNS = ("samples", "subject", "near", "content")
+_COLUMNS = (*ID_COLUMNS, "content")
 _ENTRY = np.dtype([("token", "<u8"), ("place", "<i8")])
 _BLOCK = 256  # entries
 

@@ -96,7 +96,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         settings = settings.model_copy(update={"canary_target": target.to_json()})
         federation.configure(settings=settings)
     if new:
-        named = run_config.excluded_targets(settings, settings.class_names, clients)
+        named = run_config.excluded_targets(settings, clients)
         excluded = [one.pseudonymised(secret) for one in named]
         _check_data(federation, excluded, target)
     with server.ledger.write() as session:

@@ -88,7 +88,6 @@ def _named_target(settings: Settings, new: bool, clients: Sequence[str]) -> Targ
     return parse_target(written[0]) if written else None
 
 
-def excluded_targets(
-    settings: Settings, classes: Sequence[str], clients: Iterable[str]
-) -> list[Target]:
-    return [resolve(parse_target(one), classes, clients) for one in split_targets(settings.exclude)]
+def excluded_targets(settings: Settings, clients: Iterable[str]) -> list[Target]:
+    written = split_targets(settings.exclude)
+    return [resolve(parse_target(one), settings.class_names, clients) for one in written]

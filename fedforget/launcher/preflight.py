@@ -119,5 +119,5 @@ def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, 
         by_column = settings.partition.startswith("column:")
         clients = len(column_values(source, settings.partition)) if by_column else DEFAULT_CLIENTS
     names = client_ids(source, settings.partition, clients)
-    run_config.excluded_targets(settings, settings.class_names, names)
+    run_config.excluded_targets(settings, names)
     return settings, names
