@@ -20,7 +20,7 @@ from server_app.ledger import lookup
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from strategies import extending as ff
-from tests import surface
+from tests import storing, surface
 from tests.rig import OPERATOR
 from tests.stored import HERE, TINY, base_digests, federation
 from unlearning.configuration import parse_settings, resume
@@ -28,7 +28,8 @@ from unlearning.errors import InputError
 from unlearning.privacy.roster import Roster
 from unlearning.registry import METHODS, Entry
 
-BY_THE_CLOCK = {"age_days", "overdue"}
+# These follow the clock, or are advice that names the directory.
+NOT_STORED = {"age_days", "overdue", "erasure_overdue", "advice"}
 
 
 def archives(pattern):
@@ -40,7 +41,7 @@ def archives(pattern):
 def assert_still_has(now, then):
     """Fields may have been added since."""
     if isinstance(then, dict):
-        for name in then.keys() - BY_THE_CLOCK:
+        for name in then.keys() - NOT_STORED:
             assert_still_has(now[name], then[name])
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
@@ -116,6 +117,28 @@ def test_stored_queue_is_served_and_a_stored_manifest_finds_deleted_rows(path, t
     assert (request["status"], request["guarantee"]) == ("done", "exact")
     assert request["samples"] > 0
     assert "client:west" in rig.api.report(OPERATOR)["html"]
+    rig.close()
+
+
+@archives("data-*.zip")
+def test_stored_rows_are_read_as_they_were_and_can_be_forgotten(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected, stored = unpacked(path, tmp_path), fedforget.connect("server")
+    assert_still_has(stored.status(), expected["status"])
+    assert fedforget.verify("receipt.json", "server/receipts.pub")["valid"]
+    assert fedforget.verify("letter.html", "server/receipts.pub", subject="north-person-1")["valid"]
+    assert stored.check_export("model")["current"]
+    stored.export("again", unconfirmed=True)
+    for name in ("model", "again"):
+        assert torch.allclose(storing.outputs(name), torch.tensor(expected["outputs"]), atol=1e-3)
+
+    rig = storing.federation()
+    assert rig.forget("subject:north-person-1", "north")["samples"] == 0
+    request = rig.forget("subject:west-person-3", "west")
+    assert (request["status"], request["guarantee"]) == ("done", "exact"), request["error"]
+    assert request["samples"] > 0
+    assert rig.purge()["status"] == "done"
+    assert rig.status()["client_problems"] == {}
     rig.close()
 
 
