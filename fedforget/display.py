@@ -68,7 +68,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
             for state in ("offline", "unresponsive", "revoked", "written_off")
             if summary.get(state)
         )
-        say(f"Method: {summary['method']}, {len(summary['clients'])} clients{absent}")
+        say(f"Method: {summary['method']}, {_number(len(summary['clients']), 'client')}{absent}")
         if summary.get("console"):
             say(f"Console: {summary['console']}")
     elif "online" in summary:
@@ -86,7 +86,7 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if training := summary["training"]:
         score = _score(training["ta"], summary) or "not measured"
         say(
-            f"Training: {training['rounds']} rounds in {training['seconds']:.1f} s, "
+            f"Training: {_number(training['rounds'], 'round')} in {training['seconds']:.1f} s, "
             f"test {summary['score']} {score}"
         )
         say(f"Model: {summary['model']}")
@@ -116,8 +116,8 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if summary.get("next"):
         say(f"{len(requests)} of {summary['total']:,} are listed. More: --before {summary['next']}")
     if summary.get("not_erased"):
-        late = summary["erasure_overdue"]
-        say(f"Not erased: {summary['not_erased']} requests, {late} of them past their deadline.")
+        unerased, late = _number(summary["not_erased"], "request"), summary["erasure_overdue"]
+        say(f"Not erased: {unerased}, with {late} past the deadline.")
         if summary["next"]:
             say("To list them: --only not-erased, or --only overdue")
 
@@ -191,8 +191,9 @@ def show_preview(preview: Json) -> None:
     _show_notes(preview)
     say(f"Guarantee: {preview['guarantee']}. {preview['meaning']}")
     say(
-        f"Expected cost: up to {expected['rounds']} rounds and {_traffic(expected)}. Training took "
-        f"{training['rounds']} rounds, {_traffic(training)} and {training['seconds']:.1f} s."
+        f"Expected cost: up to {_number(expected['rounds'], 'round')} and {_traffic(expected)}. "
+        f"Training took {_number(training['rounds'], 'round')}, {_traffic(training)} and "
+        f"{training['seconds']:.1f} s."
     )
     for warning in preview["warnings"]:
         say(f"Warning: {warning}")
@@ -201,8 +202,10 @@ def show_preview(preview: Json) -> None:
 
 
 def show_job(job: Json) -> None:
-    purged = f": {len(job['purged'])} requests purged" if "purged" in job else ""
-    purged += f": {len(job['upgraded'])} requests made exact" if "upgraded" in job else ""
+    purged = f": {_number(len(job['purged']), 'request')} purged" if "purged" in job else ""
+    purged += (
+        f": {_number(len(job['upgraded']), 'request')} made exact" if "upgraded" in job else ""
+    )
     if "written_off" in job:
         purged = f": {len(job['written_off'])} requests no longer wait for client {job['client']}"
     say(
@@ -281,6 +284,10 @@ def _age(request: Json) -> str | None:
 
 def _score(value: float | None, document: Json) -> str | None:
     return None if value is None else shown_score(value, document.get("score"))
+
+
+def _number(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _traffic(cost: Json) -> str:

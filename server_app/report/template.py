@@ -186,7 +186,8 @@ earlier, and the clients' own files are theirs to delete.</p>
 {% if summary.training %}
 <h2>The federation</h2>
 <p>{{ "The" if client else summary.clients | length }} clients trained {{ settings.model }} for
-{{ summary.training.rounds }} rounds, with the method {{ summary.method }}. Its {{ summary.score }}
+{{ summary.training.rounds }} round{{ "s" if summary.training.rounds != 1 }}, with the method
+{{ summary.method }}. Its {{ summary.score }}
 was then {{ number(summary.training.ta, "%.1f%%" if in_percent else "%.1f") }}.<br>
 <small>Model: {{ summary.model }}<br>
 Head of the receipts: {{ summary.receipt_head or "none" }}</small>

@@ -62,7 +62,7 @@ def test_every_command(serve, command, tmp_path):
     assert ask("status", "--json").json["model"] == before
     assert "is done" in ask("train", "--rounds", "1", "--wait").out
     assert "unlearned" in ask("forget", "class:one", "--wait").out
-    assert "1 requests purged" in ask("purge").out
+    assert "1 request purged" in ask("purge").out
     assert "purged" in ask("status").out
     assert "too late" in ask("cancel", request["id"], status=2).err
     assert ask("forget", "subject:nobody", "--wait", "--json", status=1).json["status"] == "failed"

@@ -287,7 +287,7 @@ def test_only_an_exact_and_purged_result_is_erased(federate, monkeypatch, comman
     assert (status["not_erased"], status["erasure_overdue"]) == (1, 1)
     assert 'id="count-overdue">\n<b>1</b>' in rig.api.report(OPERATOR)["html"]
     rig.close()
-    assert "1 of them past their deadline" in command("status", "--state", rig.directory).out
+    assert "with 1 past the deadline" in command("status", "--state", rig.directory).out
     shown = command("status", weak["id"], "--state", rig.directory).out
     assert f"To erase it: fedforget retrain --state {rig.directory}\n" in shown
 
