@@ -20,6 +20,11 @@ def pieces_of_arrays_in(database):
     return [piece for piece in pieces if len(set(piece)) > 20]
 
 
+def has_messages(database):
+    with closing(sqlite3.connect(database)) as connection:
+        return bool(connection.execute("SELECT 1 FROM message_ins").fetchone())
+
+
 # With only its executor paused, a node takes one message, and answers that after the purge.
 # A SuperNode that is paused alone would be restarted, once its executor has given up on it.
 @pytest.mark.parametrize("parts", [["executor", "supernode"], ["executor"]], ids="+".join)
@@ -37,6 +42,10 @@ def test_no_byte_stays_for_a_paused_node_and_it_recovers(parts, tmp_path, sites)
         federation.start_all(quorum=0.5, reply_seconds=20, audits="none", method="finetune")
         federation.trained()
         request = federation.ask("north", "forget", "subject:person-3", "--wait")
+        # A pause in the middle of a reply would stall the server until it had given up on the node.
+        log = federation.state("south") / "sent.jsonl"
+        until(lambda: '"remember"' in log.read_text().rpartition('"inspect"')[2])
+        until(lambda: not has_messages(link / "state.db"))
         with paused([federation.process("south", part) for part in parts]):
             federation.ask("operator", "train", "--rounds", "2", "--wait")
             pieces = pieces_of_arrays_in(link / "state.db")
