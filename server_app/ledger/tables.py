@@ -7,7 +7,7 @@ import secrets
 import time
 from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import JSON, Dialect, String, TypeDecorator, UniqueConstraint
+from sqlalchemy import JSON, Dialect, Double, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
@@ -38,6 +38,7 @@ class _ResultJson(TypeDecorator[Result]):
 
 class Table(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
+        float: Double,  # SQLAlchemy's own choice depends on its version
         Json: JSON(none_as_null=True),
         **dict.fromkeys((list[str], list[list[str]], list[Json]), JSON),
         **dict.fromkeys((Status, JobKind), String),

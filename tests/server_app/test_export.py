@@ -24,6 +24,17 @@ def split(tmp_path_factory):
     return str(directory), files, [row["label"] for row in rows]
 
 
+def test_loaded_model_outlasts_a_copy_over_its_files(federate, split, tmp_path):
+    rig = federate(data=split[0], audits="none")
+    fedforget.connect(rig.directory).export(tmp_path / "old")
+    model = fedforget.load(tmp_path / "old")
+    before = model(inputs := model.prepare(split[1][:3]))
+    rig.train()
+    fedforget.connect(rig.directory).export(tmp_path / "new")
+    shutil.copytree(tmp_path / "new", tmp_path / "old", dirs_exist_ok=True)
+    assert torch.equal(model(inputs), before)
+
+
 @pytest.mark.parametrize("method", main_methods_quick())
 def test_exported_model_predicts_as_the_audited_one_did(method, federate, split, tmp_path):
     data, files, labels = split

@@ -212,7 +212,7 @@ def test_ascent_raises_perplexity_and_is_held_to_max_drop(tune):
     ("method", "kind"), [("fedwiper", "gpt2"), ("fused", "llama")], ids=["voted", "task-vector"]
 )
 def test_peft_loads_the_export_and_writes_the_same(method, kind, tune, hub, tmp_path, command):
-    rig = tune(kind=kind, method=method, rounds=6, audits="none", fused__rounds=1)
+    rig = tune(kind=kind, method=method, rounds=8, audits="none", fused__rounds=1)
     request, out = rig.forget("subject:person-3"), tmp_path / "out"
     assert downloading.verified(export_files(rig.state, rig.ledger), tmp_path / "no.pub")
     (out / "adapters/shard-9").mkdir(parents=True)

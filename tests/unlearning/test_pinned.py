@@ -97,6 +97,14 @@ def test_hub_model_is_needed_once_and_by_one_party(dtype, base, tmp_path):
     torch.testing.assert_close(outputs(form), outputs(first))
 
 
+def test_base_outlasts_a_copy_over_the_file_that_it_came_from(base, tmp_path):
+    form, _ = pinned_form(recipe(model=small_hub.vision_model(tmp_path / "hub")), base)
+    before = outputs(form)
+    small_hub.vision_model(tmp_path / "other", seed=1)
+    shutil.copytree(tmp_path / "other", tmp_path / "hub", dirs_exist_ok=True)
+    assert torch.equal(outputs(form), before)
+
+
 def test_timm_is_asked_for_neither_weights_nor_scaling_again(base, monkeypatch):
     create, downloads = timm.create_model, []
 

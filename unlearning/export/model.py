@@ -79,7 +79,9 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
         if description["format"] > FORMAT:
             raise InputError(f"{directory} was written by a newer fedforget. Upgrade to load it.")
         recipe, scale = Recipe.model_validate(description["recipe"]), description["preprocessing"]
-        tensors, expected = safetensors.torch.load_file(directory / TENSORS), description["digest"]
+        # Not mapped, or a file that is copied over this one would change the loaded model.
+        tensors = safetensors.torch.load((directory / TENSORS).read_bytes())
+        expected = description["digest"]
     except (
         OSError,
         ValueError,

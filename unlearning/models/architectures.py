@@ -42,6 +42,8 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     classes, task = max(len(recipe.class_names), 1), load_task(recipe)
     with building(recipe.seed, "base"):
         built = _built(recipe, classes, saved)
+        for tensor in (*built.module.parameters(), *built.module.buffers()):
+            tensor.data = tensor.data.clone()  # one that is mapped from a file changes with it
         if saved:
             own = {
                 lora.unwrapped(n) if recipe.lora_rank else n: t for n, t in saved.tensors.items()
