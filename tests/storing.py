@@ -5,7 +5,6 @@ of data, and one with noise, since a state depends on how its rows were read, ha
 """
 
 import contextlib
-import csv
 import json
 import random
 import shutil
@@ -18,6 +17,7 @@ from PIL import Image
 
 import fedforget
 from tests import small_hub
+from tests.files import as_csv, write
 from tests.rig import OPERATOR, Rig, enrol
 from tests.stored import HERE, SITES
 from tests.stored.write import archive
@@ -55,7 +55,7 @@ def _prompt(chance, name, kind):
 
 
 # By name: what makes a row, and the settings.
-EXAMPLES = {
+_EXAMPLES = {
     "cells": (_cells, _ANALYTIC),
     "texts": (_text, _ANALYTIC | {"text_column": "note"}),
     "images": (_image, _ANALYTIC | {"image_size": 8}),
@@ -92,10 +92,7 @@ def _write_files(make_row):
             | make_row(chance, f"{site}-{n}", n % 3)
             for n in range(10 * _ROWS_OF_A_PERSON)
         ]
-        with Path(f"{site}.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            writer.writerows(rows)
+        write(Path(f"{site}.csv"), as_csv(rows))
 
 
 def _write_example(make_row, settings):
@@ -129,5 +126,5 @@ def _write_within(directory, example):
 
 if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "tests.stored.write", sys.argv[1]], check=True)
-    for name, example in EXAMPLES.items():
+    for name, example in _EXAMPLES.items():
         archive(HERE / sys.argv[1] / f"data-{name}", lambda into, e=example: _write_within(into, e))
