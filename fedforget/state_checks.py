@@ -153,7 +153,7 @@ def _site_checks(directory: Path) -> dict[str, Callable[[], str]]:
 
 def _identity(directory: Path) -> str:
     try:
-        record = read_json(directory / node.RECORD, "federation", "client", "purges")
+        record = read_json(directory / node.RECORD, "federation", "client")
         remembered = memory.Memory(directory, record["client"] if record else "", deployed=True)
         remembered.read()
         for copy in (remembered.forgotten, remembered.recovery):

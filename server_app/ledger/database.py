@@ -14,7 +14,8 @@ from sqlalchemy.orm import Session
 from server_app.ledger.notifications import announcing
 from unlearning.errors import InputError, WorkError
 
-FORMAT = 4  # the latest migration
+_MIGRATIONS = Path(__file__).with_name("migrations")
+FORMAT = max(int(path.name[1:].split("_")[0]) for path in _MIGRATIONS.glob("versions/v*_*.py"))
 _BUSY_SECONDS = 30
 DISK_ERRORS = (OSError, DatabaseError, sqlite3.Error)
 
@@ -80,8 +81,7 @@ class Ledger:
 
             with self.write() as session:
                 settings = config.Config(attributes={"connection": session.connection()})
-                location = str(Path(__file__).with_name("migrations")).replace("%", "%%")
-                settings.set_main_option("script_location", location)
+                settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
                 command.upgrade(settings, "head")
 
 
