@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from client_app.stored_sums import FOLDER, TOTAL_FILE
 from fedforget.stored import ledger_of
 from server_app.keys import require_own_keys, signing_key
 from server_app.ledger import lookup, merkle
+from server_app.ledger.read_only import as_stored
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, TreeNode
 from server_app.receipts import chain
@@ -54,7 +55,7 @@ def _server_checks(state: State) -> Iterator[Check]:
 def _ledger(state: State) -> str:
     if not state.ledger.exists():
         raise WorkError(f"{state.ledger} is missing. Restore the state directory from a backup.")
-    with _restoring(state.ledger), closing(sqlite3.connect(state.ledger)) as database:
+    with _restoring(state.ledger), as_stored(state) as database:
         if (found := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(" ".join(found.split()))
     return _with_ledger(

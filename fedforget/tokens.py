@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from fedforget.stored import ledger_of
+from fedforget.stored import ledger_of, writable_ledger_of
 from server_app.ledger.tables import Token
 from server_app.service.profile import Profile
 from server_app.service.tokens import create_token, revoke_token
@@ -19,14 +19,14 @@ def create(directory: Path | None, name: str, role: str, client: str | None, out
         raise InputError(f"{state.directory} has never been served. Run `fedforget serve` first.")
     if out.exists():
         raise InputError(f"{out} exists already. Give another file as --out.")
-    with ledger_of(state) as ledger, ledger.write() as session:
+    with writable_ledger_of(state) as ledger, ledger.write() as session:
         token = create_token(session, name, role, client)
         Profile(state.address.read_text(), state.authority.read_text(), token).write(out)
     return listed(directory)
 
 
 def revoke(directory: Path | None, name: str) -> Json:
-    with ledger_of(State.existing(directory)) as ledger, ledger.write() as session:
+    with writable_ledger_of(State.existing(directory)) as ledger, ledger.write() as session:
         revoke_token(session, name)
     return listed(directory)
 

@@ -12,8 +12,8 @@ from fedforget.calling import Failed
 from fedforget.launcher import progress
 from fedforget.launcher.flower import Run, simulation
 from fedforget.launcher.signals import stop_on_signals
-from fedforget.stored import ledger_of
 from server_app.ledger import documents
+from server_app.ledger.database import Ledger
 from server_app.run_config import pseudonymised_targets, require_servable
 from server_app.service import sign_ins
 from server_app.service.profile import Profile
@@ -131,7 +131,8 @@ def _console_link(state: State, address: str) -> str:
     """It is made here, so that no log has it. A kit's output is a log, so it gets none."""
     if state.certificate.exists():
         return address
-    with ledger_of(state) as ledger, suppress(InputError):  # the operator's token may be revoked
+    # The operator's token may be revoked.
+    with closing(Ledger(state.ledger)) as ledger, suppress(InputError):
         code = sign_ins.begin(ledger, Profile.read(state.operator_profile).token, is_link=True)
         return f"{address}/sign-in?code={code} (this link signs in once)"
     return address
@@ -140,7 +141,7 @@ def _console_link(state: State, address: str) -> str:
 def _final_summary(state: State) -> Json:
     if not state.ledger.exists():
         return documents.uninitialised("stopped")
-    with ledger_of(state) as ledger:
+    with closing(Ledger(state.ledger)) as ledger:
         with suppress(OSError):
             return documents.write_summary(state, ledger, running=False) or {}
         with ledger.read() as session:

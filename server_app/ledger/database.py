@@ -4,10 +4,11 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import URL, create_engine, event, inspect, text
+from sqlalchemy import QueuePool, create_engine, event
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
@@ -23,22 +24,25 @@ DISK_ERRORS = (OSError, DatabaseError, sqlite3.Error)
 class Ledger:
     """A commit is on disk when it returns. Readers never wait for the writer."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, view: str | None = None) -> None:
+        """With a `view`, which is a SQLite address, that is read in the place of the file."""
         self.path = path
         self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+            "sqlite://",
+            creator=partial(_open, view or path.resolve().as_uri()),
+            poolclass=QueuePool,
             pool_size=40,
             hide_parameters=True,
         )
-        event.listen(self._engine, "connect", _configure)
+        if view is None:
+            event.listen(self._engine, "connect", _configure)
         self._writer = threading.Lock()  # SQLite's own waiting sleeps for far too long
         try:
             self._migrate()
-        except DatabaseError as error:
-            raise InputError(
-                f"Cannot open {path}: {error.orig}. Restore the state directory from a backup."
-            ) from None
+        except (DatabaseError, sqlite3.DatabaseError) as error:
+            raise unreadable(path, error) from None
+        if view is not None:  # or what is written to a copy would be lost without a word
+            event.listen(self._engine, "checkout", _forbid_writing)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -70,10 +74,8 @@ class Ledger:
         self._engine.dispose()
 
     def _migrate(self) -> None:
-        with self.read() as session:
-            versioned = inspect(session.connection()).has_table("alembic_version")
-            query = text("SELECT version_num FROM alembic_version")
-            found = int(session.scalar(query)) if versioned else 0
+        with closing(self._engine.raw_connection()) as connection:
+            found = format_of(cast(sqlite3.Connection, connection.driver_connection))
         if found > FORMAT:
             raise InputError(f"{self.path} was written by a newer fedforget. Upgrade to open it.")
         if found < FORMAT:
@@ -83,6 +85,18 @@ class Ledger:
                 settings = config.Config(attributes={"connection": session.connection()})
                 settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
                 command.upgrade(settings, "head")
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    """0 if it has no tables yet."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name='alembic_version'").fetchall():
+        return 0
+    return int(database.execute("SELECT version_num FROM alembic_version").fetchall()[0][0])
+
+
+def unreadable(path: Path, error: Exception) -> InputError:
+    cause = getattr(error, "orig", error)
+    return InputError(f"Cannot open {path}: {cause}. Restore the state directory from a backup.")
 
 
 def unwritable(error: Exception) -> str:
@@ -98,10 +112,20 @@ def _configure(connection: sqlite3.Connection, _record: Any) -> None:
         connection.execute(f"PRAGMA {setting}")
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    """Open a SQLite file, and never create one. No transaction begins by itself."""
-    address = f"{path.resolve().as_uri()}?mode=rw"
-    return sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
+def _forbid_writing(connection: sqlite3.Connection, *_: Any) -> None:
+    connection.execute("PRAGMA query_only=ON")
+
+
+def connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
+    """Open a SQLite file, and never create one."""
+    return _open(f"{path.resolve().as_uri()}?{options}")
+
+
+def _open(address: str) -> sqlite3.Connection:
+    """No transaction begins by itself."""
+    return sqlite3.connect(
+        address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def scrub_database(path: Path) -> None:
