@@ -1,5 +1,6 @@
 """Sending the ledger's notifications, in order and at least once, as Standard Webhooks."""
 
+import asyncio
 import base64
 import binascii
 import hmac
@@ -7,15 +8,18 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from itertools import takewhile
+from urllib.parse import urlsplit
 
 import httpx
 from sqlalchemy import delete, func, select
 
 from server_app.events import Events
-from server_app.ledger.database import DISK_ERRORS, Ledger
+from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Notification, Webhook
 from server_app.service.profile import is_loopback
 from server_app.state import State
@@ -25,7 +29,12 @@ from unlearning.settings import Settings
 
 _PREFIX = "whsec_"
 _POLL_SECONDS, _LONGEST_PAUSE_SECONDS, _ANSWER_SECONDS = 0.25, 300, 15
+_LONGEST_ASKED_SECONDS = 3600
 _SENT_TOGETHER = 100
+
+
+class _Gone(Exception):
+    """The receiver wants no more notifications."""
 
 
 @contextmanager
@@ -78,37 +87,53 @@ class Sender(threading.Thread):
         super().__init__(daemon=True)
         self.url, self.problem = url, ""
         self._key, self._ledger, self._events, self._ending = key, ledger, events, stop
+        self._delivered = 0  # the number of the last notification that was taken
 
     def run(self) -> None:
-        pause = 0.0
-        while not self._ending.wait(pause):
-            try:
-                pause, self.problem = 0 if self._send_some() else _POLL_SECONDS, ""
-            except (httpx.HTTPError, *DISK_ERRORS) as error:
-                pause = min(2 * pause if self.problem else 1, _LONGEST_PAUSE_SECONDS)
-                self._tell(error)
+        pause = backoff = 0.0
+        with asyncio.Runner() as self._runner:
+            while not self._ending.wait(pause):
+                try:
+                    pause, self.problem = 0 if self._send_some() else _POLL_SECONDS, ""
+                except _Gone:
+                    self._tell(
+                        "it answered with status 410, so no more are sent to it. They are kept. "
+                        "To resume, mend the receiver or webhook-url, and start the server again."
+                    )
+                    return
+                except BaseException as error:  # nothing else would notice the end of this thread
+                    backoff = min(2 * backoff if self.problem else 1, _LONGEST_PAUSE_SECONDS)
+                    pause = max(backoff, _asked_pause(error))
+                    self._tell(
+                        f"{_cause(error)}. They are kept, and sent again until it takes them. "
+                        "Check the receiver, webhook-url and any proxy."
+                    )
 
     def _send_some(self) -> bool:
         with self._ledger.read() as session:
-            start = last = session.get_one(Webhook, self.url).delivered
+            self._delivered = start = session.get_one(Webhook, self.url).delivered
             query = select(Notification).where(Notification.number > start)
             due = session.scalars(query.order_by(Notification.number).limit(_SENT_TOGETHER)).all()
         if not due:
             return False
-        address = httpx.URL(self.url)
-        proxyless = {f"all://{address.netloc.decode()}": None} if is_loopback(address.host) else {}
         try:
-            with httpx.Client(timeout=_ANSWER_SECONDS, mounts=proxyless) as http:
-                for notification in takewhile(lambda _: not self._ending.is_set(), due):
-                    self._post(http, notification)
-                    last, self.problem = notification.number, ""
+            self._runner.run(self._post_all(due))
         finally:
-            if last > start:
+            if self._delivered > start:
                 with self._ledger.write() as session:
-                    session.get_one(Webhook, self.url).delivered = last
+                    session.get_one(Webhook, self.url).delivered = self._delivered
         return True
 
-    def _post(self, http: httpx.Client, notification: Notification) -> None:
+    async def _post_all(self, due: Sequence[Notification]) -> None:
+        # A client that is given a transport follows no proxy.
+        direct = httpx.AsyncHTTPTransport() if is_loopback(httpx.URL(self.url).host) else None
+        async with httpx.AsyncClient(timeout=None, transport=direct) as http:
+            for notification in takewhile(lambda _: not self._ending.is_set(), due):
+                async with asyncio.timeout(_ANSWER_SECONDS):  # httpx's own is for each read
+                    await self._post(http, notification)
+                self._delivered, self.problem = notification.number, ""
+
+    async def _post(self, http: httpx.AsyncClient, notification: Notification) -> None:
         body, now = json.dumps(notification.body), str(int(time.time()))
         signature = hmac.digest(self._key, f"{notification.id}.{now}.{body}".encode(), "sha256")
         headers = {
@@ -117,20 +142,37 @@ class Sender(threading.Thread):
             "webhook-timestamp": now,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
-        with http.stream("POST", self.url, content=body, headers=headers) as answer:
+        async with http.stream("POST", self.url, content=body, headers=headers) as answer:
+            if answer.status_code == httpx.codes.GONE:
+                raise _Gone
             answer.raise_for_status()  # also for a redirection, which is never followed
 
-    def _tell(self, error: Exception) -> None:
-        host = httpx.URL(self.url).host
-        cause = (
-            f"status {error.response.status_code}"
-            if isinstance(error, httpx.HTTPStatusError)
-            else str(error) or type(error).__name__
-        )
-        problem = (
-            f"Notifications cannot be delivered to {host}: {cause}. They are kept, and sent again "
-            "until it takes them. Check the receiver and webhook-url."
-        )
+    def _tell(self, why: str) -> None:
+        problem = f"Notifications cannot be delivered to {urlsplit(self.url).hostname}: {why}"
         if problem != self.problem:
             self._events.emit("warning", error=problem)
         self.problem = problem
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"status {error.response.status_code}"
+    if isinstance(error, TimeoutError):
+        return f"no whole answer within {_ANSWER_SECONDS} s"
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _asked_pause(error: BaseException) -> float:
+    """In seconds. `Retry-After` gives either those or a date."""
+    if not isinstance(error, httpx.HTTPStatusError):
+        return 0
+    asked = error.response.headers.get("retry-after", "")
+    try:
+        if asked.isdecimal():
+            seconds = float(asked)
+        else:
+            date = parsedate_to_datetime(asked)
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+    return min(seconds, _LONGEST_ASKED_SECONDS)
