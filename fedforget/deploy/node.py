@@ -21,6 +21,7 @@ from fedforget.deploy.publisher import keep_current
 from fedforget.launcher import flower
 from fedforget.launcher.bundle import installed_digest
 from fedforget.launcher.progress import tell
+from fedforget.launcher.proxies import adopt_proxy_variables
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
@@ -101,6 +102,7 @@ def require_approved(kit: Kit) -> None:
 
 def run(kit: Kit, given: Mapping[str, Value]) -> None:
     require_approved(kit)
+    adopt_proxy_variables()
     settings = NodeSettings.given(given)
     state = Path(settings.state)
     state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -14,9 +14,10 @@ from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import flower
 from fedforget.launcher.bundle import write_app
 from fedforget.launcher.progress import tell
+from fedforget.launcher.proxies import adopt_proxy_variables
 from fedforget.launcher.supervisor import supervise
 from server_app import run_config
-from server_app.ledger.database import Ledger
+from server_app.ledger.read_only import read_only
 from server_app.ledger.tables import Facts
 from server_app.service.profile import is_loopback, joined
 from server_app.state import State, holding, is_held
@@ -40,7 +41,7 @@ def checked_state(given: Mapping[str, Value]) -> State:
     settings = parse_settings(given)
     state = State.for_run(settings.state, serve=True)
     if state.ledger.exists():
-        with closing(Ledger(state.ledger)) as ledger:
+        with read_only(state) as ledger:
             run_config.settings_for(state, ledger, settings)
             with ledger.read() as session:
                 if facts := session.get(Facts, 1):
@@ -69,6 +70,7 @@ def require_free_ports(kit: Kit, bind: str) -> None:
 
 
 def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
+    adopt_proxy_variables()  # for the calls to the Control API
     state, bind = checked_state(given), bind or default_bind(kit)
     state.create()
     with holding(state.launcher_lock):

@@ -20,6 +20,7 @@ import tomli_w
 
 from fedforget.launcher import keeper
 from fedforget.launcher.bundle import write_app
+from fedforget.launcher.proxies import proxy_variables
 from server_app.service.profile import host_and_port, is_loopback
 
 # For clients, so that a user's code goes through a set of strings in one order in every process.
@@ -99,9 +100,6 @@ def private_environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
     imports = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # they run in another directory
-    unproxied = (
-        f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
-    )
     return {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -117,8 +115,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "PATH": os.pathsep.join(
             [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
         ),
-        "no_proxy": unproxied.rstrip(","),
-        "NO_PROXY": unproxied.rstrip(","),
+        **proxy_variables(),
     }
 
 

@@ -2,15 +2,16 @@
 
 import socket
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import torch
 
 from fedforget.arguments import absolute_model
 from fedforget.launcher.flower import Resources
 from fedforget.launcher.progress import tell
+from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app import run_config
-from server_app.ledger.database import Ledger
+from server_app.ledger.read_only import read_only
 from server_app.ledger.tables import Facts
 from server_app.service.profile import host_and_port
 from server_app.state import State
@@ -51,7 +52,7 @@ def with_names(error: InputError, settings: Settings) -> InputError:
 def resumed(settings: Settings, state: State) -> tuple[Settings, Facts | None]:
     if not state.ledger.exists():
         return settings, None
-    with closing(Ledger(state.ledger)) as ledger:
+    with read_only(state) as ledger:
         settings = run_config.settings_for(state, ledger, settings)
         with ledger.read() as session:
             return settings, session.get(Facts, 1)
@@ -65,6 +66,7 @@ def check(
     cluster: str | None = None,
 ) -> Resources:
     """A user's own model is built too; with `build`, any. Then the caller shows the warnings."""
+    adopt_proxy_variables()  # a base may be downloaded
     if clients is not None and not 1 <= clients <= MAX_CLIENTS:
         raise InputError(f"--clients is {clients}. Give from 1 to {MAX_CLIENTS:,}.")
     settings, facts = resumed(parse_settings(given), state)
