@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
+from client_app.conventions import with_remembered
 from client_app.node import RECORD
 from client_app.site_settings import own_data_settings, with_data_settings
 from client_app.stored import read_json
@@ -178,7 +179,8 @@ def _site_recipe(given: Mapping[str, Value], task: str, reading: Json | None) ->
     fixed = {"reading": reading["version"], "features": (*reading["features"],)} if reading else {}
     remembered = (read_json(Path(settings.state) / RECORD) or {}).get("data-settings", {})
     own = own_data_settings(settings.node_config(), remembered)
-    return with_data_settings(recipe.model_copy(update={"data": settings.data, **fixed}), own)
+    recipe = with_data_settings(recipe.model_copy(update={"data": settings.data, **fixed}), own)
+    return with_remembered(recipe, Path(settings.state))
 
 
 def _files(kit: Kit, certificate: str, *private: str) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 
 import numpy as np
+import pytest
 
 from tests.samples import png
 from unlearning.data.inspection import inspect_data
@@ -42,6 +43,18 @@ def picture(path, number, side=8):
     """Noise that is brighter for an odd number."""
     pixels = np.random.default_rng(number).integers(0, 120, (side, side, 3)) + 120 * (number % 2)
     return write(path, png(pixels.astype(np.uint8)))
+
+
+def scan(path, value, kind="MONOCHROME2", **tags):
+    pydicom = pytest.importorskip("pydicom")
+    made = pydicom.Dataset()
+    made.file_meta = pydicom.dataset.FileMetaDataset()
+    made.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    made.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    made.set_pixel_data(np.full((8, 8), value, np.uint16), kind, 12)
+    made.update(tags)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    made.save_as(path, enforce_file_format=True)
 
 
 def visits(span=range(60), subject=lambda n: f"P{n % 10}", label=lambda n: "ab"[n % 2]):

@@ -230,6 +230,10 @@ class Recipe(DataSettings):
     reading: int = 1  # the version of the rules by which data is read; 1 is release 0.1.0's
     channels: int = 0
     features: tuple[str, ...] = ()
+    # The places that dropped columns had; a row's hash keeps a gap there.
+    dropped_features: tuple[int, ...] = ()
+    # The fields that were taken from the data, and that follow the retained rows.
+    taken: tuple[str, ...] = ()
     input_shape: tuple[int, ...] = ()  # of a Dataset's floats, which the model gets as they are
     text_width: int = 0
     feature_width: int = 0  # of random features
@@ -238,6 +242,8 @@ class Recipe(DataSettings):
     added_classes: tuple[str, ...] = ()  # those of them that came later, in the order they came
     canary_target: dict[str, Any] | None = None
     options: dict[str, dict[str, Value]] = {}
+    # How a site has read its own files so far. No dump has it, so it never leaves the site.
+    remembered: tuple[tuple[str, str], ...] = Field((), exclude=True)
 
     @field_validator("partition")
     @classmethod
@@ -397,7 +403,7 @@ class Settings(Recipe):
         30, gt=0, le=1e5, description="Time in which a request should be purged."
     )
     wait_hours: float = Field(
-        72, ge=0, le=1e6, description="Time after which a `waiting` request fails."
+        72, ge=0, le=1e6, description="Time that a server's first training waits for clients."
     )
     reply_seconds: float = Field(
         3600, gt=0, le=43_200, description="Time that clients have for one exchange."

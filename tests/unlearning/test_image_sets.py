@@ -10,7 +10,18 @@ import pytest
 from PIL import Image
 
 from tests import samples
-from tests.files import as_csv, decoded, facts, picture, read, summary, warnings_of, workbook, write
+from tests.files import (
+    as_csv,
+    decoded,
+    facts,
+    picture,
+    read,
+    scan,
+    summary,
+    warnings_of,
+    workbook,
+    write,
+)
 from unlearning.data.subjects import each_subject
 from unlearning.errors import InputError
 
@@ -189,18 +200,6 @@ def test_stack_of_pages_is_pointed_out(tmp_path):
     first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
     write(tmp_path / "a/x.tif", file.getvalue())
     assert "only the first is read" in warnings_of(tmp_path)
-
-
-def scan(path, value, kind="MONOCHROME2", **tags):
-    pydicom = pytest.importorskip("pydicom")
-    made = pydicom.Dataset()
-    made.file_meta = pydicom.dataset.FileMetaDataset()
-    made.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
-    made.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    made.set_pixel_data(np.full((8, 8), value, np.uint16), kind, 12)
-    made.update(tags)
-    path.parent.mkdir(exist_ok=True)
-    made.save_as(path, enforce_file_format=True)
 
 
 def test_dicom_has_its_patient_rescaling_and_window(tmp_path):

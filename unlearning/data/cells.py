@@ -8,8 +8,9 @@ import datetime
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -74,12 +75,22 @@ class Either(NamedTuple):
     values: tuple[float | None, float | None]
 
 
+@dataclass
+class Evidence:
+    """The ways of one file's conventions."""
+
+    earlier: Collection[str] = ()  # those that it showed when it was read before
+    shown: set[str] = field(default_factory=set)
+    assumed: set[str] = field(default_factory=set)  # the earlier ones that a cell needed
+
+
 def values_of(
-    table: Table, names: Sequence[str], settings: DataSettings
+    table: Table, names: Sequence[str], settings: DataSettings, evidence: Evidence | None = None
 ) -> tuple[NDArray[np.float32], list[Problem]]:
     """By row and column, with any warnings. Raises if a cell has two plausible readings."""
     columns = [table.columns.get(name) or [""] * len(table) for name in names]
-    found, shown = np.zeros((len(table), len(names)), np.float32), set[str]()
+    evidence = evidence or Evidence()
+    found, shown = np.zeros((len(table), len(names)), np.float32), evidence.shown
     doubts: list[tuple[int, dict[Cell, Either]]] = []
     for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
         try:
@@ -92,7 +103,7 @@ def values_of(
         doubts += [(place, doubtful)] if doubtful else []
     warnings, problems, stated = list[Problem](), list[Problem](), settings.stated()
     for place, doubtful in doubts:
-        ways = {cell: _way(cell, one, shown, table, stated) for cell, one in doubtful.items()}
+        ways = {cell: _way(cell, one, evidence, table, stated) for cell, one in doubtful.items()}
         for row, cell in enumerate(columns[place]):
             if cell not in doubtful:
                 continue
@@ -144,18 +155,21 @@ def _read_column(
 
 
 def _way(
-    cell: str, either: Either, shown: set[str], table: Table, stated: Mapping[str, str]
+    cell: str, either: Either, evidence: Evidence, table: Table, stated: Mapping[str, str]
 ) -> int | None:
     """Which way holds for a cell. Taking rows away can leave that open, but never changes it."""
     convention = either.convention
     if convention.setting in stated:
         return convention.ways.index(stated[convention.setting])
-    seen = [way for way, name in enumerate(convention.ways) if name in shown]
+    seen = [way for way, name in enumerate(convention.ways) if name in evidence.shown]
     # A point is a decimal one, unless the delimiter is one that comes with decimal commas. In a
     # date, it follows the day.
     pointed = "." in cell and table.delimiter not in (";", "\t")
     if pointed if convention is MARK else "." in cell[:3]:
         return None if 1 in seen else 0
+    if not seen:
+        seen = [way for way, name in enumerate(convention.ways) if name in evidence.earlier]
+        evidence.assumed |= {convention.ways[way] for way in seen}
     return seen[0] if len(seen) == 1 else None
 
 

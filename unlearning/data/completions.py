@@ -24,6 +24,11 @@ def with_plain_breaks(texts: Sequence[str]) -> list[str]:
     return [re.sub(r"\r\n?", "\n", text) for text in texts]
 
 
+def pair_contents(prompts: Sequence[str], completions: Sequence[str]) -> list[str]:
+    pairs = zip(prompts, completions, strict=True)
+    return [hashlib.sha256(ascii([*pair]).encode()).hexdigest() for pair in pairs]
+
+
 def from_completions(tables: Sequence[Table], parts: Parts, reading: Reading, plan: Plan) -> Source:
     learnt = _learnt_roles(tables, reading)
     records = Records(tables, parts, reading, plan, roles=(*learnt, "id", "subject", "split"))
@@ -46,7 +51,7 @@ def from_completions(tables: Sequence[Table], parts: Parts, reading: Reading, pl
     records.leave_others("only the text is learnt from")
     point_out_long([prompt + completion for prompt, completion in pairs], reading, plan)
     columns = {name: records.texts(name) for name in records.names if name not in learnt}
-    contents = [hashlib.sha256(ascii(pair).encode()).hexdigest() for pair in pairs.tolist()]
+    contents = pair_contents(prompts, completions)
     checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled(learnt[-1], completions)
     description = Description((), side=0, text=True)

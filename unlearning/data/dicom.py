@@ -38,12 +38,12 @@ def is_dicom_file(path: Path) -> bool:
 
 
 @contextmanager
-def _opened(encoded: bytes, header_only: bool) -> Iterator[Any]:
+def _opened(encoded: bytes, header_only: bool, needs_image: bool = True) -> Iterator[Any]:
     pydicom = optional("pydicom", "dicom")
     try:
         with warnings.catch_warnings(action="ignore"):
             scan = pydicom.dcmread(io.BytesIO(encoded), stop_before_pixels=header_only)
-            if "Rows" not in scan:
+            if needs_image and "Rows" not in scan:
                 raise ValueError("it is a DICOM file without an image")
             yield scan
     except Exception as error:  # pydicom and its decoders raise many kinds
@@ -54,7 +54,22 @@ def described(encoded: bytes) -> tuple[tuple[int, int], int, bool, str]:
     """Its width and height, its frames, whether it has more than 8 bits, and its PatientID."""
     with _opened(encoded, header_only=True) as scan:
         size, frames = (int(scan.Columns), int(scan.Rows)), int(scan.get("NumberOfFrames") or 1)
-        return size, frames, scan.BitsAllocated > 8, str(scan.get("PatientID") or "").strip()
+        return size, frames, scan.BitsAllocated > 8, _text(scan, "PatientID")
+
+
+def patient_names(encoded: bytes) -> list[str]:
+    """Its PatientID, alone and after any issuer. A report without an image has one too."""
+    with _opened(encoded, header_only=True, needs_image=False) as scan:
+        patient, issuer = _text(scan, "PatientID"), _text(scan, "IssuerOfPatientID")
+        return [patient, *([with_issuer(patient, issuer)] if patient and issuer else [])]
+
+
+def with_issuer(patient: str, issuer: str) -> str:
+    return f"{issuer}/{patient}"
+
+
+def _text(scan: Any, name: str) -> str:
+    return str(scan.get(name) or "").strip()
 
 
 def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:

@@ -19,7 +19,7 @@ from unlearning.data.layout import part_of, test_part_of
 from unlearning.data.manifests import list_manifests
 from unlearning.data.paths import Images
 from unlearning.data.plan import Use
-from unlearning.data.reading import PATH_COLUMNS, TABLE_ROLES
+from unlearning.data.reading import FORMAT, PATH_COLUMNS, TABLE_ROLES
 from unlearning.data.records import Records, missing_column
 from unlearning.data.samples import Listing
 from unlearning.data.source import Source
@@ -46,12 +46,14 @@ def first_format(
     others = (*delimited.SUFFIXES, ".json")
     if path.is_file() and not images and path.suffix.lower() not in others:
         return functools.partial(_parquet, found, {path: "train"}, task)
-    if parts := of_kind(".parquet"):
+    stays = found.reading.last_format == ".csv" and of_kind(*delimited.SUFFIXES)
+    if not stays and (parts := of_kind(".parquet")):
         return functools.partial(_parquet, found, parts, task)
     if task in ("detect", "retrieve") and (parts := of_kind(".json")):
         if coco.list_coco(found, list(parts), parts.__getitem__, task):
             return found
     elif parts := of_kind(*delimited.SUFFIXES):
+        found.plan.ways[FORMAT] = ".csv"
         tables = [read_table(file, (*PATH_COLUMNS, "label")) for file in parts]
         if task == "classify" and all(t.columns.keys().isdisjoint(PATH_COLUMNS) for t in tables):
             return functools.partial(_table, found, tables, parts)

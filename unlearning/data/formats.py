@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from unlearning.data.manifests import list_manifests
 from unlearning.data.npz import read_npz
 from unlearning.data.paths import Images
 from unlearning.data.plan import Plan
-from unlearning.data.reading import TABLE_ROLES, Reading
+from unlearning.data.reading import FORMAT, TABLE_ROLES, Reading
 from unlearning.data.records import Parts, Records, missing_column, role_columns
 from unlearning.data.samples import Listing
 from unlearning.data.source import Source
@@ -29,9 +30,21 @@ from unlearning.io.table import Table
 Format = Listing | Callable[[], Source]  # image files that are listed, or a way to read the rest
 FORMATS = "images, DICOM, CSV, Excel (.xlsx), JSON Lines, Parquet, COCO JSON, .npz or IDX files"
 # A directory's data is in the first of these that has any.
-_TABLES = ((".parquet",), delimited.SUFFIXES, json_lines.SUFFIXES, workbooks.SUFFIXES)
+_TABLES: Sequence[Sequence[str]] = (
+    (".parquet",),
+    delimited.SUFFIXES,
+    json_lines.SUFFIXES,
+    workbooks.SUFFIXES,
+)
 INDEX_SUFFIXES = (*(suffix for kind in _TABLES for suffix in kind), ".json")
-_TEXT = (".txt", ".tab", ".data")  # a table only if `data` names the file itself
+TEXT_SUFFIXES = (".txt", ".tab", ".data")  # a table only if `data` names the file itself
+FOREIGN_SUFFIXES = (  # of data that no reader takes
+    *(".xls", ".xlsb", ".ods", ".numbers", ".sav", ".dta", ".sas7bdat", ".xpt", ".rds", ".rdata"),
+    *(".feather", ".arrow", ".avro", ".orc", ".h5", ".hdf5", ".mat", ".npy", ".pkl", ".nii"),
+    *(".db", ".sqlite", ".mdb", ".accdb", ".zip", ".gz", ".xz", ".bz2", ".tar", ".7z"),
+)
+_DATA_SUFFIXES = (*INDEX_SUFFIXES, ".npz", ".tab", *FOREIGN_SUFFIXES)
+_UNLISTED = "the data does not list that image"
 _SUBMISSION = re.compile(r".*submission", re.IGNORECASE)
 _PROSE = ("", ".md", ".txt", ".rst", ".pdf", ".html", ".py", ".ipynb", ".toml", ".yaml", ".names")
 
@@ -41,9 +54,8 @@ def files_of(path: Path, reading: Reading) -> list[Path]:
 
 
 def may_be_data(file: Path, reading: Reading) -> bool:
-    """Whether a change to it can change the reading."""
-    first = (*delimited.SUFFIXES, ".parquet", ".json")
-    suffixes = (*images.SUFFIXES, *(first if reading.is_first else (*INDEX_SUFFIXES, ".npz")))
+    """Whether a change to it can change the reading, or what the plan says is hidden."""
+    suffixes = (*images.SUFFIXES, *_DATA_SUFFIXES)
     named = file.name == folders.CLASS_LIST or "idx" in file.name.lower()
     scan = not reading.is_first and dicom.may_be_dicom(file)
     return named or scan or file.suffix.lower() in suffixes
@@ -58,7 +70,7 @@ def read_table(
         return json_lines.read_json_lines(path, reading.encoding)
     if suffix in workbooks.SUFFIXES:
         return workbooks.read_workbook(path, wanted, reading.sheet)
-    if suffix in (*delimited.SUFFIXES, *_TEXT):
+    if suffix in (*delimited.SUFFIXES, *TEXT_SUFFIXES):
         return delimited.read_delimited(path, wanted, reading.encoding, prose=reading.prose)
     if not _is_parquet(path):
         raise _unknown_format(path)
@@ -103,16 +115,31 @@ def account_for_the_rest(plan: Plan, files: Sequence[Path]) -> None:
     rest, by_reason = [f for f in files if f not in plan.files], dict[str, list[Path]]()
     for file in rest:
         if images.is_image(file):
-            why = "the data does not list that image"
+            why = _UNLISTED
         elif file.suffix.lower() in (*INDEX_SUFFIXES, ".npz"):
             why = "the data is in files of another format"
-        elif file.suffix.lower() in _PROSE and file.parent == plan.root:
+        elif is_note(file, plan.root):
             why = ""
         else:
             why = f"fedforget reads no {file.suffix.lower() or 'such'} files"
         by_reason.setdefault(why, []).append(file)
     for why, some in by_reason.items():
         plan.leave(some, why or "it is no data", surprising=bool(why))
+    plan.unlisted_images = len(by_reason.get(_UNLISTED, ()))
+    plan.other_formats = sum(map(_looks_like_data, rest))
+
+
+def is_note(file: Path, root: Path) -> bool:
+    return file.suffix.lower() in _PROSE and file.parent == root
+
+
+def _looks_like_data(file: Path) -> bool:
+    """A JSON file that is no list of rows tends to describe the data."""
+    if file.suffix.lower() != ".json":
+        return file.suffix.lower() in _DATA_SUFFIXES
+    with suppress(OSError), file.open("rb") as opened:
+        return bool(re.match(rb"\W*\[\s*\{", opened.read(256)))
+    return False
 
 
 class _Finder:
@@ -126,14 +153,19 @@ class _Finder:
     def format(self) -> Format:
         path, task = self.path, self.task
         documents = self._ending_in(".json") if task in ("detect", "retrieve") else []
+        # A file of another format that comes later must not take the place of the data.
+        for suffixes in _TABLES[1:] if path.is_dir() else ():
+            if suffixes[0] == self.reading.last_format and (listed := self._in_format(suffixes)):
+                return listed
         if packed := self._with_images():
+            self.plan.ways[FORMAT] = ".parquet"
             return packed
         if documents and coco.list_coco(self.found, documents, self._part, task):
             return self.found
         if path.is_file() and path.suffix.lower() not in (".npz", ".json"):
             return self._from_tables([path]) or self._refuse()
         for suffixes in _TABLES:
-            if listed := self._from_tables(self._ending_in(*suffixes)):
+            if listed := self._in_format(suffixes):
                 return listed
         archives = [] if self.reading.generates else self._ending_in(".npz")
         if self.image_files and task in ("classify", "segment"):
@@ -149,6 +181,11 @@ class _Finder:
 
     def _ending_in(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
+
+    def _in_format(self, suffixes: Sequence[str]) -> Format | None:
+        if listed := self._from_tables(self._ending_in(*suffixes)):
+            self.plan.ways[FORMAT] = suffixes[0]
+        return listed
 
     def _part(self, file: Path) -> str:
         return (self.path.is_dir() and part_of(file, self.plan.root)) or "train"

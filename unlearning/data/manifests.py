@@ -38,7 +38,7 @@ def list_manifests(
 
     records = Records(tables, parts, reading, plan)
     by_number = {t.path: dict(zip(t.numbers, files[t.path], strict=True)) for t in tables}
-    in_test, empty = records.in_test_by_file(), []
+    in_test, empty, skipped = records.in_test_by_file(), [], set[tuple[Path, int]]()
     captioned: dict[Path, tuple[Sample, list[str]]] = {}
     listed: dict[Path | None, list[Sample]] = {}  # by the earlier manifests
     joins = task == "classify" and not reading.is_first
@@ -53,6 +53,7 @@ def list_manifests(
             file, held_out = by_number[table.path][number], in_test[table.path][row]
             if file is None:
                 empty.append(table.place(row))
+                skipped.add((table.path, number))
                 continue
             columns = {name: column[row] for name, column in texts.items()}
             if adds_columns and file in listed:
@@ -64,10 +65,14 @@ def list_manifests(
             elif task == "detect":
                 sample.annotator = annotations.of_objects(cells[row], ())
             elif task == "retrieve" and not _is_first_caption(found, captioned, sample, cells[row]):
+                if reading.is_first:  # it takes an image's subject from its first line alone
+                    skipped.add((table.path, number))
                 continue
             found.samples.append(sample)
         for sample in found.samples[first:]:
             listed.setdefault(sample.file, []).append(sample)
+    for table in tables:
+        plan.leave_rows(table, [(table.path, number) in skipped for number in table.numbers])
     if empty:
         text = f"The path in {empty[0]} is empty. Fill it in or remove the row."
         found.problems.append(Problem(with_count(text, len(empty), "rows")))

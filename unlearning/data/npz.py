@@ -19,7 +19,7 @@ from unlearning.targets import natural_order
 
 
 def read_npz(path: Path, plan: Plan) -> Source:
-    arrays = _arrays(path)
+    arrays = arrays_in(path)
     stems = [name.removesuffix("_images") for name in arrays if name.endswith("_images")]
     parts = {part_named(stem): stem for stem in stems if f"{stem}_labels" in arrays}
     if "train" not in parts:
@@ -60,7 +60,7 @@ def _fault(pixels: NDArray[Any], labels: NDArray[Any], first: NDArray[Any]) -> s
     return None
 
 
-def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+def arrays_in(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:

@@ -94,7 +94,7 @@ class ParquetFile:
                     else ()
                 ):
                     first, last = np.searchsorted(rows, (start, start + len(chunk)))
-                    yield from map(_file_in, chunk[0].take(rows[first:last] - start).to_pylist())
+                    yield from map(file_in, chunk[0].take(rows[first:last] - start).to_pylist())
                     start += len(chunk)
                 start = end
 
@@ -146,7 +146,7 @@ class ParquetFile:
             sample = Sample(table.place(row), name or "", in_test[row], columns)
             sample.annotator = self._annotator(task, cell, columns.get("label", ""), names)
             found.samples.append(sample)
-            if encoded := _file_in(image):
+            if encoded := file_in(image):
                 wholly = row < _HEADERS_READ and not self.reading.is_first
                 sample.examine(encoded, self.reading, wholly)
             else:
@@ -162,7 +162,7 @@ class ParquetFile:
         if task == "detect":
             return annotations.of_objects(cell, names)
         if task == "segment":  # masks stay in memory, where compressed they take little
-            return functools.partial(annotations.of_mask, lambda: _file_in(cell), self.reading)
+            return functools.partial(annotations.of_mask, lambda: file_in(cell), self.reading)
         if task == "retrieve":
             return annotations.captioner(cell if isinstance(cell, list) else [cell], label)
         return None
@@ -188,6 +188,6 @@ class ParquetFile:
             ) from None
 
 
-def _file_in(cell: Any) -> bytes:
+def file_in(cell: Any) -> bytes:
     content = cell.get("bytes") if isinstance(cell, dict) else cell
     return content if isinstance(content, bytes) else b""

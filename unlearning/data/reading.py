@@ -10,6 +10,7 @@ from unlearning.settings import NEWEST_READING, USUAL_TOKENS, DataSettings, Reci
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
 ROLES = ("label", "id", "subject", "path", "split")
 TABLE_ROLES = tuple(role for role in ROLES if role != "path")
+FORMAT = "format"  # among what is remembered
 NUMBERED = r"[ _.-]?(id|no|nr|nbr|num|number)\.?"
 PERSON = re.compile(  # a column's name
     rf"(# ?)?((pat|patient|subject|person|participant|customer|user)({NUMBERED})?|mrn)"
@@ -19,6 +20,8 @@ PERSON = re.compile(  # a column's name
 class Reading(DataSettings):
     version: int = NEWEST_READING
     features: tuple[str, ...] = ()  # once a federation has fixed them
+    dropped_features: tuple[int, ...] = ()  # the places of the columns that it has dropped since
+    remembered: tuple[tuple[str, str], ...] = ()  # from the `Plan.ways` of earlier readings
     partition_column: str = ""
     numbers_only: bool = False  # whether a column needs numbers to be a feature by default
     generates: bool = False  # whether the rows are for a language model
@@ -31,6 +34,8 @@ class Reading(DataSettings):
             **{name: getattr(recipe, name) for name in DataSettings.model_fields},
             version=recipe.reading,
             features=recipe.features,
+            dropped_features=recipe.dropped_features,
+            remembered=recipe.remembered,
             partition_column=column_name(column) if scheme == "column" else "",
             numbers_only=bool(recipe.factory or recipe.weights),
             generates=recipe.task == "generate",
@@ -41,6 +46,11 @@ class Reading(DataSettings):
     def is_first(self) -> bool:
         """Whether it must give what release 0.1.0 gave, right or wrong."""
         return self.version == 1
+
+    @property
+    def last_format(self) -> str:
+        """The ending of the tables that were read from this folder before, if that is known."""
+        return dict(self.remembered).get(FORMAT, "")
 
     def named(self, role: str) -> list[str]:
         """The columns that the settings give a role."""

@@ -48,6 +48,7 @@ class Records:
         self.tables: list[Table] = []
         for given, table, some in zip(tables, own, by_row, strict=True):
             self._account_for(table, some, used, unlabelled)
+            plan.leave_rows(given, [part not in used for part in some])
             if len(kept := table.subset([part in used for part in some])) or not len(table):
                 if "label" not in table.columns and (needs_label or reading.label_column):
                     raise missing_column(given, "label", reading)
@@ -144,6 +145,7 @@ class Records:
         self, table: Table, parts: Sequence[str], used: set[str], unlabelled: set[str]
     ) -> None:
         plan, present = self.plan, {*parts}
+        plan.sheets |= {table.path: table.sheet} if table.sheet else {}
         for note in table.notes:
             plan.warn(note)
         if table.unnamed:

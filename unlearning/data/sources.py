@@ -16,7 +16,7 @@ from unlearning.data.formats import (
 )
 from unlearning.data.identity import point_out_misses, with_classes_joined
 from unlearning.data.named import NAMED
-from unlearning.data.reading import NEWEST, Reading
+from unlearning.data.reading import FORMAT, NEWEST, Reading
 from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source
 from unlearning.errors import InputError, listing
@@ -25,7 +25,7 @@ from unlearning.io.problems import BadData
 from unlearning.settings import Recipe
 
 _KEPT_READINGS = 1  # tests that play several sites in one process keep more
-_latest: dict[tuple[str, str, Reading, str], Source] = {}
+_latest: dict[tuple[str, str, Reading, str], tuple[Source, str]] = {}  # with its `last_format`
 
 
 def is_dataset(data: str) -> bool:
@@ -59,17 +59,27 @@ def open_source(data: str, task: str = "classify", reading: Reading = NEWEST) ->
 
 def open_unchecked(data: str, task: str, reading: Reading = NEWEST) -> Source:
     """Read the data, or reuse the last reading if no file has changed since."""
-    stamp = fingerprint(data, task, reading)
-    key = data, task, reading, stamp
+    stamp, bare = fingerprint(data, task, reading), reading.model_copy(update={"remembered": ()})
+    key = data, task, bare, stamp
     # The reading by which a federation's features were chosen still holds once they are fixed.
-    first = _latest.get((data, task, reading.model_copy(update={"features": ()}), stamp))
+    first = _kept((data, task, bare.model_copy(update={"features": ()}), stamp), reading)
     if first and first.description.features == reading.features:
         return first
-    if (source := _latest.get(key)) is None:
+    if (source := _kept(key, reading)) is None:
         for earlier in list(_latest)[::-1][_KEPT_READINGS - 1 :]:
             del _latest[earlier]
-        source = _latest[key] = _read(data, task, reading)
+        source = _read(data, task, reading)
+        _latest[key] = source, reading.last_format
     return source
+
+
+def _kept(key: tuple[str, str, Reading, str], reading: Reading) -> Source | None:
+    """A kept reading holds unless what is remembered now would have led to another."""
+    if key not in _latest:
+        return None
+    source, last_format = _latest[key]
+    same_format = reading.last_format in (last_format, source.plan.ways.get(FORMAT, ""))
+    return source if same_format and source.plan.assumed <= {*reading.remembered} else None
 
 
 def fingerprint(data: str, task: str, reading: Reading) -> str:
@@ -78,7 +88,7 @@ def fingerprint(data: str, task: str, reading: Reading) -> str:
         from unlearning.data.datasets import items_of
 
         return items_of(data, reading).digest
-    return data if data in NAMED else _stamp(watched_files(data, task, reading))
+    return data if data in NAMED else stamp_of(watched_files(data, task, reading))
 
 
 def watched_files(data: str, task: str, reading: Reading) -> list[Path]:
@@ -94,15 +104,15 @@ def watched_files(data: str, task: str, reading: Reading) -> list[Path]:
     indexes = [file for file in files if file == path or file.suffix.lower() in INDEX_SUFFIXES]
     if reading.is_table or not indexes:
         return files
-    seen = _stamp(indexes) + hashlib.sha256(ascii(files).encode()).hexdigest()
+    seen = stamp_of(indexes) + hashlib.sha256(ascii(files).encode()).hexdigest()
     listed, searched, stamp = _listed(path, task, reading, seen)
-    if _stamp(searched) != stamp:  # a file that was missing may have come
+    if stamp_of(searched) != stamp:  # a file that was missing may have come
         _listed.cache_clear()
         listed, searched, stamp = _listed(path, task, reading, seen)
     return [*files, *listed]
 
 
-def _stamp(files: Iterable[Path]) -> str:
+def stamp_of(files: Iterable[Path]) -> str:
     def state(file: Path) -> tuple[int, ...]:
         try:
             status = file.stat()
@@ -120,7 +130,7 @@ def _listed(
     """The files that an index points to, which may lie anywhere, and the folders it searched."""
     found = format_of(path, files_of(path, reading), task, reading)
     files, searched = (found.files, found.searched) if isinstance(found, Listing) else ([], [])
-    return files, searched, _stamp(searched)
+    return files, searched, stamp_of(searched)
 
 
 def _read(data: str, task: str, reading: Reading) -> Source:
@@ -135,6 +145,7 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         files = files_of(Path(data), reading)
         found = format_of(Path(data), files, task, reading)
         source = from_files(found) if isinstance(found, Listing) else found()
+        source.plan.data = Path(data)
         account_for_the_rest(source.plan, files)
     description = source.description
     serves = description.text if task == "generate" else source.annotations

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.data.cells import CODED, GAP, has_short_years, values_of
+from unlearning.data.cells import CODED, GAP, has_short_years
 from unlearning.data.identity import RowChecks, with_subjects_joined
 from unlearning.data.plan import UNUSED, Use
 from unlearning.data.reading import NUMBERED, PERSON, ROLES, names_in
 from unlearning.data.records import Records, no_such_column
 from unlearning.data.source import Description, Indices, Pixels, Source
+from unlearning.data.ways import values_as_before
 from unlearning.errors import InputError, listing
 from unlearning.io.table import Cell, text_of
 from unlearning.targets import natural_order
@@ -30,9 +31,9 @@ _SAMPLED = 1000  # cells of a column
 
 def from_tables(records: Records) -> Source:
     plan, features = records.plan, _features(records)
-    parts = [values_of(table, features, records.reading) for table in records.tables]
-    values = np.concatenate([own for own, _ in parts])
-    plan.warnings += [warning for _, warnings in parts for warning in warnings]
+    values = np.concatenate(
+        [values_as_before(table, features, records.reading, plan) for table in records.tables]
+    )
     for place, name in enumerate(features):
         plan.columns[name] = Use("feature", _kinds(values[:, place]))
         cells = [cell for table in records.tables for cell in table.columns.get(name, ())]
@@ -51,11 +52,20 @@ def table_source(
         yield values[rows]
 
     columns = {name: records.texts(name) for name in records.names if name not in features}
-    contents = [hashlib.sha256(row).hexdigest() for row in values]
+    contents = contents_of(values, records.reading.dropped_features)
     checks.require_filled("label", labels := columns.get("label", []))
     classes = tuple(natural_order({*labels} - {""}))
     description = Description(classes, side=0, features=tuple(features))
     return records.source(description, labels, contents, decode, columns, checks)
+
+
+def contents_of(values: NDArray[np.float32], dropped: Sequence[int]) -> list[str]:
+    """With a gap for each dropped column, so that the rows that left it empty keep their hashes."""
+    if dropped:
+        widened = np.full((len(values), values.shape[1] + len(dropped)), GAP, np.float32)
+        widened[:, np.delete(np.arange(widened.shape[1]), dropped)] = values
+        values = widened
+    return [hashlib.sha256(row).hexdigest() for row in values]
 
 
 def _features(records: Records) -> list[str]:

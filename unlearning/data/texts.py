@@ -24,6 +24,10 @@ def tidied(texts: Sequence[str]) -> list[str]:
     return [" ".join(composed(text).split()) for text in texts]
 
 
+def text_contents(texts: Sequence[str]) -> list[str]:
+    return [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+
+
 def point_out_long(texts: Sequence[str], reading: Reading, plan: Plan) -> None:
     most = reading.max_tokens or LONGEST_TEXT
     if long := sum(len(text.encode()) > _BYTES_PER_TOKEN * most for text in texts):
@@ -45,7 +49,7 @@ def from_texts(records: Records) -> Source:
     records.leave_others("only the text is learnt from")
     point_out_long(texts, records.reading, plan)
     columns = {name: records.texts(name) for name in records.names if name != "text"}
-    contents = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+    contents = text_contents(texts)
     checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled("text", texts)
     checks.require_filled("label", labels := columns.get("label", []))
