@@ -131,6 +131,9 @@ class DataSettings(Section):
     masks: Literal["numbers", "binary"] = Field(
         "numbers", description="Whether masks hold class numbers, or are black and white."
     )
+    dicom_issuers: Literal["auto", "join", "apart"] = Field(
+        "auto", description="Whether one PatientID from two issuers is one person."
+    )
 
     @field_validator("bit_depth")
     @classmethod

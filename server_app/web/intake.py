@@ -13,6 +13,7 @@ from server_app.web.visit import Form, Ready, Visit, field, redirect
 from unlearning.data.request_sheet import SheetSettings, read_requests
 from unlearning.documents import MAX_SHEET_BYTES
 from unlearning.errors import InputError, Unavailable
+from unlearning.spelling import looks_like_several, unquoted
 from unlearning.targets import Target
 
 _FIELDS = ("kind", "value", "at", "reference", "received", "method", "near", "key")
@@ -34,11 +35,7 @@ def submit(visit: Ready, form: Form) -> Response:
     # It is made with the preview, so that a second click on the button records nothing more.
     key, is_confirmed = given["key"] or secrets.token_hex(16), step == "confirm"
     try:
-        values = dict.fromkeys(filter(None, map(str.strip, given["value"].splitlines())))
-        if not values:
-            raise InputError("Say who or what is to be forgotten.")
-        if given["kind"] == "subject" and any(mark in given["value"] for mark in ",;"):
-            raise InputError("That looks like several ids. Give each a line of its own.")
+        values = _values(given["kind"], given["value"])
         target = Target(given["kind"], tuple(values), given["at"] or None, bool(given["near"]))
         tracking = given["reference"], given["received"]
         found = visit.api.forget(
@@ -52,7 +49,21 @@ def submit(visit: Ready, form: Form) -> Response:
         return _form(visit, "new", given, str(error))
     if "id" in found:
         return redirect(f"/requests/{found['id']}")
-    return visit.page("preview", given=given | {"key": key}, values=list(values), found=found)
+    return visit.page("preview", given=given | {"key": key}, values=values, found=found)
+
+
+def _values(kind: str, typed: str) -> list[str]:
+    lines = [line.strip() for line in typed.splitlines() if line.strip()]
+    if not lines:
+        raise InputError("Say who or what is to be forgotten.")
+    if kind in ("subject", "samples"):
+        if any(unquoted(line) is None and looks_like_several(line) for line in lines):
+            raise InputError(
+                "That looks like several ids. Give each a line of its own. If it is one id, put "
+                'it in "double quotes".'
+            )
+        lines = [unquoted(line) or line for line in lines]
+    return list(dict.fromkeys(lines))
 
 
 def _form(visit: Visit, template: str, given: dict[str, str], error: str = "") -> Response:

@@ -15,7 +15,7 @@ from unlearning.data.reading import TABLE_ROLES, Reading
 from unlearning.data.records import Records, no_such_column, role_columns
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.errors import InputError
-from unlearning.io.json_lines import columns_of
+from unlearning.io.json_lines import sparse_table
 from unlearning.io.table import Table
 
 _DECODED_TOGETHER = 64
@@ -32,7 +32,7 @@ def read_dataset(name: str, reading: Reading) -> Source:
             "sheet, encoding, bit-depth and path-column are for files, and the data is a Dataset. "
             "Leave them out."
         )
-    table = Table(path, columns_of(items.cells, path), range(len(items.cells)), "item", sparse=True)
+    table = sparse_table(path, items.cells, range(len(items.cells)), "item")
     if not (ids := role_columns(table, "id", reading)):
         raise no_such_column(table, "id", "Give each item an id that stays, or set id-column.")
     if any(table.texts(ids[0]) == [str(n + first) for n in table.numbers] for first in (0, 1)):

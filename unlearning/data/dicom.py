@@ -50,17 +50,17 @@ def _opened(encoded: bytes, header_only: bool, needs_image: bool = True) -> Iter
         raise ValueError(" ".join(str(error).split())[:300].rstrip(".")) from None
 
 
-def described(encoded: bytes) -> tuple[tuple[int, int], int, bool, str]:
-    """Its width and height, its frames, whether it has more than 8 bits, and its PatientID."""
+def described(encoded: bytes) -> tuple[tuple[int, int], int, bool, str, str]:
+    """Its size, its frames, whether it has more than 8 bits, its PatientID and the issuer."""
     with _opened(encoded, header_only=True) as scan:
         size, frames = (int(scan.Columns), int(scan.Rows)), int(scan.get("NumberOfFrames") or 1)
-        return size, frames, scan.BitsAllocated > 8, _text(scan, "PatientID")
+        return size, frames, scan.BitsAllocated > 8, *_patient(scan)
 
 
 def patient_names(encoded: bytes) -> list[str]:
     """Its PatientID, alone and after any issuer. A report without an image has one too."""
     with _opened(encoded, header_only=True, needs_image=False) as scan:
-        patient, issuer = _text(scan, "PatientID"), _text(scan, "IssuerOfPatientID")
+        patient, issuer = _patient(scan)
         return [patient, *([with_issuer(patient, issuer)] if patient and issuer else [])]
 
 
@@ -68,8 +68,11 @@ def with_issuer(patient: str, issuer: str) -> str:
     return f"{issuer}/{patient}"
 
 
-def _text(scan: Any, name: str) -> str:
-    return str(scan.get(name) or "").strip()
+def _patient(scan: Any) -> tuple[str, str]:
+    """An issuer has a local name, or else a universal one."""
+    qualifiers: Any = next(iter(scan.get("IssuerOfPatientIDQualifiersSequence") or ()), {})
+    issuer = scan.get("IssuerOfPatientID") or qualifiers.get("UniversalEntityID")
+    return str(scan.get("PatientID") or "").strip(), str(issuer or "").strip()
 
 
 def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from unlearning.data.source import Indices, Pixels, Source
 from unlearning.data.subjects import LIST_MARK, MAX_SUBJECTS, each_subject, joined, names_nobody
 from unlearning.errors import InputError, listing
+from unlearning.io.placeholders import placeholders_among
 from unlearning.io.problems import Problem, with_count
-from unlearning.spelling import GAPS, alike, class_key
+from unlearning.spelling import GAPS, alike, class_key, folds
 from unlearning.targets import natural_order
 
 _EXAMPLES = 5
@@ -49,7 +50,7 @@ class RowChecks:
         """Each row's id column, else its path, else the hash of its content."""
         if stated is not None:
             self.require_filled("id", stated)
-        ids = self.names if stated is None else stated
+        ids = self.names if stated is None else self._without_placeholders(stated)
         clashes = [] if len({*ids}) == len(ids) else _clashes(ids, contents, in_test)
         if clashes and stated is None:  # bare file names often repeat, and then identify nothing
             return list(contents)
@@ -61,7 +62,19 @@ class RowChecks:
                 "each an id of its own. If that column names people, make it the subject-column.",
                 listing(dict.fromkeys(ids[row] for _, row in clashes), _EXAMPLES),
             )
-        return [name or content for name, content in zip(ids, contents, strict=True)]
+        return [name or content for name, content in zip(stated or ids, contents, strict=True)]
+
+    def _without_placeholders(self, ids: Sequence[str]) -> Sequence[str]:
+        if not (void := placeholders_among(ids)):
+            return ids
+        rows = [row for row, name in enumerate(ids) if name in void]
+        self.refuse(
+            rows,
+            f"The id in {self.place(rows[0])} is a placeholder or an error value, so no request "
+            "could name that row. Give it an id or remove the row.",
+            listing(sorted(void), _EXAMPLES),
+        )
+        return ["" if name in void else name for name in ids]
 
 
 def _clashes(
@@ -87,7 +100,8 @@ def with_classes_joined(source: Source) -> Source:
     own = class_names(source.description.classes)
     if len(own) < len(source.description.classes):
         source = replace(source, description=replace(source.description, classes=own))
-    return replace(source, labels=[keys[label] for label in source.labels])
+    labels = [keys[label] for label in source.labels]
+    return replace(source, labels=labels, written_labels=source.labels)
 
 
 def _groups(keys: Mapping[str, str]) -> list[list[str]]:
@@ -125,6 +139,7 @@ def _subset(source: Source, rows: Indices) -> Source:
         columns={name: [cells[row] for row in places] for name, cells in source.columns.items()},
         annotations=[source.annotations[row] for row in places if source.annotations],
         unusable=None if source.unusable is None else source.unusable[rows],
+        feature_rows={name: some[rows] for name, some in source.feature_rows.items()},
     )
 
 
@@ -134,11 +149,21 @@ def point_out_misses(source: Source) -> None:
     subjects = {one for text in counts for one in each_subject(text)}
     if max((len(each_subject(text)) for text in counts), default=0) > MAX_SUBJECTS:
         raise InputError(f"A row has more than {MAX_SUBJECTS} subjects. Check subject-column.")
-    for kind, names in (("classes", classes), ("subjects", subjects)):
-        if groups := alike(names):
+    if void := placeholders_among(subjects):
+        plan.warn(
+            "A subject that is a placeholder or an error value names nobody. Put each person's id "
+            "in its place.",
+            listing(sorted(void), _EXAMPLES),
+        )
+    for kind, groups, marks in (
+        ("classes", alike(classes), ""),
+        ("subjects", alike(subjects - void, folds), " punctuation,"),
+    ):
+        if groups:
             plan.warn(
-                f"These {kind} differ only in letter case, invisible characters or the spelling of "
-                "a number, and are kept apart. Spell them alike, or forget them with --near.",
+                f"These {kind} differ only in letter case,{marks} invisible characters or the "
+                "spelling of a number, and are kept apart. Spell them alike, or forget them with "
+                "--near.",
                 listing(
                     (" and ".join(map(repr, group[:_EXAMPLES])) for group in groups), _EXAMPLES
                 ),

@@ -28,6 +28,7 @@ class Header(NamedTuple):
     frames: int = 1
     deep: bool = False  # whether it has more than 8 bits
     subject: str | None = None  # a DICOM file's PatientID
+    issuer: str = ""  # of that id
 
 
 def is_image(path: Path, as_first: bool = False) -> bool:

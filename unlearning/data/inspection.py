@@ -13,7 +13,7 @@ from unlearning.data.reading import NEWEST, Reading
 from unlearning.data.samples import NAMED_SINGLY
 from unlearning.data.source import Source
 from unlearning.data.sources import open_unchecked
-from unlearning.data.subjects import LIST_MARK, each_subject
+from unlearning.data.subjects import LIST_MARK, each_subject, people_in
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, with_count
 from unlearning.settings import NEWEST_READING
@@ -35,7 +35,7 @@ def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, A
     return {
         "rows": rows,
         "test_rows": int(source.in_test.sum()),
-        "subjects": len({one for one in _subjects(source) if LIST_MARK not in one}),
+        "subjects": len({one for one in people_in(source.subjects) if LIST_MARK not in one}),
         "classes": {name: counts[name] for name in natural_order(counts)},
         "columns": sorted(source.columns),
         "features": list(source.description.features),
@@ -71,17 +71,13 @@ def surprises(data: str, task: str, reading: Reading) -> Sequence[Problem]:
     ]
 
 
-def _subjects(source: Source) -> set[str]:
-    return {one for text in {*source.subjects} for one in each_subject(text)}
-
-
 def _facts(source: Source) -> dict[str, int]:
     return {
         "rows": len(source.ids),
         "test rows": int(source.in_test.sum()),
         "classes": len(source.description.classes),
         "features": len(source.description.features),
-        "subjects": len(_subjects(source)),
+        "subjects": len(people_in(source.subjects)),
         "links of a row to a subject": sum(len(each_subject(text)) for text in source.subjects),
     }
 

@@ -14,10 +14,10 @@ from unlearning.data.images import MAX_FILE_BYTES, Header, decode_image, read_he
 from unlearning.data.plan import Plan, Use
 from unlearning.data.reading import Reading
 from unlearning.data.source import Annotation, Description, Indices, Pixels, Source
-from unlearning.data.subjects import joined
+from unlearning.data.subjects import joined, names_nobody
 from unlearning.errors import listing
 from unlearning.io.problems import BadData, Problem, with_count
-from unlearning.spelling import composed
+from unlearning.spelling import composed, plain
 from unlearning.targets import natural_order
 
 Annotator = Callable[[tuple[int, int]], Annotation]  # given the image's width and height
@@ -60,8 +60,10 @@ class Sample:
         except ValueError as cause:
             return self.unreadable(cause)
         if header.subject is not None:
-            people = self.columns.get("subject", ""), composed(header.subject)
-            self.columns["subject"] = joined(people)
+            patient = header.subject
+            if reading.dicom_issuers == "apart" and header.issuer and not names_nobody(patient):
+                patient = dicom.with_issuer(patient, header.issuer)
+            self.columns["subject"] = joined([self.columns.get("subject", ""), composed(patient)])
         try:
             self.annotation = self.annotator and self.annotator(header.size)
         except (ValueError, OSError) as cause:
@@ -111,6 +113,8 @@ def from_files(found: Listing) -> Source:
 def assembled(found: Listing, read: Reader) -> Source:
     """The samples must have been examined. Problems come with what could be read of the rest."""
     samples, reading = found.samples, found.reading
+    if reading.dicom_issuers == "auto":
+        _require_one_issuer_each(samples)
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
         for row, encoded in zip(rows.tolist(), read(rows), strict=True):
@@ -144,8 +148,26 @@ def assembled(found: Listing, read: Reader) -> Source:
         found.plan,
         checks.problems,
         checks.unusable,
+        stated_classes=bool(found.classes),
     )
     return source if reading.is_first else with_subjects_joined(source)
+
+
+def _require_one_issuer_each(samples: Sequence[Sample]) -> None:
+    """Two hospitals may have given one number to two people."""
+    issuers: dict[str, set[str]] = {}
+    for header in (sample.header for sample in samples):
+        if header and header.subject and header.issuer:
+            issuers.setdefault(composed(header.subject), set()).add(plain(header.issuer))
+    if shared := sorted(
+        one for one, own in issuers.items() if len(own) > 1 and not names_nobody(one)
+    ):
+        text = (
+            "A PatientID comes from several issuers (IssuerOfPatientID), so it may be several "
+            "people's. If it is one person's, set dicom-issuers=join. To name each person "
+            "ISSUER/ID, set dicom-issuers=apart."
+        )
+        raise BadData(Problem(text, listing(shared, NAMED_SINGLY)))
 
 
 def _content(sample: Sample, reading: Reading) -> str:

@@ -53,6 +53,10 @@ class Source:
     plan: Plan = field(default_factory=Plan)
     problems: Sequence[Problem] = ()  # with any, no federation is initialised on it
     unusable: NDArray[np.bool_] | None = None  # the rows that the problems concern
+    stated_classes: bool = False  # whether the format lists them, whatever the rows have
+    written_labels: Sequence[str] = ()  # before the spellings of a class were joined
+    # For each feature that is one only because of what some rows hold, those rows.
+    feature_rows: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     @property
     def subjects(self) -> Sequence[str]:

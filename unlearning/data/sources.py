@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from unlearning.data.formats import (
@@ -136,7 +137,7 @@ def _listed(
 def _read(data: str, task: str, reading: Reading) -> Source:
     if data in NAMED:
         require_no_columns(data, reading)
-        source = NAMED[data]()
+        source = replace(NAMED[data](), stated_classes=True)
     elif is_dataset(data):
         from unlearning.data.datasets import read_dataset
 
@@ -165,6 +166,8 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         raise InputError(f"{data} is no table, so feature-columns cannot apply. Leave it out.")
     if (reading.prompt_column or reading.completion_column) and task != "generate":
         raise InputError("Prompts and completions are for task=generate. Set that, or text-column.")
+    if reading.dicom_issuers != "auto" and (description.text or description.features):
+        raise InputError(f"{data} has no DICOM files, so dicom-issuers cannot apply. Leave it out.")
     if reading.masks == "binary" and task != "segment":
         raise InputError("masks=binary is for task=segment. Leave it out.")
     source = source if reading.is_first else with_classes_joined(source)

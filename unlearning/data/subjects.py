@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from unlearning.io.placeholders import placeholders_among
 from unlearning.io.table import Cell, text_of
-from unlearning.spelling import GAPS, folds
+from unlearning.spelling import folds
 
 MAX_SUBJECTS = 100  # of one row
 LIST_MARK = ";"
@@ -31,8 +32,15 @@ def each_subject(text: str) -> list[str]:
 
 
 def names_nobody(text: str) -> bool:
-    """`NA` stays a subject, in case it is someone's, but its rows count as having none."""
-    return all(one.casefold() in GAPS or one == "None" for one in each_subject(text))
+    """`NA` or `Anonymous` stays in its rows' keys, but those rows count as having no subject."""
+    subjects = {*each_subject(text)}
+    return placeholders_among(subjects) == subjects
+
+
+def people_in(texts: Iterable[str]) -> set[str]:
+    """The subjects of these rows, without the placeholders."""
+    subjects = {one for text in {*texts} for one in each_subject(text)}
+    return subjects - placeholders_among(subjects)
 
 
 def near_spellings(subject: str) -> list[str]:

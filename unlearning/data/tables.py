@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,9 @@ def from_tables(records: Records) -> Source:
             plan.warn(f"The column {name} {doubt[0]}", doubt[1])
     checks = RowChecks.without_paths(records.place, len(records))
     source = table_source(records, features, values, checks)
+    if not records.reading.feature_columns:
+        rows = {name: _rows_behind(name, records) for name in features}
+        source = replace(source, feature_rows={n: r for n, r in rows.items() if r is not None})
     # Without ids, rows with the same values may be different people's.
     return with_subjects_joined(source) if "id" in records.names else source
 
@@ -110,6 +114,19 @@ def _is_feature(name: str, records: Records) -> bool:
     records.plan.columns[name] = Use(UNUSED, why)
     records.plan.warn(f"The column {name} is no feature, since {why}. {fix}")
     return False
+
+
+def _rows_behind(name: str, records: Records) -> NDArray[np.bool_] | None:
+    """The rows without which a column would be no feature. None if it would be one anyway."""
+    if records.reading.numbers_only:
+        return np.array([*map(_is_number, records.texts(name))], bool)
+    if not all(table.sparse for table in records.tables):
+        return None
+    # Rows that are left out give their file its columns too.
+    used = {table.path for table in records.tables}
+    if any(True in left.has_key(name) for left in records.plan.left_rows if left.path in used):
+        return None
+    return np.array([has for table in records.tables for has in table.has_key(name)], bool)
 
 
 def looks_like_id(name: str) -> bool:

@@ -1,6 +1,5 @@
 """Reading a list of ids, whole or not at all: one a line, or a column of a table."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from unlearning.io import json_lines, workbooks
 from unlearning.io.delimited import CODE_FENCE, DELIMITERS, parse_delimited
 from unlearning.io.table import HEADER_SEARCH_LINES, Line, Table, column_name, text_of
 from unlearning.io.text_files import read_text
+from unlearning.spelling import unquoted
 
 MAX_IDS = 100_000
 MAX_BYTES = 16 * 2**20
@@ -81,17 +81,13 @@ def _one_column(empty: Table, lines: list[Line], names: Sequence[str]) -> Table:
     return replace(empty, columns={names[0]: ids}, numbers=numbers, title=lines[:start])
 
 
-def _is_quoted(value: str) -> bool:
-    return bool(re.fullmatch(r'"([^"]|"")*"', value))
-
-
 def _has_several(value: str) -> bool:
-    return not _is_quoted(value) and any(delimiter in value for delimiter in ",;\t")
+    return unquoted(value) is None and any(delimiter in value for delimiter in ",;\t")
 
 
 def _unquoted(table: Table, number: int, value: str, name: str) -> str:
-    if _is_quoted(value):
-        return value[1:-1].replace('""', '"')
+    if (inner := unquoted(value)) is not None:
+        return inner
     if _has_several(value):
         raise InputError(
             f"Line {number} of {table} has several values, and no header says which is the id. "

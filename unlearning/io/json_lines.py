@@ -1,5 +1,6 @@
 """Reading JSON Lines: an object for each row."""
 
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +34,18 @@ def read_json_lines(path: Path, encoding: str = "") -> Table:
         numbers.append(number)
     if not rows:
         raise InputError(f"{path} is empty. Export it again, or remove it.")
-    return Table(path, columns_of(rows, path), numbers, sparse=True)
+    return sparse_table(path, rows, numbers)
+
+
+def sparse_table(
+    path: Path, rows: Sequence[dict[str, Cell]], numbers: Sequence[int], unit: str = "line"
+) -> Table:
+    columns, named = columns_of(rows, path), functools.cache(column_name)
+    nulls: dict[str, set[int]] = {}
+    for number, row in zip(numbers, rows, strict=True):
+        for key in (key for key, cell in row.items() if cell is None):
+            nulls.setdefault(named(key), set()).add(number)
+    return Table(path, columns, numbers, unit, sparse=True, nulls=nulls)
 
 
 def columns_of(rows: Sequence[dict[str, Cell]], path: Path) -> dict[str, list[Cell]]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,7 @@ class Table:
     sheet: str = ""
     delimiter: str = ""
     sparse: bool = False  # whether a column that no row fills is simply absent
+    nulls: Mapping[str, Collection[int]] = field(default_factory=dict)  # by key, if it is sparse
     title: Sequence[Line] = ()  # what stands above the header
     unnamed: int = 0  # columns that have values but no name
     hidden: int = 0  # rows that a workbook does not show
@@ -45,6 +46,11 @@ class Table:
     def texts(self, name: str) -> list[str]:
         """Empty for a column that it lacks."""
         return list(map(text_of, self.columns.get(name) or [""] * len(self)))
+
+    def has_key(self, name: str) -> list[bool]:
+        """By row, of a sparse table. A key whose value is null counts."""
+        cells, nulls = self.columns.get(name) or [None] * len(self), self.nulls.get(name, ())
+        return [c is not None or n in nulls for c, n in zip(cells, self.numbers, strict=True)]
 
     def subset(self, kept: Sequence[bool]) -> Self:
         if all(kept):
