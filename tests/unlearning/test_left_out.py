@@ -125,7 +125,8 @@ def test_what_cannot_be_searched_is_told_without_names(folder):
         write(folder / name, b"\xd0\xcf\x11")
     assert left_out(folder).unsearched == (
         "4 files among its data cannot be searched (1 .xlsx, 1 .xls, 1 .pdf, 1 of another kind). "
-        "Move them out of the data's folder, or convert them to CSV in UTF-8."
+        "Move them out of the data's folder, or convert them to CSV in UTF-8 with their ids in "
+        "full."
     )
 
 

@@ -93,6 +93,7 @@ def values_of(
     found, shown = np.zeros((len(table), len(names)), np.float32), evidence.shown
     doubts: list[tuple[int, dict[Cell, Either]]] = []
     for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        table.require_computed(name)
         try:
             known, doubtful = _read_column(set(cells), shown)
         except TypeError:

@@ -89,5 +89,5 @@ def _in_words(failed: Mapping[str, int]) -> str:
     files, them = ("1 file", "it") if total == 1 else (f"{total:,} files", "them")
     return (
         f"{files} among its data cannot be searched ({kinds}). Move {them} out of the data's "
-        f"folder, or convert {them} to CSV in UTF-8."
+        f"folder, or convert {them} to CSV in UTF-8 with their ids in full."
     )

@@ -198,6 +198,8 @@ def _require_single_values(table: Table, name: str, role: str, reading: Reading)
         raise InputError(f"The {name} column of {table} must hold one text or number a row.")
     if role in ("id", "subject") and not reading.is_first:
         table.require_unrounded(name)
+        table.require_as_shown(name)
+    table.require_computed(name)
 
 
 def _parts_of(table: Table, otherwise: Sequence[str]) -> Sequence[str]:

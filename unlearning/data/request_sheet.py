@@ -13,12 +13,15 @@ from unlearning.documents import MAX_SHEET_BYTES, MAX_SHEET_ROWS, Json, SheetRow
 from unlearning.errors import InputError, listing
 from unlearning.io import workbooks
 from unlearning.io.delimited import lines_of, parse_delimited
-from unlearning.io.table import Cell, Table, column_name, text_of
+from unlearning.io.placeholders import is_placeholder
+from unlearning.io.table import RECALCULATE, Table, column_name, text_of
 from unlearning.io.text_files import decoded
 from unlearning.settings import DataSettings, Value
-from unlearning.spelling import GAPS, plain
+from unlearning.spelling import looks_like_several, unquoted
 
 TOO_LARGE = "Split it into several sheets."
+_SEVERAL = 'It seems to hold several ids. Give each person a row, or put one id in "double quotes".'
+_FEWEST_FOR_A_HABIT = 10  # rows
 _LIMITS = workbooks.Limits(32 * 2**20, 1_000_000)
 # A bare `id` is missing on purpose: it is as often the ticket's.
 _USUAL_NAMES = {
@@ -55,11 +58,18 @@ def read_requests(
     columns = {role: one for role in _USUAL_NAMES if (one := _column(table, role, settings))}
     _require_readable(table, columns)
     days, warnings = _days(table, columns.get("received"), settings)
-    rows = []
+    rows, shown = [], table.as_shown()
+    # If most ids look like several, then that is how this organisation writes one.
+    lists = [*map(looks_like_several, shown.texts(columns["subject"]))]
+    is_usual = len(table) >= _FEWEST_FOR_A_HABIT and 2 * sum(lists) > len(table)
     for row, number in enumerate(table.numbers):
-        cells = {role: table.columns[column][row] for role, column in columns.items()}
+        cells = {role: shown.columns[column][row] for role, column in columns.items()}
         subject, at, reference = (text_of(cells.get(r)) for r in ("subject", "site", "reference"))
-        problem = _subject_problem(table, columns["subject"], cells["subject"], number)
+        problem = _subject_problem(table, columns["subject"], row)
+        if (inner := unquoted(subject)) is not None:
+            subject = inner
+        elif (lists[row] and not is_usual) or any(mark in subject for mark in ",;\n"):
+            problem = problem or _SEVERAL
         if "received" in columns and not days[row]:
             problem = problem or "It has no date of receipt. Write one such as 2026-03-31."
         rows.append(SheetRow(number, subject, at or site, reference, days[row], problem))
@@ -120,13 +130,17 @@ def _days(table: Table, column: str | None, settings: DataSettings) -> tuple[lis
     return [str(date_of(float(value)) or "") for value in values[:, 0]], list(map(str, warnings))
 
 
-def _subject_problem(table: Table, column: str, cell: Cell, number: int) -> str:
-    if plain(text := text_of(cell)) in GAPS:
+def _subject_problem(table: Table, column: str, row: int) -> str:
+    cell, number = table.columns[column][row], table.numbers[row]
+    look = table.looks.get(column, {}).get(number)
+    if is_placeholder(text_of(cell)):
         return "It has no person's id."
     if isinstance(cell, bool | datetime.date | datetime.time | datetime.timedelta):
         return "The spreadsheet has turned its id into a date or the like. Format it as text."
-    if any(mark in text for mark in ",;\n"):
-        return "It seems to hold several ids. Give each person a row."
+    if look and look.is_formula:
+        return f"Its id is a formula whose stored result is 0. {RECALCULATE}"
+    if look and not look.shown:
+        return "Its number format shows another id than the cell holds. Type the id as text."
     try:
         replace(table, columns={column: [cell]}, numbers=[number]).require_unrounded(column)
     except InputError:

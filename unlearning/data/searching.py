@@ -89,6 +89,7 @@ class Search:
     def _rows(self, table: Table) -> None:
         """By the columns of ids and subjects, or in all cells if it lacks one that the data has."""
         reading, self.rows = self.reading, self.rows + len(table)
+        self._shown(table)
         named = [table.columns[name] for name in self._wanted if name in table.columns]
         people = [subjects_in(cells) for cells in zip(*named, strict=True)]
         self.subjects.update(one for some in people for one in some)
@@ -105,6 +106,15 @@ class Search:
             self._cells(cells)
         elif own not in table.columns and "id" in self.source.columns:
             self.ids.update(_texts_in(cells))
+
+    def _shown(self, table: Table) -> None:
+        """A person may ask by what a cell shows, or by what it holds. Raises if an id is lost."""
+        shown, (own,) = table.as_shown(), self.reading.candidates("id")
+        for name in (*self._wanted, own):
+            table.require_unrounded(name)
+            shown.require_as_shown(name)
+            if name in table.looks:
+                (self.subjects if name in self._wanted else self.ids).update(shown.texts(name))
 
     def _names_people(self, table: Table) -> bool:
         return all(name in table.columns for name in self._wanted)
@@ -159,7 +169,10 @@ class Search:
             with suppress(InputError):
                 table = workbooks.as_table(path, name, sheet, self._wanted)
             if table is None or not self._names_people(table):
-                self._cells([name])
+                if sheet.uncomputed:
+                    raise ValueError("its formulas have no results")
+                looks = (look for own in sheet.looks.values() for look in own.values())
+                self._cells([name, *(look.shown for look in looks)])
             self._grid(table, [cells for _, cells in sheet.lines])
 
     def _parquet(self, path: Path, only: Collection[int] | None = None) -> None:

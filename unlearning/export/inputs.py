@@ -160,7 +160,7 @@ def _values(table: Table, reading: Reading) -> np.ndarray:
 
 def _identities(table: Table, reading: Reading) -> list[Json]:
     """A column that is only named like an id is kept too."""
-    (own,) = reading.candidates("id")
+    table, (own,) = table.as_shown(), reading.candidates("id")
     ids = table.texts(own) if own in table.columns else [None] * len(table)
     like_ids = filter(looks_like_id, table.columns)
     names = [n for n in (*reading.candidates("subject"), *like_ids) if n in table.columns]

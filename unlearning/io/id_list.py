@@ -7,6 +7,7 @@ from pathlib import Path
 from unlearning.errors import InputError
 from unlearning.io import json_lines, workbooks
 from unlearning.io.delimited import CODE_FENCE, DELIMITERS, parse_delimited
+from unlearning.io.placeholders import placeholders_among
 from unlearning.io.table import HEADER_SEARCH_LINES, Line, Table, column_name, text_of
 from unlearning.io.text_files import read_text
 from unlearning.spelling import unquoted
@@ -22,6 +23,8 @@ def read_id_list(path: Path, names: Sequence[str] = ("id",)) -> list[str]:
     if name is None:
         raise InputError(f"{table} has no column named {names[0]}. Give that name to the ids'.")
     table.require_unrounded(name)
+    table = table.as_shown()
+    table.require_as_shown(name)
     ids, position = table.texts(name), list(table.columns).index(name)
     table.require_no_hidden_rows()
     spaced = 2 * sum(" " in one for one in ids) > len(ids)  # otherwise, words make a title
@@ -37,6 +40,12 @@ def read_id_list(path: Path, names: Sequence[str] = ("id",)) -> list[str]:
             raise InputError(
                 f"There is no single {name} in {table.place(row)}. Correct it, or remove that row."
             )
+    if void := placeholders_among(ids):
+        row = next(row for row, one in enumerate(ids) if one in void)
+        raise InputError(
+            f"The {name} in {table.place(row)} is a placeholder or an error value. Correct it, or "
+            "remove that row."
+        )
     if not ids:
         raise InputError(f"{path} holds no ids. Give one a line, or a column named {names[0]}.")
     return list(dict.fromkeys(ids))
@@ -65,9 +74,9 @@ def _sheet(path: Path, names: Sequence[str]) -> Table:
         raise InputError(f"{path} has several sheets. Keep the one with the ids, or join them.")
     filled = [(number, [cell for cell in cells if cell != ""]) for number, cells in sheet.lines]
     if all(len(cells) == 1 for _, cells in filled):
-        return _one_column(
-            Table(path, {}, (), "row", name, hidden=sheet.hidden), list(filled), names
-        )
+        looks = {number: look for own in sheet.looks.values() for number, look in own.items()}
+        empty = Table(path, {}, (), "row", name, hidden=sheet.hidden, looks={names[0]: looks})
+        return _one_column(empty, list(filled), names)
     return workbooks.as_table(path, name, sheet, names)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from unlearning.errors import InputError, listing
 from unlearning.spelling import composed, plain
@@ -14,8 +14,16 @@ from unlearning.spelling import composed, plain
 Cell = Any  # text, or what a typed format holds: a number, a boolean, a date, a list or None
 Line = tuple[int, Sequence[Cell]]  # a row with its number in the file
 HEADER_SEARCH_LINES = 10
+RECALCULATE = "Open the workbook in a spreadsheet program, recalculate all cells, and save it."
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+(?(1)\d+|[1-9]\d)")
 _TRANSPOSED_TOGETHER = 512  # rows
+
+
+class Look(NamedTuple):
+    """Of a workbook's cell whose value is not what a spreadsheet program shows."""
+
+    shown: str = ""  # empty if that is not known
+    is_formula: bool = False  # if so, its result is 0, and may never have been computed
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Table:
     title: Sequence[Line] = ()  # what stands above the header
     unnamed: int = 0  # columns that have values but no name
     hidden: int = 0  # rows that a workbook does not show
+    looks: Mapping[str, Mapping[int, Look]] = field(default_factory=dict)  # by column and number
+    uncomputed: Collection[str] = ()  # the columns whose formulas surely have no results
     short: Sequence[int] = ()  # the numbers of the rows that end early
     notes: list[str] = field(default_factory=list)  # what is surprising in the file
 
@@ -63,6 +73,37 @@ class Table:
             raise InputError(
                 f"{self} has {self.hidden:,} hidden rows, which may or may not be meant. Show "
                 "them, or copy the visible ones to a new workbook."
+            )
+
+    def as_shown(self) -> Self:
+        """With the texts that number formats make of its cells, wherever those are known."""
+        columns, doubts = dict(self.columns), {}
+        for name, looks in self.looks.items():
+            pairs = zip(self.numbers, columns[name], strict=True)
+            columns[name] = [looks.get(number, Look()).shown or cell for number, cell in pairs]
+            doubts[name] = {number: look for number, look in looks.items() if not look.shown}
+        return replace(self, columns=columns, looks=doubts)
+
+    def require_as_shown(self, name: str) -> None:
+        """People ask by the id that they see."""
+        looks = self.looks.get(name, {})
+        for row in (row for row, number in enumerate(self.numbers) if number in looks):
+            if looks[self.numbers[row]].is_formula:
+                raise InputError(
+                    f"The {name} in {self.place(row)} is a formula whose stored result is 0. "
+                    f"{RECALCULATE} If 0 is the id, type it in the formula's place."
+                )
+            raise InputError(
+                f"The {name} in {self.place(row)} has a number format that shows another id than "
+                "the cell holds. If the ids are as shown, save the sheet as 'CSV UTF-8'. If they "
+                "are the bare values, give the column the format General."
+            )
+
+    def require_computed(self, name: str) -> None:
+        if name in self.uncomputed:
+            raise InputError(
+                f"The formulas in the column {name} of {self} have never been computed, so each "
+                f"holds 0. {RECALCULATE}"
             )
 
     def require_unrounded(self, name: str, as_first: bool = False) -> None:

@@ -1,17 +1,33 @@
 """Reading an Excel workbook's sheets."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from unlearning.errors import InputError, listing
+from unlearning.io.number_formats import shown_otherwise
 from unlearning.io.problems import BadData, Problem
-from unlearning.io.table import HEADER_SEARCH_LINES, Line, Table, column_name, filled, header_among
+from unlearning.io.table import (
+    HEADER_SEARCH_LINES,
+    Cell,
+    Line,
+    Look,
+    Table,
+    column_name,
+    filled,
+    header_among,
+)
 
 SUFFIXES = (".xlsx", ".xlsm")
+_STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_AWAITS_RESULTS = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+_CELLS_FOR_A_MERGED_ONE = 20  # in the time that they take
 
 
 class Limits(NamedTuple):
@@ -25,6 +41,8 @@ OF_DATA = Limits(128 * 2**20, 20_000_000)
 class Sheet(NamedTuple):
     lines: list[Line]  # those that hold anything
     hidden: int  # how many of them
+    looks: dict[int, dict[int, Look]]  # by the column's place and the row's number
+    uncomputed: set[int]  # the places of the columns whose formulas surely have no results
 
 
 def read_workbook(path: Path, wanted: Collection[str], sheet: str = "") -> Table:
@@ -58,6 +76,8 @@ def as_table(path: Path, name: str, sheet: Sheet, wanted: Collection[str]) -> Ta
     chosen = header_among(candidates, wanted)
     header = candidates[chosen]
     empty = Table(path, {}, (), "row", name, title=lines[:chosen], hidden=sheet.hidden)
+    looks = {header[place]: own for place, own in sheet.looks.items() if header[place]}
+    empty = replace(empty, looks=looks, uncomputed={header[place] for place in sheet.uncomputed})
     return filled(empty, header, lines[chosen + 1 :], strict=not {*header}.isdisjoint(wanted))
 
 
@@ -73,10 +93,12 @@ def read_sheets(
             if sum(member.file_size for member in archive.infolist()) > limits.unpacked_bytes:
                 most = f"{limits.unpacked_bytes // 2**20} MiB"
                 raise InputError(f"{path} unpacks to more than {most}. Save it as 'CSV UTF-8'.")
+            awaits_results = _examined(path, archive, limits)
             values = openpyxl.load_workbook(file, data_only=True, keep_links=False)
             sheets = {sheet.title: _read(path, sheet, limits.cells) for sheet in values.worksheets}
-            if any("" in cells for sheet in sheets.values() for _, cells in sheet.lines):
-                _require_computed(path, values, openpyxl.load_workbook(file, read_only=True))
+            if any("" in c or 0 in c for sheet in sheets.values() for _, c in sheet.lines):
+                for own in openpyxl.load_workbook(file, read_only=True).worksheets:
+                    _mark_zeros(sheets[own.title], _results(path, own, values), awaits_results)
     except InputError:
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl raise many kinds
@@ -88,6 +110,26 @@ def read_sheets(
     if not any(sheet.lines for sheet in sheets.values()):
         raise InputError(f"{path} is empty. Export it again, or remove it.")
     return {name: sheet for name, sheet in sheets.items() if sheet.lines}
+
+
+def _examined(path: Path, archive: zipfile.ZipFile, limits: Limits) -> bool:
+    """Whether its writer has left the formulas to be computed, which openpyxl does not tell."""
+    parts = [name for name in archive.namelist() if name.endswith("/workbook.xml")]
+    book = b"".join(map(archive.read, parts))
+    if _STRICT in book:
+        raise InputError(f"{path} is in Strict Open XML. Save it as an ordinary Excel workbook.")
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl makes an object of each merged cell, before any limit could be checked.
+    sheets = (archive.read(name) for name in archive.namelist() if "/worksheets/" in name)
+    spans = (range_boundaries(span.decode()) for xml in sheets for span in _MERGED.findall(xml))
+    corners = ([number or 0 for number in span] for span in spans)
+    merged = sum((right - left + 1) * (low - top + 1) for left, top, right, low in corners)
+    if merged > (most := limits.cells // _CELLS_FOR_A_MERGED_ONE):
+        raise InputError(
+            f"{path} has more than {most:,} merged cells. Unmerge them, or save it as 'CSV UTF-8'."
+        )
+    return bool(_AWAITS_RESULTS.search(book))
 
 
 def _read(path: Path, sheet: Any, most: int) -> Sheet:
@@ -106,17 +148,43 @@ def _read(path: Path, sheet: Any, most: int) -> Sheet:
             cells[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
     lines: list[Line] = [(n, cells) for n, cells in enumerate(rows, 1) if present[n - 1]]
     hidden = {number for number, row in sheet.row_dimensions.items() if row.hidden}
-    return Sheet(lines, sum(number in hidden for number, _ in lines))
+    return Sheet(lines, sum(number in hidden for number, _ in lines), _looks(sheet, rows), set())
 
 
-def _require_computed(path: Path, values: Any, formulas: Any) -> None:
-    """A workbook that a program wrote has formulas without their results."""
-    for sheet in formulas.worksheets:
-        sheet.reset_dimensions()
-        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
-            result = values[sheet.title][cell.coordinate]
-            if result.value is None and result.data_type == "n":
-                raise InputError(
-                    f"The formula in cell {cell.coordinate} of sheet {sheet.title} of {path} has "
-                    "no result. Open the workbook in a spreadsheet program, and save it."
-                )
+def _looks(sheet: Any, rows: list[list[Cell]]) -> dict[int, dict[int, Look]]:
+    looks: dict[int, dict[int, Look]] = {}
+    for number, cells in enumerate(sheet.iter_rows(min_row=1, min_col=1), 1):
+        for place, (cell, value) in enumerate(zip(cells, rows[number - 1], strict=True)):
+            is_empty = value == "" or cell.value is None
+            if not is_empty and (shown := shown_otherwise(value, cell.number_format)) is not None:
+                looks.setdefault(place, {})[number] = Look(shown)
+    for merged in sheet.merged_cells.ranges:
+        own = looks.get(merged.min_col - 1, {})
+        if look := own.get(merged.min_row):
+            own |= dict.fromkeys(range(merged.min_row, merged.max_row + 1), look)
+    return looks
+
+
+def _results(path: Path, formulas: Any, values: Any) -> dict[int, dict[int, Cell]]:
+    """Of a sheet's formulas, by place and number. A workbook that a program wrote may have none."""
+    formulas.reset_dimensions()
+    results: dict[int, dict[int, Cell]] = {}
+    for cell in (cell for row in formulas.iter_rows() for cell in row if cell.data_type == "f"):
+        result = values[formulas.title][cell.coordinate]
+        if result.value is None and result.data_type == "n":
+            raise InputError(
+                f"The formula in cell {cell.coordinate} of sheet {formulas.title} of {path} has "
+                "no result. Open the workbook in a spreadsheet program, and save it."
+            )
+        results.setdefault(cell.column - 1, {})[cell.row] = result.value
+    return results
+
+
+def _mark_zeros(sheet: Sheet, results: dict[int, dict[int, Cell]], awaits_results: bool) -> None:
+    """XlsxWriter stores 0 for every formula, and LibreOffice saves those zeros as results."""
+    for place, own in results.items():
+        zeros = [number for number, result in own.items() if result == 0 and result is not False]
+        if zeros and (awaits_results or len(zeros) == len(own)):
+            sheet.looks.setdefault(place, {}).update(dict.fromkeys(zeros, Look(is_formula=True)))
+        if awaits_results and len(zeros) == len(own):
+            sheet.uncomputed.add(place)

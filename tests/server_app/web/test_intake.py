@@ -1,0 +1,25 @@
+"""The console's form takes one id a line."""
+
+from tests.files import as_csv, visits, write
+from tests.serving import QUICK, listening, signed_in
+
+
+def test_several_ids_on_a_line_are_refused_and_any_id_can_be_given(deploy, tmp_path):
+    names = ["Lee, Ann", "999 000 1007", "MRN0070", "MRN0071", "P4"]
+    rows = visits(subject=lambda n: names[n % 5])
+    files = {"north": write(tmp_path / "north.csv", as_csv(rows))}
+    rig = deploy(files, **QUICK, listen="127.0.0.1:0", web_listen="127.0.0.1:0")
+    with listening(rig, working=False, web=True):
+        browser, form = signed_in(rig)
+
+        def send(kind, value):
+            given = {"kind": kind, "value": value, "at": "north", "step": "confirm"}
+            return browser.post("/new", data=form | given)
+
+        for kind, value in [("subject", "MRN0070 MRN0071"), ("samples", "v1\nv2, v3")]:
+            page = send(kind, value)
+            assert page.status_code == 400 and "looks like several ids" in page.text
+        recorded = send("subject", '"Lee, Ann"\r\n999 000 1007')
+        assert recorded.url.path.startswith("/requests/")
+    rig.drain()
+    assert rig.status(recorded.url.path.rpartition("/")[2])["samples"] == 20
