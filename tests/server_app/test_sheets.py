@@ -138,3 +138,9 @@ def test_site_imports_only_its_own_and_a_person_may_ask_twice(clinic):
     ]
     with pytest.raises(NotAllowed):
         clinic.api.import_rows(Caller("audit", "auditor"), rows, dry_run=True)
+
+
+def test_date_of_receipt_may_be_a_serial_number():
+    sheet = read_requests("a.csv", b"subject,received\nP1,46112\nP2,46112.75\nP3,31\n", {})
+    assert [row.received for row in sheet.rows] == ["2026-03-31", "2026-03-31", ""]
+    assert "Excel's days" in sheet.reading["warnings"][0]

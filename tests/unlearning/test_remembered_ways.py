@@ -106,3 +106,15 @@ def test_file_of_another_format_does_not_take_the_place_of_the_data(site, tmp_pa
     assert after.plan.hidden_data.startswith("1 file that looks like data is not trained on")
     (folder / "jan.csv").unlink()
     assert site(folder, version).ids == [f"v{n}" for n in range(100, 110)]
+
+
+def test_deleting_the_only_row_with_a_key_changes_no_other_row(site, tmp_path):
+    common, rare = '{"age": 1, "label": "a"}\n', '{"age": 2, "gene": "HTT", "label": "b"}\n'
+    stated = {"feature-columns": "age,gene"}
+    with pytest.raises(InputError, match="no column gene"):
+        site(path := write(tmp_path / "a.jsonl", common), **stated)
+    before = site(write(path, common + rare), **stated)
+    for ending in ("", "\n"):
+        assert site(write(path, common + ending), **stated).contents == before.contents[:1]
+    with pytest.raises(InputError, match="no column age"):
+        site(write(path, common.replace("age", "years")), **stated)

@@ -22,6 +22,7 @@ from unlearning.spelling import looks_like_several, unquoted
 TOO_LARGE = "Split it into several sheets."
 _SEVERAL = 'It seems to hold several ids. Give each person a row, or put one id in "double quotes".'
 _FEWEST_FOR_A_HABIT = 10  # rows
+_SERIAL_ZERO, _SERIALS = datetime.date(1899, 12, 30), range(36_526, 73_051)  # from 2000 to 2099
 _LIMITS = workbooks.Limits(32 * 2**20, 1_000_000)
 # A bare `id` is missing on purpose: it is as often the ticket's.
 _USUAL_NAMES = {
@@ -127,7 +128,12 @@ def _days(table: Table, column: str | None, settings: DataSettings) -> tuple[lis
     if column is None:
         return [""] * len(table), []
     values, warnings = values_of(table, [column], settings)
-    return [str(date_of(float(value)) or "") for value in values[:, 0]], list(map(str, warnings))
+    days, notes = values[:, 0].tolist(), list(map(str, warnings))
+    if serials := {
+        n: _SERIAL_ZERO + datetime.timedelta(int(n)) for n in days if int(n) in _SERIALS
+    }:
+        notes.append("Dates of receipt that are numbers are taken as Excel's days. Check them.")
+    return [str(serials.get(day) or date_of(day) or "") for day in days], notes
 
 
 def _subject_problem(table: Table, column: str, row: int) -> str:

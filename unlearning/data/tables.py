@@ -14,7 +14,7 @@ from unlearning.data.plan import UNUSED, Use
 from unlearning.data.reading import NUMBERED, PERSON, ROLES, names_in
 from unlearning.data.records import Records, no_such_column
 from unlearning.data.source import Description, Indices, Pixels, Source
-from unlearning.data.ways import values_as_before
+from unlearning.data.ways import values_as_before, vanished_keys
 from unlearning.errors import InputError, listing
 from unlearning.io.table import Cell, text_of
 from unlearning.targets import natural_order
@@ -89,8 +89,9 @@ def _features(records: Records) -> list[str]:
             f"{records.tables[0]} has neither images nor features. Its columns are: "
             f"{listing(plan.columns)}. Set path-column or feature-columns."
         )
+    vanished = vanished_keys(records.tables, chosen, reading, plan)
     for table in records.tables:
-        if lacking := [name for name in chosen if name not in table.columns]:
+        if lacking := [n for n in chosen if n not in table.columns and n not in vanished]:
             fix = "Add it, or leave it out everywhere with ignore-columns."
             if not (table.sparse and any(name in records.names for name in lacking)):
                 raise no_such_column(

@@ -1,6 +1,7 @@
-"""What a file showed of its decimal mark and its order of dates, for when it shows that no more.
+"""What the files showed of how to read them, for when they show it no more.
 
-Deleting a person's lines may take the only cell that showed it.
+Deleting a person's lines may take the only cell that showed the decimal mark or the order of dates,
+or the only row that had some key.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from unlearning.data.reading import Reading
 from unlearning.io.table import Table
 
 _NOT_SHOWN, _NOT_TO_KEEP = "", "neither"  # in `Plan.ways`, besides the ways themselves
+_OF_SOME_ROWS = "sparse"
 
 
 def values_as_before(
@@ -23,7 +25,8 @@ def values_as_before(
 ) -> NDArray[np.float32]:
     """`values_of`, with the file's remembered ways. The plan gets those that it shows now."""
     remembered, stated = dict(reading.remembered), reading.stated()
-    keys = {one: _key(table, one.setting, plan) for one in (MARK, ORDER)}
+    file = name_within(table.path, plan.root)
+    keys = {one: _hashed(file, table.sheet, one.setting) for one in (MARK, ORDER)}
     evidence = Evidence([remembered[key] for key in keys.values() if key in remembered])
     values, warnings = values_of(table, names, reading, evidence)
     plan.warnings += warnings
@@ -41,12 +44,31 @@ def values_as_before(
     return values
 
 
+def vanished_keys(
+    tables: Sequence[Table], names: Sequence[str], reading: Reading, plan: Plan
+) -> set[str]:
+    """The features that only some rows of sparse tables had as keys, and that none has now."""
+    if not all(table.sparse for table in tables):
+        return set()
+    vanished = set()
+    for name in names:
+        key, rows = _hashed(name), [has for table in tables for has in table.has_key(name)]
+        if any(name in table.columns for table in tables):
+            # A key of every row vanishes only if it is renamed, and that must be refused.
+            plan.ways[key] = _NOT_TO_KEEP if all(rows) else _OF_SOME_ROWS
+        elif (key, _OF_SOME_ROWS) in reading.remembered:
+            plan.ways[key] = _NOT_SHOWN
+            plan.assumed.add((key, _OF_SOME_ROWS))
+            plan.warn(f"No row has the key {name} any more, so it is a gap in each.")
+            vanished.add(name)
+    return vanished
+
+
 def to_remember(plan: Plan, earlier: Mapping[str, str]) -> dict[str, str]:
     """Nothing stays of a file that has gone, since its name may have been a person's."""
     ways = {key: way or earlier.get(key, _NOT_SHOWN) for key, way in plan.ways.items()}
     return {key: way for key, way in ways.items() if way not in (_NOT_SHOWN, _NOT_TO_KEEP)}
 
 
-def _key(table: Table, setting: str, plan: Plan) -> str:
-    facts = name_within(table.path, plan.root), table.sheet, setting
+def _hashed(*facts: str) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
