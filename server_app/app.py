@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from logging import INFO
+from pathlib import Path
 
 from flwr.app import Context
 from flwr.common import log
@@ -18,7 +19,9 @@ from server_app.opening import open_server
 from server_app.report.page import write_report
 from server_app.run_config import require_servable, settings_for
 from server_app.state import State, holding
+from server_app.superlink_database import uploads
 from strategies.messaging.federation import Federation
+from strategies.messaging.guarded_grid import GuardedGrid
 from unlearning.configuration import parse_settings
 from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import FedforgetError, WorkError
@@ -40,7 +43,7 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
         try:
             require_servable(given)
             settings = settings_for(state, ledger, given)
-            federation = Federation(grid, settings, state.secret())
+            federation = _federation(grid, settings, state)
             if settings.serve:
                 from server_app.serving import serve  # one-shot runs need none of it
 
@@ -63,6 +66,16 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             raise error from None
         events.emit("stopped", exit_status=0, error=None)
         return summary
+
+
+def _federation(grid: Grid, settings: Settings, state: State) -> Federation:
+    database = Path(settings.superlink_database) if settings.superlink_database else None
+    guarded = GuardedGrid(grid, database.parent if database else state.directory)
+    federation = Federation(guarded, settings, state.secret())
+    if database:
+        clients = federation.clients
+        clients.liveness.uploads = lambda: uploads(database) if clients.probing else {}
+    return federation
 
 
 @contextmanager

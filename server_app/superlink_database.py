@@ -1,4 +1,4 @@
-"""Deleting messages from a SuperLink's database, for which Flower has no call.
+"""Watching uploads in a SuperLink's database, and deleting messages. Flower has no call for either.
 
 A message's content is a tree of objects that is named by the message's id:
 Message, RecordDict, records and, under an ArrayRecord, its arrays and their chunks. Small
@@ -6,7 +6,8 @@ tensors travel in a record without children, so any record beside the header cou
 Flower leaves the objects behind when a message expires.
 """
 
-from contextlib import closing
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 from server_app.ledger.database import connect, scrub_database
@@ -49,6 +50,21 @@ _DELETE_UNREACHED_OBJECTS = (
         SELECT count(*) FROM object_children WHERE child_id = object_id
     )""",
 )
+_UPLOADS = """
+    SELECT src_node_id, session_id, pending_count, online_until FROM message_res
+    JOIN object_push_session_roots ON root_object_id = message_id
+    JOIN object_push_sessions USING (session_id)
+    JOIN node ON node_id = src_node_id
+    WHERE pending_count > 0 AND expires_at > datetime('now')
+"""
+
+
+def uploads(path: Path) -> dict[int, object]:
+    """By node that is uploading a reply: a value that changes with each piece and heartbeat."""
+    # Without them a stalled node is merely noticed later, so a fault here must stop no work.
+    with suppress(sqlite3.Error), closing(connect(path, "mode=ro")) as database:
+        return {node % 2**64: signs for node, *signs in database.execute(_UPLOADS)}
+    return {}
 
 
 def scrub_superlink_database(path: Path) -> None:

@@ -1,16 +1,23 @@
 """Controlling a deployment's SuperLink: its command line and its Control API."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import httpx
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from flwr.proto import control_pb2 as control
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
+from flwr.supercore.retry import RetryInvoker, constant
 
 from fedforget.deploy.kits import Kit
 from server_app.service.profile import joined
 from server_app.tls import public_pem
+
+_BROKEN = (httpx.RemoteProtocolError, httpx.NetworkError)
+_RETRY_SECONDS, _TRIES = 0.25, 5
 
 
 def superlink_command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:
@@ -26,6 +33,11 @@ def superlink_command(kit: Kit, database: Path, bind: str, control_port: int) ->
     ]
 
 
+def _repeated(change: Callable[[], None]) -> None:
+    """As a whole and not call by call, so that it first looks at what is already done."""
+    RetryInvoker(lambda: constant(_RETRY_SECONDS), _BROKEN, _TRIES, None).invoke(change)
+
+
 class Control:
     def __init__(self, kit: Kit, port: int) -> None:
         self._client = ControlHttpClient.from_server_address(
@@ -39,12 +51,18 @@ class Control:
         self._client.close()
 
     def stop_runs(self) -> None:
+        _repeated(self._stop_runs)
+
+    def admit_only(self, nodes: dict[str, str]) -> None:
+        """Register each key under its client's name, which the ServerApp holds the node to."""
+        _repeated(partial(self._admit_only, nodes))
+
+    def _stop_runs(self) -> None:
         for name, run in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
             if run.status.status != "finished":
                 self._client.StopRun(control.StopRunRequest(run_id=name))
 
-    def admit_only(self, nodes: dict[str, str]) -> None:
-        """Register each key under its client's name, which the ServerApp holds the node to."""
+    def _admit_only(self, nodes: dict[str, str]) -> None:
         wanted = {public_pem(load_ssh_public_key(key.encode())): c for c, key in nodes.items()}
         for node in self._client.ListNodes(control.ListNodesRequest()).nodes_info:
             if node.status != "unregistered" and wanted.pop(node.public_key, None) is None:

@@ -16,7 +16,7 @@ Usage: python -m fedforget.deploy.executor RUNTIME_ADDRESS SECRET_FILE APP_DIGES
 import os
 import sys
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -36,7 +36,7 @@ from fedforget.launcher.bundle import bundle_digest
 from strategies.messaging import codec
 
 _ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
-_RETRY_SECONDS = 0.25
+_RETRY_SECONDS, _RETRIED_SECONDS = 0.25, 180
 _TRIES, _TRIES_WHILE_STARTING = 5, 720
 
 
@@ -58,8 +58,8 @@ def serve(address: str, secret: bytes, approved: str) -> int:
         master_secret=secret, protected_methods=_ACQUIRE
     )
     wanted = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP, TaskType.AGENT_APP])
-    # Only a call that never arrived is repeated: the lost answer to another may have held a task.
-    starting = _retrying(httpx.ConnectError, _TRIES_WHILE_STARTING)
+    # If a lost answer held a task, the SuperNode voids its token and offers it again.
+    starting = _retrying(_TRIES_WHILE_STARTING)
     try:
         with closing(_connected(address, signing, starting)) as runtime:
             while not device_lost.is_set():
@@ -73,9 +73,7 @@ def serve(address: str, secret: bytes, approved: str) -> int:
 
 def _carry_out(address: str, token: str, approved: str) -> None:
     credentials = interceptors.RuntimeTokenHttpInterceptor(token)
-    with closing(
-        _connected(address, credentials, _retrying(httpx.TransportError, _TRIES))
-    ) as runtime:
+    with closing(_connected(address, credentials, _retrying(_TRIES))) as runtime:
         heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(runtime))
         heartbeat.start()
         try:
@@ -96,18 +94,24 @@ def _connected(
     )
 
 
-def _retrying(error: type[Exception], tries: int) -> RetryInvoker:
+def _retrying(tries: int) -> RetryInvoker:
     def log_once(state: RetryState) -> None:
         if state.tries == 1:
             _log(f"A call to the SuperNode failed, and is tried again: {state.exception!r}")
 
     return RetryInvoker(
-        lambda: constant(_RETRY_SECONDS), error, tries, None, on_backoff=log_once, jitter=None
+        lambda: constant(_RETRY_SECONDS),
+        httpx.TransportError,
+        tries,
+        _RETRIED_SECONDS,
+        on_backoff=log_once,
+        jitter=None,
     )
 
 
 def _log(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # a full disk
+        print(text, file=sys.stderr, flush=True)
 
 
 def main(address: str, secret_file: str, approved: str) -> None:

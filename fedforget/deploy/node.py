@@ -131,7 +131,8 @@ class _Supervisor:
         self.state, self._executor_scope = Path(settings.state), ExitStack()
         self._told = self._notice = self._warnings = ""
         (self.state / _WARNINGS).unlink(missing_ok=True)  # the first handshake writes them anew
-        write_file(self.state / PROFILE_PATH, str(kit.directory / "profile.json"))
+        with suppress(OSError):  # a site with a full disk must connect, so that it can say so
+            write_file(self.state / PROFILE_PATH, str(kit.directory / "profile.json"))
         write_file(self.secret, secrets.token_bytes(32))
 
     def run(self) -> None:

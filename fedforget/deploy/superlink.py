@@ -14,18 +14,21 @@ from typing import Any
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.proto.message_pb2 import ObjectTree
-from flwr.server.superlink.linkstate import SqlLinkState, linkstate_factory
+from flwr.server.superlink.linkstate import linkstate_factory
 from flwr.supercore.sql_mixin import SqlMixin
 from flwr.superlink.cli.flower_superlink import flower_superlink
 from sqlalchemy.orm import Session
 
+from fedforget.deploy.full_disk import FullDiskLinkState
 from fedforget.deploy.long_polling import AwaitedObjects, polls
+from fedforget.deploy.whole_replies import WholeRepliesLinkState
+from fedforget.launcher.keep_alive import keep_connections_open
 
 _HELD_SECONDS = 5
 _SECONDS_BETWEEN_EXPIRIES = 1
 
 
-class LongPollingLinkState(AwaitedObjects, SqlLinkState):
+class LongPollingLinkState(AwaitedObjects, FullDiskLinkState, WholeRepliesLinkState):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._expired_at = self._cleared_at = 0.0
@@ -38,6 +41,13 @@ class LongPollingLinkState(AwaitedObjects, SqlLinkState):
         polls.wake(message.metadata.dst_node_id)
         if message.metadata.dst_node_id == SUPERLINK_NODE_ID:
             self._asked.clear()
+        return stored
+
+    def store_object(
+        self, run_id: int, session_id: str, object_id: str, object_content: bytes
+    ) -> bool:
+        stored = super().store_object(run_id, session_id, object_id, object_content)
+        self._asked.clear()  # it may have completed a reply
         return stored
 
     def get_message_ins(
@@ -85,6 +95,7 @@ def one_transaction_at_a_time() -> None:
 
 def main() -> None:
     one_transaction_at_a_time()
+    keep_connections_open()
     gc.freeze()  # or the collector would go through all that is imported, for 0.2 s at a time
     vars(linkstate_factory)["SqlLinkState"] = LongPollingLinkState
     flower_superlink()

@@ -12,6 +12,8 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,11 +34,15 @@ from flwr.supernode.cli import flower_supernode
 from flwr.supernode.nodestate import InMemoryNodeState, nodestate_factory
 
 from fedforget.deploy.long_polling import AwaitedObjects, polls
+from fedforget.deploy.upload_heartbeats import UploadHeartbeats
+from fedforget.launcher.keep_alive import keep_connections_open
 
 _IDLE_SECONDS = 3  # Flower's pause after it has found no message
 _BRIEF_SECONDS = 0.005
 _HELD_SECONDS = 1
 _IDLE_HELD_SECONDS = 10  # the executor waits 30 s for an answer
+_HEARTBEAT_BYTES = 2**16
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 _INSTRUCTIONS, _REPLIES = "instructions", "replies"
 
 
@@ -89,7 +95,15 @@ class LongPollingNodeState(AwaitedObjects, InMemoryNodeState):
         look = partial(super().get_tasks, **wanted)
         if wanted.get("statuses") != [Status.PENDING]:
             return look()
+        self._release_claims()
         return polls.held(_INSTRUCTIONS, look, _IDLE_HELD_SECONDS, nothing=[])
+
+    def _release_claims(self) -> None:
+        """The one executor asks for a task, so it never got any that is claimed and not begun."""
+        with self.lock_task_store:
+            for task_id, claim in self.task_token_store.items():
+                if self.task_store[task_id].status.status == Status.STARTING:
+                    claim.active_until = _LONG_AGO
 
     def finish_task(self, task_id: int, sub_status: str, details: str) -> bool:
         """Flower would keep a task for each message for ever, and go through all at each poll."""
@@ -126,7 +140,8 @@ class TouchOnAnswer(grpc.UnaryUnaryClientInterceptor):
     ) -> Any:
         outcome = continuation(client_call_details, request)
         if outcome.exception() is None:
-            self._path.touch()
+            with suppress(OSError):  # a full disk
+                self._path.touch()
         return outcome
 
 
@@ -134,7 +149,9 @@ def main() -> None:
     touch = TouchOnAnswer(Path(sys.argv.pop(1)))
 
     def watched_channel(**arguments: Any) -> grpc.Channel:
-        return grpc.intercept_channel(create_channel(**arguments), touch)
+        # gRPC shares one connection among channels, unless their options differ.
+        apart = partial(partial(create_channel, **arguments), max_message_length=_HEARTBEAT_BYTES)
+        return grpc.intercept_channel(create_channel(**arguments), touch, UploadHeartbeats(apart))
 
     vars(connection)["create_channel"] = watched_channel
     vars(start_client_internal)["time"] = pauses
@@ -142,6 +159,7 @@ def main() -> None:
     vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
     vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
     vars(uvicorn)["Server"] = RuntimeServer
+    keep_connections_open()
     flower_supernode()
 
 

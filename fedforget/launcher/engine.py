@@ -87,7 +87,7 @@ def _await_run(address: str) -> str:
     version = RuntimeVersionHttpInterceptor(component_name="SuperExec")
     with closing(RuntimeHttpClient.from_server_address(address, True, None, [version])) as link:
         while True:
-            with suppress(httpx.ConnectError):
+            with suppress(httpx.TransportError):  # Flower offers a lost task again
                 if token := link.AcquireTask(wanted).token:
                     return str(token)
             time.sleep(0.1)

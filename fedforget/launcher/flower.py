@@ -97,7 +97,8 @@ class Run:
 def private_environment(home: Path) -> dict[str, str]:
     """The caller's environment with a private home, but with its caches and packages."""
     # Without this file Ray asks the cloud providers' metadata addresses where it is.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if not (whereabouts := home / "ray_bootstrap_config.yaml").exists():  # the disk may be full now
+        whereabouts.write_text("{}\n")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
     imports = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # they run in another directory
     return {
@@ -184,7 +185,8 @@ def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:
 def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
     home, port = private_directory(), free_port()
     with ExitStack() as stack:
-        superlink = ["env", FIXED_HASHES, *resources.environment(), "flower-superlink"]
+        superlink = ["env", FIXED_HASHES, *resources.environment(), sys.executable, "-P"]
+        superlink += ["-m", "fedforget.launcher.keep_alive", "flower-superlink"]
         superlink += ["--insecure", "--simulation", "--host", "127.0.0.1"]
         superlink += ["--isolation", "process"] if resources.forks_workers else []
         link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from fedforget.display import printable
@@ -42,7 +43,8 @@ class EventReader:
 
 
 def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a log on a full disk must not end its supervisor
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def show(event: Json) -> None:

@@ -2,11 +2,13 @@
 
 A node answers its messages in order. So a job first sends each node a probe, which takes no work.
 A node whose probe is overdue is not waited for, and any other has `reply-seconds`.
+Nor is a node waited for that has fallen silent in the middle of uploading a reply.
 """
 
+import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from statistics import median_low
 
 from flwr.app import Message, RecordDict
@@ -17,6 +19,8 @@ _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
 _REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
 _LEAST_SECONDS = 6  # for a probe: with Flower's own commands a node sleeps 3 s between polls
 _MARGIN = 1.5  # over a node's usual delay, and over the others' to the same probe
+_SILENT_UPLOAD_SECONDS = 10  # a kit's node sends a heartbeat every 2 s while it uploads
+_SECONDS_BETWEEN_LOOKS = 1  # at the uploads
 _PATIENT = 8  # times as long, for work that a false alarm would fail and not just put off
 
 
@@ -24,12 +28,16 @@ class Liveness:
     def __init__(self, grid: Grid) -> None:
         self.patient = False
         self.behind_superlink = False
+        # By node that is uploading a reply: a value that changes with each sign of life.
+        self.uploads: Callable[[], Mapping[int, object]] = dict
         self._grid = grid
         self._probes: dict[str, tuple[int, float]] = {}  # by message: its node, and when it left
         self._unanswered_since: dict[int, float] = {}
         self._timed_out: set[int] = set()
         self._delays = defaultdict[int, deque[float]](lambda: deque(maxlen=_REMEMBERED_DELAYS))
         self._slowest_of_late = 0.0  # among the answers to the latest probes of all nodes
+        self._uploading: dict[int, tuple[object, float]] = {}  # by node: its sign, and since when
+        self._looked_at = -math.inf
 
     def probe(self, nodes: Iterable[int], content: Callable[[], RecordDict]) -> None:
         if not (nodes := list(nodes)):
@@ -45,6 +53,7 @@ class Liveness:
         self.poll()
 
     def poll(self) -> None:
+        self._look_at_uploads()
         for reply in self._grid.pull_messages(list(self._probes)) if self._probes else ():
             probe = self._probes.pop(reply.metadata.reply_to_message_id, None)
             if probe and not reply.has_error():
@@ -55,6 +64,7 @@ class Liveness:
     def answered(self, node: int, seconds: float | None = None) -> None:
         self._unanswered_since.pop(node, None)
         self._timed_out.discard(node)
+        self._uploading.pop(node, None)
         if seconds is not None:
             self._delays[node].append(seconds := min(seconds, _LONGEST_DELAY_SECONDS))
             self._slowest_of_late = max(self._slowest_of_late, seconds)
@@ -69,6 +79,28 @@ class Liveness:
         return [node for node in nodes if node not in probed and self.is_unresponsive(node)]
 
     def is_overdue(self, node: int) -> bool:
+        return self._has_stalled(node) or self._owes_probe(node)
+
+    def is_unresponsive(self, node: int) -> bool:
+        return node in self._timed_out or self.is_overdue(node)
+
+    def _look_at_uploads(self) -> None:
+        if (now := time.monotonic()) < self._looked_at + _SECONDS_BETWEEN_LOOKS:
+            return
+        earlier, self._looked_at = self._uploading, now
+        self._uploading = {
+            node: earlier[node] if node in earlier and earlier[node][0] == sign else (sign, now)
+            for node, sign in self.uploads().items()
+        }
+
+    def _has_stalled(self, node: int) -> bool:
+        """As of the last look, since the server may have been busy for long after that."""
+        if node not in self._uploading:
+            return False
+        patience = _SILENT_UPLOAD_SECONDS * (_PATIENT if self.patient else 1)
+        return self._looked_at - self._uploading[node][1] > patience
+
+    def _owes_probe(self, node: int) -> bool:
         if (since := self._unanswered_since.get(node)) is None:
             return False
         # Not its slowest: a first answer, or one after a pause, says nothing of the next.
@@ -76,6 +108,3 @@ class Liveness:
         least = _LEAST_SECONDS if self.behind_superlink else 0.02
         patience = max(least, _MARGIN * slowest) * (_PATIENT if self.patient else 1)
         return time.monotonic() - since > patience
-
-    def is_unresponsive(self, node: int) -> bool:
-        return node in self._timed_out or self.is_overdue(node)

@@ -96,6 +96,18 @@ def test_node_hands_on_a_task_and_keeps_none(link):  # noqa: F811
     assert not state.task_store
 
 
+def test_task_whose_token_was_lost_is_offered_again_and_begun_once():
+    state = supernode.LongPollingNodeState(supernode.WakingObjectStore())
+    task = state.create_task(TaskType.CLIENT_APP, 1)
+    lost = state.claim_task(task)
+    assert [one.task_id for one in state.get_tasks(statuses=[Status.PENDING])] == [task]
+    token = state.claim_task(task)
+    assert state.get_task_by_token(lost) is None and state.activate_task(task)
+    later = state.create_task(TaskType.CLIENT_APP, 1)
+    assert [one.task_id for one in state.get_tasks(statuses=[Status.PENDING])] == [later]
+    assert state.get_task_by_token(token).task_id == task
+
+
 def test_node_drops_a_message_whose_run_ends_while_it_arrives(link, monkeypatch):  # noqa: F811
     def ended(*_):
         raise RunNotRunningException

@@ -142,9 +142,11 @@ def serve(monkeypatch):
     ("call", "error", "times", "ending"),
     [
         ("acquire-task", httpx.ConnectError, 50, (os.EX_TEMPFAIL, 1)),
+        ("acquire-task", httpx.RemoteProtocolError, 2, (os.EX_TEMPFAIL, 1)),
+        ("acquire-task", httpx.ReadError, 1, (os.EX_TEMPFAIL, 1)),
         ("pull-task-input", httpx.ReadError, 2, (os.EX_TEMPFAIL, 1)),
         ("acquire-task", httpx.ConnectError, 1000, (1, 0)),
-        ("acquire-task", httpx.ReadError, 1, (1, 0)),
+        ("acquire-task", httpx.RemoteProtocolError, 1000, (1, 0)),
         ("pull-task-input", httpx.ReadError, 1000, (1, 0)),
     ],
 )

@@ -29,3 +29,25 @@ def test_patience_follows_the_usual_delay(delays, others, patience, monkeypatch)
     assert not nodes.is_overdue(1)
     now = patience + 1
     assert nodes.is_overdue(1)
+
+
+@pytest.mark.parametrize(("patient", "patience"), [(False, 10), (True, 80)])
+def test_upload_is_awaited_for_as_long_as_it_shows_life(patient, patience, monkeypatch):
+    now, sign = 0, 0
+    monkeypatch.setattr(liveness, "time", SimpleNamespace(monotonic=lambda: now))
+    nodes = liveness.Liveness(GRID)
+    nodes.patient, nodes.uploads = patient, lambda: {1: sign}
+
+    def overdue_after(seconds):
+        nonlocal now
+        now += seconds
+        nodes.poll()
+        return nodes.is_overdue(1)
+
+    for _ in range(50):
+        sign += 1
+        assert not overdue_after(9)
+    assert not overdue_after(patience)
+    assert overdue_after(1) and not nodes.is_overdue(2)
+    sign += 1
+    assert not overdue_after(1)
