@@ -13,6 +13,7 @@ from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
 from flwr.supercore.retry import RetryInvoker, constant
 
 from fedforget.deploy.kits import Kit
+from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app.service.profile import joined
 from server_app.tls import public_pem
 
@@ -40,6 +41,7 @@ def _repeated(change: Callable[[], None]) -> None:
 
 class Control:
     def __init__(self, kit: Kit, port: int) -> None:
+        adopt_proxy_variables()
         self._client = ControlHttpClient.from_server_address(
             f"127.0.0.1:{port}",
             False,

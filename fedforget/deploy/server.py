@@ -14,7 +14,6 @@ from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import flower
 from fedforget.launcher.bundle import write_app
 from fedforget.launcher.progress import tell
-from fedforget.launcher.proxies import adopt_proxy_variables
 from fedforget.launcher.supervisor import supervise
 from server_app import run_config
 from server_app.ledger.read_only import read_only
@@ -70,7 +69,6 @@ def require_free_ports(kit: Kit, bind: str) -> None:
 
 
 def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
-    adopt_proxy_variables()  # for the calls to the Control API
     state, bind = checked_state(given), bind or default_bind(kit)
     state.create()
     with holding(state.launcher_lock):

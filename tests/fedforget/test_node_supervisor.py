@@ -1,10 +1,12 @@
 """A node's supervisor and executor, each with stand-ins for the processes around it."""
 
+import errno
 import os
 import shlex
 import sys
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -15,6 +17,8 @@ from flwr.proto.runtime_pb2 import AcquireTaskResponse, SendTaskHeartbeatRespons
 from fedforget.deploy import executor, node
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit
+from fedforget.deploy.supernode import TouchOnAnswer
+from fedforget.launcher import flower, progress
 from server_app.state import holding
 from tests.flower.processes import until
 from unlearning.errors import InputError
@@ -86,6 +90,21 @@ def test_notice_is_logged_when_it_changes_and_does_not_fail_health(tmp_path, mon
         until(lambda: "no longer" in told[-1])
         assert command("health", "--state", tmp_path).out == ""
     assert len(told) == 4  # with "Connected."
+
+
+def test_full_disk_ends_no_part_of_a_node(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    flower.private_environment(tmp_path)
+    for owner, name in ((sys.stderr, "write"), (Path, "write_text"), (Path, "touch")):
+        monkeypatch.setattr(owner, name, full)
+    progress.tell("Connected.")
+    executor._log("A call failed.")
+    assert flower.private_environment(tmp_path)["HOME"] == str(tmp_path)
+    answer, touching = SimpleNamespace(exception=lambda: None), TouchOnAnswer(tmp_path / "mark")
+    assert touching.intercept_unary_unary(lambda *_: answer, None, None) is answer
+    monkeypatch.undo()
 
 
 def test_health_shows_a_command_that_reaches_the_server(tmp_path, command):

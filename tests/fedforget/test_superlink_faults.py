@@ -174,5 +174,6 @@ def test_node_is_registered_once_although_the_answer_was_lost(tmp_path, monkeypa
         return httpx.Response(200, content=registered.SerializeToString(), request=request)
 
     monkeypatch.setattr(httpx.Client, "send", send)
+    monkeypatch.setenv("no_proxy", "::1/128")
     control.Control(kit, 1).admit_only(Parties.read(kit.directory).nodes)
     assert len(registered.nodes_info) == 1
