@@ -34,13 +34,14 @@ class FullDiskLinkState(SqlLinkState):
         self._has_failed = False
         self._dropped: set[str] = set()  # instructions whose replies the ServerApp may await
         self._beaten_at: dict[int, float] = {}  # by task
+        self._unwritten: dict[int, float] = {}  # by node: the interval of its last heartbeat
         tables = super().initialize(log_queries)
         for party in (self, cast(SqlMixin, self.object_store)):
             event.listen(party._engine, "handle_error", self._note)
         return tables
 
     def start_session(self, run_id: int) -> str:
-        self._drop_messages()
+        self._recover()
         return super().start_session(run_id)
 
     def store_message_ins(self, message: Message) -> str | None:
@@ -52,26 +53,29 @@ class FullDiskLinkState(SqlLinkState):
     ) -> list[Message]:
         """A SuperNode exits at any error."""
         with suppress(OperationalError):
-            self._drop_messages()
+            self._recover()
             return super().get_message_ins(node_id, limit, run_id=run_id)
         return []
 
     def get_message_res(self, message_ids: set[str], run_id: int) -> list[Message]:
         """It raises once, or the loss would be taken for the nodes' absence."""
-        self._drop_messages()
+        self._recover()
         if not self._dropped.isdisjoint(message_ids):
             self._dropped.clear()
             raise OSError("Messages were dropped, because the database could not be written.")
         return super().get_message_res(message_ids, run_id)
 
     def get_nodes(self, run_id: int) -> set[int]:
-        self._drop_messages()
+        self._recover()
         return super().get_nodes(run_id)
 
     def acknowledge_node_heartbeat(self, node_id: int, heartbeat_interval: float) -> bool:
         """A SuperNode sends no more heartbeats after an error."""
+        self._unwritten[node_id] = heartbeat_interval
         with suppress(OperationalError):
-            return super().acknowledge_node_heartbeat(node_id, heartbeat_interval)
+            is_known = super().acknowledge_node_heartbeat(node_id, heartbeat_interval)
+            self._unwritten.pop(node_id, None)
+            return is_known
         return True
 
     def add_task_log(self, task_id: int, log_message: str) -> None:
@@ -110,8 +114,8 @@ class FullDiskLinkState(SqlLinkState):
         if isinstance(context.original_exception, sqlite3.OperationalError):
             self._has_failed = True
 
-    def _drop_messages(self) -> None:
-        """If a write has failed. It raises for as long as there is no room to do that."""
+    def _recover(self) -> None:
+        """After a failed write. It raises for as long as there is no room."""
         if not self._has_failed:
             return
         with self.session():
@@ -119,4 +123,8 @@ class FullDiskLinkState(SqlLinkState):
             self._dropped.update(row["message_id"] for row in stored)
             for table in _OF_MESSAGES:
                 self.query(f"DELETE FROM {table}")
+            # Otherwise these nodes would be called offline, for a fault of the server.
+            for node_id, interval in list(self._unwritten.items()):
+                super().acknowledge_node_heartbeat(node_id, interval)
             self._has_failed = False
+        self._unwritten.clear()

@@ -54,3 +54,4 @@ def test_request_waits_for_room_and_no_process_ends(tmp_path, sites):
                 time.sleep(75)  # Flower gives up a party after 60 s without a heartbeat
         until(lambda: status()["status"] == "done", pause=1)
         assert alive(processes) == processes
+        assert "offline" not in federation.log("server")

@@ -141,6 +141,7 @@ def test_run_and_nodes_outlast_a_disk_that_takes_nothing(own, monkeypatch):
     token = state.claim_task(task.task_id)
     assert state.activate_task(task.task_id)
     asked = own.ask()
+    own.query("UPDATE node SET online_until = 0")  # as after a minute of that
     with limited(own, "query_only=ON"):
         assert state.acknowledge_task_heartbeat(task.task_id)
         assert state.acknowledge_node_heartbeat(own.node, 30)
