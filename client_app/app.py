@@ -19,8 +19,8 @@ from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
 from strategies.messaging import codec
 from strategies.messaging.codec import ClientHeader, Failure, ServerHeader, Undeclared
-from unlearning.devices import is_sticky, trouble
-from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.devices import is_out_of_memory, is_sticky, trouble
+from unlearning.errors import FedforgetError, InputError, Obstructed, Unavailable
 from unlearning.io.problems import without_names
 
 app = ClientApp()
@@ -47,7 +47,7 @@ def handle(message: Message, context: Context) -> Message:
     except Exception as error:  # Flower would report it with no client's name, or a minute late
         if is_sticky(error):
             device_lost.set()
-        failure = _failure(error, node.recipe.data if node else "")
+        failure = _failure(error, node)
         own = node.reply_header(failure) if node else ClientHeader(client=None, failure=failure)
         content = codec.encode(own, {}, {})
     return Message(content, reply_to=message)
@@ -57,8 +57,8 @@ for register in (app.train, app.evaluate, app.query):
     register()(handle)
 
 
-def _failure(error: Exception, data: str) -> Failure:
-    text = without_names(error, data)[:3800]
+def _failure(error: Exception, node: Node | None) -> Failure:
+    text = without_names(error, node.recipe.data if node else "")[:3800]
     if isinstance(error, PartsMissing):
         return Failure(kind="resend", message="It could not keep the model. Check its disk.")
     if isinstance(error, OutOfStep):
@@ -67,13 +67,18 @@ def _failure(error: Exception, data: str) -> Failure:
         return Failure(kind="stale", message="It has started again since its last answer.")
     if isinstance(error, Undeclared):
         return Failure(kind="work", message=f"Its message was refused: {text}.")
+    if isinstance(error, Obstructed):
+        return Failure(kind="obstructed", message=text)
     if isinstance(error, Unavailable):
         return Failure(kind="unavailable", message=text)
     if isinstance(error, FedforgetError):
         return Failure(kind="input" if isinstance(error, InputError) else "work", message=text)
     if advice := trouble(error):
-        return Failure(kind="work", message=advice)
+        # A request waits for memory. A training must not go on as if the site had been absent.
+        may_wait = node is not None and node.header.rows != "new"
+        is_passing = is_out_of_memory(error) or is_sticky(error)
+        return Failure(kind="obstructed" if may_wait and is_passing else "work", message=advice)
     if isinstance(error, OSError):
-        return Failure(kind="unavailable", message=f"It cannot use its disk: {text}. Mend that.")
+        return Failure(kind="obstructed", message=f"It cannot use its disk: {text}. Mend that.")
     log(ERROR, traceback.format_exc())
     return Failure(kind="work", message=f"{type(error).__name__}: {text}. Its own log has more.")

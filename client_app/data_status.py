@@ -10,7 +10,8 @@ from client_app.inputs import stored_feature_files
 from client_app.reconciling import Reconciler
 from strategies.messaging.codec import DataStatus, ServerHeader
 from unlearning.advice import forget_command
-from unlearning.data.rows import ROW, STILL_IN_USE, Rows, is_among
+from unlearning.data.rows import ROW, STILL_IN_USE, Rows
+from unlearning.data.token_columns import is_among
 from unlearning.io.problems import without_names
 from unlearning.privacy import gaussian
 from unlearning.registry import erasing_method, load_method
@@ -67,19 +68,36 @@ class DataCheck:
             reconciled=self._reconciler.manifest is not None,
             blocking=self.blocking(),
             left_out=" ".join(filter(None, [self._local_data.left_out, self._alike()])) or None,
+            kept_out=self._kept_out(),
+            recognised=self._local_data.kept_out.recognised + len(self._reconciler.recognised),
             seconds=min(round(time.monotonic() - start, 1), 86_400),
+        )
+
+    def _kept_out(self) -> int:
+        reconciler, rows = self._reconciler, self._local_data.on_disk
+        purged = self._local_data.kept_out
+        count = purged.named + purged.recognised
+        if not (reconciler.undoable or reconciler.barred):
+            return count
+        barred = rows.compress(reconciler.barred.named(rows))
+        barred = barred.compress(~is_among(barred["key"], self.trained["key"]))
+        named = rows.compress(reconciler.undoable.named(rows))
+        return count + len(
+            {*np.concatenate([barred, named, reconciler.recognised])["key"].tolist()}
         )
 
     def _alike(self) -> str | None:
         """A file that was saved again may bring a forgotten person back in another spelling."""
         local_data, manifest = self._local_data, self._reconciler.manifest
-        if not self._has_forgotten_ids or manifest is None:
+        if not (self._has_forgotten_ids or self._reconciler.barred) or manifest is None:
             return None
         rows, undoable = local_data.on_disk, self._reconciler.undoable
-        alike = rows.compress(local_data.purged.spelled_like(rows) | undoable.spelled_like(rows))
+        asked = local_data.purged, undoable, self._reconciler.barred
+        alike = rows.compress(np.any([one.spelled_like(rows) for one in asked], 0))
         earlier = manifest.rows["key"][manifest.rows["first_round"] < max(manifest.last_change, 2)]
         new = alike.compress(~alike["held_out"] & ~is_among(alike["key"], earlier))
-        if not (count := len(undoable.without(new))):
+        new = new.compress(~is_among(new["key"], self._reconciler.recognised["key"]))
+        if not (count := len(self._reconciler.barred.without(undoable.without(new)))):
             return None
         return (
             f"{count} of its new rows have ids that are spelt almost like forgotten ones, and "

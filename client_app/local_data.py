@@ -1,6 +1,7 @@
 """What a client has on its disk now."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from client_app import conventions
+from client_app.manifest import Manifest
+from client_app.marks import Marker
+from client_app.returning import returning
 from client_app.stored import Damaged, read_arrays, write_arrays
 from unlearning.data.partition import copies_elsewhere, partition_rows
 from unlearning.data.reading import Reading
@@ -17,7 +22,6 @@ from unlearning.data.rows import (
     Mask,
     Rows,
     class_numbers,
-    is_among,
     named_by,
     tabulate,
     values_found,
@@ -25,19 +29,30 @@ from unlearning.data.rows import (
 from unlearning.data.source import Indices, Pixels, Source
 from unlearning.data.sources import fingerprint, is_dataset, open_unchecked, watched_files
 from unlearning.data.target_set import TargetSet
+from unlearning.data.token_columns import is_among
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, without_names
 from unlearning.settings import Recipe
 from unlearning.targets import Target
 
 ON_DISK = "on-disk.npz"
-_QUOTED_CHARACTERS = 3000
+_QUOTED_CHARACTERS = 2500
+
+
+class KeptOut(NamedTuple):
+    """The rows in the files that stay out because of purged requests."""
+
+    named: int = 0
+    recognised: int = 0  # by their marks
+    spent: Sequence[str] = ()  # the marks that have found their rows
+    sum_of_marks: int = 0  # of those that have been looked for
 
 
 class _Scanned(NamedTuple):
     rows: Rows
     elsewhere: Rows
-    left_out: str
+    left_out: str = ""
+    kept_out: KeptOut = KeptOut()
     problem: InputError | None = None
 
 
@@ -54,6 +69,7 @@ class LocalData:
         position: int,
         simulated: int | None,
         as_last_read: bool,
+        kit: Path | None = None,
     ) -> None:
         """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed."""
         self.directory = directory
@@ -61,9 +77,10 @@ class LocalData:
         self.recipe = recipe
         self.purged = purged
         self.damaged: list[str] = []  # what was found damaged in the state, in words
-        self._secret = secret
+        self.secret = secret
+        self.marker = Marker(directory, client, recipe, secret, kit, simulated is not None)
         self._position = position
-        self._simulated = simulated
+        self.simulated = simulated
         self._as_last_read = as_last_read and is_dataset(recipe.data)
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
@@ -79,7 +96,9 @@ class LocalData:
 
     @cached_property
     def source(self) -> Source:
-        return open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
+        source = open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
+        conventions.remember(source, self.directory)
+        return source
 
     @cached_property
     def scan(self) -> tuple[Rows, Indices]:
@@ -96,17 +115,17 @@ class LocalData:
                 str(s or "none") for s in (source.description.shape, self.recipe.input_shape)
             )
             raise InputError(f"The shape of its floats is {own}, and the federation's is {wanted}.")
-        partition = partition_rows(source, self.recipe, self._simulated)
+        partition = partition_rows(source, self.recipe, self.simulated)
         places = np.flatnonzero(partition.owners == self._position)
-        return tabulate(source, partition, places, self.recipe, self._secret)
+        return tabulate(source, partition, places, self.recipe, self.secret)
 
     @cached_property
     def with_purged(self) -> tuple[Rows, Rows]:
         """`on_disk` and `elsewhere` as the files have them."""
         rows, source = self.scan[0], self.source
-        partition = partition_rows(source, self.recipe, self._simulated)
+        partition = partition_rows(source, self.recipe, self.simulated)
         copies = copies_elsewhere(source, partition, self._position)
-        return rows, tabulate(source, partition, copies, self.recipe, self._secret)[0]
+        return rows, tabulate(source, partition, copies, self.recipe, self.secret)[0]
 
     @property
     def on_disk(self) -> Rows:
@@ -129,6 +148,10 @@ class LocalData:
         return self._scanned.left_out or None
 
     @property
+    def kept_out(self) -> KeptOut:
+        return self._scanned.kept_out
+
+    @property
     def problem(self) -> InputError | None:
         """Why the data cannot be read at all, if so."""
         return self._scanned.problem
@@ -141,25 +164,58 @@ class LocalData:
         except Damaged:  # it is only a cache
             stored = {}
         try:
-            last = str(stored.get("stamp")) if "elsewhere" in stored else None
+            last = str(stored.get("stamp")) if "kept_out" in stored else None
             is_trusted = self._as_last_read and last and last.startswith(self._reading_stamp)
-            fresh = is_trusted or self.stamp == last
-            tables = (stored["rows"], stored["elsewhere"]) if fresh else self.with_purged
+            if is_trusted or self.stamp == last:
+                kept_out = KeptOut(*json.loads(str(stored["kept_out"])))
+                tables = stored["rows"], stored["elsewhere"]
+                return self._screened(_Scanned(*tables, str(stored["left_out"]), kept_out))
+            scanned = self._screened(_Scanned(*self.with_purged))
         except InputError as error:
-            return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), "", error)
-        rows, elsewhere = (self.purged.without(table) for table in tables)
-        if fresh:
-            return _Scanned(rows, elsewhere, str(stored["left_out"]))
-        faults, unusable = self._faults(rows), int((rows["label"] == UNKNOWN_LABEL).sum())
-        cause = without_names(faults, self.recipe.data)[:_QUOTED_CHARACTERS] if faults else ""
-        left_out = cause and f"{unusable or 'Some'} of its rows are left out of training. {cause}"
-        self._write(scanned := _Scanned(rows, elsewhere, left_out))
+            return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), problem=error)
+        scanned = scanned._replace(left_out=self._why_left_out(scanned.rows))
+        self._write(scanned)
         return scanned
 
+    def _screened(self, scanned: _Scanned) -> _Scanned:
+        """Without the rows that purged requests name, and those that their marks recognise."""
+        if not self.purged:
+            return scanned
+        earlier, tables = scanned.kept_out, (scanned.rows, scanned.elsewhere)
+        masks = [self.purged.named(table) for table in tables]
+        rows, elsewhere = (t.compress(~mask) for t, mask in zip(tables, masks, strict=True))
+        kept_out = earlier._replace(named=earlier.named + int(masks[0].sum()))
+        if self.purged.sum_of_marks != earlier.sum_of_marks:
+            named = np.concatenate([t.compress(m) for t, m in zip(tables, masks, strict=True)])
+            marks, trained = self.purged.marks, self._entries()
+            back, spent = returning(self.marker, marks, rows, named, trained, earlier.spent)
+            rows, recognised = rows.compress(~back), earlier.recognised + int(back.sum())
+            kept_out = KeptOut(kept_out.named, recognised, sorted(spent), self.purged.sum_of_marks)
+        return scanned._replace(rows=rows, elsewhere=elsewhere, kept_out=kept_out)
+
+    def _entries(self) -> Rows:
+        """Of the manifest on disk, whether or not it is the one that the server has on record."""
+        try:
+            return self.purged.without(Manifest.read(self.directory).rows)
+        except Damaged:
+            return np.zeros(0, ROW)
+
+    def _why_left_out(self, rows: Rows) -> str:
+        sentences = [self.source.plan.hidden_data]
+        if faults := self.faults(rows):
+            count = int((rows["label"] == UNKNOWN_LABEL).sum()) or "Some"
+            cause = without_names(faults, self.recipe.data)[:_QUOTED_CHARACTERS]
+            sentences.append(f"{count} of its rows are left out of training. {cause}")
+        return " ".join(filter(None, sentences))
+
     def _write(self, scanned: _Scanned) -> None:
-        tables = {"rows": scanned.rows, "elsewhere": scanned.elsewhere}
         write_arrays(
-            self.directory / ON_DISK, stamp=self.stamp, left_out=scanned.left_out, **tables
+            self.directory / ON_DISK,
+            stamp=self.stamp,
+            rows=scanned.rows,
+            elsewhere=scanned.elsewhere,
+            left_out=scanned.left_out,
+            kept_out=json.dumps(scanned.kept_out),
         )
 
     @property
@@ -173,7 +229,7 @@ class LocalData:
 
     @cached_property
     def _reading_stamp(self) -> str:
-        facts = self.recipe.model_dump(exclude={"options"}), self._simulated, self._secret
+        facts = self.recipe.model_dump(exclude={"options"}), self.simulated, self.secret
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def is_on_disk(self, rows: Rows) -> Mask:
@@ -181,10 +237,10 @@ class LocalData:
 
     def require_faultless(self) -> None:
         """A federation is initialised, and joined, only with data that has no fault at all."""
-        if error := self.problem or (self.left_out and self._faults(self.on_disk)):
+        if error := self.problem or (self.left_out and self.faults(self.on_disk)):
             raise error
 
-    def _faults(self, rows: Rows) -> InputError | None:
+    def faults(self, rows: Rows) -> InputError | None:
         source = self.source
         if source.problems:
             return BadData(*source.problems)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from client_app.stored import read_arrays, write_arrays
+from client_app.stored import GROUPS, read_arrays, write_arrays
 from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import (
     ROW,
@@ -18,9 +19,9 @@ from unlearning.data.rows import (
     Mask,
     Rows,
     fixed_order,
-    is_among,
     upgraded,
 )
+from unlearning.data.token_columns import is_among
 
 FILE = "manifest.npz"
 
@@ -42,7 +43,8 @@ class Manifest:
         if (stored := read_arrays(directory / FILE, "rows")) is None:
             return cls()
         stamps, rounds = (stored.get(name, np.zeros(0)).tolist() for name in ("stamps", "rounds"))
-        return cls(upgraded(stored["rows"]), dict(zip(stamps, rounds, strict=True)))
+        rows = stored["rows"] if GROUPS in stored else upgraded(stored["rows"])
+        return cls(rows, dict(zip(stamps, rounds, strict=True)))
 
     def write(self, directory: Path) -> None:
         stamps, rounds = np.array(list(self.stamps), str), np.array(list(self.stamps.values()), int)
@@ -82,10 +84,20 @@ class Manifest:
 
     def trained_on(self, until_round: int = STILL_IN_USE) -> Rows:
         """Each row once, by its latest entry."""
-        rows = self.rows.compress(self.rows["first_round"] <= until_round)
-        is_last = np.ones(len(rows), bool)  # in the fixed order, a row's entries are neighbours
-        is_last[:-1] = rows["key"][:-1] != rows["key"][1:]
+        rows, is_last = self._entries(until_round)
         return rows.compress(is_last)
+
+    def first_rounds(self, until_round: int) -> NDArray[np.int32]:
+        """For each row of `trained_on`: the round of its earliest entry."""
+        rows, is_last = self._entries(until_round)
+        return np.asarray(rows["first_round"].compress(np.roll(is_last, 1)))
+
+    def _entries(self, until_round: int) -> tuple[Rows, Mask]:
+        """In the fixed order, a row's entries are neighbours. The mask has the last of each."""
+        rows = self.rows.compress(self.rows["first_round"] <= until_round)
+        is_last = np.ones(len(rows), bool)
+        is_last[:-1] = rows["key"][:-1] != rows["key"][1:]
+        return rows, is_last
 
     def relabelled(self, old: Sequence[str], new: Sequence[str]) -> Self:
         """With the numbers that its labels have in another list of classes."""

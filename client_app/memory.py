@@ -21,6 +21,7 @@ class ForgottenCopy(ListCopy):
     def __init__(self, path: Path, client: str) -> None:
         super().__init__(path)
         self.purged, self.undoable = TargetCounts(client), TargetCounts(client)
+        self.barred = TargetCounts(client)
         self._added: list[Target] = []
         self._places = {self.digest: 0}  # in `_added`, of each state since the list last shrank
 
@@ -34,12 +35,19 @@ class ForgottenCopy(ListCopy):
             for times, entry in ((-1, old), (1, new)):
                 if entry:
                     target = Target.from_json(entry["target"])
-                    (self.purged if entry["purged"] else self.undoable).add(target, times)
+                    self._counts_for(entry).add(target, times)
+            if (old or new).get("barred"):  # it changes no row that is in use
+                continue
             if not old:
                 self._added.append(target)
             elif not new or new["target"] != old["target"]:
                 self._added, self._places = [], {}
         self._places[self.digest] = len(self._added)
+
+    def _counts_for(self, entry: dict[str, object]) -> TargetCounts:
+        if entry.get("barred"):
+            return self.barred
+        return self.purged if entry["purged"] else self.undoable
 
 
 class Memory:
@@ -98,6 +106,9 @@ class Memory:
             TargetSet(forgotten.purged, classes, [*purged, *self.unlisted]),
             TargetSet(forgotten.undoable, classes, undoable, not_yet),
         )
+
+    def barred(self, classes: Sequence[str]) -> TargetSet:
+        return TargetSet(self.forgotten.barred, classes)
 
     def purged_for_good(self, classes: Sequence[str]) -> TargetSet:
         return TargetSet(self.forgotten.purged, classes, self.unlisted)

@@ -14,7 +14,7 @@ from filelock import FileLock
 from flwr.app import RecordDict
 from flwr.common import log
 
-from client_app import stored_sums, subtracting
+from client_app import conventions, stored_sums, subtracting
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
 from client_app.inputs import stored_feature_files
@@ -48,6 +48,7 @@ from strategies.messaging.codec import (
     Hello,
     ManifestRecord,
     ServerHeader,
+    Taken,
 )
 from unlearning.advice import forget_command
 from unlearning.audits import counting, tokens
@@ -55,11 +56,11 @@ from unlearning.data.inspection import surprises
 from unlearning.data.items import read_items
 from unlearning.data.partition import client_ids
 from unlearning.data.reading import Reading
-from unlearning.data.rows import Rows
+from unlearning.data.rows import Rows, owners_of, people_of
 from unlearning.data.sources import open_unchecked, source_of
 from unlearning.data.target_set import TargetSet
 from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
-from unlearning.export.published import Published, directories_of
+from unlearning.export.published import purge_published
 from unlearning.io.files import remove_partial_files, write_file
 from unlearning.io.problems import BadData, listed, without_names
 from unlearning.io.tensor_files import TensorFiles
@@ -73,7 +74,6 @@ from unlearning.tensors import Reply, packed_hashes
 
 RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
 _SPARE_PARTS = 8  # cached beside those of the latest message
-_PUBLISHER_SECONDS = 20
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS | tokens.STEPS
 _COMMON_STEPS[READY] = lambda site: {}  # a site that could not answer has declined by now
 
@@ -112,6 +112,7 @@ class Node:
             self.recipe = with_data_settings(self.recipe, own)
             if own != self.record.get("data-settings", {}):
                 self.record |= {"data-settings": own, "format": None}  # so that it is written anew
+        self.recipe = conventions.with_remembered(self.recipe, self.directory)
         self.memory = Memory(self.directory, self.client, deployed=not self.simulated)
         try:
             self.memory.read()
@@ -119,9 +120,14 @@ class Node:
             self.memory.damaged = True
             self._repaired.append(str(damage))
         self.policy = own_policy(config)
-        kit = self.directory if self.simulated else config.get("kit") and Path(config["kit"])
-        secure = self.recipe.secure_aggregation
-        self.masker = Masker(self.client, self.directory, kit or None, state) if secure else None
+        self.kit = Path(config["kit"]) if config.get("kit") else None
+        keys, secure = (
+            self.directory if self.simulated else self.kit,
+            self.recipe.secure_aggregation,
+        )
+        self.masker = Masker(self.client, self.directory, keys, state) if secure else None
+        self._taken: list[Taken] = []
+        self._unsearched: str | None = None
         self._hello: Hello | None = None
         self._rows: int | None = None
         self._flops = 0
@@ -133,13 +139,14 @@ class Node:
         purged, secret = self._excluded[0], bytes.fromhex(self.header.secret)
         place, as_last_read = (self.position, self.simulated), _only_computes(self.header)
         return LocalData(
-            self.directory, self.client, self.recipe, secret, purged, *place, as_last_read
+            self.directory, self.client, self.recipe, secret, purged, *place, as_last_read, self.kit
         )
 
     @cached_property
     def reconciler(self) -> Reconciler:
         header, undoable = self.header, self._excluded[1]
-        return Reconciler(self.local_data, header.manifest, header.recorded_round, undoable)
+        barred = self.memory.barred(self.recipe.class_names)
+        return Reconciler(self.local_data, header.manifest, header.recorded_round, undoable, barred)
 
     @cached_property
     def _excluded(self) -> tuple[TargetSet, TargetSet]:
@@ -157,10 +164,12 @@ class Node:
             holds=self.parts.digests(),
             rows=self._rows,
             flops=self._flops,
-            purges=self.record["purges"],
+            purge=self.record.get("purge", ""),
             lists=self.memory.digests,
             manifest=self._manifest,
             data=self._data,
+            taken=self._taken,
+            unsearched=self._unsearched,
             hello=self._hello,
             nonce=self.masker.nonce if self.masker else "",
             seeds=self.masker.seeds if self.masker and not failure else {},
@@ -212,9 +221,10 @@ class Node:
             if scratch.name != f"scratch-{header.scratch}":
                 shutil.rmtree(scratch)
 
-        if reply := self._subtracted():
+        if answer := self._subtracted():
             self._manifest = header.manifest
-            return reply
+            self._note_taken(answer.located)
+            return answer.reply
         device = str(self.config.get("device", header.device))
         site = NodeSite(
             header, self.reconciler, self.base, self.parts, per_round, device, self._sums
@@ -226,6 +236,8 @@ class Node:
             return site.check()
         finding = {"locate": site.locate, "list-near": site.list_near}.get(header.step)
         reply = finding() if finding else _step(header.step)(site)
+        self._note_taken(site.located)
+        self._unsearched = site.unsearched
         if "extra_step" in header.arguments:
             reply |= _step(header.arguments["extra_step"])(site)
         if header.arguments.get(SUBTRACT) and len(reply) == 1 and self._is_worth_indexing():
@@ -242,6 +254,18 @@ class Node:
             self._manifest = header.manifest if header.manifest.stamp else self.reconciler.record()
         return reply
 
+    def _note_taken(self, located: list[Rows]) -> None:
+        targets = map(Target.from_json, self.header.targets)
+        for target, named in zip(targets, located, strict=False):
+            rows = named.compress((named["content"] != b"") & target.has_ids)
+            is_by_id = target.kind == "samples" and not target.near
+            taken = Taken(
+                marks=list(map(str, self.local_data.marker.of(rows))),
+                owners=owners_of(rows) if is_by_id else [],
+                shared=any(len(people_of(row)) > 1 for row in rows),
+            )
+            self._taken.append(taken)
+
     def _sums(self, cache: Path | None = None) -> StoredSums:
         header, form = self.header, self.base.form()
         assert isinstance(form, RidgeForm)
@@ -249,7 +273,7 @@ class Node:
         listed = self.memory.forgotten.digest if is_plain else ""
         return StoredSums(self.reconciler, form, cache or self.directory / "cache", listed)
 
-    def _subtracted(self) -> Reply | None:
+    def _subtracted(self) -> subtracting.Answer | None:
         header = self.header
         if self.recipe.epsilon:  # these sums have no noise
             return None
@@ -311,6 +335,8 @@ class Node:
             problem = str(error)
         if not self.position:  # simulated clients all read the same files
             self._tell_surprises()
+        if description:
+            _ = self.local_data.source  # which remembers how its files were read
         if self.header.base and not self.simulated:
             self.base.form()
             try:
@@ -351,18 +377,17 @@ class Node:
         for scratch in self.directory.glob("scratch-*"):
             shutil.rmtree(scratch)
         (self.directory / "missing.csv").unlink(missing_ok=True)  # format 1 listed rows there
-        for directory in directories_of(self.directory):
-            patience = _PUBLISHER_SECONDS * (str(directory) == self.config.get("publish"))
-            Published(directory).purge(self.header.arguments["models"], patience)
         self.reconciler.purge()
         # A message's own word is not enough, since the rows could be released again after it.
         self.reconciler.releases.purge(self.memory.purged_for_good(self.recipe.class_names))
         self._purge_caches(self.local_data.purge())
         self.memory.compact()
-        self.record["purges"] = self.header.arguments["number"]
-        self._write_record()
         if self.header.manifest is not None:  # the server's digest of it covers the purged rows
             self._manifest = self.reconciler.record()
+        current = Path(self.config["publish"]) if self.config.get("publish") else None
+        purge_published(self.directory, current, self.header.arguments["models"])
+        self.record["purge"] = self.header.arguments["id"]
+        self._write_record()
         return {}
 
     def _purge_caches(self, on_disk: Rows) -> None:
@@ -379,12 +404,12 @@ class Node:
     def _read_record(self) -> dict[str, Any]:
         federation = hashlib.sha256(self.header.secret.encode()).hexdigest()[:32]
         try:
-            record = read_json(self.directory / RECORD, "federation", "client", "purges")
+            record = read_json(self.directory / RECORD, "federation", "client")
         except Damaged as damage:  # the manifest's stamps show whose state this is
             record = None
             self._repaired.append(str(damage))
         if record is None:
-            return {"federation": federation, "client": self._name(), "purges": 0}
+            return {"federation": federation, "client": self._name()}
         if record["federation"] != federation:
             raise InputError(
                 f"{self.directory} belongs to another federation. Give the state of this one, or "

@@ -3,13 +3,18 @@
 from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
+
 from client_app.local_data import LocalData
 from client_app.manifest import Manifest
 from client_app.release_record import ReleaseRecord
+from client_app.returning import returning
 from client_app.stored import Damaged, read_json
 from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import STILL_IN_USE, Rows
 from unlearning.data.target_set import TargetSet
+from unlearning.data.token_columns import is_among
+from unlearning.registry import load_method
 
 _NAMING = ("id-column", "subject-column", "path-column")
 _ROUND_FILE = "round.json"  # of format 1: the last round that the manifest has seen
@@ -22,10 +27,12 @@ class Reconciler:
         recorded: ManifestRecord | None,
         recorded_round: int,
         undoable: TargetSet,
+        barred: TargetSet,
     ) -> None:
         self.local_data = local_data
         self.recorded = recorded  # None for a client that has not trained yet
         self.undoable = undoable
+        self.barred = barred  # ids that were asked about and matched nothing
         self._recorded_round = recorded_round
         self._directory = local_data.directory
 
@@ -77,8 +84,26 @@ class Reconciler:
     def trained_on(self, manifest: Manifest, until_round: int = STILL_IN_USE) -> Rows:
         return self.undoable.without(manifest.trained_on(until_round))
 
+    @property
+    def all_entries(self) -> Rows:
+        """Also those of rounds that the server has no record of, as after its restore."""
+        return self._stored.trained_on()
+
+    @cached_property
+    def recognised(self) -> Rows:
+        """The rows on disk that requests which can still be undone took under other names."""
+        local_data = self.local_data
+        if not self.undoable.sum_of_marks:
+            return local_data.on_disk[:0]
+        rows = self.undoable.without(local_data.on_disk)
+        everywhere = np.concatenate([local_data.on_disk, local_data.elsewhere])
+        named = everywhere.compress(self.undoable.named(everywhere))
+        trained = self.undoable.without(self._stored.rows)
+        back, _ = returning(local_data.marker, self.undoable.marks, rows, named, trained)
+        return rows.compress(back)
+
     def admit(self, manifest: Manifest, round_number: int) -> None:
-        """Record that from this round on the training rows are those that are on disk."""
+        """Record that from this round on the new rows on disk are trained on too."""
         self.manifest = self._admitting(manifest, round_number, self.undoable)
         if self.manifest is not manifest:
             self._write(self.manifest)
@@ -120,10 +145,14 @@ class Reconciler:
         local_data = self.local_data
         offered = local_data.usable(held_out=False)
         offered["first_round"] = number
-        offered = undoable.without(local_data.purged.without(offered))
+        offered = self.barred.without(undoable.without(local_data.purged.without(offered)))
+        offered = offered.compress(~is_among(offered["key"], self.recognised["key"]))
         # A row that was forgotten as deleted, and is back, needs an entry of its own.
-        replaced = undoable.deleted(manifest.rows)
-        return manifest.admitting(number, local_data.is_on_disk(manifest.rows) & ~replaced, offered)
+        staying = ~undoable.deleted(manifest.rows)
+        # Where only the last round counts, a row that is not in it would have left the model.
+        if load_method(local_data.recipe.method).cumulative:
+            staying &= local_data.is_on_disk(manifest.rows)
+        return manifest.admitting(number, staying, offered)
 
     def _proven(self, recorded: ManifestRecord) -> Manifest | None:
         """A lost or outdated manifest, made again from the disk, if its digest proves it right."""

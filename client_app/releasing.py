@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from client_app.release_record import ReleaseRecord
-from unlearning.data.rows import Rows, is_among
+from unlearning.data.rows import Rows
+from unlearning.data.token_columns import is_among
 from unlearning.errors import WorkError
 from unlearning.local.site import Examples
 from unlearning.methods.analytic import RELEASE_FIELDS, RidgeForm

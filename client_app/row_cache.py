@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from unlearning.data.rows import Mask, is_among
+from unlearning.data.rows import Mask
 from unlearning.data.source import Indices
+from unlearning.data.token_columns import is_among
 from unlearning.io.files import replacing, sync_directory
 
 Keys = NDArray[np.bytes_]

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from client_app.row_cache import read_checked, write_checked
-from client_app.stored import Damaged
-from unlearning.data.rows import ID_COLUMNS, Rows, tokens_of
+from client_app.stored import GROUPS, Damaged
+from unlearning.data.rows import ID_COLUMNS, Rows
 from unlearning.data.source import Indices
+from unlearning.data.token_columns import Tokens, every_token, stored_groups
 
 ROWS_FILE, TOKENS_FILE = "rows.npy", "tokens.npy"
 _COLUMNS = (*ID_COLUMNS, "content")
@@ -30,30 +31,33 @@ class RowIndex:
     like: Rows  # none, of the rows' type
     fences: NDArray[np.uint64]  # the first token of each block
     size: int
+    groups: Tokens  # that its rows name
 
     @classmethod
     def written(cls, directory: Path, nonce: str, rows: Rows) -> Self:
-        tokens = np.concatenate([tokens_of(rows[name]) for name in _COLUMNS], 1)
-        places, columns = np.nonzero(tokens != b"")
+        by_column = [every_token(rows[name]) for name in _COLUMNS]
+        tokens, places = map(np.concatenate, zip(*by_column, strict=True))
         entries = np.zeros((len(places) // _BLOCK + 1) * _BLOCK, _ENTRY)
         entries["token"], entries["place"] = np.iinfo(np.uint64).max, -1  # the last block's padding
-        shortened = _shortened(tokens[places, columns])
+        shortened = _shortened(tokens)
         order = np.argsort(shortened)
         entries["token"][: len(order)] = shortened[order]
         entries["place"][: len(order)] = places[order]
         write_checked(directory / ROWS_FILE, nonce, _as_bytes(rows, len(rows)))
         write_checked(directory / TOKENS_FILE, nonce, _as_bytes(entries, len(entries) // _BLOCK))
-        return cls(directory, nonce, rows[:0].copy(), entries["token"][::_BLOCK].copy(), len(rows))
+        fences = entries["token"][::_BLOCK].copy()
+        groups = stored_groups(rows[name] for name in ID_COLUMNS)
+        return cls(directory, nonce, rows[:0].copy(), fences, len(rows), groups)
 
     @classmethod
     def described(cls, directory: Path, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(
-            directory, str(arrays["nonce"]), arrays["like"], arrays["fences"], int(arrays["size"])
-        )
+        nonce, size = str(arrays["nonce"]), int(arrays["size"])
+        return cls(directory, nonce, arrays["like"], arrays["fences"], size, arrays[GROUPS])
 
     @property
     def description(self) -> dict[str, Any]:
-        return {"nonce": self.nonce, "like": self.like, "fences": self.fences, "size": self.size}
+        own = {"nonce": self.nonce, "like": self.like, "fences": self.fences, "size": self.size}
+        return own | {GROUPS: self.groups}
 
     def places_of(self, tokens: NDArray[np.bytes_]) -> Indices:
         """Of the rows with any of these in any column, and perhaps of a few more."""

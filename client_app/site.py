@@ -1,6 +1,7 @@
 """A node's rows and model, as a method's step sees them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
@@ -15,6 +16,8 @@ from client_app.inputs import Inputs
 from client_app.known_rows import known_rows
 from client_app.reconciling import Reconciler
 from client_app.releasing import Releaser
+from client_app.row_cache import Keys
+from client_app.searching import provided
 from client_app.stored_sums import StoredSums
 from strategies.messaging.codec import (
     EXTRA_TENSORS,
@@ -25,6 +28,7 @@ from strategies.messaging.codec import (
     ServerHeader,
 )
 from unlearning.data.rows import ROW, Mask, Rows
+from unlearning.data.token_columns import is_among
 from unlearning.devices import use_device
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.io.problems import without_names
@@ -64,6 +68,8 @@ class NodeSite(Site):
             raise Unavailable(str(check.blocking()))
         self._manifest, self._reconciler, self._base = reconciler.manifest, reconciler, base
         self.lacks_rows = False  # whether a replay was refused
+        self.located: list[Rows] = []  # for each target: the rows that `locate` has found
+        self.unsearched: str | None = None  # set by a search of all that the site provides
         self.client = local_data.client
         self.recipe = local_data.recipe
         exact = load_method(self.recipe.method).guarantee == "exact" or header.rows == "replay"
@@ -173,7 +179,8 @@ class NodeSite(Site):
         return rows.compress(self._local_data.is_on_disk(rows)) if on_disk and len(rows) else rows
 
     def held_out(self) -> Rows:
-        return self._undoable.without(self._local_data.usable(held_out=True))
+        rows = self._undoable.without(self._local_data.usable(held_out=True))
+        return self._reconciler.barred.without(rows)
 
     def rows_trained_on(self) -> int:
         return len(self._trained_on)
@@ -191,13 +198,20 @@ class NodeSite(Site):
         rows = self._local_data.scan[0]
         site = Neighbourhood(rows, np.zeros(0, ROW), self.client, self.recipe.class_names)
         on_disk, live = self._local_data.is_on_disk(rows), np.ones(len(rows), bool)
-        return {"found": locate(site, ~rows["held_out"], on_disk, live, self.targets)}
+        return {"found": locate(site, ~rows["held_out"], on_disk, live, self.targets).found}
 
     def locate(self) -> Reply:
         local_data, (site, trained, hasty) = self._local_data, self._known
-        live = ~local_data.purged.named(site.rows) & ~self._undoable.named(site.rows)
-        marks = np.arange(len(site.rows)) < trained, local_data.is_on_disk(site.rows), live
-        return {"found": locate(site, *marks, self.targets, hasty=hasty)}
+        rows, is_trained = site.rows, np.arange(len(site.rows)) < trained
+        on_disk = local_data.is_on_disk(rows)
+        live = ~local_data.purged.named(rows) & ~self._undoable.named(rows)
+        live &= ~is_among(rows["key"], self._recognised_keys)
+        first_rounds = rows["first_round"].copy()
+        first_rounds[:trained] = self._manifest.first_rounds(self._as_of)
+        found, self.located = locate(
+            site, is_trained, on_disk, live, self.targets, hasty=hasty, first_rounds=first_rounds
+        )
+        return {"found": found}
 
     def list_near(self) -> Reply:
         """Nothing, if the data has changed since the server was told how much there is."""
@@ -243,9 +257,31 @@ class NodeSite(Site):
     def _known(self) -> tuple[Neighbourhood, int, bool]:
         """Also how many of them it has trained on, and whether its files might show more."""
         purged, trained = self._local_data.purged, self._manifest.trained_on(self._as_of)
-        # Purged rows that are still in the user's files were forgotten, and are not unknown.
-        missing = bool(purged) and not self._local_data.all_found(trained, self.targets)
-        asked = self._header.arguments.get(THOROUGH) or purged.knows(self.targets)
-        thorough = any(target.near for target in self.targets) or bool(missing and asked)
-        site = known_rows(self._local_data, trained, with_purged=thorough)
-        return site, len(trained), missing and not thorough
+        missing = not self._local_data.all_found(trained, self.targets)
+        is_asked = self._header.arguments.get(THOROUGH) or purged.knows(self.targets)
+        is_searching = missing and bool(is_asked)
+        if not (is_searching or any(target.near for target in self.targets)):
+            return known_rows(self._local_data, trained), len(trained), missing
+        more = [self._reconciler.all_entries, self._in_files[0]]
+        if missing and any(target.has_ids for target in self.targets):
+            names, self.unsearched = provided(self._local_data)
+            more.append(names)
+        site = known_rows(self._local_data, trained, *more)
+        return replace(site, elsewhere=self._in_files[1]), len(trained), False
+
+    @cached_property
+    def _in_files(self) -> tuple[Rows, Rows]:
+        """Purged rows that are still in the user's files were forgotten, and are not unknown."""
+        local_data = self._local_data
+        if local_data.purged and local_data.problem is None:
+            return local_data.with_purged
+        return local_data.on_disk, local_data.elsewhere
+
+    @property
+    def _recognised_keys(self) -> Keys:
+        """Of the forgotten rows that have other names by now."""
+        keys = self._reconciler.recognised["key"]
+        if "_in_files" not in vars(self):
+            return keys
+        in_files = self._in_files[0]
+        return np.concatenate([keys, in_files["key"][~self._local_data.is_on_disk(in_files)]])

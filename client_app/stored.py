@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unlearning.data.rows import ID_COLUMNS
+from unlearning.data.token_columns import learn_groups, stored_groups
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import replacing, write_file
 
-FORMAT = 2
+FORMAT = 3
+GROUPS = "groups"  # of tokens, which a file's tables of rows name
 
 
 class Damaged(WorkError):
@@ -28,6 +31,8 @@ def read_arrays(path: Path, *required: str) -> dict[str, NDArray[Any]] | None:
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
                     member.read()  # the checksum is compared at the end
+        if GROUPS in arrays:
+            learn_groups(arrays[GROUPS])
         return arrays | {name: arrays[name] for name in required}
     except FileNotFoundError:
         return None
@@ -38,6 +43,9 @@ def read_arrays(path: Path, *required: str) -> dict[str, NDArray[Any]] | None:
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:
+    tables = [one for one in arrays.values() if isinstance(one, np.ndarray) and one.dtype.names]
+    groups = stored_groups(table[name] for table in tables for name in ID_COLUMNS)
+    arrays.setdefault(GROUPS, groups)
     with replacing(path) as file:
         np.savez(file, format=FORMAT, **arrays)
 

@@ -24,11 +24,12 @@ from client_app.known_rows import known_rows
 from client_app.manifest import Manifest
 from client_app.reconciling import Reconciler
 from client_app.row_index import RowIndex
-from client_app.stored import Damaged, read_arrays, write_arrays
+from client_app.stored import GROUPS, Damaged, read_arrays, write_arrays
 from unlearning import ridge
 from unlearning.data import canary
-from unlearning.data.rows import Mask, Rows, is_among, without_subject
+from unlearning.data.rows import STILL_IN_USE, Mask, Rows, without_subject
 from unlearning.data.source import Indices
+from unlearning.data.token_columns import is_among
 from unlearning.errors import FedforgetError
 from unlearning.io.files import sync_directory
 from unlearning.methods.analytic import RidgeForm
@@ -59,7 +60,7 @@ class Total:
     def read(cls, directory: Path) -> Self | None:
         names = ("facts", "out", "gram", "moments", "count", "nonce", "like", "fences", "size")
         with suppress(Damaged):
-            if stored := read_arrays(directory / TOTAL_FILE, *names):
+            if stored := read_arrays(directory / TOTAL_FILE, *names, GROUPS):
                 sums = {name: torch.from_numpy(stored[name]) for name in ("gram", "moments")}
                 index = RowIndex.described(directory, stored)
                 facts = json.loads(str(stored["facts"]))
@@ -138,6 +139,8 @@ class StoredSums:
         table["elsewhere"][len(known.rows) :] = table["trained"][: len(trained)] = True
         table["on_disk"] = local_data.is_on_disk(table)
         table["live"] = ~table["elsewhere"] & ~self._reconciler.undoable.named(table)
+        table["live"] &= ~is_among(table["key"], self._reconciler.recognised["key"])
+        table["first_round"][: len(trained)] = manifest.first_rounds(STILL_IN_USE)
         members = np.flatnonzero(is_among(trained["key"], rows["key"]))
         stored, table["feature"][members] = row_cache.found(
             self._features, table["key"][members], False

@@ -1,6 +1,7 @@
 """Answering a request for ids from the index, in time that depends on the forgotten rows alone."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from unlearning.data.rows import Rows, without_subject
 from unlearning.data.source import Indices
 from unlearning.data.target_set import values_of
 from unlearning.errors import InputError
-from unlearning.local.locating import MISSES, locate
+from unlearning.local.locating import locate
 from unlearning.local.near import Neighbourhood
 from unlearning.methods.analytic import as_reply
 from unlearning.targets import Target
@@ -21,11 +22,16 @@ from unlearning.tensors import Reply
 _BACKLOG = 32  # targets and rows that are subtracted anew for each request, before a write
 
 
+class Answer(NamedTuple):
+    reply: Reply
+    located: list[Rows]  # for each target: the rows that it names
+
+
 def answer(
     sums: StoredSums, reconciler: Reconciler, forgotten: ForgottenCopy, targets: Sequence[Target]
-) -> Reply | None:
+) -> Answer | None:
     """What `locate` and the method's step would send; None if that takes all of the site's rows."""
-    if not all(target.has_ids and not target.near for target in targets):
+    if not all(_is_indexed(target) and not target.near for target in targets):
         return None
     if (added := pending(sums, reconciler, forgotten)) is None or sums.total is None:
         return None
@@ -46,8 +52,12 @@ def pending(
     if not (sums.listed and total and recorded and total.facts["stamp"] == recorded.stamp):
         return None
     added = forgotten.added_since(total.facts["listed"])
-    is_usable = added is not None and all(target.has_ids for target in added)
+    is_usable = added is not None and all(map(_is_indexed, added))
     return added if is_usable and _is_fresh(sums, total) else None
+
+
+def _is_indexed(target: Target) -> bool:
+    return target.has_ids and not target.row_keys
 
 
 def _is_fresh(sums: StoredSums, total: Total) -> bool:
@@ -79,8 +89,8 @@ def _catch_up(sums: StoredSums, total: Total, added: Sequence[Target]) -> None:
         total.write()
 
 
-def _located(sums: StoredSums, total: Total, targets: Sequence[Target]) -> Reply | None:
-    local_data, index, watched = sums.local_data, total.index, total.facts["watched"]
+def _located(sums: StoredSums, total: Total, targets: Sequence[Target]) -> Answer | None:
+    local_data, index = sums.local_data, total.index
     client, classes = local_data.client, local_data.recipe.class_names
     places = _places(total, targets, client)
     places = np.union1d(places, index.places_of(index.rows(places)["content"]))
@@ -96,13 +106,9 @@ def _located(sums: StoredSums, total: Total, targets: Sequence[Target]) -> Reply
         total.facts["remaining"] - int((live & rows["trained"]).sum()),
         total.facts["nameless"] - int((live & without_subject(rows)).sum()),
     )
-    hasty = missing and bool(local_data.purged or not watched)
-    found = locate(site, rows["trained"], rows["on_disk"], live, targets, beyond, hasty)
-    if not watched and found["near"][:, len(MISSES) :].any():  # a listing would see newer files
-        return None
+    found, located = locate(site, rows["trained"], rows["on_disk"], live, targets, beyond, missing)
     leaving = rows.compress(live & rows["trained"] & site.named(targets))
     if not len(leaving):
-        return {"found": found}
-    return {"found": found} | as_reply(
-        sums.less(total.sums, leaving.compress(leaving["feature"] >= 0))
-    )
+        return Answer({"found": found}, located)
+    retained = sums.less(total.sums, leaving.compress(leaving["feature"] >= 0))
+    return Answer({"found": found} | as_reply(retained), located)

@@ -134,6 +134,9 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
         say(line)
     if request["nothing_held"]:
         say("Every client in scope has confirmed that. The request has a receipt and a letter.")
+        _show_notes(request)
+    if request["status"] == Status.FAILED and request["advice"]:
+        say(request["advice"])
     if request["status"] != Status.DONE:
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
@@ -220,6 +223,12 @@ def show_job(job: Json) -> None:
         say(f"Test score: {before} before, {after} after")
     for client, why in job.get("left_out", {}).items():
         say(f"Left out at client {client}: {why}")
+    for client, rows in job.get("kept_out", {}).items():
+        renamed = job["recognised"].get(client)
+        others = f", of which {renamed} have other ids or subjects by now" if renamed else ""
+        say(f"Rows that stay out at client {client}, because of requests: {rows}{others}")
+    for client, why in job.get("still_held", {}).items():
+        say(f"Client {client}: {why}")
     if "warning" in job:
         say(f"Warning: {job['warning']}")
 

@@ -10,18 +10,19 @@ from sqlalchemy.orm import Session
 from server_app.keys import require_own_keys
 from server_app.ledger import documents, lookup, paging
 from server_app.ledger.database import Ledger
-from server_app.ledger.standing import timestamp
+from server_app.ledger.standing import Standing, timestamp
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Request
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
-from unlearning.documents import OPEN, Json, Status
+from unlearning.documents import Json, Status
 from unlearning.errors import Unavailable, WorkError
 from unlearning.export import files as names
 from unlearning.export.files import Files
 from unlearning.export.model import model_files
 from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
 
 
 def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
@@ -48,6 +49,8 @@ def export_files(
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
         settings, facts = documents.stored_settings(session), lookup.facts(session)
+        if settings.secure_aggregation and len(lookup.staying_clients(session)) < FEWEST_MEMBERS:
+            raise WorkError(f"There is no model to export. {TOO_FEW_SITES}")
         published = ModelStore(state.models).load(version.model).tensors()
         receipts, head = Receipts(state), lookup.receipt_head(session)
         chain = receipts.of_all(session) if client is None else None
@@ -77,7 +80,7 @@ def _requests(session: Session, client: str | None) -> Json:
     )
     query = select(Request.id, guarantee.label("guarantee"), verdict.label("verdict"))
     query = query.where(*paging.of_client(client)).order_by(Request.number)
-    is_done, is_open = Request.status == Status.DONE, Request.status.in_(OPEN)
+    is_done, is_open = Request.status == Status.DONE, Request.standing == Standing.UNSERVED
     found: Json = {
         "forgotten": [row._asdict() for row in session.execute(query.where(is_done))],
         "not_yet_forgotten": list(session.scalars(query.where(is_open))),
@@ -91,14 +94,19 @@ def _requests(session: Session, client: str | None) -> Json:
     return found
 
 
-def _require_up_to_date(state: State, session: Session, unconfirmed: bool) -> None:
+def is_confirmed(state: State, session: Session) -> bool:
+    """Whether the sites have found this copy of the state to be the latest."""
     facts = lookup.facts(session)
+    return bool(facts.simulated_clients) or facts.confirmed == state.identity
+
+
+def _require_up_to_date(state: State, session: Session, unconfirmed: bool) -> None:
     if lookup.is_catching_up(session):
         raise WorkError(
             "This state is from a backup, and its model holds data that has been forgotten since. "
             "Keep the server running until it has retrained."
         )
-    if not facts.simulated_clients and facts.confirmed != state.identity and not unconfirmed:
+    if not (is_confirmed(state, session) or unconfirmed):
         raise WorkError(
             "No quorum of clients has confirmed that this state is the latest, so it may be from "
             "an old backup. Start the server and let them connect, or add --unconfirmed."

@@ -69,15 +69,28 @@ class LedgerLists:
         matched = request.matched if request.status == Status.DONE else None
         target = Target.from_json(matched) if matched else None
         self.forgotten.put(request.id, target, purged=request.purge is not None)
-        if self._deployed and target:
-            result, fields = request.result, {name: getattr(request, name) for name in _REMEMBERED}
-            fields |= {name: own for name in _TRACKING if (own := getattr(request, name))}
-            fields |= {"guarantee": result.guarantee, "samples": result.samples}
-            sealed = self._sealed(request.id, fields | {"misses": result.misses})
-            self.recovery.put(request.id, {"sealed": sealed})
-        else:
+        self.forgotten.bar(request.id, unmatched := _unmatched(request))
+        if not (self._deployed and (target or unmatched)):
             self.recovery.put(request.id, None)
+            return
+        result, fields = request.result, {name: getattr(request, name) for name in _REMEMBERED}
+        fields |= {name: own for name in _TRACKING if (own := getattr(request, name))}
+        fields |= {"target": request.target} if unmatched else {}
+        fields |= {"guarantee": result.guarantee, "samples": result.samples}
+        sealed = self._sealed(request.id, fields | {"misses": result.misses})
+        self.recovery.put(request.id, {"sealed": sealed})
 
     def _sealed(self, name: str, content: Json) -> str:
         plain = json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
         return base64.b64encode(self._cipher.encrypt(plain, [name.encode()])).decode()
+
+
+def _unmatched(request: Request) -> Target | None:
+    """The ids that were asked about and matched nothing. They stay out of later training."""
+    is_partial = request.status == Status.DONE and request.result.unmatched
+    if not (is_partial or request.status == Status.NOTHING_HELD):
+        return None
+    asked, matched = Target.from_json(request.target), {*(request.matched or {}).get("values", ())}
+    return (
+        asked.narrowed([value not in matched for value in asked.values]) if asked.has_ids else None
+    )

@@ -11,6 +11,7 @@ from sqlalchemy import delete, false, select
 from sqlalchemy.orm import Session
 
 from server_app.events import Events
+from server_app.kit_status import read_kit_status
 from server_app.ledger import lookup, tables
 from server_app.ledger.database import Ledger
 from server_app.ledger.documents import round_in_words
@@ -55,6 +56,12 @@ class Server:
     @property
     def clients(self) -> ClientManager:
         return self.federation.clients
+
+    @property
+    def provisioned(self) -> set[str]:
+        """The sites that have joined, that have a kit, or that have tried to join."""
+        now = self.clients.snapshot
+        return {*now.known, *now.applicants, *(read_kit_status(self.state).admitted or ())}
 
     def context(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> JobContext:
         """For work on the current model, as if the requests `without` had not been served."""

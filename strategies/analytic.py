@@ -56,7 +56,7 @@ class Analytic(UnlearningStrategy):
     def replayed(self, model: Model, number: int) -> Round:
         """Only a client's last sums count."""
         if self.settings.secure_aggregation:
-            is_last = number == len(self.context.history)
+            is_last = number == len(self.context.history) and not self.is_too_small
             return (
                 self._collecting(model, self._trained()) if is_last else Round({}, lambda _: model)
             )

@@ -86,6 +86,8 @@ class FedWiper(UnlearningStrategy):
             chosen = [place in places for place in self.context.reaching(client)]
             touched |= own["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
         leaving = {c for n in places if targets[n].kind == "client" for c in targets[n].values}
+        if leaving and self.settings.secure_aggregation:  # any round may now have too few clients
+            touched[:] = True
         trainers = [model.notes.get(shard_name(n), ()) for n in range(len(touched))]
         return [shard for shard, own in enumerate(trainers) if touched[shard] or leaving & {*own}]
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from unlearning.targets import Target
 
-_ADVISED = re.compile(r"(?<=: )fedforget (?:forget|retrain|write-off|status)\b[^\n]*")
+_ADVISED = re.compile(
+    r"(?<=: )fedforget (?:forget|retrain|purge|train|cancel|write-off|status)\b[^\n]*"
+)
 
 
 def forget_command(target: Target, method: str | None) -> str:

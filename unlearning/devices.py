@@ -103,12 +103,27 @@ def has_room(device: torch.device, size: int) -> bool:
     return device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return _lacks_main_memory(error) or _lacks_gpu_memory(error)
+
+
+def _lacks_main_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
+def _lacks_gpu_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 def trouble(error: Exception) -> str | None:
     """What to tell the user, if the device is the cause of an error."""
     text = str(error)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        words in text for words in ("out of memory", "can't allocate memory")
-    ):
+    if _lacks_main_memory(error):
+        return (
+            "It ran out of memory. Give its machine or its container more, or stop other work "
+            "there. A new federation can use a lower batch-size or image-size."
+        )
+    if _lacks_gpu_memory(error):
         return (
             "It ran out of memory. Free its GPU of other work, or set its device to cpu; in a "
             "simulation, raise gpu-share. A new federation can use a lower batch-size or "

@@ -14,13 +14,14 @@ class Status(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
     DONE = "done"
+    NOTHING_HELD = "nothing-held"
     FAILED = "failed"
     CANCELLED = "cancelled"
     UNDONE = "undone"
 
 
 PAGE, MAX_PAGE = 100, 1000  # requests
-FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "nothing-held", "fault")
+FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "fault")
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
 MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
 PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower

@@ -31,6 +31,10 @@ class Unavailable(WorkError):
         self.clients = sorted(clients)
 
 
+class Obstructed(Unavailable):
+    """A site lacks something that its engineer must provide, such as room on a disk."""
+
+
 def from_client(client: str, text: str) -> str:
     """What concerns one client. It is one line, so that it can be kept from the others."""
     return f"Client {client}: {' '.join(text.splitlines())}"

@@ -5,7 +5,7 @@ import hmac
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from unlearning.errors import InputError, listing
 from unlearning.io.id_list import MAX_IDS, read_id_list
-from unlearning.spelling import class_key, folds, plain
+from unlearning.spelling import class_key, folds, looks_like_several, plain
 
 KINDS = ("client", "class", "subject", "samples")
 # `deleted` asks for the trained rows that a site no longer holds. The site then names them, and
@@ -21,11 +21,12 @@ KINDS = ("client", "class", "subject", "samples")
 # admitted up to that round. So a row that is corrected or put back can be admitted again.
 DELETED, ROWS = "deleted", "rows"
 ALL_DELETED, DELETED_WITHIN_SHARE = "all", "auto"
+OWNED, OWNERS = "owned", "owners"  # among `Target.names_at`
 MAX_ID_LENGTH = 1024
 PSEUDONYM_PREFIX = "pseudonym-"
 _PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{32}")
 # A pseudonym with those of its folded spellings, as the launcher hands it to the server.
-_WITH_FOLDED = re.compile(rf"({_PSEUDONYM.pattern})~((?:[0-9a-f]{{32}}){{1,2}})")
+_WITH_FOLDED = re.compile(rf"({_PSEUDONYM.pattern})~((?:[0-9a-f]{{32}}){{1,2}})(~several)?")
 _FORMS = "client:ID, class:NAME, subject:ID, subjects:FILE, samples:FILE or deleted:COUNT"
 ID_LISTS = {"samples": ("samples", ("id",)), "subjects": ("subject", ("subject", "id"))}
 
@@ -39,8 +40,14 @@ class Target:
     # For each id, the joined pseudonyms of its folded spellings, by which near matches are found.
     folded: tuple[str, ...] = field(default=(), compare=False)
     spellings: tuple[str, ...] = ()  # the pseudonyms of the other spellings that it has taken
-    # Rows that it has taken and that its values might cease to name: copies, and rows with several
-    # subjects. Each is its id's pseudonym, with `@CLIENT` where ids are a site's own.
+    several: bool = False  # whether one of its ids looks like a list of ids
+    # What the sites said of the rows that it took, so that those stay out, and no others.
+    row_keys: tuple[str, ...] = ()  # of near matches that no spelling names
+    owners: tuple[str, ...] = ()  # a sample's pseudonym, joined to that of one of its subjects
+    marks: tuple[str, ...] = field(default=(), compare=False)  # see `client_app/marks.py`
+    shared: bool = False  # whether one of them names several people
+    # A stored request may have these in the place of `row_keys`: pseudonyms of ids, with `@CLIENT`
+    # where ids are a site's own.
     sample_ids: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -94,17 +101,51 @@ class Target:
     def reaches(self, client: str) -> bool:
         return client in self.values if self.kind == "client" else self.at in (None, client)
 
+    def covers(self, other: "Target") -> bool:
+        """Whether it asks for all that the other asks for."""
+        is_as_wide = self.at in (None, other.at) and (self.near or not other.near)
+        return self.kind == other.kind and is_as_wide and {*other.values} <= {*self.values}
+
+    def may_overlap(self, other: "Target", clients: Iterable[str], task: str) -> bool:
+        """Whether both may name one row."""
+        if not any(self.reaches(client) and other.reaches(client) for client in clients):
+            return False
+        if any(one.near or one.shared or one.sample_ids for one in (self, other)):
+            return True
+        # Any other row has one id and one subject, and a classifier's has one class.
+        is_exclusive = self.has_ids or (self.kind == "class" and task == "classify")
+        common = {*self.values, *self.spellings} & {*other.values, *other.spellings}
+        return not (self.kind == other.kind and is_exclusive and not common)
+
     def pseudonymised(self, secret: bytes) -> Self:
         if not self.has_ids or self.folded:
             return self
         values, folded = zip(
             *(_with_folded(secret, self.kind, v) for v in self.values), strict=True
         )
-        return replace(self, values=values, folded=folded)
+        several = any(v.endswith("~several") or looks_like_several(v) for v in self.values)
+        return replace(self, values=values, folded=folded, several=several)
 
-    def sample_ids_at(self, client: str) -> list[str]:
-        pairs = (one.partition("@") for one in self.sample_ids)
-        return [name for name, _, holder in pairs if holder in ("", client)]
+    def names_at(self, client: str) -> Iterator[tuple[str, str]]:
+        """All by which it names a client's rows, each with its kind.
+
+        A site may give an id to another person's row later. So an id whose owners are known is
+        `OWNED`, and names only rows of those owners or of nobody.
+        """
+        owned = {PSEUDONYM_PREFIX + pair[:32] for pair in self.owners}
+        for value in (*self.values, *self.spellings):
+            yield OWNED if value in owned else self.kind, value
+        yield from ((OWNERS, pair) for pair in self.owners)
+        yield from (("key", key) for key in self.row_keys)
+        for name, _, holder in (one.partition("@") for one in self.sample_ids):
+            if holder in ("", client):
+                yield "samples", name
+
+    def with_findings_of(self, other: "Target") -> Self:
+        """With all that the sites said of the other's rows, too."""
+        names = "spellings", "row_keys", "owners", "marks", "sample_ids"
+        joined: Any = {n: tuple(sorted({*getattr(self, n), *getattr(other, n)})) for n in names}
+        return replace(self, shared=self.shared or other.shared, **joined)
 
     def narrowed(self, kept: Sequence[bool]) -> Self:
         """With only these of its values. Folds that equal their values go without saying."""
@@ -114,8 +155,8 @@ class Target:
 
     def handed_over(self) -> Self:
         """A pseudonymised target whose values alone give it back, near matches and all."""
-        pairs = zip(self.values, self.folded, strict=False)
-        return replace(self, values=tuple(map("~".join, pairs)) or self.values)
+        pairs, flag = zip(self.values, self.folded, strict=False), "~several" * self.several
+        return replace(self, values=tuple("~".join(pair) + flag for pair in pairs) or self.values)
 
     def written(self) -> str:
         """The target with all its values, quoted as on the command line."""

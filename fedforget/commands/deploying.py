@@ -94,6 +94,21 @@ def make_key(kit: KitDir, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def unpublish(
+    directory: Annotated[Path, typer.Argument(help="A directory that the site has published to.")],
+    state: Annotated[Path, typer.Option(help="The site's state directory.")],
+    as_json: AsJson = False,
+) -> None:
+    """At a site: delete the models in a directory, or declare it gone, so that no purge waits."""
+    from unlearning.export.published import Published
+
+    published = Published(directory.expanduser().absolute())
+    published.end(state.expanduser())
+    said = f"No purge waits for {published.directory} any more."
+    emit({"format": 1, "directory": str(published.directory)}, as_json, lambda _: display.say(said))
+
+
+@app.command()
 def health(
     state: Annotated[Path, typer.Option(help="The state directory of a started kit.")],
     alive: Annotated[bool, typer.Option("--alive", help="Do not ask if it is ready.")] = False,

@@ -30,6 +30,7 @@ def _refresh(kit: Kit, channel: Channel, published: Published) -> str:
     current = channel.call("Erasures", requests_pb2.ErasuresCall(), lambda: False)["model"]
     if current == published.digest:
         return ""
+    published.require_ready()
     with published.lock:
         files = channel.files(requests_pb2.ExportCall(), lambda: False)
         digest = downloading.verified(files, kit.directory / "receipts.pub")

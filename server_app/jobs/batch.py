@@ -81,5 +81,9 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
             metrics=served.scores.of(place) if served.scores else None,
         )
         result = result.but(privacy=privacy) if privacy else result
+        if found.samples:
+            result = result.but(first_round=found.first_round)
+        elif request in batch.removing:
+            result = result.but(uncounted=True)
         outcome.results[request] = result.but(rebuilt=True) if target.kind == DELETED else result
     return outcome

@@ -1,7 +1,7 @@
 """What a result may claim: its guarantee, what was reconciled, and what could not be confirmed."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from server_app.ledger import lookup
 from server_app.ledger.records import Audit, Result
 from server_app.ledger.tables import Request
 from server_app.server import Server
-from strategies.queries.data_checks import check_data
 from strategies.queries.locating import LocateResult, TargetMatches
 from strategies.queries.near_matches import misses_in_words
 from unlearning.documents import Guarantee, Json, Status
@@ -59,7 +58,6 @@ class Claims:
     rebuilding: Collection[str]  # clients whose manifest this batch replaces
     removed: Mapping[str, Target]  # by request: those that name rows which are in the model
     guarantee: Guarantee  # of the method that removes them
-    _reads_all: dict[str, bool] = field(default_factory=dict)  # by client
 
     def earlier_guarantee(self, target: Target) -> Guarantee:
         """For a target with no training row left: how its data stands already.
@@ -67,10 +65,11 @@ class Claims:
         A row counts only for the first request that names it, which may be in the same batch.
         """
         own = [(one, self.guarantee) for one in self.removed.values() if self.guarantee != "exact"]
+        task = self.server.settings.task
         return weakest(
             guarantee
             for other, guarantee in (*self._weak, *own)
-            if other is None or self._may_overlap(target, other)
+            if other is None or target.may_overlap(other, self.server.clients.known, task)
         )
 
     def lost_manifests(self, request: str, target: Target) -> list[str]:
@@ -84,28 +83,6 @@ class Claims:
     def has_removed_deleted(self, target: Target) -> bool:
         """Whether rows in scope may have left the model, and every record of them too."""
         return any(target.reaches(str(one.client)) for one in self._deletions)
-
-    def doubt_that_nothing_is_held(self, target: Target, answered: Collection[str]) -> str | None:
-        """For ids that match nothing at the clients that have answered."""
-        clients = self.server.clients
-        unasked = {client for client in clients.known if target.reaches(client)} - {*answered}
-        if unasked := unasked - self._departed:
-            return f"client {listing(natural_order(unasked))} gave no answer"
-        if unread := self._with_unread_rows(answered):
-            return f"client {listing(unread)} cannot read all of its data"
-        if self.earlier_guarantee(target) != "exact":
-            return "an earlier request that is not exact may have covered such rows"
-        return None if answered else "no client is left to confirm it"
-
-    def _with_unread_rows(self, clients: Collection[str]) -> list[str]:
-        """They are asked now, since a disk may have gone since their last word on it."""
-        if new := {*clients} - self._reads_all.keys():
-            checks = check_data(self.server.federation, self.server.context(), new)
-            able = {
-                client for client, data in checks.items() if data.readable and not data.left_out
-            }
-            self._reads_all |= {client: client in able for client in new}
-        return [client for client in natural_order(clients) if not self._reads_all[client]]
 
     def fields(
         self, request: str, target: Target, found: TargetMatches, survey: LocateResult
@@ -163,17 +140,6 @@ class Claims:
                     )
         return sentences
 
-    def _may_overlap(self, one: Target, other: Target) -> bool:
-        clients = self.server.clients.known
-        if not any(one.reaches(client) and other.reaches(client) for client in clients):
-            return False
-        if one.sample_ids or other.sample_ids or one.near or other.near:
-            return True
-        # Such a row has one id and one subject, and a classifier's has one class.
-        exclusive = one.has_ids or (one.kind == "class" and self.server.settings.task == "classify")
-        common = {*one.values, *one.spellings} & {*other.values, *other.spellings}
-        return not (one.kind == other.kind and exclusive and not common)
-
     @cached_property
     def _weak(self) -> list[tuple[Target | None, Guarantee]]:
         """The inexact requests. One without a target may have involved any row."""
@@ -184,11 +150,6 @@ class Claims:
                 (None if r.result.was_tuned else Target.from_json(r.matched), r.result.guarantee)
                 for r in rows
             ]
-
-    @cached_property
-    def _departed(self) -> set[str]:
-        with self.server.ledger.read() as session:
-            return set(lookup.purged_clients(session))
 
     @cached_property
     def _deletions(self) -> Sequence[Request]:

@@ -63,7 +63,9 @@ def add_classes(server: Server, job: Job, names: Sequence[str]) -> None:
             facts = lookup.facts(session)
             facts.settings, facts.base = to_store(new), form.network.digest
             session.add(version)
-            upgrade(server, session, lookup.inexact(session), version, job.requester)
+            session.flush()
+            if version.retrained:
+                upgrade(server, session, lookup.inexact(session), version, job.requester)
             session.execute(delete(Version).where(Version.number < version.number))
             server.drop_checkpoints(session, references=True)
     except Exception:

@@ -2,16 +2,17 @@
 
 from pydantic import BaseModel
 
+from server_app.jobs.absence import NothingHeld
 from server_app.jobs.planning import LedgerBatch
 from server_app.ledger import lookup
 from server_app.ledger.tables import Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from strategies.queries.data_checks import check_data
-from strategies.queries.preconditions import NothingHeld
 from unlearning.audits.differencing import FEW_ROWS
 from unlearning.documents import Guarantee, Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.privacy.masks import TOO_FEW_SITES
 from unlearning.registry import load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
@@ -95,6 +96,9 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
         raise error
     fields |= guarantee_fields(batch.guarantee(_REQUEST, working := batch.has_work()))
     if not working:
+        return
+    if strategy.is_too_small:
+        fields["warnings"].append(TOO_FEW_SITES)
         return
     cost = strategy.estimate(batch.model, survey).fields()
     fields["expected"] = {name: cost[name] for name in _EXPECTED}

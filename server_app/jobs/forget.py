@@ -1,23 +1,30 @@
 """Forgetting: publish the new model first, then measure it."""
 
 import time
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
+from server_app.jobs.absence import NothingHeld
 from server_app.jobs.assessment import assess, fall_back, record
 from server_app.jobs.batch import Outcome, apply_batch
 from server_app.jobs.claims import untested
 from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
-from server_app.ledger.records import ForgetJob
-from server_app.ledger.requests import DELETED_ROWS, set_status, wait_or_fail
+from server_app.ledger.records import ForgetJob, TrainJob
+from server_app.ledger.requests import DELETED_ROWS, set_status, settle_failed, wait_or_fail
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.queries.data_checks import NothingDeleted
-from strategies.queries.preconditions import NoMatch, NothingHeld
+from strategies.queries.preconditions import NoMatch
 from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
+from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.targets import Target
+
+_CATCHING_UP = (
+    "It has matched nothing so far. It is answered once the restored server has caught up."
+)
 
 
 def run(server: Server, job: Job) -> None:
@@ -77,18 +84,10 @@ def _publish(server: Server, job: Job) -> bool:
     with server.ledger.write() as session:
         for request in lookup.requests(session, list(outcome.errors)):
             error = outcome.errors[request.id]
-            if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
-                set_status(request, Status.CANCELLED, str(error))
-            elif request.method != method and not restored:  # its own may need fewer clients
+            if request.method != method and not restored:  # its own may need fewer clients
                 set_status(request, Status.QUEUED)
             else:
-                wait_or_fail(request, error, server.settings)
-            if isinstance(error, NoMatch) and request.status == Status.FAILED:
-                request.result = request.result.but(**error.misses)
-            # A restored server has yet to learn of the requests that it has lost.
-            if isinstance(error, NothingHeld) and request.status == Status.FAILED and not restored:
-                request.nothing_held = True
-                server.receipts.add_nothing_held(session, request, error.clients, before.digest)
+                _record_error(server, session, request, error, before, restored)
         if outcome.version is None:
             lookup.update_job(session, job, Status.FAILED)
             return False
@@ -98,12 +97,48 @@ def _publish(server: Server, job: Job) -> bool:
             weak, by = lookup.inexact(session), batch[0].requester
             served_by = next(iter(outcome.results.values())).served_by or method
             upgrade(server, session, weak, outcome.version, by, served_by)
+        settle_failed(session, lookup.requests(session, list(outcome.results)))
+        _replace_departed(server, session, outcome, batch[0].requester)
         if rebuilt := {client: record.model_dump() for client, record in outcome.rebuilt.items()}:
             lookup.facts(session).manifests = lookup.facts(session).manifests | rebuilt
         server.drop_checkpoints(session)
         lookup.update_job(session, job, Status.RUNNING, published=True)
     server.events.emit("published", requests=list(outcome.results), model=outcome.version.digest)
     return True
+
+
+def _record_error(
+    server: Server,
+    session: Session,
+    request: Request,
+    error: FedforgetError,
+    current: Version,
+    restored: bool,
+) -> None:
+    if isinstance(error, NothingDeleted) and request.requester == DELETED_ROWS:
+        set_status(request, Status.CANCELLED, str(error))
+    elif isinstance(error, NothingHeld) and restored:
+        wait_or_fail(request, Unavailable(_CATCHING_UP), server.settings)
+    elif isinstance(error, NothingHeld):
+        set_status(request, Status.NOTHING_HELD, str(error))
+        request.result = request.result.but(unconfirmed=error.unconfirmed)
+        server.receipts.add_nothing_held(session, request, error.clients, current.digest)
+        settle_failed(session, [request])
+    else:
+        wait_or_fail(request, error, server.settings)
+        if isinstance(error, NoMatch):
+            request.result = request.result.but(**error.misses)
+            request.outstanding = request.taken.has_ids  # no row has such a class
+
+
+def _replace_departed(server: Server, session: Session, outcome: Outcome, by: str) -> None:
+    """Where a departure leaves too few sites for any total, train with those that wait to join."""
+    context = replace(server.context(), targets=list(outcome.matched.values()))
+    trainer = server.strategy(server.settings.method, context)
+    able = {*trainer.clients} & server.clients.available - server.federation.unlisted().keys()
+    if context.leaving and trainer.is_too_small and len(able) >= FEWEST_MEMBERS:
+        job = lookup.add_job(session, by, TrainJob(rounds=len(context.history)))
+        job.after_request = 0  # no request comes between
 
 
 def _assess(server: Server, job: Job) -> None:

@@ -30,6 +30,7 @@ from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
 from server_app.server import Server
 from strategies.messaging.inbox import RuntimeLost
+from unlearning.devices import is_out_of_memory
 from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
 from unlearning.io.files import write_file
@@ -81,7 +82,7 @@ class JobLoop:
                     write_report(state, ledger)
                 if self._summary_is_stale and not wake.is_set():
                     self._summary_is_stale = not write_summary(state, ledger, True, wake.is_set)
-            except DISK_ERRORS as error:  # not even the failure could be recorded
+            except (*DISK_ERRORS, Unavailable, MemoryError) as error:  # the next step tries again
                 self.server.events.emit("disk-error", error=explained(error).args[0])
             wake.wait(_IDLE_SECONDS)
 
@@ -247,4 +248,6 @@ def explained(error: Exception) -> FedforgetError:
             f"The server cannot write its state: {getattr(error, 'orig', error)}. The last "
             "published model stands. Free some disk space."
         )
+    if is_out_of_memory(error):
+        return Unavailable("The server ran out of memory. Give its machine or its container more.")
     return WorkError(f"{type(error).__name__}: {error}. events.jsonl has the traceback.")

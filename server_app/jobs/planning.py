@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from server_app.jobs.absence import Absence
 from server_app.jobs.claims import Claims, weakest
 from server_app.ledger.tables import Version
 from server_app.receipts.chain import hash_of
@@ -10,11 +11,12 @@ from strategies.base.forgetting import Batch
 from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import JobContext
 from strategies.queries.data_checks import resolve_deleted
-from strategies.queries.preconditions import NoMatch, NothingHeld
+from strategies.queries.preconditions import NoMatch
 from unlearning.documents import Guarantee
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.local.locating import Match
-from unlearning.targets import DELETED, Target, natural_order
+from unlearning.registry import load_method
+from unlearning.targets import DELETED, Target
 
 
 class LedgerBatch(Batch):
@@ -30,7 +32,10 @@ class LedgerBatch(Batch):
         targets: dict[str, Target],
     ) -> None:
         model = server.store.load(before.model)
+        if server.strategy(method, replace(context, targets=[*targets.values()])).is_too_small:
+            method = method if load_method(method).guarantee == "exact" else "retrain"
         super().__init__(server.strategy(method, context), model, before.rows, dict(targets))
+        self.may_empty = True
         self._server, self._before, self._context = server, before, context
         self._rebuilt: dict[str, ManifestRecord] = {}  # by request
 
@@ -67,6 +72,7 @@ class LedgerBatch(Batch):
         super().locate()
         removed = {request: targets[request] for request in self.removing}
         self.claims = Claims(self._server, [*targets], rebuilt, removed, strategy.method.guarantee)
+        self._absence = Absence(self._server, self.strategy.context, self.survey)
         for request, found in self.found.items():
             # Such an id may have been among the rows that the client can no longer name.
             if self.claims.lost_manifests(request, targets[request]) and not found.silent:
@@ -82,12 +88,9 @@ class LedgerBatch(Batch):
                 " It is also possible that its rows were deleted at the site, and have already "
                 "been forgotten as deleted rows."
             )
-        if not target.has_ids or any(error.misses.values()):
+        if not target.has_ids or target.several or any(error.misses.values()):
             return NoMatch(text, error.misses)
-        answered = [client for client in self.survey.replies if target.reaches(client)]
-        if doubt := self.claims.doubt_that_nothing_is_held(target, answered):
-            return NoMatch(f"{text} No statement was signed that nothing is held: {doubt}.", {})
-        return NothingHeld(text, natural_order(answered))
+        return self._absence.answer(request, target, text)
 
     def has_work(self) -> bool:
         """A method that starts afresh also works for data that an earlier request did not erase."""

@@ -14,9 +14,11 @@ from server_app.ledger.tables import Job, Request, Version
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from unlearning.documents import Json, Status
-from unlearning.targets import natural_order
+from unlearning.targets import ROWS
 
 _STAYS = "The request, with pseudonyms for its ids, its counts of rows, and digests of the models."
+_MARKS_STAY = "Keyed hashes of its rows, by which their sites keep them out under any other name."
+_KEYS_STAY = "A hash of each deleted row or near match that it took."
 _SCORES_STAY = "Scores and ROC curves that were computed over at least {} of its rows."
 
 
@@ -30,6 +32,7 @@ def run(server: Server, job: Job) -> None:
     server.ledger.scrub()
     with server.ledger.write() as session:
         earlier, gone = purge_confirmation.unconfirmed(session), lookup.purged_clients(session)
+        done = purge_confirmation.confirmed(server, session)
         purge_confirmation.record_changes(server, session, earlier, job.requester)
         begun = select(Request).filter_by(status=Status.DONE, purged_at=None)
         purged = sorted(
@@ -37,15 +40,15 @@ def run(server: Server, job: Job) -> None:
         )
         for request in purged:
             request.purged_at = time.time()
-            purge_confirmation.sort_pending(server, session, request, gone)
-            scores = [_SCORES_STAY.format(server.settings.min_count)]
+            confirmed_by = purge_confirmation.sort_pending(session, request, done, gone)
             server.receipts.add(
                 session,
                 request,
                 "purged",
                 by=job.requester,
-                stays=[_STAYS, *(scores if _keeps_scores(server, request) else ())],
-                **purge_confirmation.purge_fields(request),
+                confirmed_by=confirmed_by,
+                stays=_stays(server, request),
+                **purge_confirmation.purge_fields(session, request),
                 **guarantee_fields(request.result.guarantee),
             )
         lookup.update_job(session, job, Status.DONE, purged=[request.id for request in purged])
@@ -78,7 +81,7 @@ def _begin(server: Server, job: Job) -> None:
     with server.ledger.read() as session:
         versions = lookup.versions(session)
         undoable = lookup.undoable(session)
-        holders = _possible_holders(server, session)
+        holders = purge_confirmation.holders(server, session)
     everything = job.read(PurgeJob).all
     due = {r.id for r in undoable if everything or _expired(server, r)}
     # What stays is the version before the first request that can still be undone, and all later.
@@ -89,7 +92,7 @@ def _begin(server: Server, job: Job) -> None:
 
     with server.ledger.write() as session:
         facts = lookup.facts(session)
-        facts.purges += 1
+        facts.purges, facts.purge_id = facts.purges + 1, purge_confirmation.new_purge_id()
         ids = [request for version in versions[: root + 1] for request in version.requests]
         superseded = select(Request).where(Request.exact_from <= versions[root].number)
         for request in {*lookup.requests(session, ids), *session.scalars(superseded)}:
@@ -111,12 +114,16 @@ def _begin(server: Server, job: Job) -> None:
         lookup.update_job(session, job, Status.RUNNING, begun=True)
 
 
-def _possible_holders(server: Server, session: Session) -> list[str]:
-    """Not a client that was never sent anything, nor one that left and purged all that it had."""
-    earlier = purge_confirmation.unconfirmed(session)
-    owing = {client for r in earlier for client in (*r.purge_pending, *r.unpurged)}
-    cleared = lookup.purged_clients(session).keys() - owing
-    return natural_order(server.clients.known - server.clients.untouched - cleared)
+def _stays(server: Server, request: Request) -> list[str]:
+    """All that the parties keep of the request's data."""
+    stays = [_STAYS]
+    if request.taken.marks:
+        stays.append(_MARKS_STAY)
+    if request.taken.row_keys or request.taken.kind == ROWS:
+        stays.append(_KEYS_STAY)
+    if _keeps_scores(server, request):
+        stays.append(_SCORES_STAY.format(server.settings.min_count))
+    return stays
 
 
 def _keeps_scores(server: Server, request: Request) -> bool:

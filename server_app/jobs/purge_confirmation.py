@@ -1,5 +1,10 @@
-"""The clients' side of a purge: telling them, and recording who has confirmed it."""
+"""The sites' side of a purge: who must confirm it, telling them, and recording who has.
 
+Each purge has a random id. A site has confirmed a purge only if it repeats that id, which it does
+once it has deleted all that the purge covers. A purge also covers all earlier ones.
+"""
+
+import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,52 +19,93 @@ from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Request, Version
 from server_app.server import Server
 from server_app.superlink_database import scrub_superlink_database
 from strategies.messaging.instruction import Instruction
+from strategies.queries.purging import purge_instruction
+from unlearning.documents import Json, Status
 from unlearning.errors import FedforgetError
 from unlearning.targets import natural_order
 
+_REPEATED = "The earlier purge was confirmed by a count, which is no proof. Each site purges again."
+
+
+def new_purge_id() -> str:
+    return secrets.token_hex(16)
+
+
+def confirmed(server: Server, session: Session) -> set[str]:
+    """The sites that have confirmed the latest purge."""
+    latest, online = lookup.facts(session).purge_id, server.clients.online
+    return {client for client in server.clients.available if online[client].header.purge == latest}
+
+
+def holders(server: Server, session: Session) -> list[str]:
+    """The sites that were ever sent work or a model, unless they left and purged all of it."""
+    owing = {client for r in unconfirmed(session) for client in (*r.purge_pending, *r.unpurged)}
+    cleared = lookup.purged_clients(session).keys() - owing
+    worked = server.clients.known - server.clients.untouched
+    return natural_order({*worked, *lookup.facts(session).recipients} - cleared)
+
+
+def unconfirmed(session: Session) -> Sequence[Request]:
+    """The purged requests that some site has not confirmed."""
+    query = select(Request).where(lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None))
+    return session.scalars(query).all()
+
+
+def repeat_unproven(server: Server, session: Session) -> None:
+    """Take back every confirmation of a purge that had no id, until the site gives a new one."""
+    facts = lookup.facts(session)
+    facts.purge_id, gone = new_purge_id(), lookup.purged_clients(session)
+    everyone = natural_order({*server.clients.known, *facts.recipients})
+    query = select(Request).filter_by(status=Status.DONE).where(Request.purge.is_not(None))
+    for request in session.scalars(query.order_by(Request.number)).all():
+        request.purge_pending = everyone
+        if request.purged_at is not None:
+            sort_pending(session, request, set(), gone)
+            fields = purge_fields(session, request)
+            server.receipts.add(session, request, "purge-repeated", reason=_REPEATED, **fields)
+
 
 def purge_returned(server: Server) -> None:
-    """Purge the clients that were offline, or were restored from a backup."""
+    """Purge the sites that were offline, or were restored from a backup."""
+    with server.ledger.read() as session:
+        if lookup.is_catching_up(session):  # the models that it would keep hold forgotten data
+            return
     if purge_clients(server, probe=True):  # before that, it may have sent a late reply
         scrub_superlink(server)
     with server.ledger.read() as session:
-        facts = lookup.facts(session)
-        returned = confirmed(server, facts.purges)
-        written_off = [client for client in facts.written_off if client not in returned]
+        returned = confirmed(server, session)
+        back = returned & {*lookup.facts(session).written_off}
         ids = [r.id for r in unconfirmed(session) if returned & {*r.purge_pending, *r.unpurged}]
-    if not ids and written_off == facts.written_off:
+    if not ids and not back:
         return
     scrub_superlink(server)  # again, in case a crash came between
     with server.ledger.write() as session:
-        lookup.facts(session).written_off = written_off
+        facts = lookup.facts(session)
+        facts.written_off = [client for client in facts.written_off if client not in back]
         record_changes(server, session, lookup.requests(session, ids), "server")
 
 
 def purge_clients(server: Server, probe: bool = False) -> bool:
-    """Tell each client that is behind and can be reached. Returns whether any has purged."""
+    """Tell each site that is behind and can be reached. Returns whether any has purged."""
     with server.ledger.read() as session:
-        number = lookup.facts(session).purges
-    federation = server.federation
-    if not (behind := server.clients.available - confirmed(server, number)):
-        return False
-    context = server.context()
-    trainer, stored = server.strategy(server.settings.method, context), context.stored()
-    with server.ledger.read() as session:
+        purge = str(lookup.facts(session).purge_id)
+        if not (behind := server.clients.available - confirmed(server, session)):
+            return False
         gone = lookup.purged_clients(session)
         digests = list(session.scalars(select(Version.digest)))
+    federation, context = server.federation, server.context()
+    trainer, stored = server.strategy(server.settings.method, context), context.stored()
 
     def instruction(client: str) -> Instruction:
-        models = [] if client in gone else stored
-        parts = [part.digest for model in models for part in model.parts.values()]
-        handles = [handle for model in models for handle in trainer.kept_by(model, client)]
-        arguments = {"number": number, "parts": parts, "handles": handles}
-        arguments["models"] = [] if client in gone else digests
-        return Instruction("purge", arguments=arguments)
+        if client in gone:
+            return purge_instruction(purge, [], [], [])
+        handles = [handle for model in stored for handle in trainer.kept_by(model, client)]
+        return purge_instruction(purge, stored, handles, digests)
 
     server.clients.probe(behind if probe else ())
     try:
         replies = federation.ask({client: instruction(client) for client in behind}, context)
-    except FedforgetError as error:  # that client stays pending, and is asked again
+    except FedforgetError as error:  # that site stays pending, and is asked again
         server.events.emit("purge-pending", error=str(error))
         return False
     record_manifests(server, {client: server.clients.online[client].header for client in replies})
@@ -74,60 +120,51 @@ def scrub_superlink(server: Server) -> None:
     server.federation.transport.discard_late_replies()
 
 
-def confirmed(server: Server, number: int) -> set[str]:
-    online = server.clients.online
-    return {c for c in server.clients.available if online[c].header.purges >= number}
+def sort_pending(
+    session: Session, request: Request, done: set[str], gone: dict[str, int]
+) -> list[str]:
+    """Keep waiting only for sites that may yet purge something of this request.
 
-
-def unconfirmed(session: Session) -> Sequence[Request]:
-    """The purged requests that some client has not confirmed."""
-    query = select(Request).where(lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None))
-    return session.scalars(query).all()
-
-
-def sort_pending(server: Server, session: Session, request: Request, gone: dict[str, int]) -> None:
-    """Keep waiting only for clients that may yet purge something of this request.
-
-    `gone` has, for each client that was forgotten whole, the number of that purge.
+    `done` have confirmed the latest purge, and those of them that it waited for are returned.
+    `gone` has, for each site that was forgotten whole, the number of that purge.
     """
     target, number = request.taken, request.purge or 0
-    done, written_off = confirmed(server, number), lookup.facts(session).written_off
+    written_off = lookup.facts(session).written_off
+    awaited = natural_order({*request.purge_pending, *request.unpurged})
     pending, unpurged = [], {}
-    for client in natural_order({*request.purge_pending, *request.unpurged} - done):
-        # Rows at a client that had gone before are a matter of the request that forgot it.
-        meant = target.kind == "client" or target.at == client or gone.get(client, number) >= number
-        has_rows = meant and target.reaches(client)
-        if not has_rows and client in gone:
+    for client in (client for client in awaited if client not in done):
+        # Rows at a site that had gone before are a matter of the request that forgot it.
+        had_gone = gone.get(client, number) < number
+        is_named = target.kind == "client" or target.at == client
+        has_rows = target.reaches(client) and (is_named or not had_gone)
+        if client in gone and not has_rows:
             unpurged[client] = DEPARTED
         elif client in written_off:
             unpurged[client] = WRITTEN_OFF
         else:
             pending.append(client)
     request.purge_pending, request.unpurged = pending, unpurged
+    return [client for client in awaited if client in done]
 
 
 def record_changes(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
-    """Add a receipt to each purged request that no longer waits for the same clients."""
-    gone = lookup.purged_clients(session)
+    """Add a receipt to each purged request that no longer waits for the same sites."""
+    done, gone = confirmed(server, session), lookup.purged_clients(session)
     for request in requests:
-        pending, unpurged = request.purge_pending, request.unpurged
-        sort_pending(server, session, request, gone)
-        left = {*request.purge_pending, *request.unpurged}
-        changes = {
-            "purge-confirmed": [client for client in (*pending, *unpurged) if client not in left],
-            **{
-                event: [c for c, why in request.unpurged.items() if why == event != unpurged.get(c)]
-                for event in (WRITTEN_OFF, DEPARTED)
-            },
-        }
-        for event, clients in changes.items():
+        earlier = request.unpurged
+        events = {"purge-confirmed": sort_pending(session, request, done, gone)}
+        for client, why in request.unpurged.items():
+            if why != earlier.get(client):
+                events.setdefault(why, []).append(client)
+        for event, clients in events.items():
             if clients:
-                fields = purge_fields(request)
+                fields = purge_fields(session, request)
                 server.receipts.add(session, request, event, by=by, clients=clients, **fields)
 
 
-def purge_fields(request: Request) -> dict[str, object]:
+def purge_fields(session: Session, request: Request) -> Json:
     return {
+        "purge": lookup.facts(session).purge_id,
         "clients_pending": request.purge_pending,
         "unconfirmed": unpurged_in_words(request),
         "erased": is_erased(request),

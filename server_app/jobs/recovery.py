@@ -11,16 +11,19 @@ from contextlib import suppress
 
 from cryptography.fernet import Fernet, InvalidToken
 from sqlalchemy import select, update
+from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.records import JobKind, PurgeJob, RetrainJob
-from server_app.ledger.tables import Job, ReceiptEntry, Request
+from server_app.ledger.tables import Facts, Job, ReceiptEntry, Request
 from server_app.server import Server
 from strategies.messaging.codec import Hello
 from strategies.messaging.instruction import Instruction
 from unlearning.documents import Json, Status
+from unlearning.targets import natural_order
 
 REQUESTER = "recovery"
+_OF_A_RESULT = {"guarantee", "samples", "misses"}
 
 
 def synchronise(server: Server) -> None:
@@ -41,7 +44,8 @@ def synchronise(server: Server) -> None:
         clients.recovery_list = server.lists.recovery if ready else None
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
-            lookup.facts(session).confirmed = server.state.new_identity()
+            facts = lookup.facts(session)
+            facts.confirmed = facts.identity = server.state.new_identity()
 
 
 def send_records(server: Server) -> None:
@@ -67,6 +71,17 @@ def _unsealed(server: Server, hello: Hello) -> Json | None:
     return content
 
 
+def suspect_all(server: Server, facts: Facts) -> None:
+    """A ledger from a backup does not know who has been given a model since."""
+    facts.recipients = natural_order({*facts.recipients, *server.provisioned})
+
+
+def _ask_again(session: Session, answered: Json) -> None:
+    """That nothing was held is signed anew, since this chain of receipts lacks the statement."""
+    if session.scalar(select(Request.id).filter_by(id=answered["id"])) is None:
+        session.add(Request(**{name: answered[name] for name in answered.keys() - _OF_A_RESULT}))
+
+
 def _catch_up(server: Server, record: Json) -> None:
     with server.ledger.write() as session:
         facts, entry = lookup.facts(session), session.get(ReceiptEntry, record["number"])
@@ -74,11 +89,15 @@ def _catch_up(server: Server, record: Json) -> None:
             return
         query = select(Request.id, Request.result).filter_by(status=Status.DONE)
         known = {row.id: row.result.guarantee for row in session.execute(query)}
-        lost = [request for request in record["requests"] if request["id"] not in known]
+        served = [request for request in record["requests"] if request["guarantee"]]
+        lost = [request for request in served if request["id"] not in known]
         weakened = any(
             request["guarantee"] == "exact" != known.get(request["id"], "exact")
-            for request in record["requests"]
+            for request in served
         )
+        for answered in (one for one in record["requests"] if not one["guarantee"]):
+            _ask_again(session, answered)
+        suspect_all(server, facts)
         facts.lost_heads = [*facts.lost_heads, *record["lost_heads"], record["head"]]
         facts.excluded = [*facts.excluded, *(request["matched"] for request in lost)]
         if lost or weakened:

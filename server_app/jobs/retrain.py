@@ -14,7 +14,7 @@ from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
 from server_app.ledger.privacy import of_version
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
-from server_app.ledger.requests import set_status
+from server_app.ledger.requests import set_status, settle_failed
 from server_app.ledger.tables import Job, Request, Version
 from server_app.receipts.chain import hash_of
 from server_app.server import Server
@@ -91,14 +91,16 @@ def _restore(
         fields = {
             k: v for k, v in remembered.items() if k not in ("guarantee", "samples", "misses")
         }
-        session.add(request := Request(target=remembered["matched"], **fields))
+        session.add(request := Request(**{"target": remembered["matched"]} | fields))
     elif request.status == Status.DONE:  # another client's recovery record had it too
         return
     set_status(request, Status.DONE)
     request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
     result = served.but(
         samples=remembered["samples"],
-        unmatched=0,
+        unmatched=len(request.target["values"]) - len(request.matched["values"])
+        if "target" in remembered
+        else 0,
         **remembered.get("misses", {}),
         note="It was served again after the server was restored from a backup. The earlier "
         f"chain of receipts had reached {head}.",
@@ -110,3 +112,4 @@ def _restore(
     version.requests = [*version.requests, request.id]
     session.flush()
     server.receipts.add_forgotten(session, request, "recovered")
+    settle_failed(session, [request])

@@ -34,6 +34,7 @@ def run(server: Server, job: Job) -> None:
     report = {
         "admitted": {c: n - had.get(c, 0) for c, n in changed.items() if n > had.get(c, 0)},
         "left_out": _left_out(server, trainer.missed),
+        **_outside_and_gone(server),
         "scores": {"before": earlier and earlier.ta, "after": scores["ta"]},
         "score": SCORES[server.settings.task],
     }
@@ -62,6 +63,16 @@ def _left_out(server: Server, missed: dict[str, str]) -> dict[str, str]:
     online = server.clients.online.items()
     rows = {c: member.data.left_out for c, member in online if member.data and member.data.left_out}
     return rows | missed
+
+
+def _outside_and_gone(server: Server) -> Json:
+    """By client: how the rows in the model differ from those on its disk."""
+    data = {client: member.data for client, member in server.clients.online.items() if member.data}
+    return {
+        "kept_out": {client: one.kept_out for client, one in data.items() if one.kept_out},
+        "recognised": {client: one.recognised for client, one in data.items() if one.recognised},
+        "still_held": {c: one.blocking for c, one in data.items() if one.missing and one.readable},
+    }
 
 
 def trained_version(

@@ -35,6 +35,8 @@ class _Served:
 
 
 def require_undoable(request: Request, settings: Settings) -> None:
+    if request.status == Status.NOTHING_HELD:  # that lets the id into training again
+        return
     if settings.epsilon and request.status == Status.DONE:
         raise InputError(
             f"Request {request.id} cannot be undone. Its rows have entered and left the sums, and "
@@ -52,7 +54,11 @@ def require_undoable(request: Request, settings: Settings) -> None:
 def run(server: Server, job: Job) -> None:
     undone = job.read(UndoJob).request
     with server.ledger.read() as session:
-        require_undoable(lookup.request(session, undone), server.settings)
+        require_undoable(request := lookup.request(session, undone), server.settings)
+    if request.status == Status.NOTHING_HELD:
+        _withdraw_answer(server, job)
+        return
+    with server.ledger.read() as session:
         versions = lookup.versions(session)
         place = next(i for i, version in enumerate(versions) if undone in version.requests)
         later = lookup.requests(session, [r for v in versions[place:] for r in v.requests])
@@ -88,6 +94,14 @@ def run(server: Server, job: Job) -> None:
         lookup.update_job(session, job, Status.DONE, **({"warning": warning} if warning else {}))
 
 
+def _withdraw_answer(server: Server, job: Job) -> None:
+    with server.ledger.write() as session:
+        request = lookup.request(session, job.read(UndoJob).request)
+        set_status(request, Status.UNDONE)
+        server.receipts.add(session, request, "undone", by=job.requester)
+        lookup.update_job(session, job, Status.DONE)
+
+
 def _expanded(server: Server, job: Job, versions: list[Version]) -> Version:
     """The first of these, with all that its method needs to go on from it."""
     trainer = server.strategy(server.settings.method, JobContext())
@@ -111,8 +125,8 @@ def _as_served(request: Request) -> _Served:
     # A result that fell back to retraining is tried by its own method first, as it was then.
     own = (request.result.upgraded_from or {}).get("guarantee", "") is None
     method = request.method if own else request.result.served_by or request.method
-    taken, target = request.taken, Target.from_json(stored or request.target)
-    return _Served(method, replace(target, spellings=taken.spellings, sample_ids=taken.sample_ids))
+    target = Target.from_json(stored or request.target)
+    return _Served(method, target.with_findings_of(request.taken))
 
 
 def _record(

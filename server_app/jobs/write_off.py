@@ -14,7 +14,7 @@ def run(server: Server, job: Job) -> None:
     purge_confirmation.purge_returned(server)
     with server.ledger.write() as session:
         facts = lookup.facts(session)
-        if client in purge_confirmation.confirmed(server, facts.purges):
+        if client in purge_confirmation.confirmed(server, session):
             raise InputError(f"Client {client} is connected and has purged. It needs no write-off.")
         facts.written_off = sorted({*facts.written_off, client})
         pending = [r for r in purge_confirmation.unconfirmed(session) if client in r.purge_pending]

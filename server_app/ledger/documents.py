@@ -56,9 +56,12 @@ def unpurged_in_words(request: Request) -> list[str]:
     return [_UNPURGED[why].format(listing(clients)) for why, clients in by_cause.items() if clients]
 
 
-def _advice(request: Request) -> str | None:
-    """What would bring a served request closer to being erased, apart from time."""
+def advice(request: Request) -> str | None:
+    """What would bring a request closer to its end, apart from time."""
     lines = []
+    if request.outstanding:
+        counts = "It counts as not erased until a request for the same is served."
+        lines.append(f"{counts} If it was a slip, withdraw it: {command('cancel', request.id)}")
     if request.status == Status.DONE and request.result.guarantee != "exact":
         lines.append(f"It is not erased. To erase it: {command('retrain')}")
     for client in request.purge_pending[:_LISTED_JOBS] if request.purged_at else ():
@@ -84,7 +87,7 @@ def request_document(request: Request, settings: Settings) -> Json:
         method=request.method,
         status=request.status,
         error=request.error,
-        nothing_held=bool(request.nothing_held),
+        nothing_held=request.status == Status.NOTHING_HELD,
         waiting_for=request.waiting_for,
         purge_pending=request.purge_pending,
         received_at=timestamp(received(request)),
@@ -99,7 +102,7 @@ def request_document(request: Request, settings: Settings) -> Json:
         erased=is_erased(request),
         erasure_overdue=is_erasure_overdue(request, settings.deadline_days),
         unconfirmed=[*request.result.unconfirmed, *unpurged_in_words(request)],
-        advice=_advice(request),
+        advice=advice(request),
         score=SCORES[settings.task],
     ).stored()
     if request.status == Status.QUEUED and settings.batch_seconds:

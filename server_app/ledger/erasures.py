@@ -1,11 +1,19 @@
-"""Whether data has left the model since it was exported."""
+"""Whether an exported copy has learnt from data that was forgotten after it was taken."""
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
-from server_app.ledger.tables import ReceiptEntry, Request
+from server_app.ledger.records import Result
+from server_app.ledger.tables import Publication, ReceiptEntry, Request, Version
 from unlearning.documents import Json, Status
+
+
+def note_publication(session: Session, version: Version) -> None:
+    """At the end of the transaction that made it the current model."""
+    head = lookup.receipt_head(session)
+    entry = head["number"] if head else 0
+    session.merge(Publication(digest=version.digest, entry=entry, rounds=version.rounds))
 
 
 def erasures_since(session: Session, model: str, head: str) -> Json:
@@ -15,7 +23,7 @@ def erasures_since(session: Session, model: str, head: str) -> Json:
     number = lookup.entry_number(session, head) if head else 0
     is_current = is_known and model == version.digest
     can_count = model and is_known and not is_current and number is not None
-    erasures = _served_after(session, number or 0) if can_count else None
+    erasures = _held_by_copy(session, model, number or 0) if can_count else None
     return {
         "format": 1,
         "model": version.digest,
@@ -25,13 +33,36 @@ def erasures_since(session: Session, model: str, head: str) -> Json:
     }
 
 
-def _served_after(session: Session, number: int) -> int:
-    """The requests that have changed the model since that entry, and were not undone."""
-    before, after, event = (
-        func.json_extract(ReceiptEntry.entry, f"$.content.{name}")
-        for name in ("model_before", "model_after", "event")
+def _held_by_copy(session: Session, model: str, entry: int) -> int | None:
+    """The requests served since that entry whose rows the copy had. None if that is not known."""
+    earlier = select(Publication.rounds).where(Publication.digest == model)
+    earlier = earlier.where(Publication.entry <= entry).order_by(Publication.entry.desc())
+    rounds = session.scalar(earlier.limit(1))
+    results = session.scalars(_served_since(entry)).all()
+    count = sum(_was_learnt(result, rounds) for result in results)
+    # A copy from a past that a restore has cut off may have rows that this model never had.
+    return None if rounds is None and results and not count else count
+
+
+def _served_since(entry: int) -> Select[Result]:
+    """Of the requests that stand, and that were not exact at that entry."""
+    guarantee = func.json_extract(ReceiptEntry.entry, "$.content.guarantee")
+    event = func.json_extract(ReceiptEntry.entry, "$.content.event")
+    is_serving = event.in_(("forgotten", "replayed", "upgraded", "recovered", "nothing-held"))
+    changed = select(ReceiptEntry.request).where(ReceiptEntry.number > entry, is_serving)
+    then = select(guarantee).where(ReceiptEntry.request == Request.id, is_serving)
+    then = then.where(ReceiptEntry.number <= entry).order_by(ReceiptEntry.number.desc()).limit(1)
+    return select(Request.result).where(
+        Request.id.in_(changed),
+        Request.status.in_((Status.DONE, Status.NOTHING_HELD)),
+        then.scalar_subquery().is_distinct_from("exact"),
     )
-    changed = (event == "upgraded") | (event == "recovered") | (before != after)
-    served = select(ReceiptEntry.request).where(ReceiptEntry.number > number, changed)
-    query = select(func.count()).select_from(Request).where(Request.id.in_(served))
-    return session.scalar(query.where(Request.status == Status.DONE)) or 0
+
+
+def _was_learnt(result: Result, rounds: int | None) -> bool:
+    """Whether a model that was trained for so many rounds had rows of this request."""
+    if result.samples:
+        return rounds is None or result.first_round <= rounds
+    # Its rows may have been uncounted, or counted for an earlier request that left them in.
+    was_inexact = result.guarantee not in (None, "exact") or bool(result.upgraded_from)
+    return result.uncounted or result.rebuilt or was_inexact

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, String, cast, func, literal_column, select
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.records import JOBS, JobData
+from server_app.ledger.standing import DUE, UNERASED, Standing
 from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
 from unlearning.documents import Json, Status
 from unlearning.errors import InputError, NotFound
@@ -19,16 +20,15 @@ def condition(sql: str) -> ColumnElement[bool]:
     return literal_column(f"({sql})")
 
 
+def _stands(standings: Sequence[Standing]) -> ColumnElement[bool]:
+    """Without CASE, SQLite would take the list apart and pass the index by."""
+    listed = ", ".join(f"'{one}'" for one in standings)
+    return condition(f"CASE WHEN standing IN ({listed}) THEN 1 ELSE 0 END = 1")
+
+
 IS_INEXACT = condition("json_extract(result, '$.guarantee') != 'exact'")
 IS_UNCONFIRMED = condition("purge_pending || unpurged != '[]{}'")
-_DUE = (
-    "status IN ('queued', 'running', 'waiting') OR status = 'done' AND (purged_at IS NULL "
-    "OR purge_pending != '[]' OR exact_from > 0 OR json_extract(result, '$.guarantee') != 'exact')"
-)
-_UNERASED = f"""{_DUE} OR status = 'done' AND instr(unpurged, ': "written-off"')"""
-# Without CASE, SQLite would take these apart and pass their indexes by.
-IS_DUE = condition(f"CASE WHEN {_DUE} THEN 1 ELSE 0 END = 1")  # not erased, but it can be
-IS_UNERASED = condition(f"CASE WHEN {_UNERASED} THEN 1 ELSE 0 END = 1")
+IS_DUE, IS_UNERASED = _stands(DUE), _stands(UNERASED)
 IS_LISTED_JOB = condition("kind != 'forget'")
 
 
@@ -118,6 +118,14 @@ def purged_clients(session: Session) -> dict[str, int]:
     excluded = [(target, 0) for target in facts(session).excluded if target["kind"] == "client"]
     purged = [*session.execute(query.order_by(Request.purge.desc())), *excluded]
     return {client: number for target, number in purged for client in target["values"]}
+
+
+def staying_clients(session: Session) -> set[str]:
+    """Those that have trained, and have not been forgotten whole."""
+    query = select(Request.matched).filter_by(status=Status.DONE).where(_of_kind("client"))
+    targets = [*filter(None, session.scalars(query)), *facts(session).excluded]
+    gone = {client for one in targets if one["kind"] == "client" for client in one["values"]}
+    return {client for present in facts(session).history for client in present} - gone
 
 
 def last_request_number(session: Session) -> int:

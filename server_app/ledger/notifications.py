@@ -10,6 +10,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
+from server_app.ledger.erasures import note_publication
 from server_app.ledger.standing import is_erased, timestamp
 from server_app.ledger.tables import Facts, Notification, Request, Version
 from unlearning.documents import OPEN, Json
@@ -36,14 +37,16 @@ def announcing(session: Session) -> Iterator[None]:
 
 def _announce_model(session: Session) -> None:
     facts, version = session.get(Facts, 1), lookup.current_version(session)
+    if version:
+        note_publication(session, version)
     if facts and version and facts.announced != version.digest:
         facts.announced = version.digest
         _add(session, "model.changed", {"model": version.digest})
 
 
 def _announce_request(session: Session, request: Request) -> None:
-    outcome = "nothing_held" if request.nothing_held else str(request.status)
-    outcome, guarantee = "erased" if is_erased(request) else outcome, request.result.guarantee
+    outcome = "erased" if is_erased(request) else request.status.replace("-", "_")
+    guarantee = request.result.guarantee
     if request.announced != (now := f"{outcome} {guarantee}"):
         request.announced = now
         data = {name: getattr(request, name) for name in ("id", "reference", "client", "status")}

@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, or_, select, union
+from sqlalchemy import ColumnElement, Select, func, select, union
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
-from server_app.ledger.standing import DAY
+from server_app.ledger.standing import DAY, WITH_COPIES
 from server_app.ledger.tables import Request, Subject
 from unlearning.documents import FILTERS, MAX_PAGE, OPEN, PAGE, Status
 from unlearning.errors import InputError, listing
@@ -62,8 +62,7 @@ def by_subject(text: str, secret: bytes) -> Select[int]:
 
 def unpurged() -> ColumnElement[bool]:
     """Those whose deadline still runs."""
-    copies = or_(Request.purged_at.is_(None), Request.purge_pending != [])
-    return lookup.IS_DUE & copies
+    return lookup.IS_DUE & Request.standing.in_(WITH_COPIES)
 
 
 def late(settings: Settings) -> ColumnElement[bool]:
@@ -76,11 +75,8 @@ def matching(only: str, settings: Settings) -> ColumnElement[bool]:
             return lookup.IS_UNERASED
         case "overdue":
             return lookup.IS_DUE & late(settings)
-        case "nothing-held":
-            return (Request.status == Status.FAILED) & Request.nothing_held
         case "fault":
-            is_final = func.json_extract(Request.result, "$.repeated_as").is_(None)
-            return (Request.status == Status.FAILED) & ~Request.nothing_held & is_final
+            return (Request.status == Status.FAILED) & Request.outstanding
     return Request.status.in_(OPEN if only == "open" else [only])
 
 

@@ -41,6 +41,8 @@ class Result(Record):
     unconfirmed: list[str] = []
     rebuilt: bool = False
     samples: int = 0
+    first_round: int = 1  # of training in which one of them was used
+    uncounted: bool = False  # whether it took rows that are not among `samples`
     unmatched: int = 0
     unmatched_positions: list[int] = []
     near_matches: int = 0
@@ -93,6 +95,9 @@ class TrainJob(JobData):
     classes: list[str] = []  # to add first
     admitted: dict[str, int] = {}
     left_out: dict[str, str] = {}
+    kept_out: dict[str, int] = {}  # rows on disk that stay out because of requests
+    recognised: dict[str, int] = {}  # those of them that have other ids or subjects by now
+    still_held: dict[str, str] = {}  # how the model has rows that are no longer on disk
     scores: Json = {}
     score: str = ""  # their name
 

@@ -1,12 +1,16 @@
 """A request's way through its statuses, short of being done."""
 
 import time
+from collections.abc import Iterable
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.tables import Request
 from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.settings import Settings
-from unlearning.targets import Target
+from unlearning.targets import DELETED, Target
 
 RETRY_SECONDS = 30
 DELETED_ROWS = "deleted-rows"  # the requester of the requests that this setting makes
@@ -33,21 +37,36 @@ def new_request(
 
 def set_status(request: Request, status: Status, error: str | None = None) -> None:
     request.status, request.error, request.waiting_for = status, error, []
+    request.outstanding = False
 
 
 def wait_or_fail(request: Request, error: FedforgetError, settings: Settings) -> None:
-    """Let it wait if waiting can help and its time is not up. Otherwise it has failed."""
-    now = time.time()
+    """Let it wait, for as long as that takes, if waiting can help.
+
+    Otherwise it needs a person's decision. It has failed, and its deadline runs on.
+    """
     request.alone = False
-    if not isinstance(error, Unavailable):
-        set_status(request, Status.FAILED, str(error))
-        return
-    request.waiting_since = min(request.waiting_since or now, now)
-    if not settings.serve:
-        set_status(request, Status.FAILED, str(error))
-    elif now - request.waiting_since >= 3600 * settings.wait_hours:
-        waited = f"It waited for {settings.wait_hours:g} hours (wait-hours); submit it again."
-        set_status(request, Status.FAILED, f"{waited} {error}")
-    else:
+    if isinstance(error, Unavailable) and settings.serve:
         set_status(request, Status.WAITING, str(error))
-        request.waiting_for, request.retry_at = error.clients, now + RETRY_SECONDS
+        request.waiting_for, request.retry_at = error.clients, time.time() + RETRY_SECONDS
+        return
+    set_status(request, Status.FAILED, str(error))
+    # Deleted rows are nobody's request, and their site goes on reporting them.
+    request.outstanding = not request.shown.startswith(f"{DELETED}:")
+
+
+def hand_over(failed: Request, successor: str) -> None:
+    """Another request asks for the same, so this one no longer counts."""
+    failed.outstanding, failed.result = False, failed.result.but(repeated_as=successor)
+
+
+def settle_failed(session: Session, ended: Iterable[Request]) -> None:
+    """Hand the failed requests over to those of the ended ones that have covered them."""
+    query = select(Request).filter_by(status=Status.FAILED, outstanding=True)
+    if not (failed := session.scalars(query.options(undefer(Request.target))).all()):
+        return
+    taken = [(request.id, request.taken) for request in ended]
+    for request in failed:
+        asked = Target.from_json(request.target)
+        if successor := next((name for name, one in taken if one.covers(asked)), None):
+            hand_over(request, successor)

@@ -58,7 +58,10 @@ class Facts(Table):
     history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
     curve: Mapped[list[Json]] = mapped_column(default=list, deferred=True)  # of the training
     training: Mapped[Json | None]
-    purges: Mapped[int] = mapped_column(default=0)
+    purges: Mapped[int] = mapped_column(default=0)  # it orders them, and proves nothing
+    purge_id: Mapped[str | None] = mapped_column(default="")  # of the latest; None if it had none
+    recipients: Mapped[list[str]] = mapped_column(default=list)  # sites that may have an export
+    identity: Mapped[str | None]  # the copy of the state that wrote this
     lost_heads: Mapped[list[str]] = mapped_column(default=list)  # of chains that restores cut off
     confirmed: Mapped[str | None]  # the copy of the state that the clients last found up to date
     text_base: Mapped[str] = mapped_column(default="")  # the digest of retrieval's text model
@@ -86,11 +89,11 @@ class Request(Table):
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)
     error: Mapped[str | None]
-    nothing_held: Mapped[bool] = mapped_column(default=False)  # why it has failed
+    outstanding: Mapped[bool] = mapped_column(default=False)  # failed, and still to be dealt with
+    standing: Mapped[str]  # `standing.standing_of`, as of its last change
     announced: Mapped[str | None]  # how it stood at its latest notification
     alone: Mapped[bool] = mapped_column(default=False)  # its batch failed, so it is tried singly
     waiting_for: Mapped[list[str]] = mapped_column(default=list)
-    waiting_since: Mapped[float | None]
     retry_at: Mapped[float | None]
 
     matched: Mapped[Json | None] = mapped_column(deferred=True)  # the target, less unknown ids
@@ -151,6 +154,15 @@ class Version(Table):
     rows: Mapped[Json]  # by client: the rows that it has trained on and not forgotten
     requests: Mapped[list[str]]  # the batch that made it from the one before; none for training
     retrained: Mapped[bool] = mapped_column(default=False)  # made by a job of retraining
+
+
+class Publication(Table):
+    """A model that was once the current one, and so may have been exported."""
+
+    __tablename__ = "publications"
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    entry: Mapped[int] = mapped_column(primary_key=True)  # the last of the receipts at that time
+    rounds: Mapped[int]
 
 
 class VersionPart(Table):

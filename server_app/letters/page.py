@@ -34,7 +34,7 @@ def letter(
     target, subject = Target.from_json(request.target), subject.strip()
     name = _pseudonym_of(subject, request, state.secret()) if subject else target.values[0]
     receipt, entries = None, []
-    if request.status in (Status.DONE, Status.UNDONE) or request.nothing_held:
+    if request.status in (Status.DONE, Status.UNDONE, Status.NOTHING_HELD):
         receipt, salt = receipts.of(session, request), receipts.salt(name)
         entries = [one["content"] for one in receipt["entries"] if one["request"] == request.id]
         hashed = subject_hash(salt, subject) if subject else request.subject_hash

@@ -15,7 +15,8 @@ _COPIES = (
     "this."
 )
 _ENTRY = (
-    "We keep an entry for the request. It holds a coded form of any identifier, not the identifier."
+    "We keep an entry for the request. It holds coded forms of any identifier and records, by "
+    "which we keep them out of the model. It holds neither the identifier nor the records."
 )
 STRENGTHS = {
     "exact": "The removal is exact. The model is now the one that we would have if it had never "
@@ -66,6 +67,10 @@ def wording(request: Json, records: str, entries: list[Json], is_theirs: bool) -
             "We could not complete it, and the model was not changed. This does not mean that we "
             "hold no such records."
         )
+        if request["age_days"] is not None:
+            outcome += (
+                f" It {'was' if request['overdue'] else 'is'} due by {day(request['deadline'])}."
+            )
     else:
         title = "The request was withdrawn"
         outcome = "Whatever the model had learnt from these records is still in it."
@@ -81,14 +86,16 @@ def _nothing_held(asked: str, entry: Json) -> Wording:
     )
     limits = (
         "The answer holds for that day, and for the identifier as it was given to us. It does not "
-        "cover records under another identifier, or records that are collected later."
+        "cover records under another identifier. Any that are collected later under this one will "
+        "not be trained on."
     )
+    doubts = [f"We could not confirm everything. {one}" for one in entry.get("unconfirmed", ())]
     return Wording(
         "The model holds nothing under this identifier",
         {
             "The request": [asked],
             "What we found": [found],
-            "What this covers": [limits, _OWN_FILES, _ENTRY],
+            "What this covers": [limits, *doubts, _OWN_FILES, _ENTRY],
         },
     )
 

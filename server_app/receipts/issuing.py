@@ -30,8 +30,9 @@ GUARANTEES = {
     "holds it, and removing the adapter brings it back.",
 }
 NOTHING_HELD = (
-    "Every client in scope has confirmed that it has no row under these ids, neither in its data "
-    "nor in its record of what the model was trained on."
+    "Every site in scope has searched all the data that it provides, and its record of what the "
+    "model was trained on. None has a row under these ids. Any that come later stay out of "
+    "training."
 )
 _LISTED_PSEUDONYMS = 100
 _MOST_LINKS = 20  # of other requests, in a receipt that release 0.1.0 can verify too
@@ -81,7 +82,8 @@ class Receipts:
     def add_nothing_held(
         self, session: Session, request: Request, clients: Sequence[str], model: str
     ) -> None:
-        found = {"meaning": NOTHING_HELD, "confirmed_by": list(clients), "model": model}
+        found: Json = {"meaning": NOTHING_HELD, "confirmed_by": list(clients), "model": model}
+        found["unconfirmed"] = request.result.unconfirmed
         self.add(session, request, "nothing-held", **_asked(request), **found)
 
     def salt(self, pseudonym: str) -> str:
@@ -139,7 +141,7 @@ def _asked(request: Request) -> Json:
 
 def _described(target: Target) -> Json:
     values = sorted(target.values)
-    taken = {"spellings": len(target.spellings), "rows": len(target.sample_ids)}
+    taken = {"spellings": len(target.spellings), "rows": len(target.row_keys or target.sample_ids)}
     hidden = target.kind == ROWS or (target.has_ids and len(values) > _LISTED_PSEUDONYMS)
     return {
         "kind": target.kind,

@@ -71,7 +71,7 @@ def render(
             found = session.scalars(paging.latest(query, limit))
             return [shown(documents.request_document(one, settings)) for one in found]
 
-        troubled = Request.error.is_not(None) & ~Request.nothing_held
+        troubled = Request.error.is_not(None) & (Request.status != Status.NOTHING_HELD)
         urgent = troubled | paging.matching("overdue", settings)
         listed = latest(_LISTED, urgent)
         listed += latest(_LISTED - len(listed), ~urgent)

@@ -11,7 +11,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from server_app.export import export_files
+from server_app.export import export_files, is_confirmed
 from server_app.jobs.audit import require_auditable
 from server_app.jobs.classes import require_nothing_to_undo
 from server_app.jobs.dry_run import dry_run
@@ -32,7 +32,7 @@ from server_app.ledger.records import (
     WriteOffJob,
 )
 from server_app.ledger.register import register
-from server_app.ledger.requests import set_status
+from server_app.ledger.requests import hand_over, set_status
 from server_app.ledger.tables import Request
 from server_app.letters.page import letter
 from server_app.report.page import render
@@ -57,6 +57,7 @@ from unlearning.targets import Target, natural_order, resolve
 MAX_ROUNDS = 10_000
 _STARTING_SECONDS = 60
 _PREVIEW_SECONDS = 600
+_UNSERVED = (Status.QUEUED, Status.WAITING, Status.FAILED, Status.CANCELLED)
 
 
 class RequestApi:
@@ -127,7 +128,7 @@ class RequestApi:
         with self.ledger.write() as session:
             earlier = lookup.request(session, request_id)
             if earlier.status == Status.FAILED:  # the job loop may yet change any other's result
-                earlier.result = earlier.result.but(repeated_as=document["id"])
+                hand_over(earlier, document["id"])
         return document
 
     def import_rows(
@@ -162,8 +163,9 @@ class RequestApi:
         settings = self.server.settings
         with self.ledger.write() as session:
             request = changeable(session, caller, request_id)
-            if (now := request.status) not in (Status.QUEUED, Status.WAITING, Status.CANCELLED):
+            if (now := request.status) not in _UNSERVED:
                 fix = " Once it is done, undo it." if now in (Status.RUNNING, Status.DONE) else ""
+                fix = " Undo it instead." if now == Status.NOTHING_HELD else fix
                 raise InputError(f"Request {request.id} is {now}: too late to cancel.{fix}")
             set_status(request, Status.CANCELLED)
         self.server.events.emit("request", id=request.id, status=Status.CANCELLED, by=caller.name)
@@ -215,7 +217,9 @@ class RequestApi:
 
     def write_off(self, caller: Caller, client: str) -> Json:
         caller.require("operator")
-        resolve(Target("client", (client,)), (), natural_order(self.server.clients.snapshot.known))
+        with self.server.ledger.read() as session:
+            sites = {*self.server.provisioned, *lookup.facts(session).recipients}
+        resolve(Target("client", (client,)), (), natural_order(sites))
         return self._queue(caller, WriteOffJob(client=client))
 
     def receipt(self, caller: Caller, request_id: str, head: str = "", short: bool = True) -> Json:
@@ -247,9 +251,7 @@ class RequestApi:
         caller.require("operator", *([] if unconfirmed else ["client"]))
         server = self.server
         if caller.client is not None:
-            with self.ledger.read() as session:
-                if caller.client in lookup.purged_clients(session):
-                    raise NotAllowed(f"Client {caller.client} has left, and gets no further model.")
+            self._note_recipient(caller.client)
         with self._exporting:  # each holds the whole model in memory
             return export_files(
                 server.state, self.ledger, server.form, caller.client, unconfirmed=unconfirmed
@@ -258,7 +260,20 @@ class RequestApi:
     def erasures(self, caller: Caller, model: str, head: str) -> Json:
         state = self.server.state
         with self.ledger.read() as session:
+            if model and not is_confirmed(state, session):
+                raise Unavailable(
+                    "The sites have yet to confirm that the server's state is the latest. Ask "
+                    "again once they have connected."
+                )
             return erasures_since(session, model, head) | {"key": state.public_key.read_text()}
+
+    def _note_recipient(self, client: str) -> None:
+        """Before it gets a model, so that every later purge waits for it."""
+        with self.ledger.write() as session:
+            if client in lookup.purged_clients(session):
+                raise NotAllowed(f"Client {client} has left, and gets no further model.")
+            facts = lookup.facts(session)
+            facts.recipients = natural_order({*facts.recipients, client})
 
     @property
     def _drafts(self) -> Drafts:
@@ -303,6 +318,7 @@ class RequestApi:
         about_clients: Json = {
             "unresponsive": natural_order(now.unresponsive),
             "client_problems": dict(now.problems),
+            "kept_out": dict(now.kept_out),
             "holding_up": Counter(name for names in waiting for name in names),
         }
         if client is not None:

@@ -35,7 +35,7 @@ class Drafts:
         caller.require("operator", "client")
         server, settings = self.server, self.server.settings
         asked = self._with_earlier_folds(confined(caller, raw)).pseudonymised(self.secret)
-        target = resolve(asked, settings.class_names, natural_order(server.clients.snapshot.known))
+        target = resolve(asked, settings.class_names, natural_order(server.provisioned))
         require_able(method := method or settings.method, target, settings)
         require_unambiguous(target, settings, self.simulated)
         request = new_request(target, str(asked), method, caller.name)

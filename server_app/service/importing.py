@@ -12,7 +12,7 @@ from server_app.ledger.standing import deadline, timestamp
 from server_app.ledger.tables import Request, Subject, new_id
 from server_app.service.drafting import Drafts
 from server_app.service.tokens import Caller
-from unlearning.documents import MAX_SHEET_ROWS, Json, SheetRow
+from unlearning.documents import MAX_SHEET_ROWS, Json, SheetRow, Status
 from unlearning.errors import InputError
 from unlearning.registry import load_method
 from unlearning.spelling import plain
@@ -60,7 +60,7 @@ def import_rows(
 def _drafted(drafts: Drafts, caller: Caller, row: SheetRow, method: str) -> Request | str:
     if row.problem:
         return row.problem
-    known = drafts.server.clients.snapshot.known
+    known = drafts.server.provisioned
     alike = [client for client in known if plain(client) == plain(row.at)]
     at = alike[0] if len(alike) == 1 else row.at
     try:
@@ -87,5 +87,7 @@ def _why_known(request: Request, draft: Request, first_rows: dict[Identity, int]
     dates = " The first date of receipt stands." * (request.received_at != draft.received_at)
     if first := first_rows.get(_identity(draft)):
         return f"It repeats row {first}.{dates}"
-    outcome = "nothing was held" if request.nothing_held else f"it is {request.status}"
+    outcome = (
+        "nothing was held" if request.status == Status.NOTHING_HELD else f"it is {request.status}"
+    )
     return f"It was recorded before, and {outcome}.{dates}"

@@ -36,7 +36,7 @@ class Metrics(Collector):
             "not_erased_requests": ("Requests that are not erased.", unerased),
             "erasure_overdue_requests": ("Those of them that are past their deadline.", late),
             "failed_requests": ("Requests that have failed.", failed),
-            "nothing_held_requests": ("Those of them of which nothing was held.", nothing),
+            "nothing_held_requests": ("Requests of which nothing was held.", nothing),
             "round_seconds": ("Duration of the latest round.", server.last_round.get("seconds", 0)),
             "clients_online": ("Connected clients.", len(clients.online)),
             "clients_unresponsive": ("Connected clients that do not answer.", silent),

@@ -85,14 +85,14 @@ def offered(caller: Caller, request: Json) -> dict[str, str]:
         return {}
     status, is_own = request["status"], may_withdraw(caller, request["requester"])
     is_kept = status == Status.DONE and not request["purged_at"]
-    is_fault = status == Status.FAILED and not request["nothing_held"]
+    is_fault = status == Status.FAILED
     suits = {
         "near": request["near_matches"] and status in (Status.DONE, Status.FAILED),
         "repeat": is_fault,
         "retrain": status == Status.DONE and request["guarantee"] != "exact",
         "purge": is_kept,
         "audit": is_kept,
-        "cancel": is_own and status in (Status.QUEUED, Status.WAITING),
+        "cancel": is_own and status in (Status.QUEUED, Status.WAITING, Status.FAILED),
         "undo": is_own and is_kept and not is_final(request),
     }
     return {

@@ -28,6 +28,7 @@ class Batch:
     rows: Mapping[str, int]  # by client: the rows trained on, where the server knows their number
     targets: dict[str, Target]  # by request: those that are still in the batch
     dry_run: bool = False
+    may_empty: bool = False  # whether the result may be a model that has learnt nothing
     errors: dict[str, FedforgetError] = field(default_factory=dict)  # of the others
     survey: LocateResult = field(init=False)
     found: dict[str, TargetMatches] = field(init=False)
@@ -66,12 +67,10 @@ class Batch:
         strategy, first = self.strategy, self.strategy.context.targets[0]
         if not sum(self.survey.remaining.values()):
             return matches_everything(first)
-        staying = strategy.context.last_rounds.keys() & strategy.clients
-        if strategy.settings.secure_aggregation and len(staying) < FEWEST_MEMBERS:
+        if strategy.is_too_small and not self.may_empty:
             return InputError(
                 f"Secure aggregation needs {FEWEST_MEMBERS} sites that have trained, and only "
-                f"{len(staying)} would be left. Add a site and train first, or delete the state "
-                "directory to be rid of the whole model."
+                f"{len(strategy.context.staying)} would be left. Add a site and train first."
             )
         if why := strategy.lacks(self.model, self.survey):
             has_data = all(found.on_disk or not found.samples for found in self.survey.found)
@@ -80,6 +79,9 @@ class Batch:
 
     def has_work(self) -> bool:
         return bool(self.removing or self.strategy.context.rebuilt)
+
+    def complete_targets(self) -> None:
+        self.targets = {r: self.found[r].completed(target) for r, target in self.targets.items()}
 
     def held_up_by(self, error: Unavailable) -> dict[str, FedforgetError]:
         """Only the requests that need those clients wait; or all, if none is known to."""
@@ -111,18 +113,28 @@ def serve(batch: Batch) -> Served | None:
         errors |= {request: error for request in batch.targets if (error := batch.error(request))}
         if not errors:
             if not batch.has_work():
+                batch.complete_targets()
                 return Served(before, changed=False)
             if error := batch.batch_error():
                 raise error
-            forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget
             try:
-                after = strategy.trainer().released(forget(before, batch.survey))
-                return Served(after, True, _within_max_drop(strategy, before, after))
+                after = strategy.trainer().released(_forgotten(batch))
+                scores = _within_max_drop(strategy, before, after)
+                batch.complete_targets()
+                return Served(after, True, scores)
             except Unavailable as unavailable:
                 errors = batch.held_up_by(unavailable)
         batch.errors |= errors
         batch.targets = {r: target for r, target in batch.targets.items() if r not in errors}
     return None
+
+
+def _forgotten(batch: Batch) -> Model:
+    strategy = batch.strategy
+    if strategy.is_too_small:  # every round is skipped
+        return strategy.trainer().initial()
+    forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget
+    return forget(batch.model, batch.survey)
 
 
 def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.Comparison | None:

@@ -131,6 +131,11 @@ class ServerMethod(RoundLoop, ABC):
         is_too_few = self.settings.secure_aggregation and len(clients) < FEWEST_MEMBERS
         return [] if is_too_few else clients
 
+    @property
+    def is_too_small(self) -> bool:
+        """Whether too few sites stay for any total, so that the model can have learnt nothing."""
+        return self.settings.secure_aggregation and len(self.context.staying) < FEWEST_MEMBERS
+
     def locate(self, model: Model, rows: Mapping[str, int], dry_run: bool = False) -> LocateResult:
         """Ask each client that a target concerns. One that is forgotten whole need not answer."""
         context = self.context

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from strategies.messaging import codec
-from strategies.messaging.codec import ClientHeader, DataStatus, Hello, Undeclared
+from strategies.messaging.codec import ClientHeader, DataStatus, Failure, Hello, Undeclared
+from strategies.messaging.instruction import Instruction
 from strategies.messaging.liveness import Liveness
 from strategies.messaging.shared_list import SharedList
 
@@ -30,6 +31,7 @@ class ConnectedClient:
     data: DataStatus | None = None  # as it last reported it
     next_check: float | None = None  # of its data; None before the first
     nonce: str = ""  # for its next attempt; empty if that must be asked for
+    obstacles: dict[str, str] = field(default_factory=dict)  # to its purge, and to its other work
 
     @property
     def remembers(self) -> bool:
@@ -37,9 +39,16 @@ class ConnectedClient:
 
     @property
     def problem(self) -> str | None:
-        if self.data is None:
-            return self.hello.problem
-        return " ".join(filter(None, [self.data.left_out, self.data.blocking])) or None
+        told = [self.data.left_out, self.data.blocking] if self.data else [self.hello.problem]
+        return " ".join(dict.fromkeys(filter(None, [*told, *self.obstacles.values()]))) or None
+
+    def note_obstacle(self, asked: Instruction, failure: Failure | None) -> None:
+        """It is shown until work of the same kind succeeds. Keeping books takes far less."""
+        work = "purge" if asked.step == "purge" else "other"
+        if failure and failure.kind == "obstructed":
+            self.obstacles[work] = failure.message
+        elif not failure and (asked.computes or work == "purge"):
+            self.obstacles.pop(work, None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Snapshot:
     unresponsive: frozenset[str]
     problems: Mapping[str, str]
     refused: tuple[str, ...]
+    applicants: frozenset[str]  # the clients whose nodes were turned away
+    kept_out: Mapping[str, int]  # rows that stay out because of requests, as last counted
 
 
 class ClientManager:
@@ -66,6 +77,7 @@ class ClientManager:
         self.initialised = False
         self.online: dict[str, ConnectedClient] = {}
         self.refused: dict[int, str] = {}  # by node: why it was turned away
+        self._applicants: dict[int, str] = {}  # by node that was turned away: its client
         self._sessions: dict[int, str] = {}  # by node: when it last connected
         self._names: dict[int, str] = {}  # by node: the client that its key is registered for
         self._answered_at: dict[int, float] = {}
@@ -105,7 +117,14 @@ class ClientManager:
 
     def publish(self) -> None:
         known, online, silent = map(frozenset, (self.known, self.online, self.unresponsive))
-        self.snapshot = Snapshot(known, online, silent, self.problems, (*self.refused.values(),))
+        refused = tuple(self.refused.values())
+        applicants = frozenset(c for node, c in self._applicants.items() if node in self.refused)
+        kept_out = {
+            c: m.data.kept_out for c, m in self.online.items() if m.data and m.data.kept_out
+        }
+        self.snapshot = Snapshot(
+            known, online, silent, self.problems, refused, applicants, kept_out
+        )
 
     def initialise(self, earlier: Iterable[str] = ()) -> None:
         """From now on, a client that is not known is a newcomer to an existing federation."""
@@ -129,7 +148,7 @@ class ClientManager:
 
     def why_absent(self, client: str) -> str:
         if client not in self.online:
-            return "It is offline."
+            return "It is offline." if client in self.known else "It has not joined yet."
         reason = self.decline_reasons.get(client) if client in self.available else None
         return "It is connected, but does not answer." if reason is None else reason
 
@@ -172,7 +191,8 @@ class ClientManager:
     def turn_away(self, reasons: dict[str, str]) -> None:
         """Initialise the federation without these clients, and without those that left again."""
         for client, why in reasons.items():
-            self.refused[self.online.pop(client).node] = f"Client {client}: {why}"
+            node = self.online.pop(client).node
+            self.refused[node], self._applicants[node] = f"Client {client}: {why}", client
         if not self.initialised:
             self.known = set(self.online)
         self.publish()
@@ -200,6 +220,7 @@ class ClientManager:
         if why:
             self.online = {c: member for c, member in self.online.items() if member.node != node}
             self.refused[node] = f"Client {client}: {why}" if client else why
+            self._applicants |= {node: client} if client else {}
             return
         assert client is not None and header.hello is not None
         self.refused.pop(node, None)

@@ -26,7 +26,7 @@ from unlearning.privacy import fixed_point
 from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
 
-PROTOCOL = 5
+PROTOCOL = 6
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
     "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
@@ -170,6 +170,8 @@ class DataStatus(_Strict):
     reconciled: bool = True  # whether its manifest is the one that the server has on record
     blocking: Annotated[str, Field(max_length=4000)] | None = None  # what keeps it from a replay
     left_out: Annotated[str, Field(max_length=4000)] | None = None  # rows that it cannot train on
+    kept_out: Annotated[int, Field(ge=0)] = 0  # rows on disk that stay out because of requests
+    recognised: Annotated[int, Field(ge=0)] = 0  # those of them that have other names by now
     seconds: Annotated[float, Field(ge=0, le=86_400)] = 0  # that finding this out took
 
     @property
@@ -221,8 +223,17 @@ class Hello(_Strict):
     public_key: PublicKey | None = None  # for secure aggregation
 
 
+class Taken(_Strict):
+    """What keeps the rows that a target names out for good. `Target` explains the fields."""
+
+    marks: list[Annotated[str, Field(pattern=r"^([0-9a-f]{16}){6,}$")]] = []
+    owners: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
+    shared: bool = False
+
+
 class Failure(_Strict):
-    kind: Literal["input", "work", "unavailable", "resend", "stale"]
+    # `obstructed` is `unavailable` for a cause that the site's engineer must remove.
+    kind: Literal["input", "work", "unavailable", "obstructed", "resend", "stale"]
     message: Annotated[str, Field(max_length=4000)]
 
 
@@ -233,10 +244,13 @@ class ClientHeader(_Strict):
     holds: Annotated[list[Digest], Field(max_length=10_000)] = []
     rows: Annotated[int, Field(ge=0)] | None = None  # trained on and not forgotten
     flops: Annotated[int, Field(ge=0)] = 0
-    purges: Annotated[int, Field(ge=0)] = 0
+    purge: Hex = ""  # the id of the last purge that it has carried out in full
     lists: dict[Name, Name] = {}  # the digests of its copies
     manifest: ManifestRecord | None = None  # the one that it has answered from
     data: DataStatus | None = None
+    taken: list[Taken] = []  # for each target that it has located
+    # After a search of all that it provides: empty, or why it could not search some of that.
+    unsearched: Annotated[str, Field(max_length=4000)] | None = None
     hello: Hello | None = None
     nonce: Hex = ""  # for its next attempt
     seeds: Annotated[dict[Name, Hex], Field(max_length=10_000)] = {}  # by member

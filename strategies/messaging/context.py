@@ -33,6 +33,11 @@ class JobContext:
         return {client: n for n, clients in enumerate(self.history, 1) for client in clients}
 
     @cached_property
+    def first_rounds(self) -> dict[str, int]:
+        numbered = reversed(list(enumerate(self.history, 1)))
+        return {client: n for n, clients in numbered for client in clients}
+
+    @cached_property
     def earlier_wholes(self) -> list[Target]:
         """The clients and classes that were forgotten before."""
         listed = [one for name, one in self.forgotten.wholes.items() if name not in self.lifted]
@@ -46,6 +51,11 @@ class JobContext:
     @cached_property
     def leaving(self) -> set[str]:
         return _clients(self.targets) - self.gone
+
+    @property
+    def staying(self) -> set[str]:
+        """The clients that have trained, and are neither forgotten nor being forgotten."""
+        return self.last_rounds.keys() - self.gone - self.leaving
 
     def reaching(self, client: str) -> list[int]:
         """The places of the targets that concern a client, which hears of no other."""

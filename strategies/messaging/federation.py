@@ -20,6 +20,7 @@ from strategies.messaging.secure_sum import Require, SecureSum, current_roster, 
 from strategies.messaging.transport import Transport
 from unlearning.advice import forget_command
 from unlearning.errors import Unavailable, WorkError, from_client, listing
+from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
 from unlearning.registry import erasing_method
 from unlearning.settings import Settings
 from unlearning.targets import Target, natural_order
@@ -117,6 +118,8 @@ class Federation:
             leaving = Target("client", (client,))
             command = forget_command(leaving, erasing_method(leaving, self.settings))
             advice = f"Bring it back or, if it has left for good, forget it too: {command}"
+            if self.settings.secure_aggregation and len(self.clients.available) < FEWEST_MEMBERS:
+                advice = f"{TOO_FEW_SITES} {advice}"
             lines.append(from_client(client, f"{self.clients.why_absent(client)} {advice}"))
         lead = lead or f"No answer from client {listing(names)} can be used."
         return Unavailable("\n".join([lead, *lines[:_LISTED_REASONS]]), names)

@@ -1,6 +1,6 @@
 """The server's list of all that has been forgotten. No question to it reads the whole list."""
 
-from strategies.messaging.shared_list import SharedList
+from strategies.messaging.shared_list import Audience, SharedList
 from unlearning.targets import Target
 
 
@@ -21,6 +21,16 @@ class ForgottenList:
         self.partial += target.kind != "client"
         if not target.personal:
             self.wholes[name] = target
-        # A client hears only of the targets that concern it.
-        confined = target.values if target.kind == "client" else target.at and (target.at,)
-        self.shared.put(name, {"target": target.to_json(), "purged": purged}, confined or None)
+        self.shared.put(name, {"target": target.to_json(), "purged": purged}, _audience(target))
+
+    def bar(self, name: str, target: Target | None) -> None:
+        """Ids that matched nothing. They keep new rows out, and take none that is in the model."""
+        entry = target and {"target": target.to_json(), "purged": False, "barred": True}
+        self.shared.put(f"{name}/barred", entry, _audience(target) if target else None)
+
+
+def _audience(target: Target) -> Audience:
+    """A client hears only of the targets that concern it."""
+    if target.kind == "client":
+        return target.values
+    return (target.at,) if target.at else None

@@ -16,6 +16,8 @@ from unlearning.errors import InputError, WorkError, from_client
 from unlearning.targets import natural_order
 from unlearning.tensors import Reply, Tensors
 
+_DECLINING = ("unavailable", "obstructed")
+
 
 class RuntimeLost(Exception):
     """Flower's simulation engine has lost a worker. Only a new run gets it back."""
@@ -53,12 +55,13 @@ class Inbox:
         for client in natural_order(self._refusals):
             raise WorkError(f"The reply of client {client} was refused: {self._refusals[client]}.")
         failures = {c: f for c in natural_order(replies) if (f := online[c].header.failure)}
-        for client in [c for c, failure in failures.items() if failure.kind == "unavailable"]:
+        declining = (*_DECLINING, *([] if may_resend else ["resend"]))
+        for client in [c for c, failure in failures.items() if failure.kind in declining]:
             self._clients.decline_reasons[client] = failures.pop(client).message
             del replies[client]
         for client in [c for c, failure in failures.items() if failure.kind == "stale"]:
             del replies[client], failures[client]
-        lasting = {c: f for c, f in failures.items() if f.kind != "resend" or not may_resend}
+        lasting = {c: f for c, f in failures.items() if f.kind != "resend"}
         _raise_for(lasting, bool(self.context.history) and len(lasting) == len(replies) > 1)
         usable = {client: reply for client, reply in replies.items() if client not in failures}
         return Replies(self.asks, usable), list(failures)
@@ -74,8 +77,9 @@ class Inbox:
             known = self.context.manifests.get(client)
             _require_recorded(instruction.rows == "new", header.manifest, known)
         member.header, member.data = header, header.data or member.data
+        member.note_obstacle(instruction, header.failure)
         # One that declines is asked whether it is ready before the others work with it again.
-        declines = header.failure and header.failure.kind == "unavailable"
+        declines = header.failure and header.failure.kind in _DECLINING
         if declines or instruction.attempt or instruction.step == codec.READY:
             member.nonce = "" if declines else header.nonce
         if header.data and header.data.blocking:  # it may have left out a part of its answer

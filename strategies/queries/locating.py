@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import THOROUGH, TensorSpec
+from strategies.messaging.codec import THOROUGH, Taken, TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction, Instructions
+from unlearning.data.rows import STILL_IN_USE
 from unlearning.local.locating import MISSES, NEAR_COUNTS, Match
 from unlearning.local.near import LISTED
 from unlearning.targets import Target, natural_order
@@ -27,6 +28,8 @@ class TargetMatches:
     holders: dict[str, int] = field(default_factory=dict)  # `samples`, by client
     silent: set[str] = field(default_factory=set)
     near: dict[str, dict[str, int]] = field(default_factory=dict)  # `NEAR_COUNTS`, by client
+    first_round: int = STILL_IN_USE  # the earliest in which one of the `samples` was used
+    taken: list[Taken] = field(default_factory=list)  # from each client that answered
 
     def total(self, name: str) -> int:
         return sum(counts[name] for counts in self.near.values())
@@ -41,6 +44,13 @@ class TargetMatches:
         """The rows that stay, although they may be meant."""
         return {name: self.total(name) for name in MISSES}
 
+    def completed(self, target: Target) -> Target:
+        """With what keeps its rows out, whatever they are called later."""
+        marks = tuple(mark for one in self.taken for mark in one.marks)
+        owners = tuple(owner for one in self.taken for owner in one.owners)
+        shared = any(one.shared for one in self.taken)
+        return target.with_findings_of(replace(target, marks=marks, owners=owners, shared=shared))
+
 
 @dataclass
 class LocateResult:
@@ -50,6 +60,8 @@ class LocateResult:
     remaining: dict[str, int]  # by client: the trained rows that no target names
     replies: Replies  # with the groups that extra steps added
     thorough: Collection[str] = ()  # the clients that were told to read their files
+    # By client that has searched all that it provides: empty, or why some of that was beyond it.
+    searches: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def holders(self) -> dict[str, int]:
@@ -88,16 +100,21 @@ def _gathered(
     replies: Replies,
 ) -> LocateResult:
     found = [TargetMatches(np.zeros(len(target.values), np.uint8)) for target in context.targets]
-    remaining = {}
-    for client in natural_order(federation.clients.known):
+    remaining, searches = {}, {}
+    for client in natural_order(federation.clients.known | context.leaving | context.gone):
         concerned = [(context.targets[place], found[place]) for place in context.reaching(client)]
         if client in replies:
             remaining[client] = _add_reply(client, replies[client]["found"], concerned)
+            header = federation.clients.online[client].header
+            for (_, one), taken in zip(concerned, header.taken, strict=False):
+                one.taken.append(taken)
+            if header.unsearched is not None:
+                searches[client] = header.unsearched
         else:
             remaining[client] = _add_known(client, rows.get(client, 0), concerned, context)
             for _, one in concerned if client in asks else ():
                 one.silent.add(client)
-    return LocateResult(found, remaining, replies)
+    return LocateResult(found, remaining, replies, searches=searches)
 
 
 def _locating(
@@ -106,6 +123,7 @@ def _locating(
     sizes = [len(target.values) for target in context.targets if target.reaches(client)]
     example = {
         "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
+        "first_round": torch.zeros(len(sizes), dtype=torch.int64),
         "near": torch.zeros(len(sizes), len(NEAR_COUNTS), dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
         "remaining": torch.tensor(0),
@@ -126,6 +144,7 @@ def _add_reply(
         samples, on_disk = reply["rows"][place].tolist()
         one.samples += samples
         one.on_disk += on_disk
+        one.first_round = min(one.first_round, int(reply["first_round"][place]))
         one.matches = np.maximum(one.matches, matches[place].numpy())
         one.near[client] = dict(zip(NEAR_COUNTS, reply["near"][place].tolist(), strict=True))
         if samples:
@@ -145,6 +164,7 @@ def _add_known(
                 one.samples += rows
                 one.on_disk += rows
                 one.holders[client] = rows
+                one.first_round = min(one.first_round, context.first_rounds.get(client, 1))
             gone = True
         elif target.at == client and client in context.gone | context.leaving:
             one.matches[:] = Match.FORGOTTEN

@@ -18,7 +18,7 @@ from unlearning.tensors import unpacked_hashes
 
 
 def with_listed(federation: Federation, context: JobContext, survey: LocateResult) -> list[Target]:
-    """The context's targets, with the further spellings and ids that the clients have counted.
+    """The context's targets, with the further spellings and rows that the clients have counted.
 
     They are named now, since a copy could not be told by its original after that is purged.
     """
@@ -37,16 +37,11 @@ def with_listed(federation: Federation, context: JobContext, survey: LocateResul
         if not (reply := replies.get(client)):
             changing = "Its near matches could not be listed just now. It is asked again."
             raise Unavailable(from_client(client, changing), [client])
-        spellings, ids = (iter(unpacked_hashes(reply["near"][name])) for name in LISTED)
-        holder = "" if federation.clients.simulated else f"@{client}"
+        spellings, keys = (iter(unpacked_hashes(reply["near"][name])) for name in LISTED)
         for place, own in zip(context.reaching(client), counts[client], strict=True):
-            more = (PSEUDONYM_PREFIX + one for one in islice(spellings, own["spellings"]))
-            rows, old = (one + holder for one in islice(ids, own["sample_ids"])), targets[place]
-            targets[place] = replace(
-                old,
-                spellings=tuple(sorted({*old.spellings, *more})),
-                sample_ids=tuple(sorted({*old.sample_ids, *rows})),
-            )
+            more = tuple(PSEUDONYM_PREFIX + one for one in islice(spellings, own["spellings"]))
+            rows, old = tuple(islice(keys, own["row_keys"])), targets[place]
+            targets[place] = old.with_findings_of(replace(old, spellings=more, row_keys=rows))
     return targets
 
 

@@ -1,6 +1,6 @@
 """What stands in the way of serving a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
@@ -16,6 +16,7 @@ _SHARED_IDS_NEEDED = (
     "The same id may mean different people at different clients, so say which client holds it "
     "with --at CLIENT. If ids mean the same everywhere, start the server with shared-ids=true."
 )
+_SEVERAL = "That looks like several ids. Ask for each by itself, or separate them by commas."
 
 
 def require_unambiguous(target: Target, settings: Settings, simulated: bool) -> None:
@@ -55,21 +56,14 @@ class NoMatch(InputError):
         self.misses = misses
 
 
-class NothingHeld(NoMatch):
-    """Every client in scope has confirmed that it has no such row."""
-
-    def __init__(self, message: str, clients: Sequence[str]) -> None:
-        super().__init__(message, {})
-        self.clients = clients
-
-
 def matches_nothing(target: Target, found: TargetMatches) -> NoMatch:
     where = "any client" if target.at is None else f"client {target.at}"
     text = (
         f"The target {target} matches no data at {where}, so nothing was forgotten. Ids must be "
         "written exactly as in the data's id or subject column."
     )
-    return NoMatch(" ".join([text, *misses_in_words(**found.misses)]), found.misses)
+    several = [_SEVERAL] if target.several else []
+    return NoMatch(" ".join([text, *several, *misses_in_words(**found.misses)]), found.misses)
 
 
 def matches_everything(target: Target) -> InputError:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from strategies.messaging import client_manager, spool, transport
 from tests.suites import slow
-from unlearning.data.rows import is_among
+from unlearning.data.token_columns import is_among
 from unlearning.models.linearised import LinearisedForm
 from unlearning.tensors import counted, digest, summed, weighted_mean
 

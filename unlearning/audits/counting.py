@@ -15,7 +15,8 @@ from torch import Tensor
 from unlearning import ridge
 from unlearning.audits import differencing
 from unlearning.data import canary
-from unlearning.data.rows import Mask, Rows, is_among
+from unlearning.data.rows import Mask, Rows
+from unlearning.data.token_columns import is_among
 from unlearning.keyed import scrambled
 from unlearning.local.evaluation import ScoredRows, reportable, sample_of
 from unlearning.local.probing import empty_head_sums

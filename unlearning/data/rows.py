@@ -1,9 +1,8 @@
 """A client's rows as a table without raw ids, and the rows that a target names."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +10,39 @@ from numpy.typing import NDArray
 from unlearning.data.partition import Partition
 from unlearning.data.source import Indices, Source
 from unlearning.data.subjects import each_subject, names_nobody, near_spellings
+from unlearning.data.token_columns import (
+    SIZE,
+    cell_of,
+    every_token,
+    has_any,
+    is_among,
+    tokens_in,
+)
 from unlearning.keyed import id_draws
 from unlearning.settings import Recipe
 from unlearning.spelling import class_key, folds
-from unlearning.targets import DELETED, PSEUDONYM_PREFIX, ROWS, Target, bare_pseudonyms, pseudonym
+from unlearning.targets import (
+    DELETED,
+    OWNED,
+    OWNERS,
+    PSEUDONYM_PREFIX,
+    ROWS,
+    Target,
+    bare_pseudonyms,
+    pseudonym,
+)
 
 UNKNOWN_LABEL, NO_LABEL = -1, -2  # the former marks every row that cannot be used
 MAX_SHOWN = 255  # classes of a task in which an image can show several
 STILL_IN_USE = np.iinfo(np.int32).max
-_COMPARED_ONE_BY_ONE = 8
+_MOST_TOKENS = {"subject": 3, "near": 6}  # in a cell; more make a group
 _NOBODY = "0" * 32  # in `near`, for a subject such as NA
+_SOMEBODY = b"1" * 32  # the subject of a row that stands for an id alone
 ROW = np.dtype(
     [
         ("key", "S32"),  # changes with the id, subject, class or content: an edited row is new
         ("samples", "S32"),  # the id's pseudonym, named after the kind of target that matches it
-        ("subject", "S32"),  # one pseudonym after another; a table is as wide as its longest
+        ("subject", "S32"),  # one pseudonym after another, as `token_columns` has it
         ("near", "S32"),  # in the same way, those of its ids' folded spellings
         ("content", "S32"),
         ("draw", "<u8"),
@@ -52,13 +69,10 @@ def tabulate(
     )
     numbers, own = class_numbers(recipe), {s: _subject_tokens(secret, s) for s in {*subjects}}
     near_ids = (_near_tokens(secret, "samples", [name], folds(name)) for name in ids)
-    several = {
-        "subject": [own[subject][0] for subject in subjects],
-        "near": [own[subject][1] + near for subject, near in zip(subjects, near_ids, strict=True)],
-    }
-    widths = {name: f"S{max([32, *map(len, cells)])}" for name, cells in several.items()}
-    rows = np.zeros(len(places), [(name, widths.get(name, ROW[name])) for name in ROW.names or ()])
-    rows["subject"], rows["near"] = several.values()
+    rows = _table_of(
+        subject=[own[subject][0] for subject in subjects],
+        near=[own[subject][1] + near for subject, near in zip(subjects, near_ids, strict=True)],
+    )
     rows["held_out"] = partition.held_out[places]
     rows["key"] = _keys(
         zip(ids, subjects, labels, contents, rows["held_out"].tolist(), strict=True)
@@ -82,6 +96,34 @@ def tabulate(
     return rows[order], places[order]
 
 
+def tabulate_names(ids: Iterable[str], subjects: Iterable[str], secret: bytes) -> Rows:
+    """A row for each id and each subject of data that is not read into rows, to search them."""
+    ids, people = list(ids), [_subject_tokens(secret, subject) for subject in subjects]
+    near_ids = [_near_tokens(secret, "samples", [name], folds(name)) for name in ids]
+    rows = _table_of(
+        subject=[*[_SOMEBODY.decode()] * len(ids), *(subject for subject, _ in people)],
+        near=[*near_ids, *(near for _, near in people)],
+    )
+    rows["samples"][: len(ids)] = _bare(pseudonym(secret, "samples", name) for name in ids)
+    rows["key"] = _keys(rows[["samples", "subject"]].tolist())
+    rows["label"], rows["held_out"] = NO_LABEL, True
+    return rows
+
+
+def _table_of(**joined: Sequence[str]) -> Rows:
+    """A table that is empty but for these columns of joined tokens."""
+    cells = {
+        name: [cell_of(one.encode(), _MOST_TOKENS[name]) for one in column]
+        for name, column in joined.items()
+    }
+    widths = {name: f"S{max([SIZE, *map(len, column)])}" for name, column in cells.items()}
+    kind = [(name, widths.get(name, ROW[name])) for name in ROW.names or ()]
+    rows = np.zeros(len(cells["subject"]), kind)
+    for name, column in cells.items():
+        rows[name] = column
+    return rows
+
+
 def _subject_tokens(secret: bytes, subjects: str) -> tuple[str, str]:
     people = each_subject(subjects)
     near = _near_tokens(secret, "subject", people, (s for p in people for s in near_spellings(p)))
@@ -95,11 +137,14 @@ def _near_tokens(secret: bytes, kind: str, names: Sequence[str], folded: Iterabl
 
 
 def upgraded(stored: Rows) -> Rows:
-    """A table of format 1 lacks `near`."""
-    if "near" in (stored.dtype.names or ()):
-        return stored
-    rows = np.zeros(len(stored), ROW)
-    for name in stored.dtype.names or ():
+    """A table of format 1 lacks `near`, and one of format 2 has no groups."""
+    names = stored.dtype.names or ()
+    joined = {
+        name: [cell.decode() for cell in stored[name].tolist()] if name in names else []
+        for name in _MOST_TOKENS
+    }
+    rows = _table_of(subject=joined["subject"], near=joined["near"] or [""] * len(stored))
+    for name in {*names} - {*_MOST_TOKENS}:
         rows[name] = stored[name]
     return rows
 
@@ -113,18 +158,6 @@ def class_numbers(recipe: Recipe) -> dict[str, int]:
     return {"": NO_LABEL} | keys | {name: n for n, name in enumerate(names)}
 
 
-def tokens_of(column: NDArray[Any]) -> NDArray[np.bytes_]:
-    """By row: its pseudonyms, and then empty ones."""
-    return np.ascontiguousarray(column).view("S32").reshape(len(column), column.itemsize // 32)
-
-
-def has_any(column: NDArray[Any], values: NDArray[Any]) -> Mask:
-    if column.itemsize <= 32:
-        return is_among(column, values)
-    tokens = tokens_of(column)
-    return np.asarray(is_among(tokens.ravel(), values).reshape(tokens.shape).any(1))
-
-
 def spelled_like(rows: Rows, targets: Iterable[Target]) -> Mask:
     """Which rows have an id that folds as one of the targets' does."""
     known, mask = folded_ids(targets), np.zeros(len(rows), bool)
@@ -134,8 +167,7 @@ def spelled_like(rows: Rows, targets: Iterable[Target]) -> Mask:
 
 
 def folded_ids(targets: Iterable[Target]) -> NDArray[np.bytes_]:
-    folded = tokens_of(np.array([one for target in targets for one in _folded(target)], "S64"))
-    return np.asarray(folded[folded != b""])
+    return every_token(np.array([one for target in targets for one in _folded(target)], "S64"))[0]
 
 
 def _folded(target: Target) -> Sequence[str]:
@@ -147,12 +179,25 @@ def without_subject(rows: Rows) -> Mask:
     return mask
 
 
-def is_among(values: NDArray[Any], others: NDArray[Any]) -> Mask:
-    """`np.isin`, which would sort: for long texts that takes five times as long as hashing."""
-    if len(others) < _COMPARED_ONE_BY_ONE or values.dtype.kind != "S":
-        return np.isin(values, others)
-    known = set(others.tolist())
-    return np.fromiter(map(known.__contains__, values.tolist()), bool, len(values))
+def people_of(row: np.void) -> list[bytes]:
+    """The pseudonyms of a row's subjects. A placeholder is nobody's."""
+    is_placeholder = _NOBODY.encode() in tokens_in(bytes(row["near"]))
+    return [] if is_placeholder else tokens_in(bytes(row["subject"]))
+
+
+def owners_of(rows: Rows) -> list[str]:
+    """The pseudonym of each row's id, joined to that of each of its subjects."""
+    return sorted({(row["samples"] + person).decode() for row in rows for person in people_of(row)})
+
+
+def is_owned(rows: Rows, with_such_id: Mask, is_owner: Callable[[bytes], bool]) -> Mask:
+    """Which of the rows with a forgotten id name its owner or nobody. Any other is a stranger's."""
+    mask = with_such_id.copy()
+    for place in np.flatnonzero(with_such_id).tolist():
+        row = rows[place]
+        pairs = [row["samples"] + person for person in people_of(row)]
+        mask[place] = not pairs or any(map(is_owner, pairs))
+    return mask
 
 
 def fixed_order(rows: Rows) -> Indices:
@@ -173,36 +218,30 @@ def _bare(pseudonyms: Iterable[str]) -> NDArray[np.bytes_]:
     return np.array([name.removeprefix(PSEUDONYM_PREFIX) for name in pseudonyms], "S32")
 
 
-def _compared(
-    rows: Rows, kind: str, values: Sequence[str], client: str, classes: Sequence[str]
-) -> tuple[NDArray[np.generic], NDArray[np.generic]]:
-    """The rows' column and the values, in forms that can be compared."""
-    if kind == "client":
-        return np.ones(len(rows), bool), np.array([value == client for value in values], bool)
-    if kind == "class":
-        return rows["label"], np.array([_number(value, classes) for value in values])
-    return rows[kind], _bare(values)
-
-
 def _number(name: str, classes: Sequence[str]) -> int:
-    """A server that was restored from a backup may lack a class that has been forgotten."""
+    """A class that has been forgotten may have left the list."""
     return classes.index(name) if name in classes else len(classes)
 
 
 def named_by(rows: Rows, targets: Iterable[Target], client: str, classes: Sequence[str]) -> Mask:
     """Which of a client's rows any of the targets names."""
-    by_kind, near = dict[str, list[str]](), []
-    for target in targets:
-        if target.reaches(client) and target.kind != DELETED:
-            by_kind.setdefault(target.kind, []).extend([*target.values, *target.spellings])
-            near += [target] * (target.near and target.has_ids)
-            if target.sample_ids:
-                by_kind.setdefault("samples", []).extend(target.sample_ids_at(client))
-    mask = _admitted_by(rows, by_kind.pop(ROWS, ()))
-    mask |= spelled_like(rows, near) if near else False
-    for kind, values in by_kind.items():
-        mask |= has_any(*_compared(rows, kind, values, client, classes))
-    return mask | _shows(rows, by_kind.get("class", ()), classes).any(1)
+    reaching = [target for target in targets if target.reaches(client)]
+    if any(target.kind == "client" for target in reaching):
+        return np.ones(len(rows), bool)
+    by_kind = defaultdict[str, list[str]](list)
+    for target in reaching:
+        for kind, value in target.names_at(client):
+            by_kind[kind].append(value)
+    mask = _admitted_by(rows, by_kind[ROWS])
+    for column in {"samples", "subject", "key"} & by_kind.keys():
+        mask |= has_any(rows[column], _bare(by_kind[column]))
+    if owners := {one.encode() for one in by_kind[OWNERS]}:
+        with_such_id = is_among(rows["samples"], _bare(by_kind[OWNED]))
+        mask |= is_owned(rows, with_such_id, owners.__contains__)
+    if names := by_kind["class"]:
+        mask |= np.isin(rows["label"], [_number(name, classes) for name in names])
+        mask |= _shows(rows, names, classes).any(1)
+    return mask | spelled_like(rows, [t for t in reaching if t.near and t.has_ids])
 
 
 def _admitted_by(rows: Rows, versions: Sequence[str]) -> Mask:
@@ -219,20 +258,24 @@ def _shows(rows: Rows, names: Sequence[str], classes: Sequence[str]) -> Mask:
     """By row and name: whether its boxes or its mask have that class."""
     if not names or not rows["shown"].any():
         return np.zeros((len(rows), len(names)), bool)
-    return np.unpackbits(rows["shown"], axis=1)[:, [classes.index(name) for name in names]] > 0
+    return np.unpackbits(rows["shown"], axis=1)[:, [_number(name, classes) for name in names]] > 0
 
 
 def values_found(rows: Rows, target: Target, client: str, classes: Sequence[str]) -> Mask:
     """Which of the target's values name any of a client's rows."""
     if target.kind in (DELETED, ROWS):  # the client itself has named these
         return np.full(len(target.values), target.reaches(client))
-    column, values = _compared(rows, target.kind, target.values, client, classes)
-    shown = _shows(rows, target.values, classes).any(0) if target.kind == "class" else False
-    present = tokens_of(column).ravel() if target.has_ids else column
-    return (is_among(values, present) | shown) & target.reaches(client)
+    if target.kind == "client":
+        found = np.array([value == client and len(rows) > 0 for value in target.values])
+    elif target.kind == "class":
+        numbers = [_number(name, classes) for name in target.values]
+        found = np.isin(numbers, rows["label"]) | _shows(rows, target.values, classes).any(0)
+    else:
+        found = is_among(_bare(target.values), every_token(rows[target.kind])[0])
+    return np.asarray(found & target.reaches(client))
 
 
 def values_near(rows: Rows, target: Target) -> Mask:
     """Which of the target's ids fold as one of these rows' does."""
-    present = np.concatenate([tokens_of(rows[n]).ravel() for n in ID_COLUMNS])
-    return has_any(np.array(_folded(target), "S64"), present[present != b""])
+    present = np.concatenate([every_token(rows[name])[0] for name in ID_COLUMNS])
+    return has_any(np.array(_folded(target), "S64"), present)

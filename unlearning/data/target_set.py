@@ -1,16 +1,17 @@
 """Many targets as sets, so that testing a row takes the same time however many there are."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from unlearning.data.rows import ID_COLUMNS, Mask, Rows, folded_ids, is_among, named_by, tokens_of
-from unlearning.targets import DELETED, PSEUDONYM_PREFIX, ROWS, Target
+from unlearning.data.rows import ID_COLUMNS, Mask, Rows, folded_ids, is_owned, named_by
+from unlearning.data.token_columns import Tokens, any_token, is_among
+from unlearning.targets import DELETED, OWNED, OWNERS, PSEUDONYM_PREFIX, ROWS, Target
 
 _FOLDED, _NEAR = "folded", "near"  # the folded ids of all targets, and of those that take them
+_MARKS = "marks"
 
 
 class TargetCounts:
@@ -20,13 +21,16 @@ class TargetCounts:
         self.client = client
         self.by_kind: defaultdict[str, Counter[bytes]] = defaultdict(Counter)
         self.with_ids = self.size = 0
+        self.sum_of_marks = 0  # it changes whenever they do
 
     def add(self, target: Target, times: int = 1) -> None:
         if not target.reaches(self.client) or target.kind == DELETED:
             return
         self.size += times
         self.with_ids += times * target.has_ids
-        for kind, value in values_of(target, self.client):
+        marks = [(_MARKS, mark.encode()) for mark in target.marks]
+        self.sum_of_marks += times * sum(zlib.crc32(mark) for _, mark in marks)
+        for kind, value in (*values_of(target, self.client), *marks):
             counts = self.by_kind[kind]
             counts[value] += times
             if not counts[value]:
@@ -35,14 +39,12 @@ class TargetCounts:
 
 def values_of(target: Target, client: str) -> Iterator[tuple[str, bytes]]:
     """Each with its kind."""
-    for value in (*target.values, *target.spellings):
-        if target.kind == ROWS:
+    for kind, value in target.names_at(client):
+        if kind == ROWS:
             key, _, until = value.partition("@")
             yield from ((ROWS, key.encode()), (f"{ROWS}@{until}", key.encode()))
         else:
-            bare = value.removeprefix(PSEUDONYM_PREFIX) if target.has_ids else value
-            yield target.kind, bare.encode()
-    yield from (("samples", name.encode()) for name in target.sample_ids_at(client))
+            yield kind, (value.removeprefix(PSEUDONYM_PREFIX) if target.has_ids else value).encode()
     for kind in (_FOLDED, _NEAR)[: target.has_ids * (1 + target.near)]:
         yield from ((kind, folded) for folded in folded_ids([target]).tolist())
 
@@ -74,6 +76,14 @@ class TargetSet:
     def has_client(self) -> bool:
         return self._counts.client in self._values("client")
 
+    @property
+    def marks(self) -> tuple[str, ...]:
+        return self._values(_MARKS)
+
+    @property
+    def sum_of_marks(self) -> int:
+        return self._counts.sum_of_marks + self._changes.sum_of_marks
+
     def emptied(self) -> "TargetSet":
         return TargetSet(TargetCounts(self._counts.client), self._classes)
 
@@ -84,8 +94,9 @@ class TargetSet:
             Target(kind, names) for kind in ("client", "class") if (names := self._values(kind))
         ]
         mask = named_by(rows, wholes, client, self._classes) | self.deleted(rows)
-        for kind in ("samples", "subject"):
+        for kind in ("samples", "subject", "key"):
             mask |= self._among(kind, rows[kind])
+        mask |= is_owned(rows, self._among(OWNED, rows["samples"]), self._is_owner)
         for name in ID_COLUMNS:
             mask |= self._among(_NEAR, rows[name])
         return mask
@@ -115,15 +126,21 @@ class TargetSet:
         counts.update(self._changes.by_kind[kind])
         return tuple(value.decode() for value in +counts)
 
-    def _among(self, kind: str, column: NDArray[Any]) -> Mask:
+    def _is_owner(self, pair: bytes) -> bool:
+        return self._counts.by_kind[OWNERS][pair] + self._changes.by_kind[OWNERS][pair] > 0
+
+    def _among(self, kind: str, column: Tokens) -> Mask:
         lasting, changes = self._counts.by_kind[kind], self._changes.by_kind[kind]
         if not (lasting or changes):
             return np.zeros(len(column), bool)
-        tokens = tokens_of(column)
-        flat = tokens.ravel()
-        mask = np.fromiter(map(lasting.__contains__, flat.tolist()), bool, len(flat))
-        if changes:
-            present = np.array([lasting[value] + times > 0 for value, times in changes.items()])
-            changed = np.array(list(changes), "S32")
-            mask = (mask | is_among(flat, changed[present])) & ~is_among(flat, changed[~present])
-        return np.asarray(mask.reshape(tokens.shape).any(1))
+        changed = np.array(list(changes), "S32")
+        present = np.array([lasting[value] + times > 0 for value, times in changes.items()], bool)
+
+        def is_counted(tokens: Tokens) -> Mask:
+            mask = np.fromiter(map(lasting.__contains__, tokens.tolist()), bool, len(tokens))
+            if not changes:
+                return mask
+            mask |= is_among(tokens, changed[present])
+            return np.asarray(mask & ~is_among(tokens, changed[~present]))
+
+        return any_token(column, is_counted)

@@ -12,29 +12,64 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from unlearning.errors import InputError
+from unlearning.advice import command
+from unlearning.errors import InputError, Obstructed, listing
 from unlearning.export.files import NAMES, Files, write_files
 from unlearning.io.files import sync_directory, write_file
 
 _REMEMBERED = "published.json"  # in the site's state
 _CURRENT, _NEXT, _MODELS = ".current", ".next", ".models"
+_PUBLISHER_SECONDS = 20
 
 
 class Published:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self._state: Path | None = None  # of the site, once it has begun
         # Held from the start of a download, or a purge could miss a model that is on its way.
         self.lock = FileLock(directory / ".lock")
 
     def begin(self, state: Path) -> None:
         """The state remembers it, so that purges reach it even after the setting has changed."""
+        self._state, known = state, directories_of(state)
+        if self.directory in known:
+            return
         self.directory.mkdir(mode=0o750, parents=True, exist_ok=True)
         ours = (_CURRENT, _NEXT, _MODELS, ".lock", "lost+found")
         for path in self.directory.iterdir():
             if path.name not in ours and not (path.name in NAMES and path.is_symlink()):
                 raise InputError(f"{self.directory} holds other files. Publish to a new directory.")
-        known = {*map(str, directories_of(state)), str(self.directory)}
-        write_file(state / _REMEMBERED, json.dumps(sorted(known)))
+        (self.directory / _MODELS).mkdir(exist_ok=True)
+        _remember(state, [*known, self.directory])
+
+    @property
+    def is_reached(self) -> bool:
+        """A volume that is not mounted leaves no directory, or an empty one."""
+        return (self.directory / _MODELS).is_dir()
+
+    def require_reached(self, state: Path) -> None:
+        if not self.is_reached:
+            forget = command("unpublish", str(self.directory), "--state", str(state))
+            raise Obstructed(
+                f"It cannot reach the models that it has published in {self.directory}. Mount that "
+                f"again or, if it is gone for good, run this at the site: {forget}"
+            )
+
+    def require_ready(self) -> None:
+        """A model in an empty mount point would be hidden from every purge after the next mount."""
+        if self._state:
+            self.begin(self._state)
+            self.require_reached(self._state)
+
+    def end(self, state: Path) -> None:
+        """Delete what can be reached. No purge waits for the directory any more."""
+        known = directories_of(state)
+        if self.directory not in known:
+            listed = listing(known) or "none"
+            raise InputError(f"The site has not published to {self.directory}, but to: {listed}.")
+        if self.is_reached:
+            self.purge((), patience=0)
+        _remember(state, [directory for directory in known if directory != self.directory])
 
     @property
     def digest(self) -> str | None:
@@ -78,13 +113,28 @@ class Published:
                 (self.directory / name).symlink_to(Path(_CURRENT, name))
 
 
+def purge_published(state: Path, current: Path | None, kept: Collection[str]) -> None:
+    """Delete every other model than these. Raises unless each directory has been reached."""
+    remembered = [Published(directory) for directory in directories_of(state)]
+    # The state may have been lost or restored since the site began to publish.
+    for published in (*remembered, *([Published(current)] if current else [])):
+        if published.is_reached:
+            published.purge(kept, _PUBLISHER_SECONDS * (published.directory == current))
+    for published in remembered:
+        published.require_reached(state)
+
+
+def _remember(state: Path, directories: list[Path]) -> None:
+    write_file(state / _REMEMBERED, json.dumps(sorted(map(str, directories))))
+
+
 def directories_of(state: Path) -> list[Path]:
-    """Those that a site has ever published to, and that still exist."""
+    """Those that a site has published to."""
     path = state / _REMEMBERED
     try:
         named = json.loads(path.read_bytes()) if path.exists() else []
-        return [directory for directory in map(Path, named) if directory.is_dir()]
+        return list(map(Path, named))
     except (ValueError, TypeError):
-        raise InputError(
+        raise Obstructed(
             f"{path} is damaged. Delete it, and any model that was published to another directory."
         ) from None

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from unlearning.data.canary import clean
-from unlearning.data.rows import Mask, Rows, is_among
+from unlearning.data.rows import Mask, Rows
+from unlearning.data.token_columns import is_among
 from unlearning.keyed import scrambled
 from unlearning.local.site import Site, Step
 from unlearning.models.adapters import applied

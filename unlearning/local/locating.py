@@ -3,11 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from unlearning.data.rows import Mask, values_found, values_near, without_subject
+from unlearning.data.rows import (
+    STILL_IN_USE,
+    Mask,
+    Rows,
+    values_found,
+    values_near,
+    without_subject,
+)
 from unlearning.local.near import LISTED, Neighbourhood
 from unlearning.targets import Target
 from unlearning.tensors import Tensors
@@ -26,6 +35,11 @@ MISSES = ("near_matches", "same_content", "without_subject")
 NEAR_COUNTS = (*MISSES, *LISTED)
 
 
+class Located(NamedTuple):
+    found: Tensors  # counts and matches, for the server
+    named: list[Rows]  # for each target: all rows that it names
+
+
 def locate(
     site: Neighbourhood,
     trained: Mask,
@@ -34,26 +48,32 @@ def locate(
     targets: Sequence[Target],
     beyond: tuple[int, int] = (0, 0),
     hasty: bool = False,
-) -> Tensors:
+    first_rounds: NDArray[np.int32] | None = None,
+) -> Located:
     """Counts and matches for each target. A row counts for the first target that names it.
 
     `live` marks the rows that no earlier request names. Of the live rows that are not in `site`,
     `beyond` counts the trained ones and those without a subject. A `hasty` client might find more
-    by reading its files.
+    by reading its files. `first_rounds` are the rows' own, unless some had an earlier entry.
     """
     concerned = site.named(targets)
     staying = live & ~concerned
     remaining = beyond[0] + int((staying & trained).sum())
     nameless = beyond[1] + int((staying & without_subject(site.rows)).sum())
     concerned |= np.logical_or(*site.near(targets))
-    rows, live, trained, on_disk, staying = (
-        one.compress(concerned) for one in (site.rows, live, trained, on_disk, staying)
+    first_rounds = site.rows["first_round"] if first_rounds is None else first_rounds
+    rows, live, trained, on_disk, staying, first_rounds = (
+        one.compress(concerned)
+        for one in (site.rows, live, trained, on_disk, staying, first_rounds)
     )
+    firsts, each_named = [], []
     site, counts, near_counts, matches = replace(site, rows=rows), [], [], [np.zeros(0, np.uint8)]
     for target in targets:
         named = site.named([target])
         own = named & live
         counts.append([(own & trained).sum(), (own & trained & on_disk).sum()])
+        firsts.append(first_rounds[own & trained].min(initial=STILL_IN_USE))
+        each_named.append(rows[named])
         match = np.full(len(target.values), Match.NOTHING, np.uint8)
         if target.near and named.any():  # it may have only copies of another client's rows
             match[values_near(site.elsewhere, target)] = Match.FORGOTTEN
@@ -63,21 +83,21 @@ def locate(
                 match[values_near(some, target)] = level
         matches.append(match)
         alike, copies = site.near([target]) if staying.any() else (staying, staying)
-        of_subjects = target.kind == "subject"
-        may_list = target.near or (of_subjects and rows["subject"].itemsize > 32)
         near_counts.append(
             [
                 ((alike | copies) & staying).sum(),
                 (copies & ~alike & staying).sum(),
-                nameless * of_subjects,
-                *(map(len, site.listed(target).values()) if may_list else (0, 0)),
+                nameless * (target.kind == "subject"),
+                *(map(len, site.listed(target).values()) if target.near else (0, 0)),
             ]
         )
         live &= ~named
-    return {
+    found = {
+        "first_round": torch.tensor(firsts, dtype=torch.int64),
         "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 2),
         "near": torch.tensor(near_counts, dtype=torch.int64).reshape(-1, len(NEAR_COUNTS)),
         "matches": torch.from_numpy(np.concatenate(matches)),
         "remaining": torch.tensor(remaining),
         "hasty": torch.tensor(hasty),
     }
+    return Located(found, each_named)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unlearning.data.rows import Mask, Rows, is_among, named_by, spelled_like, tokens_of
+from unlearning.data.rows import Mask, Rows, named_by, spelled_like, without_subject
+from unlearning.data.token_columns import every_token, has_any, has_several, is_among
 from unlearning.targets import Target, near_classes
 from unlearning.tensors import Tensors, packed_hashes
 
-LISTED = ("spellings", "sample_ids")
+LISTED = ("spellings", "row_keys")
 
 
 @dataclass(frozen=True)
@@ -36,25 +37,34 @@ class Neighbourhood:
         everywhere = [target for target in by_id if target.at is None]
         others = named_by(self.elsewhere, everywhere, self.client, self.classes)
         others |= spelled_like(self.elsewhere, everywhere)
-        meant = self.rows["content"][self.named(by_id) | alike], self.elsewhere["content"][others]
-        contents = np.concatenate(meant)
-        copies = is_among(self.rows["content"], contents[contents != b""])
-        return alike | self.named(similar), copies
+        meant = np.concatenate([self.rows[self.named(by_id) | alike], self.elsewhere[others]])
+        of_samples = any(target.kind == "samples" for target in by_id)
+        return alike | self.named(similar), self._copies(meant, of_samples)
+
+    def _copies(self, meant: Rows, of_samples: bool) -> Mask:
+        """A row that names another person is no copy: different people can have the same values."""
+        meant = meant.compress(meant["content"] != b"")
+        mask = is_among(self.rows["content"], meant["content"])
+        same = self.rows.compress(mask)
+        may_be_theirs = without_subject(same)
+        if of_samples:
+            nameless = without_subject(meant)
+            may_be_theirs |= is_among(same["content"], meant["content"][nameless])
+            may_be_theirs |= has_any(same["subject"], every_token(meant["subject"][~nameless])[0])
+        mask[mask] = may_be_theirs
+        return mask
 
     def listed(self, target: Target) -> Tensors:
-        """What a target must also name, so that its rows stay out whatever is edited later.
+        """The near matches that a target must also name, so that they stay out.
 
-        Another spelling is named by its pseudonym. A near match, or a row that has other subjects
-        too, is named by its id.
+        Another spelling is named by its pseudonym, and any other near match by its row's key.
         """
-        if not target.has_ids:
+        if not (target.has_ids and target.near):
             return dict.fromkeys(LISTED, packed_hashes(np.zeros(0, "S32")))
-        rows, exactly = self.rows, replace(target, near=False)
-        named, shared = self.named([exactly]), (tokens_of(rows[target.kind])[:, 1:2] != b"").any(1)
-        alike, copies = self.near([target]) if target.near else (named, named)
-        by_spelling = alike & ~named & ~shared
-        by_id = (named & shared) | ((alike | copies) & ~named)
-        by_id &= ~is_among(rows["samples"], np.array(target.sample_ids_at(self.client), "S32"))
-        spellings = tokens_of(rows[target.kind])[by_spelling, 0]
-        found = np.unique(spellings), np.unique(rows["samples"][by_id])
+        rows, named = self.rows, self.named([replace(target, near=False)])
+        alike, copies = self.near([target])
+        ids = rows[target.kind]
+        by_spelling = alike & ~named & (ids != b"") & ~has_several(ids)
+        by_key = (alike | copies) & ~named & ~by_spelling
+        found = np.unique(ids[by_spelling].astype("S32")), np.unique(rows["key"][by_key])
         return dict(zip(LISTED, map(packed_hashes, found), strict=True))

@@ -18,6 +18,10 @@ from cryptography.hazmat.primitives.keywrap import aes_key_unwrap, aes_key_wrap
 from numpy.typing import NDArray
 
 FEWEST_MEMBERS = 3  # of two, each could subtract its own from the total
+TOO_FEW_SITES = (
+    f"Secure aggregation needs {FEWEST_MEMBERS} sites. With fewer, the model has learnt nothing "
+    "until another site joins and is trained on."
+)
 MOST_MEMBERS = 256  # a member's work grows with their number
 Words = NDArray[np.uint64]  # they add up modulo 2^64
 

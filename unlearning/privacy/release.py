@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from unlearning import ridge
-from unlearning.data.rows import ROW, Mask, Rows, is_among, tokens_of, without_subject
+from unlearning.data.rows import ROW, Mask, Rows, without_subject
+from unlearning.data.token_columns import has_several, is_among
 from unlearning.errors import InputError
 from unlearning.privacy import budget
 from unlearning.privacy.noise import Noise
@@ -67,7 +68,9 @@ class Release:
         """
         stays = is_among(self.rows["key"], retained["key"])
         known = np.concatenate([self.rows["key"], self.left["key"]])
-        new = readable.compress(~is_among(readable["key"], known) & ~_has_several(readable))
+        new = readable.compress(
+            ~is_among(readable["key"], known) & ~has_several(readable["subject"])
+        )
         new = new.compress(self._affordable(stays, new))
         if stays.all() and not len(new):
             return self
@@ -119,12 +122,12 @@ class Release:
 
 def subjects_of(rows: Rows) -> Subjects:
     """Empty for a row that names nobody."""
-    return np.where(without_subject(rows), b"", tokens_of(rows["subject"])[:, 0])
+    return np.where(without_subject(rows), b"", rows["subject"].astype("S32"))
 
 
 def require_protectable(rows: Rows) -> None:
     """Before the first training. Later, such rows stay out of the sums, and are counted."""
-    if several := int(_has_several(rows).sum()):
+    if several := int(has_several(rows["subject"]).sum()):
         raise InputError(
             f"{several:,} of its rows name several subjects, and epsilon protects one for each "
             "row. Name one column in subject-column, or take those rows out."
@@ -136,7 +139,3 @@ def require_protectable(rows: Rows) -> None:
             f"{large:,} of its subjects have more than {budget.MOST_ROWS} rows, the most that "
             "epsilon protects. Keep fewer rows of them, or check subject-column."
         )
-
-
-def _has_several(rows: Rows) -> Mask:
-    return np.asarray((tokens_of(rows["subject"])[:, 1:] != b"").any(1))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from server_app.service.overview import SOON_DAYS
-from unlearning.documents import OPEN, Json, Status, is_final, privacy_in_words, shown_score
+from unlearning.documents import Json, Status, is_final, privacy_in_words, shown_score
 from unlearning.errors import listing
 from unlearning.targets import PSEUDONYM_PREFIX
 
@@ -15,6 +15,7 @@ _STATUSES = {
     "queued": ("plain", "Queued"),
     "running": ("info", "In progress"),
     "waiting": ("warn", "Waiting"),
+    "nothing-held": ("plain", "Nothing held"),
     "failed": ("bad", "Failed"),
     "cancelled": ("plain", "Withdrawn"),
     "undone": ("plain", "Undone"),
@@ -42,8 +43,6 @@ _WITHOUT_FLAGS = {
 
 
 def standing(request: Json) -> Badge:
-    if request["nothing_held"]:
-        return "plain", "Nothing held"
     if request["erased"]:
         is_partial = (
             request["near_matches"] or request["without_subject"] or request.get("unmatched")
@@ -62,12 +61,11 @@ def standing(request: Json) -> Badge:
 
 def time_left(request: Json) -> Badge | None:
     """None once nothing is left to do."""
-    is_fault = request["status"] == Status.FAILED and not request["nothing_held"]
-    is_fault &= "repeated_as" not in request
-    if not is_fault and (request["erased"] or request["status"] not in (*OPEN, Status.DONE)):
+    is_served = request["status"] == Status.DONE
+    if request["erased"] or (request["age_days"] is None and not is_served):
         return None
     days = (datetime.fromisoformat(request["deadline"]).date() - datetime.now(UTC).date()).days
-    if request["erasure_overdue"] or (is_fault and days < 0):
+    if request["erasure_overdue"]:
         return "bad", f"{counted(-days, 'day')} overdue" if days else "Due today"
     if days < 0:  # a write-off has ended the wait
         return None

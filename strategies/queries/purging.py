@@ -1,0 +1,18 @@
+"""Telling a client to delete its caches of purged rows, and every model but some."""
+
+from collections.abc import Sequence
+
+from strategies.messaging.instruction import Instruction
+from strategies.messaging.model import Model
+
+
+def purge_instruction(
+    purge: str, models: Sequence[Model], handles: Sequence[str], digests: Sequence[str]
+) -> Instruction:
+    """The client confirms by repeating the random id `purge` in its header from then on.
+
+    It keeps the parts of `models`, what it stores under `handles`, and published `digests`.
+    """
+    parts = [part.digest for model in models for part in model.parts.values()]
+    arguments = {"id": purge, "parts": parts, "handles": list(handles), "models": list(digests)}
+    return Instruction("purge", arguments=arguments)
