@@ -61,7 +61,7 @@ class Inputs:
     def _cache_file(self, name: str, rows: Rows) -> Path:
         """Training and held-out rows are filed apart, so that filling one copies no other."""
         kind = name.partition("-")[0]
-        key = hashlib.sha256(f"{name}:{self.form.network.digest}".encode()).hexdigest()[:32]
+        key = self._hashed(name, self.form.network.digest)
         return self._cache / f"{kind}-{key}-{'held-out' if rows['held_out'][0] else 'train'}.npy"
 
     def _pixels(self, rows: Rows) -> tuple[NDArray[Any], Indices]:
@@ -89,8 +89,13 @@ class Inputs:
 
     def stored_file(self, encoder: Encoder, held_out: bool) -> Path:
         """It outlasts a change of the device or of the classes."""
-        key = hashlib.sha256(f"{encoder.key}:{self.form.network.body_digest}".encode()).hexdigest()
-        return self._cache / f"{STORED}{key[:32]}-{'held-out' if held_out else 'train'}.npy"
+        key = self._hashed(encoder.key, self.form.network.body_digest)
+        return self._cache / f"{STORED}{key}-{'held-out' if held_out else 'train'}.npy"
+
+    def _hashed(self, name: str, network: str) -> str:
+        """Where the data decides the images' size, that can change under the same network."""
+        size = f":{self.recipe.image_size}" if self.recipe.side else ""
+        return hashlib.sha256(f"{name}:{network}{size}".encode()).hexdigest()[:32]
 
     def features(self, rows: Rows, encoder: Encoder) -> tuple[NDArray[Any], Indices]:
         name = f"{'trained' if encoder.trained else 'frozen'}-{encoder.key}:{self.device.type}"

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from client_app import conventions
 from client_app.manifest import Manifest
 from client_app.marks import Marker
 from client_app.returning import returning
 from client_app.stored import Damaged, read_arrays, write_arrays
+from unlearning.data.describing import described_without
 from unlearning.data.partition import copies_elsewhere, partition_rows
 from unlearning.data.reading import Reading
 from unlearning.data.rows import (
@@ -26,17 +28,19 @@ from unlearning.data.rows import (
     tabulate,
     values_found,
 )
-from unlearning.data.source import Indices, Pixels, Source
+from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.data.sources import fingerprint, is_dataset, open_unchecked, watched_files
 from unlearning.data.target_set import TargetSet
 from unlearning.data.token_columns import is_among
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, without_names
 from unlearning.settings import Recipe
+from unlearning.spelling import class_key
 from unlearning.targets import Target
 
 ON_DISK = "on-disk.npz"
 _QUOTED_CHARACTERS = 2500
+_DESCRIPTION = TypeAdapter[Description | None](Description | None)
 
 
 class KeptOut(NamedTuple):
@@ -53,6 +57,7 @@ class _Scanned(NamedTuple):
     elsewhere: Rows
     left_out: str = ""
     kept_out: KeptOut = KeptOut()
+    fixed: Description | None = None
     problem: InputError | None = None
 
 
@@ -117,7 +122,18 @@ class LocalData:
             raise InputError(f"The shape of its floats is {own}, and the federation's is {wanted}.")
         partition = partition_rows(source, self.recipe, self.simulated)
         places = np.flatnonzero(partition.owners == self._position)
-        return tabulate(source, partition, places, self.recipe, self.secret)
+        rows, places = tabulate(source, partition, places, self.recipe, self.secret)
+        self._mark_dropped_classes(rows, places)
+        return rows, places
+
+    def _mark_dropped_classes(self, rows: Rows, places: Indices) -> None:
+        """A forgotten class may have left the list. Its rows are still the request's."""
+        source, known = self.source, class_numbers(self.recipe)
+        dropped = {class_key(name) for name in self.purged.classes if name not in known}
+        for row in np.flatnonzero(rows["label"] == UNKNOWN_LABEL).tolist() if dropped else ():
+            shown = source.annotations[places[row]].shown if source.annotations else ()
+            if not dropped.isdisjoint(map(class_key, [source.labels[places[row]], *shown])):
+                rows["label"][row] = len(self.recipe.class_names)
 
     @cached_property
     def with_purged(self) -> tuple[Rows, Rows]:
@@ -152,6 +168,11 @@ class LocalData:
         return self._scanned.kept_out
 
     @property
+    def fixed_description(self) -> Description | None:
+        """What the format says of the data, whatever its rows are. None if it cannot be read."""
+        return self._scanned.fixed
+
+    @property
     def problem(self) -> InputError | None:
         """Why the data cannot be read at all, if so."""
         return self._scanned.problem
@@ -169,11 +190,13 @@ class LocalData:
             if is_trusted or self.stamp == last:
                 kept_out = KeptOut(*json.loads(str(stored["kept_out"])))
                 tables = stored["rows"], stored["elsewhere"]
-                return self._screened(_Scanned(*tables, str(stored["left_out"]), kept_out))
+                fixed = _DESCRIPTION.validate_json(str(stored["fixed"]))
+                return self._screened(_Scanned(*tables, str(stored["left_out"]), kept_out, fixed))
             scanned = self._screened(_Scanned(*self.with_purged))
         except InputError as error:
             return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), problem=error)
-        scanned = scanned._replace(left_out=self._why_left_out(scanned.rows))
+        fixed = described_without(self.source, np.zeros(len(self.source.ids), bool))
+        scanned = scanned._replace(left_out=self._why_left_out(scanned.rows), fixed=fixed)
         self._write(scanned)
         return scanned
 
@@ -183,22 +206,27 @@ class LocalData:
             return scanned
         earlier, tables = scanned.kept_out, (scanned.rows, scanned.elsewhere)
         masks = [self.purged.named(table) for table in tables]
+        if masks[0].any():  # a spelling may have become alike since a request took its near matches
+            masks[0] &= ~is_among(scanned.rows["key"], self.stored_manifest.rows["key"])
         rows, elsewhere = (t.compress(~mask) for t, mask in zip(tables, masks, strict=True))
         kept_out = earlier._replace(named=earlier.named + int(masks[0].sum()))
         if self.purged.sum_of_marks != earlier.sum_of_marks:
             named = np.concatenate([t.compress(m) for t, m in zip(tables, masks, strict=True)])
-            marks, trained = self.purged.marks, self._entries()
+            marks, trained = self.purged.marks, self.stored_manifest.rows
             back, spent = returning(self.marker, marks, rows, named, trained, earlier.spent)
             rows, recognised = rows.compress(~back), earlier.recognised + int(back.sum())
             kept_out = KeptOut(kept_out.named, recognised, sorted(spent), self.purged.sum_of_marks)
         return scanned._replace(rows=rows, elsewhere=elsewhere, kept_out=kept_out)
 
-    def _entries(self) -> Rows:
-        """Of the manifest on disk, whether or not it is the one that the server has on record."""
+    @cached_property
+    def stored_manifest(self) -> Manifest:
+        """Without the purged rows, whether or not it is the one that the server has on record."""
         try:
-            return self.purged.without(Manifest.read(self.directory).rows)
-        except Damaged:
-            return np.zeros(0, ROW)
+            stored = Manifest.read(self.directory, self.recipe)
+        except Damaged as damage:
+            self.damaged.append(str(damage))
+            stored = Manifest()
+        return stored.without(self.purged.named(stored.rows))
 
     def _why_left_out(self, rows: Rows) -> str:
         sentences = [self.source.plan.hidden_data]
@@ -216,6 +244,7 @@ class LocalData:
             elsewhere=scanned.elsewhere,
             left_out=scanned.left_out,
             kept_out=json.dumps(scanned.kept_out),
+            fixed=_DESCRIPTION.dump_json(scanned.fixed).decode(),
         )
 
     @property
@@ -249,11 +278,12 @@ class LocalData:
         found = {*source.labels, *(name for one in source.annotations for name in one.shown)}
         strangers = sorted(found - set(class_numbers(self.recipe)))
         text = (
-            "The data has labels outside the class list. The classes are: "
-            f"{listing(self.recipe.class_names)}. Correct the labels, or have the operator add the "
-            "class with `train --add-class`."
+            "The data has labels outside the class list. Correct the labels, or have the operator "
+            "add the class with `train --add-class`."
         )
-        return BadData(Problem(text, listing(strangers, 10)))  # shifted columns put ids there
+        # Shifted columns put ids among the labels. A stored message would outlast a class.
+        classes = f"The classes are: {listing(self.recipe.class_names)}."
+        return BadData(Problem(text, listing(strangers, 10), classes))
 
     def decode(self, rows: Rows) -> Iterator[tuple[Rows, Pixels]]:
         """These rows' pixels, in the order in which the files have them."""

@@ -15,13 +15,14 @@ from strategies.messaging.codec import ManifestRecord
 from unlearning.data.rows import (
     ROW,
     STILL_IN_USE,
-    UNKNOWN_LABEL,
     Mask,
     Rows,
     fixed_order,
+    relabelled,
     upgraded,
 )
 from unlearning.data.token_columns import is_among
+from unlearning.settings import Recipe
 
 FILE = "manifest.npz"
 
@@ -38,17 +39,28 @@ class Manifest:
     stamps: dict[str, int] = field(default_factory=dict)  # with their rounds
 
     @classmethod
-    def read(cls, directory: Path) -> Self:
-        """Raises `Damaged`."""
+    def read(cls, directory: Path, recipe: Recipe | None = None) -> Self:
+        """With the numbers that the recipe gives its classes. Raises `Damaged`."""
         if (stored := read_arrays(directory / FILE, "rows")) is None:
             return cls()
         stamps, rounds = (stored.get(name, np.zeros(0)).tolist() for name in ("stamps", "rounds"))
         rows = stored["rows"] if GROUPS in stored else upgraded(stored["rows"])
+        if recipe:
+            # A file without a list has the first classes, and then those that were added.
+            first = [name for name in recipe.class_names if name not in recipe.added_classes]
+            own = stored["classes"].tolist() if "classes" in stored else None
+            rows = relabelled(rows, own or [*first, *recipe.added_classes], recipe.class_names)
         return cls(rows, dict(zip(stamps, rounds, strict=True)))
 
-    def write(self, directory: Path) -> None:
+    def write(self, directory: Path, classes: Sequence[str]) -> None:
         stamps, rounds = np.array(list(self.stamps), str), np.array(list(self.stamps.values()), int)
-        write_arrays(directory / FILE, rows=self.rows, stamps=stamps, rounds=rounds)
+        write_arrays(
+            directory / FILE,
+            rows=self.rows,
+            stamps=stamps,
+            rounds=rounds,
+            classes=np.array(classes, str),
+        )
 
     def without(self, named: Mask) -> Self:
         return replace(self, rows=self.rows.compress(~named)) if named.any() else self
@@ -98,15 +110,6 @@ class Manifest:
         is_last = np.ones(len(rows), bool)
         is_last[:-1] = rows["key"][:-1] != rows["key"][1:]
         return rows, is_last
-
-    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> Self:
-        """With the numbers that its labels have in another list of classes."""
-        if tuple(old) == tuple(new):
-            return self
-        numbers, rows = {name: number for number, name in enumerate(new)}, self.rows.copy()
-        known = np.array([*(numbers.get(name, UNKNOWN_LABEL) for name in old), UNKNOWN_LABEL])
-        rows["label"] = known[rows["label"].clip(-1, len(old))]
-        return replace(self, rows=rows)
 
     @property
     def stamp(self) -> str:

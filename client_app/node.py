@@ -17,6 +17,7 @@ from flwr.common import log
 from client_app import conventions, stored_sums, subtracting
 from client_app.base import PinnedBase
 from client_app.data_status import DataCheck
+from client_app.describing import retained_description
 from client_app.inputs import stored_feature_files
 from client_app.local_data import LocalData
 from client_app.manifest import Manifest
@@ -57,6 +58,7 @@ from unlearning.data.items import read_items
 from unlearning.data.partition import client_ids
 from unlearning.data.reading import Reading
 from unlearning.data.rows import Rows, owners_of, people_of
+from unlearning.data.source import Description
 from unlearning.data.sources import open_unchecked, source_of
 from unlearning.data.target_set import TargetSet
 from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
@@ -128,6 +130,7 @@ class Node:
         self.masker = Masker(self.client, self.directory, keys, state) if secure else None
         self._taken: list[Taken] = []
         self._unsearched: str | None = None
+        self._described: Description | None = None
         self._hello: Hello | None = None
         self._rows: int | None = None
         self._flops = 0
@@ -170,6 +173,7 @@ class Node:
             data=self._data,
             taken=self._taken,
             unsearched=self._unsearched,
+            described=self._described,
             hello=self._hello,
             nonce=self.masker.nonce if self.masker else "",
             seeds=self.masker.seeds if self.masker and not failure else {},
@@ -190,6 +194,10 @@ class Node:
             return self._purge()
         if header.step == OPEN_SEEDS and self.masker and header.attempt:
             self.masker.open_seeds(header.attempt, header.arguments["sealed"])
+            return {}
+        if header.step == "describe":
+            self._report_data()
+            self._described = retained_description(self.reconciler)
             return {}
         if header.step in ("data", "rebuild", "list-deleted"):
             return self._check_data()
@@ -379,7 +387,8 @@ class Node:
         (self.directory / "missing.csv").unlink(missing_ok=True)  # format 1 listed rows there
         self.reconciler.purge()
         # A message's own word is not enough, since the rows could be released again after it.
-        self.reconciler.releases.purge(self.memory.purged_for_good(self.recipe.class_names))
+        classes = self.recipe.class_names
+        self.reconciler.releases.purge(self.memory.purged_for_good(classes), classes)
         self._purge_caches(self.local_data.purge())
         self.memory.compact()
         if self.header.manifest is not None:  # the server's digest of it covers the purged rows

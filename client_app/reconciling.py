@@ -120,26 +120,11 @@ class Reconciler:
         self._write(self._stored)
 
     def _write(self, manifest: Manifest) -> None:
-        manifest.relabelled(self.local_data.recipe.class_names, self._numbered).write(
-            self._directory
-        )
+        manifest.write(self._directory, self.local_data.recipe.class_names)
 
     @property
-    def _numbered(self) -> list[str]:
-        """The classes as the file numbers them: in an order that a new class does not disturb."""
-        recipe = self.local_data.recipe
-        first = [name for name in recipe.class_names if name not in recipe.added_classes]
-        return [*first, *recipe.added_classes]
-
-    @cached_property
     def _stored(self) -> Manifest:
-        try:
-            stored = Manifest.read(self._directory)
-        except Damaged as damage:
-            self.local_data.damaged.append(str(damage))
-            stored = Manifest()
-        stored = stored.relabelled(self._numbered, self.local_data.recipe.class_names)
-        return stored.without(self.local_data.purged.named(stored.rows))
+        return self.local_data.stored_manifest
 
     def _admitting(self, manifest: Manifest, number: int, undoable: TargetSet) -> Manifest:
         local_data = self.local_data

@@ -1,6 +1,7 @@
 """A site's record of its noise and of the rows that it has released. It is no cache."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,16 +54,17 @@ class ReleaseRecord:
         else:
             self._path.unlink(missing_ok=True)
 
-    def purge(self, purged: TargetSet) -> None:
+    def purge(self, purged: TargetSet, classes: Sequence[str]) -> None:
         """A row that was only deleted is remembered, since it may be put back."""
         if purged.has_client or self.damage:
             self._path.unlink(missing_ok=True)
-        elif release := self.release:
+        elif self.release:
+            release = self.release.with_classes(classes)
             rows = release.rows  # a round that the server never recorded may have added some
             release = release.following(purged.without(rows), rows[:0], None)
             left = release.left.copy()
             left["first_round"] = 0  # as for a row on disk
-            self.write(replace(release, left=purged.without(left)))
+            self.write(replace(release, left=purged.without(left)).without_other_classes(classes))
 
     def _read(self) -> None:
         if (stored := read_arrays(self._path, "facts", *_ARRAYS, *_SUMS)) is None:

@@ -18,7 +18,7 @@ from unlearning.privacy.release import Features, Release
 from unlearning.settings import Recipe
 from unlearning.tensors import Tensors
 
-_CHANGING = {"class_names", "added_classes", "options"}
+_CHANGING = {"class_names", "added_classes", "options", "taken"}
 
 
 class Releaser:

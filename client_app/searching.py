@@ -35,7 +35,8 @@ def provided(local_data: LocalData) -> Provided:
     ids = {*left_out.ids, *(source.ids[row] for row in beyond_limit)}
     subjects = source.subjects
     people = {*left_out.subjects, *(p for row in beyond_limit for p in each_subject(subjects[row]))}
-    names = tabulate_names(sorted(ids), sorted(people), local_data.secret)
+    nameless = [""] * left_out.without_subject
+    names = tabulate_names(sorted(ids), [*sorted(people), *nameless], local_data.secret)
     # Where columns have shifted, an id may stand in any of them.
     if faults := local_data.faults(local_data.on_disk):
         return Provided(names, f"Some of its rows cannot be read. {_quoted(faults, recipe.data)}")

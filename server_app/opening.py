@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from server_app import run_config
 from server_app.events import Events
-from server_app.jobs import data_watch, purge_confirmation, recovery
+from server_app.jobs import data_watch, following, purge_confirmation, recovery
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
@@ -114,6 +114,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         facts.identity = server.state.identity
         if facts.purge_id is None:
             purge_confirmation.repeat_unproven(server, session)
+            following.queue(session)
         # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
         for key in (RECEIPTS, PSEUDONYMS) if not facts.history else (RECEIPTS,):
             record_fingerprint(server.state, facts, key)

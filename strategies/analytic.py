@@ -133,19 +133,23 @@ class Analytic(UnlearningStrategy):
         return replace(model.without(_RELATIVE), private=private)
 
     def with_classes(self, model: Model, earlier: Sequence[str]) -> Model | None:
-        """A new class is a column of zeros in each client's B."""
+        """Each class is a column in each client's B, of zeros if it has no rows."""
         if self.settings.secure_aggregation:
             return None
         names = self.settings.class_names
 
-        def widened(part: Part) -> Tensors:
+        def rearranged(part: Part) -> Tensors:
             sums = part.load()
             moments = sums["moments"].new_zeros(self.form.width, len(names))
-            moments[:, [names.index(name) for name in earlier]] = sums["moments"]
+            for place, name in enumerate(earlier):
+                if name in names:
+                    moments[:, names.index(name)] = sums["moments"][:, place]
             return sums | {"moments": moments}
 
         own = model.without(_TOTAL).private
-        private = {name: Part.lazy("gradient", partial(widened, one)) for name, one in own.items()}
+        private = {
+            name: Part.lazy("gradient", partial(rearranged, one)) for name, one in own.items()
+        }
         return self._with_total(replace(model, private=private))
 
     @property

@@ -39,8 +39,9 @@ def archives(pattern):
 
 
 def assert_still_has(now, then):
-    """Fields may have been added since."""
+    """Fields may have been added since, and nothing held has become a status."""
     if isinstance(then, dict):
+        then = then | {"status": "nothing-held"} if then.get("nothing_held") else then
         for name in then.keys() - NOT_STORED:
             assert_still_has(now[name], then[name])
     elif isinstance(then, list):

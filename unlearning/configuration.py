@@ -61,7 +61,20 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
 
 
 def complete(settings: Settings, found: Sequence[Description]) -> Settings:
-    """Fill in all that is `auto`, from the kind of data that the clients describe."""
+    """Fill in all that is `auto`, from the kind of data that the clients describe.
+
+    `following.py` gives back what it takes from the data, once those rows have been forgotten.
+    """
+    filled = _filled(settings, found)
+    fields = (name for name in Recipe.model_fields if name != "options")
+    taken = [name for name in fields if getattr(filled, name) != getattr(settings, name)]
+    method = settings.method
+    keys = filled.options[method].keys() - settings.options.get(method, {}).keys()
+    taken += [f"{method}.{key}" for key in sorted(keys)]
+    return filled.model_copy(update={"taken": tuple(taken)})
+
+
+def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     require_private_as_stated(settings)
     method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
@@ -90,7 +103,7 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
     suited |= (_WITH_LORA if rank else {}) | method.defaults(settings) | task.defaults
     update = {k: v for k, v in suited.items() if getattr(settings, k) in (AUTO, "auto")}
     grey = all(description.grey for description in found) and model in OWN_MODELS
-    update["channels"] = 1 if grey else 3
+    update["channels"], update["side"] = 1 if grey else 3, side
     update["class_names"] = class_list(settings, found)
     update |= task.facts(settings)
     update["dropout"] = bool(method.honours) if settings.dropout is None else settings.dropout
@@ -134,6 +147,10 @@ def _class_key(recipe: Recipe) -> Callable[[str], str]:
     return class_key if recipe.reading > 1 else str
 
 
+def fewest_classes(task: str) -> int:
+    return {"retrieve": 0, "generate": 0, "detect": 1}.get(task, 2)
+
+
 def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
     if recipe.classes:
         stated = next(csv.reader([recipe.classes], skipinitialspace=True))
@@ -147,7 +164,7 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
         names = list(found[0].classes)
     else:
         names = list(class_names(name for description in found for name in description.classes))
-    fewest = {"retrieve": 0, "generate": 0, "detect": 1}.get(recipe.task, 2)
+    fewest = fewest_classes(recipe.task)
     most = MAX_SHOWN if recipe.task in ("detect", "segment") else MAX_CLASSES
     if not fewest <= len(names) <= most:
         raise InputError(
@@ -195,6 +212,8 @@ def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
     pairs = [(key, was[key], stated[key]) for key in Recipe.names() if key in stated]
     fixed = [key for key in given.options.get(name, {}) if key in method.options.shape_training]
     pairs += [(f"{name}.{key}", own[key], given.options[name][key]) for key in fixed]
+    joins = pairs.count(("dicom-issuers", "auto", "join"))  # as `auto` did, before it refused
+    pairs = [pair for pair in pairs if not (joins and pair[0] == "dicom-issuers")]
     clashes = [f"{key}={old} (not {new})" for key, old, new in pairs if new not in (old, "auto")]
     if clashes:
         raise InputError(
@@ -206,4 +225,5 @@ def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
         for name in {*stored["options"], *given.options}
     }
     changed = {key: value for key, value in stated.items() if key not in Recipe.names()}
+    changed |= {"dicom-issuers": "join"} if joins else {}
     return Settings.model_validate({**stored, **changed, "options": options})

@@ -235,8 +235,8 @@ class Recipe(DataSettings):
     features: tuple[str, ...] = ()
     # The places that dropped columns had; a row's hash keeps a gap there.
     dropped_features: tuple[int, ...] = ()
-    # The fields that were taken from the data, and that follow the retained rows.
-    taken: tuple[str, ...] = ()
+    taken: tuple[str, ...] = ()  # the fields and `METHOD.KEY`s that were chosen to suit the data
+    side: int = 0  # of the largest images, where the format fixes one
     input_shape: tuple[int, ...] = ()  # of a Dataset's floats, which the model gets as they are
     text_width: int = 0
     feature_width: int = 0  # of random features
@@ -298,6 +298,12 @@ class Recipe(DataSettings):
                 f"{listing(self.class_names)}. Correct it."
             )
         return [stated.get(key, 1.0) for key in keys]
+
+    @property
+    def weighted_classes(self) -> list[str]:
+        """The keys of those that `class-weights` names."""
+        is_list = self.class_weights not in ("none", "balanced")
+        return list(_weights_by_class(self.class_weights)) if is_list else []
 
     @property
     def training_settings(self) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from unlearning.errors import InputError, listing
 from unlearning.io.id_list import MAX_IDS, read_id_list
-from unlearning.spelling import class_key, folds, looks_like_several, plain
+from unlearning.spelling import class_key, folds, looks_like_several, plain, spellings
 
 KINDS = ("client", "class", "subject", "samples")
 # `deleted` asks for the trained rows that a site no longer holds. The site then names them, and
@@ -238,8 +238,8 @@ def resolve(target: Target, classes: Sequence[str], clients: Iterable[str]) -> T
 
 def near_classes(names: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
     """The other classes that are spelt like one of these."""
-    folded = {one for name in names for one in folds(name)}
-    return tuple(c for c in classes if c not in names and not folded.isdisjoint(folds(c)))
+    folded = {one for name in names for one in spellings(name)}
+    return tuple(c for c in classes if c not in names and not folded.isdisjoint(spellings(c)))
 
 
 def _class_name(value: str, classes: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from server_app.jobs import (
     audit,
     classes,
     data_watch,
+    following,
     forget,
     purge,
     purge_confirmation,
@@ -44,6 +45,7 @@ _RUNNERS = {
     JobKind.UNDO: undo.run,
     JobKind.PURGE: purge.run,
     JobKind.WRITE_OFF: write_off.run,
+    JobKind.FOLLOW: following.run,
 }
 _RESUMED = (JobKind.TRAIN, JobKind.UNDO, JobKind.AUDIT)
 _RESERVE_BYTES = 2**20
@@ -207,7 +209,8 @@ class JobLoop:
             stored.status, stored.error = Status.FAILED, str(error)
             # The model must not stay as a backup had it, whatever stands in the way.
             lasting = isinstance(error, Unavailable) or job.recovers
-            if job.kind == JobKind.RETRAIN and lasting and server.settings.serve:
+            must_end = job.kind == JobKind.RETRAIN and lasting and server.settings.serve
+            if must_end or job.kind == JobKind.FOLLOW:
                 stored.status = Status.QUEUED
                 self.schedule.put_off("retrain")
                 return True

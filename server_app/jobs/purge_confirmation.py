@@ -59,6 +59,8 @@ def repeat_unproven(server: Server, session: Session) -> None:
     query = select(Request).filter_by(status=Status.DONE).where(Request.purge.is_not(None))
     for request in session.scalars(query.order_by(Request.number)).all():
         request.purge_pending = everyone
+        if request.result.guarantee == "exact":
+            request.unfollowed = ""
         if request.purged_at is not None:
             sort_pending(session, request, set(), gone)
             fields = purge_fields(session, request)

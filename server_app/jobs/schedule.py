@@ -58,7 +58,7 @@ class Schedule:
         if running := next((job for job in jobs if job.status == Status.RUNNING), None):
             return running
         if self.is_put_off("retrain"):  # it waits for a client, and others go ahead
-            jobs = [job for job in jobs if job.kind != JobKind.RETRAIN]
+            jobs = [job for job in jobs if job.kind not in (JobKind.RETRAIN, JobKind.FOLLOW)]
         if lookup.is_catching_up(session):
             if urgent := next((job for job in jobs if job.recovers), None):
                 return urgent

@@ -64,6 +64,8 @@ def advice(request: Request) -> str | None:
         lines.append(f"{counts} If it was a slip, withdraw it: {command('cancel', request.id)}")
     if request.status == Status.DONE and request.result.guarantee != "exact":
         lines.append(f"It is not erased. To erase it: {command('retrain')}")
+    if request.unfollowed and not request.purge_pending:
+        lines.append(request.unfollowed)
     for client in request.purge_pending[:_LISTED_JOBS] if request.purged_at else ():
         never = f"If client {client} will never purge, write it off: {command('write-off', client)}"
         lines.append(never)

@@ -8,6 +8,8 @@ from server_app.ledger.records import Result
 from server_app.ledger.tables import Publication, ReceiptEntry, Request, Version
 from unlearning.documents import Json, Status
 
+_EVENT = func.json_extract(ReceiptEntry.entry, "$.content.event")
+
 
 def note_publication(session: Session, version: Version) -> None:
     """At the end of the transaction that made it the current model."""
@@ -40,6 +42,9 @@ def _held_by_copy(session: Session, model: str, entry: int) -> int | None:
     rounds = session.scalar(earlier.limit(1))
     results = session.scalars(_served_since(entry)).all()
     count = sum(_was_learnt(result, rounds) for result in results)
+    narrowed = select(ReceiptEntry.number).where(ReceiptEntry.number > entry, _EVENT == "narrowed")
+    if not count and session.scalar(narrowed.limit(1)):  # its recipe has something of their rows
+        count = 1
     # A copy from a past that a restore has cut off may have rows that this model never had.
     return None if rounds is None and results and not count else count
 
@@ -47,8 +52,7 @@ def _held_by_copy(session: Session, model: str, entry: int) -> int | None:
 def _served_since(entry: int) -> Select[Result]:
     """Of the requests that stand, and that were not exact at that entry."""
     guarantee = func.json_extract(ReceiptEntry.entry, "$.content.guarantee")
-    event = func.json_extract(ReceiptEntry.entry, "$.content.event")
-    is_serving = event.in_(("forgotten", "replayed", "upgraded", "recovered", "nothing-held"))
+    is_serving = _EVENT.in_(("forgotten", "replayed", "upgraded", "recovered", "nothing-held"))
     changed = select(ReceiptEntry.request).where(ReceiptEntry.number > entry, is_serving)
     then = select(guarantee).where(ReceiptEntry.request == Request.id, is_serving)
     then = then.where(ReceiptEntry.number <= entry).order_by(ReceiptEntry.number.desc()).limit(1)

@@ -81,6 +81,7 @@ class JobKind(StrEnum):
     UNDO = "undo"
     PURGE = "purge"
     WRITE_OFF = "write-off"
+    FOLLOW = "follow"
 
 
 class JobData(Record):
@@ -138,6 +139,10 @@ class WriteOffJob(JobData):
     kind = JobKind.WRITE_OFF
     client: str
     written_off: list[str] = []
+
+
+class FollowJob(JobData):
+    kind = JobKind.FOLLOW
 
 
 JOBS = {data.kind: data for data in JobData.__subclasses__()}

@@ -19,7 +19,7 @@ DAY = 86_400
 class Standing(StrEnum):
     UNSERVED = "unserved"  # the model may hold the data
     UNPURGED = "unpurged"  # the server or a site has yet to confirm its purge
-    INEXACT = "inexact"  # it needs a retraining, or the purge after one
+    INEXACT = "inexact"  # it needs a retraining, the purge after one, or a check of the recipe
     WRITTEN_OFF = "written-off"  # a site that may hold something is no longer waited for
     ERASED = "erased"
     CLOSED = "closed"  # it was answered or withdrawn
@@ -43,7 +43,7 @@ def standing_of(request: Request) -> Standing:
         return Standing.INEXACT
     if WRITTEN_OFF in (request.unpurged or {}).values():
         return Standing.WRITTEN_OFF
-    return Standing.ERASED
+    return Standing.ERASED if request.unfollowed is None else Standing.INEXACT
 
 
 @event.listens_for(Request, "before_insert")

@@ -106,6 +106,8 @@ class Request(Table):
     unpurged: Mapped[Json] = mapped_column(default=dict)  # by client: why it is not waited for
     # The version that made it exact, for as long as an earlier one that holds its data is kept.
     exact_from: Mapped[int | None]
+    # Set until the recipe is known to hold nothing of its rows: empty, or what stands in the way.
+    unfollowed: Mapped[str | None]
     # A trigger raises it above all others whenever a served request changes.
     revision: Mapped[int] = mapped_column(default=0)
 

@@ -14,6 +14,7 @@ from server_app.service.access import confined
 from server_app.service.tokens import Caller
 from strategies.queries.preconditions import require_unambiguous
 from unlearning.errors import InputError
+from unlearning.io.placeholders import is_placeholder
 from unlearning.registry import require_able
 from unlearning.spelling import composed, plain
 from unlearning.targets import PSEUDONYM_PREFIX, Target, is_pseudonym, natural_order, resolve
@@ -33,6 +34,11 @@ class Drafts:
         self, caller: Caller, raw: Target, method: str, reference: str, received: str
     ) -> Request:
         caller.require("operator", "client")
+        if raw.kind == "subject" and any(map(is_placeholder, raw.values)):
+            raise InputError(
+                "A placeholder such as Anonymous is no person's id. Give the person's own id, or "
+                "name the rows with samples:FILE."
+            )
         server, settings = self.server, self.server.settings
         asked = self._with_earlier_folds(confined(caller, raw)).pseudonymised(self.secret)
         target = resolve(asked, settings.class_names, natural_order(server.provisioned))

@@ -251,6 +251,7 @@ class ClientHeader(_Strict):
     taken: list[Taken] = []  # for each target that it has located
     # After a search of all that it provides: empty, or why it could not search some of that.
     unsearched: Annotated[str, Field(max_length=4000)] | None = None
+    described: Description | None = None  # its retained rows, if it was asked
     hello: Hello | None = None
     nonce: Hex = ""  # for its next attempt
     seeds: Annotated[dict[Name, Hex], Field(max_length=10_000)] = {}  # by member

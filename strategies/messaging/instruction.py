@@ -7,7 +7,7 @@ from typing import Any
 from strategies.messaging.codec import OPEN_SEEDS, Attempt, RowChoice, TensorSpec
 from strategies.messaging.model import Model, Part
 
-_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted", OPEN_SEEDS)  # steps
+_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted", "describe", OPEN_SEEDS)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def test_answers_equal_those_from_all_rows(deploy, sites, tmp_path, monkeypatch)
         "",
         "person-3;person-9",
     )
-    rows[100]["image"] = rows[13]["image"]
+    rows[30]["image"] = rows[100]["image"] = rows[13]["image"]  # the latter is another person's
     samples.write(sites["north"], rows)
     targets = [f"subject:person-{n}" for n in (1, 3, 9, 1, 40, 99)]
     targets.insert(3, samples.id_list(tmp_path / "ids", samples.scans(25, 35)))
@@ -93,12 +93,12 @@ def test_purge_deletes_the_stored_features(deploy, sites):
     assert len(gone) == request["samples"]
     left = samples.bytes_under(state_of(rig, "north"))
     assert not any(row[name].tobytes() in left for row in gone for name in ("key", "value"))
-    rig.train()  # the other deleted rows leave the model, and then their features go too
+    rig.train()  # the other deleted rows stay in the model, and so do their features
     rig.purge()
-    assert (
-        len(np.load(path))
-        == rig.server.current().rows["north"] - rig.preview("subject:person-2")["samples"]
-    )
+    assert len(np.load(path)) == len(before) - request["samples"]
+    deleted = rig.forget("deleted:all", "north")
+    rig.purge()
+    assert len(np.load(path)) == len(before) - request["samples"] - deleted["samples"]
 
 
 def test_features_that_were_computed_again_are_never_subtracted(deploy, sites):

@@ -118,7 +118,7 @@ def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, fil
     for step in range(1, 8):  # each time, all of one person's rows are replaced
         own = [row | {"id": f"{row['id']}-{step}"} for row in rows if row["subject"] == "person-13"]
         samples.write(files["north"], [*(r for r in rows if r["subject"] != "person-13"), *own])
-        assert rig.train()["status"] == "done"
+        assert rig.forget("deleted:all", "north")["status"] == rig.train()["status"] == "done"
     assert rig.status()["privacy"]["rows_withheld"] == {"north": 11}
     assert rig.forget(PERSON, "north")["guarantee"] == "exact"
     assert rig.status()["privacy"]["rows_withheld"] == {}

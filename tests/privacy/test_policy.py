@@ -7,6 +7,7 @@ import pytest
 from client_app.release_record import ReleaseRecord
 from fedforget.deploy.node import NodeSettings
 from strategies.messaging.instruction import Instruction
+from strategies.queries.purging import purge_instruction
 from tests.privacy.conftest import NOISY
 from tests.rig import sent
 from unlearning.configuration import parse_settings
@@ -88,7 +89,7 @@ def test_server_cannot_make_a_site_forget_what_it_has_spent(with_kits):
         claimed = replace(context, manifests={"north": record})
         return federation.ask({"north": instruction}, claimed).get("north")
 
-    purge = Instruction("purge", arguments={"number": 1, "parts": [], "handles": [], "models": []})
+    purge = purge_instruction("0a", [], [], [])
     everything = replace(context, purged=[Target("class", ("one",))])
     assert federation.ask({"north": purge}, everything)
     assert federation.ask({"north": sums}, everything)  # the class leaves

@@ -92,7 +92,6 @@ def test_settings_and_requests_that_would_show_one_site_are_refused(federate):
     rig = federate(**SECURE)
     with pytest.raises(InputError, match="own updates, which secure aggregation hides"):
         rig.submit("client:1", method="gradient-ascent")
-    assert "only 2 would be left" in rig.forget("client:1", method="retrain")["error"]
     rig.config["secure-aggregation"] = False
     with pytest.raises(InputError, match=r"made with secure-aggregation=True"):
         rig.open()

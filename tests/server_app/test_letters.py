@@ -104,7 +104,7 @@ def test_nothing_held_is_a_signed_answer_and_no_fault(deploy, tmp_path):
     rig.drain()
     request = rig.status(waiting["id"])
     assert (request["status"], request["nothing_held"], request["erased"]) == (
-        "failed",
+        "nothing-held",
         True,
         False,
     )
@@ -117,9 +117,11 @@ def test_nothing_held_is_a_signed_answer_and_no_fault(deploy, tmp_path):
     assert rig.api.due(OPERATOR)["counts"]["fault"] == 0
 
     rig.forget("client:south")  # it can still be undone, and is not asked
-    assert "south gave no answer" in rig.forget("subject:nobody")["error"]
+    waiting = rig.forget("subject:no-one")
+    assert waiting["status"] == "waiting" and "fedforget purge" in waiting["error"]
     rig.purge()
-    assert rig.forget("subject:nobody")["nothing_held"]
+    assert rig.status(waiting["id"])["nothing_held"]
+    assert "south has left the federation" in text(rig, waiting)
 
 
 @pytest.mark.parametrize("doubt", ["near match", "no subject", "unmounted", "unusable row"])
@@ -133,8 +135,12 @@ def test_nothing_held_is_not_signed_in_doubt(doubt, deploy, tmp_path):
         row = as_csv(visits([501], lambda n: "x", lambda n: "unknown class")).partition("\n")[2]
         write(files["north"], files["north"].read_text() + row)
     request = rig.forget("subject:nobody", "north")
-    assert (request["status"], request["nothing_held"]) == ("failed", False)
-    assert "does not mean that we hold no such records" in text(rig, request)
+    if doubt in ("unmounted", "unusable row"):  # the site can mend that
+        assert (request["status"], request["waiting_for"]) == ("waiting", ["north"])
+    else:
+        assert request["status"] == "failed"
+        assert "does not mean that we hold no such records" in text(rig, request)
+    assert not request["nothing_held"] and rig.status()["not_erased"] == 1
     with pytest.raises(InputError, match="has a receipt"):
         rig.api.receipt(OPERATOR, request["id"])
     if doubt == "near match":
@@ -149,10 +155,11 @@ def test_nothing_held_is_not_signed_in_doubt(doubt, deploy, tmp_path):
 def test_nothing_held_is_not_signed_while_traces_may_remain(deploy, sites):
     rig = deploy(rounds=1, max_drop=100)
     rig.forget("class:two")
+    rig.purge()  # the site can no longer name the rows of that class
     request = rig.forget("subject:nobody", "north")
-    assert not request["nothing_held"] and "not exact" in request["error"]
+    assert request["status"] == "waiting" and "fedforget retrain" in request["error"]
     rig.retrain()
-    assert rig.forget("subject:nobody", "north")["nothing_held"]
+    assert rig.status(request["id"])["nothing_held"]
 
 
 def test_letter_names_what_the_request_missed(deploy, tmp_path):

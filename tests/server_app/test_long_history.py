@@ -165,9 +165,9 @@ def test_pages_and_filters_agree_with_the_whole_status(rig, monkeypatch, command
     everything = rig.status()["requests"]
     tests = {
         "": lambda r: True,
-        "failed": lambda r: r["status"] == "failed",
+        "nothing-held": lambda r: r["nothing_held"],
         "open": lambda r: r["status"] == "waiting",
-        "not-erased": lambda r: r["status"] != "failed" and not r["erased"],
+        "not-erased": lambda r: not r["nothing_held"] and not r["erased"],
         "overdue": lambda r: r["erasure_overdue"],
     }
     for only, test in tests.items():

@@ -88,7 +88,7 @@ def test_unknown_ids_are_reported_and_not_counted_as_forgotten(deploy, sites, tm
 
     before = rig.digest
     nothing = rig.forget("subject:nobody", at="north")
-    assert nothing["status"] == "failed"
+    assert nothing["status"] == "nothing-held"
     assert "matches no data at client north" in nothing["error"]
     assert rig.digest == before
 
@@ -97,7 +97,7 @@ def test_one_bad_request_does_not_fail_its_batch(federate):
     rig = federate(partition="iid")
     ids = [rig.submit(t) for t in ("client:0", "client:1,2", "subject:nobody")]
     rig.drain()
-    assert [rig.status(name)["status"] for name in ids] == ["done", "failed", "failed"]
+    assert [rig.status(name)["status"] for name in ids] == ["done", "failed", "waiting"]
     assert "no training data would be left" in rig.status(ids[1])["error"]
 
 
@@ -154,15 +154,17 @@ def test_shared_id_is_not_done_while_any_client_is_silent(deploy):
     assert rig.forget("subject:person-1")["waiting_for"] == ["west"]
 
 
-def test_waiting_has_a_deadline_and_age_is_shown(deploy, monkeypatch):
-    rig = deploy(wait_hours=24 * 40)
+def test_request_waits_for_as_long_as_it_must_and_counts_meanwhile(deploy, monkeypatch):
+    rig = deploy()
     rig.grid.offline = {"west"}
     name = rig.forget("subject:person-40", at="west")["id"]
     retry_now(rig, monkeypatch, later=31 * 86_400)
     assert [rig.status(name)[k] for k in ("status", "age_days", "overdue")] == ["waiting", 31, True]
-    retry_now(rig, monkeypatch, later=10 * 86_400)
-    assert rig.status(name)["status"] == "failed"
-    assert "wait-hours" in rig.status(name)["error"]
+    retry_now(rig, monkeypatch, later=100 * 86_400)
+    assert (rig.status(name)["status"], rig.status()["erasure_overdue"]) == ("waiting", 1)
+    rig.grid.offline = set()
+    rig.drain()
+    assert rig.status(name)["status"] == "done"
 
 
 @pytest.mark.parametrize("method", ["retrain", "fedwiper", "analytic"])

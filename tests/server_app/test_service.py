@@ -65,7 +65,9 @@ def test_every_command(serve, command, tmp_path):
     assert "1 request purged" in ask("purge").out
     assert "purged" in ask("status").out
     assert "too late" in ask("cancel", request["id"], status=2).err
-    assert ask("forget", "subject:nobody", "--wait", "--json", status=1).json["status"] == "failed"
+    ask("retrain", "--wait")
+    nothing = ask("forget", "subject:nobody", "--wait", "--json", status=1).json
+    assert nothing["status"] == "nothing-held"
 
     assert "needs no write-off" in ask("write-off", "1", status=1).err
     assert "Unknown client" in ask("write-off", "nobody", status=2).err

@@ -107,7 +107,7 @@ def test_restored_server_gets_the_reference_and_the_deadline_back(clinic, tmp_pa
     assert "YOUR-IDENTIFIER" in clinic.api.letter(OPERATOR, request["id"])["html"]
 
 
-def test_sql_and_python_agree_on_what_is_erased(clinic):
+def test_filters_and_documents_agree_on_what_is_erased(clinic):
     steps = [
         lambda: clinic.forget("subject:P1", "north", received=str(days_ago(40))),
         clinic.purge,
@@ -124,7 +124,7 @@ def test_sql_and_python_agree_on_what_is_erased(clinic):
             requests = lookup.requests(session, found(clinic))
             unpurged = paging.count(session, paging.unpurged())
         assert found(clinic, only="not-erased") == [
-            r.id for r in requests if standing.is_unerased(r)
+            r.id for r in requests if not standing.is_erased(r)
         ]
         late = [r.id for r in requests if standing.is_erasure_overdue(r, 30)]
         assert found(clinic, only="overdue") == late

@@ -96,9 +96,9 @@ def tabulate(
     return rows[order], places[order]
 
 
-def tabulate_names(ids: Iterable[str], subjects: Iterable[str], secret: bytes) -> Rows:
+def tabulate_names(ids: Sequence[str], subjects: Iterable[str], secret: bytes) -> Rows:
     """A row for each id and each subject of data that is not read into rows, to search them."""
-    ids, people = list(ids), [_subject_tokens(secret, subject) for subject in subjects]
+    people = [_subject_tokens(secret, subject) for subject in subjects]
     near_ids = [_near_tokens(secret, "samples", [name], folds(name)) for name in ids]
     rows = _table_of(
         subject=[*[_SOMEBODY.decode()] * len(ids), *(subject for subject, _ in people)],
@@ -121,6 +121,30 @@ def _table_of(**joined: Sequence[str]) -> Rows:
     rows = np.zeros(len(cells["subject"]), kind)
     for name, column in cells.items():
         rows[name] = column
+    return rows
+
+
+def classes_of(rows: Rows, classes: Sequence[str]) -> list[str]:
+    """Those that any of the rows has or shows."""
+    shown = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(rows["shown"], axis=0)))
+    numbers = {*np.unique(rows["label"]).tolist(), *shown.tolist()}
+    return [name for number, name in enumerate(classes) if number in numbers]
+
+
+def relabelled(rows: Rows, old: Sequence[str], new: Sequence[str]) -> Rows:
+    """With the numbers that their classes have in another list."""
+    if tuple(old) == tuple(new):
+        return rows
+    numbers, rows = {name: number for number, name in enumerate(new)}, rows.copy()
+    # A class that has left the list has the number after the last, as in `_number`.
+    renumbered = np.array([*(numbers.get(name, len(new)) for name in old), len(new)])
+    labelled = rows["label"] >= 0
+    rows["label"][labelled] = renumbered[rows["label"][labelled].clip(max=len(old))]
+    if rows["shown"].any():
+        was, now = np.unpackbits(rows["shown"], axis=1), np.zeros((len(rows), 256), np.uint8)
+        for number in range(len(old)):
+            now[:, renumbered[number]] |= was[:, number]
+        rows["shown"] = np.packbits(now, axis=1)
     return rows
 
 

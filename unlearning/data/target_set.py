@@ -77,6 +77,10 @@ class TargetSet:
         return self._counts.client in self._values("client")
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        return self._values("class")
+
+    @property
     def marks(self) -> tuple[str, ...]:
         return self._values(_MARKS)
 

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from unlearning import ridge
-from unlearning.data.rows import ROW, Mask, Rows, without_subject
+from unlearning.data.rows import ROW, Mask, Rows, relabelled, without_subject
 from unlearning.data.token_columns import has_several, is_among
 from unlearning.errors import InputError
 from unlearning.privacy import budget
@@ -99,7 +99,15 @@ class Release:
         moments = torch.zeros(len(self.noise["moments"]), len(everything), dtype=torch.int64)
         moments[:, places] = self.noise["moments"]
         noise = self.noise | {"moments": moments}
-        return replace(self, classes=everything, labels=places[self.labels], noise=noise)
+        rows, left = (relabelled(one, self.classes, everything) for one in (self.rows, self.left))
+        labels = places[self.labels]
+        return replace(self, classes=everything, rows=rows, left=left, labels=labels, noise=noise)
+
+    def without_other_classes(self, classes: Sequence[str]) -> Self:
+        """After `with_classes`. A class that has left the list goes, once it has no rows."""
+        count = max(len(classes), int(self.labels.max(initial=0)) + 1)
+        noise = self.noise | {"moments": self.noise["moments"][:, :count].contiguous()}
+        return replace(self, classes=self.classes[:count], noise=noise)
 
     def _affordable(self, stays: Mask, new: Rows) -> Mask:
         subjects, *counts = self._counts(stays, new)

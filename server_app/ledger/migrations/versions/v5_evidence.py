@@ -60,6 +60,7 @@ def upgrade() -> None:
     for table, column in (
         ("requests", sa.Column("outstanding", sa.Boolean, nullable=False, server_default="0")),
         ("requests", sa.Column("standing", sa.String, nullable=False, server_default="unserved")),
+        ("requests", sa.Column("unfollowed", sa.String)),
         ("facts", sa.Column("purge_id", sa.String)),
         ("facts", sa.Column("identity", sa.String)),
         ("facts", sa.Column("recipients", sa.JSON, nullable=False, server_default="[]")),
@@ -80,5 +81,8 @@ def upgrade() -> None:
     for name, what in _INDEXES.items():
         database.exec_driver_sql(f"DROP INDEX {name}")
         database.exec_driver_sql(f"CREATE INDEX {name} ON {what}")
+    database.exec_driver_sql(
+        "CREATE INDEX ix_requests_unfollowed ON requests (number) WHERE unfollowed IS NOT NULL"
+    )
     for name in ("nothing_held", "waiting_since"):
         database.exec_driver_sql(f"ALTER TABLE requests DROP COLUMN {name}")

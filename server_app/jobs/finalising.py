@@ -1,0 +1,99 @@
+"""A purge's point of no return: one transaction drops the earlier versions from the ledger."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from server_app.jobs import purge_confirmation
+from server_app.ledger import lookup
+from server_app.ledger.tables import Job, Request, Version
+from server_app.server import Server
+from unlearning.documents import Json, Status
+
+
+def finalise(server: Server, due: Collection[str], job: Job | None = None) -> None:
+    """Begin to purge these requests and all earlier ones. The `job` is marked as begun."""
+    with server.ledger.read() as session:
+        versions = lookup.versions(session)
+    # What stays is the version before the first request that can still be undone, and all later.
+    last_due = max((i for i, one in enumerate(versions) if {*due} & {*one.requests}), default=0)
+    kept = (i for i, version in enumerate(versions) if i > last_due and version.requests)
+    root = next(kept, len(versions)) - 1
+    models = _merged(server, versions[root:])
+
+    with server.ledger.write() as session:
+        ids = [request for version in versions[: root + 1] for request in version.requests]
+        # Earlier models with their data are left from before a retraining.
+        superseded = Request.exact_from <= versions[root].number
+        again = select(Request).where(or_(superseded, Request.unfollowed.is_not(None)))
+        requests = {*lookup.requests(session, ids), *session.scalars(again)}
+        begin_purge(server, session, requests)
+        for request in requests:
+            _make_final(server, request, versions[root])
+        for place, version in enumerate(lookup.versions(session)):
+            if place < root:
+                session.delete(version)
+            else:
+                version.model = models[place - root]
+                version.requests = version.requests if place > root else []
+        server.drop_checkpoints(session, references=True)
+        if job:
+            lookup.update_job(session, job, Status.RUNNING, begun=True)
+
+
+def begin_purge(server: Server, session: Session, requests: Iterable[Request]) -> None:
+    """These requests wait for every holder to confirm a new purge."""
+    holders, facts = purge_confirmation.holders(server, session), lookup.facts(session)
+    facts.purges, facts.purge_id = facts.purges + 1, purge_confirmation.new_purge_id()
+    for request in requests:
+        request.purge, request.purged_at = facts.purges, None
+        request.purge_pending, request.unpurged = holders, {}
+
+
+def _make_final(server: Server, request: Request, earliest: Version) -> None:
+    if (request.exact_from or 0) <= earliest.number:
+        request.exact_from = None
+    if request.result.guarantee == "reversible":
+        request.result = request.result.but(guarantee="approximate")
+    if request.result.guarantee == "exact" and request.exact_from is None:
+        request.unfollowed = request.unfollowed or ""
+    if not keeps_scores(server, request):
+        _remove_scores(request)
+
+
+def keeps_scores(server: Server, request: Request) -> bool:
+    return request.result.samples >= server.settings.min_count
+
+
+def _remove_scores(request: Request) -> None:
+    """Whatever was computed from its own rows. Scores of the retained rows stay."""
+    result, evidence = request.result, request.evidence
+    metrics = result.metrics and {name: one | {"fa": None} for name, one in result.metrics.items()}
+    tests = [test for test in result.audit.tests if test["test"] == "retained-accuracy"]
+    audit = _without(result.audit.stored(), "tests") | ({"tests": tests} if tests else {})
+    result = result.but(metrics=metrics, audit=audit | {"time_to_forget": None})
+    if (earlier := result.upgraded_from) and earlier.get("metrics"):
+        result = result.but(upgraded_from=earlier | {"metrics": earlier["metrics"] | {"fa": None}})
+    names = evidence.keys() & {"curve", "retrain_curve"}
+    curves = {name: [point | {"fa": None} for point in evidence[name]] for name in names}
+    request.result, request.evidence = result, _without(evidence, "roc") | curves
+
+
+def _without(document: Json, field: str) -> Json:
+    return {name: value for name, value in document.items() if name != field}
+
+
+def _merged(server: Server, versions: list[Version]) -> list[Json]:
+    """Merge the first version's adapters, also where later versions are stacked on them."""
+    models = [server.store.load(version.model) for version in versions]
+    stack = list(models[0].parts.items())
+    merged = server.strategy(server.settings.method, server.context()).merged(models[0])
+    stored = []
+    for model in models:
+        parts = list(model.parts.items())
+        if parts[: len(stack)] == stack:
+            model = replace(model, parts={**merged, **dict(parts[len(stack) :])})
+        stored.append(server.store.save(model))
+    return stored
