@@ -72,7 +72,8 @@ class Transport:
                 with suppress(codec.Undeclared):
                     header = codec.decode_header(reply.content, codec.ClientHeader)
                     answers[posted.client], member = header, posted.member
-                    member.header = member.header.model_copy(update={"lists": header.lists})
+                    held = {"lists": header.lists, "purge": header.purge}
+                    member.header = member.header.model_copy(update=held)
                     member.data = header.data or member.data
         for name, (client, member, expiry) in list(self._posted.items()):
             if expiry < time.monotonic() or self._clients.online.get(client) is not member:
