@@ -3,11 +3,10 @@
 import copy
 import inspect
 import secrets
-import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from logging import INFO
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,8 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from strategies.base.forgetting import Batch, serve
 from strategies.base.method import ServerMethod
+from strategies.base.passing_directory import PassingDirectory
+from strategies.base.purging_at_once import Purges
 from strategies.base.rounds import Round, loss_of
 from strategies.messaging import codec
 from strategies.messaging.aggregation import Replies
@@ -52,6 +53,10 @@ class UnlearningStrategy(ServerMethod, Strategy):
     _secure: SecureSum | None = None  # of that round
     _started = False  # whether `start` is running
 
+    @cached_property
+    def _purges(self) -> Purges:
+        return Purges()
+
     @classmethod
     def for_grid(cls, grid: Grid, settings: Mapping[str, Value]) -> Self:
         """Wait for the clients, learn what kind of data they have, and build the base model.
@@ -59,7 +64,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
         Args:
             grid: The ServerApp's Grid. Its nodes must run `client_app.app:app`.
             settings: Keys and values as in docs/settings.md. `state` is where simulated clients
-                keep their files, and each Strategy needs a new one. `max-drop` holds only if it
+                keep their files, and each Strategy needs a new one. By default it is a temporary
+                directory, which goes with the Strategy or its process. `max-drop` holds only if it
                 is given. A setting that has no effect here, such as `rounds`, gives a warning.
 
         Returns:
@@ -79,11 +85,14 @@ class UnlearningStrategy(ServerMethod, Strategy):
             if key in _OF_THE_SERVER:
                 raise InputError(f"{key} needs fedforget's own ServerApp. Leave it out.")
             warnings.warn(f"{key} has no effect without fedforget's own ServerApp.", stacklevel=2)
-        state = Path(given.state or tempfile.mkdtemp(prefix="fedforget-")).absolute()
+        passing = None if given.state else PassingDirectory()
+        state = passing.path if passing else Path(given.state).absolute()
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         # 0.1.0 had no limit here, and a program written for it must still get its result.
         own = {"state": str(state), "max_drop": stated.get("max-drop", 100)}
         federation = Federation(grid, given.model_copy(update=own), secrets.token_bytes(32))
+        if passing:
+            passing.end_with(federation)
         wait_for_clients(federation, new=True)
         federation.configure(settings=complete(federation.settings, descriptions(federation)))
         form = cls.method.form(federation.settings.recipe())
@@ -126,6 +135,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
                 f"The clients would not read {name}. Give lr, local-epochs, batch-size and the "
                 "method's own settings to for_grid instead."
             )
+        if self._model is not None:
+            self._purges.tell(self, self._model)
         self._started = True
         try:
             return super().start(*given.args, **given.kwargs)
@@ -135,6 +146,9 @@ class UnlearningStrategy(ServerMethod, Strategy):
     def unlearn(self, target: str, at: str | None = None) -> dict[str, Any]:
         """Remove the target's influence from the trained model. Call `start` first.
 
+        There is no undo. Each client then deletes what it has derived from the target's rows, and
+        every earlier model. An adapter is merged for that, so no result is `reversible`.
+
         Args:
             target: `client:ID`, `class:NAME`, `subject:ID` or `samples:FILE`.
             at: Forget only at this client. Needed for subjects and samples unless ids are shared.
@@ -143,7 +157,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
             `guarantee`, `samples` (the rows removed), `model_after` (a digest), `metrics`, and
             `arrays`, which are the method's own tensors as in `start`. `to_module` gives the model.
             `near_matches`, `same_content` and `without_subject` count rows that stay, as in a
-            request.
+            request. `purge_pending` lists the clients that have not confirmed their deletion. They
+            are told again at each later call of this or of `start`.
 
         Raises:
             InputError: The target matches nothing, or this method cannot serve it.
@@ -168,12 +183,16 @@ class UnlearningStrategy(ServerMethod, Strategy):
         scores = served.scores or scoring.compare(
             federation, batch.strategy.context, self._model, model
         )
-        self._model = model
-        self.context = replace(
-            self.context, undoable=[*self.context.undoable, batch.targets[target]]
-        )
+        self._model = model = replace(model, parts=self.merged(model))
+        taken = batch.targets[target]
+        self.context = replace(self.context, purged=[*self.context.purged, taken])
+        # A site clears its record of noise only of what this list has.
+        self.context.forgotten.put(f"request-{len(self.context.purged)}", taken, purged=True)
+        self._purges.begin(self)
+        self._purges.tell(self, model)
         return {
-            "guarantee": self.method.guarantee,
+            "guarantee": "exact" if self.method.guarantee == "exact" else "approximate",
+            "purge_pending": self._purges.pending,
             "samples": batch.found[target].samples,
             **batch.found[target].misses,
             "model_after": model.digest(federation.base),

@@ -1,14 +1,21 @@
 """A Strategy in a ServerApp of one's own: it gives the server's models, and ignores nothing."""
 
+import gc
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.serverapp import strategy as flower
 
 import fedforget
+from client_app.release_record import ReleaseRecord
 from strategies.base.method import load_strategy
 from tests import samples
-from tests.rig import LocalGrid, simulated
+from tests.flower.processes import until
+from tests.rig import LocalGrid, deployed, simulated
 from tests.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.tensors import digest
@@ -151,3 +158,79 @@ def test_module_is_the_exported_model_and_a_copy(method, own, grid, federate, tm
         for weight in seen[2].parameters():
             weight.zero_()
     assert torch.allclose(strategy.to_module()(pixels), exported(pixels), atol=1e-5)
+
+
+def on_nodes(method, sites, directory, **more):
+    grid = LocalGrid(deployed(directory, sites))
+    strategy = load_strategy(method).for_grid(grid, {"model": "mlp", "image-size": 8, **more})
+    strategy.start(grid, ArrayRecord(), 2)
+    return grid, strategy
+
+
+def holds_pixels(state, start, stop):
+    everything = samples.bytes_under(state)
+    return any(samples.pixels_of(row).tobytes() in everything for row in samples.rows(start, stop))
+
+
+def parts_in(state):
+    return {path.name for path in state.glob("**/parts/*")}
+
+
+@pytest.mark.parametrize("method", ["fused", "fedwiper", *slow("analytic", "retrain")])
+def test_nodes_keep_no_forgotten_row_and_no_earlier_model(method, sites, tmp_path):
+    grid, strategy = on_nodes(method, sites, tmp_path / "nodes")
+    north = tmp_path / "nodes/node-north"
+    assert holds_pixels(north, 36, 48) and parts_in(north)
+    earlier = parts_in(north)
+    result = strategy.unlearn("subject:person-3", "north")
+    assert result["purge_pending"] == [] and result["guarantee"] != "reversible"
+    current = {f"{p.digest[7:]}.safetensors" for p in strategy._model.parts.values()}
+    assert parts_in(north.parent) <= current
+    assert method == "fedwiper" or not earlier & current  # which keeps its untouched shards
+    assert not holds_pixels(north, 36, 48)
+    strategy.start(grid, ArrayRecord(), 1)
+    assert strategy.unlearn("subject:person-4", "north")["samples"] > 0
+    assert holds_pixels(north, 0, 36) and not holds_pixels(north, 36, 60)
+
+
+def test_client_that_cannot_confirm_is_named_and_told_again(sites, tmp_path):
+    grid, strategy = on_nodes("analytic", sites, tmp_path / "nodes")
+    west, grid.offline = tmp_path / "nodes/node-west", {"west"}
+    strategy.federation.refresh()
+    assert strategy.unlearn("client:west")["purge_pending"] == ["west"]
+    assert holds_pixels(west, 384, 576)
+    grid.offline = set()
+    strategy.start(grid, ArrayRecord(), 1)
+    assert not holds_pixels(west, 384, 576) and not parts_in(west)
+    grid.offline = {"west"}
+    assert strategy.unlearn("subject:person-3", "north")["purge_pending"] == []
+
+
+def test_record_of_noise_loses_the_forgotten_rows(sites, tmp_path):
+    _, strategy = on_nodes("analytic", sites, tmp_path, epsilon=2.0, classes=samples.CLASS_LIST)
+    assert (tmp_path / "node-west/release.npz").exists()
+    strategy.unlearn("subject:person-3", "north")
+    strategy.unlearn("client:west")
+    assert not len(ReleaseRecord(tmp_path / "node-north").release.left)
+    assert not (tmp_path / "node-west/release.npz").exists()
+
+
+def test_temporary_state_is_purged_and_goes_with_its_strategy(own, grid):
+    strategy = own("analytic", state="")
+    strategy.start(grid, ArrayRecord(), 1)
+    assert holds_pixels(state := Path(strategy.settings.state), 36, 48)
+    strategy.unlearn("subject:person-3")
+    assert not holds_pixels(state, 36, 48)
+    del strategy
+    gc.collect()
+    assert not state.exists()
+
+
+def test_temporary_state_goes_with_a_killed_process():
+    script = (
+        "import os; from strategies.base.passing_directory import PassingDirectory\n"
+        "print((kept := PassingDirectory()).path, flush=True); os.kill(os.getpid(), 9)"
+    )
+    state = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True).stdout
+    assert "fedforget-" in state
+    until(lambda: not Path(state.strip()).exists(), 20)
