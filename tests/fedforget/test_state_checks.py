@@ -9,6 +9,7 @@ import pytest
 from torch import nn
 
 from client_app import base
+from client_app.stored import FORMAT
 from tests import samples
 from tests.ordinary_life import state_of
 from tests.rig import Rig, deployed
@@ -134,7 +135,7 @@ def test_state_of_format_one_gains_its_base_and_stamps(method, tmp_path, command
     assert rig.open().forget("subject:north-person-3", "north")["samples"] > 0
     rig.close()
     assert [failed(command, state, status=0) for state in parties] == [{}] * 3
-    assert json.loads((tmp_path / "north/node.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "north/node.json").read_text())["format"] == FORMAT
     assert "pseudonyms" in command("check", "--state", tmp_path / "server").out
 
 
