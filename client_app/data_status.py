@@ -1,6 +1,7 @@
 """How a client's data stands to what it has trained on, in numbers and in words with a remedy."""
 
 import time
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,7 @@ from unlearning.registry import erasing_method, load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
 
 _QUOTED_CHARACTERS = 2000  # of a reader's error, so that the advice after it is never cut off
+_DISTINCT, _LARGER = 0.8, 1.25  # the share of different contents, and the growth of a table
 
 
 class DataCheck:
@@ -116,12 +118,17 @@ class DataCheck:
         gone, on_disk = self._gone, self._local_data.on_disk
         if not self._has_forgotten_ids:
             return False
-        known = set(on_disk[["samples", "subject"]].tolist())
-        unknown = np.array(
-            [ids not in known for ids in gone[["samples", "subject"]].tolist()], bool
+        new = on_disk.compress(
+            ~on_disk["held_out"] & ~is_among(on_disk["key"], self.trained["key"])
         )
-        renamed = unknown & is_among(gone["content"], on_disk["content"])
-        return bool(renamed.sum() > self._share * len(self.trained))
+        known = set(on_disk[["samples", "subject"]].tolist())
+        unknown = [ids not in known for ids in gone[["samples", "subject"]].tolist()]
+        was, now = (Counter(rows["content"].tolist()) for rows in (gone.compress(unknown), new))
+        renamed = (was & now).total()
+        # Where few values are possible, any other month's rows have most of them too.
+        is_coarse = len(was) < _DISTINCT * was.total()
+        is_same_table = renamed == was.total() and now.total() < _LARGER * renamed
+        return renamed > self._share * len(self.trained) and (is_same_table or not is_coarse)
 
     def blocking(self) -> str | None:
         local_data, missing, trained = self._local_data, len(self.missing), len(self.trained)

@@ -1,14 +1,13 @@
 """What a client has on its disk now."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from client_app import conventions
 from client_app.manifest import Manifest
@@ -40,24 +39,28 @@ from unlearning.targets import Target
 
 ON_DISK = "on-disk.npz"
 _QUOTED_CHARACTERS = 2500
-_DESCRIPTION = TypeAdapter[Description | None](Description | None)
 
 
-class KeptOut(NamedTuple):
+class KeptOut(BaseModel):
     """The rows in the files that stay out because of purged requests."""
 
     named: int = 0
     recognised: int = 0  # by their marks
-    spent: Sequence[str] = ()  # the marks that have found their rows
+    spent: list[str] = []  # the marks that have found their rows
     sum_of_marks: int = 0  # of those that have been looked for
+
+
+class _Facts(BaseModel):
+    stamp: str = ""
+    left_out: str = ""
+    kept_out: KeptOut = KeptOut()
+    fixed: Description | None = None
 
 
 class _Scanned(NamedTuple):
     rows: Rows
     elsewhere: Rows
-    left_out: str = ""
-    kept_out: KeptOut = KeptOut()
-    fixed: Description | None = None
+    facts: _Facts
     problem: InputError | None = None
 
 
@@ -161,16 +164,16 @@ class LocalData:
     @property
     def left_out(self) -> str | None:
         """Why some rows cannot be trained on, if so."""
-        return self._scanned.left_out or None
+        return self._scanned.facts.left_out or None
 
     @property
     def kept_out(self) -> KeptOut:
-        return self._scanned.kept_out
+        return self._scanned.facts.kept_out
 
     @property
     def fixed_description(self) -> Description | None:
         """What the format says of the data, whatever its rows are. None if it cannot be read."""
-        return self._scanned.fixed
+        return self._scanned.facts.fixed
 
     @property
     def problem(self) -> InputError | None:
@@ -181,42 +184,43 @@ class LocalData:
     def _scanned(self) -> _Scanned:
         """The scan's result, remembered until a file of the data changes."""
         try:
-            stored = read_arrays(self.directory / ON_DISK, "rows", "stamp") or {}
+            stored = read_arrays(self.directory / ON_DISK) or {}
         except Damaged:  # it is only a cache
             stored = {}
+        facts = _Facts.model_validate_json(str(stored["facts"])) if "facts" in stored else None
         try:
-            last = str(stored.get("stamp")) if "kept_out" in stored else None
-            is_trusted = self._as_last_read and last and last.startswith(self._reading_stamp)
-            if is_trusted or self.stamp == last:
-                kept_out = KeptOut(*json.loads(str(stored["kept_out"])))
-                tables = stored["rows"], stored["elsewhere"]
-                fixed = _DESCRIPTION.validate_json(str(stored["fixed"]))
-                return self._screened(_Scanned(*tables, str(stored["left_out"]), kept_out, fixed))
-            scanned = self._screened(_Scanned(*self.with_purged))
+            if facts and self._is_current(facts.stamp):
+                return self._screened(_Scanned(stored["rows"], stored["elsewhere"], facts))
+            scanned = self._screened(_Scanned(*self.with_purged, _Facts(stamp=self.stamp)))
         except InputError as error:
-            return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), problem=error)
-        fixed = described_without(self.source, np.zeros(len(self.source.ids), bool))
-        scanned = scanned._replace(left_out=self._why_left_out(scanned.rows), fixed=fixed)
+            return _Scanned(np.zeros(0, ROW), np.zeros(0, ROW), _Facts(), error)
+        scanned.facts.left_out = self._why_left_out(scanned.rows)
+        scanned.facts.fixed = described_without(self.source, np.zeros(len(self.source.ids), bool))
         self._write(scanned)
         return scanned
+
+    def _is_current(self, stamp: str) -> bool:
+        is_trusted = self._as_last_read and stamp.startswith(self._reading_stamp)
+        return is_trusted or stamp == self.stamp
 
     def _screened(self, scanned: _Scanned) -> _Scanned:
         """Without the rows that purged requests name, and those that their marks recognise."""
         if not self.purged:
             return scanned
-        earlier, tables = scanned.kept_out, (scanned.rows, scanned.elsewhere)
-        masks = [self.purged.named(table) for table in tables]
-        if masks[0].any():  # a spelling may have become alike since a request took its near matches
-            masks[0] &= ~is_among(scanned.rows["key"], self.stored_manifest.rows["key"])
-        rows, elsewhere = (t.compress(~mask) for t, mask in zip(tables, masks, strict=True))
-        kept_out = earlier._replace(named=earlier.named + int(masks[0].sum()))
-        if self.purged.sum_of_marks != earlier.sum_of_marks:
-            named = np.concatenate([t.compress(m) for t, m in zip(tables, masks, strict=True)])
+        rows, elsewhere, kept_out = scanned.rows, scanned.elsewhere, scanned.facts.kept_out
+        is_named, is_named_elsewhere = self.purged.named(rows), self.purged.named(elsewhere)
+        if is_named.any():  # a spelling may have become alike since a request took its near matches
+            is_named &= ~is_among(rows["key"], self.stored_manifest.rows["key"])
+        named = np.concatenate([rows.compress(is_named), elsewhere.compress(is_named_elsewhere)])
+        rows = rows.compress(~is_named)
+        kept_out.named += int(is_named.sum())
+        if self.purged.sum_of_marks != kept_out.sum_of_marks:
             marks, trained = self.purged.marks, self.stored_manifest.rows
-            back, spent = returning(self.marker, marks, rows, named, trained, earlier.spent)
-            rows, recognised = rows.compress(~back), earlier.recognised + int(back.sum())
-            kept_out = KeptOut(kept_out.named, recognised, sorted(spent), self.purged.sum_of_marks)
-        return scanned._replace(rows=rows, elsewhere=elsewhere, kept_out=kept_out)
+            back, spent = returning(self.marker, marks, rows, named, trained, kept_out.spent)
+            rows = rows.compress(~back)
+            kept_out.recognised += int(back.sum())
+            kept_out.spent, kept_out.sum_of_marks = sorted(spent), self.purged.sum_of_marks
+        return scanned._replace(rows=rows, elsewhere=elsewhere.compress(~is_named_elsewhere))
 
     @cached_property
     def stored_manifest(self) -> Manifest:
@@ -237,15 +241,8 @@ class LocalData:
         return " ".join(filter(None, sentences))
 
     def _write(self, scanned: _Scanned) -> None:
-        write_arrays(
-            self.directory / ON_DISK,
-            stamp=self.stamp,
-            rows=scanned.rows,
-            elsewhere=scanned.elsewhere,
-            left_out=scanned.left_out,
-            kept_out=json.dumps(scanned.kept_out),
-            fixed=_DESCRIPTION.dump_json(scanned.fixed).decode(),
-        )
+        tables = {"rows": scanned.rows, "elsewhere": scanned.elsewhere}
+        write_arrays(self.directory / ON_DISK, facts=scanned.facts.model_dump_json(), **tables)
 
     @property
     def files(self) -> int:

@@ -13,6 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
+from server_app.ledger.standing import Standing
 from server_app.ledger.tables import Request
 from strategies.messaging.forgotten import ForgottenList
 from strategies.messaging.shared_list import SharedList
@@ -39,13 +40,15 @@ class LedgerLists:
                 self.forgotten.put(f"excluded-{number}", Target.from_json(target), purged=True)
             self._restores = len(facts.lost_heads)
         changed = select(Request).where(Request.revision > self._revision)
-        changed = changed.order_by(Request.revision).options(undefer(Request.matched))
+        changed = changed.order_by(Request.revision)
+        changed = changed.options(undefer(Request.matched), undefer(Request.target))
         revision = self._revision
         for request in session.scalars(changed.execution_options(yield_per=1000)):
             self._put(request)
             revision = request.revision
         self._revision = max(revision, 0)
-        if self._deployed and (head := lookup.receipt_head(session)):
+        if self._deployed:
+            head = lookup.receipt_head(session) or {"number": 0, "hash": ""}
             content = {"number": head["number"], "head": head["hash"], "purges": facts.purges}
             sealed = self._sealed(HEAD, content | {"lost_heads": facts.lost_heads})
             link = {name: value for name, value in head.items() if name != "content"}
@@ -70,12 +73,13 @@ class LedgerLists:
         target = Target.from_json(matched) if matched else None
         self.forgotten.put(request.id, target, purged=request.purge is not None)
         self.forgotten.bar(request.id, unmatched := _unmatched(request))
-        if not (self._deployed and (target or unmatched)):
+        is_unserved = request.standing == Standing.UNSERVED
+        if not (self._deployed and (target or unmatched or is_unserved)):
             self.recovery.put(request.id, None)
             return
         result, fields = request.result, {name: getattr(request, name) for name in _REMEMBERED}
         fields |= {name: own for name in _TRACKING if (own := getattr(request, name))}
-        fields |= {"target": request.target} if unmatched else {}
+        fields |= {"target": request.target} if unmatched or is_unserved else {}
         fields |= {"guarantee": result.guarantee, "samples": result.samples}
         sealed = self._sealed(request.id, fields | {"misses": result.misses})
         self.recovery.put(request.id, {"sealed": sealed})

@@ -47,6 +47,7 @@ class Server:
     receipts: Receipts
     last_round: Json = field(default_factory=dict)
     progress: str | None = None  # of the job that is running
+    stalled: str = ""  # why the job loop can begin no work, if so
     _deferred: Queue[tuple[Callable[[], Any], Future[Any]]] = field(default_factory=Queue)
 
     @property

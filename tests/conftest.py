@@ -18,6 +18,7 @@ from fedforget import cli
 from tests import samples
 from tests.rig import Rig, deployed
 from tests.serving import QUICK, patients
+from tests.wards import Wards
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -103,3 +104,8 @@ def command(capsys, monkeypatch):
         )
 
     return run
+
+
+@pytest.fixture
+def wards(deploy, tmp_path):
+    return Wards(deploy, tmp_path / "wards")

@@ -143,6 +143,23 @@ def test_stored_rows_are_read_as_they_were_and_can_be_forgotten(path, tmp_path, 
     rig.close()
 
 
+@archives("federation-*.zip")
+def test_stored_erasure_is_confirmed_again_at_the_first_start(path, tmp_path):
+    purged, *_ = unpacked(path, tmp_path)["status"]["requests"]
+    rig = federation(tmp_path)
+    rig.grid.offline = {"south"}
+    assert rig.status(purged["id"])["purge_pending"] == ["north", "south", "west"]
+    rig.drain()
+    request = rig.status(purged["id"])
+    assert (request["erased"], request["purge_pending"]) == (False, ["south"])
+    rig.grid.offline = set()
+    rig.open().drain()
+    request = rig.status(purged["id"])
+    assert request["purge_pending"] == []
+    assert request["erased"] == (request["guarantee"] == "exact")
+    rig.close()
+
+
 @archives("kits.zip")
 def test_stored_kits_open_and_take_a_new_client(path, tmp_path):
     shutil.unpack_archive(path, tmp_path)

@@ -21,7 +21,7 @@ from server_app.jobs import (
     undo,
     write_off,
 )
-from server_app.jobs.schedule import Schedule
+from server_app.jobs.schedule import WAITING_KINDS, Schedule
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.documents import write_summary
@@ -79,13 +79,16 @@ class JobLoop:
             wake.clear()
             try:
                 self.drain()
+                self.server.stalled = ""
                 if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
                     self._report_is_stale = False
                     write_report(state, ledger)
                 if self._summary_is_stale and not wake.is_set():
                     self._summary_is_stale = not write_summary(state, ledger, True, wake.is_set)
             except (*DISK_ERRORS, Unavailable, MemoryError) as error:  # the next step tries again
-                self.server.events.emit("disk-error", error=explained(error).args[0])
+                if self.server.stalled != (why := str(explained(error))):
+                    self.server.events.emit("disk-error", error=why)
+                self.server.stalled = why
             wake.wait(_IDLE_SECONDS)
 
     def step(self) -> bool:
@@ -123,7 +126,8 @@ class JobLoop:
         server.remove_unused_parts(recent=job.kind == JobKind.FORGET)
         data_watch.check_again(server)
         after = server.current()
-        if after and before and (after.number, after.model) != (before.number, before.model):
+        is_new = after and before and (after.number, after.model) != (before.number, before.model)
+        if is_new or job.kind in (JobKind.PURGE, JobKind.WRITE_OFF):
             self._try_again()
         self._report(job)
         self._report_is_stale = True
@@ -155,7 +159,8 @@ class JobLoop:
 
     def _try_again(self) -> None:
         """Something has changed that waiting work may have lacked."""
-        self.schedule.put_off("retrain", 0)
+        for kind in WAITING_KINDS:
+            self.schedule.put_off(kind, 0)
         with self.server.ledger.read() as session:
             if not lookup.requests_with(session, Status.WAITING):
                 return
@@ -212,7 +217,7 @@ class JobLoop:
             must_end = job.kind == JobKind.RETRAIN and lasting and server.settings.serve
             if must_end or job.kind == JobKind.FOLLOW:
                 stored.status = Status.QUEUED
-                self.schedule.put_off("retrain")
+                self.schedule.put_off(job.kind)
                 return True
             if job.kind == JobKind.RETRAIN:
                 retrain.end_fallbacks(session, str(error))

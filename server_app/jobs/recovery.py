@@ -40,7 +40,7 @@ def synchronise(server: Server) -> None:
         confirmed = lookup.facts(session).confirmed
         server.lists.refresh(session)
         # While it catches up, the clients' lists still know more.
-        ready = lookup.receipt_head(session) and not lookup.is_catching_up(session)
+        ready = lookup.last_request_number(session) and not lookup.is_catching_up(session)
         clients.recovery_list = server.lists.recovery if ready else None
     if confirmed is None and _heard_from_quorum(server):
         with server.ledger.write() as session:
@@ -76,16 +76,18 @@ def suspect_all(server: Server, facts: Facts) -> None:
     facts.recipients = natural_order({*facts.recipients, *server.provisioned})
 
 
-def _ask_again(session: Session, answered: Json) -> None:
-    """That nothing was held is signed anew, since this chain of receipts lacks the statement."""
-    if session.scalar(select(Request.id).filter_by(id=answered["id"])) is None:
-        session.add(Request(**{name: answered[name] for name in answered.keys() - _OF_A_RESULT}))
+def _ask_again(session: Session, remembered: list[Json]) -> None:
+    """Queue the lost requests that were not served. That nothing was held is signed anew."""
+    known = set(session.scalars(select(Request.id))) if remembered else set()
+    for request in (one for one in remembered if one["id"] not in known):
+        session.add(Request(**{name: request[name] for name in request.keys() - _OF_A_RESULT}))
 
 
 def _catch_up(server: Server, record: Json) -> None:
     with server.ledger.write() as session:
+        _ask_again(session, [request for request in record["requests"] if not request["guarantee"]])
         facts, entry = lookup.facts(session), session.get(ReceiptEntry, record["number"])
-        if record["head"] in facts.lost_heads or (entry and entry.entry["hash"] == record["head"]):
+        if record["head"] in ("", *facts.lost_heads, entry and entry.entry["hash"]):
             return
         query = select(Request.id, Request.result).filter_by(status=Status.DONE)
         known = {row.id: row.result.guarantee for row in session.execute(query)}
@@ -95,8 +97,6 @@ def _catch_up(server: Server, record: Json) -> None:
             request["guarantee"] == "exact" != known.get(request["id"], "exact")
             for request in served
         )
-        for answered in (one for one in record["requests"] if not one["guarantee"]):
-            _ask_again(session, answered)
         suspect_all(server, facts)
         facts.lost_heads = [*facts.lost_heads, *record["lost_heads"], record["head"]]
         facts.excluded = [*facts.excluded, *(request["matched"] for request in lost)]

@@ -17,6 +17,7 @@ from unlearning.documents import Status
 from unlearning.registry import load_method
 
 MAX_BATCH = 1000
+WAITING_KINDS = (JobKind.RETRAIN, JobKind.FOLLOW)  # they wait for clients, and others go ahead
 
 
 class Schedule:
@@ -57,8 +58,8 @@ class Schedule:
             return jobs[0]
         if running := next((job for job in jobs if job.status == Status.RUNNING), None):
             return running
-        if self.is_put_off("retrain"):  # it waits for a client, and others go ahead
-            jobs = [job for job in jobs if job.kind not in (JobKind.RETRAIN, JobKind.FOLLOW)]
+        put_off = list(filter(self.is_put_off, WAITING_KINDS))
+        jobs = [job for job in jobs if job.kind not in put_off]
         if lookup.is_catching_up(session):
             if urgent := next((job for job in jobs if job.recovers), None):
                 return urgent

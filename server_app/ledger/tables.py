@@ -108,7 +108,7 @@ class Request(Table):
     exact_from: Mapped[int | None]
     # Set until the recipe is known to hold nothing of its rows: empty, or what stands in the way.
     unfollowed: Mapped[str | None]
-    # A trigger raises it above all others whenever a served request changes.
+    # A trigger raises it above all others whenever a request changes.
     revision: Mapped[int] = mapped_column(default=0)
 
     @property

@@ -330,6 +330,7 @@ class RequestApi:
             }
         revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
         undelivered = [sender.problem for sender in self.webhooks]
+        stalled = self._server.stalled if self.is_open else ""
         store = self._server.store if self.is_open else None
         damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
@@ -337,7 +338,7 @@ class RequestApi:
             "offline": natural_order(now.known - now.online - revoked),
             "revoked": natural_order(revoked),
             "refused_nodes": list(now.refused),
-            "server_problems": [*filter(None, [kit.problem, *undelivered]), *damaged[:1]],
+            "server_problems": [*filter(None, [stalled, kit.problem, *undelivered]), *damaged[:1]],
             **about_clients,
             **self.details,
         }

@@ -16,7 +16,7 @@ from strategies.queries.preconditions import require_unambiguous
 from unlearning.errors import InputError
 from unlearning.io.placeholders import is_placeholder
 from unlearning.registry import require_able
-from unlearning.spelling import composed, plain
+from unlearning.spelling import GAPS, composed, plain
 from unlearning.targets import PSEUDONYM_PREFIX, Target, is_pseudonym, natural_order, resolve
 
 MAX_REFERENCE = 200  # characters
@@ -34,7 +34,7 @@ class Drafts:
         self, caller: Caller, raw: Target, method: str, reference: str, received: str
     ) -> Request:
         caller.require("operator", "client")
-        if raw.kind == "subject" and any(map(is_placeholder, raw.values)):
+        if raw.kind == "subject" and any(map(_names_nobody, raw.values)):
             raise InputError(
                 "A placeholder such as Anonymous is no person's id. Give the person's own id, or "
                 "name the rows with samples:FILE."
@@ -63,6 +63,11 @@ class Drafts:
             pairs = (zip(one.values, one.handed_over().values, strict=True) for one in earlier)
             handed = dict(itertools.chain(*pairs))
         return replace(target, values=tuple(handed.get(value, value) for value in target.values))
+
+
+def _names_nobody(value: str) -> bool:
+    """A gap such as `NA` may be someone's initials."""
+    return is_placeholder(value) and plain(value) not in GAPS
 
 
 def _reference(given: str, target: Target) -> str | None:

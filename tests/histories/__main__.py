@@ -1,37 +1,42 @@
-"""Run many random histories: python -m tests.histories COUNT [SEED] [--private]"""
+"""Run many random histories: python -m tests.histories COUNT [FIRST_SEED]
+
+Every fifth has noise or secure aggregation. A seed gives the same history each time.
+"""
 
 import gc
-import itertools
+import multiprocessing
+import os
 import sys
-
-from hypothesis import seed
-from hypothesis.stateful import run_state_machine_as_test
+import traceback
+from collections import Counter
 
 import tests.conftest  # noqa: F401  (it keeps Flower quiet and off the network)
-from tests.histories.machine import History, tally, with_settings
+from tests.histories.machine import History, tally
 from tests.histories.private import PrivateHistory
 
-_TOGETHER = 100
 
-
-def finished():
-    return sum(count for name, count in tally.items() if name.startswith("histories"))
-
-
-class Counted(PrivateHistory if "--private" in sys.argv else History):
-    def finish(self):
-        super().finish()
-        print(f"{finished()} histories have passed.", file=sys.stderr, flush=True)
+def run(seed):
+    """Returns what it came across, and the report of its failure, if any."""
+    tally.clear()
+    try:
+        (PrivateHistory if seed % 5 == 4 else History)(seed).run()
+    except Exception:
+        return tally, f"The history with the seed {seed} has failed.\n{traceback.format_exc()}"
+    return tally, None
 
 
 if __name__ == "__main__":
-    wanted, first, *_ = *(int(word) for word in sys.argv[1:] if word != "--private"), 0
+    count, first, *_ = *map(int, sys.argv[1:]), 0
     gc.freeze()  # or each collection would go through all of PyTorch
-    for number in itertools.count(first * 10**6):
-        if finished() >= wanted:
-            break
-        # Hypothesis begins with its simplest history, so it gets several at a time.
-        settings = with_settings(min(_TOGETHER, wanted - finished() + 2), derandomize=False)
-        run_state_machine_as_test(seed(number)(type("History", (Counted,), {})), settings=settings)
-    for name, count in sorted(tally.items()):
-        print(f"{count:8,} {name}")
+    total, failures = Counter(), 0
+    with multiprocessing.get_context("fork").Pool(min(os.cpu_count(), count)) as pool:
+        results = pool.imap_unordered(run, range(first, first + count))
+        for done, (seen, failure) in enumerate(results, 1):
+            total, failures = total + seen, failures + bool(failure)
+            print(
+                failure or f"{done - failures} histories have passed.", file=sys.stderr, flush=True
+            )
+    for name, times in sorted(total.items()):
+        print(f"{times:8,} {name}")
+    print(f"{count - failures} passed, {failures} failed")
+    sys.exit(bool(failures))

@@ -1,300 +1,275 @@
-"""The steps of a history, and what must hold after each of them."""
+"""Running a history: a seed gives its steps, and everything is checked after each of them."""
 
+import copy
+import errno
 import functools
 import itertools
+import json
+import logging
 import os
+import random
 import re
 import shlex
 import shutil
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from client_app import base
 from fedforget import verify
-from server_app.ledger import lookup
+from server_app.kit_status import KitStatus, write_kit_status
+from server_app.ledger.paging import Page
+from server_app.service.metrics import Metrics
+from server_app.service.tokens import Caller
+from strategies.messaging import codec
 from tests import surface
+from tests.histories import disks
+from tests.histories.fresh import FreshFederation
 from tests.histories.oracle import Oracle, Removal
-from tests.histories.sites import CLASSES, LATE, MODEL, PEOPLE, Site
+from tests.histories.sites import CLASSES, MODEL, Site
+from tests.histories.statements import OPEN, Copy, Statements
+from tests.histories.steps import STEPS
 from tests.rig import OPERATOR, Rig, sent
 from unlearning.data import sources
+from unlearning.errors import FedforgetError
+from unlearning.export.published import Published
 from unlearning.methods.fedwiper import client_shard
 from unlearning.targets import Target, parse_target
 
 METHODS = ("analytic", "fedwiper", "retrain", "fused")
-NAMES = ("north", "south", "west", "east")  # the last may join
-STEPS = 30
-OPEN = ("queued", "waiting", "running")
-RECIPE = {"model": MODEL, "image-size": 4, "classes": ",".join(CLASSES), "rounds": 1, "lr": 0.05}
-RECIPE |= {"fedwiper.shards": 2, "fedwiper.head-start": "zero", "reply-seconds": 5}
+LENGTH = 30
+RECIPE = {"model": MODEL, "image-size": 4, "rounds": 1, "lr": 0.05, "reply-seconds": 5}
+RECIPE |= {"fedwiper.shards": 2, "fedwiper.head-start": "zero"}
 RUNNING = {"max-drop": 100, "fused.rounds": 1, "fused.score-steps": 1, "max-deleted-share": 0.4}
-RUNNING |= {"wait-hours": 1000, "undo-hours": -1, "quorum": 0.1, "batch-hours": 0}
+RUNNING |= {"undo-hours": -1, "quorum": 0.1, "batch-hours": 0, "shared-ids": True}
 FORGET = dict(surface.commands())["forget"]
 tally = Counter()  # what the histories have come across
-
-sites, numbers = st.integers(0, len(NAMES) - 1), st.integers(0, 50)
-people = st.integers(0, PEOPLE - 1)
-
-
-def with_settings(histories, **more):
-    return settings(
-        max_examples=histories,
-        stateful_step_count=STEPS + 1,  # initialising counts as one
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        **more,
-    )
-
-
-def shard_of(site):
-    return client_shard(site, seed=0, shards=RECIPE["fedwiper.shards"])
 
 
 class Killed(BaseException):
     """No handler of the server's catches it."""
 
 
-def step(**arguments):
-    """A rule after which the server works until it rests, and everything is checked."""
+class History:
+    founders = ("north", "south", "west")
+    staying = ("north",)  # they never leave
+    newcomer = "east"  # it has a kit, and may join
 
-    def decorate(act):
-        @functools.wraps(act)
-        def acted(self, **given):
-            act(self, **given)
-            self.steps += 1
-            retried = self.steps % 3 == 0  # otherwise its timers have not yet run out
-            self.work(seconds=31 if retried else 1)
-            if retried:
-                self.check_waiting()
+    def __init__(self, seed, method=None, steps=None):
+        """By default the seed also picks the method, and which kinds of step are frequent."""
+        self.chance = random.Random(seed)
+        self.method = method or METHODS[seed % len(METHODS)]
+        usual = {act: weight * self.chance.choice([0, 1, 1, 3]) for act, weight in STEPS.items()}
+        self.weights = {act: STEPS[act] for act in steps} if steps else usual
+        self.forgets, self.states_classes = self.maybe(0.3), self.maybe(0.4)
+        self.shard_by = self.chance.choice(["sample", "client"])
+        self.passed, self.steps, self.fuse, self.full = 0.0, 0, None, False
+        self.asked = {}  # by request that a person has made
+        self.ended = set()  # those of them that a restore may lose, since nothing is owed
+        self.counts, self.seen, self.receipts, self.log = {}, {}, {}, []
+        self.rig = self.backup = None
+        self.is_catching_up, self.answered = False, set()
 
-        return rule(**arguments)(acted)
-
-    return decorate
-
-
-class History(RuleBasedStateMachine):
-    methods = METHODS
-    founders, staying = NAMES[:3], NAMES[:1]  # the latter never leave
-
-    def __init__(self):
-        super().__init__()
+    def run(self, length=LENGTH):
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # it syncs at no cost
         self.directory = Path(tempfile.mkdtemp(prefix="history-", dir=memory))
-        self.patch, self.passed, self.steps, self.rig = pytest.MonkeyPatch(), 0.0, 0, None
-        self.asked, self.held, self.fuse, self.counts = {}, {}, None, {}
-        for name in ("time", "monotonic"):
-            self.patch.setattr(time, name, functools.partial(self.clock, getattr(time, name)))
-        self.patch.setattr(time, "sleep", self.sleep)
-        # A process has one site, and keeps one of each of these. Here it has eight.
-        self.patch.setattr(sources, "_KEPT_READINGS", 16)
-        for module, name in ((base, "_form"), (sources, "_listed")):
-            wider = functools.lru_cache(16)(getattr(module, name).__wrapped__)
-            self.patch.setattr(module, name, wider)
-
-    def clock(self, real):
-        return real() + self.passed
-
-    def sleep(self, seconds):
-        self.passed += seconds
-
-    @initialize(
-        data=st.data(), forgets=st.booleans(), shard_by=st.sampled_from(["sample", "client"])
-    )
-    def found(self, data, forgets, shard_by):
-        self.method, self.forgets = data.draw(st.sampled_from(self.methods)), forgets
-        self.shard_by = shard_by
-        recipe, self.sites = self.recipe(), {}
-        self.oracle = Oracle(
-            self.directory / "fresh", self.method, recipe, {*NAMES, *self.founders}
-        )
-        given = recipe | RUNNING | {"deleted-rows": "forget" if forgets else "wait"}
-        self.rig = Rig(self.directory / "server", [], start=False, method=self.method, **given)
-        for node, name in enumerate(self.founders, 10):
-            self.admit(node, Site(self.directory, name))
-        self.rig.grid.tamper = self.watch
-        self.rig.open()
-        self.work()
-        for site in self.sites.values():
-            site.back_up()
-
-    def recipe(self):
-        return RECIPE | {"fedwiper.shard-by": self.shard_by}
-
-    def admit(self, node, site):
-        self.sites[site.name], self.rig.grid.nodes[node] = site, site.config
-
-    def may_undo(self):
-        return True
-
-    def teardown(self):
         try:
-            if self.steps == STEPS:
+            with pytest.MonkeyPatch.context() as patch:
+                self.patch_in(patch)
+                self.found()
+                for _ in range(length):
+                    self.step(*self.chance.choices(list(self.weights), self.weights.values()))
                 self.finish()
+        except BaseException as error:
+            error.add_note("\n".join([f"The history, with {self.method}:", *self.log]))
+            raise
         finally:
-            self.patch.undo()
             if self.rig:
                 self.rig.close()
             shutil.rmtree(self.directory)
 
+    def patch_in(self, patch):
+        for name in ("time", "monotonic"):
+            patch.setattr(time, name, lambda real=getattr(time, name): real() + self.passed)  # noqa: B008
+        patch.setattr(time, "sleep", self.sleep)
+        patch.setattr(logging.getLogger("flwr"), "disabled", True)  # the sites warn of their files
+        patch.setattr(os, "fsync", self.sync)
+        # A process has one site, and keeps one of each of these. Here it has eight.
+        patch.setattr(sources, "_KEPT_READINGS", 16)
+        for module, name in ((base, "_form"), (sources, "_listed")):
+            patch.setattr(module, name, functools.lru_cache(16)(getattr(module, name).__wrapped__))
+
+    def sleep(self, seconds):
+        self.passed += seconds
+
+    def sync(self, descriptor):
+        """A full disk takes no file."""
+        full = [site.state for site in self.sites.values() if site.full]
+        full += [self.directory / "server"] if self.full else []
+        path = Path(f"/proc/self/fd/{descriptor}").resolve() if full else None
+        if path and path.is_file() and any(map(path.is_relative_to, full)):
+            tally["writes to a full disk"] += 1
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def maybe(self, share=0.5):
+        return self.chance.random() < share
+
+    def recipe(self):
+        return RECIPE | {"fedwiper.shard-by": self.shard_by}
+
+    def found(self):
+        rare = {self.founders[0]: not self.states_classes}
+        names = (*self.founders, self.newcomer)
+        self.sites = {name: Site(self.directory, name, rare.get(name)) for name in names}
+        self.oracle = Oracle(keeps_deleted_rows=self.method == "analytic")
+        self.statements = Statements(self.oracle, self.sites, self.directory / "server", tally)
+        self.fresh = functools.cache(self.fresh_federation)
+        given = self.recipe() | RUNNING | {"deleted-rows": "forget" if self.forgets else "wait"}
+        given |= {"classes": ",".join(CLASSES) if self.states_classes else ""}
+        self.rig = Rig(self.directory / "server", [], start=False, method=self.method, **given)
+        for name in self.founders:
+            self.admit(self.sites[name])
+        self.rig.grid.tamper = self.watch
+        self.rig.open()
+        write_kit_status(self.rig.state, KitStatus(admitted=list(self.sites)))
+        self.work()
+        for site in self.sites.values():
+            self.begin_to_publish(site)
+            site.back_up()
+        self.back_up()
+
+    def fresh_federation(self, classes):
+        settings = self.recipe() | {"classes": ",".join(classes)}
+        directory = self.directory / "fresh" / "+".join(classes)
+        return FreshFederation(directory, self.method, settings, self.sites)
+
+    def step(self, act):
+        self.log.append(f"{self.steps}: {act.__name__}")
+        act(self)
+        self.steps += 1
+        is_retried = self.steps % 3 == 0  # otherwise the server's timers have not yet run out
+        self.work(seconds=31 if is_retried else 1)
+        if is_retried:
+            self.check_waiting()
+
     def finish(self):
+        self.log.append("the end")
         self.settle()
         if any(r["guarantee"] not in (None, "exact") for r in self.requests()):
             self.rig.api.retrain(OPERATOR)
             self.settle()
         self.rig.api.purge(OPERATOR)
         self.settle()
+        assert not any(site.is_from_backup and not site.left for site in self.joined)
+        absent = [site.name for site in self.sites.values() if site.left or not site.joined]
         for request in (one for one in self.requests() if one["status"] == "done"):
-            events = verify(
-                self.rig.api.receipt(OPERATOR, request["id"]), self.rig.state.public_key
-            )
-            assert [e for e in events["events"] if "guarantee" in e][-1]["guarantee"] == "exact"
-            assert request["erased"] or any(site.left for site in self.sites.values())
-            assert request["purged_at"]
-            assert not request["purge_pending"]
+            assert self.receipt_of(request)["guarantee"] == "exact"
+            assert request["purged_at"] and not request["purge_pending"]
+            assert request["erased"] or any(n in "".join(request["unconfirmed"]) for n in absent)
+        self.statements.check_rare_class_is_nowhere(self.status)
         tally[f"histories of {self.method}"] += 1
 
-    # What people ask for.
+    # What the steps use.
 
-    @step(site=sites, person=st.integers(0, PEOPLE), retrain=st.sampled_from([False, False, True]))
-    def forget_subject(self, site, person, retrain):
-        site = self.site(site)
-        self.submit(Target("subject", (site.person(person),), site.name), retrain)
+    @property
+    def joined(self):
+        return [site for site in self.sites.values() if site.joined]
 
-    @step(person=people)
-    def forget_one_subject_at_each_site(self, person):
-        """As from a sheet. They make one batch, which a troubled site must not hold up."""
-        for site in self.sites.values():
-            self.submit(Target("subject", (site.person(person),), site.name))
-
-    @step(site=sites, number=numbers, kind=st.sampled_from(["samples"] * 3 + ["class", "anywhere"]))
-    def forget_rows(self, site, number, kind):
-        site = self.site(site)
-        if kind == "samples":
-            self.submit(Target(kind, (f"{site.name}-{number % site.added}",), site.name))
-        else:
-            self.submit(
-                Target("class", (CLASSES[number % 3],), site.name if kind == "class" else None)
-            )
-
-    @step(number=numbers)
-    def undo(self, number):
-        undoable = [r for r in self.requests() if r["status"] == "done" and not r["purged_at"]]
-        if undoable and self.may_undo():
-            self.rig.api.undo(OPERATOR, undoable[number % len(undoable)]["id"])
-
-    @step(job=st.sampled_from(["purge", "purge", "retrain"]))
-    def purge_or_retrain(self, job):
-        getattr(self.rig.api, job)(OPERATOR)
-
-    @step(site=sites, added=st.integers(0, 3), rounds=st.sampled_from([1, 1, 1, 2]))
-    def add_rows_and_train(self, site, added, rounds):
-        self.site(site).add(added)
-        self.rig.api.train(OPERATOR, rounds)
-
-    @step(site=st.integers(0, 2), added=st.integers(1, 2), ask=st.sampled_from([True, True, False]))
-    def add_class(self, site, added, ask):
-        self.site(site).add(added, LATE)
-        if ask:
-            self.rig.api.purge(OPERATOR)
-            self.rig.api.train(OPERATOR, 1, [LATE])
-
-    @step(after=st.integers(0, 12))
-    def restart(self, after):
-        """At once, or by a crash after so many more messages."""
-        self.fuse = after or None
-        if not after:
-            self.rig.open()
-
-    @step()
-    def follow_advice(self):
-        self.settle()
-
-    # What happens at the sites.
-
-    @step(
-        site=sites, number=numbers, how=st.sampled_from(["label", "picture", "subject", "delete"])
-    )
-    def change_row(self, site, number, how):
-        site = self.site(site)
-        for row in site.pick(number):
-            site.change(go=[row]) if how == "delete" else site.edit(row, how)
-
-    @step(
-        site=sites,
-        who=st.sets(people, min_size=1, max_size=2),
-        files=st.booleans(),
-        ask=st.booleans(),
-    )
-    def delete_people(self, site, who, files, ask):
-        """Their lines, or only their image files."""
-        site = self.site(site)
-        site.lose_images(site.rows_of(*who)) if files else site.change(go=site.rows_of(*who))
-        for person in sorted(who) if ask else ():
-            self.submit(Target("subject", (site.person(person),), site.name))
-
-    @step(site=sites, how=st.sampled_from(["add", "put back", "unmount"]))
-    def change_disk(self, site, how):
-        site = self.site(site)
-        if how == "unmount":
-            site.mount(not site.mounted)
-        else:
-            site.add(1) if how == "add" else site.put_back()
-
-    @step(
-        site=sites,
-        how=st.sampled_from(["lose", "restore", "back up", "truncate", "zero"]),
-        number=numbers,
-        person=st.none() | people,
-    )
-    def change_state(self, site, how, number, person):
-        """Before that, the site may delete a person's training rows. They ask afterwards."""
-        site = self.site(site)
-        site.change(go=site.rows_of(person))
-        if how == "back up":
-            site.back_up()
-        elif how in ("lose", "restore"):
-            site.lose_state(restore=how == "restore")
-        else:
-            site.damage(number, truncate=how == "truncate")
-        if person is not None:
-            self.submit(Target("subject", (site.person(person),), site.name))
-
-    @step(site=sites, how=st.sampled_from(["silent", "offline", "back", "join", "leave", "forget"]))
-    def change_presence(self, site, how):
-        site, grid = self.site(site), self.rig.grid
-        if how == "join" and NAMES[-1] not in self.sites:
-            self.admit(2, Site(self.directory, NAMES[-1]))
-        elif how == "back":
-            self.bring_back()
-        elif how in ("silent", "offline"):
-            getattr(grid, how).add(site.name)
-        elif how == "leave" and site.name not in self.staying:
-            site.left = True
-            grid.offline.add(site.name)
-        elif how == "forget" and site.name not in self.staying:
-            self.submit(Target("client", (site.name,)))
-
-    # Running the server.
-
-    def site(self, number):
-        return list(self.sites.values())[number % len(self.sites)]
+    def any_site(self):
+        site = self.chance.choice(self.joined)
+        self.log[-1] += f", at {site.name}"
+        return site
 
     def requests(self):
         return self.status["requests"]
 
-    def submit(self, target, retrain=False):
-        method = "retrain" if retrain else ""
-        name = self.rig.api.forget(OPERATOR, target, method)["id"]
-        self.asked[name] = Removal(target.kind, target.values[0], target.at)
+    def has_asked(self, person):
+        return any(one.value == person for one in self.oracle.removals.values())
+
+    def may_undo(self):
+        return True
+
+    def admit(self, site):
+        if not site.joined:
+            site.joined = True
+            self.rig.grid.nodes[10 + len(self.rig.grid.nodes)] = site.config
+
+    def submit(self, removal, retrain=False):
+        target = Target(removal.kind, (removal.value,), removal.at, near=removal.near)
+        name = self.rig.api.forget(OPERATOR, target, "retrain" if retrain else "")["id"]
+        self.asked[name] = removal
+        self.log.append(f"    {name}: {target} at {removal.at}, {removal.near=}, {retrain=}")
+
+    def undo(self, request):
+        with suppress(FedforgetError):  # a purge may have begun on it
+            self.rig.api.undo(OPERATOR, request)
+            self.log.append(f"    undo {request}")
+
+    def begin_to_publish(self, site):
+        """As each start of a site does."""
+        site.mount_models(True)
+        site.full = False
+        Published(site.models).begin(site.state)
+
+    def export(self, site):
+        """To an operator's disk, or into a site's directory."""
+        if site and (site.left or not site.models.exists()):
+            return
+        try:
+            files = self.rig.api.export(
+                Caller(site.name, "client", site.name) if site else OPERATOR
+            )
+        except FedforgetError:
+            return
+        described = json.loads(files["model.json"])
+        done = [request for request in self.requests() if request["status"] == "done"]
+        is_exact = all(request["guarantee"] == "exact" for request in done)
+        held, served = self.statements.held, {request["id"] for request in done}
+        head = described["receipt_head"] or ""
+        self.statements.copies.append(Copy(described["digest"], head, held, served, is_exact))
+        if site:
+            Published(site.models).install(described["digest"], files)
+
+    def reopen(self):
+        self.full = False  # a server does not start on a full disk
+        self.rig.open()
+
+    def back_up(self):
+        if self.is_catching_up or any(job["status"] in OPEN for job in self.rig.status()["jobs"]):
+            return
+        self.rig.close()
+        shutil.rmtree(self.directory / "backup", ignore_errors=True)
+        shutil.copytree(self.rig.directory, self.directory / "backup")
+        self.backup = copy.deepcopy(self.oracle.rounds), {s.name for s in self.joined}
+        self.reopen()
+
+    def restore(self):
+        """The server can catch up only if some site has its latest record."""
+        self.mend()
+        self.work()
+        self.work()
+        if self.is_catching_up or all(site.spoilt or site.left for site in self.joined):
+            return
+        self.log.append("    restored")
+        counted = self.rig.api.status(OPERATOR, page=Page(1000, only="not-erased"))["requests"]
+        over = (r for r in self.requests() if r["status"] in ("failed", "cancelled", "undone"))
+        self.ended |= {r["id"] for r in over} - {r["id"] for r in counted}
+        self.rig.close()
+        shutil.rmtree(self.rig.directory)
+        shutil.copytree(self.directory / "backup", self.rig.directory)
+        self.oracle.rounds, self.seen, self.receipts = copy.deepcopy(self.backup[0]), {}, {}
+        self.is_catching_up = True
+        self.doubt_copies()
+        self.reopen()
+        tally["restores"] += 1
+
+    def doubt_copies(self):
+        for one in self.statements.copies:
+            one.is_plain = False
 
     def bring_back(self):
         """The rig loses a silent site's handshake, as only a node that reconnects would."""
@@ -304,14 +279,26 @@ class History(RuleBasedStateMachine):
         self.rig.grid.silent.clear()
         self.rig.grid.offline = {name for name, site in self.sites.items() if site.left}
 
+    def mend(self):
+        self.full = False
+        for site in self.sites.values():
+            site.full = False
+            site.mounted or site.mount(True)
+            site.mount_models(True)
+        self.bring_back()
+
+    # Running the server.
+
     def watch(self, client, order, reply):
         if order.rows == "new":
             groups = (sent(reply, name) for name in order.expects if name not in ("loss", "curve"))
-            counts = [int(group["@count"]) for group in groups if group]
-            self.counts[client, order.round] = sum(counts)
-        self.burn_fuse(order)
+            self.counts[client, order.round] = sum(int(one["@count"]) for one in groups if one)
+        self.note_reply(client, order, reply)
 
-    def burn_fuse(self, order):
+    def note_reply(self, client, order, reply):
+        has_failed = codec.decode_header(reply.content, codec.ClientHeader).failure
+        if order.step == "purge" and not has_failed:
+            self.sites[client].is_from_backup = False
         if self.fuse and order.step not in ("ping", "hello", "data"):
             self.fuse -= 1
             if not self.fuse:
@@ -322,138 +309,201 @@ class History(RuleBasedStateMachine):
         self.passed += seconds
         self.rig.grid.log.clear()
         for jobs in itertools.count():
-            assert jobs < 60, "the server never comes to rest"
+            assert jobs < 80, "the server never comes to rest"
             try:
-                busy = self.rig.loop.step()
+                is_busy = self.rig.loop.step()
             except Killed:
-                busy = bool(self.rig.open())
-            if busy or not jobs:
-                self.check_truth()
-            if not busy:
-                return
+                self.reopen()
+                continue
+            except OSError:  # the loop of a running server tries again
+                assert self.full
+                is_busy = False
+            self.check_truth()
+            if not is_busy:
+                break
+        self.check_statements()
 
     def settle(self):
         """Do as the messages say, with each command as it is printed. All work must then end."""
-        self.bring_back()
-        for site in self.sites.values():
-            site.mounted or site.mount(True)
+        self.mend()
         self.work()
-        for _ in range(8):
-            stuck = [
-                one for one in (*self.requests(), *self.status["jobs"]) if one["status"] in OPEN
-            ]
+        for _ in range(10):
+            everything = (*self.requests(), *self.status["jobs"])
+            stuck = [one for one in everything if one["status"] in OPEN]
             texts = [one["error"] or "" for one in stuck]
             texts += [r["advice"] or "" for r in self.requests() if r["purge_pending"]]
-            advised = re.findall(r": fedforget ((?:forget|write-off) .*)", "\n".join(texts))
+            advised = re.findall(r": fedforget (.*)", "\n".join(texts))
             if not advised:
                 break
             for line in dict.fromkeys(advised):
+                self.log.append(f"    $ fedforget {line}")
                 self.run_command(*shlex.split(line))
             self.work()
         assert not stuck, stuck
 
     def run_command(self, command, *words):
-        if command == "write-off":
-            assert self.sites[words[0]].left
-            self.rig.api.write_off(OPERATOR, *words)
-            tally["advice: write-off"] += 1
-            return
-        given = FORGET.make_context(command, list(words)).params
-        target = parse_target(given["target"], given["at"])
-        (value,) = target.values
-        # It removes no more than it must.
-        if target.kind == "client":
-            assert self.sites[value].left
-        elif value == "all":
-            assert self.sites[target.at].tampered
+        """The advice removes no more than it must."""
+        api = self.rig.api
+        tally[f"advice: {command}"] += 1
+        if command in ("purge", "retrain"):
+            getattr(api, command)(OPERATOR)
+        elif command == "cancel":
+            assert any(self.sites[n].has_faults for n in self.rig.status(*words)["waiting_for"])
+            api.cancel(OPERATOR, *words)
+        elif command == "write-off":
+            assert self.sites[words[0]].left or not self.sites[words[0]].joined
+            api.write_off(OPERATOR, *words)
         else:
-            assert int(value) == len(self.missing(self.sites[target.at]))
-        tally[f"advice: {target.kind}{':all' * (value == 'all')}"] += 1
-        self.submit(target, retrain=given["method"] == "retrain")
+            given = FORGET.make_context(command, list(words)).params
+            target = parse_target(given["target"], given["at"])
+            (value,) = target.values
+            if target.kind == "client":
+                assert self.sites[value].left or not self.sites[value].joined
+            elif value == "all":
+                assert self.sites[target.at].tampered
+            else:
+                assert int(value) == len(self.missing(self.sites[target.at]))
+            self.submit(Removal(target.kind, value, target.at), given["method"] == "retrain")
 
     # What must hold.
 
-    def missing(self, site, for_replay=False):
-        last_only = self.method == "analytic" and (for_replay or not self.forgets)
-        return self.oracle.trained(site.name, last_only) - site.rows
+    def missing(self, site):
+        return self.oracle.trained(site.name) - site.rows
 
     def check_truth(self):
-        self.status = self.rig.status()
-        classes = tuple(self.status["classes"])
-        assert classes in (CLASSES, tuple(sorted((*CLASSES, LATE))))
+        """After each job: bring the oracle up to date, and hold the model to it."""
+        self.status, self.ledger = self.rig.status(), disks.Ledger(self.rig.directory)
+        self.is_catching_up = self.status["catching_up"]
         for site in self.sites.values():
-            site.classes = classes
-        with self.rig.ledger.read() as session:
-            history = lookup.facts(session).history
-            stored = {version.digest for version in lookup.versions(session)}
-        for present in history[len(self.oracle.rounds) :]:
+            site.classes = tuple(self.status["classes"])
+        self.note_requests()
+        for present in self.ledger.history[len(self.oracle.rounds) :]:
             self.note_round(present)
-        done = {r["id"]: r for r in self.requests() if r["status"] == "done"}
-        self.note_requests(done)
-        if not history:
+        if not self.ledger.history or self.is_catching_up:
             return
-        oracle, exact = self.oracle, {name for name, r in done.items() if r["guarantee"] == "exact"}
-        removers = oracle.first_removers()
-        if exact == done.keys():
-            self.check_model(classes)
+        if all(r["guarantee"] in (None, "exact") for r in self.requests()):
+            self.check_model(tuple(self.status["classes"]))
             tally["digests compared"] += 1
-            tally["digests compared after a new class"] += LATE in classes
-        held = {use for use in oracle.uses() if removers.get(use) not in exact}
-        self.held[self.status["model"]] = held
-        for name in exact:
-            own = oracle.named_by(oracle.removals[name])
-            assert not own & held, done[name]
-            if done[name]["erased"] and self.method != "analytic":  # whose digest outlasts a row
-                assert not any(own & self.held.get(digest, set()) for digest in stored)
+        else:
+            self.doubt_copies()
+        self.statements.note_model(self.status, self.ledger)
 
     def check_model(self, classes):
-        assert self.status["model"] == self.oracle.digest(classes)
+        assert self.status["model"] == self.fresh(classes).digest(self.oracle.retained_rounds())
 
     def note_round(self, present):
         oracle, number = self.oracle, len(self.oracle.rounds) + 1
         gone = {one.value for one in oracle.removals.values() if one.kind == "client"}
-        assert {n for n, site in self.sites.items() if not self.is_troubled(site)} - gone <= {
-            *present
-        }
+        assert {s.name for s in self.joined if not self.is_troubled(s)} - gone <= {*present}
         oracle.add_round([self.sites[name] for name in present])
-        for name, rows in oracle.rounds[-1].items():  # no forgotten row returns
-            retained = sum(not oracle.is_forgotten(row, number) for row in rows)
-            assert self.counts[name, number] in (retained, None)
+        for name, rows in oracle.rounds[-1].items():
+            retained = {row for row in rows if not oracle.is_forgotten(row, number)}
+            assert self.counts[name, number] in (len(retained), None)
+            deletions = [one for one in oracle.removals.values() if one.kind == "deleted"]
+            outside = self.sites[name].rows - retained - {r for d in deletions for r in d.rows}
+            assert self.status["kept_out"].get(name, 0) >= len(outside), "not all are counted"
+            tally["rows kept out under another name"] += sum(
+                not oracle.is_forgotten(row) for row in outside
+            )
         tally["rounds"] += 1
 
-    def note_requests(self, done):
-        oracle = self.oracle
-        for name in oracle.removals.keys() - done.keys():
-            del oracle.removals[name]
-            tally["undone"] += 1
-        new = {name: request for name, request in done.items() if name not in oracle.removals}
-        removals = {
-            n: self.asked.get(n) or Removal("deleted", "auto", new[n]["client"]) for n in new
+    def note_requests(self):
+        oracle, by_status = self.oracle, {r["id"]: r["status"] for r in self.requests()}
+        for name in list(oracle.removals):
+            if by_status.get(name) == "undone":
+                del oracle.removals[name]
+                self.doubt_copies()
+                tally["undone"] += 1
+            assert self.is_catching_up or by_status[name] in ("done", "undone"), "it is lost"
+        oracle.barred = {
+            n: one for n, one in self.asked.items() if by_status.get(n) == "nothing-held"
         }
-        for name, removal in removals.items():
-            if removal.kind == "deleted":
-                site = self.sites[removal.at]
-                if new[name].get("rebuilt"):
-                    assert site.tampered
-                    assert new[name]["unconfirmed"]
-                    oracle.rebuild(site)
-                else:
-                    removal.rows, removal.until = self.missing(site), len(oracle.rounds)
-                    share = len(removal.rows) / len(oracle.trained(site.name))
-                    assert removal.value != "auto" or share <= RUNNING["max-deleted-share"]
-            tally[f"done: {removal.kind}, {new[name]['guarantee']}"] += 1
+        new = [
+            r for r in self.requests() if r["status"] == "done" and r["id"] not in oracle.removals
+        ]
+        removals = {request["id"]: self.removal_of(request) for request in new}
         oracle.removals |= removals
+        self.statements.served |= removals
         for request in self.requests():
-            if request["status"] == "failed" and (removal := self.asked.pop(request["id"], None)):
+            removal = self.asked.get(request["id"])
+            if request["status"] == "failed" and removal and self.seen.get(request["id"]) is None:
                 # Only a request that names nothing in the model may fail.
-                uses = oracle.named_by(removal)
+                uses = [use for use in oracle.uses() if removal.asks_for(use[0])]
                 assert all(oracle.is_forgotten(*use) for use in uses), request
                 assert re.search("matches no data|still holds every|as a whole", request["error"])
+            if request["status"] == "failed":
+                self.seen.setdefault(request["id"], ())
+
+    def removal_of(self, request):
+        """With the rows that it has taken."""
+        name, oracle = request["id"], self.oracle
+        tally[f"done: {request['target'].partition(':')[0]}, {request['guarantee']}"] += 1
+        if name in self.statements.served:  # a restore has brought it back
+            return self.statements.served[name]
+        removal = self.asked.get(name) or Removal("deleted", "auto", request["client"])
+        if removal.is_by_id:
+            oracle.serve(removal, self.sites.values())
+        elif removal.kind == "deleted" and request.get("rebuilt"):
+            assert self.sites[removal.at].tampered and request["unconfirmed"]
+            oracle.rebuild(self.sites[removal.at])
+            self.doubt_copies()
+        elif removal.kind == "deleted":
+            removal.rows, removal.until = self.missing(self.sites[removal.at]), len(oracle.rounds)
+            share = len(removal.rows) / len(oracle.trained(removal.at))
+            assert removal.value != "auto" or share <= RUNNING["max-deleted-share"]
+        return removal
+
+    def check_statements(self):
+        """Once the server rests."""
+        if self.is_catching_up or not self.ledger.history:
+            return
+        api, status, statements = self.rig.api, self.status, self.statements
+        for request in self.requests():
+            stands = [request[name] for name in ("status", "erased", "guarantee", "purge_pending")]
+            if self.seen.get(request["id"]) != stands:
+                self.receipts.pop(request["id"], None)
+                self.check_changed(request)
+                self.seen[request["id"]] = stands
+        statements.check_erased(status, self.receipt_of)
+        for one in statements.copies:
+            with suppress(FedforgetError):  # it says that it cannot tell yet
+                statements.check_copy(one, api.erasures(OPERATOR, one.digest, one.head), status)
+        listed = api.status(OPERATOR, page=Page(1000, only="not-erased"))["requests"]
+        gauges = {one.name: one.samples[0].value for one in Metrics(self.rig.server).collect()}
+        lost = self.ended - {request["id"] for request in self.requests()}
+        asked = {name: removal for name, removal in self.asked.items() if name not in lost}
+        statements.check_counts(status, asked, {request["id"] for request in listed}, gauges)
+
+    def check_changed(self, request):
+        letter = self.rig.api.letter(OPERATOR, request["id"])["html"]
+        has_receipt = request["status"] in ("done", "nothing-held")
+        receipt = self.receipt_of(request) if has_receipt else {}
+        self.statements.check_documents(request, letter, receipt, self.ledger)
+        if "narrowed" in receipt.get("events", ()):
+            self.doubt_copies()
+        is_first = request["id"] not in self.answered
+        if request["status"] == "nothing-held" and is_first:
+            self.statements.check_nothing_held(request, self.asked[request["id"]])
+        if request["erased"] and is_first and not self.states_classes:
+            self.statements.check_classes(request, self.status)
+        if request["status"] == "nothing-held" or request["erased"]:
+            self.answered.add(request["id"])
+
+    def receipt_of(self, request):
+        """The latest value of each field in its verified receipt, and the names of its events."""
+        if request["id"] not in self.receipts:
+            receipt = self.rig.api.receipt(OPERATOR, request["id"])
+            events = verify(receipt, self.rig.state.public_key)["events"]
+            fields = {name: value for event in events for name, value in event.items()}
+            self.receipts[request["id"]] = fields | {"events": [one["event"] for one in events]}
+        return self.receipts[request["id"]]
+
+    def is_away(self, site):
+        return site.name in self.rig.grid.offline | self.rig.grid.silent or not site.joined
 
     def is_troubled(self, site):
-        grid = self.rig.grid
-        away = site.name in grid.offline | grid.silent
-        return away or site.tampered or not site.mounted or bool(self.missing(site))
+        is_unwell = site.tampered or site.full or site.has_faults or not site.mounted
+        return self.is_away(site) or is_unwell or bool(self.missing(site))
 
     def needed_for(self, request):
         """The sites that may have to work for a request about one site's rows."""
@@ -462,34 +512,37 @@ class History(RuleBasedStateMachine):
             return {own}
         replays_all = removal is None or removal.value == "all"
         if request["method"] == "fedwiper" and self.shard_by == "client" and not replays_all:
-            return {name for name in self.sites if shard_of(name) == shard_of(own)}
+            shard = functools.partial(client_shard, seed=0, shards=RECIPE["fedwiper.shards"])
+            return {name for name in self.sites if shard(name) == shard(own)}
         return set(self.sites)
 
     def check_waiting(self):
-        """A request waits only for a site that it needs, and that is really in the way."""
+        """A request waits only for what it needs, and what is really in the way."""
+        if self.full or self.is_catching_up:
+            return
         waiting = [request for request in self.requests() if request["status"] in OPEN]
+        unerased = {r["id"] for r in self.requests() if r["status"] == "done" and not r["erased"]}
         for request in waiting:
             tally["waiting after a step"] += 1
             assert request["status"] == "waiting"
-            assert request["waiting_for"]
+            assert request["waiting_for"] or any(n in request["error"] for n in unerased), request
             if request["client"]:
                 assert set(request["waiting_for"]) <= self.needed_for(request), request
             for site in map(self.sites.get, request["waiting_for"]):
                 assert self.is_troubled(site), request
                 assert f"Client {site.name}: " in request["error"]
         if self.method == "analytic":
-            self.check_analytic_waiting(waiting)
+            self.check_analytic_waiting([r for r in waiting if "nothing so far" not in r["error"]])
 
     def check_analytic_waiting(self, waiting):
-        for site in self.sites.values():
+        for site in self.joined:
             own = [r for r in waiting if r["client"] == site.name]
             if own and all(r["method"] == "analytic" and r["id"] in self.asked for r in own):
                 asked = [self.asked[r["id"]] for r in own]
-                lacking = [
-                    row
-                    for row in self.missing(site, for_replay=True)
-                    if not any(one.names(row) for one in asked)
-                ]
-                away = site.name in self.rig.grid.offline | self.rig.grid.silent
+                lacking = [r for r in self.missing(site) if not any(a.asks_for(r) for a in asked)]
+                is_unable = self.is_away(site) or site.tampered or site.full
+                needs_files = not site.mounted and any(one.kind == "deleted" for one in asked)
                 # Stored features stand in for rows that are gone.
-                assert away or site.tampered or (site.spoilt and (lacking or not site.mounted)), own
+                assert (
+                    is_unable or needs_files or (site.spoilt and (lacking or not site.mounted))
+                ), own

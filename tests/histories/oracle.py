@@ -1,13 +1,11 @@
-"""What the model must be, worked out from the sites' files and the requests alone."""
+"""Which rows the model may hold, worked out from the sites' files and the requests alone."""
 
-import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from strategies.base.method import load_strategy
-from strategies.messaging.context import JobContext
-from tests.histories.sites import Site, lasting_rows, write_files
-from tests.rig import LocalGrid, enrol
-from unlearning.privacy.masks import FEWEST_MEMBERS
+from tests.histories import disks
+from tests.histories.sites import folded
+
+EVER = 10**6  # a round after all others
 
 
 @dataclass
@@ -15,61 +13,130 @@ class Removal:
     kind: str
     value: str
     at: str | None
-    rows: set = field(default_factory=set)  # of kind `deleted`: the rows that were gone,
-    until: int = 0  # and the number of rounds by then
+    near: bool = False
+    # These are set when it is served.
+    rows: set = field(default_factory=set)  # in the model then, and named by an id or as deleted
+    until: int = EVER  # of kind `deleted`: the number of rounds by then
+    files: set = field(default_factory=set)  # the pictures of the trained rows that it took
+    reached: set = field(default_factory=set)  # every version so far that it may have found
 
-    def names(self, row, round_number=10**6):
-        if self.at not in (None, row.site):
+    @property
+    def is_by_id(self):
+        return self.kind in ("subject", "samples")
+
+    def asks_for(self, row, loosely=False):
+        """Whether the row has the name that was asked for."""
+        if self.at not in (None, row.site) or self.kind == "deleted":
             return False
-        if self.kind == "deleted":
-            return row in self.rows and round_number <= self.until
-        own = {"client": row.site, "class": row.label, "subject": row.subject, "samples": row.id}
-        return own[self.kind] == self.value
+        own = {"client": {row.site}, "class": {row.label}, "subject": row.people}
+        names = own.get(self.kind, {row.id})
+        if (loosely or self.near) and self.is_by_id:
+            return folded(self.value) in map(folded, names)
+        return self.value in names
+
+    def names(self, row, number=EVER):
+        """A sample's id may go to a stranger later, so only the rows of that time count."""
+        if row in self.rows:
+            return number <= self.until
+        return self.kind != "samples" and self.asks_for(row)
+
+    def must_keep_out(self, row):
+        if self.kind != "samples":
+            return self.asks_for(row) or row.file in self.files
+        owners = {person for one in self.rows for person in one.people}
+        is_theirs = not row.people or row.people & owners
+        return (self.asks_for(row) and is_theirs) or row.file in self.files
+
+    def may_keep_out(self, row):
+        """A row with a forgotten row's id stays out, unless it names another person."""
+        if not self.is_by_id:
+            return self.asks_for(row)
+        has_owner = any(one.people for one in self.rows)
+        if self.asks_for(row) and (self.kind == "subject" or self.near or not has_owner):
+            return True
+        return any(
+            one.file == row.file
+            or (one.id == row.id and (not row.people or one.people & row.people))
+            for one in self.reached
+        )
 
 
 class Oracle:
-    def __init__(self, directory, method, settings, names):
+    def __init__(self, keeps_deleted_rows):
+        """A method whose model has only its last round must keep deleted rows in that."""
+        self.keeps_deleted_rows = keeps_deleted_rows
         self.rounds = []  # each has, by site, the rows in use
         self.removals = {}  # by request that is done, in the order in which they were served
+        self.barred = {}  # by request that found nothing held
 
-        @functools.cache
-        def fresh(classes):
-            own = settings | {"classes": ",".join(classes)}
-            return _FreshFederation(directory / str(len(classes)), method, own, names)
+    def is_forgotten(self, row, number=EVER):
+        return any(one.names(row, number) for one in self.removals.values())
 
-        self._fresh = fresh
-
-    def is_forgotten(self, row, round_number=10**6):
-        return any(one.names(row, round_number) for one in self.removals.values())
+    def serve(self, removal, sites):
+        """Fix what a request by an id takes, at the time when it is served."""
+        trained = {row for row, _ in self.uses()}
+        versions = {row for site in sites for row in site.versions.values()}
+        removal.reached = {row for row in versions if removal.asks_for(row)}
+        removal.rows = trained & removal.reached
+        if removal.near:  # a copy that names nobody is a near match
+            on_disk = {row for site in sites for row in site.lines}
+            meant = {row.file for row in (trained | on_disk) & removal.reached}
+            copies = {row for row in versions if row.file in meant and not row.people}
+            removal.rows |= copies & trained
+            removal.reached |= copies
+        removal.files = {row.file for row in removal.rows if not self._is_taken(row)}
 
     def add_round(self, sites):
-        """A row is admitted unless a request names it. One in use stays so, for an undo."""
-        number, present = len(self.rounds) + 1, {}
-        deletions = [one for one in self.removals.values() if one.kind == "deleted"]
-        for site in sites:
-            last, earlier = self._last_round(site.name)
-            staying = {row for row in earlier if not any(d.names(row, last) for d in deletions)}
-            present[site.name] = {
-                row for row in site.rows if row in staying or not self.is_forgotten(row, number)
-            }
-        self.rounds.append(present)
+        number = len(self.rounds) + 1
+        self.rounds.append({site.name: self._admitted(site, number) for site in sites})
 
     def rebuild(self, site):
-        rows = {row for row in site.rows if not self.is_forgotten(row, 1)}
+        """The site begins again from the rows that it has now."""
+        for present in self.rounds:
+            present |= {site.name: set()} if site.name in present else {}
+        rows = self._admitted(site, 1)
         for present in self.rounds:
             present |= {site.name: rows} if site.name in present else {}
 
+    def _admitted(self, site, number):
+        """The rows of the site's manifest, held to the rules of who must and who may be there."""
+        in_use, earlier = disks.rows_in_use(site, number), self.trained(site.name, True)
+        known = {row for _, rows in self._numbered(site.name) for row in rows}
+        removals = self.removals.values()
+        for row in in_use - known:
+            assert row in site.rows, row
+            assert not any(one.must_keep_out(row) for one in removals), f"{row} has returned"
+            assert not any(one.asks_for(row) for one in self.barred.values()), f"{row} is barred"
+        for row in site.rows - in_use:
+            is_barred = any(one.asks_for(row) for one in self.barred.values())
+            may_stay_out = any(one.may_keep_out(row) or one.names(row, number) for one in removals)
+            assert is_barred or may_stay_out, f"{row} is kept out in another's place"
+        staying = earlier if self.keeps_deleted_rows else earlier & site.rows
+        assert staying <= in_use, f"{staying - in_use} have left without a request"
+        return in_use
+
     def trained(self, name, last_round_only=False):
         """A site's rows in the model, as it would be if every result were exact."""
-        numbered = [self._last_round(name)] if last_round_only else self._numbered(name)
+        numbered = self._numbered(name)[-1 if last_round_only else 0 :]
         return {row for n, rows in numbered for row in rows if not self.is_forgotten(row, n)}
 
-    def first_removers(self):
-        """By trained row and round: the earliest request that names it."""
-        found = {}
+    def retained_rounds(self):
+        """For each round: the rows of each site that is left with any."""
+        rounds = []
+        for number, present in enumerate(self.rounds, 1):
+            kept = (
+                frozenset(row for row in rows if not self.is_forgotten(row, number))
+                for _, rows in sorted(present.items())
+            )
+            rounds.append(tuple(filter(None, kept)))
+        return tuple(rounds)
+
+    def held(self, exact):
+        """The uses of rows that the model holds, if only these requests are exact."""
+        first_removers = {}
         for request, removal in reversed(self.removals.items()):
-            found |= dict.fromkeys(self.named_by(removal), request)
-        return found
+            first_removers |= dict.fromkeys(self.named_by(removal), request)
+        return {use for use in self.uses() if first_removers.get(use) not in exact}
 
     def named_by(self, removal):
         return {one for one in self.uses() if removal.names(*one)}
@@ -78,49 +145,9 @@ class Oracle:
         numbered = enumerate(self.rounds, 1)
         return {(row, n) for n, present in numbered for rows in present.values() for row in rows}
 
-    def digest(self, classes):
-        """Of a federation that had these classes from the start."""
-        rounds = []
-        for number, present in enumerate(self.rounds, 1):
-            kept = (
-                frozenset(row for row in rows if not self.is_forgotten(row, number))
-                for _, rows in sorted(present.items())
-            )
-            rounds.append(tuple(filter(None, kept)))
-        return self._fresh(classes).digest(tuple(rounds))
+    def _is_taken(self, row):
+        """A site keeps no record of a row that was forgotten otherwise, once that is purged."""
+        return any(one.names(row, 0) for one in self.removals.values())
 
     def _numbered(self, name):
         return [(n, present[name]) for n, present in enumerate(self.rounds, 1) if name in present]
-
-    def _last_round(self, name):
-        return [(0, set()), *self._numbered(name)][-1]
-
-
-class _FreshFederation:
-    """A plain Strategy, with no ledger and no request. Its sites have only each round's files."""
-
-    def __init__(self, directory, method, settings, names):
-        self._sites = {name: Site(directory, name) for name in names}
-        nodes = [site.config for site in self._sites.values()]
-        self._fewest = FEWEST_MEMBERS if settings.get("secure-aggregation") else 0
-        if self._fewest:
-            enrol(nodes, directory / "kits", directory / "server")
-        grid = LocalGrid(nodes)
-        own = settings | {"rounds": "", "state": str(directory / "server")}
-        self._strategy = load_strategy(method).for_grid(grid, own)
-        self._models = {(): self._strategy.initial()}
-
-    def digest(self, rounds):
-        return self._model(rounds).digest(self._strategy.federation.base)
-
-    def _model(self, rounds):
-        if rounds not in self._models:
-            start, strategy = self._model(rounds[:-1]), self._strategy
-            names = [next(iter(rows)).site for rows in rounds[-1]]
-            for name, rows in zip(names, rounds[-1], strict=True):
-                write_files(self._sites[name].data, {*rows, lasting_rows(name)[1]})
-            strategy.context = replace(JobContext(), history=[[]] * (len(rounds) - 1))
-            strategy.sampled = lambda number: names
-            self._models[rounds], (answered,) = strategy.train(start, 1)
-            assert sorted(answered) == names * (len(names) >= self._fewest)
-        return self._models[rounds]

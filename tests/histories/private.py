@@ -6,22 +6,26 @@ import torch
 
 from client_app.release_record import ReleaseRecord
 from strategies.messaging import codec
-from tests.histories.machine import NAMES, History, tally
+from tests.histories.machine import History, tally
 from tests.histories.sites import picture_of
 from tests.rig import enrol
 from unlearning import ridge
 from unlearning.documents import RELEASES
 from unlearning.privacy import budget
-from unlearning.targets import PSEUDONYM_PREFIX, pseudonym
+from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.tensors import digest, summed
 
 
 class PrivateHistory(History):
-    founders, staying = (*NAMES[:3], "central"), (*NAMES[:2], "central")
+    staying = ("north", "south")
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, seed, method=None, steps=None):
+        super().__init__(seed, method, steps)
+        self.founders += ("central",) * self.maybe()  # with three, a departure leaves too few
         self.nonces, self.releases = set(), {0: None}  # the latter by stamp
+
+    def patch_in(self, patch):
+        super().patch_in(patch)
         write = ReleaseRecord.write
 
         def recorded(record, release):
@@ -29,7 +33,7 @@ class PrivateHistory(History):
             self.releases |= dict.fromkeys(release.stamps[-1:], release)
             write(record, release)
 
-        self.patch.setattr(ReleaseRecord, "write", recorded)
+        patch.setattr(ReleaseRecord, "write", recorded)
 
     @property
     def is_noisy(self):
@@ -41,8 +45,9 @@ class PrivateHistory(History):
             super().recipe() | {"secure-aggregation": True, "fedwiper.shard-by": "sample"} | noise
         )
 
-    def admit(self, node, site):
-        super().admit(node, site)
+    def admit(self, site):
+        super().admit(site)
+        self.full = False  # the server takes the new roster
         enrol(list(self.rig.grid.nodes.values()), self.directory / "kits", self.rig.directory)
 
     def may_undo(self):
@@ -56,7 +61,7 @@ class PrivateHistory(History):
             tally["masked replies"] += 1
         if order.rows == "new" and not header.failure:
             self.counts[client, order.round] = None  # it is masked
-        self.burn_fuse(order)
+        self.note_reply(client, order, reply)
 
     def needed_for(self, request):
         return set(self.sites)
@@ -80,21 +85,17 @@ class PrivateHistory(History):
             if release is None:
                 assert not retained
                 continue
-            rows = [row for row in retained if self.pseudonym(row) in release.rows["samples"]]
+            rows = [row for row in retained if row.key in release.rows["key"]]
             assert (len(rows), len(retained) - len(rows)) == (len(release.rows), facts["withheld"])
             sums = self.sums_of(rows, form, classes)
             total = summed([*sums, release.with_classes(classes).noise], total)
             draws += len(release.stamps)
             tally["rows withheld"] += facts["withheld"]
             tally["digests compared after a lost record"] += release.restarts
-        others = self.sites.keys() - model.notes[RELEASES].keys()
-        assert not any(self.oracle.trained(name, True) for name in others)
+        trained = {name for name in self.sites if self.oracle.trained(name, True)}
+        assert trained <= model.notes[RELEASES].keys() or len(trained) < FEWEST_MEMBERS
         head = {"head": form.noise.solve(total, draws, form.penalty)}
         assert self.status["model"] == digest(head, self.rig.server.federation.base)
-
-    def pseudonym(self, row):
-        hidden = pseudonym(self.rig.state.secret(), "samples", row.id)
-        return hidden.removeprefix(PSEUDONYM_PREFIX).encode()
 
     def sums_of(self, rows, form, classes):
         sizes = Counter(row.subject for row in rows)
@@ -106,5 +107,5 @@ class PrivateHistory(History):
             own = ridge.sums_of(
                 [(features, torch.tensor([classes.index(row.label)]))], form.empty_sums()
             )
-            weight = budget.FULL_WEIGHT // 2 // sizes[row.subject]
+            weight = budget.FULL_WEIGHT // (2 * sizes[row.subject] if row.people else 1)
             yield {name: weight * tensor for name, tensor in own.items()}

@@ -10,7 +10,7 @@ _WORDS = (
     r"|unknown|unk|unidentified|unspecified|unassigned|unavailable|undisclosed|undefined"
     r"|unbekannt|inconnu|desconocido|redacted|deleted|removed|erased|forgotten|purged|withdrawn"
     r"|withheld|masked|hidden|suppressed|confidential|missing|blank|empty|none|null|nil|n ?a"
-    r"|no ?(id|name|value|data|one|body)|not ?(known|available|applicable|given|recorded|provided)"
+    r"|no ?(id|name|value|data)|not ?(known|available|applicable|given|recorded|provided)"
     r"|tbd|tbc|placeholder|dummy|x{3,}"
 )
 _AROUND = r"patient|subject|person|user|participant|customer|name|id|mrn|value|data|record|gdpr"

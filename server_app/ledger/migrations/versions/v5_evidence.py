@@ -23,11 +23,10 @@ _NEXT_REVISION = """
     UPDATE requests SET revision = (SELECT max(revision) + 1 FROM requests)
     WHERE number = new.number;
 """
-_LISTED = "('done', 'nothing-held')"
 _TRIGGERS = {
-    "request_added": f"INSERT ON requests WHEN new.status IN {_LISTED}",
-    "request_changed": "UPDATE OF status, purge, matched, result ON requests "
-    f"WHEN old.status IN {_LISTED} OR new.status IN {_LISTED}",
+    "request_added": "INSERT ON requests",
+    "request_changed": "UPDATE OF status, standing, purge, matched, result ON requests "
+    "WHEN old.standing != 'unserved' OR new.standing != 'unserved'",
 }
 _UPDATES = (
     "UPDATE requests SET status = 'nothing-held' WHERE nothing_held",

@@ -1,0 +1,76 @@
+"""A request ends only when it is served, answered or withdrawn, and counts until then."""
+
+import errno
+from datetime import date, timedelta
+
+import pytest
+
+from client_app import node
+from server_app.ledger.paging import Page
+from server_app.ledger.store import ModelStore
+from server_app.service.metrics import Metrics
+from tests.rig import OPERATOR
+from tests.server_app.test_requests import retry_now
+
+LATE = str(date.today() - timedelta(40))
+
+
+def counts(rig):
+    """Of the requests that are overdue, from each place that has one."""
+    gauges = {one.name: one.samples[0].value for one in Metrics(rig.server).collect()}
+    return {
+        rig.status()["erasure_overdue"],
+        rig.api.status(OPERATOR, page=Page(only="overdue"))["total"],
+        rig.api.due(OPERATOR)["counts"]["soon_or_late"],
+        sum(request["overdue"] for request in rig.status()["requests"]),
+        gauges["fedforget_overdue_requests"],
+        gauges["fedforget_erasure_overdue_requests"],
+        len(rig.api.due(OPERATOR)["due"]),
+    }
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "words"),
+    [
+        (node.Node, "_run_step", OSError(errno.ENOSPC, "No space left on device"), "its disk"),
+        (node.Node, "_run_step", MemoryError(), "Give its machine"),
+        (ModelStore, "save", MemoryError(), "The server ran out of memory"),
+    ],
+)
+def test_request_waits_for_room_and_memory(owner, name, error, words, clinic, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, failing(error))
+        request = clinic.forget("subject:P1", "north", received=LATE)
+    assert request["status"] == "waiting" and words in request["error"]
+    assert counts(clinic) == {1}
+    assert (words in clinic.status()["client_problems"].get("north", "")) == (owner is node.Node)
+    retry_now(clinic, monkeypatch)
+    assert clinic.status(request["id"])["samples"] == 2
+    assert clinic.status()["client_problems"] == {}
+
+
+@pytest.mark.parametrize("end", ["withdrawn", "served by another"])
+def test_failed_request_counts_until_a_person_has_dealt_with_it(end, clinic, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(node.Node, "_run_step", failing(RuntimeError("a fault of the program")))
+        request = clinic.forget("subject:P1", "north", received=LATE)
+    assert request["status"] == "failed" and counts(clinic) == {1}
+    assert request["advice"].endswith(f": fedforget cancel {request['id']}")
+    assert request["id"].encode() in clinic.api.export(OPERATOR)["model.json"]
+    clinic.forget("subject:P2", "north")
+    clinic.purge()
+    assert counts(clinic) == {1}
+    if end == "withdrawn":
+        clinic.api.cancel(OPERATOR, request["id"])
+    else:
+        later = clinic.forget("subject:P3,P1", "north")
+        assert clinic.status(request["id"])["repeated_as"] == later["id"]
+        clinic.purge()
+    assert counts(clinic) == {0}
