@@ -19,6 +19,7 @@ from unlearning.data.partition import copies_elsewhere, partition_rows
 from unlearning.data.reading import Reading
 from unlearning.data.rows import (
     ROW,
+    STILL_IN_USE,
     UNKNOWN_LABEL,
     Mask,
     Rows,
@@ -77,9 +78,14 @@ class LocalData:
         position: int,
         simulated: int | None,
         as_last_read: bool,
-        kit: Path | None = None,
+        kit: Path | None,
+        stamp: str,
     ) -> None:
-        """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed."""
+        """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed.
+
+        `stamp` is that of the manifest which the server has on record.
+        """
+        self._recorded_stamp = stamp
         self.directory = directory
         self.client = client
         self.recipe = recipe
@@ -210,12 +216,12 @@ class LocalData:
         rows, elsewhere, kept_out = scanned.rows, scanned.elsewhere, scanned.facts.kept_out
         is_named, is_named_elsewhere = self.purged.named(rows), self.purged.named(elsewhere)
         if is_named.any():  # a spelling may have become alike since a request took its near matches
-            is_named &= ~is_among(rows["key"], self.stored_manifest.rows["key"])
+            is_named &= ~is_among(rows["key"], self.entries["key"])
         named = np.concatenate([rows.compress(is_named), elsewhere.compress(is_named_elsewhere)])
         rows = rows.compress(~is_named)
         kept_out.named += int(is_named.sum())
         if self.purged.sum_of_marks != kept_out.sum_of_marks:
-            marks, trained = self.purged.marks, self.stored_manifest.rows
+            marks, trained = self.purged.marks, self.entries
             back, spent = returning(self.marker, marks, rows, named, trained, kept_out.spent)
             rows = rows.compress(~back)
             kept_out.recognised += int(back.sum())
@@ -231,6 +237,12 @@ class LocalData:
             self.damaged.append(str(damage))
             stored = Manifest()
         return stored.without(self.purged.named(stored.rows))
+
+    @cached_property
+    def entries(self) -> Rows:
+        """Of that manifest, without those of rounds that the server is known to have lost."""
+        stored = self.stored_manifest
+        return stored.as_of(stored.stamps.get(self._recorded_stamp, STILL_IN_USE)).rows
 
     def _why_left_out(self, rows: Rows) -> str:
         sentences = [self.source.plan.hidden_data]

@@ -141,8 +141,17 @@ class Node:
     def local_data(self) -> LocalData:
         purged, secret = self._excluded[0], bytes.fromhex(self.header.secret)
         place, as_last_read = (self.position, self.simulated), _only_computes(self.header)
+        stamp = self.header.manifest.stamp if self.header.manifest else ""
         return LocalData(
-            self.directory, self.client, self.recipe, secret, purged, *place, as_last_read, self.kit
+            self.directory,
+            self.client,
+            self.recipe,
+            secret,
+            purged,
+            *place,
+            as_last_read,
+            self.kit,
+            stamp,
         )
 
     @cached_property

@@ -98,14 +98,14 @@ class Reconciler:
         rows = self.undoable.without(local_data.on_disk)
         everywhere = np.concatenate([local_data.on_disk, local_data.elsewhere])
         named = everywhere.compress(self.undoable.named(everywhere))
-        trained = self.undoable.without(self._stored.rows)
+        trained = self.undoable.without(local_data.entries)
         back, _ = returning(local_data.marker, self.undoable.marks, rows, named, trained)
         return rows.compress(back)
 
     def admit(self, manifest: Manifest, round_number: int) -> None:
         """Record that from this round on the new rows on disk are trained on too."""
         self.manifest = self._admitting(manifest, round_number, self.undoable)
-        if self.manifest is not manifest:
+        if self.manifest.stamps != self._stored.stamps:  # also if a lost round has left its own
             self._write(self.manifest)
 
     def rebuild(self) -> None:

@@ -4,6 +4,9 @@ A purge marks its exact requests as `unfollowed`, and they are not erased until 
 them. It mostly takes one question to the sites, whose rows still account for the whole recipe.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -16,6 +19,7 @@ from server_app.ledger.records import FollowJob, JobKind
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.messaging.instruction import Instruction
+from unlearning.advice import command
 from unlearning.documents import Status, is_final
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.following import changes_in_words, following
@@ -70,7 +74,8 @@ def _follow(server: Server, job: Job) -> None:
         finalising.finalise(server, final)  # they cannot be served again, and lose no undo
         new = _followed(server)
     if new != server.settings:
-        _change(server, job, new)
+        with _advising_a_purge(server):
+            _change(server, job, new)
         return
     with server.ledger.write() as session:
         for request in _unfollowed(session):
@@ -95,6 +100,22 @@ def _followed(server: Server) -> Settings:
     if new != server.settings and (unsure := needed - sure):
         raise federation.waiting_for(unsure, _LEAD)
     return new
+
+
+@contextmanager
+def _advising_a_purge(server: Server) -> Iterator[None]:
+    """A site may lack rows that a later request has taken. Only the earlier versions need those."""
+    try:
+        yield
+    except Unavailable as error:
+        with server.ledger.read() as session:
+            can_undo = lookup.can_undo(session)
+        if not (can_undo and server.clients.available & {*error.clients}):
+            raise
+        raise Unavailable(
+            f"{_LEAD} The versions that are kept for an undo cannot be trained again just now. "
+            f"Wait until they are purged, or make their requests final: {command('purge')}"
+        ) from None
 
 
 def _final_requests(server: Server) -> set[str]:

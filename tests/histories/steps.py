@@ -134,6 +134,10 @@ def restore_server(h):
         h.back_up()
         h.rig.api.purge(OPERATOR)
     h.restore()
+    if h.maybe():
+        h.work()
+        forget_subject(h)
+        purge(h)
 
 
 @step(1)
@@ -183,10 +187,12 @@ def add_a_row_in_another_spelling(h):
 
 @step(1)
 def add_a_row_of_someone_new(h):
-    """They may have asked before."""
+    """They may have asked before, or may ask at once."""
     site = h.any_site()
     site.add(1, subject=site.person(PEOPLE + 2))
     h.rig.api.train(OPERATOR, 1)
+    if h.maybe(0.4):
+        h.submit(Removal("subject", site.person(PEOPLE + 2), site.name))
 
 
 @step(1)
@@ -241,10 +247,8 @@ def change_state(h):
 @step(3)
 def change_presence(h):
     site, grid = h.any_site(), h.rig.grid
-    how = h.chance.choice(["silent", "offline", "back", "join", "leave", "forget"])
-    if how == "join":
-        h.admit(list(h.sites.values())[-1])
-    elif how == "back":
+    how = h.chance.choice(["silent", "offline", "back", "leave", "forget"])
+    if how == "back":
         h.bring_back()
     elif how in ("silent", "offline"):
         getattr(grid, how).add(site.name)
@@ -253,3 +257,8 @@ def change_presence(h):
         grid.offline.add(site.name)
     elif how == "forget" and site.name not in h.staying:
         h.submit(Removal("client", site.name, None))
+
+
+@step(2)
+def join(h):
+    h.admit(h.sites[h.newcomer])

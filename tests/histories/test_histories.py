@@ -1,40 +1,123 @@
 """A few seeded histories, and proof that they would notice the faults that they are for."""
 
-import pytest
-from hypothesis import seed
-from hypothesis.stateful import run_state_machine_as_test
+import ast
+from pathlib import Path
 
-from client_app import local_data
+import numpy as np
+import pytest
+from sqlalchemy import func, select
+
+from client_app import local_data, reconciling
 from client_app.manifest import Manifest
 from client_app.reconciling import Reconciler
+from client_app.returning import Returning
+from server_app.jobs import finalising, purge_confirmation
+from server_app.ledger import erasures, lookup
+from server_app.ledger.tables import ReceiptEntry
 from strategies.base.forgetting import Batch
-from tests.histories.machine import METHODS, History, tally, with_settings
+from tests.histories import steps
+from tests.histories.machine import METHODS, History, tally
 from tests.histories.private import PrivateHistory
 from tests.suites import slow
 from unlearning.data.sources import open_source
 
 
-def run(methods, histories, kind=History):
-    machine = seed(0)(type("History", (kind,), {"methods": methods}))
-    run_state_machine_as_test(machine, settings=with_settings(histories, derandomize=False))
-
-
 @pytest.mark.parametrize("method", ["analytic", "fused", *slow("fedwiper", "retrain")])
-def test_histories_keep_receipts_true_and_requests_moving(method):
-    before = tally["digests compared"]
-    run([method], 3)
-    assert tally[f"histories of {method}"] > 0
-    assert tally["digests compared"] > before
+def test_histories_keep_statements_true_and_requests_moving(method):
+    before = tally.copy()
+    for seed in range(2):
+        History(seed, method).run()
+    assert (tally - before).keys() > {"digests compared", "erasures checked against the disks"}
 
 
 @pytest.mark.parametrize(
     ("method", "histories"),
-    [("analytic", 2), *(pytest.param(name, 6, marks=pytest.mark.slow) for name in METHODS)],
+    [("analytic", 1), *(pytest.param(name, 6, marks=pytest.mark.slow) for name in METHODS)],
 )
 def test_histories_with_noise_and_secure_aggregation(method, histories):
     before = tally.copy()
-    run([method], histories, PrivateHistory)
+    for seed in range(histories):
+        PrivateHistory(seed, method).run()
     assert (tally - before).keys() > {"digests compared", "masked replies", "rounds"}
+
+
+@pytest.mark.parametrize("name", ["oracle", "statements", "disks", "sites"])
+def test_oracle_shares_no_code_with_the_product(name):
+    tree = ast.parse(Path(__file__).with_name(f"{name}.py").read_text())
+    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    modules |= {
+        a.name for node in ast.walk(tree) if isinstance(node, ast.Import) for a in node.names
+    }
+    product = ("fedforget", "server_app", "client_app", "strategies", "unlearning")
+    own = {"tests.histories", "tests.histories.sites"}
+    assert {module for module in modules if module.startswith((*product, "tests"))} <= own
+
+
+def purges_are_counted(patch):
+    """Each id is the next number, and a site with a number that high has confirmed."""
+
+    def begin_purge(server, session, requests, original=finalising.begin_purge):
+        original(server, session, requests)
+        lookup.facts(session).purge_id = f"{lookup.facts(session).purges:032x}"
+
+    def confirmed(server, session):
+        latest, online = lookup.facts(session).purge_id, server.clients.online
+        return {c for c in server.clients.available if online[c].header.purge >= latest}
+
+    patch.setattr(finalising, "begin_purge", begin_purge)
+    patch.setattr(purge_confirmation, "confirmed", confirmed)
+
+
+def rows_are_known_by_name_alone(patch):
+    for module in (local_data, reconciling):
+        patch.setattr(
+            module,
+            "returning",
+            lambda _, __, rows, *more: Returning(np.zeros(len(rows), bool), set()),
+        )
+
+
+def copies_are_judged_by_changes_of_the_digest(patch):
+    def changes(session, model, entry):
+        before, after = (
+            func.json_extract(ReceiptEntry.entry, f"$.content.model_{when}")
+            for when in ("before", "after")
+        )
+        return session.scalar(
+            select(func.count()).where(ReceiptEntry.number > entry, before != after)
+        )
+
+    patch.setattr(erasures, "_held_by_copy", changes)
+
+
+def training_drops_deleted_rows(patch):
+    def admitting(manifest, number, staying, offered, original=Manifest.admitting):
+        return original(
+            manifest, number, staying & np.isin(manifest.rows["key"], offered["key"]), offered
+        )
+
+    patch.setattr(Manifest, "admitting", admitting)
+
+
+ASKING = [steps.forget_subject, steps.purge]
+FAULTS = {  # with the steps of the histories, and what the oracle says
+    purges_are_counted: ([steps.join, steps.restore_server], "still has|has a model"),
+    rows_are_known_by_name_alone: ([*ASKING, steps.blank_a_subject], "has returned"),
+    copies_are_judged_by_changes_of_the_digest: (
+        [steps.take_a_copy, steps.add_a_row_of_someone_new, steps.delete_people],
+        "a copy|a clean copy",
+    ),
+    training_drops_deleted_rows: ([*ASKING, steps.replace_the_export], "without a request"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
+def test_short_histories_notice_a_false_statement(fault, monkeypatch):
+    some_steps, words = FAULTS[fault]
+    fault(monkeypatch)
+    with pytest.raises(AssertionError, match=words):
+        for seed in range(8):
+            History(seed, "analytic", some_steps).run(length=10)
 
 
 def rebuilt_on_trust(self, recorded):
@@ -46,7 +129,7 @@ def all_held_up(self, error):
     return dict.fromkeys(self.targets, error)
 
 
-FAULTS = {
+RARER_FAULTS = {
     "a lost manifest is rebuilt on trust": ("analytic", Reconciler, "_proven", rebuilt_on_trust),
     "one missing file spoils all rows": ("analytic", local_data, "open_unchecked", open_source),
     # With its stored features, the closed form goes on without deleted rows, and seldom waits.
@@ -56,9 +139,10 @@ FAULTS = {
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)  # a fault may take most of the histories to show
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", RARER_FAULTS)
 def test_histories_notice_a_fault(fault, monkeypatch):
-    method, *patch = FAULTS[fault]
+    method, *patch = RARER_FAULTS[fault]
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError):
-        run([method], 100)
+        for seed in range(100):
+            History(seed, method).run()
