@@ -6,9 +6,10 @@ them. It mostly takes one question to the sites, whose rows still account for th
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from server_app.jobs import finalising, purge_confirmation
 from server_app.jobs.recipes import RecipeChange
@@ -131,6 +132,7 @@ def _change(server: Server, job: Job, new: Settings) -> None:
         redoing = Redoing(server, job, session, lookup.versions(session))
     start, change = redoing.expanded_start(), RecipeChange(server, new)
     reason = f"The model's {changes_in_words(server.settings, new)} now follow the retained rows."
+    dropped = {*server.settings.class_names} - {*new.class_names}
     with change.tried():
         root = change.converted(start, redoing.context_at(start), job.id)
         root.number = start.number
@@ -140,6 +142,7 @@ def _change(server: Server, job: Job, new: Settings) -> None:
             change.record(session)
             _replace_root(server, session, root, redoing)
             redoing.record(session)
+            _remove_classes(session, dropped)
             current = lookup.required_version(session).digest
             unfollowed = _unfollowed(session)
             finalising.begin_purge(server, session, unfollowed)  # the sites have the earlier models
@@ -158,6 +161,26 @@ def _replace_root(server: Server, session: Session, root: Version, redoing: Redo
             request for request in lookup.inexact(session) if request.id not in redoing.served
         ]
         upgrade(server, session, purged, stored, "server")
+
+
+def _remove_classes(session: Session, names: set[str]) -> None:
+    """From what was measured for each class when any request was served."""
+
+    def without(document: Any) -> Any:
+        if isinstance(document, dict):
+            return {key: without(value) for key, value in document.items() if key not in names}
+        if isinstance(document, list):
+            return [without(one) for one in document if not (isinstance(one, str) and one in names)]
+        return None if isinstance(document, str) and document in names else document
+
+    query = select(Request).options(undefer(Request.evidence))
+    for request in session.scalars(query) if names else ():
+        if by_class := request.evidence.get("by_class"):
+            kept = {name: scores for name, scores in by_class.items() if name not in names}
+            request.evidence = request.evidence | {"by_class": kept}
+        if findings := request.result.findings:
+            kept = {name: without(value) for name, value in findings.items()}
+            request.result = request.result.but(findings=kept)
 
 
 def _postpone(server: Server, error: FedforgetError) -> None:

@@ -39,7 +39,8 @@ def confirmed(server: Server, session: Session) -> set[str]:
 
 def holders(server: Server, session: Session) -> list[str]:
     """The sites that were ever sent work or a model, unless they left and purged all of it."""
-    owing = {client for r in unconfirmed(session) for client in (*r.purge_pending, *r.unpurged)}
+    awaiting = session.scalars(select(Request).where(lookup.IS_UNCONFIRMED))
+    owing = {client for one in awaiting for client in (*one.purge_pending, *one.unpurged)}
     cleared = lookup.purged_clients(session).keys() - owing
     worked = server.clients.known - server.clients.untouched
     return natural_order({*worked, *lookup.facts(session).recipients} - cleared)

@@ -98,7 +98,7 @@ class Statements:
         self.tally[f"copies found {'outdated' if answer['outdated'] else 'clean'}"] += 1
 
     def check_counts(self, status, asked, listed, gauges):
-        """`asked` are the requests that people have made. `listed` are those that are not erased."""
+        """People have made the `asked` requests. The `listed` ones are said to be not erased."""
         by_id = {request["id"]: request for request in status["requests"]}
         for name, removal in asked.items():
             assert name in by_id, f"request {name} has vanished"

@@ -138,3 +138,22 @@ def test_images_colours_and_size_leave_with_their_site(shape, method, deploy, tm
     rig.purge()
     assert rig.status(request["id"])["erased"]
     assert request["model_after"] != rig.digest == deploy(staying, **settings).digest
+
+
+def test_purge_that_narrows_the_recipe_still_waits_for_the_site_that_left(wards):
+    wards.save("west", [row | {"label": "a-rare"} for row in measured("west", range(20))])
+    rig = wards.federate()
+    rig.grid.offline = {"west"}
+    request = rig.forget("client:west")
+    rig.purge()
+    assert rig.status()["classes"] == ["a", "b"]
+    assert rig.status(request["id"])["purge_pending"] == ["west"]
+
+
+def test_class_leaves_the_scores_of_earlier_requests_too(rows, wards):
+    rig = wards.federate(method="fused", rounds=1)
+    rig.forget("subject:P2", "north")
+    assert holds(rig.directory, '"a-rare": {')
+    rig.forget("subject:P1", "north", method="retrain")
+    rig.purge()
+    assert not holds(rig.directory, "a-rare")
