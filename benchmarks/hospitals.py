@@ -3,9 +3,7 @@
 import logging
 
 from benchmarks.common import arguments, scratch
-from tests.flower.hospitals import live_through, rows_of, write_rows
-
-HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+from tests.flower.hospitals import HEART, live_through, rows_of, write_rows
 
 
 def prepared(name: str, number: int, row: dict[str, str]) -> dict[str, str]:
@@ -19,7 +17,7 @@ logging.getLogger("flwr").setLevel(logging.WARNING)
 for method in ("analytic", "fedwiper"):
     print(f"method={method}", flush=True)
     with scratch() as directory:
-        files = {name: directory / f"{name}.csv" for name in HOSPITALS}
+        files = {name: directory / f"{name}.csv" for name in HEART}
         for name, path in files.items():
             rows = rows_of(data / "heart" / path.name)
             write_rows(path, [prepared(name, number, row) for number, row in enumerate(rows)])

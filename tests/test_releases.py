@@ -156,7 +156,7 @@ def test_stored_erasure_is_confirmed_again_at_the_first_start(path, tmp_path):
     rig.open().drain()
     request = rig.status(purged["id"])
     assert request["purge_pending"] == []
-    assert request["erased"] == (request["guarantee"] == "exact")
+    assert request["erased"] == (purged["guarantee"] == "exact")
     rig.close()
 
 

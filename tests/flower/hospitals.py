@@ -15,6 +15,7 @@ from tests.flower.processes import COMMAND, paused, until
 from tests.rig import Rig
 from tests.rig import deployed as node_configs
 
+HEART = ("cleveland", "hungarian", "switzerland", "va")
 SETTINGS = {"classes": "", "rounds": 2, "undo_hours": -1, "deleted_rows": "forget"}
 
 

@@ -1,6 +1,7 @@
 """What the parties' disks hold, read without any code of the product."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -19,7 +20,8 @@ class Ledger:
             notified = database.execute("SELECT body FROM notifications ORDER BY number").fetchall()
         self.history = json.loads(history)
         current = json.loads(models[-1][0]) if models else {"parts": [], "private": []}
-        self.current_parts = {bare(part[2]) for part in (*current["parts"], *current["private"])}
+        parts = (*current["parts"], *current["private"])
+        self.current_parts = {bare(part[2]): tuple(part[:2]) for part in parts}  # with their names
         self._notified = notified
 
     def last_notification(self, request):
@@ -42,7 +44,8 @@ def rows_in_use(site, number):
 def models_under(*directories):
     """The digests of the parts and the published models that are there."""
     parts = (path.stem for one in directories for path in one.glob("*/*.safetensors"))
-    return {*parts, *(path.name for one in directories for path in one.glob(".models/*"))}
+    published = (path.name for one in directories for path in one.glob(".models/*"))
+    return {name for name in (*parts, *published) if re.fullmatch("[0-9a-f]{64}", name)}
 
 
 def content_under(directory, but=()):

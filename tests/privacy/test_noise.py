@@ -122,7 +122,7 @@ def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, fil
     assert rig.status()["privacy"]["rows_withheld"] == {"north": 11}
     assert rig.forget(PERSON, "north")["guarantee"] == "exact"
     assert rig.status()["privacy"]["rows_withheld"] == {}
-    assert 1 < max(record_of(rig).spent.values()) <= budget.BUDGET
+    assert max(record_of(rig).spent.values()) == pytest.approx(1, abs=0.01)  # in and out, twice
 
 
 @pytest.mark.parametrize("how", ["lost", "restored", "damaged"])
