@@ -105,7 +105,8 @@ class Connection(Calls):
         Raises:
             InputError: The target is malformed, the method or the token does not allow it, the key
                 belongs to another request, or a dry run comes before there is a model.
-            WorkError: The server cannot be reached, or the awaited request failed or took too long.
+            WorkError: The server cannot be reached, or the awaited request failed, found nothing
+                held or took too long.
         """
         parsed = parse_target(target, None if at is None else str(at))
         if at == "":
@@ -150,7 +151,7 @@ class Connection(Calls):
             limit: List only so many of the latest requests: up to 1,000, and 100 by default.
             before: List only those before the request with this id, such as a page's `next`.
             only: List only those with this status, or those `open`, `not-erased` or `overdue`.
-                A failed one is `nothing-held`, or else a `fault` until the console sends it again.
+                A failed one is a `fault` until it is sent again or withdrawn.
             client: List only those that are confined to this client.
             reference: List only those with this reference.
             subject: List only those that name the person with this id.
@@ -180,7 +181,7 @@ class Connection(Calls):
         return self._call("Status", "IdCall", id=id)
 
     def cancel(self, id: str) -> Json:
-        """Withdraw a request that is queued or waiting.
+        """Withdraw a request that is queued or waiting, or has failed.
 
         Args:
             id: The request's id.
@@ -189,7 +190,7 @@ class Connection(Calls):
             The request.
 
         Raises:
-            InputError: It is running, done, failed or undone, or the token may not withdraw it.
+            InputError: It is running, answered or undone, or the token may not withdraw it.
             WorkError: The server cannot be reached.
         """
         return self._call("Cancel", "IdCall", id=id)
@@ -198,7 +199,7 @@ class Connection(Calls):
         """Bring back the model that the federation would have without this request.
 
         Args:
-            id: The id of a request that is done and not yet purged.
+            id: The id of a request that is done and not yet purged, or of which nothing was held.
             wait: Return only when the job has ended.
             timeout: Seconds after which to stop waiting. The job goes on all the same.
 

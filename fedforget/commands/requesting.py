@@ -103,7 +103,7 @@ def status(
 @app.command()
 @talking(display.show_request)
 def cancel(federation: Connection, request: RequestId) -> Json:
-    """Withdraw a request that is queued or waiting."""
+    """Withdraw a request that is queued or waiting, or has failed."""
     return federation.cancel(request)
 
 

@@ -166,7 +166,7 @@ def get_request(api: Api, caller: Who, id: str) -> Json:
 
 @router.post("/requests/{id}/cancel", responses=_REQUEST)
 def cancel(api: Api, caller: Who, id: str) -> Json:
-    """Withdraw a request that is queued or waiting."""
+    """Withdraw a request that is queued or waiting, or has failed."""
     return api.cancel(caller, id)
 
 

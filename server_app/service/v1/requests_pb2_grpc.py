@@ -144,7 +144,7 @@ class RequestsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Cancel(self, request, context):
-        """Withdraw a request that is queued or waiting. Returns the request.
+        """Withdraw a request that is queued or waiting, or has failed. Returns the request.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
