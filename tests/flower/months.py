@@ -222,9 +222,7 @@ class _Story:
         after = Ledger(self.server).current_parts
         changed = {name for digest, name in before.items() if digest not in after}
         parts = {digest for digest, name in self.parts.items() if name in changed}
-        content = b"".join(self._path_of(digest).read_bytes() for digest in after)
-        pieces = {piece for digest in parts for piece in self.pieces[digest]}
-        return parts | self.digests, {piece for piece in pieces if piece not in content}
+        return parts | self.digests, {piece for digest in parts for piece in self.pieces[digest]}
 
     def _note_models(self):
         self.digests.add(bare(self.operator.status()["model"]))
@@ -259,7 +257,9 @@ class _Story:
         digests, pieces = self.models[request]
         running = [name for name in self.patients if at_sites and name in self.federation.processes]
         places = [self.server, *map(self.federation.state, running), *map(self.published, running)]
-        files = [path for path in self.server.rglob("*") if path.is_file()]
+        # Where a patient's features are 0, the sums are the same with and without the patient.
+        current = {*map(self._path_of, Ledger(self.server).current_parts)}
+        files = [path for path in self.server.rglob("*") if path.is_file() and path not in current]
         return [
             *(place for place in places if digests & models_under(place)),
             *(path for path in files if any(map(path.read_bytes().__contains__, pieces))),
