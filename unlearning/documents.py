@@ -37,6 +37,12 @@ def is_final(request: Json) -> bool:
     return bool(request.get("rebuilt") or (request.get("privacy") or {}).get("epsilon"))
 
 
+def awaits_recipe(request: Json) -> bool:
+    """Whether it is purged everywhere, but the model's classes or columns may still tell of it."""
+    is_purged = request["purged_at"] and not request["purge_pending"]
+    return bool(is_purged and request["guarantee"] == "exact" and request["advice"])
+
+
 def batch_in_words(request: Json) -> str | None:
     due = request.get("batch_due")
     return due and f"It waits for others to share its batch, until {due} at most (batch-hours)."

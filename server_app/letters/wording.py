@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from unlearning.documents import OPEN, Json, Status
+from unlearning.documents import OPEN, Json, Status, awaits_recipe
 from unlearning.errors import listing
 
 _OWN_FILES = (
@@ -17,6 +17,10 @@ _COPIES = (
 _ENTRY = (
     "We keep an entry for the request. It holds coded forms of any identifier and records, by "
     "which we keep them out of the model. It holds neither the identifier nor the records."
+)
+_RECIPE = (
+    "The model may still name a category or a kind of measurement that only these records had. We "
+    "have yet to rule that out."
 )
 STRENGTHS = {
     "exact": "The removal is exact. The model is now the one that we would have if it had never "
@@ -164,5 +168,7 @@ def _earlier_versions(request: Json) -> list[str]:
             f"These sites have yet to confirm that they deleted earlier versions: {pending}.",
             *found,
         ]
+    if awaits_recipe(request):
+        return [_RECIPE, *found]
     is_exact = request["guarantee"] == "exact"
     return found or ["Some earlier versions of the model have yet to be deleted."] * is_exact

@@ -35,6 +35,13 @@ ACTIONS = {
         RequestApi.undo,
         roles=_BOTH,
     ),
+    "admit": Action(
+        "Allow this id again",
+        "Records that arrive under this id will be trained on. Do this only if the request was a "
+        "mistake, such as a mistyped id.",
+        RequestApi.undo,
+        roles=_BOTH,
+    ),
     "repeat": Action(
         "Try again",
         "This makes a new request for the same data, with the same reference and deadline.",
@@ -94,6 +101,7 @@ def offered(caller: Caller, request: Json) -> dict[str, str]:
         "audit": is_kept,
         "cancel": is_own and status in (Status.QUEUED, Status.WAITING, Status.FAILED),
         "undo": is_own and is_kept and not is_final(request),
+        "admit": is_own and status == Status.NOTHING_HELD,
     }
     return {
         n: ACTIONS[n].label for n, does in suits.items() if does and caller.role in ACTIONS[n].roles

@@ -10,6 +10,7 @@ from tests import samples
 from tests.files import write
 from tests.rig import OPERATOR
 from tests.server_app.test_requests import retry_now
+from tests.serving import listening, signed_in
 from tests.wards import SETTINGS, measured, state_of
 
 METHODS = {
@@ -79,6 +80,19 @@ def test_class_stays_while_an_absent_site_may_have_it(rows, wards):
     rig.grid.offline = set()
     rig.drain()
     assert rig.status()["classes"] == ["a", "b"] and rig.status(request["id"])["erased"]
+
+
+def test_letter_and_console_say_that_a_class_may_remain(rows, wards):
+    rig = wards.federate(listen="127.0.0.1:0", web_listen="127.0.0.1:0")
+    request = rig.forget("subject:P1", "north")["id"]
+    (wards.files["south"] / "rows.csv").unlink()
+    rig.purge()
+    assert (rig.status(request)["erased"], rig.status(request)["purge_pending"]) == (False, [])
+    with listening(rig, working=False, web=True):
+        browser, _ = signed_in(rig)
+        assert "from the purged rows alone" in browser.get(f"/requests/{request}").text
+        letter = browser.get(f"/requests/{request}/letter").text
+    assert "may still name a category" in letter and "have yet to be deleted" not in letter
 
 
 @pytest.mark.parametrize("keeper", ["another site", "a deleted row", "the setting"])

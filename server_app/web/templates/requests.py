@@ -121,13 +121,14 @@ _REQUEST = """{% set section = "Requests" %}{% set r = request %}
 {% endif %}
 {% if r.nothing_held %}
 <p class="note plain">Every site in scope has confirmed that it holds nothing under this id. The
-letter says so, with a signed statement.</p>
+letter says so, with a signed statement. Records that arrive later under it are not trained on.</p>
 {% else %}
 {{ ui.note("bad" if r.status == "failed" else "warn", r.error) }}
 {% endif %}
 {{ ui.note("warn" if r.near_matches or r.without_subject or r.get("unmatched") else "plain",
 r.note) }}
 {% for sentence in r.unconfirmed %}{{ ui.note("warn", sentence) }}{% endfor %}
+{% if r | awaits_recipe %}{{ ui.note("warn", r.advice) }}{% endif %}
 <div class="columns">
 <div>
 <section class="panel" aria-labelledby="course"><h2 id="course">Course</h2>

@@ -6,7 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from server_app.service.overview import SOON_DAYS
-from unlearning.documents import Json, Status, is_final, privacy_in_words, shown_score
+from unlearning.documents import (
+    Json,
+    Status,
+    awaits_recipe,
+    is_final,
+    privacy_in_words,
+    shown_score,
+)
 from unlearning.errors import listing
 from unlearning.targets import PSEUDONYM_PREFIX
 
@@ -123,5 +130,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "score": shown_score,
     "listing": listing,
     "final": is_final,
+    "awaits_recipe": awaits_recipe,
     "privacy": privacy_in_words,
 }

@@ -99,6 +99,7 @@ def test_auditor_and_other_sites_change_nothing_in_the_console(web):
         for action in (
             "cancel",
             "undo",
+            "admit",
             "repeat",
             "near",
             "audit",

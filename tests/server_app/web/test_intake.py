@@ -1,7 +1,8 @@
-"""The console's form takes one id a line."""
+"""Ids as an officer types them into the console."""
 
 from tests.files import as_csv, visits, write
 from tests.serving import QUICK, listening, signed_in
+from tests.wards import measured
 
 
 def test_several_ids_on_a_line_are_refused_and_any_id_can_be_given(deploy, tmp_path):
@@ -23,3 +24,15 @@ def test_several_ids_on_a_line_are_refused_and_any_id_can_be_given(deploy, tmp_p
         assert recorded.url.path.startswith("/requests/")
     rig.drain()
     assert rig.status(recorded.url.path.rpartition("/")[2])["samples"] == 20
+
+
+def test_mistyped_id_can_be_allowed_again(wards):
+    rig = wards.federate(listen="127.0.0.1:0", web_listen="127.0.0.1:0")
+    request = rig.forget("subject:P20", "north")["id"]
+    wards.save("north", measured("north", range(63)))
+    assert rig.train()["kept_out"] == {"north": 3}
+    with listening(rig, working=False, web=True):
+        browser, form = signed_in(rig)
+        assert "Allow this id again" in browser.get(f"/requests/{request}").text
+        browser.post("/confirm/admit", data=form | {"of": request})
+    assert rig.train()["admitted"] == {"north": 3}
