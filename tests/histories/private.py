@@ -13,6 +13,7 @@ from unlearning import ridge
 from unlearning.documents import RELEASES
 from unlearning.privacy import budget
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.privacy.roster import Roster
 from unlearning.tensors import digest, summed
 
 
@@ -49,6 +50,11 @@ class PrivateHistory(History):
         super().admit(site)
         self.full = False  # the server takes the new roster
         enrol(list(self.rig.grid.nodes.values()), self.directory / "kits", self.rig.directory)
+
+    def restore(self):
+        super().restore()
+        # A kit's start copies its roster into the state.
+        Roster.read(self.directory / "kits/server").write(self.rig.directory)
 
     def may_undo(self):
         return not self.is_noisy
