@@ -265,6 +265,7 @@ class History:
         self.is_catching_up = True
         self.doubt_copies()
         self.reopen()
+        self.seen = {r["id"]: () for r in self.rig.status()["requests"] if r["status"] == "failed"}
         tally["restores"] += 1
 
     def doubt_copies(self):
@@ -297,6 +298,7 @@ class History:
 
     def note_reply(self, client, order, reply):
         has_failed = codec.decode_header(reply.content, codec.ClientHeader).failure
+        self.sites[client].was_let_in |= order.step != "hello"
         if order.step == "purge" and not has_failed:
             self.sites[client].is_from_backup = False
         if self.fuse and order.step not in ("ping", "hello", "data"):

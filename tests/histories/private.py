@@ -94,7 +94,8 @@ class PrivateHistory(History):
             rows = [row for row in retained if row.key in release.rows["key"]]
             assert (len(rows), len(retained) - len(rows)) == (len(release.rows), facts["withheld"])
             sums = self.sums_of(rows, form, classes)
-            total = summed([*sums, release.with_classes(classes).noise], total)
+            noise = release.with_classes(classes).noise  # a class may have left since the draw
+            total = summed([*sums, noise | {"moments": noise["moments"][:, : len(classes)]}], total)
             draws += len(release.stamps)
             tally["rows withheld"] += facts["withheld"]
             tally["digests compared after a lost record"] += release.restarts

@@ -96,6 +96,7 @@ class Site:
         self.put_back_once = set()
         self.versions = {}  # by key: every row that its files have ever had
         self.mounted, self.full, self.left, self.joined = True, False, False, False
+        self.was_let_in = False  # a newcomer is refused if it has a class that the model lacks
         self.records = self.numbered = 0
         self.tampered = False  # whether its manifest was ever lost, replaced or damaged
         self.spoilt = False  # the same, for any of its files

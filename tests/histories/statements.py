@@ -135,7 +135,7 @@ class Statements:
                 )
         hashing = (one for one in self.served.values() if one.near or one.kind == "deleted")
         hashed = {row for one in hashing for row in one.rows | one.reached}
-        for site in sites:
+        for site in (site for site in sites if site.was_let_in):  # no request reached the others
             tables, lists = contents[site.name]
             rows = {row for row in site.versions.values() if names(row)}
             # Another version of the record may be a near match, or a deleted row may be back.
