@@ -61,6 +61,13 @@ class Absence:
             unconfirmed.append(f"Client {names} has left the federation, and was not searched.")
         return NothingHeld(text, natural_order(in_scope - departed), [*dict.fromkeys(unconfirmed)])
 
+    def for_newcomers(self, target: Target) -> Unavailable | None:
+        """A site that has never connected may have the person, and would then train on them."""
+        server, context = self.server, self.context
+        unseen = {*server.provisioned} - server.clients.known - context.gone - context.leaving
+        awaited = {client for client in unseen if target.reaches(client)}
+        return server.federation.waiting_for(awaited, _LEAD) if awaited else None
+
     def _for_searches(self, request: str, clients: Collection[str]) -> Unavailable | None:
         searches = self.survey.searches
         if silent := {*clients} - searches.keys():

@@ -22,9 +22,10 @@ from server_app.server import Server
 from strategies.messaging.instruction import Instruction
 from unlearning.advice import command
 from unlearning.documents import Status, is_final
-from unlearning.errors import FedforgetError, Unavailable
+from unlearning.errors import FedforgetError, Unavailable, listing
 from unlearning.following import changes_in_words, following
 from unlearning.settings import Settings
+from unlearning.targets import natural_order
 
 _LEAD = "The model's classes, columns or image size may have come from the purged rows alone."
 _CHECKED = "The retained rows account for the model's classes, columns and image size."
@@ -99,7 +100,12 @@ def _followed(server: Server) -> Settings:
     }
     needed = staying & context.last_rounds.keys() if context.history else staying
     if new != server.settings and (unsure := needed - sure):
-        raise federation.waiting_for(unsure, _LEAD)
+        if not (awaited := unsure - context.gone):
+            raise Unavailable(
+                f"{_LEAD} Client {listing(natural_order(unsure))} cannot answer, and an undo could "
+                f"still bring its rows back. To make its departure final: {command('purge')}"
+            )
+        raise federation.waiting_for(awaited, _LEAD)
     return new
 
 

@@ -88,8 +88,10 @@ class LedgerBatch(Batch):
                 " It is also possible that its rows were deleted at the site, and have already "
                 "been forgotten as deleted rows."
             )
-        if not target.has_ids or target.several or any(error.misses.values()):
+        if not target.has_ids or target.several:
             return NoMatch(text, error.misses)
+        if any(error.misses.values()):
+            return self._absence.for_newcomers(target) or NoMatch(text, error.misses)
         return self._absence.answer(request, target, text)
 
     def has_work(self) -> bool:

@@ -151,6 +151,16 @@ def test_nothing_held_waits_for_a_site_that_has_never_connected(way_out, wards):
         assert rig.train()["kept_out"] == {"east": 3}
 
 
+def test_request_does_not_fail_before_a_newcomer_has_searched(wards):
+    wards.save("north", measured("north", range(60), lambda n: f"P{n // 3}" * (n > 2)))
+    rig = wards.federate(shared_ids=True)
+    write_kit_status(rig.state, KitStatus(admitted=["north", "south", "east"]))
+    request = rig.forget("subject:E1")
+    assert (request["status"], request["waiting_for"]) == ("waiting", ["east"])
+    join(rig, wards, "east", measured("east", range(30), lambda n: f"E{n // 3}"))
+    assert rig.train()["kept_out"] == {"east": 3}
+
+
 @pytest.mark.parametrize("part", ["val", "workbook", "beyond the limit"])
 def test_person_in_a_part_that_is_not_trained_on_is_held(part, wards):
     aside = measured("north", range(900, 903), lambda n: "aside")

@@ -82,6 +82,19 @@ def test_class_stays_while_an_absent_site_may_have_it(rows, wards):
     assert rig.status()["classes"] == ["a", "b"] and rig.status(request["id"])["erased"]
 
 
+def test_advice_ends_the_wait_for_a_site_that_has_left(rows, wards, monkeypatch):
+    rig = wards.federate()
+    request = rig.forget("subject:P1", "north")["id"]
+    rig.grid.offline = {"south"}
+    rig.purge()
+    rig.forget("client:south")
+    retry_now(rig, monkeypatch)
+    (job,) = (job for job in rig.status()["jobs"] if job["kind"] == "follow")
+    assert job["error"].endswith(": fedforget purge")
+    rig.purge()
+    assert rig.status()["classes"] == ["a", "b"] and rig.status(request)["erased"]
+
+
 def test_letter_and_console_say_that_a_class_may_remain(rows, wards):
     rig = wards.federate(listen="127.0.0.1:0", web_listen="127.0.0.1:0")
     request = rig.forget("subject:P1", "north")["id"]
