@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from client_app.stored import Damaged, read_arrays, write_arrays
@@ -55,7 +56,7 @@ class ReleaseRecord:
             self._path.unlink(missing_ok=True)
 
     def purge(self, purged: TargetSet, classes: Sequence[str]) -> None:
-        """A row that was only deleted is remembered, since it may be put back."""
+        """The key of a row that was only deleted stays, since the row may be put back."""
         if purged.has_client or self.damage:
             self._path.unlink(missing_ok=True)
         elif self.release:
@@ -63,6 +64,10 @@ class ReleaseRecord:
             rows = release.rows  # a round that the server never recorded may have added some
             release = release.following(purged.without(rows), rows[:0], None)
             left = release.left.copy()
+            left["first_round"] = 1
+            deleted = purged.deleted(left)
+            left[deleted] = np.zeros((), left.dtype)
+            left["key"], left["label"][deleted] = release.left["key"], -1
             left["first_round"] = 0  # as for a row on disk
             self.write(replace(release, left=purged.without(left)).without_other_classes(classes))
 

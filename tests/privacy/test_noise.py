@@ -113,6 +113,20 @@ def test_repeated_message_repeats_its_noise_and_other_rows_get_more(with_kits):
     assert (record_of(rig).noise["gram"] != noise).all()
 
 
+def test_only_the_key_of_a_deleted_row_outlasts_its_purge(with_kits, files):
+    rig, rows = with_kits(**NOISY, epsilon=4), samples.rows(144, 288)
+    samples.write(files["north"], [row for row in rows if row["subject"] != "person-13"])
+    request = rig.forget("deleted:all", "north")
+    assert all(record_of(rig).left["content"])
+    rig.purge()
+    left = record_of(rig).left
+    assert len(left) == request["samples"] and all(left["key"])
+    assert not any(b"".join(left[name].tolist()) for name in ("content", "subject", "samples"))
+    samples.write(files["north"], rows)
+    rig.train()
+    assert not {*left["key"].tolist()} & {*record_of(rig).rows["key"].tolist()}
+
+
 def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, files):
     rig, rows = with_kits(**NOISY, epsilon=4), samples.rows(144, 288)
     for step in range(1, 8):  # each time, all of one person's rows are replaced
