@@ -165,7 +165,7 @@ class History:
         self.rig.api.purge(OPERATOR)
         self.settle()
         assert not any(site.is_from_backup and not site.left for site in self.joined)
-        absent = [site.name for site in self.sites.values() if site.left or not site.joined]
+        absent = [site.name for site in self.sites.values() if site.left or not site.was_let_in]
         for request in (one for one in self.requests() if one["status"] == "done"):
             assert self.receipt_of(request)["guarantee"] == "exact"
             assert request["purged_at"] and not request["purge_pending"]
@@ -230,7 +230,8 @@ class History:
         is_exact = all(request["guarantee"] == "exact" for request in done)
         held, served = self.statements.held, {request["id"] for request in done}
         head = described["receipt_head"] or ""
-        self.statements.copies.append(Copy(described["digest"], head, held, served, is_exact))
+        taken = Copy(described["digest"], head, held, {*described["classes"]}, served, is_exact)
+        self.statements.copies.append(taken)
         if site:
             Published(site.models).install(described["digest"], files)
 
@@ -353,14 +354,14 @@ class History:
             assert any(self.sites[n].has_faults for n in self.rig.status(*words)["waiting_for"])
             api.cancel(OPERATOR, *words)
         elif command == "write-off":
-            assert self.sites[words[0]].left or not self.sites[words[0]].joined
+            assert self.sites[words[0]].left or not self.sites[words[0]].was_let_in
             api.write_off(OPERATOR, *words)
         else:
             given = FORGET.make_context(command, list(words)).params
             target = parse_target(given["target"], given["at"])
             (value,) = target.values
             if target.kind == "client":
-                assert self.sites[value].left or not self.sites[value].joined
+                assert self.sites[value].left or not self.sites[value].was_let_in
             elif value == "all":
                 assert self.sites[target.at].tampered
             else:

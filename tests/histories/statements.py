@@ -7,7 +7,8 @@ from tests.histories import disks
 from tests.histories.sites import CLASSES, RARE
 
 OPEN = ("queued", "waiting", "running")
-_LISTS = ("forgotten.jsonl", "memory.json")  # they have the hashes that a receipt owns up to
+# They have the hashes that a receipt owns up to.
+_LISTS = ("forgotten.jsonl", "memory.json", "release.npz")
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Copy:
     digest: str
     head: str
     held: set
+    classes: set
     served: set  # the requests that were done by then
     is_plain: bool  # whether nothing since has left the server unable to tell exactly
 
@@ -93,6 +95,7 @@ class Statements:
             if request["guarantee"] == "exact" or request["id"] not in copy.served
         ]
         has_learnt = any(removal.names(*use) for removal in since for use in copy.held)
+        has_learnt |= bool(copy.classes - {*status["classes"], "(none)"})
         assert answer["outdated"] or not has_learnt, "a copy with forgotten rows is cleared"
         assert not answer["outdated"] or has_learnt or not copy.is_plain, "a clean copy is not"
         self.tally[f"copies found {'outdated' if answer['outdated'] else 'clean'}"] += 1
