@@ -165,7 +165,7 @@ class History:
         self.rig.api.purge(OPERATOR)
         self.settle()
         assert not any(site.is_from_backup and not site.left for site in self.joined)
-        absent = [site.name for site in self.sites.values() if site.left or not site.was_let_in]
+        absent = [site.name for site in self.sites.values() if self.is_outside(site)]
         for request in (one for one in self.requests() if one["status"] == "done"):
             assert self.receipt_of(request)["guarantee"] == "exact"
             assert request["purged_at"] and not request["purge_pending"]
@@ -354,14 +354,14 @@ class History:
             assert any(self.sites[n].has_faults for n in self.rig.status(*words)["waiting_for"])
             api.cancel(OPERATOR, *words)
         elif command == "write-off":
-            assert self.sites[words[0]].left or not self.sites[words[0]].was_let_in
+            assert self.is_outside(self.sites[words[0]])
             api.write_off(OPERATOR, *words)
         else:
             given = FORGET.make_context(command, list(words)).params
             target = parse_target(given["target"], given["at"])
             (value,) = target.values
             if target.kind == "client":
-                assert self.sites[value].left or not self.sites[value].was_let_in
+                assert self.is_outside(self.sites[value])
             elif value == "all":
                 assert self.sites[target.at].tampered
             else:
@@ -503,6 +503,11 @@ class History:
 
     def is_away(self, site):
         return site.name in self.rig.grid.offline | self.rig.grid.silent or not site.joined
+
+    def is_outside(self, site):
+        """A restored server may take a site for a newcomer, and refuse it for its faults."""
+        is_refused = site.has_faults and site.name not in self.status["clients"]
+        return site.left or not site.was_let_in or is_refused
 
     def is_troubled(self, site):
         is_unwell = site.tampered or site.full or site.has_faults or not site.mounted
