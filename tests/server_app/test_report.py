@@ -33,7 +33,7 @@ def test_first_screen_tells_the_story_and_names_stay_text(page, federate, tmp_pa
     )
     rig.forget(f"client:{CLIENT}", method="retrain")
     request = rig.forget(f"class:{CLASS}")
-    rig.forget("subject:nobody")
+    rig.forget("subject:PERSON-2")  # a near match
     rig.submit("class:two")
     rig.close()
     path = fedforget.connect(rig.directory).report()["report"]
