@@ -256,6 +256,7 @@ class History:
         if self.is_catching_up or all(site.spoilt or site.left for site in self.joined):
             return
         self.log.append("    restored")
+        self.statements.before_restores |= self.oracle.uses()
         counted = self.rig.api.status(OPERATOR, page=Page(1000, only="not-erased"))["requests"]
         over = (r for r in self.requests() if r["status"] in ("failed", "cancelled", "undone"))
         self.ended |= {r["id"] for r in over} - {r["id"] for r in counted}

@@ -29,6 +29,7 @@ class Statements:
         self.copies = []
         self.served = {}  # by request that has ever been done: its removal
         self.held = set()  # by the current model
+        self.before_restores = set()  # a site still lists the rounds that its server has lost
         self._held_by = {}  # by digest of a model or a part
 
     def note_model(self, status, ledger):
@@ -69,7 +70,7 @@ class Statements:
         )
         purged = [one for name, one in self.oracle.removals.items() if by_id[name]["purged_at"]]
         rows = {row for site in self.sites.values() for row in site.lines if row.split != "val"}
-        uses = self.oracle.uses() | {(row, 10**6) for row in rows}
+        uses = self.oracle.uses() | self.before_restores | {(row, 10**6) for row in rows}
         behind = {row.label for row, n in uses if not any(one.names(row, n) for one in purged)}
         for label in {row.label for row, _ in self.oracle.named_by(removal)} & {*CLASSES, RARE}:
             assert label in behind or label not in status["classes"], (
