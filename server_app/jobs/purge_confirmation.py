@@ -41,9 +41,11 @@ def holders(server: Server, session: Session) -> list[str]:
     """The sites that were ever sent work or a model, unless they left and purged all of it."""
     awaiting = session.scalars(select(Request).where(lookup.IS_UNCONFIRMED))
     owing = {client for one in awaiting for client in (*one.purge_pending, *one.unpurged)}
-    cleared = lookup.purged_clients(session).keys() - owing
+    gone, recipients = lookup.purged_clients(session), lookup.facts(session).recipients
+    # A restored server excludes a site that had left, but has no confirmation of its purge.
+    cleared = gone.keys() - owing - {client for client in recipients if gone.get(client) == 0}
     worked = server.clients.known - server.clients.untouched
-    return natural_order({*worked, *lookup.facts(session).recipients} - cleared)
+    return natural_order({*worked, *recipients} - cleared)
 
 
 def unconfirmed(session: Session) -> Sequence[Request]:

@@ -151,6 +151,23 @@ def test_nothing_held_waits_for_a_site_that_has_never_connected(way_out, wards):
         assert rig.train()["kept_out"] == {"east": 3}
 
 
+def test_restored_server_still_waits_for_a_site_that_had_left(wards, tmp_path):
+    rig = wards.federate()
+    rig.close()
+    shutil.copytree(rig.directory, tmp_path / "backup")
+    rig.open().grid.offline = {"south"}
+    request = rig.forget("client:south")["id"]
+    rig.purge()
+    rig.close()
+    shutil.rmtree(rig.directory)
+    shutil.copytree(tmp_path / "backup", rig.directory)
+    rig.open().drain()
+    assert (rig.status(request)["erased"], rig.status(request)["purge_pending"]) == (
+        False,
+        ["south"],
+    )
+
+
 def test_request_does_not_fail_before_a_newcomer_has_searched(wards):
     wards.save("north", measured("north", range(60), lambda n: f"P{n // 3}" * (n > 2)))
     rig = wards.federate(shared_ids=True)

@@ -45,7 +45,8 @@ def test_restored_server_catches_up_before_it_trains(method, purged, deploy, tmp
     assert rig.digest == twin.digest
     requests = rig.status()["requests"]
     assert [(r["id"], r["guarantee"], r["purge_pending"]) for r in requests] == [
-        (name, "exact", []) for name in lost
+        (lost[0], "exact", []),
+        (lost[1], "exact", ["west"]),  # any confirmation was lost with the ledger
     ]
     assert all(request["purged_at"] for request in requests)
     assert old_parts.isdisjoint(path.name for path in rig.state.models.iterdir())
