@@ -64,7 +64,7 @@ class Absence:
     def for_newcomers(self, target: Target) -> Unavailable | None:
         """A site that has never connected may have the person, and would then train on them."""
         server, context = self.server, self.context
-        unseen = {*server.provisioned} - server.clients.known - context.gone - context.leaving
+        unseen = server.provisioned - server.clients.known - context.gone - context.leaving
         awaited = {client for client in unseen if target.reaches(client)}
         return server.federation.waiting_for(awaited, _LEAD) if awaited else None
 

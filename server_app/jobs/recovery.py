@@ -23,7 +23,7 @@ from unlearning.documents import Json, Status
 from unlearning.targets import natural_order
 
 REQUESTER = "recovery"
-_OF_A_RESULT = {"guarantee", "samples", "misses"}
+OF_A_RESULT = {"guarantee", "samples", "misses"}
 
 
 def synchronise(server: Server) -> None:
@@ -80,7 +80,7 @@ def _ask_again(session: Session, remembered: list[Json]) -> None:
     """Queue the lost requests that were not served. That nothing was held is signed anew."""
     known = set(session.scalars(select(Request.id))) if remembered else set()
     for request in (one for one in remembered if one["id"] not in known):
-        session.add(Request(**{name: request[name] for name in request.keys() - _OF_A_RESULT}))
+        session.add(Request(**{name: request[name] for name in request.keys() - OF_A_RESULT}))
 
 
 def _catch_up(server: Server, record: Json) -> None:

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from server_app.jobs.assessment import FALLBACK, assess, record
 from server_app.jobs.claims import untested
+from server_app.jobs.recovery import OF_A_RESULT
 from server_app.jobs.train import trained_version
 from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
@@ -88,9 +89,7 @@ def _restore(
 ) -> None:
     request = session.scalar(select(Request).filter_by(id=remembered["id"]))
     if request is None:
-        fields = {
-            k: v for k, v in remembered.items() if k not in ("guarantee", "samples", "misses")
-        }
+        fields = {k: v for k, v in remembered.items() if k not in OF_A_RESULT}
         session.add(request := Request(**{"target": remembered["matched"]} | fields))
     elif request.status == Status.DONE:  # another client's recovery record had it too
         return

@@ -64,7 +64,7 @@ def wording(request: Json, records: str, entries: list[Json], is_theirs: bool) -
         return _nothing_held(asked, entries[0])
     if request["status"] in OPEN:
         title, outcome = "We have received the request", "We have not carried it out yet."
-        outcome += f" It {'was' if request['overdue'] else 'is'} due by {day(request['deadline'])}."
+        outcome += _due(request)
     elif request["status"] == Status.FAILED:
         title = "The request has not been carried out"
         outcome = (
@@ -72,13 +72,15 @@ def wording(request: Json, records: str, entries: list[Json], is_theirs: bool) -
             "hold no such records."
         )
         if request["age_days"] is not None:
-            outcome += (
-                f" It {'was' if request['overdue'] else 'is'} due by {day(request['deadline'])}."
-            )
+            outcome += _due(request)
     else:
         title = "The request was withdrawn"
         outcome = "Whatever the model had learnt from these records is still in it."
     return Wording(title, {"The request": [asked], "Where it stands": [outcome]})
+
+
+def _due(request: Json) -> str:
+    return f" It {'was' if request['overdue'] else 'is'} due by {day(request['deadline'])}."
 
 
 def _nothing_held(asked: str, entry: Json) -> Wording:
