@@ -16,6 +16,7 @@ from unlearning.data import canary
 from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
 from unlearning.devices import has_room
+from unlearning.local.encoding import encoded_batches
 from unlearning.local.resident import resident
 from unlearning.local.site import Examples
 from unlearning.models.forms import Encoder, Form
@@ -105,11 +106,5 @@ class Inputs:
 
     def _encoded(self, rows: Rows, encoder: Encoder) -> Iterator[Chunk]:
         pixels, places = self._pixels(rows)
-        size = self.form.network.rows_at_once
-        for start in range(0, len(rows), size):
-            batch = places[start : start + size]
-            # Kernels give other bits for other batch sizes, so every batch is padded to one size.
-            padded = torch.from_numpy(pixels[np.resize(batch, size)])
-            with torch.no_grad():
-                encoded = encoder.encode(padded)[: len(batch)]
-            yield rows["key"][start : start + len(batch)], encoded.cpu().numpy()
+        for some, features in encoded_batches(self.form.network, encoder, rows, pixels, places):
+            yield rows["key"][some], features

@@ -195,7 +195,7 @@ class StoredSums:
         spans = (slice(start, start + ridge.SUMMED_TOGETHER) for start in starts)
         chunks = (
             (
-                torch.from_numpy(np.asarray(values[marked["feature"][s]])),
+                torch.from_numpy(np.asarray(values[marked["feature"][s]])).to(self._inputs.device),
                 torch.from_numpy(labels[s]),
             )
             for s in spans

@@ -46,10 +46,15 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
     sums = {name: zero.clone() for name, zero in empty.items()}
     classes = sums["moments"].shape[1]
     for features, labels in chunks:
-        wide = features.cpu().float()
-        gram = packed(wide.T @ wide) if features.is_floating_point() else _exact_gram(wide.numpy())
+        if features.is_floating_point():
+            wide = features.cpu().float()
+            gram = packed(wide.T @ wide)
+        else:
+            wide = features.float()
+            gram = _exact_gram(wide.numpy()) if wide.is_cpu else _exact_gram_on_device(wide)
         sums["gram"] += gram.to(sums["gram"].dtype)
-        moments = one_hot(labels.cpu(), classes).float().T @ wide  # Bᵀ is far quicker than B
+        members = one_hot(labels.to(wide.device), classes).float()
+        moments = (members.T @ wide).cpu()  # Bᵀ is far quicker than B
         sums["moments"] += moments.T.to(sums["moments"].dtype)
     return sums
 
@@ -78,6 +83,14 @@ def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
         first, second = np.array_split(wide, 2)
         return _exact_gram(first).add_(_exact_gram(second))
     return packed(torch.from_numpy(wide.T @ wide)).long()
+
+
+def _exact_gram_on_device(wide: Tensor) -> Tensor:
+    """No sum over one piece is too large for float32, and even TF32 holds an int8 exactly."""
+    gram = torch.zeros(wide.shape[1], wide.shape[1], dtype=torch.int64, device=wide.device)
+    for piece in wide.split(_WHOLE_NUMBERS // 127**2):
+        gram += (piece.T @ piece).long()
+    return packed(gram.cpu())
 
 
 def solve(sums: Mapping[str, Tensor], penalty: float, calibrated: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 import fedforget
 from tests import samples, small_hub
 from tests.stand_in_gpu import stand_in_gpu
+from unlearning import ridge
 from unlearning.devices import describe_device
 from unlearning.local.resident import resident
 from unlearning.local.site import Examples
@@ -96,6 +97,37 @@ def test_language_models_steps_give_the_cpus_reply(kind, tmp_path):
 def test_random_features_give_the_cpus_reply(method):
     given = {"model": "random-features", "image-size": 8, "task": "classify", "method": method}
     assert_as_on_the_cpu(given)
+
+
+def test_table_gives_the_cpus_reply():
+    chosen = [case for case in cases({"task": "classify"}) if case.recipe.features]
+    assert {case.recipe.model for case in chosen} == {"mlp", "random-features"}
+    for case in chosen:
+        assert difference(case.run("cpu", ROWS)[0], on_gpu(case)) == 0, case
+
+
+def test_row_keeps_its_features_on_a_gpu_whose_sums_depend_on_its_place(monkeypatch):
+    prepare = Network.prepare
+
+    def uneven(network, pixels):
+        places = torch.arange(len(pixels), device=network.device).view(-1, 1, 1, 1)
+        return prepare(network, pixels) + places % 4
+
+    monkeypatch.setattr(Network, "prepare", uneven)
+    (case,) = (case for case in cases(NORMALISED) if case.scene == "analytic.permuted")
+    assert len(on_gpu(case)["features"]["all"])
+    with pytest.raises(RuntimeError, match="place in the batch"):
+        case.run("cpu", ROWS)
+
+
+def test_sums_on_a_gpu_are_the_same_integers():
+    features = torch.randint(120, 128, (5000, 7), generator=torch.Generator().manual_seed(0))
+    labels, empty = torch.arange(5000) % 3, ridge.empty_sums(7, 3, torch.int64)
+    with stand_in_gpu() as gpu:
+        found = ridge.sums_of([(features.to(torch.int8).cuda(), labels)], empty)
+    assert gpu.calls
+    assert torch.equal(found["gram"], ridge.packed(features.T @ features))
+    assert torch.equal(found["moments"], features.T @ torch.nn.functional.one_hot(labels))
 
 
 @pytest.mark.parametrize(

@@ -53,13 +53,13 @@ def test_features_that_depend_on_a_rows_place_fail(monkeypatch, capsys):
     )
     status, out = rehearsed(capsys, "method=analytic")
     assert status == 1
-    assert "analytic.permuted | classify | none | failed: A row's features depend" in out
+    assert "analytic.permuted | classify | mlp | none | failed: A row's features depend" in out
 
 
 def test_tasks_that_the_model_cannot_do_are_named_and_are_no_failure(capsys):
     status, out = rehearsed(capsys, "method=fused")
     assert status == 0
-    assert "fused.adapt | detect | none | not run: task=detect needs feature maps" in out
+    assert "fused.adapt | detect | mlp | none | not run: task=detect needs feature maps" in out
     assert rehearsed(capsys, "method=fused", "task=detect")[0] == 1  # nothing was shown
 
 

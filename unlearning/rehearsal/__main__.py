@@ -23,13 +23,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="such as device=mps")
     parser.add_argument("--rows", type=int, default=256)
     options = parser.parse_intermixed_args(arguments)
-    given = {"device": "cuda", "model": "resnet18"} | dict(
-        word.partition("=")[::2] for word in options.settings
-    )
+    given = {"device": "cuda"} | dict(word.partition("=")[::2] for word in options.settings)
     device = parse_settings(given).device
     print(describe_device(device), end="\n\n")
-    print("| Step | Task | Frozen | CPU, s | Device, s | Difference | Repeats |")
-    print("|---" * 7 + "|")
+    print("| Step | Task | Model | Frozen | CPU, s | Device, s | Difference | Repeats |")
+    print("|---" * 8 + "|")
     outcomes = Counter[Outcome]()
     for case in cases(given):
         outcome, cells = _compared(case, device, options.rows)

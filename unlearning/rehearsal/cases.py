@@ -11,13 +11,16 @@ from unlearning.devices import use_device
 from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.forms import TaskVectorForm
-from unlearning.registry import ALL_TASKS, OWN_METHODS, load_method
+from unlearning.registry import ALL_TASKS, OWN_METHODS, Method, load_method
 from unlearning.rehearsal.scenes import COMMON_STEPS, scenes_of, suits
 from unlearning.rehearsal.site import MadeUpSite
-from unlearning.settings import Recipe, Value
+from unlearning.settings import RANDOM_FEATURES, Recipe, Value
 from unlearning.tensors import Reply, moved
 
 _TEXT_WIDTH = 16
+_IMAGES = Description(tuple("0123"), side=0)
+# With an odd number of columns, the rows of a batch lie at every alignment in memory.
+_TABLE = Description(tuple("0123"), side=0, features=tuple("abcdefghijklm"))
 _SETTINGS = {"fedwiper.shards": 1}  # a shard of too few rows would compute nothing
 
 
@@ -27,7 +30,8 @@ class Case:
     recipe: Recipe
 
     def __str__(self) -> str:
-        return f"{self.scene} | {self.recipe.task} | {self.recipe.freeze}"
+        model = f"{self.recipe.model} on a table" if self.recipe.features else self.recipe.model
+        return f"{self.scene} | {self.recipe.task} | {model} | {self.recipe.freeze}"
 
     @property
     def exact(self) -> bool:
@@ -63,17 +67,26 @@ def cases(given: Mapping[str, Value]) -> Iterator[Case]:
                 settings = parse_settings({**_SETTINGS, **given, "method": method.name})
                 yield Case(scene, complete(settings, [Description((), 0, text=True)]).recipe())
                 continue
-            # Completed for a classifier, because retrieval would look up its text model.
-            settings = parse_settings(
-                {**_SETTINGS, **given, "method": method.name, "task": "classify"}
-            )
-            recipe = complete(settings, [Description(tuple("0123"), side=0)]).recipe()
-            width = _TEXT_WIDTH if task == "retrieve" else 0
-            recipe = recipe.model_copy(update={"task": task, "text_width": width})
-            yield Case(scene, recipe)
-            if "freeze" not in given and issubclass(method.form, TaskVectorForm):
-                for cut in _first_cut(recipe.model_dump_json(by_alias=True)):
-                    yield Case(scene, recipe.model_copy(update={"freeze": cut}))
+            for model, data in _models(given, method, task):
+                # Completed for a classifier, because retrieval would look up its text model.
+                own = {"method": method.name, "task": "classify", "model": model}
+                recipe = complete(parse_settings({**_SETTINGS, **given, **own}), [data]).recipe()
+                width = _TEXT_WIDTH if task == "retrieve" else 0
+                recipe = recipe.model_copy(update={"task": task, "text_width": width})
+                yield Case(scene, recipe)
+                if "freeze" not in given and issubclass(method.form, TaskVectorForm):
+                    for cut in _first_cut(recipe.model_dump_json(by_alias=True)):
+                        yield Case(scene, recipe.model_copy(update={"freeze": cut}))
+
+
+def _models(
+    given: Mapping[str, Value], method: Method, task: str
+) -> list[tuple[Value, Description]]:
+    """The named model, or else those that the method takes by default, each with its data."""
+    if "model" in given or task != "classify":
+        return [(given.get("model", "resnet18"), _IMAGES)]
+    random = [(RANDOM_FEATURES, _IMAGES)] if method.random_features else []
+    return [("resnet18", _IMAGES), *random, ("auto", _TABLE)]
 
 
 @functools.cache

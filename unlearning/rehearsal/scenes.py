@@ -32,10 +32,10 @@ def permuted_batch(site: Site) -> Reply:
     """Forgetting a row moves the others within their batches, which must not alter their bits."""
     if (encoder := site.form.encoder({})) is None:
         return {}
-    examples = site.examples(site.retained(), None)
-    batch = torch.arange(site.form.network.rows_at_once) % len(examples)
-    features, moved_on = (encoder.encode(examples.inputs(b)) for b in (batch, batch.roll(1)))
-    if not torch.equal(features.roll(1, 0), moved_on):
+    rows = site.retained()
+    whole, shortened = (site.examples(some, encoder) for some in (rows, rows[1:]))
+    features = whole.inputs(torch.arange(1, len(rows)))
+    if not torch.equal(features, shortened.inputs(torch.arange(len(rows) - 1))):
         raise RuntimeError("A row's features depend on its place in the batch.")
     return {"features": {"all": features}}
 

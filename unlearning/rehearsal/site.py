@@ -11,6 +11,7 @@ from torch import Tensor
 from unlearning.data.annotations import Boxes
 from unlearning.data.rows import ROW, Mask, Rows, named_by
 from unlearning.devices import has_room
+from unlearning.local.encoding import encoded_batches
 from unlearning.local.resident import resident
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
@@ -51,7 +52,12 @@ class MadeUpSite(Site):
         self._held_out: Mask = np.arange(rows) >= 0.75 * rows
         self._rows["held_out"] = self._held_out
         shape = rows, self.recipe.channels, self.recipe.image_size, self.recipe.image_size
-        self._pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        self._pixels: NDArray[Any] = np.random.default_rng(0).integers(
+            256, size=shape, dtype=np.uint8
+        )
+        if self.recipe.features:
+            shape_of_table = rows, len(self.recipe.features)
+            self._pixels = np.random.default_rng(0).lognormal(size=shape_of_table).astype("f4")
         if self.recipe.max_tokens:
             self._pixels = _made_up_tokens(rows, self.recipe.max_tokens)
 
@@ -74,7 +80,10 @@ class MadeUpSite(Site):
     def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         inputs = self._pixels[rows["draw"]]
         if encoder and len(rows):
-            inputs = encoder.encode(torch.from_numpy(inputs)).cpu().contiguous().numpy()
+            network, places = self.form.network, np.arange(len(rows))
+            batches = encoded_batches(network, encoder, rows, inputs, places)
+            positions, features = map(np.concatenate, zip(*batches, strict=True))
+            inputs = features[positions.argsort()]
         labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
         places, annotations = np.arange(len(rows)), None
         if self.recipe.task == "generate":
