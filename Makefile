@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-deploy test-newest-flower test-lower-bounds \
+.PHONY: install demo test test-slow test-deploy test-containers test-newest-flower test-lower-bounds \
 	lint stubs reference
 
 install: .venv/installed
@@ -23,6 +23,10 @@ test-slow: install
 # It needs root and iproute2.
 test-deploy: install
 	$(BIN)/pytest tests/deploy/test_*.py --numprocesses 2 --dist worksteal
+
+# With Docker, or else with Podman as root. BASE, TORCH and TORCH_CUDA go to the Dockerfile.
+test-containers: install
+	$(BIN)/python -m tests.containers
 
 # A new environment whose packages come before .venv's own, so that PyTorch is not installed twice.
 define layer

@@ -20,10 +20,11 @@ import torch
 from benchmarks.common import header, row, scratch
 from benchmarks.speed import gpu_round
 from tests import samples
-from tests.flower.deployment import deployed
-from tests.flower.processes import until
+from tests.flower.deployment import Deployment, deployed
+from tests.flower.processes import run
 from unlearning.devices import describe_device
 from unlearning.registry import ALL_TASKS, OWN_METHODS, load_method
+from unlearning.rehearsal.scenes import scenes_of
 
 PERSON = "person-3"
 TARGETS = {
@@ -36,6 +37,7 @@ TARGETS = {
     "sata": "client:south",
 }
 NETWORK = {"model": "resnet18", "image_size": 32, "rounds": 3, "max_drop": 100}
+STEPS = {"batch_size": 8, "local_epochs": 2}  # enough for a site to record CUDA graphs
 CORES_OF_A_CHECK = 2
 Check = Callable[[], str]  # returns what it has shown, or raises
 
@@ -59,41 +61,50 @@ def site_files(directory: Path, without: str = "") -> dict[str, Path]:
     }
 
 
-def federated(device: str, method: str, target: str | None, without: str = "") -> str:
-    """The digest of a federation from kits, after the request if there is one."""
-    settings = NETWORK | {"method": method, "classes": samples.CLASS_LIST}
-    settings |= {"sata__floor": 100} if method == "sata" else {}
-    with scratch() as directory, deployed(directory, site_files(directory, without)) as federation:
-        federation.start("server", **settings)
-        for site in federation.files:
-            federation.start(site, device=device)
-        model: str = federation.trained()
-        if target is None:
-            return model
-        at = ["--at", "north"] if target.startswith("subject") else []
-        request = federation.ask("operator", "forget", target, *at, "--wait")
-        until(lambda: federation.ask("operator", "status")["phase"] == "idle", pause=1)
-        if request["model_after"] == model or not federation.verified("operator", request):
-            raise RuntimeError(f"The request changed nothing, or has no receipt: {request}")
-        return str(request["model_after"])
+def start(federation: Deployment, device: str, method: str) -> str:
+    """Returns the trained model's digest."""
+    settings = NETWORK | STEPS | {"method": method, "classes": samples.CLASS_LIST}
+    federation.start("server", **settings | ({"sata__floor": 100} if method == "sata" else {}))
+    for site in federation.files:
+        federation.start(site, device=device)
+    return str(federation.trained())
 
 
 def forgot(device: str, method: str) -> str:
     target = TARGETS[method]
-    after = federated(device, method, target)
-    if load_method(method).guarantee != "exact":
-        return f"forgot {target}"
-    if after != (fresh := federated(device, method, None, without=PERSON)):
-        raise RuntimeError(f"It gave {after}, and a fresh federation {fresh}.")
+    with scratch() as directory:
+        with deployed(directory / "first", site_files(directory / "all")) as first:
+            before = start(first, device, method)
+            at = ["--at", "north"] if target.startswith("subject") else []
+            request = first.ask("operator", "forget", target, *at, "--wait")
+            if request["model_after"] == before or not first.verified("operator", request):
+                raise RuntimeError(f"The request changed nothing, or has no receipt: {request}")
+        if load_method(method).guarantee != "exact":
+            return f"forgot {target}"
+        with deployed(directory / "fresh", site_files(directory / "fewer", PERSON)) as fresh:
+            fresh.share_secret(first)
+            if (digest := start(fresh, device, method)) != request["model_after"]:
+                raise RuntimeError(f"A fresh federation gave {digest}, and the request: {request}")
     return f"forgot {target}, with a fresh federation's digest"
+
+
+def simulated(device: str) -> str:
+    """The bare command, whose audit compares with a retraining."""
+    with scratch() as directory:
+        (request,) = run(directory / "state", device=device)["requests"]
+    if not (request["erased"] and request["audit"]["verdict"] == "exact"):
+        raise RuntimeError(f"It is not erased: {request}")
+    return "erased a person, with a retraining's digest"
 
 
 def checks(device: str, parts: list[str]) -> dict[str, Check]:
     found: dict[str, Check] = {}
     if "kits" in parts:
         found |= {f"Kits, {method}": partial(forgot, device, method) for method in TARGETS}
+        found["A simulation"] = partial(simulated, device)
     if "rehearsal" in parts:
-        narrowed = [(f"method={method}", "task=classify") for method in OWN_METHODS]
+        with_steps = [method for method in OWN_METHODS if scenes_of(load_method(method))]
+        narrowed: list[tuple[str, ...]] = [(f"method={m}", "task=classify") for m in with_steps]
         narrowed += [(f"task={t}",) for t in ALL_TASKS if t not in ("classify", "generate")]
         found |= {f"Rehearsal, {n[0]}": partial(rehearsed, device, *n) for n in narrowed}
     return found

@@ -20,6 +20,7 @@ from client_app.data_status import DataCheck
 from client_app.describing import retained_description
 from client_app.inputs import stored_feature_files
 from client_app.local_data import LocalData
+from client_app.manifest import FILE as MANIFEST_FILE
 from client_app.manifest import Manifest
 from client_app.masking import Masker
 from client_app.memory import Memory
@@ -63,7 +64,7 @@ from unlearning.data.sources import open_unchecked, source_of
 from unlearning.data.target_set import TargetSet
 from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
 from unlearning.export.published import purge_published
-from unlearning.io.files import remove_partial_files, write_file
+from unlearning.io.files import make_private_directory, remove_partial_files, write_file
 from unlearning.io.problems import BadData, listed, without_names
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.local import evaluation
@@ -75,6 +76,7 @@ from unlearning.targets import Target
 from unlearning.tensors import Reply, packed_hashes
 
 RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
+_WARY = "wary"  # in the record: whether it has admitted rows only because they were protected
 _SPARE_PARTS = 8  # cached beside those of the latest message
 _COMMON_STEPS = evaluation.STEPS | counting.STEPS | tokens.STEPS
 _COMMON_STEPS[READY] = lambda site: {}  # a site that could not answer has declined by now
@@ -102,7 +104,7 @@ class Node:
             raise InputError(
                 'A node needs --node-config \'client-id="NAME" data="PATH" state="DIRECTORY"\'.'
             )
-        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_directory(self.directory)
         # A message that the server gave up on may still be running in another process.
         self.lock = FileLock(self.directory / "lock")
         self.parts = TensorFiles(self.directory / "parts")
@@ -121,7 +123,7 @@ class Node:
         except Damaged as damage:
             self.memory.damaged = True
             self._repaired.append(str(damage))
-        self.policy = own_policy(config)
+        self.policy = own_policy({"trust-server": True} if self.simulated else config)
         self.kit = Path(config["kit"]) if config.get("kit") else None
         keys, secure = (
             self.directory if self.simulated else self.kit,
@@ -212,6 +214,7 @@ class Node:
             return self._check_data()
         # Its policy holds up no purge and no check of its data.
         require_permitted(header, self.recipe, self.policy, self.reconciler.restarts)
+        self._require_trusted(admits=header.rows == "new" or header.step == "check")
         step = partial(self._run_step, carried)
         try:
             return self.masker.answer(header, step) if self.masker else step()
@@ -224,6 +227,15 @@ class Node:
         except Unavailable:
             self._report_data()
             raise
+
+    def _require_trusted(self, admits: bool) -> None:
+        """Rows that came in unprotected can leave that way, but no others come or go."""
+        is_wary = self.record.get(_WARY, False)
+        if (admits or is_wary) and (why := self.policy.distrust(self.recipe)):
+            raise Unavailable(why)
+        if self.header.rows == "new" and is_wary == self.policy.trust_server:
+            self.record[_WARY] = not is_wary
+            self._write_record()
 
     def _run_step(self, carried: Reply) -> Reply:
         header = self.header
@@ -247,7 +259,8 @@ class Node:
             header, self.reconciler, self.base, self.parts, per_round, device, self._sums
         )
         site.min_count = max(site.min_count, self.policy.min_count or 0)
-        site.withholds_below = site.min_count if self.recipe.epsilon else self.policy.min_count or 0
+        is_guarded = self.recipe.epsilon or not self.policy.trust_server
+        site.withholds_below = site.min_count if is_guarded else self.policy.min_count or 0
         site.reports_ranks = not self.policy.min_count
         if header.step == "check":
             return site.check()
@@ -313,7 +326,8 @@ class Node:
         if self.header.step == "rebuild" and self.reconciler.manifest is None:
             if self.local_data.problem is not None or check.other_naming():
                 raise Unavailable(str(check.blocking()))
-            if objection := self.policy.objection(self.recipe, self.reconciler.restarts):
+            objection = self.policy.objection(self.recipe, self.reconciler.restarts)
+            if objection := objection or self.policy.distrust(self.recipe):
                 site = forget_command(Target("client", (self.client,)), None)
                 raise Unavailable(f"{objection} Or else forget the site: {site}")
             self.reconciler.rebuild()
@@ -344,7 +358,7 @@ class Node:
             description, problem = source_of(self.recipe).description, None
         except InputError as error:  # it can still answer requests, from its manifest
             description, problem = None, without_names(error, self.recipe.data)
-        objection = self.policy.objection(self.recipe)
+        objection = self._objection_to_joining() if self.header.base else None
         problem, key = objection or problem, None
         try:
             key = self.masker.public_key if self.masker else None
@@ -363,12 +377,19 @@ class Node:
         self._hello = Hello(
             simulated_clients=self.simulated,
             data=None if objection else description,
+            policy=self.policy,
             public_key=key,
             problem=problem and problem[:4000],
             recovery_record=self.memory.recovery_record,
             recovery_list=self.memory.recovery.entries,
         )
         return {}
+
+    def _objection_to_joining(self) -> str | None:
+        """Until a federation has begun, its server fits the recipe to the policy."""
+        is_newcomer = not (self.directory / MANIFEST_FILE).exists()
+        distrust = self.policy.distrust(self.recipe) if is_newcomer else None
+        return self.policy.objection(self.recipe) or distrust
 
     def _tell_surprises(self) -> None:
         """Through Flower's log, and through a file that a kit's supervisor shows."""

@@ -7,7 +7,7 @@ from typing import Any
 from strategies.messaging.codec import ServerHeader
 from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.factories import require_allowed
-from unlearning.privacy.policy import SitePolicy
+from unlearning.policy import SitePolicy
 from unlearning.settings import DataSettings, Recipe
 
 

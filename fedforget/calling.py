@@ -1,5 +1,6 @@
 """How a connection reaches its server, and waits for work to end."""
 
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from fedforget.channel import Channel
 
 _RESTART_SECONDS = 180
-_VERBATIM = ("ShortReceipt", "Report", "Register", "Letter")
+_VERBATIM = ("Receipt", "Report", "Register", "Letter")
 
 
 class Failed(WorkError):
@@ -23,6 +24,17 @@ class Failed(WorkError):
     def __init__(self, document: Json) -> None:
         super().__init__(document["error"] or f"Request {document['id']} was {document['status']}.")
         self.document = document
+
+
+class NotRunning(WorkError):
+    def __init__(self, state: State) -> None:
+        setting = shlex.quote(f"state={state.directory}")
+        start = "start KIT" if state.certificate.exists() else "serve"
+        super().__init__(
+            f"The federation in {state.directory} is not running. Start it with: "
+            f"fedforget {start} {setting}"
+        )
+        self.state = state
 
 
 class Calls:
@@ -53,10 +65,7 @@ class Calls:
             return state is None or is_held(state.launcher_lock) or is_held(state.server_lock)
 
         if state and not is_up() and not waiting:
-            raise WorkError(
-                f"The federation in {state.directory} is not running. Start it with: "
-                f"fedforget serve state={state.directory}"
-            )
+            raise NotRunning(state)
         self._channel = self._channel or Channel(self._profile)
 
         def may_wait() -> bool:
@@ -96,7 +105,7 @@ class Calls:
                     f"stays in the queue. Follow it with: fedforget status {document['id']}"
                 )
             time.sleep(min(0.05 + waited / 10, 1.0))
-            document = self._call("Status", "IdCall", waiting=True, id=document["id"])
+            document = self._call("Status", "StatusCall", waiting=True, id=document["id"])
         return document
 
 

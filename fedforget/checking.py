@@ -27,7 +27,6 @@ from unlearning.data.reading import Reading
 from unlearning.devices import describe_device
 from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError, listing
-from unlearning.privacy import gaussian
 from unlearning.privacy.roster import read_key
 from unlearning.settings import Recipe, Value
 from unlearning.spelling import class_key
@@ -148,12 +147,15 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     def privacy() -> str:
         stated = status["privacy"] or {}
         fixed = {n: stated[n] for n in ("epsilon", "delta", "secure_aggregation") if stated.get(n)}
-        if objection := settings.objection(Recipe.model_construct(**fixed)):
+        if not status["method"]:
+            return "The federation has yet to begin, and will take what this site's policy allows."
+        recipe = Recipe.model_construct(method=status["method"], **fixed)
+        plain = Recipe.model_construct(method=status["method"])
+        distrust = settings.distrust(plain) if status["server_sees"] == "change" else None
+        if objection := settings.objection(recipe) or distrust:
             raise InputError(objection)
         if stated.get("secure_aggregation") and read_key(kit.directory) is None:
             raise InputError(f"It needs a key of its own. Run: fedforget make-key {kit.directory}")
-        if stated.get("epsilon"):
-            gaussian.ratio_for(stated["epsilon"], stated["delta"])  # it needs an extra
         return "The federation keeps to this site's policy, and the site has what it needs."
 
     own = {key: value for key, value in given.items() if key != "task"}  # for a server that is down

@@ -176,9 +176,7 @@ class Connection(Calls):
             from fedforget import stored
 
             return self._with_commands(stored.status(state, id, page))
-        if page:
-            return self._call("StatusPage", "PageCall", **page)
-        return self._call("Status", "IdCall", id=id)
+        return self._call("Status", "StatusCall", id=id, page=page or None)
 
     def cancel(self, id: str) -> Json:
         """Withdraw a request that is queued or waiting, or has failed.
@@ -510,7 +508,7 @@ class Connection(Calls):
             from fedforget import stored
 
             return stored.receipt(state, id, head or "")
-        return self._call("ShortReceipt", "ReceiptCall", id=id, head=head)
+        return self._call("Receipt", "ReceiptCall", id=id, head=head)
 
 
 def _filters(**given: str | None) -> Json:

@@ -243,8 +243,8 @@ def show_verified(result: Json) -> None:
         clients = listing(event.get("clients_pending", ()))
         pending = f" Still to purge: client {clients}." if clients else ""
         say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
-        if event.get("note"):
-            say(f"  {event['note']}")
+        for sentence in filter(None, map(event.get, ("note", "server_saw_meaning"))):
+            say(f"  {sentence}")
         privacy = event.get("privacy", {})
         for sentence in filter(None, [*privacy_in_words(privacy), privacy.get("meaning")]):
             say(f"  {sentence}")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib import colormaps
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from fedforget.launcher.progress import tell
 from fedforget.loading import load
@@ -86,7 +85,8 @@ def _distinct_stems(files: Sequence[Path]) -> list[str]:
 
 def _drawing(prediction: Json, classes: list[str]) -> Image.Image:
     image = upright_rgb(Path(prediction["file"]).read_bytes())
-    palette = colormaps["tab10"](np.arange(len(classes)) % 10, bytes=True)[:, :3]
+    colours = [ImageColor.getrgb(f"hsv({137 * n % 360},85%,85%)") for n in range(len(classes))]
+    palette = np.array(colours, np.uint8)  # by the golden angle, so that neighbours differ most
     if (mask := prediction.get("mask")) is not None:  # class 0, mostly the background, stays clear
         strength = Image.fromarray(np.where(mask, 140, 0).astype(np.uint8))
         image = Image.composite(Image.fromarray(palette[mask]), image, strength)

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from fedforget.stored import ledger_of, writable_ledger_of
+from server_app.kit_status import read_kit_status
 from server_app.ledger.tables import Token
 from server_app.service.profile import Profile
 from server_app.service.tokens import create_token, revoke_token
@@ -20,7 +21,7 @@ def create(directory: Path | None, name: str, role: str, client: str | None, out
     if out.exists():
         raise InputError(f"{out} exists already. Give another file as --out.")
     with writable_ledger_of(state) as ledger, ledger.write() as session:
-        token = create_token(session, name, role, client)
+        token = create_token(session, name, role, client, read_kit_status(state).admitted or ())
         Profile(state.address.read_text(), state.authority.read_text(), token).write(out)
     return listed(directory)
 

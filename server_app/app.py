@@ -15,9 +15,11 @@ from server_app.jobs.loop import JobLoop, explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.documents import write_summary
+from server_app.ledger.records import PurgeJob
 from server_app.opening import open_server
 from server_app.report.page import write_report
 from server_app.run_config import require_servable, settings_for
+from server_app.server import Server
 from server_app.state import State, holding
 from server_app.superlink_database import uploads
 from strategies.messaging.federation import Federation
@@ -51,7 +53,9 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             server = open_server(federation, state, ledger, events)
             with ledger.read() as session:
                 pending = {request.id for request in lookup.requests_with(session, *OPEN)}
-            JobLoop(server).drain()
+            (loop := JobLoop(server)).drain()
+            if _queued_last_purge(server, pending):
+                loop.drain()
             summary = write_summary(state, ledger, running=False) or {}
             write_report(state, ledger)
             for request in summary["requests"]:
@@ -66,6 +70,17 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             raise error from None
         events.emit("stopped", exit_status=0, error=None)
         return summary
+
+
+def _queued_last_purge(server: Server, served: set[str]) -> bool:
+    """No server stays up to purge a single run's exact results, unless `undo-hours` expects one."""
+    with server.ledger.write() as session:
+        undoable = lookup.undoable(session)
+        are_own = all(one.id in served and one.result.guarantee == "exact" for one in undoable)
+        is_stated = "undo_hours" in server.settings.model_fields_set
+        if is_due := bool(undoable) and are_own and not is_stated:
+            lookup.add_job(session, "server", PurgeJob(all=True))
+    return is_due
 
 
 def _federation(grid: Grid, settings: Settings, state: State) -> Federation:

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from server_app import run_config
 from server_app.events import Events
 from server_app.jobs import data_watch, following, purge_confirmation, recovery
+from server_app.jobs.assessment import fall_back_where_final
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
@@ -20,26 +21,27 @@ from server_app.server import Server
 from server_app.state import State
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
-from strategies.messaging.startup import descriptions, wait_for_clients
+from strategies.messaging.startup import agreed_settings, policies, wait_for_clients
 from strategies.queries.locating import locate
 from strategies.queries.preconditions import (
     matches_everything,
     matches_nothing,
     require_unambiguous,
 )
-from unlearning.configuration import complete, to_store
+from unlearning.configuration import to_store
 from unlearning.devices import use_device
 from unlearning.documents import Status
 from unlearning.errors import InputError, listing
 from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.protection import protection_in_words
 from unlearning.registry import load_method, require_able
 from unlearning.spelling import alike
 from unlearning.targets import Target, natural_order, resolve
 
 REQUESTER = "settings"  # of the request that the `forget` setting makes
 _NOT_ERASING = (
-    "Note: {} does not erase (its results are {}). To erase, train with method={}, or send "
-    "requests with --method retrain."
+    "Note: {} does not erase (its results are {}), and no retraining follows. To erase, leave "
+    "out method."
 )
 _SIMILAR_CLASSES = (
     "Warning: these classes are spelt almost alike, and are kept apart: {}. If they are one, "
@@ -59,14 +61,17 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     report = functools.partial(events.emit, "waiting-for-clients")
     wait_for_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
     if facts is None:
-        federation.configure(settings=complete(federation.settings, descriptions(federation)))
+        federation.configure(settings=agreed_settings(federation))
+        if not federation.clients.simulated:
+            agreed = protection_in_words(federation.settings, policies(federation))
+            events.emit("advice", text=agreed)
     elif federation.clients.online:
         run_config.require_same_clients(facts, federation.clients.simulated)
     if facts is None and (groups := alike(federation.settings.class_names)):
         events.emit("warning", error=_SIMILAR_CLASSES.format(listing(map(" and ".join, groups), 5)))
-    if (method := load_method(federation.settings.method)).guarantee != "exact":
-        erasing = "analytic" if federation.settings.task == "classify" else "fedwiper"
-        events.emit("warning", error=_NOT_ERASING.format(method.name, method.guarantee, erasing))
+    method = load_method(federation.settings.method)
+    if facts is None and method.guarantee != "exact" and not federation.settings.falls_back:
+        events.emit("warning", error=_NOT_ERASING.format(method.name, method.guarantee))
     expected = BaseDigests(facts.base, facts.text_base) if facts else None
     form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
     federation.configure(base=base, text_base=text_base)
@@ -74,6 +79,8 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
         form.require_usable()
     store = ModelStore(state.models)
     server = Server(state, ledger, events, federation, form, store, Receipts(state))
+    if not (facts.simulated_clients if facts else federation.clients.simulated):
+        federation.noise_secret = server.receipts.derived_key(b"head noise")
     _record(server, text_base, new=facts is None)
     federation.clients.initialise()
     server.check_store()
@@ -115,6 +122,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         if facts.purge_id is None:
             purge_confirmation.repeat_unproven(server, session)
             following.queue(session)
+        fall_back_where_final(server, session)
         # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
         for key in (RECEIPTS, PSEUDONYMS) if not facts.history else (RECEIPTS,):
             record_fingerprint(server.state, facts, key)
@@ -126,7 +134,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
             and all(Target.from_json(r.target) != target for r in session.scalars(earlier))
         ):
             shown = str(asked.pseudonymised(secret))
-            session.add(new_request(target, shown, settings.method, REQUESTER))
+            session.add(new_request(target, shown, settings.method, REQUESTER, settings))
 
 
 def _check_data(federation: Federation, excluded: list[Target], target: Target | None) -> None:

@@ -9,9 +9,10 @@ from server_app.ledger.tables import Facts
 from server_app.state import State
 from unlearning.compatibility import require_private_as_stated
 from unlearning.configuration import resume
+from unlearning.data.named import A_WRITER
 from unlearning.errors import InputError
 from unlearning.registry import load_method
-from unlearning.settings import Settings
+from unlearning.settings import WRITERS, Settings
 from unlearning.targets import ID_LISTS, Target, parse_target, resolve, split_targets
 
 _OF_SERVING = ("web-listen", "web-certificate", "web-key", "webhook-url")
@@ -74,11 +75,12 @@ def target_to_forget(settings: Settings, new: bool, clients: Sequence[str]) -> T
 
 def _named_target(settings: Settings, new: bool, clients: Sequence[str]) -> Target | None:
     if settings.forget == "auto":
-        if not new or settings.data != "digits" or settings.serve or settings.exclude != "none":
+        is_built_in = settings.data in (WRITERS, "digits")
+        if not (new and is_built_in) or settings.serve or settings.exclude != "none":
             return None
-        if "class" in load_method(settings.method).targets:
-            return Target("class", ("3",))
-        return Target("client", (clients[0],))
+        person = [Target("subject", (A_WRITER,))] if settings.data == WRITERS else []
+        examples = [*person, Target("class", ("3",)), Target("client", (clients[0],))]
+        return next(one for one in examples if one.kind in load_method(settings.method).targets)
     written = split_targets(settings.forget)
     if len(written) > 1:
         raise InputError(

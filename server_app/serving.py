@@ -6,23 +6,40 @@ from server_app.events import Events
 from server_app.jobs.loop import JobLoop
 from server_app.ledger.database import Ledger
 from server_app.opening import open_server
+from server_app.server import Server
 from server_app.service.api import RequestApi
 from server_app.service.listeners import metrics_service, request_service
 from server_app.service.webhooks import webhooks
 from server_app.state import State
 from server_app.web.listener import web_service
 from strategies.messaging.federation import Federation
+from unlearning.advice import forget_command
+from unlearning.data.named import A_WRITER
+from unlearning.registry import erasing_method
+from unlearning.settings import WRITERS
+from unlearning.targets import Target
 
 
 def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:
     api, settings = RequestApi(ledger, federation), federation.settings
+    lasts = settings.serve is True  # otherwise it is up for one command
+    listen = settings.listen if lasts else "127.0.0.1:0"
     with ExitStack() as stack:
-        api.details = {"console": stack.enter_context(web_service(api, state))}
-        address = stack.enter_context(request_service(api, state, settings))
+        api.details = {"console": stack.enter_context(web_service(api, state)) if lasts else None}
+        address = stack.enter_context(request_service(api, state, listen))
         api.webhooks = stack.enter_context(webhooks(state, ledger, events, settings))
         server = open_server(federation, state, ledger, events)
-        metrics = stack.enter_context(metrics_service(server))
+        metrics = stack.enter_context(metrics_service(server)) if lasts else None
         api.details |= {"address": address, "metrics": metrics}
         api.open(server)
-        events.emit("serving", **api.details)
+        if lasts:
+            events.emit("serving", **api.details)
+            _suggest_a_request(server)
         JobLoop(server).serve(api.wake)
+
+
+def _suggest_a_request(server: Server) -> None:
+    person, settings = Target("subject", (A_WRITER,)), server.settings
+    if server.clients.simulated and settings.data == WRITERS and server.current() is None:
+        command = f"{forget_command(person, erasing_method(person, settings))} --wait"
+        server.events.emit("advice", text=f"To forget a person, run in another terminal: {command}")

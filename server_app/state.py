@@ -1,15 +1,17 @@
 """The layout of a state directory. The command line uses it too, so it imports little."""
 
 import fcntl
+import hashlib
 import re
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from unlearning.errors import InputError
-from unlearning.io.files import remove_partial_files, write_file
+from unlearning.io.files import make_private_directory, remove_partial_files, write_file
 
 SERVING_DEFAULT = Path("fedforget-state")
 RUNS = Path("fedforget-runs")
@@ -25,7 +27,8 @@ class State:
         self.pseudonym_key = self.keys / "pseudonyms.key"
         self.authority_key = self.keys / "ca.key"
         self.signing_key = self.keys / "receipts.key"
-        self.webhook_secret = self.keys / "webhook.secret"
+        self.console_authority_key = self.keys / "console-ca.pem"  # with its certificate
+        self.console_authority = self.directory / "console-ca.crt"
         self.certificate = self.keys / "server.pem"  # a kit's, with its key
         self.superlink = self.directory / "superlink"
         self.summary = self.directory / "summary.json"
@@ -43,7 +46,7 @@ class State:
         self.launcher_lock = self.directory / "launcher.lock"
 
     @classmethod
-    def for_run(cls, setting: str, serve: bool) -> "State":
+    def for_run(cls, setting: str, serve: bool | str) -> "State":
         """The directory that the `state` setting names, or the default."""
         fresh = RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         return cls(setting or (SERVING_DEFAULT if serve else fresh))
@@ -76,6 +79,7 @@ class State:
                     f"{self.directory} holds other files and no federation. Give a new or empty "
                     "directory as state."
                 )
+            make_private_directory(self.directory)
             self.keys.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise InputError(
@@ -93,6 +97,11 @@ class State:
         if not re.fullmatch(rb"[0-9a-f]{64}", key := path.read_bytes().strip()):
             raise InputError(f"{path} is damaged. Restore it from a backup.")
         return bytes.fromhex(key.decode())
+
+    def webhook_secret(self, url: str) -> Path:
+        """Each address has its own, or one receiver could forge notifications for another."""
+        name = f"{urlsplit(url).hostname}-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
+        return self.keys / f"webhook-{name}.secret"
 
     @property
     def identity(self) -> str:

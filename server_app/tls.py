@@ -17,6 +17,7 @@ from server_app.state import State
 from unlearning.io.files import write_file
 
 _VALID_FOR = datetime.timedelta(days=3650)
+_LONGEST_NAME = 64  # that X.509 allows
 WILDCARDS = ("0.0.0.0", "::")
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
 _KEY_USES = (
@@ -37,11 +38,23 @@ def public_pem(key: CertificatePublicKeyTypes) -> bytes:
     )
 
 
+def split_pem(both: bytes) -> tuple[bytes, bytes]:
+    """A key, and the certificate that follows it."""
+    key, mark, certificate = both.partition(_CERTIFICATE)
+    return key, mark + certificate
+
+
+def names_in(pem: bytes) -> list[x509.GeneralName]:
+    """The hosts of the first certificate."""
+    extensions = x509.load_pem_x509_certificate(pem).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [name for name in names if isinstance(name, x509.DNSName | x509.IPAddress)]
+
+
 def issue_certificate(state: State, host: str) -> tuple[bytes, bytes]:
     """A key and certificate: a kit's, or new ones for `host` under the state's own authority."""
     if state.certificate.exists():
-        key, mark, certificate = state.certificate.read_bytes().partition(_CERTIFICATE)
-        return key, mark + certificate
+        return split_pem(state.certificate.read_bytes())
     key_path = state.authority_key
     if not state.authority.exists():
         key, certificate = new_authority()
@@ -61,36 +74,41 @@ def public_name(state: State, host: str) -> str:
     """What remote callers dial, when the service listens on `host`."""
     if not state.certificate.exists():
         return socket.gethostname() if host in WILDCARDS else host
-    certificate = x509.load_pem_x509_certificate(issue_certificate(state, host)[1])
-    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    return str(names[0].value)
+    return str(names_in(issue_certificate(state, host)[1])[0].value)
 
 
-def new_authority() -> tuple[bytes, bytes]:
+def new_authority(
+    name: str = "fedforget authority", constraints: x509.NameConstraints | None = None
+) -> tuple[bytes, bytes]:
     """Its key and its certificate."""
-    key = ec.generate_private_key(ec.SECP256R1())
+    key, name = ec.generate_private_key(ec.SECP256R1()), name[:_LONGEST_NAME]
     signing = dict.fromkeys(_KEY_USES, False) | {"key_cert_sign": True, "crl_sign": True}
-    certificate = (
-        _builder("fedforget authority", _subject("fedforget authority"), key)
+    builder = (
+        _builder(name, _subject(name), key, _VALID_FOR)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(x509.KeyUsage(**signing), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .sign(key, hashes.SHA256())
     )
+    builder = builder.add_extension(constraints, critical=True) if constraints else builder
+    certificate = builder.sign(key, hashes.SHA256())
     return private_pem(key), certificate.public_bytes(serialization.Encoding.PEM)
 
 
 def new_certificate(
-    authority_key: bytes, authority: bytes, hosts: list[str]
+    authority_key: bytes,
+    authority: bytes,
+    hosts: list[str],
+    valid_for: datetime.timedelta = _VALID_FOR,
 ) -> tuple[bytes, bytes]:
-    """A server's key and certificate. It names loopback too, which Flower's own processes dial."""
+    """A server's key and certificate. It names loopback too, for the commands on its machine."""
     signer = serialization.load_pem_private_key(authority_key, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())
     names = map(_name, dict.fromkeys([*hosts, "localhost", "127.0.0.1", "::1"]))
     issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    issuer_name = x509.load_pem_x509_certificate(authority).subject
     certificate = (
-        _builder("fedforget server", x509.load_pem_x509_certificate(authority).subject, key)
+        _builder("fedforget server", issuer_name, key, valid_for)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(issuer, critical=False)
         .add_extension(
@@ -102,7 +120,7 @@ def new_certificate(
 
 
 def _builder(
-    name: str, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+    name: str, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, valid_for: datetime.timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return x509.CertificateBuilder(
@@ -111,7 +129,7 @@ def _builder(
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=now - datetime.timedelta(days=1),  # callers' clocks may be behind
-        not_valid_after=now + _VALID_FOR,
+        not_valid_after=now + valid_for,
     )
 
 

@@ -13,7 +13,7 @@ from strategies.messaging.aggregation import ByClient, total
 from strategies.messaging.codec import RUNNING, SUBTRACT, Reduce, TensorSpec
 from strategies.messaging.context import History
 from strategies.messaging.instruction import Instruction
-from strategies.messaging.model import Part
+from strategies.messaging.model import Part, with_noised
 from unlearning import low_rank, ridge
 from unlearning.documents import RELEASES
 from unlearning.errors import listing
@@ -101,9 +101,8 @@ class Analytic(UnlearningStrategy):
             return []
         whose = "all clients" if self.settings.secure_aggregation else f"client {listing(holders)}"
         return [
-            f"The server sees how the sums of {whose} change. From that it can "
-            "infer the features and the label of a sample that is alone in its class. Forget "
-            "several together if that matters."
+            f"The server sees how the sums of {whose} change. From that it can work out the "
+            "features and the labels of a few rows. Only a federation with epsilon prevents that."
         ]
 
     def compacted(self, model: Model, successor: Model) -> Model:
@@ -216,7 +215,8 @@ class Analytic(UnlearningStrategy):
             draws = sum(one["draws"] for one in model.notes[RELEASES].values())
             head = noise.solve(sums, draws, self.form.penalty)
         else:
-            head = ridge.solve(sums, self.form.penalty, self.settings.calibrated)
+            head = self.form.head(sums, secret := self.noise_secret("head"))
+            model = with_noised(model, "head") if secret else model
         return model.with_parts({"head": Part.of("adapter", {"head": head})})
 
 

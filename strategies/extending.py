@@ -13,8 +13,6 @@ from unlearning.registry import Method
 from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, counted
 
-Survey = LocateResult  # its name in 0.1.0
-
 __all__ = [
     "TRAINING",
     "Cost",
@@ -25,7 +23,6 @@ __all__ = [
     "Reply",
     "Round",
     "Site",
-    "Survey",
     "TaskVectorForm",
     "TaskVectorStrategy",
     "averaged",

@@ -11,7 +11,7 @@ from strategies.extending import Cost, LocateResult, Model, Round
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
-from strategies.messaging.model import Part
+from strategies.messaging.model import Part, with_noised
 from unlearning.local.probing import empty_head_sums
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
 from unlearning.targets import natural_order
@@ -123,7 +123,9 @@ class FedWiper(UnlearningStrategy):
         for shard in range(self.form.options.shards):
             name = shard_name(shard)
             sums = replies.total(f"{name}-sums")
-            if tensors := self.form.started(shard, sums) if sums else replies.total(name):
+            secret = self.noise_secret(name) if sums else None
+            model = with_noised(model, name) if secret else model
+            if tensors := self.form.started(shard, sums, secret) if sums else replies.total(name):
                 senders = [*replies.senders(name), *replies.senders(f"{name}-sums")]
                 trainers = natural_order({*model.notes.get(name, ()), *senders})
                 part = Part.of("adapter", with_prefix(tensors, f"{name}/"))

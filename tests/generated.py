@@ -7,7 +7,6 @@ from pathlib import Path
 from tests import surface
 from unlearning.configuration import all_keys
 from unlearning.registry import OWN_METHODS, load_method
-from unlearning.settings import Settings
 from unlearning.targets import KINDS
 
 ROOT = Path(__file__).parent.parent
@@ -25,7 +24,7 @@ def page_of(method):
 def row(name):
     method = load_method(name)
     cells = [
-        f"[`{name}`]({page_of(name)})" + " (default)" * (name == Settings().method),
+        f"[`{name}`]({page_of(name)})",
         "anything" if method.targets == KINDS else ", ".join(map(PLURALS.get, method.targets)),
         method.guarantee.replace("reversible", "reversible: suppressed, not erased"),
         method.preparation or "no",

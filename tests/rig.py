@@ -65,7 +65,8 @@ class LocalGrid(Grid):
                 self.client_of(node),
                 codec.decode_header(message.content, codec.ServerHeader),
             )
-            reply = client_app(message, Context(1, node, self.nodes[node], self.memories[node], {}))
+            config = {"trust-server": True} | self.nodes[node]
+            reply = client_app(message, Context(1, node, config, self.memories[node], {}))
             reply.__dict__["order"] = order
             self.tamper(client, order, reply)
             self.log.append((client, order, tensor_bytes(message), tensor_bytes(reply)))
@@ -117,7 +118,12 @@ def deployed(directory, files):
 
 
 class Rig:
-    """A served federation whose job loop runs only when a test says so."""
+    """A served federation whose job loop runs only when a test says so.
+
+    Its sites trust the server unless they say otherwise.
+    """
+
+    noise_secret = b"shared by all deployed rigs, so that their digests can be compared"
 
     def __init__(self, directory, nodes=3, order_seed=0, start=True, **settings):
         self.directory = directory
@@ -141,6 +147,8 @@ class Rig:
         except BaseException:
             self.close()
             raise
+        if self.noise_secret and not federation.clients.simulated:
+            federation.noise_secret = self.noise_secret
         self.loop, self.api = JobLoop(self.server), RequestApi(self.ledger, federation)
         self.api.open(self.server)
         return self

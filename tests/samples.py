@@ -14,6 +14,7 @@ CLASSES = ["zero", "one", "two", "three", "four"]
 CLASS_LIST = ",".join(CLASSES)
 # Small enough that a federation trains in a fraction of a second.
 QUICK = {"model": "mlp", "image_size": 8, "rounds": 3, "classes": CLASS_LIST, "max_drop": 100}
+QUICK |= {"method": "fused", "fallback": "none"}
 
 
 def png(pixels):

@@ -29,7 +29,7 @@ def patients(directory, people=40, **more):
 @contextmanager
 def listening(rig, working=True, web=False):
     with ExitStack() as stack:
-        stack.enter_context(request_service(rig.api, rig.state, rig.server.settings))
+        stack.enter_context(request_service(rig.api, rig.state, rig.server.settings.listen))
         if web:
             rig.api.details["console"] = stack.enter_context(web_service(rig.api, rig.state))
         if working:

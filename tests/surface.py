@@ -24,7 +24,7 @@ MEMBERS = {
     ExportedModel: "forward prepare predict embed_text generate",
     UnlearningStrategy: "for_grid start unlearn to_module",
     extending.TaskVectorStrategy: (
-        "forget estimate repeat vector_instruction vector_ask plain_round estimate_rounds"
+        "forget estimate repeat vector_instruction plain_round estimate_rounds"
     ),
     extending.Site: "retained forgotten held_out examples",
     extending.Model: "tensors",
@@ -39,7 +39,7 @@ FIELDS = {
 
 # What the reference promises in prose.
 ATTRIBUTES = {
-    "Site": "client form received given recipe.options_for",
+    "Site": "client form received recipe.options_for",
     "LocateResult": "holders",
     "TaskVectorStrategy": "method clients settings.options_for",
 }

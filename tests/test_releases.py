@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import types
 
 import pytest
 import torch
@@ -19,14 +18,12 @@ from fedforget.deploy.provisioning import make_key, provision
 from server_app.ledger import lookup
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
-from strategies import extending as ff
 from tests import storing, surface
 from tests.rig import OPERATOR
 from tests.stored import HERE, TINY, base_digests, federation
 from unlearning.configuration import parse_settings, resume
 from unlearning.errors import InputError
 from unlearning.privacy.roster import Roster
-from unlearning.registry import METHODS, Entry
 
 # These follow the clock, or are advice that names the directory.
 NOT_STORED = {"age_days", "overdue", "erasure_overdue", "advice"}
@@ -56,9 +53,16 @@ def unpacked(path, directory):
     return json.loads((directory / "expected.json").read_text())
 
 
+# What has been removed since. The changelog must give the step for each.
+REMOVED = ("Survey", "vector_ask", "Site.given", "StatusPage", "ShortReceipt", "more", "named")
+
+
 @archives("surface.txt")
-def test_nothing_that_was_public_has_gone(path):
-    assert set(path.read_text().splitlines()) - surface.promises() == set()
+def test_nothing_that_was_public_has_gone_without_a_step(path):
+    gone = set(path.read_text().splitlines()) - surface.promises()
+    assert {line for line in gone if not re.search(rf"\b({'|'.join(REMOVED)})\b", line)} == set()
+    changelog = (HERE.parents[1] / "CHANGELOG.md").read_text()
+    assert all(re.search(rf"`\**{name}`", changelog) for name in REMOVED)
 
 
 @archives("bases.json")
@@ -180,47 +184,6 @@ def test_stored_kits_take_keys_for_secure_aggregation(path, tmp_path):
     roster = Roster.read(tmp_path / "server")
     assert roster.keys == {"north": key}
     assert roster.is_signed_by((tmp_path / "clients/north/ca.crt").read_bytes())
-
-
-def test_method_written_with_the_names_of_the_first_release_works(federate, monkeypatch):
-    def step(site):
-        examples = site.examples(site.retained(), site.form.encoder({}))
-        assert site.recipe.options_for("old", ff.Options) == ff.Options()
-        assert site.client in {"0", "1", "2"}
-        vector, _ = ff.train_vector(site, site.given, examples)
-        return {"update": ff.counted(vector, len(examples.labels))}
-
-    class Old(ff.TaskVectorStrategy):
-        method = ff.Method(
-            name="old",
-            summary="",
-            guarantee="approximate",
-            form=ff.TaskVectorForm,
-            steps={"s": step},
-        )
-
-        def vector_ask(self, step, tensors):
-            asked.append(step)
-            return super().vector_ask(step, tensors)
-
-        def forget(self, model, survey):
-            assert isinstance(survey, ff.Survey)
-            assert self.settings.options_for("old", ff.Options) == ff.Options()
-            asks = dict.fromkeys(self.clients, self.vector_ask("old.s", model.tensors()))
-            own = lambda replies: ff.averaged(model, {c: replies[c] for c in survey.holders})  # noqa: E731
-            model = self.repeat("own", 1, model, lambda m, n: ff.Round(asks, own))
-            return self.repeat("plain", 1, model, self.plain_round)
-
-        def estimate(self, model, survey):
-            return ff.Cost(rounds=2)
-
-    asked, module = [], types.ModuleType("old")
-    module.Old = Old
-    monkeypatch.setitem(sys.modules, "old", module)
-    monkeypatch.setitem(METHODS, "old", Entry("old:Old.method", "old:Old"))
-    request = federate(audits="none").forget("subject:person-3", method="old")
-    assert (request["status"], request["rounds"]) == ("done", 2), request["error"]
-    assert asked == ["old.s", "retrain.train"]
 
 
 def test_state_that_lacks_a_newer_setting_resumes_with_its_default(federate):

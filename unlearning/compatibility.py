@@ -6,7 +6,6 @@ from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
 from unlearning.models.language import SMALL_LANGUAGE_MODEL
 from unlearning.models.text import SMALL_ENCODER
-from unlearning.privacy import gaussian
 from unlearning.registry import METHODS, NEEDS_EACH, load_method
 from unlearning.settings import AUTO, RANDOM_FEATURES, USUAL_DELTA, Settings
 
@@ -36,7 +35,8 @@ def require_suited(settings: Settings, found: Sequence[Description]) -> None:
 
 def require_private_as_stated(settings: Settings) -> None:
     """It is asked at every start, of the settings with the stored ones."""
-    method = load_method(settings.method)
+    # Whichever method `auto` will choose can honour what `analytic` can.
+    method = load_method("analytic" if settings.method == "auto" else settings.method)
     if settings.epsilon is None and settings.delta != USUAL_DELTA:
         raise InputError("delta is for noise. Set epsilon too, or leave it out.")
     if settings.epsilon and method.name != "analytic":
@@ -44,8 +44,6 @@ def require_private_as_stated(settings: Settings) -> None:
             f"Method {method.name} cannot honour epsilon, since only sums of rows can take the "
             "noise. Use method=analytic, or leave epsilon out."
         )
-    if settings.epsilon:
-        gaussian.ratio_for(settings.epsilon, settings.delta)  # it needs an extra
     if settings.secure_aggregation and not method.only_totals:
         able = [name for name in METHODS if load_method(name).only_totals]
         raise InputError(

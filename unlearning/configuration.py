@@ -4,6 +4,7 @@ import csv
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from unlearning.choosing import chosen_method, chosen_model
 from unlearning.compatibility import require_honoured, require_private_as_stated, require_suited
 from unlearning.data.identity import class_names
 from unlearning.data.rows import MAX_SHOWN
@@ -16,7 +17,6 @@ from unlearning.settings import (
     AUTO,
     NEWEST_READING,
     OWN_MODELS,
-    RANDOM_FEATURES,
     USUAL_TOKENS,
     Recipe,
     Settings,
@@ -53,7 +53,8 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
         else:
             general[key] = value
     settings = Settings.checked(general)
-    load_method(settings.method)
+    if settings.method != "auto":
+        load_method(settings.method)
     for method, own in options.items():
         checked = load_method(method).options.checked(own, f"{method}.")
         options[method] = checked.model_dump(by_alias=True, exclude_unset=True)
@@ -65,6 +66,7 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
 
     `following.py` gives back what it takes from the data, once those rows have been forgotten.
     """
+    settings = settings.model_copy(update={"method": chosen_method(settings, found)})
     filled = _filled(settings, found)
     fields = (name for name in Recipe.model_fields if name != "options")
     taken = [name for name in fields if getattr(filled, name) != getattr(settings, name)]
@@ -78,12 +80,8 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     require_private_as_stated(settings)
     method, features = load_method(settings.method), found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
-    text, model = any(description.text for description in found), settings.model
+    text, model = any(description.text for description in found), chosen_model(settings, found)
     shape, rank = found[0].shape, _lora_rank(settings, text)
-    if model == "auto":  # never a pretrained one: nothing is downloaded unasked
-        model = "mlp" if features or shape or 0 < side < 16 else "lenet" if side else "resnet18"
-        if method.random_features and settings.task == "classify" and not settings.weights:
-            model = model if shape else RANDOM_FEATURES
     chosen = {"model": model, "features": features, "input_shape": shape, "lora_rank": rank}
     require_suited(settings := settings.model_copy(update=chosen), found)
     if rank:

@@ -49,6 +49,8 @@ def use_device(wanted: str, threads: int, exact: bool = False) -> torch.device:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.backends.cudnn.benchmark = False
         torch.use_deterministic_algorithms(True, warn_only=not exact)
+        # That mode would also fill each new tensor, which only hides reads of unwritten memory.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         _disable_kernels_that_need_a_compiler()
     return torch.device(wanted)
 
@@ -95,7 +97,10 @@ def is_sticky(error: BaseException) -> bool:
 
 def precision(device: torch.device, setting: str) -> AbstractContextManager[object]:
     """bfloat16 has float32's range, so mixed precision needs no scaling of the loss."""
-    return torch.autocast(device.type, torch.bfloat16) if setting == "mixed" else nullcontext()
+    if setting != "mixed":
+        return nullcontext()
+    # CUDA graphs cannot be recorded with that cache.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=device.type != "cuda")
 
 
 def has_room(device: torch.device, size: int) -> bool:

@@ -5,6 +5,15 @@ from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 Guarantee = Literal["exact", "approximate", "reversible"]
+Seen = Literal["change", "totals", "noise"]
+SEEN_IN_WORDS = {
+    "change": "The central server could see what the removal changed in a site's contribution, "
+    "and so could have worked out much of what the records held.",
+    "totals": "The central server saw only totals over several sites, and no site's own "
+    "contribution. It could see how those totals changed.",
+    "noise": "The central server saw only sums with random noise in them, which limits what it "
+    "could learn about the records.",
+}
 
 
 class Status(StrEnum):

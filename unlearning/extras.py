@@ -11,6 +11,6 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This needs {module.partition('.')[0]} ({error}). In the clone, run: "
-            f"pip install '.[{extra}]'"
+            f"This needs {module.partition('.')[0]} ({error}). For a container, add {extra} to "
+            f"the build argument EXTRAS. Otherwise run in the clone: pip install '.[{extra}]'"
         ) from None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unlearning.documents import Guarantee
 from unlearning.errors import InputError, listing
-from unlearning.settings import SCORES, Options, Recipe
+from unlearning.settings import SCORES, Options, Recipe, Value
 from unlearning.targets import KINDS, Target
 
 if TYPE_CHECKING:
@@ -100,6 +100,9 @@ class Method:
     cumulative: bool = True  # whether rows stay in its model after a later round without them
     random_features: bool = False  # whether it takes them where it has no pretrained backbone
     averages_plainly: bool = False  # whether its preparation leaves the model that FedAvg trains
+    # The settings that keep a row from the server, and whether a recipe has done that.
+    protection: Mapping[str, Value] = field(default_factory=lambda: {"secure-aggregation": "true"})
+    hides_rows: Callable[[Recipe], bool] = lambda recipe: recipe.secure_aggregation
 
     def unhonoured(self, recipe: Recipe) -> list[str]:
         return [key for key in recipe.training_settings if key not in self.honours]

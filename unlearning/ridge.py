@@ -93,45 +93,61 @@ def _exact_gram_on_device(wide: Tensor) -> Tensor:
     return packed(gram.cpu())
 
 
-def solve(sums: Mapping[str, Tensor], penalty: float, calibrated: bool = False) -> Tensor:
+class Solution:
     """W = (G + λI)⁻¹ B, with a row for each feature and a column for each class.
 
-    If `calibrated`, it is scaled so that SHARPNESS times its outputs are calibrated logits.
+    What it says of new rows is estimated by generalised cross-validation. That needs only the sums,
+    so it stays exact.
     """
-    upper = unpacked(sums)
-    upper.diagonal().add_(penalty)
-    factor, failed = torch.linalg.cholesky_ex(upper.T)  # it reads only the lower triangle
-    if failed:
-        raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
-    head = torch.cholesky_solve(sums["moments"].double(), factor)
-    if calibrated:
-        head *= _sharpness(sums, penalty, factor, head) / SHARPNESS
-    return head.float().contiguous()
+
+    def __init__(self, sums: Mapping[str, Tensor], penalty: float) -> None:
+        self.sums, self.penalty = sums, penalty
+        upper = unpacked(sums)
+        upper.diagonal().add_(penalty)
+        self.factor, failed = torch.linalg.cholesky_ex(upper.T)  # it reads only the lower triangle
+        if failed:
+            raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
+        self.head: Tensor = torch.cholesky_solve(sums["moments"].double(), self.factor)
+        self.present = sums["moments"].any(0)  # the classes that have rows
+
+    @property
+    def rows(self) -> int:
+        return max(int(self.sums[COUNT]), 1)
+
+    @functools.cached_property
+    def leverage(self) -> float:
+        """How far a row's own label moves its output, on average."""
+        width = len(self.head)
+        draws = scrambled(np.arange(width * _PROBES, dtype=np.uint64), "probe") % np.uint64(2)
+        signs = torch.from_numpy(draws.astype(np.float64) * 2 - 1).view(width, _PROBES)
+        # Hutchinson's estimate of the trace of (G + λI)⁻¹, whose exact value would triple the time.
+        solved = torch.linalg.solve_triangular(self.factor, signs, upper=False)
+        trace = float(solved.square().sum()) / _PROBES
+        return min(max((width - self.penalty * trace) / self.rows, 0), 0.95)
+
+    @property
+    def error(self) -> float:
+        """The squared error on a new row, summed over the classes."""
+        fitted = (self.head * self.sums["moments"]).sum() + self.penalty * self.head.square().sum()
+        return (1 - float(fitted) / self.rows) / (1 - self.leverage) ** 2
+
+    @property
+    def calibration(self) -> float:
+        """The factor by which SHARPNESS times the outputs become calibrated logits."""
+        classes = int(self.present.sum())
+        return sharpness_for(self.error, classes) / SHARPNESS if classes > 1 else 1.0
 
 
-def _sharpness(sums: Mapping[str, Tensor], penalty: float, factor: Tensor, head: Tensor) -> float:
-    """From the squared error on new rows, as generalised cross-validation estimates it.
-
-    It needs only the sums, so the result stays exact. The constants were fitted once, on
-    validation rows from the training parts of eight public data sets.
-    """
-    rows, width = int(sums[COUNT]), len(head)
-    classes = int(sums["moments"].any(0).sum())
-    if classes < 2:
-        return SHARPNESS
-    draws = scrambled(np.arange(width * _PROBES, dtype=np.uint64), "probe") % np.uint64(2)
-    signs = torch.from_numpy(draws.astype(np.float64) * 2 - 1).view(width, _PROBES)
-    # Hutchinson's estimate of the trace of (G + λI)⁻¹, whose exact value would triple the time.
-    trace = (
-        float(torch.linalg.solve_triangular(factor, signs, upper=False).square().sum()) / _PROBES
-    )
-    leverage = min(max((width - penalty * trace) / rows, 0), 0.95)
-    explained = float((head * sums["moments"]).sum() + penalty * head.square().sum())
-    return sharpness_for((1 - explained / rows) / (1 - leverage) ** 2, classes)
+def solve(sums: Mapping[str, Tensor], penalty: float, calibrated: bool = False) -> Tensor:
+    solution = Solution(sums, penalty)
+    return (solution.head * (solution.calibration if calibrated else 1)).float().contiguous()
 
 
 def sharpness_for(error: float, classes: int) -> float:
-    """What makes logits of the outputs of a head with this squared error on new rows."""
+    """What makes logits of the outputs of a head with this squared error on new rows.
+
+    The constants were fitted once, on validation rows from the training parts of eight public sets.
+    """
     if classes < 2:
         return SHARPNESS
     error = min(max(error, 0.01), 1)
@@ -165,7 +181,10 @@ def with_constant(features: Tensor) -> Tensor:
     return pad(features, (0, 1), value=1.0)
 
 
+def scaled_penalty(sums: Tensors, relative: float) -> float:
+    """For counted sums of features of any scale: λ, relative to their mean squared length."""
+    return relative * float(diagonal(sums).sum()) / max(int(sums[COUNT]), 1) or 1.0
+
+
 def solve_scaled(sums: Tensors, relative_penalty: float) -> Tensor:
-    """For counted sums of features of any scale: λ is relative to their mean squared length."""
-    energy = float(diagonal(sums).sum())
-    return solve(sums, relative_penalty * energy / max(int(sums[COUNT]), 1) or 1.0)
+    return solve(sums, scaled_penalty(sums, relative_penalty))

@@ -30,7 +30,7 @@ MAX_CLIENTS = 10_000
 NEWEST_READING = 2
 _LISTED_SETTINGS = 12
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
-RANDOM_FEATURES = "random-features"
+RANDOM_FEATURES, WRITERS = "random-features", "writers"
 OWN_MODELS = ("mlp", "lenet", "resnet18", RANDOM_FEATURES)
 _BUILT_IN = {  # for each setting that may also name a factory
     "augment": ("none", "flip-crop"),
@@ -169,7 +169,7 @@ class DataSettings(Section):
 class Recipe(DataSettings):
     """The settings that decide the trained model. A state directory fixes them."""
 
-    data: str = Field("digits", description="A named set, a path, or a factory of a Dataset.")
+    data: str = Field(WRITERS, description="A named set, a path, or a factory of a Dataset.")
     limit: int = Field(0, ge=0, description="Use only this many training rows; 0 for all.")
     classes: str = Field("", description="Class names, in CSV; collected from the data if empty.")
     partition: str = Field(
@@ -214,7 +214,7 @@ class Recipe(DataSettings):
     precision: Literal["float32", "mixed"] = Field(
         "float32", description="`mixed` runs the steps of training in bfloat16."
     )
-    method: str = Field("fused", description="How the federation trains and, by default, forgets.")
+    method: str = Field("auto", description="How the federation trains and, by default, forgets.")
     exclude: str = Field("none", description="Targets, joined by `;`, to train without.")
     canary: Literal["none", "backdoor", "label-flip", "secret"] = Field(
         "none", description="Poison to plant in the data that `forget` names, for a test."
@@ -381,8 +381,8 @@ class Settings(Recipe):
     max_drop: float = Field(
         5, ge=0, description="Points of the retained score that an approximate result may lose."
     )
-    fallback: Literal["none", "retrain", "always"] = Field(
-        "none", description="When an exact retraining follows an approximate result."
+    fallback: Literal["auto", "none", "retrain", "always"] = Field(
+        "auto", description="When an exact retraining follows an approximate result."
     )
     audits: str = Field("all", description="The optional tests: `all`, `none`, or some by commas.")
     false_alarm: float = Field(
@@ -394,7 +394,9 @@ class Settings(Recipe):
     gpu_share: float = Field(
         AUTO, ge=0.01, le=1, description="Share of a GPU that each simulated worker takes."
     )
-    serve: bool = Field(False, description="Stay up after training and take requests.")
+    serve: bool | Literal["briefly"] = Field(
+        False, description="Stay up after training and take requests."
+    )
     listen: str = Field("127.0.0.1:50551", description="The request service; port 0 picks one.")
     metrics_listen: str = Field("127.0.0.1:0", description="Prometheus metrics, or `none`.")
     web_listen: str = Field("auto", description="The console and the HTTP API, or `none`.")
@@ -408,8 +410,8 @@ class Settings(Recipe):
     batch_hours: float | None = Field(
         None, ge=0, le=1e6, description="Time that requests wait to be served together."
     )
-    deadline_days: float = Field(
-        30, gt=0, le=1e5, description="Time in which a request should be purged."
+    deadline_days: float | None = Field(
+        None, gt=0, le=1e5, description="Time in which a request should be purged."
     )
     wait_hours: float = Field(
         72, ge=0, le=1e6, description="Time that a server's first training waits for clients."
@@ -478,6 +480,11 @@ class Settings(Recipe):
     @property
     def compares(self) -> bool:
         return not self.serve if self.compare is None else self.compare
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether a retraining follows when an inexact result is final, or does too much harm."""
+        return self.serve is True if self.fallback == "auto" else self.fallback != "none"
 
     @property
     def batch_seconds(self) -> float:

@@ -21,7 +21,7 @@ from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.tutorial.plain_fedavg import lenet
 from fedforget.launcher import flower
 from fedforget.launcher.progress import EventReader
-from tests.flower.processes import serving
+from tests.flower.processes import lasting_port, serving
 from unlearning.data.named import DEBIAN_FASHION
 from unlearning.data.partition import partition_rows
 from unlearning.data.sources import open_source
@@ -57,7 +57,7 @@ def tutorial(directory: Path) -> float:
     )
     home = flower.private_directory()
     command = [
-        *("env", f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"),
+        *("env", f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}"),
         *("flwr", "run", str(Path(__file__).with_name("tutorial")), "--stream"),
         *("--run-config", f"data='{directory}' rounds={ROUNDS}"),
         *("--federation-config", flower.Resources(CLIENTS, 1, 0).federation_config()),

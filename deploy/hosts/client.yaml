@@ -5,13 +5,14 @@ name: fedforget-client
 services:
   client:
     image: fedforget-client:0.2.0
-    build: {context: ../.., dockerfile: docker/Dockerfile, target: client}
+    build: {context: ../.., dockerfile: docker/Dockerfile, target: client, args: [EXTRAS]}
     restart: unless-stopped
     init: true
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    command: ["trust-server=${TRUST_SERVER:-false}"] # and any other settings of this site
     volumes:
       - ${KIT:?set KIT to this client's kit}:/kit:ro
       - ${DATA:?set DATA to this client's data}:/data:ro

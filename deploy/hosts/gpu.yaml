@@ -4,7 +4,7 @@ services:
     image: fedforget-client-cuda:0.2.0
     build:
       target: client-cuda
-      args: [TORCH_CUDA] # from the environment, if it is set; see docker/Dockerfile
+      args: [EXTRAS, TORCH_CUDA] # from the environment, if they are set; see docker/Dockerfile
     deploy:
       resources:
         reservations:

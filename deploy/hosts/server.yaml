@@ -5,7 +5,7 @@ name: fedforget-server
 services:
   server:
     image: fedforget-server:0.2.0
-    build: {context: ../.., dockerfile: docker/Dockerfile, target: server}
+    build: {context: ../.., dockerfile: docker/Dockerfile, target: server, args: [EXTRAS]}
     restart: unless-stopped
     init: true
     read_only: true

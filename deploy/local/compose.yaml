@@ -1,4 +1,4 @@
-# A whole federation on one machine, on the embedded digits:
+# A whole federation on one machine, on the built-in digits and their made-up writers:
 #   docker compose -f deploy/local/compose.yaml up --build
 # Each party has its own volumes, and only the console's port is published, on loopback.
 name: fedforget-local
@@ -16,6 +16,7 @@ x-party: &party
 x-client: &client
   <<: *party
   image: fedforget-client:0.2.0
+  command: [trust-server=true] # one person runs all parties, and noise would swamp so few people
 
 # One service builds each image: two builds of one tag at the same time can collide.
 services:
@@ -40,7 +41,7 @@ services:
     <<: *party
     image: fedforget-server:0.2.0
     pull_policy: never
-    command: [method=analytic, image-size=8, "web-listen=0.0.0.0:50552"]
+    command: [image-size=8, "web-listen=0.0.0.0:50552"]
     ports: ["127.0.0.1:50552:50552"]
     volumes: ["server-kit:/kit:ro", "operator-kit:/operator:ro", "server-state:/state"]
 

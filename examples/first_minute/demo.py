@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 import fedforget
 
 PERSON = "person-07"
-SETTINGS = ["method=analytic", "image-size=8", "compare=false", "--clients", "3", "--json"]
+SETTINGS = ["image-size=8", "compare=false", "--clients", "3", "--json"]
 
 
 def write_images(folder: Path, without: str | None = None) -> Path:

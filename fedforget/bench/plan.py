@@ -15,13 +15,13 @@ from unlearning.configuration import parse_settings
 from unlearning.data.sources import is_path
 from unlearning.errors import InputError, listing
 from unlearning.registry import by_training, load_method
-from unlearning.settings import MAX_CLIENTS, Section, Value
+from unlearning.settings import MAX_CLIENTS, WRITERS, Section, Value
 from unlearning.targets import parse_target
 
 LARGEST_CLIENT = "client:@largest"
 DRAWN_SAMPLES = re.compile(r"samples:@([1-9][0-9]{0,4})")
 # Every result is wanted, however poor, and is undone before the next.
-_DEFAULTS: dict[str, Value] = {"compare": True, "max-drop": 100}
+_DEFAULTS: dict[str, Value] = {"compare": True, "max-drop": 100, "fallback": "none"}
 _FIXED = ("method", "seed", "state", "serve", "forget", "listen", "undo-hours")
 
 
@@ -81,7 +81,7 @@ def _checked(common: dict[str, Any], own: dict[str, Any], path: Path, data: Path
     for key in settings.keys() & set(_FIXED):
         raise InputError(f"The benchmark sets {key} by itself. Remove it from {path}.")
     parse_settings(settings)
-    if is_path(str(settings.get("data", "digits"))):
+    if is_path(str(settings.get("data", WRITERS))):
         settings["data"] = str((data / Path(str(settings["data"])).expanduser()).resolve())
     targets = [_absolute(target, path.parent) for target in experiment.targets]
     for method in map(load_method, experiment.methods):

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from matplotlib import colormaps
-from sklearn.manifold import TSNE
 
 from fedforget.bench.tables import grouped
 from fedforget.stored import ledger_of
@@ -19,6 +18,7 @@ from server_app.state import State
 from unlearning.data.partition import partition_rows
 from unlearning.data.sources import source_of
 from unlearning.documents import Json
+from unlearning.extras import optional
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import load_method
 
@@ -86,7 +86,7 @@ def report_with_features(state: State) -> str:
 
 
 def _embedded(features: np.ndarray, labels: np.ndarray) -> str:
-    tsne = TSNE(
+    tsne = optional("sklearn.manifold", "bench").TSNE(
         perplexity=min(30, (len(labels) - 1) / 3), max_iter=400, init="random", random_state=0
     )
     points, names = tsne.fit_transform(features), np.unique(labels)

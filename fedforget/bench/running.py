@@ -23,6 +23,7 @@ from unlearning.data.partition import partition_rows
 from unlearning.data.sources import source_of
 from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import InputError, WorkError
+from unlearning.extras import optional
 from unlearning.io.files import write_file
 from unlearning.targets import Target
 
@@ -38,6 +39,7 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
     document["trainings_due"] = len(due)
     if dry_run:
         return document
+    optional("sklearn", "bench")  # for the reports' pictures, which come last
     for training in due:  # a mistake should not wait for its turn
         for target in {cell.target for cell in training.cells}:
             drawn = "@" in target.partition(":")[2][:1]

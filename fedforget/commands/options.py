@@ -10,7 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from fedforget import display
+from fedforget.calling import NotRunning
 from fedforget.client import Connection, connect
+from fedforget.waking import is_simulated, woken
 from unlearning.documents import FILTERS, Json, Status, batch_in_words
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -61,7 +63,15 @@ def talking(show: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Cal
     def decorate(act: Callable[..., Json]) -> Callable[..., None]:
         def command(state: Path | None, profile: Path | None, as_json: bool, **own: Any) -> None:
             told = {"as_json": as_json} if "as_json" in takes else {}
-            emit(act(connected(state, profile), **own, **told), as_json, show)
+            connection = connected(state, profile)
+            try:
+                document = act(connection, **own, **told)
+            except NotRunning as stopped:
+                if not is_simulated(stopped.state):
+                    raise
+                with woken(stopped.state, connection):
+                    document = act(connection, **own, **told)
+            emit(document, as_json, show)
 
         takes = signature(act).parameters
         _, *own = (parameter for name, parameter in takes.items() if name != "as_json")

@@ -1,6 +1,5 @@
 """Controlling a deployment's SuperLink: its command line and its Control API."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,8 @@ from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
 from flwr.supercore.retry import RetryInvoker, constant
 
 from fedforget.deploy.kits import Kit
+from fedforget.launcher.flower import module
+from fedforget.launcher.private_socket import ADDRESS, redirect
 from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app.service.profile import joined
 from server_app.tls import public_pem
@@ -21,16 +22,14 @@ _BROKEN = (httpx.RemoteProtocolError, httpx.NetworkError)
 _RETRY_SECONDS, _TRIES = 0.25, 5
 
 
-def superlink_command(kit: Kit, database: Path, bind: str, control_port: int) -> list[str]:
-    """Only the Fleet API leaves loopback: the Control API has no login."""
+def superlink_command(kit: Kit, database: Path, bind: str) -> list[str]:
     return [
-        *(sys.executable, "-P", "-m", "fedforget.deploy.superlink"),
+        *module("deploy.superlink", "--isolation", "process"),
         *("--enable-supernode-auth", "--database", str(database)),
         *("--ssl-ca-certfile", str(kit.directory / "ca.crt")),
         *("--ssl-certfile", str(kit.directory / "server.crt")),
         *("--ssl-keyfile", str(kit.directory / "server.key")),
         *("--fleet-api-address", joined(bind, kit.fleet_port)),
-        *("--host", "127.0.0.1", "--port", str(control_port)),
     ]
 
 
@@ -40,14 +39,11 @@ def _repeated(change: Callable[[], None]) -> None:
 
 
 class Control:
-    def __init__(self, kit: Kit, port: int) -> None:
+    def __init__(self, home: Path) -> None:
         adopt_proxy_variables()
-        self._client = ControlHttpClient.from_server_address(
-            f"127.0.0.1:{port}",
-            False,
-            str(kit.directory / "ca.crt"),
-            [RuntimeVersionHttpInterceptor(component_name="flwr CLI")],
-        )
+        version = RuntimeVersionHttpInterceptor(component_name="flwr CLI")
+        self._client = ControlHttpClient.from_server_address(ADDRESS, True, None, [version])
+        redirect(self._client, home)
 
     def close(self) -> None:
         self._client.close()

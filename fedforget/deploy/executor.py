@@ -10,14 +10,13 @@ It uses Flower's internals, as far as the pin of flwr's version allows.
 The SuperNode waits without limit for each reply. So the executor exits with 1 whenever it may have
 lost a task, and the supervisor restarts both. With EX_TEMPFAIL it has answered, but lost its GPU.
 
-Usage: python -m fedforget.deploy.executor RUNTIME_ADDRESS SECRET_FILE APP_DIGEST
+Usage: python -m fedforget.deploy.executor APP_DIGEST
 """
 
 import os
 import sys
 import traceback
 from contextlib import closing, suppress
-from pathlib import Path
 
 import httpx
 from flwr.app import Context, Message
@@ -33,9 +32,9 @@ from flwr.supernode.runtime import run_clientapp as steps
 
 from client_app.app import app, device_lost
 from fedforget.launcher.bundle import bundle_digest
+from fedforget.launcher.private_socket import ADDRESS, call_through_socket
 from strategies.messaging import codec
 
-_ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 _RETRY_SECONDS, _RETRIED_SECONDS = 0.25, 180
 _TRIES, _TRIES_WHILE_STARTING = 5, 720
 
@@ -52,28 +51,25 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
     return Message(codec.encode(refusal, {}, {}), reply_to=message)
 
 
-def serve(address: str, secret: bytes, approved: str) -> int:
+def serve(approved: str) -> int:
     """Carry out tasks until this process must be replaced. Returns its exit status."""
-    signing = interceptors.SuperExecAuthHttpInterceptor(
-        master_secret=secret, protected_methods=_ACQUIRE
-    )
     wanted = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP, TaskType.AGENT_APP])
     # If a lost answer held a task, the SuperNode voids its token and offers it again.
     starting = _retrying(_TRIES_WHILE_STARTING)
     try:
-        with closing(_connected(address, signing, starting)) as runtime:
+        with closing(_connected(starting)) as runtime:
             while not device_lost.is_set():
                 if token := runtime.AcquireTask(wanted).token:  # the SuperNode waits for one
-                    _carry_out(address, token, approved)
+                    _carry_out(token, approved)
     except Exception:
         _log(f"The executor gives up.\n{traceback.format_exc(limit=-3, chain=False)}")
         return 1
     return os.EX_TEMPFAIL
 
 
-def _carry_out(address: str, token: str, approved: str) -> None:
+def _carry_out(token: str, approved: str) -> None:
     credentials = interceptors.RuntimeTokenHttpInterceptor(token)
-    with closing(_connected(address, credentials, _retrying(_TRIES))) as runtime:
+    with closing(_connected(_retrying(_TRIES), credentials)) as runtime:
         heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(runtime))
         heartbeat.start()
         try:
@@ -85,12 +81,10 @@ def _carry_out(address: str, token: str, approved: str) -> None:
                 heartbeat.stop()
 
 
-def _connected(
-    address: str, credentials: ProtobufClientInterceptor, retries: RetryInvoker
-) -> RuntimeHttpClient:
+def _connected(retries: RetryInvoker, *credentials: ProtobufClientInterceptor) -> RuntimeHttpClient:
     version = interceptors.RuntimeVersionHttpInterceptor(component_name="SuperExec")
     return RuntimeHttpClient.from_server_address(
-        address, True, None, [version, credentials], retry_invoker=retries
+        ADDRESS, True, None, [version, *credentials], retry_invoker=retries
     )
 
 
@@ -114,9 +108,10 @@ def _log(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
-def main(address: str, secret_file: str, approved: str) -> None:
+def main(approved: str) -> None:
+    call_through_socket()
     # An orderly exit would wait for Flower's threads, and may abort in a broken CUDA context.
-    os._exit(serve(address, Path(secret_file).read_bytes(), approved))
+    os._exit(serve(approved))
 
 
 if __name__ == "__main__":

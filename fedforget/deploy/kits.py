@@ -25,6 +25,7 @@ class Kit:
     requests_port: int
     client: str | None = None
     app: str | None = None  # the digest of the code that a site has approved
+    issued_key: str | None = None  # the public half of the masking key that came with the kit
 
     @classmethod
     def read(cls, directory: Path) -> Self:

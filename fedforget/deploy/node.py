@@ -1,14 +1,14 @@
 """Running a client's kit: a SuperNode and its executor, each started again when it ends."""
 
 import json
+import multiprocessing
 import os
-import secrets
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -28,8 +28,8 @@ from server_app.state import holding
 from unlearning.data.sources import absolute, is_path
 from unlearning.errors import InputError
 from unlearning.export.published import Published
-from unlearning.io.files import write_file
-from unlearning.privacy.policy import SitePolicy
+from unlearning.io.files import make_private_directory, write_file
+from unlearning.policy import SitePolicy
 from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
@@ -104,8 +104,9 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
     require_approved(kit)
     adopt_proxy_variables()
     settings = NodeSettings.given(given)
+    _require_device(settings.device)
     state = Path(settings.state)
-    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_directory(state)
     stop, home = stop_on_signals(), flower.private_directory()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, home, ignore_errors=True)
@@ -117,6 +118,19 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
         _Supervisor(kit, settings, home, Pulse(state), stop).run()
 
 
+def _require_device(device: str) -> None:
+    """In a process of its own, so that the supervisor does not keep PyTorch in its memory."""
+    if device not in ("auto", "cpu"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            tell(pool.submit(_described, device).result())
+
+
+def _described(device: str) -> str:
+    from unlearning.devices import describe_device
+
+    return describe_device(device)
+
+
 def _has_ended(process: Process) -> bool:
     return process.poll() is not None
 
@@ -126,14 +140,12 @@ class _Supervisor:
         self, kit: Kit, settings: NodeSettings, home: Path, pulse: Pulse, stop: threading.Event
     ) -> None:
         self.kit, self.settings, self.home, self.pulse, self.stop = kit, settings, home, pulse, stop
-        self.port, self.secret = flower.free_port(), home / "executor.secret"
         self.connected, self.log = home / "connected", home / "flower.log"
         self.state, self._executor_scope = Path(settings.state), ExitStack()
         self._told = self._notice = self._warnings = ""
         (self.state / _WARNINGS).unlink(missing_ok=True)  # the first handshake writes them anew
         with suppress(OSError):  # a site with a full disk must connect, so that it can say so
             write_file(self.state / PROFILE_PATH, str(kit.directory / "profile.json"))
-        write_file(self.secret, secrets.token_bytes(32))
 
     def run(self) -> None:
         with self._executor_scope:
@@ -188,15 +200,7 @@ class _Supervisor:
         self.pulse.beat(self._told if unremarkable and self._told else condition)
 
     def _executor(self) -> list[str]:
-        module = [
-            "env",
-            flower.FIXED_HASHES,
-            sys.executable,
-            "-P",
-            "-m",
-            "fedforget.deploy.executor",
-        ]
-        return [*module, f"127.0.0.1:{self.port}", str(self.secret), str(self.kit.app)]
+        return ["env", flower.FIXED_HASHES, *flower.module("deploy.executor", str(self.kit.app))]
 
     def _supernode(self) -> list[str]:
         kit = self.kit
@@ -209,11 +213,10 @@ class _Supervisor:
         return [
             *("env", "FLWR_LOG_LEVEL=WARNING"),  # or its log would grow with every message
             *([f"no_grpc_proxy={kit.hosts[0]}"] if is_loopback(kit.hosts[0]) else []),
-            *(sys.executable, "-P", "-m", "fedforget.deploy.supernode", str(self.connected)),
+            *flower.module("deploy.supernode", str(self.connected)),
             *("--superlink", kit.fleet_address),
             *("--root-certificates", str(kit.directory / "ca.crt")),
             *("--auth-supernode-private-key", str(kit.directory / "node.key")),
-            *("--isolation", "process", "--host", "127.0.0.1", "--port", str(self.port)),
-            *("--superexec-auth-secret-file", str(self.secret)),
+            *("--isolation", "process"),
             *("--node-config", " ".join(f"{key}={value}" for key, value in quoted.items())),
         ]

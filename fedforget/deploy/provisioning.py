@@ -17,7 +17,7 @@ from server_app import tls
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from unlearning.errors import InputError, listing
-from unlearning.io.files import write_file
+from unlearning.io.files import make_private_directory, write_file
 from unlearning.privacy.masks import public_text
 from unlearning.privacy.roster import Roster, new_key, read_key
 
@@ -58,8 +58,8 @@ def provision(
         what = "certificate" if needs_authority else "roster"
         raise InputError(f"A new {what} needs {out / 'authority/ca.key'}. Put it back.")
 
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    writer = _KitWriter(out, server, parties)
+    make_private_directory(out)
+    writer, stated = _KitWriter(out, server, parties), {p.partition("=")[0] for p in public_keys}
     if new:
         writer.found()
     if needs_authority:
@@ -72,6 +72,7 @@ def provision(
             writer.admit(client)
     for client in dict.fromkeys(revoke):
         writer.revoke(client)
+    members |= {client: key for client, key in writer.issued.items() if client not in stated}
     if members != roster.keys and (new or has_authority):  # a revocation must not wait for it
         writer.sign(roster, members)
     if server != before:
@@ -93,11 +94,11 @@ def approve(directory: Path) -> dict[str, Any]:
 
 
 def make_key(directory: Path) -> dict[str, Any]:
-    """Give a client's kit its key for secure aggregation, unless it has one."""
+    """Give a client's kit a key for secure aggregation that no one else has had."""
     kit = Kit.read(directory)
     if kit.role != "client":
         raise InputError(f"{directory} is the server's kit. Each site makes the key in its own.")
-    if (key := read_key(kit.directory)) is None:
+    if (key := read_key(kit.directory)) is None or public_text(key) == kit.issued_key:
         key = new_key(kit.directory)
     return {"format": 1, "client": kit.client, "public_key": public_text(key)}
 
@@ -106,6 +107,7 @@ class _KitWriter:
     def __init__(self, out: Path, server: Kit, parties: Parties) -> None:
         self.out, self.server, self.parties = out, server, parties
         self.changed: set[Path] = set()
+        self.issued: dict[str, str] = {}  # by client: the public half of its new masking key
 
     def found(self) -> None:
         key, certificate = tls.new_authority()
@@ -139,9 +141,9 @@ class _KitWriter:
         )
         write_file(kit / "node.key", private)
         write_file(kit / "ca.crt", self._public("ca.crt"))
-        replace(
-            self.server, directory=kit, role="client", client=client, app=installed_digest()
-        ).write()
+        self.issued[client] = masking = public_text(new_key(kit))
+        own = replace(self.server, directory=kit, role="client", client=client)
+        replace(own, app=installed_digest(), issued_key=masking).write()
         public = key.public_key().public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH)
         self.parties.nodes[client] = public.decode()
 
@@ -164,9 +166,8 @@ class _KitWriter:
             self.changed |= {path.parent, server.directory}
         for path in self.out.glob("clients/*/kit.json"):
             kit = Kit.read(path.parent)
-            replace(
-                server, directory=kit.directory, role="client", client=kit.client, app=kit.app
-            ).write()
+            kit = replace(kit, fleet_port=server.fleet_port, requests_port=server.requests_port)
+            replace(kit, hosts=server.hosts).write()
 
     def _public(self, name: str) -> bytes:
         return (self.server.directory / name).read_bytes()

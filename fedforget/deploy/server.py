@@ -1,5 +1,6 @@
 """Running a server's kit: a SuperLink and the ServerApp, both started again when one dies."""
 
+import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +13,6 @@ from fedforget.deploy.control import Control, superlink_command
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.launcher import flower
-from fedforget.launcher.bundle import write_app
 from fedforget.launcher.progress import tell
 from fedforget.launcher.supervisor import supervise
 from server_app import run_config
@@ -70,6 +70,7 @@ def require_free_ports(kit: Kit, bind: str) -> None:
 
 def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
     state, bind = checked_state(given), bind or default_bind(kit)
+    os.umask(0o077)  # the directory may be a volume that cannot be closed
     state.create()
     with holding(state.launcher_lock):
         require_free_ports(kit, bind)
@@ -105,17 +106,16 @@ def _install_keys(kit: Kit, state: State) -> None:
 def _deployment(
     kit: Kit, state: State, config: Mapping[str, Value], bind: str, pulse: Pulse
 ) -> Iterator[flower.Run]:
-    home, port = flower.private_directory(), flower.free_port()
+    home = flower.private_directory()
     database = state.superlink / "state.db"
     if database.exists() and state.ledger.exists():  # or Flower may not have made its tables yet
         drop_messages(database)
     with ExitStack() as stack:
-        command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink_command(kit, database, bind, port)]
+        command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink_command(kit, database, bind)]
         link = stack.enter_context(flower.kept(command, home, owns_home=True))
-        write_app(home / "app", config)
-        flower.name_superlink(home, port, kit.directory / "ca.crt")
-        flower.await_port(port, link)
-        control = stack.enter_context(closing(Control(kit, port)))
+        submit = flower.submission(home, config)
+        flower.await_socket(home, link)
+        control = stack.enter_context(closing(Control(home)))
         admission = Admission(kit, state, control)
 
         def on_poll() -> None:
@@ -128,8 +128,8 @@ def _deployment(
         try:
             control.stop_runs()
             admission.follow_kit()
-            submit = ["flwr", "run", str(home / "app"), "--stream"]
-            processes.append(stack.enter_context(flower.kept(submit, home)))
+            executor = flower.module("launcher.executor", "flwr-serverapp")
+            processes += [stack.enter_context(flower.kept(one, home)) for one in (executor, submit)]
         except httpx.HTTPError:  # the SuperLink is down, which its log explains
             link.communicate()
         yield flower.Run(processes, home / "flower.log", on_poll)

@@ -22,7 +22,7 @@ from sqlalchemy.orm import Session
 from fedforget.deploy.full_disk import FullDiskLinkState
 from fedforget.deploy.long_polling import AwaitedObjects, polls
 from fedforget.deploy.whole_replies import WholeRepliesLinkState
-from fedforget.launcher.keep_alive import keep_connections_open
+from fedforget.launcher.private_socket import serve_on_socket
 
 _HELD_SECONDS = 5
 _SECONDS_BETWEEN_EXPIRIES = 1
@@ -95,7 +95,7 @@ def one_transaction_at_a_time() -> None:
 
 def main() -> None:
     one_transaction_at_a_time()
-    keep_connections_open()
+    serve_on_socket()
     gc.freeze()  # or the collector would go through all that is imported, for 0.2 s at a time
     vars(linkstate_factory)["SqlLinkState"] = LongPollingLinkState
     flower_superlink()

@@ -35,7 +35,7 @@ from flwr.supernode.nodestate import InMemoryNodeState, nodestate_factory
 
 from fedforget.deploy.long_polling import AwaitedObjects, polls
 from fedforget.deploy.upload_heartbeats import UploadHeartbeats
-from fedforget.launcher.keep_alive import keep_connections_open
+from fedforget.launcher.private_socket import serve_on_socket
 
 _IDLE_SECONDS = 3  # Flower's pause after it has found no message
 _BRIEF_SECONDS = 0.005
@@ -159,7 +159,7 @@ def main() -> None:
     vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
     vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
     vars(uvicorn)["Server"] = RuntimeServer
-    keep_connections_open()
+    serve_on_socket()
     flower_supernode()
 
 

@@ -1,4 +1,4 @@
-"""Flower's simulation engine with forked workers, in the place of Flower's SuperExec and Ray.
+"""Flower's simulation engine with forked workers, in the place of Ray.
 
 Starting Ray, and importing PyTorch again in each of its workers, takes longer than a small run.
 Here the app is imported once, while the SuperLink starts, and the workers inherit it. So it is the
@@ -6,34 +6,32 @@ installed code that runs, of which the bundle is a copy.
 
 It uses Flower's internals, as far as the pin of flwr's version allows.
 
-Usage: python -m fedforget.launcher.engine SUPERLINK_ADDRESS WORKERS
+Usage: python -m fedforget.launcher.engine WORKERS GPUS
 """
 
 import gc
 import importlib
+import importlib.util
 import multiprocessing
+import os
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from queue import Empty, Queue, SimpleQueue
 from types import SimpleNamespace
 
-import httpx
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
-from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.server.superlink.fleet.vce import vce_api
 from flwr.server.superlink.fleet.vce.backend import Backend
 from flwr.server.superlink.linkstate import InMemoryLinkState, LinkState, linkstate_factory
-from flwr.simulation.app import flwr_simulation
 from flwr.supercore.constant import TaskType
-from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
-from flwr.supercore.runtime import RuntimeHttpClient
 
 from client_app.app import app
+from fedforget.launcher.executor import carry_out
 
 _addressees = SimpleQueue[int]()  # a node for each message that is stored
 
@@ -42,10 +40,19 @@ def _answer(message: Message, context: Context) -> tuple[Message, Context]:
     return app(message, context), context
 
 
+def _take_gpu(waiting: "multiprocessing.SimpleQueue[str]") -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = waiting.get()
+
+
 class ForkedWorkers(Backend):
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, gpus: int) -> None:
+        context = multiprocessing.get_context("fork")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names, waiting = visible.split(",") if visible else range(gpus), context.SimpleQueue()
+        for worker in range(count):
+            waiting.put(str(names[worker % gpus]) if gpus else "")
         self._count = count
-        self._pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+        self._pool = ProcessPoolExecutor(count, context, _take_gpu, (waiting,))
         self._pool.submit(int).result()  # they are forked now, before there is a thread or a lock
 
     def build(self, app_fn: Callable[[], ClientApp]) -> None:
@@ -81,30 +88,19 @@ def _hand_out(state: LinkState, queue: Queue[Message], _: object, stop: threadin
                 queue.put(message)
 
 
-def _await_run(address: str) -> str:
-    """Returns the token of its task."""
-    wanted = AcquireTaskRequest(supported_task_types=[TaskType.SIMULATION])
-    version = RuntimeVersionHttpInterceptor(component_name="SuperExec")
-    with closing(RuntimeHttpClient.from_server_address(address, True, None, [version])) as link:
-        while True:
-            with suppress(httpx.TransportError):  # Flower offers a lost task again
-                if token := link.AcquireTask(wanted).token:
-                    return str(token)
-            time.sleep(0.1)
-
-
-def main(address: str, count: str) -> None:
+def main(count: str, gpus: str) -> None:
     gc.freeze()  # or each worker's collector would copy the pages that they share
-    workers = ForkedWorkers(int(count))
+    workers = ForkedWorkers(int(count), int(gpus))
     importlib.import_module("server_app.app")
     gc.freeze()
     # Flower imports its backend when it needs it, and so finds this one without importing Ray.
     backend = SimpleNamespace(RayBackend=lambda config: workers)
     sys.modules[f"{Backend.__module__.rpartition('.')[0]}.raybackend"] = backend  # type: ignore[assignment]
+    if importlib.util.find_spec("ray") is None:  # Flower only looks whether it is there
+        sys.modules["ray"] = importlib.util.module_from_spec(ModuleSpec("ray", None))
     vars(linkstate_factory)["InMemoryLinkState"] = AnnouncingLinkState
     vars(vce_api)["add_messages_to_queue"] = _hand_out
-    sys.argv[1:] = ["--insecure", "--runtime-api-address", address, "--token", _await_run(address)]
-    flwr_simulation()
+    carry_out(TaskType.SIMULATION)
 
 
 if __name__ == "__main__":

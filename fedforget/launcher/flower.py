@@ -3,6 +3,7 @@
 import importlib.metadata
 import math
 import os
+import secrets
 import shutil
 import site
 import socket
@@ -20,8 +21,10 @@ import tomli_w
 
 from fedforget.launcher import keeper
 from fedforget.launcher.bundle import write_app
+from fedforget.launcher.private_socket import ADDRESS, SOCKET
 from fedforget.launcher.proxies import proxy_variables
 from server_app.service.profile import host_and_port, is_loopback
+from unlearning.io.files import write_file
 
 # For clients, so that a user's code goes through a set of strings in one order in every process.
 FIXED_HASHES = "PYTHONHASHSEED=0"
@@ -50,13 +53,15 @@ class Resources:
     @property
     def workers(self) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        return max(1, min(self.clients, cores // self.threads))
+        has_share = self.gpus and self.gpu_share
+        room = self.gpus * int(1 / self.gpu_share) if has_share else self.clients
+        return max(1, min(self.clients, cores // self.threads, room))
 
     @property
     def forks_workers(self) -> bool:
         """Otherwise Ray runs them. Forking is safe only on Linux, and needs Flower's internals."""
         pinned = importlib.metadata.version("flwr").startswith(_PINNED_FLOWER)
-        return sys.platform == "linux" and pinned and not (self.gpus or self.cluster)
+        return sys.platform == "linux" and pinned and not self.cluster
 
     def federation_config(self) -> str:
         each = f"num-supernodes={self.clients} client-resources-num-cpus={self.threads}"
@@ -69,9 +74,10 @@ class Resources:
             f"{each} client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
         )
 
-    def environment(self) -> list[str]:
-        if self.cluster is None:
-            return []
+    def environment(self, home: Path) -> list[str]:
+        if self.cluster is None:  # without a token, any user of the machine could run code in Ray
+            write_file(token := home / "ray.token", secrets.token_hex(32))
+            return ["RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN_PATH={token}"]
         # The nodes of a cluster that is not on loopback must be able to reach this one.
         local = is_loopback(host_and_port(self.cluster)[0])
         return [
@@ -110,7 +116,6 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
-        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
         # Ray forks the ServerApp. gRPC would go on in the copy, and spoil callers' TLS streams.
         "GRPC_ENABLE_FORK_SUPPORT": "0",
         "PATH": os.pathsep.join(
@@ -127,18 +132,18 @@ def private_directory() -> Path:
     )
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def module(name: str, *arguments: str) -> list[str]:
+    """The command that runs one of this package's modules."""
+    return [sys.executable, "-P", "-m", f"fedforget.{name}", *arguments]
 
 
-def name_superlink(home: Path, port: int, authority: Path | None = None) -> None:
-    (home / "flwr").mkdir(exist_ok=True)
-    trust = {"root-certificates": str(authority)} if authority else {"insecure": True}
-    private = {"address": f"127.0.0.1:{port}", **trust}
-    (home / "flwr/config.toml").write_text(
-        tomli_w.dumps({"superlink": {"default": "private", "private": private}})
-    )
+def submission(home: Path, config: Mapping[str, object]) -> list[str]:
+    """Write the app, and return the command that submits it."""
+    write_app(home / "app", config)
+    private = {"address": ADDRESS, "insecure": True}
+    connections = {"superlink": {"default": "private", "private": private}}
+    write_file(home / "flwr/config.toml", tomli_w.dumps(connections))
+    return module("launcher.private_socket", "flwr", "run", str(home / "app"), "--stream")
 
 
 @contextmanager
@@ -163,6 +168,7 @@ def kept(
             stderr=log,
             cwd=home / "empty",
             env=private_environment(home),
+            umask=0o077,
             start_new_session=True,  # Ctrl-C is for the launcher alone
         )
     try:
@@ -173,33 +179,27 @@ def kept(
             shutil.rmtree(home, ignore_errors=True)
 
 
-def await_port(port: int, process: "subprocess.Popen[bytes]") -> None:
+def await_socket(home: Path, process: "subprocess.Popen[bytes]") -> None:
     deadline = time.monotonic() + _SUPERLINK_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(str(home / SOCKET))
             return
         time.sleep(0.05)
 
 
 @contextmanager
 def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
-    home, port = private_directory(), free_port()
+    home = private_directory()
+    superlink = module("launcher.private_socket", "flower-superlink", "--insecure", "--simulation")
+    if resources.forks_workers:
+        engine = module("launcher.engine", str(resources.workers), str(resources.gpus))
+    else:
+        engine = [*resources.environment(home), *module("launcher.executor", "flwr-simulation")]
     with ExitStack() as stack:
-        superlink = ["env", FIXED_HASHES, *resources.environment(), sys.executable, "-P"]
-        superlink += ["-m", "fedforget.launcher.keep_alive", "flower-superlink"]
-        superlink += ["--insecure", "--simulation", "--host", "127.0.0.1"]
-        superlink += ["--isolation", "process"] if resources.forks_workers else []
-        link = stack.enter_context(kept([*superlink, "--port", str(port)], home, owns_home=True))
-        engines = []
-        if resources.forks_workers:
-            engine = ["env", FIXED_HASHES, sys.executable, "-P", "-m", "fedforget.launcher.engine"]
-            engine += [f"127.0.0.1:{port}", str(resources.workers)]
-            engines.append(stack.enter_context(kept(engine, home)))
-        write_app(home / "app", config)
-        name_superlink(home, port)
-        await_port(port, link)
-        submit = ["flwr", "run", str(home / "app"), "--stream"]
-        run = stack.enter_context(
-            kept([*submit, "--federation-config", resources.federation_config()], home)
-        )
-        yield Run([link, *engines, run], home / "flower.log")
+        link = stack.enter_context(kept([*superlink, "--isolation", "process"], home, True))
+        executor = stack.enter_context(kept(["env", FIXED_HASHES, *engine], home))
+        submit = [*submission(home, config), "--federation-config", resources.federation_config()]
+        await_socket(home, link)
+        run = stack.enter_context(kept(submit, home))
+        yield Run([link, executor, run], home / "flower.log")

@@ -17,7 +17,7 @@ from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.configuration import complete, parse_settings
 from unlearning.data.inspection import inspect_data, surprises
-from unlearning.data.named import NAMED
+from unlearning.data.named import NAMED, WRITERS_IN_WORDS
 from unlearning.data.partition import client_ids, column_values
 from unlearning.data.reading import Reading
 from unlearning.data.sources import absolute, source_of
@@ -27,7 +27,7 @@ from unlearning.factories import imported
 from unlearning.io.problems import HIDDEN, listed
 from unlearning.models.pinned import BaseDigests, pinned_form
 from unlearning.registry import require_able
-from unlearning.settings import MAX_CLIENTS, Settings, Value
+from unlearning.settings import MAX_CLIENTS, WRITERS, Settings, Value
 from unlearning.targets import resolve
 
 DEFAULT_CLIENTS = 5
@@ -77,12 +77,16 @@ def check(
         names = facts.clients
     else:
         settings, names = _new_federation(settings, clients)
+    if not build and settings.data == WRITERS:
+        tell(WRITERS_IN_WORDS)
     if not build and settings.data not in NAMED:
         with suppress(InputError):  # a federation goes on even while its data cannot be read
             found = surprises(settings.data, settings.task, Reading.of(settings))
             if found:
                 tell(listed([f"Warning: {warning}" for warning in found]))
     if target := run_config.target_to_forget(settings, facts is None, names):
+        if settings.forget == "auto" and not build:
+            tell(f"It will train, and forget {target.written()}. Name another with forget=TARGET.")
         require_able(settings.method, resolve(target, settings.class_names, names), settings)
     for name in settings.training_factories:
         imported(name)

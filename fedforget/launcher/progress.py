@@ -55,6 +55,10 @@ def show(event: Json) -> None:
             tell(f"Resuming {event['work']} after round {event['round']}.")
         case "serving":
             tell(f"Serving requests on {event['address']}. Stop with Ctrl-C.")
+        case "advice":
+            tell(event["text"])
+        case "webhook":
+            tell(f"Notifications to {event['host']} have their secret in {event['secret']}")
         case "request":
             tell(f"Request {event['id']} is {event['status']}. {event.get('error') or ''}".rstrip())
         case "job" if event["kind"] != "forget" and event["status"] != "running":

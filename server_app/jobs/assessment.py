@@ -12,7 +12,7 @@ from server_app.ledger.tables import Request, Version
 from server_app.receipts.chain import hash_of
 from server_app.server import Server
 from strategies.messaging.context import JobContext, Point
-from strategies.messaging.model import Model
+from strategies.messaging.model import Model, unnoised
 from strategies.queries import auditing, scoring, token_auditing
 from strategies.queries.auditing import Audited
 from unlearning.audits.statistics import time_to_forget
@@ -56,6 +56,7 @@ def assess(
 
     first = batch[0].result
     method = "retrain" if first.upgraded_from else first.served_by or batch[0].method
+    context = replace(context, unnoised=unnoised(models[1]))
     references = [_reference(server, context, method, 0)] if compare else []
     same = any(reference.fields["model"] == after.digest for reference in references)
     tests = settings.chosen_audits & _OF_AN_EXACT_MODEL if same else settings.chosen_audits
@@ -103,12 +104,24 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
 
 
 def fall_back(server: Server, session: Session, request: Request) -> None:
-    """Queue an exact retraining if the settings call for one. One serves all that want it."""
+    """Queue an exact retraining at once, if the settings call for that."""
     result, setting = request.result, server.settings.fallback
     passed = result.audit.verdict in ("not-detected", "exact")
-    if result.guarantee == "exact" or setting == "none" or (passed and setting == "retrain"):
-        return
-    request.result = result.but(fallback="pending")
+    is_wanted = setting == "always" or (setting == "retrain" and not passed)
+    if is_wanted and result.guarantee != "exact":
+        _queue_retraining(session, request)
+
+
+def fall_back_where_final(server: Server, session: Session) -> None:
+    """So that no one stays merely suppressed, once an undo is no longer possible."""
+    for request in lookup.inexact(session) if server.settings.falls_back else ():
+        if request.purge is not None:
+            _queue_retraining(session, request)
+
+
+def _queue_retraining(session: Session, request: Request) -> None:
+    """One serves all that want it."""
+    request.result = request.result.but(fallback="pending")
     queued = (job for job in lookup.open_jobs(session) if job.status == Status.QUEUED)
     # One that has published, and only waits to be audited, would not retrain again.
     if not any(j.kind == JobKind.RETRAIN and j.read(RetrainJob).upgraded is None for j in queued):
@@ -145,7 +158,7 @@ def _reference(server: Server, context: JobContext, method: str, variant: int) -
     Its checkpoint stays, so that an audit of the same data needs no second run.
     """
     training = server.strategy(method, context).reference_training()
-    name = hash_of([context.left_out, context.history, training])[-32:]
+    name = hash_of([context.left_out, context.history, training, sorted(context.unnoised)])[-32:]
     key = server.keep_only_reference(name)
     own = replace(context, scratch=name, variant=variant)
     strategy = server.strategy(method, own, "compare", f"{key}/{variant}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from server_app.jobs.planning import LedgerBatch
-from server_app.ledger.privacy import of_version
+from server_app.ledger.privacy import of_version, seen_by_server
 from server_app.ledger.records import Result
 from server_app.ledger.tables import Version
 from server_app.server import Server
@@ -39,7 +39,7 @@ def apply_batch(
     try:
         return _applied(server, batch, before)
     except TooHarmful as error:
-        if server.settings.fallback == "none":
+        if not server.settings.falls_back:
             raise WorkError(
                 f"{error} With fallback=retrain, the server retrains by itself."
             ) from None
@@ -81,6 +81,8 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
             metrics=served.scores.of(place) if served.scores else None,
         )
         result = result.but(privacy=privacy) if privacy else result
+        if request in batch.removing and served.changed:
+            result = result.but(server_saw=seen_by_server(server.settings))
         if found.samples:
             result = result.but(first_round=found.first_round)
         elif request in batch.removing:

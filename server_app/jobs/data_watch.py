@@ -123,5 +123,6 @@ def _request_deletions(server: Server) -> None:
             target = Target(DELETED, (DELETED_WITHIN_SHARE,), client)
             method = erasing_method(target, settings) or settings.method
             with server.ledger.write() as session:
-                session.add(request := new_request(target, str(target), method, DELETED_ROWS))
+                request = new_request(target, str(target), method, DELETED_ROWS, settings)
+                session.add(request)
             server.events.emit("submitted", id=request.id, kind=DELETED, by=DELETED_ROWS)

@@ -12,6 +12,7 @@ from strategies.queries.data_checks import check_data
 from unlearning.audits.differencing import FEW_ROWS
 from unlearning.documents import Guarantee, Json
 from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.methods.analytic import RidgeForm
 from unlearning.privacy.masks import TOO_FEW_SITES
 from unlearning.registry import load_method
 from unlearning.targets import ALL_DELETED, DELETED, Target
@@ -20,7 +21,7 @@ _REQUEST = "dry-run"
 _COMPARABLE = (
     "This request is small, so whoever has the models from before and after may be able to pick "
     "out its rows. `fedforget audit` measures that. Serving requests together (batch-hours) makes "
-    "it harder, and training with epsilon bounds it."
+    "it harder, and method=analytic publishes its models with noise."
 )
 _EXPECTED = ("rounds", "bytes_up", "bytes_down")
 
@@ -89,7 +90,7 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
-    if target.personal and 0 < found.samples <= FEW_ROWS and not server.settings.epsilon:
+    if target.personal and 0 < found.samples <= FEW_ROWS and not isinstance(server.form, RidgeForm):
         fields["warnings"].append(_COMPARABLE)
     fields["waiting_for"] = sorted(found.silent)
     if error := batch.error(_REQUEST):

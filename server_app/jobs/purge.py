@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from server_app.jobs import finalising, following, purge_confirmation
+from server_app.jobs.assessment import fall_back_where_final
 from server_app.ledger import lookup
 from server_app.ledger.documents import undo_until
 from server_app.ledger.records import PurgeJob
@@ -51,6 +52,7 @@ def run(server: Server, job: Job) -> None:
                 **purge_confirmation.purge_fields(session, request),
                 **guarantee_fields(request.result.guarantee),
             )
+        fall_back_where_final(server, session)
         lookup.update_job(session, job, Status.DONE, purged=[request.id for request in purged])
 
 

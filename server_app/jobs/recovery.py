@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.records import JobKind, PurgeJob, RetrainJob
+from server_app.ledger.standing import deadline
 from server_app.ledger.tables import Facts, Job, ReceiptEntry, Request
 from server_app.server import Server
 from strategies.messaging.codec import Hello
@@ -68,6 +69,10 @@ def _unsealed(server: Server, hello: Hello) -> Json | None:
             content = json.loads(zlib.decompress(cipher.decrypt(hello.recovery_record.sealed)))
     if content is None:
         server.events.emit("memo-refused", error="A client's record was not sealed by this server.")
+        return None
+    for request in content["requests"]:  # earlier releases stored no deadline
+        received = request.get("received_at") or request["submitted_at"]
+        request.setdefault("due_at", deadline(received, server.settings.deadline_days))
     return content
 
 

@@ -13,7 +13,7 @@ from server_app.jobs.recovery import OF_A_RESULT
 from server_app.jobs.train import trained_version
 from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
-from server_app.ledger.privacy import of_version
+from server_app.ledger.privacy import of_version, seen_by_server
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
 from server_app.ledger.requests import set_status, settle_failed
 from server_app.ledger.tables import Job, Request, Version
@@ -63,6 +63,7 @@ def _publish(server: Server, job: Job) -> list[str]:
         session.add(version)
         upgraded = upgrade(server, session, lookup.inexact(session), version, job.requester)
         served = Result(guarantee="exact", model_before=before.digest, **cost.fields())
+        served = served.but(server_saw=seen_by_server(server.settings))
         if privacy := of_version(server.settings, version):
             served = served.but(privacy=privacy)
         for remembered in data.recovered or ():

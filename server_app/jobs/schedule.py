@@ -10,7 +10,7 @@ from server_app.jobs import purge
 from server_app.ledger import lookup, paging
 from server_app.ledger.records import ForgetJob, JobKind, PurgeJob
 from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
-from server_app.ledger.standing import slack
+from server_app.ledger.standing import undo_seconds
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
 from unlearning.documents import Status
@@ -86,14 +86,22 @@ class Schedule:
         settings, now = self.server.settings, time.time()
         if not (settings.serve and settings.batch_seconds):
             return True
+        if settings.batch_hours is None and self._is_quiet(session):
+            return True
         due = or_(
             Request.submitted_at <= now - settings.batch_seconds,
-            now - slack(settings) >= paging.RECEIVED,
+            paging.RECEIVED + Request.due_at <= 2 * now + undo_seconds(settings),
             Request.submitted_at > now + RETRY_SECONDS,  # the clock was wrong then
             Request.alone,
         )
         queued = select(Request.number).where(Request.status == Status.QUEUED, due)
         return session.scalar(queued.limit(1)) is not None
+
+    def _is_quiet(self, session: Session) -> bool:
+        """Whether the last batch is so long ago that the next adds no more noise by coming now."""
+        served = select(Request.done_at).filter_by(status=Status.DONE)
+        last = session.scalar(served.order_by(Request.number.desc()).limit(1))
+        return last is None or last <= time.time() - self.server.settings.batch_seconds
 
     def _batch(
         self, session: Session, first: Request, eligible: Select[Any], due: ColumnElement[bool]

@@ -15,9 +15,10 @@ from server_app.ledger.schemas import JobDocument, Phase, RequestDocument, Summa
 from server_app.ledger.standing import (
     DAY,
     batch_due,
-    deadline,
+    days_allowed,
     is_erased,
     is_erasure_overdue,
+    is_late,
     is_open,
     received,
     timestamp,
@@ -97,12 +98,12 @@ def request_document(request: Request, settings: Settings) -> Json:
         done_at=timestamp(request.done_at),
         undo_until=timestamp(undo_until(request, settings)),
         purged_at=timestamp(request.purged_at),
-        deadline=timestamp(deadline(request, settings)),
-        deadline_days=settings.deadline_days,
+        deadline=timestamp(request.due_at),
+        deadline_days=days_allowed(request),
         age_days=round(age, 2) if running else None,
-        overdue=running and age > settings.deadline_days,
+        overdue=running and is_late(request),
         erased=is_erased(request),
-        erasure_overdue=is_erasure_overdue(request, settings.deadline_days),
+        erasure_overdue=is_erasure_overdue(request),
         unconfirmed=[*request.result.unconfirmed, *unpurged_in_words(request)],
         advice=advice(request),
         score=SCORES[settings.task],
@@ -156,7 +157,7 @@ def summary(
     working: Phase = "forgetting" if busy else "idle"
     phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
     own = paging.of_client(client)
-    requests, total, more = _requests(session, settings, client, page, secret)
+    requests, total, more = _requests(session, client, page, secret)
     head = lookup.receipt_head(session)
     document = Summary(
         format=FORMAT,
@@ -176,14 +177,15 @@ def summary(
         requests=[],
         total=total,
         next=more,
-        not_erased=paging.count(session, *own, paging.matching("not-erased", settings)),
-        erasure_overdue=paging.count(session, *own, paging.matching("overdue", settings)),
+        not_erased=paging.count(session, *own, paging.matching("not-erased")),
+        erasure_overdue=paging.count(session, *own, paging.matching("overdue")),
         written_off=facts.written_off if client is None else [],
         jobs=_latest_jobs(session, brief=page is not None) if client is None else [],
         receipt_head=head["hash"] if head else None,
         tree_head=tree_head(session, head["number"]) if head else None,
         catching_up=lookup.is_catching_up(session),
         privacy=privacy.of_federation(session, settings, version, client),
+        server_sees=privacy.seen_by_server(settings),
     ).stored()
     return document | {"requests": [request_document(request, settings) for request in requests]}
 
@@ -198,14 +200,14 @@ def _latest_jobs(session: Session, brief: bool) -> list[Json]:
 
 
 def _requests(
-    session: Session, settings: Settings, client: str | None, page: Page | None, secret: bytes
+    session: Session, client: str | None, page: Page | None, secret: bytes
 ) -> tuple[Sequence[Request], int, str | None]:
     """Oldest first; with how many match in all, and the `before` of the next page."""
     own = paging.of_client(client)
     if page is None:
         found = session.scalars(select(Request).where(*own).order_by(Request.number)).all()
         return found, len(found), None
-    conditions = [*own, *page.conditions(settings, secret)]
+    conditions = [*own, *page.conditions(secret)]
     found, more = paging.one_page(session, page, conditions)
     return found, paging.count(session, *conditions), more
 

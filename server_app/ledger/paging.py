@@ -8,11 +8,10 @@ from sqlalchemy import ColumnElement, Select, func, select, union
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
-from server_app.ledger.standing import DAY, WITH_COPIES
+from server_app.ledger.standing import WITH_COPIES
 from server_app.ledger.tables import Request, Subject
 from unlearning.documents import FILTERS, MAX_PAGE, OPEN, PAGE, Status
 from unlearning.errors import InputError, listing
-from unlearning.settings import Settings
 from unlearning.spelling import composed
 from unlearning.targets import pseudonym
 
@@ -30,6 +29,7 @@ class Page:
     reference: str = ""
     subject: str = ""  # a person's id
     search: str = ""  # a reference, a person's id or a request's
+    finds_people: bool = True  # whether that search does
 
     def __post_init__(self) -> None:
         if not 1 <= self.limit <= MAX_PAGE:
@@ -37,17 +37,16 @@ class Page:
         if self.only not in ("", *FILTERS):
             raise InputError(f"Unknown filter {self.only[:40]!r}. They are: {listing(FILTERS)}.")
 
-    def conditions(self, settings: Settings, secret: bytes) -> list[ColumnElement[bool]]:
+    def conditions(self, secret: bytes) -> list[ColumnElement[bool]]:
         """All but `before` and `limit`."""
         found = [Request.client == self.client] if self.client else []
-        found += [matching(self.only, settings)] if self.only else []
+        found += [matching(self.only)] if self.only else []
         found += [Request.number.in_(_by_reference(self.reference))] if self.reference else []
         found += [Request.number.in_(by_subject(self.subject, secret))] if self.subject else []
         if text := self.search.strip():
             by_id = select(Request.number).filter_by(id=text.lower())
-            found += [
-                Request.number.in_(union(by_id, _by_reference(text), by_subject(text, secret)))
-            ]
+            by_person = [by_subject(text, secret)] if self.finds_people else []
+            found += [Request.number.in_(union(by_id, _by_reference(text), *by_person))]
         return found
 
 
@@ -65,16 +64,16 @@ def unpurged() -> ColumnElement[bool]:
     return lookup.IS_DUE & Request.standing.in_(WITH_COPIES)
 
 
-def late(settings: Settings) -> ColumnElement[bool]:
-    return time.time() - settings.deadline_days * DAY > RECEIVED
+def late() -> ColumnElement[bool]:
+    return Request.due_at < time.time()
 
 
-def matching(only: str, settings: Settings) -> ColumnElement[bool]:
+def matching(only: str) -> ColumnElement[bool]:
     match only:
         case "not-erased":
             return lookup.IS_UNERASED
         case "overdue":
-            return lookup.IS_DUE & late(settings)
+            return lookup.IS_DUE & late()
         case "fault":
             return (Request.status == Status.FAILED) & Request.outstanding
     return Request.status.in_(OPEN if only == "open" else [only])

@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.tables import Request, Version
-from unlearning.documents import RELEASES, Json, Status
+from unlearning.documents import RELEASES, Json, Seen, Status
 from unlearning.privacy import gaussian
+from unlearning.registry import load_method
 from unlearning.settings import Settings
 
 _MEANING = (
@@ -22,6 +23,12 @@ _MEANING = (
 def releases_of(version: Version | None) -> dict[str, Json]:
     """By client: the facts of the noisy sums that this version has."""
     return dict(version.model["notes"].get(RELEASES, {})) if version else {}
+
+
+def seen_by_server(settings: Settings) -> Seen:
+    if settings.epsilon:
+        return "noise"
+    return "totals" if load_method(settings.method).hides_rows(settings) else "change"
 
 
 def of_version(settings: Settings, version: Version | None) -> Json | None:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from unlearning.documents import Guarantee, Json
+from unlearning.documents import Guarantee, Json, Seen
 
 
 class Record(BaseModel):
@@ -59,6 +59,7 @@ class Result(Record):
     fallback: Literal["pending", "done", "failed"] | None = None
     upgraded_from: Json | None = None
     privacy: Json | None = None  # only with noise or secure aggregation
+    server_saw: Seen | None = None  # only if rows left the model
     repeated_as: str = ""  # the request by which it was sent again
 
     @property

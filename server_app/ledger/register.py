@@ -21,7 +21,7 @@ COLUMNS = (
 def register(session: Session, page: Page, client: str | None, secret: bytes) -> Json:
     """All that match, whatever the page's limit."""
     settings = documents.stored_settings(session)
-    query = select(Request).where(*paging.of_client(client), *page.conditions(settings, secret))
+    query = select(Request).where(*paging.of_client(client), *page.conditions(secret))
     count = 0
 
     def lines() -> Iterator[list[object]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
+from server_app.ledger.standing import deadline
 from server_app.ledger.tables import Request
 from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
@@ -22,8 +23,14 @@ def is_due(moment: float, longest_wait: float) -> bool:
 
 
 def new_request(
-    target: Target, shown: str, method: str, requester: str, key: str | None = None
+    target: Target,
+    shown: str,
+    method: str,
+    requester: str,
+    settings: Settings,
+    received_at: float | None = None,
 ) -> Request:
+    now = time.time()
     lone_client = target.values[0] if target.kind == "client" and len(target.values) == 1 else None
     return Request(
         target=target.to_json(),
@@ -31,7 +38,9 @@ def new_request(
         client=target.at or lone_client,
         method=method,
         requester=requester,
-        key=key,
+        submitted_at=now,
+        received_at=received_at,
+        due_at=deadline(received_at or now, settings.deadline_days),
     )
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from server_app.ledger.records import JobKind, Record
-from unlearning.documents import Json, Status
+from unlearning.documents import Json, Seen, Status
 
 Phase = Literal["starting", "training", "forgetting", "idle", "stopped"]
 
@@ -72,3 +72,4 @@ class Summary(Record):
     tree_head: str | None = None
     catching_up: bool = False
     privacy: Json | None = None
+    server_sees: Seen | None = None

@@ -3,6 +3,7 @@
 `standing_of` is the one derivation. Every write stores its result, and the queries read that.
 """
 
+import calendar
 import time
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -62,10 +63,13 @@ def is_open(request: Request) -> bool:
     return standing_of(request) in WITH_COPIES
 
 
-def is_erasure_overdue(request: Request, deadline_days: float) -> bool:
+def is_late(request: Request) -> bool:
+    return time.time() > request.due_at
+
+
+def is_erasure_overdue(request: Request) -> bool:
     """A write-off ends the wait, since nothing more can be done."""
-    is_late = time.time() - received(request) > deadline_days * DAY
-    return is_late and standing_of(request) in DUE
+    return is_late(request) and standing_of(request) in DUE
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -79,15 +83,35 @@ def received(request: Request) -> float:
     return request.received_at or request.submitted_at
 
 
-def deadline(request: Request, settings: Settings) -> float:
-    return received(request) + settings.deadline_days * DAY
+def deadline(moment: float, days: float | None) -> float:
+    """For a request that was received at this moment. Whole days run to the end of the last one.
+
+    Without `days` it is the same date of the next month, or that month's last, as in the GDPR.
+    """
+    if days is not None and not float(days).is_integer():
+        return moment + days * DAY
+    day = datetime.fromtimestamp(moment, UTC).replace(hour=23, minute=59, second=59, microsecond=0)
+    if days is not None:
+        return day.timestamp() + days * DAY
+    year, month = day.year + day.month // 12, day.month % 12 + 1
+    return day.replace(year, month, min(day.day, calendar.monthrange(year, month)[1])).timestamp()
+
+
+def days_allowed(request: Request) -> int | float:
+    start = received(request)
+    is_whole = request.due_at % DAY == DAY - 1
+    days = request.due_at // DAY - start // DAY if is_whole else (request.due_at - start) / DAY
+    return int(days) if (days := round(days, 6)).is_integer() else days
 
 
 def batch_due(request: Request, settings: Settings) -> float:
-    """The latest that a queued request waits for others to share its batch."""
-    return min(request.submitted_at + settings.batch_seconds, received(request) + slack(settings))
+    """The latest that a queued request waits for others to share its batch.
+
+    It leaves half the time that the request may take, if it is to be purged by its deadline.
+    """
+    halfway = (received(request) + request.due_at - undo_seconds(settings)) / 2
+    return min(request.submitted_at + settings.batch_seconds, halfway)
 
 
-def slack(settings: Settings) -> float:
-    """Half the time that a request may take to be served, if it is to be purged by its deadline."""
-    return (settings.deadline_days * DAY - 3600 * max(settings.undo_hours, 0)) / 2
+def undo_seconds(settings: Settings) -> float:
+    return 3600 * max(settings.undo_hours, 0)

@@ -85,6 +85,7 @@ class Request(Table):
     submitted_at: Mapped[float] = mapped_column(default=lambda: time.time())
     reference: Mapped[str | None]
     received_at: Mapped[float | None]  # if it was stated
+    due_at: Mapped[float]  # its deadline, which no later setting moves
     subject_hash: Mapped[str | None]  # of its one person's id, for the letter
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from unlearning.documents import OPEN, Json, Status, awaits_recipe
+from unlearning.documents import OPEN, SEEN_IN_WORDS, Json, Status, awaits_recipe
 from unlearning.errors import listing
 
 _OWN_FILES = (
@@ -115,6 +115,7 @@ def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
         done += " The model held nothing from these records, and will not learn from them."
     strength = [STRENGTHS[request["guarantee"]]]
     strength += [_NOISE] * bool((request.get("privacy") or {}).get("epsilon"))
+    strength += filter(None, [SEEN_IN_WORDS.get(request.get("server_saw", ""))])
     if not request["audit"].get("stale"):
         strength += filter(None, [_VERDICTS.get(request["audit"]["verdict"])])
     if request["erased"]:

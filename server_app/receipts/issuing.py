@@ -16,7 +16,7 @@ from server_app.ledger.tree import add_leaf, nodes_of
 from server_app.receipts import chain
 from server_app.state import State
 from server_app.tls import private_pem, public_pem
-from unlearning.documents import Guarantee, Json
+from unlearning.documents import SEEN_IN_WORDS, Guarantee, Json
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
 from unlearning.targets import ROWS, Target
@@ -35,7 +35,6 @@ NOTHING_HELD = (
     "training."
 )
 _LISTED_PSEUDONYMS = 100
-_MOST_LINKS = 20  # of other requests, in a receipt that release 0.1.0 can verify too
 
 
 class Receipts:
@@ -63,7 +62,7 @@ class Receipts:
         add_leaf(session, entry)
 
     def add_forgotten(self, session: Session, request: Request, event: str) -> None:
-        result = request.result
+        result, saw = request.result, request.result.server_saw
         fields = ("samples", "unmatched", "note", "model_before", "model_after", "rounds")
         self.add(
             session,
@@ -77,6 +76,7 @@ class Receipts:
             reconciled=result.reconciled,
             unconfirmed=result.unconfirmed,
             **({"privacy": result.privacy} if result.privacy else {}),
+            **({"server_saw": saw, "server_saw_meaning": SEEN_IN_WORDS[saw]} if saw else {}),
         )
 
     def add_nothing_held(
@@ -93,10 +93,10 @@ class Receipts:
     def signed(self, body: Json) -> Json:
         return chain.signed(body, self._key)
 
-    def of(self, session: Session, request: Request, head: str = "", short: bool = True) -> Json:
+    def of(self, session: Session, request: Request, head: str = "") -> Json:
         """With a `head` that was saved earlier, it also shows that the log still begins with that.
 
-        For a hash of the chain this takes every link since, as does a receipt that is not `short`.
+        For a hash of the chain this takes every link since.
         """
         entry, number = ReceiptEntry.entry, ReceiptEntry.number
         own = list(session.scalars(select(entry).filter_by(request=request.id).order_by(number)))
@@ -110,8 +110,7 @@ class Receipts:
         if earlier and (earlier[0] > size or merkle.root(nodes, 0, earlier[0]) != earlier[1]):
             raise WorkError(f"This log never had the head {head}. Was it restored or rewritten?")
         proofs = chain.proofs([*own, last], nodes, size, earlier[0] if earlier else None)
-        is_long = size - own[0]["number"] + 1 - len(own) > _MOST_LINKS
-        if short and is_long and (earlier or not head):
+        if earlier or not head:
             entries = own if last in own else [*own, last]
             return chain.receipt(request.id, entries, self._key, proofs, chain.WITH_GAPS)
         query = select(entry).where(number >= own[0]["number"]).order_by(number)

@@ -41,11 +41,11 @@ def _counts(session: Session, settings: Settings, client: str | None) -> dict[st
     removing = _DONE & ~lookup.IS_INEXACT & or_(_field("samples") > 0, _field("rebuilt") > 0)
     conditions = {
         "exact": removing,
-        "erased": removing & ~paging.matching("not-erased", settings),
+        "erased": removing & ~paging.matching("not-erased"),
         "weaker": _DONE & lookup.IS_INEXACT,
         "detected": _DONE & (_field("audit.verdict") == "detected"),
-        **{only: paging.matching(only, settings) for only in ("open", "overdue", "nothing-held")},
-        "failed": paging.matching("fault", settings),
+        **{only: paging.matching(only) for only in ("open", "overdue", "nothing-held")},
+        "failed": paging.matching("fault"),
     }
     own = paging.of_client(client)
     return {name: paging.count(session, *own, one) for name, one in conditions.items()}
@@ -72,7 +72,7 @@ def render(
             return [shown(documents.request_document(one, settings)) for one in found]
 
         troubled = Request.error.is_not(None) & (Request.status != Status.NOTHING_HELD)
-        urgent = troubled | paging.matching("overdue", settings)
+        urgent = troubled | paging.matching("overdue")
         listed = latest(_LISTED, urgent)
         listed += latest(_LISTED - len(listed), ~urgent)
         measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))

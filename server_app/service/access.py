@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
+from server_app.ledger.paging import Page
 from server_app.ledger.tables import Request
 from server_app.service.tokens import Caller, NotAllowed
 from unlearning.errors import InputError
@@ -46,6 +47,20 @@ def confined(caller: Caller, target: Target) -> Target:
     if others or target.at not in (None, caller.client):
         raise NotAllowed(f"This token may ask only about the data of client {caller.client}.")
     return replace(target, at=caller.client)
+
+
+def require_may_name_people(caller: Caller) -> None:
+    if not caller.may_name_people:
+        raise NotAllowed(
+            "An auditor may not look up a person's id, since the answer would show who has asked "
+            "to be forgotten. Use the request's reference or its id."
+        )
+
+
+def searchable(caller: Caller, page: Page) -> Page:
+    if page.subject:
+        require_may_name_people(caller)
+    return replace(page, finds_people=caller.may_name_people)
 
 
 def visible(session: Session, caller: Caller, request_id: str) -> Request:

@@ -38,7 +38,13 @@ from server_app.letters.page import letter
 from server_app.report.page import render
 from server_app.server import Server
 from server_app.service import overview
-from server_app.service.access import RateLimit, changeable, visible
+from server_app.service.access import (
+    RateLimit,
+    changeable,
+    require_may_name_people,
+    searchable,
+    visible,
+)
 from server_app.service.confidentiality import shown_to
 from server_app.service.drafting import Drafts
 from server_app.service.importing import import_rows
@@ -124,6 +130,7 @@ class RequestApi:
         asked = replace(target, near=near or target.near)
         draft = self._drafts.draft(caller, asked, earlier.method, earlier.reference or "", "")
         draft.received_at, draft.subject_hash = standing.received(earlier), earlier.subject_hash
+        draft.due_at = earlier.due_at
         document = self._record(caller, draft, f"repeat:{request_id}:{near}")
         with self.ledger.write() as session:
             earlier = lookup.request(session, request_id)
@@ -145,6 +152,7 @@ class RequestApi:
 
     def _status(self, caller: Caller, name: str, page: Page | None) -> Json:
         progress = {"progress": self._server.progress if self.is_open else None}
+        page = page and searchable(caller, page)
         with self.ledger.read() as session:
             if not name:
                 if page and page.before:
@@ -222,21 +230,23 @@ class RequestApi:
         resolve(Target("client", (client,)), (), natural_order(sites))
         return self._queue(caller, WriteOffJob(client=client))
 
-    def receipt(self, caller: Caller, request_id: str, head: str = "", short: bool = True) -> Json:
+    def receipt(self, caller: Caller, request_id: str, head: str = "") -> Json:
         receipts = self.server.receipts
         with self.ledger.read() as session:
-            return receipts.of(session, visible(session, caller, request_id), head, short)
+            return receipts.of(session, visible(session, caller, request_id), head)
 
     def letter(self, caller: Caller, request_id: str, subject: str = "") -> Json:
         state = self.server.state
+        if subject:
+            require_may_name_people(caller)
         with self.ledger.read() as session:
             request = visible(session, caller, request_id)
-            return letter(state, session, request, subject, with_proof=caller.role != "auditor")
+            return letter(state, session, request, subject, with_proof=caller.may_name_people)
 
     def register(self, caller: Caller, page: Page) -> Json:
         secret = self.server.state.secret()
         with self.ledger.read() as session:
-            return register(session, page, caller.client, secret)
+            return register(session, searchable(caller, page), caller.client, secret)
 
     def due(self, caller: Caller) -> Json:
         settings = self.server.settings
@@ -269,6 +279,8 @@ class RequestApi:
 
     def _note_recipient(self, client: str) -> None:
         """Before it gets a model, so that every later purge waits for it."""
+        if client not in self.server.provisioned:
+            raise NotAllowed(f"Client {client} is no site of this federation, and gets no model.")
         with self.ledger.write() as session:
             if client in lookup.purged_clients(session):
                 raise NotAllowed(f"Client {client} has left, and gets no further model.")

@@ -44,8 +44,8 @@ class Drafts:
         target = resolve(asked, settings.class_names, natural_order(server.provisioned))
         require_able(method := method or settings.method, target, settings)
         require_unambiguous(target, settings, self.simulated)
-        request = new_request(target, str(asked), method, caller.name)
-        request.reference, request.received_at = _reference(reference, raw), _moment(received)
+        request = new_request(target, str(asked), method, caller.name, settings, _moment(received))
+        request.reference = _reference(reference, raw)
         is_one_person = raw.kind == "subject" and len(raw.values) == 1
         if is_one_person and not raw.values[0].startswith(PSEUDONYM_PREFIX):
             salt = server.receipts.salt(target.values[0])

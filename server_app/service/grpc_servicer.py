@@ -3,12 +3,12 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import grpc
 
-from server_app.ledger.database import DISK_ERRORS, unwritable
+from server_app.ledger.database import DISK_ERRORS, Ledger, unwritable
 from server_app.ledger.paging import Page
 from server_app.service.access import TooFast
 from server_app.service.api import RequestApi
@@ -20,6 +20,7 @@ from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.targets import Target
 
 Code = grpc.StatusCode
+SERVICE = pb.DESCRIPTOR.services_by_name["Requests"].full_name
 
 
 _CODES = (
@@ -47,6 +48,12 @@ def _page(call: pb.PageCall) -> Page:
     return Page(call.limit or PAGE, call.before, *filters)
 
 
+def _status(api: RequestApi, caller: Caller, call: pb.StatusCall) -> Json:
+    if call.id and call.HasField("page"):
+        raise InputError("A page is of the whole federation. Leave out the id, or the page.")
+    return api.status(caller, call.id, _page(call.page) if call.HasField("page") else None)
+
+
 def _import(api: RequestApi, caller: Caller, call: pb.ImportCall) -> Json:
     rows = [SheetRow(*(getattr(row, name) for name in SheetRow._fields)) for row in call.rows]
     return api.import_rows(caller, rows, call.method, call.dry_run)
@@ -54,14 +61,12 @@ def _import(api: RequestApi, caller: Caller, call: pb.ImportCall) -> Json:
 
 _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Forget": _forget,
-    "Status": lambda api, caller, call: api.status(caller, call.id),
+    "Status": _status,
     "Cancel": lambda api, caller, call: api.cancel(caller, call.id),
     "Undo": lambda api, caller, call: api.undo(caller, call.id),
     "Purge": lambda api, caller, call: api.purge(caller),
     "Train": lambda api, caller, call: api.train(caller, call.rounds, call.classes),
-    "Receipt": lambda api, caller, call: api.receipt(caller, call.id, short=False),
-    "ShortReceipt": lambda api, caller, call: api.receipt(caller, call.id, call.head),
-    "StatusPage": lambda api, caller, call: api.status(caller, page=_page(call)),
+    "Receipt": lambda api, caller, call: api.receipt(caller, call.id, call.head),
     "Register": lambda api, caller, call: api.register(caller, _page(call)),
     "Import": _import,
     "Letter": lambda api, caller, call: api.letter(caller, call.id, call.subject),
@@ -71,6 +76,29 @@ _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Report": lambda api, caller, call: api.report(caller),
     "WriteOff": lambda api, caller, call: api.write_off(caller, call.client),
 }
+
+
+class TokenFirst(grpc.ServerInterceptor):
+    """It refuses a call without a token at once. gRPC would read its whole message first."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
+        if handler_call_details.method.startswith(f"/{SERVICE}/"):
+            try:
+                with suppress(*DISK_ERRORS):  # the call itself reports those
+                    authenticate(self._ledger, _token_in(handler_call_details.invocation_metadata))
+            except NotAuthenticated as error:
+                why = str(error)
+                return grpc.stream_unary_rpc_method_handler(
+                    lambda _, context: context.abort(Code.UNAUTHENTICATED, why)
+                )
+        return continuation(handler_call_details)
+
+
+def _token_in(metadata: Any) -> str:
+    return str(dict(metadata).get("authorization", "")).removeprefix("Bearer ").strip()
 
 
 class Servicer(RequestsServicer):
@@ -94,8 +122,7 @@ class Servicer(RequestsServicer):
 
     @contextmanager
     def _calling(self, context: grpc.ServicerContext) -> Iterator[Caller]:
-        header = str(dict(context.invocation_metadata()).get("authorization", ""))
-        token = header.removeprefix("Bearer ").strip()
+        token = _token_in(context.invocation_metadata())
         try:
             yield self.api.admit(authenticate(self.api.ledger, token))
         except FedforgetError as error:

@@ -1,6 +1,5 @@
 """Recording a sheet's rows as requests, each only once, whoever sends the sheet again."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
-from server_app.ledger.standing import deadline, timestamp
+from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Request, Subject, new_id
 from server_app.service.drafting import Drafts
 from server_app.service.tokens import Caller
@@ -43,7 +42,7 @@ def import_rows(
             request = known.setdefault(identity := _identity(draft), draft)
             if request is draft:
                 first_rows[identity] = row.number
-                draft.number, draft.submitted_at = (number := number + 1), time.time()
+                draft.number = number = number + 1
                 draft.id = "" if dry_run else new_id()
                 session.add_all([] if dry_run else [draft])
             result |= {
@@ -51,7 +50,7 @@ def import_rows(
                 "id": request.id or None,
                 "note": None if request is draft else _why_known(request, draft, first_rows),
                 "client": request.client,
-                "deadline": timestamp(deadline(request, settings)),
+                "deadline": timestamp(request.due_at),
             }
     counts = Counter(result["outcome"] for result in results)
     return {"format": 1, "dry_run": dry_run, **{o: counts[o] for o in OUTCOMES}, "rows": results}

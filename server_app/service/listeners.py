@@ -16,7 +16,7 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Token
 from server_app.server import Server
 from server_app.service.api import RequestApi
-from server_app.service.grpc_servicer import Servicer
+from server_app.service.grpc_servicer import SERVICE, Servicer, TokenFirst
 from server_app.service.metrics import Metrics
 from server_app.service.profile import (
     MAX_MESSAGE_BYTES,
@@ -26,25 +26,23 @@ from server_app.service.profile import (
     joined,
 )
 from server_app.service.tokens import create_token
-from server_app.service.v1 import requests_pb2, requests_pb2_grpc
+from server_app.service.v1 import requests_pb2_grpc
 from server_app.state import State, holding
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
-from unlearning.settings import Settings
 
-SERVICE = requests_pb2.DESCRIPTOR.services_by_name["Requests"].full_name
 _THREADS = 32
 
 
 @contextmanager
-def request_service(api: RequestApi, state: State, settings: Settings) -> Iterator[str]:
-    host, _ = host_and_port(settings.listen)
+def request_service(api: RequestApi, state: State, listen: str) -> Iterator[str]:
+    host, _ = host_and_port(listen)
     options = [
         ("grpc.so_reuseport", 0),  # or a stopped run that lingers would share the port
         ("grpc.http2.min_ping_interval_without_data_ms", 10_000),  # callers ping every 30 s
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ]
-    server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
+    server = grpc.server(ThreadPoolExecutor(_THREADS), None, [TokenFirst(api.ledger)], options)
     servicer = Servicer(api)
     requests_pb2_grpc.add_RequestsServicer_to_server(servicer, server)
     checks = health.HealthServicer()
@@ -54,9 +52,9 @@ def request_service(api: RequestApi, state: State, settings: Settings) -> Iterat
     reflection.enable_server_reflection(services, server)
     credentials = grpc.ssl_server_credentials([tls.issue_certificate(state, host)])
     try:
-        port = server.add_secure_port(settings.listen, credentials)
+        port = server.add_secure_port(listen, credentials)
     except RuntimeError:
-        raise cannot_listen("listen", settings.listen) from None
+        raise cannot_listen("listen", listen) from None
     address = joined(tls.public_name(state, host), port)
     server.start()
     try:

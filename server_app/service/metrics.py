@@ -17,12 +17,12 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         server, now, clients = self.server, time.time(), self.server.clients.snapshot
-        settings, count = server.settings, paging.count
+        count = paging.count
         with server.ledger.read() as session:
             oldest = session.scalar(select(func.min(paging.RECEIVED)).where(paging.unpurged()))
-            overdue = count(session, paging.unpurged(), paging.late(settings))
+            overdue = count(session, paging.unpurged(), paging.late())
             queued, failed, nothing, unerased, late = (
-                count(session, paging.matching(only, settings))
+                count(session, paging.matching(only))
                 for only in ("open", "failed", "nothing-held", "not-erased", "overdue")
             )
         silent, troubled = len(clients.unresponsive), len(clients.problems)

@@ -18,9 +18,9 @@ _LISTED = 10
 
 def due(session: Session, settings: Settings, client: str | None) -> Json:
     own, count = paging.of_client(client), paging.count
-    soon = time.time() - (settings.deadline_days - SOON_DAYS) * DAY > paging.RECEIVED
-    counts = {o: count(session, *own, paging.matching(o, settings)) for o in ("open", "fault")}
-    query = select(Request).where(*own, lookup.IS_DUE).order_by(paging.RECEIVED).limit(_LISTED)
+    soon = Request.due_at < time.time() + SOON_DAYS * DAY
+    counts = {o: count(session, *own, paging.matching(o)) for o in ("open", "fault")}
+    query = select(Request).where(*own, lookup.IS_DUE).order_by(Request.due_at).limit(_LISTED)
     return {
         "counts": counts | {"soon_or_late": count(session, *own, lookup.IS_DUE, soon)},
         "due": [documents.request_document(one, settings) for one in session.scalars(query)],

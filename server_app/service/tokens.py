@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -12,6 +13,7 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.requests import DELETED_ROWS
 from server_app.ledger.tables import Facts, Token
 from unlearning.errors import InputError, listing
+from unlearning.targets import natural_order
 
 ROLES = ("operator", "client", "auditor")
 _RESERVED = ("settings", "server", "recovery", "fallback", DELETED_ROWS)  # requesters too
@@ -31,19 +33,29 @@ class Caller:
     role: str
     client: str | None = None
 
+    @property
+    def may_name_people(self) -> bool:
+        return self.role != "auditor"
+
     def require(self, *roles: str) -> None:
         if self.role not in roles:
             raise NotAllowed(f"The role {self.role} may not do this. Ask the operator.")
 
 
-def create_token(session: Session, name: str, role: str, client: str | None = None) -> str:
+def create_token(
+    session: Session, name: str, role: str, client: str | None = None, admitted: Sequence[str] = ()
+) -> str:
+    """`admitted` are the clients that have a kit, and may not have joined yet."""
     if role not in ROLES:
         raise InputError(f"Unknown role {role!r}. The roles are: {listing(ROLES)}.")
     if (role == "client") != (client is not None):
         raise InputError("A client's token needs --client ID, and no other role takes it.")
     facts = session.get(Facts, 1)
-    if client is not None and facts and facts.simulated_clients and client not in facts.clients:
-        raise InputError(f"Unknown client {client!r}. The clients are: {listing(facts.clients)}.")
+    known = natural_order({*(facts.clients if facts else ()), *admitted})
+    if client is not None and client not in known:
+        raise InputError(
+            f"Unknown client {client!r}. The clients are: {listing(known) or 'none so far'}."
+        )
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise InputError("A token's name has up to 64 letters, digits, dots, hyphens and @ signs.")
     if name in _RESERVED or session.get(Token, name) is not None:

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from itertools import takewhile
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -43,7 +44,15 @@ def webhooks(
 ) -> Iterator[list["Sender"]]:
     urls, stop = settings.webhook_urls, threading.Event()
     _register(ledger, urls)
-    senders = [Sender(url, _secret(state), ledger, events, stop) for url in urls]
+    if (shared := state.keys / "webhook.secret").exists() and urls:  # of earlier releases
+        if len(urls) == 1:
+            shared.replace(state.webhook_secret(urls[0]))
+        shared.unlink(missing_ok=True)
+    senders = []
+    for url in urls:
+        path = state.webhook_secret(url)
+        senders.append(Sender(url, _secret(path), ledger, events, stop))
+        events.emit("webhook", host=urlsplit(url).hostname, secret=str(path))
     for sender in senders:
         sender.start()
     try:
@@ -66,8 +75,8 @@ def _register(ledger: Ledger, urls: list[str]) -> None:
         session.add_all(Webhook(url=url, delivered=start) for url in new)
 
 
-def _secret(state: State) -> bytes:
-    if not (path := state.webhook_secret).exists():
+def _secret(path: Path) -> bytes:
+    if not path.exists():
         write_file(path, f"{_PREFIX}{base64.b64encode(secrets.token_bytes(32)).decode()}\n")
     try:
         key = base64.b64decode(

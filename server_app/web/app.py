@@ -45,7 +45,7 @@ def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> A
         app.include_router(console.router, include_in_schema=False)
     for kind in (FedforgetError, RequestValidationError, HTTPException, *DISK_ERRORS):
         app.add_exception_handler(kind, _handled)
-    return Guards(app, hosts, _refusal)
+    return Guards(app, api.ledger, hosts, _refusal)
 
 
 def _handled(request: Request, error: Exception) -> Response:

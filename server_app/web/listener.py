@@ -16,6 +16,8 @@ from server_app.service.listeners import cannot_listen
 from server_app.service.profile import host_and_port, is_loopback, joined
 from server_app.state import State
 from server_app.web.app import web_app
+from server_app.web.certificates import console_certificate
+from server_app.web.guards import ImpatientProtocol
 from unlearning.errors import InputError
 from unlearning.settings import Settings
 
@@ -41,6 +43,7 @@ def web_service(api: RequestApi, state: State) -> Iterator[str | None]:
             ssl_certfile=certificate,
             ssl_keyfile=key,
             loop="asyncio",
+            http=ImpatientProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -87,16 +90,14 @@ def _tls_files(settings: Settings, state: State, host: str) -> tuple[Path | None
                 "with the certificate's chain, and as web-key its key without a password."
             ) from None
     elif not is_loopback(host):
-        certificate = tls.certificate_file(state, host, "web.pem")
+        certificate = console_certificate(state, host)
     return certificate, key
 
 
 def _names_in(certificate: Path) -> list[str]:
-    extensions = x509.load_pem_x509_certificates(certificate.read_bytes())[0].extensions
     try:
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        return [str(name.value) for name in tls.names_in(certificate.read_bytes())]
     except x509.ExtensionNotFound:
         raise InputError(
             f"{certificate} names no host, so browsers refuse it. Get another."
         ) from None
-    return [str(one.value) for one in names if isinstance(one, x509.DNSName | x509.IPAddress)]

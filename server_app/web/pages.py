@@ -20,11 +20,11 @@ _LISTED = 25  # requests on a page
 router = APIRouter()
 
 
-def _filters(only: str = "", client: str = "") -> dict[str, str]:
+def _filters(only: str = "", client: str = "") -> Json:
     return {name: value for name, value in (("only", only), ("client", client)) if value}
 
 
-Filters = Annotated[dict[str, str], Depends(_filters)]
+Filters = Annotated[Json, Depends(_filters)]
 
 
 @router.get("/")
@@ -49,7 +49,7 @@ def search(visit: Ready, form: Form) -> Response:
     return _register(visit, Page(MAX_PAGE, search=text, **filters), filters)
 
 
-def _register(visit: Visit, page: Page, filters: dict[str, str]) -> Response:
+def _register(visit: Visit, page: Page, filters: Json) -> Response:
     federation = visit.api.status(visit.caller, page=page)
     return visit.page("register", federation=federation, page=page, filters=filters)
 

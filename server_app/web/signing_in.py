@@ -67,6 +67,8 @@ def _page(request: Request, error: str = "") -> Response:
 
 
 def _with_cookie(request: Request, secret: str) -> Response:
-    response, secure = redirect("/"), request.scope["scheme"] == "https"
+    # Behind a proxy that ends TLS, only these show how the browser has come.
+    ways = request.scope["scheme"], *map(request.headers.get, ("origin", "x-forwarded-proto"))
+    response, secure = redirect("/"), any((way or "").startswith("https") for way in ways)
     response.set_cookie(request.app.state.cookie, secret, secure=secure, httponly=True)
     return response

@@ -77,13 +77,6 @@ class TaskVectorStrategy(UnlearningStrategy):
         expects = {"update": TensorSpec.counted("task-vector", update), **LOSS}
         return Instruction(step, expects, tensors=Part.of("task-vector", tensors), scored=True)
 
-    vector_ask = vector_instruction  # its name in 0.1.0
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "vector_ask" in vars(cls):  # an override under the old name must still be called
-            cls.vector_instruction = cls.vector_ask  # type: ignore[method-assign]
-
 
 def averaged(model: Model, replies: ByClient) -> Model:
     """Average the clients' task vectors, each weighted by its count of rows.

@@ -121,6 +121,10 @@ class ServerMethod(RoundLoop, ABC):
 
     # What is made of those.
 
+    def noise_secret(self, part: str) -> bytes | None:
+        """What keys the noise on a part's ridge head."""
+        return None if part in self.context.unnoised else self.federation.noise_secret
+
     def sampled(self, number: int) -> list[str]:
         """The clients of a new round. Each is drawn alone, so one's leaving moves no other."""
         seed, bound = self.settings.seed, self.settings.fraction * 2**63

@@ -1,10 +1,8 @@
 """A method as a Flower Strategy, for a ServerApp of one's own: no ledger, receipts or audits."""
 
 import copy
-import inspect
 import secrets
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from logging import INFO
@@ -27,20 +25,21 @@ from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instructions
 from strategies.messaging.model import Model
 from strategies.messaging.secure_sum import SecureSum
-from strategies.messaging.startup import descriptions, wait_for_clients
+from strategies.messaging.startup import agreed_settings, policies, wait_for_clients
 from strategies.queries import scoring
 from strategies.queries.preconditions import require_unambiguous
-from unlearning.configuration import complete, parse_settings
+from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.export.model import ExportedModel
+from unlearning.io.files import make_private_directory
+from unlearning.protection import protection_in_words
 from unlearning.registry import require_able
 from unlearning.settings import Value
 from unlearning.targets import DELETED, parse_target, resolve
 
-_OF_THE_SERVER = ("forget", "exclude", "canary", "fallback", "serve", "deleted-rows", "batch-hours")
-# These have no effect either. 0.1.0 accepted most of them, so they cannot be refused.
-_WARNED_OF = (
-    *("rounds", "compare", "audits", "false-alarm", "gpu-share", "listen", "metrics-listen"),
+_OF_THE_SERVER = (
+    *("forget", "exclude", "canary", "fallback", "serve", "deleted-rows", "batch-hours"),
+    *("compare", "audits", "false-alarm", "gpu-share", "listen", "metrics-listen"),
     *("undo-hours", "deadline-days", "wait-hours", "requests-per-minute", "superlink-database"),
     *("web-listen", "web-certificate", "web-key", "webhook-url", "organisation"),
 )
@@ -65,8 +64,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
             grid: The ServerApp's Grid. Its nodes must run `client_app.app:app`.
             settings: Keys and values as in docs/settings.md. `state` is where simulated clients
                 keep their files, and each Strategy needs a new one. By default it is a temporary
-                directory, which goes with the Strategy or its process. `max-drop` holds only if it
-                is given. A setting that has no effect here, such as `rounds`, gives a warning.
+                directory, which goes with the Strategy or its process.
 
         Returns:
             The Strategy, ready for `start`.
@@ -79,22 +77,22 @@ class UnlearningStrategy(ServerMethod, Strategy):
         given = parse_settings({**settings, "method": cls.method.name})
         stated = given.model_dump(by_alias=True, exclude_unset=True)
         defaults = parse_settings({}).flat()
-        for key in (*_OF_THE_SERVER, *_WARNED_OF):
-            if str(stated.get(key, "none")) in (str(defaults[key]), "none", "False"):
-                continue
-            if key in _OF_THE_SERVER:
+        for key in _OF_THE_SERVER:
+            if str(stated.get(key, "none")) not in (str(defaults[key]), "none", "False"):
                 raise InputError(f"{key} needs fedforget's own ServerApp. Leave it out.")
-            warnings.warn(f"{key} has no effect without fedforget's own ServerApp.", stacklevel=2)
+        if given.rounds:
+            raise InputError("rounds has no effect here. Give num_rounds to start instead.")
         passing = None if given.state else PassingDirectory()
         state = passing.path if passing else Path(given.state).absolute()
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # 0.1.0 had no limit here, and a program written for it must still get its result.
-        own = {"state": str(state), "max_drop": stated.get("max-drop", 100)}
-        federation = Federation(grid, given.model_copy(update=own), secrets.token_bytes(32))
+        make_private_directory(state)
+        given = given.model_copy(update={"state": str(state)})
+        federation = Federation(grid, given, secrets.token_bytes(32))
         if passing:
             passing.end_with(federation)
         wait_for_clients(federation, new=True)
-        federation.configure(settings=complete(federation.settings, descriptions(federation)))
+        federation.configure(settings=agreed_settings(federation))
+        if not federation.clients.simulated:
+            log(INFO, "%s", protection_in_words(federation.settings, policies(federation)))
         form = cls.method.form(federation.settings.recipe())
         form.require_usable()
         federation.configure(base=form.network.digest)
@@ -102,7 +100,14 @@ class UnlearningStrategy(ServerMethod, Strategy):
         return cls(federation, form)
 
     def start(
-        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **named: Any
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
         """Train with Flower's own loop. It goes on from the last call of this or of `unlearn`.
 
@@ -110,10 +115,11 @@ class UnlearningStrategy(ServerMethod, Strategy):
             grid: The ServerApp's Grid.
             initial_arrays: An empty `ArrayRecord`, because each party builds the base itself.
             num_rounds: How many rounds to train.
-            *more: Flower's further arguments, by position.
-            **named: The same by name. `timeout` and `evaluate_fn` work as in Flower, but the
-                arrays that `evaluate_fn` gets are like those of the result, and empty in round 0.
-                Call `to_module` in it to get the model.
+            timeout: The seconds that clients have for a round.
+            train_config: It must be empty. Give such settings to `for_grid`.
+            evaluate_config: The same.
+            evaluate_fn: As in Flower, but the arrays that it gets are like those of the result, and
+                empty in round 0. Call `to_module` in it to get the model.
 
         Returns:
             Flower's `Result`. Its `arrays` are the method's own tensors, such as a task vector.
@@ -123,14 +129,13 @@ class UnlearningStrategy(ServerMethod, Strategy):
             InputError: `initial_arrays`, `train_config` or `evaluate_config` is not empty.
             WorkError: A client failed, or too few answered.
         """
-        arguments = grid, initial_arrays, num_rounds, *more
-        given = inspect.signature(super().start).bind(*arguments, **named)
         if len(initial_arrays):
             raise InputError(
                 "Each party builds the base itself, so pass an empty ArrayRecord. To start from "
                 "your own weights, give the setting weights."
             )
-        for name in filter(given.arguments.get, ("train_config", "evaluate_config")):
+        if train_config or evaluate_config:
+            name = "train_config" if train_config else "evaluate_config"
             raise InputError(
                 f"The clients would not read {name}. Give lr, local-epochs, batch-size and the "
                 "method's own settings to for_grid instead."
@@ -139,7 +144,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
             self._purges.tell(self, self._model)
         self._started = True
         try:
-            return super().start(*given.args, **given.kwargs)
+            return super().start(grid, initial_arrays, num_rounds, timeout, evaluate_fn=evaluate_fn)
         finally:
             self._started = False
 

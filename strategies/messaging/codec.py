@@ -22,6 +22,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unlearning.data.source import Description
 from unlearning.errors import WorkError
+from unlearning.policy import SitePolicy
 from unlearning.privacy import fixed_point
 from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.tensors import COUNT, Reply, Tensors, size_in_bytes
@@ -217,6 +218,7 @@ class ServerHeader(_Strict):
 class Hello(_Strict):
     simulated_clients: int | None
     data: Description | None
+    policy: SitePolicy
     problem: Annotated[str, Field(max_length=4000)] | None = None
     recovery_record: RecoveryRecord | None = None
     recovery_list: dict[str, Any] = {}
@@ -265,7 +267,7 @@ def encode(
     header: ServerHeader | ClientHeader, groups: Reply, declared: Mapping[str, TensorSpec]
 ) -> RecordDict:
     check(groups, declared)
-    content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json()})})
+    content = RecordDict({_HEADER: ConfigRecord({"json": header.model_dump_json(by_alias=True)})})
     attach(content, {name: _packed(tensors) for name, tensors in groups.items()})
     return content
 

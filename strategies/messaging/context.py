@@ -27,6 +27,7 @@ class JobContext:
     stored: Callable[[], Sequence[Model]] = tuple  # all that the server may return to
     scratch: str = ""  # if set, clients start with empty caches under this name
     variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
+    unnoised: Collection[str] = ()  # parts to be made as an earlier release did, to audit its model
 
     @cached_property
     def last_rounds(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The clients as a Strategy sees them: by name, with one call for an exchange."""
 
 import functools
+import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -31,8 +32,11 @@ _LISTED_REASONS = 10
 class Federation:
     def __init__(self, grid: Grid, settings: Settings, secret: bytes) -> None:
         self._builder = MessageBuilder(settings, secret)
-        self.clients = ClientManager(grid, settings.serve, lambda step: self._builder.content(step))
+        self.clients = ClientManager(
+            grid, bool(settings.serve), lambda step: self._builder.content(step)
+        )
         self.transport, self.meter = Transport(self.clients), CostMeter()
+        self.noise_secret = secrets.token_bytes(32)  # unlike `secret`, no client may learn it
 
     @property
     def settings(self) -> Settings:

@@ -10,6 +10,7 @@ from unlearning.models.adapters import applied
 from unlearning.tensors import Tensors, digest
 
 VECTOR = "task-vector"
+_NOISED = "noised"  # the note that names the parts whose heads have noise
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,11 @@ def with_vector(model: Model, tensors: Tensors) -> Model:
         A model with these tensors as its only published part.
     """
     return replace(model, parts={VECTOR: Part.of("task-vector", tensors)})
+
+
+def with_noised(model: Model, part: str) -> Model:
+    return model.with_notes(**{_NOISED: sorted({*model.notes.get(_NOISED, ()), part})})
+
+
+def unnoised(model: Model) -> frozenset[str]:
+    return frozenset(model.parts) - {*model.notes.get(_NOISED, ())}

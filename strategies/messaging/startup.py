@@ -1,15 +1,23 @@
-"""Waiting for the clients at the start of a run."""
+"""Waiting for the clients at the start of a run, and agreeing on a new federation's recipe."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from strategies.messaging.federation import Federation
+from strategies.messaging.secure_sum import current_roster, unlisted
+from unlearning.choosing import chosen_method
+from unlearning.configuration import complete
 from unlearning.data.source import Description
 from unlearning.errors import InputError, WorkError, from_client
+from unlearning.policy import TRUSTING, SitePolicy
+from unlearning.privacy.head_noise import simulated_secret
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.protection import protected
+from unlearning.settings import Settings
 from unlearning.targets import natural_order
 
 _RECONNECT_SECONDS = 15
+_AGREEMENT = "agreement"  # the kind of obstacle under which a client's objection is shown
 
 
 def wait_for_clients(
@@ -31,19 +39,21 @@ def wait_for_clients(
         waits_on = settings.serve and not simulated
         for why in clients.refused.values() if simulated or (new and not waits_on) else ():
             raise InputError(why)
-        unlisted = federation.unlisted() if new else {}
-        for client in () if waits_on else natural_order(unlisted):
-            raise InputError(from_client(client, unlisted[client]))
-        problems = unlisted | clients.problems if new and waits_on else {}
-        ready = natural_order(set(clients.online) - set(problems))
         wanted = simulated or (settings.min_clients if new or not settings.serve else 0)
         if new and settings.secure_aggregation:
             if simulated and simulated < FEWEST_MEMBERS:
                 raise InputError(f"Secure aggregation needs {FEWEST_MEMBERS} clients or more.")
             wanted = max(wanted, FEWEST_MEMBERS)
+        objections = _objections(federation, wanted) if new else {}
+        for client in () if waits_on else natural_order(objections):
+            raise InputError(from_client(client, objections[client]))
+        problems = clients.problems if new and waits_on else {}
+        ready = natural_order(set(clients.online) - set(problems))
         # Work that is resumed should not fail for want of clients that are just reconnecting.
         settled = {*ready} >= clients.known or waited > reconnecting
         if len(ready) >= wanted and (new or settled):
+            if simulated:
+                federation.noise_secret = simulated_secret(settings.seed)
             return clients.turn_away(problems)
         troubles = [*clients.refused.values(), *(f"Client {c}: {p}" for c, p in problems.items())]
         worth_telling = not simulated and (ready or troubles or waited > 4 * _RECONNECT_SECONDS)
@@ -57,10 +67,55 @@ def wait_for_clients(
         time.sleep(5 * clients.pause_after(waited))
 
 
-def descriptions(federation: Federation) -> list[Description]:
-    found, clients = [], federation.clients
-    for client in natural_order(clients.online):
-        hello = clients.online[client].hello
+def agreed_settings(federation: Federation) -> Settings:
+    """The complete settings of a new federation with the clients that are connected."""
+    clients = natural_order(federation.clients.online)
+    return complete(_proposed(federation, clients), _descriptions(federation, clients))
+
+
+def policies(federation: Federation) -> dict[str, SitePolicy]:
+    return {client: member.hello.policy for client, member in federation.clients.online.items()}
+
+
+def _objections(federation: Federation, wanted: int) -> dict[str, str]:
+    """By client: why it cannot join the federation that would begin now. Status shows it too."""
+    clients = federation.clients
+    able = natural_order(c for c, member in clients.online.items() if not member.hello.problem)
+    found = _objections_of(federation, able) if len(able) >= max(wanted, 1) else {}
+    found = federation.unlisted() | found
+    for client, member in clients.online.items():
+        member.obstacles = {_AGREEMENT: found[client]} if client in found else {}
+    clients.publish()
+    return found
+
+
+def _objections_of(federation: Federation, able: Sequence[str]) -> dict[str, str]:
+    settings, own = _proposed(federation, able), policies(federation)
+    stated = {c: own[c].objection(settings) or own[c].distrust(settings) for c in able}
+    found = {client: why for client, why in stated.items() if why}
+    if settings.secure_aggregation and not federation.settings.secure_aggregation:
+        keyless = unlisted(federation.clients, current_roster(federation.clients, settings.state))
+        if len({*able} - keyless.keys() - found.keys()) < FEWEST_MEMBERS:
+            too_few = (
+                f"It sends updates only under secure aggregation, which needs {FEWEST_MEMBERS} "
+                f"sites on the roster. Add a site, use method=analytic, or {TRUSTING}."
+            )
+            wary = (c for c in able if own[c].require_secure_aggregation or not own[c].trust_server)
+            return dict.fromkeys(wary, too_few) | found
+        found = keyless | found
+    return found
+
+
+def _proposed(federation: Federation, clients: Sequence[str]) -> Settings:
+    given, own = federation.settings, policies(federation)
+    method = chosen_method(given, _descriptions(federation, clients))
+    return protected(given.model_copy(update={"method": method}), [own[c] for c in clients])
+
+
+def _descriptions(federation: Federation, clients: Sequence[str]) -> list[Description]:
+    found = []
+    for client in clients:
+        hello = federation.clients.online[client].hello
         if hello.data is None:
             raise InputError(f"Client {client}: {hello.problem}")
         found.append(hello.data)

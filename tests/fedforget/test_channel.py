@@ -59,7 +59,7 @@ def relay(address, spoil=None, mute=None, tunnels=None):
 
 def test_a_spoiled_reply_is_asked_for_again_unless_that_could_queue_a_job_twice(federate, tmp_path):
     rig, spoil = federate(listen="127.0.0.1:0", method="analytic"), threading.Event()
-    with request_service(rig.api, rig.state, rig.server.settings):
+    with request_service(rig.api, rig.state, "127.0.0.1:0"):
         profile = Profile.read(rig.state.operator_profile)
         with relay(profile.address, spoil) as address:
             replace(profile, address=address).write(tmp_path / "relayed.json")

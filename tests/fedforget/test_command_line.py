@@ -103,8 +103,8 @@ def test_resumed_state_keeps_what_was_not_stated_again(federate):
     assert (len(rig.status()["requests"]), rig.digest) == (1, before)
 
 
-def test_stopped_state_answers_status_and_receipt_only(command, federate):
-    rig = federate()
+def test_stopped_deployment_answers_status_and_receipt_only(command, deploy):
+    rig = deploy()
     request, job = rig.forget("class:one"), rig.purge()
     rig.close()
     assert command("status", job["id"], "--state", rig.directory, "--json").json["purged"] == [

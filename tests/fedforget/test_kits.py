@@ -13,14 +13,15 @@ from flwr.common.config import parse_config_args
 from fedforget.deploy import executor, node
 from fedforget.deploy.health import Pulse
 from fedforget.deploy.kits import Kit, Parties
-from fedforget.launcher import bundle, flower
+from fedforget.launcher import bundle
 from strategies.messaging import codec
 from tests import samples
+from tests.flower.processes import lasting_port
 
 
 @pytest.fixture
 def kits(tmp_path, command):
-    ports = ("--fleet-port", flower.free_port(), "--requests-port", flower.free_port())
+    ports = ("--fleet-port", lasting_port(), "--requests-port", lasting_port())
     out = tmp_path / "kits"
     command(
         "provision", "--server", "127.0.0.1", "--client", "north", "south", *ports, "--out", out
@@ -36,7 +37,7 @@ def test_each_secret_is_in_one_kit_and_private(kits):
     files = snapshot(kits)
     secrets = [content for name, content in files.items() if name.endswith(".key")]
     secrets += [json.loads(c)["token"].encode() for n, c in files.items() if "profile" in n]
-    assert len(secrets) == 9
+    assert len(secrets) == 11
     assert all(sum(secret in content for content in files.values()) == 1 for secret in secrets)
     assert {stat.S_IMODE((kits / name).stat().st_mode) for name in files} == {0o600}
 

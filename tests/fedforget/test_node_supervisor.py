@@ -152,7 +152,7 @@ def serve(monkeypatch):
         monkeypatch.setattr(executor, "answer", lambda *_: lost.set())
         monkeypatch.setattr(executor.steps, "pull_task_input", pull)
         monkeypatch.setattr(executor.steps, "push_message", lambda *_: done.append("reply"))
-        return executor.serve("127.0.0.1:1", b"secret", "app"), done.count("reply")
+        return executor.serve("app"), done.count("reply")
 
     return run
 

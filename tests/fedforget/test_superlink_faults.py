@@ -19,7 +19,7 @@ from sqlalchemy.exc import OperationalError
 
 from fedforget.deploy import control, full_disk, superlink, upload_heartbeats
 from fedforget.deploy.kits import Kit, Parties
-from fedforget.launcher.keep_alive import keep_connections_open
+from fedforget.launcher.private_socket import serve_on_socket
 from server_app.superlink_database import uploads
 from tests.server_app.test_superlink_database import TENSOR, content, link, migrated  # noqa: F401
 from tests.stored import HERE
@@ -157,12 +157,11 @@ def test_run_and_nodes_outlast_a_disk_that_takes_nothing(own, monkeypatch):
 
 def test_no_server_closes_a_connection_that_httpx_would_use_again(monkeypatch):
     monkeypatch.setattr(uvicorn.Config, "__init__", uvicorn.Config.__init__)
-    keep_connections_open()
+    serve_on_socket()
     config = uvicorn.Config("app", timeout_keep_alive=5, log_config=None)  # as `uvicorn.run` does
     assert config.timeout_keep_alive > 100 * httpx.Limits().keepalive_expiry
 
 
-@pytest.mark.filterwarnings("ignore:`verify=<str>`")  # in Flower's client
 def test_node_is_registered_once_although_the_answer_was_lost(tmp_path, monkeypatch):
     shutil.unpack_archive(HERE / "0.2.0/kits.zip", tmp_path)
     kit, registered = Kit.read(tmp_path / "server"), control_pb2.ListNodesResponse()
@@ -176,5 +175,5 @@ def test_node_is_registered_once_although_the_answer_was_lost(tmp_path, monkeypa
 
     monkeypatch.setattr(httpx.Client, "send", send)
     monkeypatch.setenv("no_proxy", "::1/128")
-    control.Control(kit, 1).admit_only(Parties.read(kit.directory).nodes)
+    control.Control(tmp_path).admit_only(Parties.read(kit.directory).nodes)
     assert len(registered.nodes_info) == 1

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,9 +10,8 @@ from pathlib import Path
 import psutil
 
 import fedforget
-from fedforget.launcher.flower import free_port
 from tests import samples
-from tests.flower.processes import COMMAND, alive, descendants, until, words
+from tests.flower.processes import COMMAND, alive, descendants, lasting_port, until, words
 
 DOCKERFILE = (Path(__file__).parents[2] / "docker/Dockerfile").read_text()
 
@@ -26,11 +26,13 @@ def image_command(stage, instruction, **mounts):
 
 
 class Deployment:
+    wary = False  # whether the sites keep their default, and do not trust the server
+
     def __init__(self, directory, files, host="127.0.0.1", place=lambda party: []):
         """`place` gives the words that run a command on a party's host."""
         self.directory, self.files, self.place = directory, files, place
         self.kits, self.processes = directory / "kits", {}
-        ports = ("--fleet-port", free_port(), "--requests-port", free_port())
+        ports = ("--fleet-port", lasting_port(), "--requests-port", lasting_port())
         self.provision("--server", host, *ports, "--client", *files)
 
     def provision(self, *arguments):
@@ -43,6 +45,11 @@ class Deployment:
             command = [*COMMAND, "make-key", self.kit(party), "--json"]
             made = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
             self.provision("--key", f"{party}={made['public_key']}")
+
+    def share_secret(self, other):
+        """Before the start. A fresh federation has the same digest only with the same noise."""
+        for name in ("receipts.key", "receipts.pub"):
+            shutil.copy(other.kit("server") / name, self.kit("server"))
 
     def kit(self, party):
         return self.kits / ("server" if party == "server" else f"clients/{party}")
@@ -59,7 +66,7 @@ class Deployment:
             command = [*image_command("server", "ENTRYPOINT", **mounts), *words(settings)]
         else:
             command = image_command("client", "ENTRYPOINT", data=self.files[party], **mounts)
-            command += words(settings)
+            command += words(settings if self.wary else {"trust_server": True} | settings)
         (self.state(party) / "health").unlink(missing_ok=True)  # an earlier start's
         with (self.directory / f"{party}.log").open("a") as log:
             self.processes[party] = subprocess.Popen([*self.place(party), *command], stderr=log)

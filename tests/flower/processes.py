@@ -1,6 +1,8 @@
 """Running the real command, and watching the processes that it starts."""
 
 import json
+import random
+import socket
 import subprocess
 import sys
 import time
@@ -31,6 +33,15 @@ def install(project, target):
     offline = ["--no-deps", "--no-build-isolation", "--no-index"]
     pip = [sys.executable, "-m", "pip", "install", "-q", *offline]
     subprocess.run([*pip, "--target", target, project], check=True)
+
+
+def lasting_port():
+    """A free one below those that the system hands out, which no connection takes meanwhile."""
+    while True:
+        with suppress(OSError):
+            port = random.SystemRandom().randrange(10_000, 32_000)
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
 
 
 def until(condition, seconds=240, pause=0.05):

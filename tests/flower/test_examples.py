@@ -14,7 +14,7 @@ import pytest
 import fedforget
 from fedforget.launcher import flower
 from tests import samples
-from tests.flower.processes import COMMAND, descendants, install, serving, until
+from tests.flower.processes import COMMAND, descendants, install, lasting_port, serving, until
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -86,7 +86,7 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     install(EXAMPLES / "new_method", tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     state, settings = tmp_path / "state", {"method": "confuse", "confuse__rounds": 2, "data": data}
-    with serving(state, 2, **samples.QUICK, **settings) as (_, operator):
+    with serving(state, 2, **samples.QUICK | settings) as (_, operator):
         until(lambda: operator.status()["training"], pause=0.5)
         out = subprocess.check_output(
             [sys.executable, EXAMPLES / "python_client/client.py", state], text=True
@@ -102,7 +102,7 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
 
 def log_of_flwr_run(app, ending, *options):
     home = flower.private_directory()
-    port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}"
+    port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}"
     command = ["env", port, "flwr", "run", str(app), "--stream", *options]
     with flower.kept(command, home, owns_home=True):
         log = home / "flower.log"

@@ -23,7 +23,7 @@ def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate
 
     with deployed(tmp_path, files) as federation:
         assert federation.probe("north") == 1
-        federation.start("server", **samples.QUICK, method="analytic")
+        federation.start("server", **samples.QUICK | {"method": "analytic"})
         federation.start("north", publish=(published := tmp_path / "published"))
         federation.start("south")
         assert federation.trained() == twin.digest

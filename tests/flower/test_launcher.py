@@ -11,10 +11,18 @@ import pytest
 
 import fedforget
 from fedforget.launcher import flower
-from tests.flower.processes import COMMAND, alive, descendants, install, server_app, until
+from tests.flower.processes import (
+    COMMAND,
+    alive,
+    descendants,
+    install,
+    lasting_port,
+    server_app,
+    until,
+)
 
 ROOT = Path(__file__).parents[2]
-WITH_RAY = (  # as on a machine with a GPU
+WITH_RAY = (  # as on macOS
     "from fedforget import cli; from fedforget.launcher import flower\n"
     "flower.Resources.forks_workers = False; cli.main()"
 )
@@ -49,7 +57,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
     until(watch)
     out, err = process.communicate()
     assert process.returncode == 0, err
-    assert "Training: round 15 of 15" in err
+    assert "The data is the built-in set `writers`" in err
     assert len(seen) > 5
     assert ("raylet" in names) == (workers == "ray")
     assert not alive(seen)
@@ -59,9 +67,10 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
     assert all(address.is_loopback for address in addresses), addresses
 
     summary, (state,) = json.loads(out), work.glob("fedforget-runs/*")
-    metrics = summary["requests"][0]["metrics"]
-    assert metrics["original"]["fa"] > 80 > 10 > metrics["unlearned"]["fa"]
-    assert metrics["unlearned"]["ra"] > metrics["retrain"]["ra"] - 3
+    (request,) = summary["requests"]
+    assert request["target"].startswith("subject:")
+    assert request["erased"] and request["audit"]["verdict"] == "exact"
+    assert request["metrics"]["unlearned"]["ra"] > 90
     assert (
         summary
         == json.loads((state / "summary.json").read_text())
@@ -76,7 +85,7 @@ def test_plain_flwr_run(tmp_path, federate, data):
     config += " forget='class:one' fused.rounds=2"
     command = [
         "env",
-        f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={flower.free_port()}",
+        f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}",
         "flwr",
         "run",
         str(ROOT),

@@ -85,7 +85,7 @@ def test_exact_for_every_kind_of_target(method, tmp_path, data, targets, federat
 def test_approximate_methods_are_served(training, methods, tmp_path, data, federate):
     settings = {"method": training, "partition": "iid", "sata__floor": 20}
     twin = federate(**settings)
-    with serving(tmp_path / "served", data=data, **samples.QUICK, **settings) as (_, operator):
+    with serving(tmp_path / "served", data=data, **samples.QUICK | settings) as (_, operator):
         for number, method in enumerate(methods):
             target = "class:one" if method == "fucrt" else f"client:{number}"
             request = operator.forget(target, method=method, wait=True)

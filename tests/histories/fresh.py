@@ -5,7 +5,7 @@ from dataclasses import replace
 from strategies.base.method import load_strategy
 from strategies.messaging.context import JobContext
 from tests.histories.sites import Site, lasting_rows, write_files
-from tests.rig import LocalGrid, enrol
+from tests.rig import LocalGrid, Rig, enrol
 from unlearning.privacy.masks import FEWEST_MEMBERS
 
 
@@ -22,6 +22,7 @@ class FreshFederation:
             enrol(nodes, directory / "kits", directory / "server")
         own = settings | {"rounds": "", "state": str(directory / "server")}
         self._strategy = load_strategy(method).for_grid(LocalGrid(nodes), own)
+        self._strategy.federation.noise_secret = Rig.noise_secret
         self._models = {(): self._strategy.initial()}
         self._has_one_table = method == "analytic"
 

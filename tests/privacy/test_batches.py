@@ -28,6 +28,7 @@ def standing(rig):
 
 def test_requests_share_one_draw_a_day(with_kits, later, capsys):
     rig = with_kits(**NOISY | {"batch_hours": ""}, epsilon=4)
+    assert rig.forget("subject:person-12", "north")["status"] == "done"  # after a quiet day
     first = rig.forget("subject:person-13", "north")
     assert first["status"] == "queued"
     due = datetime.fromisoformat(first["batch_due"]) - datetime.fromisoformat(first["submitted_at"])
@@ -36,10 +37,10 @@ def test_requests_share_one_draw_a_day(with_kits, later, capsys):
     assert f"until {first['batch_due']}" in capsys.readouterr().out
     later(23)
     rig.submit("subject:person-14", "north")
-    assert standing(rig) == ["queued", "queued"]
+    assert standing(rig) == ["done", "queued", "queued"]
     later(1)
-    assert standing(rig) == ["done", "done"]
-    assert rig.status()["privacy"]["draws"] == 4 + 1
+    assert standing(rig) == ["done"] * 3
+    assert rig.status()["privacy"]["draws"] == 4 + 2
     assert "batch_due" not in rig.status(first["id"])
 
 
@@ -55,10 +56,10 @@ def test_undo_is_offered_only_without_noise(epsilon, federate, capsys):
 
 def test_deadline_or_a_job_ends_the_wait(federate, later):
     rig = federate(**NOISY | {"batch_hours": 1000})
-    received = (datetime.now(UTC) - timedelta(days=14)).isoformat()
+    received = (datetime.now(UTC) - timedelta(days=13)).isoformat()
     rig.submit("subject:person-1", received=received)
     assert standing(rig) == ["queued"]
-    later(13)  # half of the 29 days that leave time for the purge have passed
+    later(3 * 24)  # half of the month, less the time for the purge, has passed
     assert standing(rig) == ["done"]
     rig.submit("subject:person-2")
     assert standing(rig) == ["done", "queued"]
@@ -90,16 +91,20 @@ def differencing(rig, target):
     return audit, next((t for t in audit["tests"] if t["test"] == "differencing"), None)
 
 
-def test_audit_shows_that_a_small_request_exposes_its_row(federate, tmp_path):
-    rig = federate(**NOISY | {"analytic__width": 256}, partition="iid")
+def test_audit_shows_that_a_small_request_exposes_its_row_without_noise(
+    federate, tmp_path, monkeypatch
+):
+    given = NOISY | {"analytic__width": 256, "partition": "iid"}
     one = samples.id_list(tmp_path / "ids.txt", ["scan-0100"])
-    assert "pick out its rows" in rig.preview(one)["warnings"][-1]
+    assert differencing(federate(**given), one)[1]["outcome"] == "passed"
+
+    monkeypatch.setattr("strategies.base.method.ServerMethod.noise_secret", lambda *_: None)
+    rig = federate(**given)
     audit, test = differencing(rig, one)
     assert (audit["verdict"], test["outcome"], test["found"]) == ("exact", "exposed", 1)
     assert f"picks out 1 of the 1 forgotten rows among {test['candidates']}" in audit["reason"]
     assert 100 < test["candidates"] < 200
 
-    assert not any("pick out" in text for text in rig.preview("class:two")["warnings"])
     assert differencing(rig, "class:two")[1] is None
 
 

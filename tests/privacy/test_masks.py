@@ -64,7 +64,7 @@ def test_commands_put_a_sites_own_key_on_the_roster(command, tmp_path):
     changed = command("provision", "--out", kits, "--key", f"north={key.upper()} ", "--json").json
     assert changed["changed"] == [str(kits / "server")]
     roster = Roster.read(kits / "server")
-    assert roster.keys == {"north": key}
+    assert (roster.keys["north"], list(roster.keys)) == (key, ["north", "south"])
     assert roster.is_signed_by((kits / "clients/south/ca.crt").read_bytes())
     assert provision(kits, public_keys=[f"north={key}"])["changed"] == []
 

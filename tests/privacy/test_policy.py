@@ -12,7 +12,7 @@ from tests.privacy.conftest import NOISY
 from tests.rig import sent
 from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
-from unlearning.privacy.policy import SitePolicy
+from unlearning.policy import SitePolicy
 from unlearning.targets import Target
 
 STRICT = {"max-epsilon": 4, "require-secure-aggregation": True}

@@ -81,8 +81,8 @@ def outcome(rig):
 def test_dying_at_any_commit_point_changes_no_outcome(method, every, tmp_path, data):
     def new_rig(name):
         settings = samples.QUICK | {"rounds": 2, "limit": 60, "compare": True, "fused__rounds": 1}
-        settings |= {"audits": "none", "local_epochs": 1}
-        return Rig(tmp_path / name, 2, start=False, data=str(data), method=method, **settings)
+        settings |= {"audits": "none", "local_epochs": 1, "method": method}
+        return Rig(tmp_path / name, 2, start=False, data=str(data), **settings)
 
     undisturbed = new_rig("undisturbed")
     story(undisturbed)

@@ -173,7 +173,7 @@ def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(depl
     assert rig.status(others["id"])["purge_pending"] == ["west"]
     leaving = rig.forget("client:west")
     rig.purge()
-    later(rig, monkeypatch, 31 * 86_400)
+    later(rig, monkeypatch, 32 * 86_400)
     others = rig.status(others["id"])
     assert (others["purge_pending"], others["overdue"], others["erased"]) == ([], False, True)
     assert (

@@ -171,5 +171,5 @@ def test_sums_travel_in_64_bits_only_if_they_must(federate, monkeypatch):
 
 
 def test_method_that_does_not_erase_says_so_at_the_start(federate):
-    assert "method=analytic" in federate(rounds=1).state.events.read_text()
+    assert "fused does not erase" in federate(rounds=1).state.events.read_text()
     assert "does not erase" not in federate(method="analytic").state.events.read_text()

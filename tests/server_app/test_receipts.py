@@ -44,14 +44,7 @@ def test_receipt_states_the_facts_and_nothing_of_other_requests(issued):
     assert audited["verdict"] == request["audit"]["verdict"]
     assert "not erased" in forgotten["meaning"]
     assert (purged["event"], purged["guarantee"]) == ("purged", "approximate")
-    assert ["content" in entry for entry in receipt["entries"]] == [
-        True,
-        True,
-        False,
-        False,
-        True,
-        False,
-    ]
+    assert ["content" in entry for entry in receipt["entries"]] == [True, True, True, False]
     assert "person-3" not in json.dumps(receipt)
 
 
@@ -67,23 +60,17 @@ def test_changing_any_value_fails(issued):
 
 
 def test_gap_fails_even_if_the_server_signs_it(issued):
-    rig, request, receipt = issued
+    rig, _, receipt = issued
     for gone in range(4):
         cut = receipt | {"entries": receipt["entries"][:gone] + receipt["entries"][gone + 1 :]}
         with pytest.raises(WorkError):
             verify(cut, rig.state.public_key)
-    key, entries = Receipts(rig.state)._key, receipt["entries"]
+    receipts = Receipts(rig.state)
+    with rig.ledger.read() as session:
+        first, _, *later = receipts.of_all(session)["entries"]
+    whole = receipt_chain.receipt(None, [first, *later], receipts._key, {})
     with pytest.raises(WorkError, match="gap between entries 1 and 3"):
-        verify(
-            receipt_chain.receipt(request["id"], entries[:1] + entries[2:], key, {}),
-            rig.state.public_key,
-        )
-    with pytest.raises(WorkError, match="does not contain"):
-        verify(
-            receipt_chain.receipt(request["id"], entries[:2], key, {}),
-            rig.state.public_key,
-            receipt["head"],
-        )
+        verify(whole, rig.state.public_key)
 
 
 def test_wrong_key_and_wrong_files(issued, federate, tmp_path):

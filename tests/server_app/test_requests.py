@@ -158,8 +158,8 @@ def test_request_waits_for_as_long_as_it_must_and_counts_meanwhile(deploy, monke
     rig = deploy()
     rig.grid.offline = {"west"}
     name = rig.forget("subject:person-40", at="west")["id"]
-    retry_now(rig, monkeypatch, later=31 * 86_400)
-    assert [rig.status(name)[k] for k in ("status", "age_days", "overdue")] == ["waiting", 31, True]
+    retry_now(rig, monkeypatch, later=32 * 86_400)
+    assert [rig.status(name)[k] for k in ("status", "age_days", "overdue")] == ["waiting", 32, True]
     retry_now(rig, monkeypatch, later=100 * 86_400)
     assert (rig.status(name)["status"], rig.status()["erasure_overdue"]) == ("waiting", 1)
     rig.grid.offline = set()

@@ -1,6 +1,7 @@
 """The request service over real gRPC and TLS, through the Python client and the command line."""
 
 import json
+import re
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -57,7 +58,7 @@ def test_every_command(serve, command, tmp_path):
     assert rig.status()["requests"] == []
     request = ask("forget", target, "--wait", "--json").json
     assert (request["status"], request["unmatched_values"]) == ("done", ["typo"])
-    assert "0.0 of 30 days" in ask("status", request["id"]).out
+    assert re.search(r"0.0 of (2[89]|3[012]) days", ask("status", request["id"]).out)
     assert ask("undo", request["id"], "--wait", "--json").json["status"] == "undone"
     assert ask("status", "--json").json["model"] == before
     assert "is done" in ask("train", "--rounds", "1", "--wait").out
@@ -215,7 +216,7 @@ def test_health_and_reflection_need_no_token(serve):
 
 def test_port_in_use_is_named(serve):
     rig, _ = serve(working=False)
-    taken = rig.server.settings.model_copy(update={"listen": rig.state.address.read_text()})
+    taken = rig.state.address.read_text()
     with (
         pytest.raises(InputError, match="Cannot listen"),
         request_service(rig.api, rig.state, taken),

@@ -113,7 +113,8 @@ def test_sheet_of_200_people_becomes_200_requests_once(deploy, tmp_path, command
         assert (again["new"], again["known"]) == (0, 201)
     rig.drain()
     requests = rig.status()["requests"]
-    assert [r["deadline"][:10] for r in requests] == [str(d + datetime.timedelta(30)) for d in days]
+    due = [datetime.date.fromisoformat(r["deadline"][:10]) for r in requests]
+    assert all(28 <= (end - day).days <= 31 for day, end in zip(days, due, strict=True))
     assert [r["samples"] for r in requests] == [2] * 199 + [None] and requests[-1]["nothing_held"]
     for n, request in enumerate(requests):
         html = rig.api.letter(OPERATOR, request["id"])["html"]

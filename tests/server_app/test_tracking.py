@@ -126,7 +126,7 @@ def test_filters_and_documents_agree_on_what_is_erased(clinic):
         assert found(clinic, only="not-erased") == [
             r.id for r in requests if not standing.is_erased(r)
         ]
-        late = [r.id for r in requests if standing.is_erasure_overdue(r, 30)]
+        late = [r.id for r in requests if standing.is_erasure_overdue(r)]
         assert found(clinic, only="overdue") == late
         assert unpurged == sum(map(standing.is_open, requests))
         seen.add((len(late), len(found(clinic, only="not-erased"))))

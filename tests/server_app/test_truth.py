@@ -278,7 +278,7 @@ def test_only_an_exact_and_purged_result_is_erased(federate, monkeypatch, comman
     weak = rig.forget("class:one")
     assert not exact["erased"]
     rig.purge()
-    later(rig, monkeypatch, 31 * 86_400)
+    later(rig, monkeypatch, 32 * 86_400)
     status = rig.status()
     assert [(r["erased"], r["erasure_overdue"]) for r in status["requests"]] == [
         (True, False),

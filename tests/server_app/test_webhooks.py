@@ -27,7 +27,9 @@ def sending(rig, url):
 
 
 def types(rig, receiver):
-    return [message["type"] for message in receiver.messages(rig.state.webhook_secret)]
+    return [
+        message["type"] for message in receiver.messages(rig.state.webhook_secret(receiver.url))
+    ]
 
 
 def test_each_end_and_each_new_model_is_told_once(clinic):
@@ -49,7 +51,7 @@ def test_each_end_and_each_new_model_is_told_once(clinic):
         *("model.changed", "request.undone", "request.nothing_held", "request.failed"),
         *("request.cancelled", "request.failed", "request.erased"),
     ]
-    model, done, *_ = receiver.messages(clinic.state.webhook_secret)
+    model, done, *_ = receiver.messages(clinic.state.webhook_secret(receiver.url))
     assert model["data"] == {"model": request["model_after"]}
     assert (
         done["data"].items()
@@ -161,3 +163,14 @@ def test_any_other_address_is_reached_through_the_proxy(clinic, monkeypatch):
 def test_address_that_cannot_be_honoured_is_refused(url, message):
     with pytest.raises(InputError, match=message):
         require_servable(parse_settings({"webhook-url": url}))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_no_receiver_has_anothers_secret_and_a_lone_one_keeps_the_earlier(count, clinic):
+    earlier = write(clinic.state.keys / "webhook.secret", "whsec_" + "A" * 44).read_text()
+    with Receiver() as first, Receiver() as second:
+        urls = [first.url, second.url][:count]
+        with sending(clinic, " ".join(urls)):
+            secrets = [clinic.state.webhook_secret(url).read_text() for url in urls]
+    assert len({*secrets}) == count
+    assert (earlier in secrets) == (count == 1)

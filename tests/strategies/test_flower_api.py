@@ -101,40 +101,26 @@ def test_configs_are_refused_unless_empty(own, grid):
     assert strategy.start(grid, ArrayRecord(), 1, 60, ConfigRecord(), ConfigRecord()).arrays
 
 
-@pytest.mark.parametrize(("key", "value"), [("fallback", "always"), ("deleted-rows", "forget")])
+OF_THE_SERVER = {
+    "fallback": "always",
+    "deleted-rows": "forget",
+    "undo-hours": 0,
+    "web-listen": "127.0.0.1:0",
+    "webhook-url": "http://127.0.0.1:9/",
+    "organisation": "North",
+}
+
+
+@pytest.mark.parametrize(("key", "value"), OF_THE_SERVER.items())
 def test_setting_of_the_server_is_refused(key, value, own):
     with pytest.raises(InputError, match=f"{key} needs fedforget's own ServerApp"):
         own(**{key: value})
 
 
-def test_setting_that_the_first_release_ignored_gives_a_warning(own, grid):
-    with pytest.warns(UserWarning, match="has no effect") as caught:
-        strategy = own(forget="none", compare=False, audits="none", rounds=9, **{"undo-hours": 0})
-    assert [str(one.message).split()[0] for one in caught] == ["rounds", "undo-hours"]
-    assert list(strategy.start(grid, ArrayRecord(), 2).train_metrics_clientapp) == [1, 2]
-
-
-def test_settings_of_the_console_and_the_letters_give_a_warning(own):
-    given = {
-        "web-listen": "127.0.0.1:0",
-        "web-certificate": "web.crt",
-        "web-key": "web.key",
-        "webhook-url": "http://127.0.0.1:9/",
-        "organisation": "North",
-    }
-    with pytest.warns(UserWarning, match="has no effect") as caught:
-        own(**given)
-    assert [str(one.message).split()[0] for one in caught] == list(given)
-
-
-@pytest.mark.parametrize("limit", [{"max-drop": 5}, {}], ids=["given", "as in 0.1.0"])
-def test_max_drop_holds_if_it_is_given(limit, own, grid):
-    strategy = own("fedrecovery", **{"fedrecovery.sigma": 10, "partition": "iid"}, **limit)
+def test_harmful_result_is_refused(own, grid):
+    strategy = own("fedrecovery", **{"fedrecovery.sigma": 10, "partition": "iid"})
     strategy.start(grid, ArrayRecord(), 3)
     before = strategy.to_module().digest
-    if not limit:
-        assert strategy.unlearn("client:1")["model_after"] != before
-        return
     with pytest.raises(WorkError, match="more than max-drop \\(5 points\\)"):
         strategy.unlearn("client:1")
     assert (strategy.to_module().digest, strategy.clients) == (before, ["0", "1", "2"])

@@ -202,7 +202,8 @@ def test_ascent_allows_for_hard_texts_and_a_planted_secret(learnt, climbs, tune,
 
 def test_ascent_raises_perplexity_and_is_held_to_max_drop(tune):
     own = {"gradient_ascent__recovery_rounds": 0, "gradient_ascent__until": 100, "audits": "none"}
-    rig = tune(method="retrain", rounds=4, max_drop=5, gradient_ascent__lr=0.1, **own)
+    own |= {"max_drop": 5, "fallback": "none"}
+    rig = tune(method="retrain", rounds=4, gradient_ascent__lr=0.1, **own)
     before, request = rig.digest, rig.forget("subject:person-3", method="gradient-ascent")
     assert (request["status"], rig.digest) == ("failed", before)
     assert "perplexity would rise" in request["error"]

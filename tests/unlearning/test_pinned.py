@@ -48,7 +48,7 @@ def base(tmp_path):
 @pytest.fixture
 def retrieval(tmp_path):
     text_model = small_hub.text_model(tmp_path / "hub")
-    return recipe(task="retrieve", model=BACKBONE, text_model=text_model)
+    return recipe(task="retrieve", method="fused", model=BACKBONE, text_model=text_model)
 
 
 @pytest.mark.parametrize(

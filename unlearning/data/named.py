@@ -1,11 +1,11 @@
-"""The data sets that have a name. All but the digits are downloaded on first use."""
+"""The data sets that have a name. All but those of digits are downloaded on first use."""
 
 import contextlib
-import gzip
-import importlib.util
+import json
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,14 @@ from unlearning.data.reading import NEWEST
 from unlearning.data.samples import Listing, from_files
 from unlearning.data.source import Source, from_arrays
 from unlearning.errors import InputError
+from unlearning.settings import WRITERS
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+WRITERS_IN_WORDS = (
+    "The data is the built-in set `writers`: 1,797 handwritten digits from the UCI repository, "
+    "with a made-up writer for every ten. Give your own with data=PATH."
+)
+A_WRITER, _DIGITS_OF_A_WRITER = "person-7", 10
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
@@ -30,19 +36,25 @@ FASHION_CLASSES = (
 
 
 def _digits() -> Source:
-    """scikit-learn's copy, read directly because importing that library takes a second."""
-    package = importlib.util.find_spec("sklearn")
-    if package is None or package.origin is None:
-        raise InputError("The digits come with scikit-learn. Install it.")
-    with gzip.open(Path(package.origin).parent / "datasets/data/digits.csv.gz") as file:
-        table = np.loadtxt(file, delimiter=",", dtype=np.int64)
+    rows = json.loads(Path(__file__).with_name("digits.json").read_bytes())["rows"]
+    labels, figures = zip(*map(str.split, rows), strict=True)
+    pixels = np.array([[int(figure, 17) for figure in own] for own in figures])
     return from_arrays(
-        images=(table[:, :-1] * 255 // 16).astype(np.uint8).reshape(-1, 8, 8),
-        labels=[str(label) for label in table[:, -1]],
-        in_test=np.arange(len(table)) % 5 == 4,
+        images=(pixels * 255 // 16).astype(np.uint8).reshape(-1, 8, 8),
+        labels=list(labels),
+        in_test=np.arange(len(rows)) % 5 == 4,
         classes=[str(digit) for digit in range(10)],
-        ids=[str(row) for row in range(len(table))],
+        ids=[str(row) for row in range(len(rows))],
     )
+
+
+def _writers() -> Source:
+    """The digits, with a made-up writer for every ten. No one is in both training and test."""
+    digits = _digits()
+    writers = digits.in_test.argsort(kind="stable").argsort()  # each row's place, training first
+    writers += digits.in_test * (-np.count_nonzero(~digits.in_test) % _DIGITS_OF_A_WRITER)
+    people = [f"person-{number + 1}" for number in writers // _DIGITS_OF_A_WRITER]
+    return replace(digits, columns={"subject": people})
 
 
 def _fashion() -> Source:
@@ -81,6 +93,7 @@ def _downloaded(name: str, **options: bool) -> Any:
 
 
 NAMED: dict[str, Callable[[], Source]] = {
+    WRITERS: _writers,
     "digits": _digits,
     "fashion-mnist": _fashion,
     "cifar10": lambda: _cifar("CIFAR10"),

@@ -32,6 +32,25 @@ def write_file(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def make_private_directory(directory: Path) -> None:
+    """Close it to other users, whoever made it.
+
+    A volume's root may belong to another user. Then all that lies in it is closed.
+    """
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        _close_to_others(directory)
+    except PermissionError:
+        for path in directory.iterdir():
+            with suppress(PermissionError, FileNotFoundError):
+                _close_to_others(path)
+
+
+def _close_to_others(path: Path) -> None:
+    if (mode := path.stat().st_mode) & 0o077:
+        path.chmod(mode & ~0o077)
+
+
 def sync_directory(directory: Path) -> None:
     """Make renames and deletions in `directory` survive a power cut."""
     descriptor = os.open(directory, os.O_RDONLY)

@@ -82,11 +82,6 @@ class Site(ABC):
     augmentation: Callable[[Tensor], Tensor] | None = None  # only while it trains
 
     @property
-    def given(self) -> Tensors:
-        """The name that `received` had in 0.1.0."""
-        return self.received
-
-    @property
     @abstractmethod
     def form(self) -> Form: ...
 

@@ -19,6 +19,7 @@ from unlearning.local.site import Site
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.network import Network
 from unlearning.models.random_features import width_for
+from unlearning.privacy.head_noise import least_penalty, noised_head
 from unlearning.privacy.noise import Noise
 from unlearning.registry import Method
 from unlearning.settings import AUTO, Options, Recipe
@@ -37,7 +38,7 @@ _TYPICAL_VALUE = 12.125  # of a rounded feature, which leaves room for ten times
 class AnalyticOptions(Options):
     shape_training = ("stages", "penalty", "width")
     stages: int = Field(3, ge=1, description="How many of the last stages give features.")
-    penalty: float = Field(AUTO, ge=1e-6, description="λ, relative to a feature's squared length.")
+    penalty: float = Field(AUTO, ge=1e-6, description="The least λ, by a row's squared length.")
     width: int = Field(AUTO, ge=0, le=MAX_WIDTH, description="The number of random features.")
 
     def suited_to(self, recipe: Recipe) -> Self:
@@ -82,6 +83,15 @@ class RidgeForm(Form):
     def noise(self) -> Noise | None:
         epsilon, longest = self.recipe.epsilon, self.length + 1  # rounding seldom adds more
         return Noise.calibrated(epsilon, self.recipe.delta, longest) if epsilon else None
+
+    def head(self, sums: Tensors, secret: bytes | None) -> Tensor:
+        """Without a secret it has no noise, as the heads that earlier releases have published."""
+        solution = ridge.Solution(sums, self.penalty_for(sums) if secret else self.penalty)
+        head = noised_head(solution, secret) if secret else solution.head
+        return (head * (solution.calibration if self.recipe.calibrated else 1)).float().contiguous()
+
+    def penalty_for(self, sums: Tensors) -> float:
+        return max(self.penalty, least_penalty(sums) * self.length**2)
 
     def empty_sums(self, kind: torch.dtype = torch.int64) -> Tensors:
         return ridge.empty_sums(self.width, len(self.recipe.class_names), kind)
@@ -167,4 +177,6 @@ ANALYTIC = Method(
     },
     defaults=_defaults,
     random_features=True,
+    protection={"epsilon": 8},  # two totals would still differ by just the forgotten rows
+    hides_rows=lambda recipe: bool(recipe.epsilon),
 )

@@ -22,6 +22,7 @@ from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
 from unlearning.models.random_features import width_for
 from unlearning.models.voted import VotedForm
+from unlearning.privacy.head_noise import least_penalty, noised_head
 from unlearning.registry import ALL_TASKS, Method
 from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, under_prefix, with_prefix
@@ -70,15 +71,24 @@ class FedWiperForm(VotedForm):
 
     @property
     def starts_by_ridge(self) -> bool:
-        return self.options.head_start == "ridge" and self.recipe.task == "classify"
+        return _starts_by_ridge(self.recipe)
 
-    def started(self, shard: int, sums: Tensors) -> Tensors:
+    def started(self, shard: int, sums: Tensors, secret: bytes | None) -> Tensors:
         """A new sub-model whose head is the ridge solution on its own shard alone."""
         wide = self.recipe.has_random_features and not self.recipe.features
         penalty = _RANDOM_FEATURES_PENALTY if wide else _RIDGE_PENALTY
-        solution = ridge.solve_scaled(sums, penalty) * ridge.SHARPNESS
+        penalty = max(penalty, least_penalty(sums)) if secret else penalty
+        solved = ridge.Solution(sums, ridge.scaled_penalty(sums, penalty))
+        solution = noised_head(solved, secret) if secret else solved.head
+        solution = solution.float() * ridge.SHARPNESS
         head = {"weight": solution[:-1].T.contiguous(), "bias": solution[-1].clone()}
         return self.new_sub_model(shard_name(shard)) | {f"head/{n}": head[n] for n in self.head}
+
+
+def _starts_by_ridge(recipe: Recipe) -> bool:
+    """Then the sums of a replay differ from the first ones by just the forgotten rows."""
+    options = recipe.options_for("fedwiper", FedWiperOptions)
+    return options.head_start == "ridge" and recipe.task == "classify"
 
 
 def shard_name(shard: int) -> str:
@@ -147,7 +157,8 @@ def touched_shards(site: Site) -> Reply:
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
     if recipe.has_random_features:
-        return {"rounds": 2, "lr": 1e-3, "batch_size": 32, "feature_width": width_for(recipe)}
+        steps = {"rounds": 2, "lr": 1e-3} if _starts_by_ridge(recipe) else {"rounds": 10, "lr": 0.1}
+        return steps | {"batch_size": 32, "feature_width": width_for(recipe)}
     if recipe.pretrained:
         return {"rounds": 4, "lr": 1e-3, "batch_size": 32}
     return {"rounds": 10, "lr": 1e-2, "batch_size": 32}  # random weights leave more to learn
@@ -180,4 +191,6 @@ FEDWIPER = Method(
     },
     defaults=_defaults,
     random_features=True,
+    protection={"secure-aggregation": "true", "fedwiper.head-start": "zero"},
+    hides_rows=lambda recipe: recipe.secure_aggregation and not _starts_by_ridge(recipe),
 )

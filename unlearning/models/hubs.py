@@ -48,8 +48,7 @@ def transformers() -> Any:
 
 
 def from_timm(recipe: Recipe, classes: int, download: bool) -> Built:
-    import timm  # slow to import
-
+    timm = optional("timm", "timm")
     name = recipe.model.removeprefix("timm:")
     if not timm.is_model(name):
         raise InputError(

@@ -1,13 +1,12 @@
 """The discrete Gaussian mechanism. Its sampler and its accountant are OpenDP's."""
 
 import functools
+import importlib
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from unlearning.extras import optional
 
 _RATIOS = (1e-4, 20.0)  # that any allowed ε and δ need
 
@@ -49,5 +48,6 @@ def _accountant(delta: float) -> Any:
 
 
 def _opendp(module: str) -> Any:
-    optional("opendp.mod", "privacy").enable_features("contrib")
-    return optional(f"opendp.{module}", "privacy")
+    """It is slow to import."""
+    importlib.import_module("opendp.mod").enable_features("contrib")
+    return importlib.import_module(f"opendp.{module}")

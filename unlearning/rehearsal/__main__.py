@@ -3,7 +3,8 @@
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str]) -> int:
 def _compared(case: Case, device: str, rows: int) -> tuple[Outcome, str]:
     try:
         expected, on_cpu = case.run("cpu", rows)
+        with _without_tf32():
+            precise, _ = case.run(device, rows)
         first, _ = case.run(device, rows)  # it also warms up
         second, on_device = case.run(device, rows)
     except InputError as error:  # the model does not suit it, or a library is missing
@@ -51,9 +54,19 @@ def _compared(case: Case, device: str, rows: int) -> tuple[Outcome, str]:
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         cause = trouble(error) or str(error).partition("\n")[0]
         return "failed", f"failed: {cause} | | |"
-    apart, repeats = difference(expected, second), _digests(first) == _digests(second)
+    apart, repeats = difference(expected, precise), _digests(first) == _digests(second)
     cells = f"{on_cpu:.3f} | {on_device:.3f} | {apart:.1e} | {'yes' if repeats else 'no'}"
     return "passed" if apart <= _TOLERANCE and (repeats or not case.exact) else "failed", cells
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """A few steps of a deep network turn its rounding into differences that would hide a fault."""
+    was, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = was
 
 
 def difference(expected: Reply, found: Reply) -> float:

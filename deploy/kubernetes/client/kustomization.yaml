@@ -4,4 +4,4 @@ kind: Kustomization
 resources: [statefulset.yaml]
 secretGenerator:
   - name: fedforget-client-kit
-    files: [kit/kit.json, kit/ca.crt, kit/node.key, kit/profile.json, kit/receipts.pub]
+    files: [kit/kit.json, kit/ca.crt, kit/node.key, kit/masking.key, kit/profile.json, kit/receipts.pub]

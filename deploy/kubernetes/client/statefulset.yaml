@@ -24,6 +24,7 @@ spec:
       containers:
         - name: client
           image: fedforget-client:0.2.0
+          args: [trust-server=false] # and any other settings of this site
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -7,4 +7,12 @@ configMapGenerator:
 secretGenerator:
   - name: fedforget-server-kit
     options: {disableNameSuffixHash: true} # so that a change of clients needs no restart
-    files: [kit/kit.json, kit/parties.json, kit/ca.crt, kit/server.crt, kit/server.key, kit/receipts.key]
+    files:
+      - kit/kit.json
+      - kit/parties.json
+      - kit/roster.json
+      - kit/ca.crt
+      - kit/server.crt
+      - kit/server.key
+      - kit/receipts.key
+      - kit/receipts.pub

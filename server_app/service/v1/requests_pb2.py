@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$server_app/service/v1/requests.proto\x12\x0c\x66\x65\x64\x66orget.v1\"\x97\x01\n\nForgetCall\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0c\n\x04near\x18\x07 \x01(\x08\x12\x11\n\treference\x18\x08 \x01(\t\x12\x10\n\x08received\x18\t \x01(\t\"\x14\n\x06IdCall\x12\n\n\x02id\x18\x01 \x01(\t\"k\n\x08PageCall\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\x0c\n\x04only\x18\x03 \x01(\t\x12\x0e\n\x06\x63lient\x18\x04 \x01(\t\x12\x11\n\treference\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\"\xc3\x01\n\nImportCall\x12*\n\x04rows\x18\x01 \x03(\x0b\x32\x1c.fedforget.v1.ImportCall.Row\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x1ah\n\x03Row\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x11\n\treference\x18\x04 \x01(\t\x12\x10\n\x08received\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\")\n\nLetterCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\"!\n\nExportCall\x12\x13\n\x0bunconfirmed\x18\x01 \x01(\x08\"#\n\x05\x43hunk\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"3\n\x0c\x45rasuresCall\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0creceipt_head\x18\x02 \x01(\t\"\'\n\x0bReceiptCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\t\"\x0b\n\tPurgeCall\"\r\n\x0bRetrainCall\"\x0c\n\nReportCall\"\x1e\n\x0cWriteOffCall\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\",\n\tTrainCall\x12\x0e\n\x06rounds\x18\x01 \x01(\r\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\"4\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t2\xba\x08\n\x08Requests\x12:\n\x06\x46orget\x12\x18.fedforget.v1.ForgetCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06Status\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06\x43\x61ncel\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x34\n\x04Undo\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Purge\x12\x17.fedforget.v1.PurgeCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Train\x12\x17.fedforget.v1.TrainCall\x1a\x16.fedforget.v1.Document\x12\x37\n\x07Receipt\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x35\n\x05\x41udit\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12<\n\x07Retrain\x12\x19.fedforget.v1.RetrainCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Report\x12\x18.fedforget.v1.ReportCall\x1a\x16.fedforget.v1.Document\x12>\n\x08WriteOff\x12\x1a.fedforget.v1.WriteOffCall\x1a\x16.fedforget.v1.Document\x12<\n\nStatusPage\x12\x16.fedforget.v1.PageCall\x1a\x16.fedforget.v1.Document\x12\x41\n\x0cShortReceipt\x12\x19.fedforget.v1.ReceiptCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Import\x12\x18.fedforget.v1.ImportCall\x1a\x16.fedforget.v1.Document\x12:\n\x08Register\x12\x16.fedforget.v1.PageCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Letter\x12\x18.fedforget.v1.LetterCall\x1a\x16.fedforget.v1.Document\x12\x39\n\x06\x45xport\x12\x18.fedforget.v1.ExportCall\x1a\x13.fedforget.v1.Chunk0\x01\x12>\n\x08\x45rasures\x12\x1a.fedforget.v1.ErasuresCall\x1a\x16.fedforget.v1.Documentb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$server_app/service/v1/requests.proto\x12\x0c\x66\x65\x64\x66orget.v1\"\x97\x01\n\nForgetCall\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0c\n\x04near\x18\x07 \x01(\x08\x12\x11\n\treference\x18\x08 \x01(\t\x12\x10\n\x08received\x18\t \x01(\t\"\x14\n\x06IdCall\x12\n\n\x02id\x18\x01 \x01(\t\">\n\nStatusCall\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04page\x18\x02 \x01(\x0b\x32\x16.fedforget.v1.PageCall\"k\n\x08PageCall\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\x0c\n\x04only\x18\x03 \x01(\t\x12\x0e\n\x06\x63lient\x18\x04 \x01(\t\x12\x11\n\treference\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\"\xc3\x01\n\nImportCall\x12*\n\x04rows\x18\x01 \x03(\x0b\x32\x1c.fedforget.v1.ImportCall.Row\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x1ah\n\x03Row\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\n\n\x02\x61t\x18\x03 \x01(\t\x12\x11\n\treference\x18\x04 \x01(\t\x12\x10\n\x08received\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\")\n\nLetterCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\"!\n\nExportCall\x12\x13\n\x0bunconfirmed\x18\x01 \x01(\x08\"#\n\x05\x43hunk\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"3\n\x0c\x45rasuresCall\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0creceipt_head\x18\x02 \x01(\t\"\'\n\x0bReceiptCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\t\"\x0b\n\tPurgeCall\"\r\n\x0bRetrainCall\"\x0c\n\nReportCall\"\x1e\n\x0cWriteOffCall\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\",\n\tTrainCall\x12\x0e\n\x06rounds\x18\x01 \x01(\r\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\"4\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t2\xc2\x07\n\x08Requests\x12:\n\x06\x46orget\x12\x18.fedforget.v1.ForgetCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Status\x12\x18.fedforget.v1.StatusCall\x1a\x16.fedforget.v1.Document\x12\x36\n\x06\x43\x61ncel\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x34\n\x04Undo\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Purge\x12\x17.fedforget.v1.PurgeCall\x1a\x16.fedforget.v1.Document\x12\x38\n\x05Train\x12\x17.fedforget.v1.TrainCall\x1a\x16.fedforget.v1.Document\x12<\n\x07Receipt\x12\x19.fedforget.v1.ReceiptCall\x1a\x16.fedforget.v1.Document\x12\x35\n\x05\x41udit\x12\x14.fedforget.v1.IdCall\x1a\x16.fedforget.v1.Document\x12<\n\x07Retrain\x12\x19.fedforget.v1.RetrainCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Report\x12\x18.fedforget.v1.ReportCall\x1a\x16.fedforget.v1.Document\x12>\n\x08WriteOff\x12\x1a.fedforget.v1.WriteOffCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Import\x12\x18.fedforget.v1.ImportCall\x1a\x16.fedforget.v1.Document\x12:\n\x08Register\x12\x16.fedforget.v1.PageCall\x1a\x16.fedforget.v1.Document\x12:\n\x06Letter\x12\x18.fedforget.v1.LetterCall\x1a\x16.fedforget.v1.Document\x12\x39\n\x06\x45xport\x12\x18.fedforget.v1.ExportCall\x1a\x13.fedforget.v1.Chunk0\x01\x12>\n\x08\x45rasures\x12\x1a.fedforget.v1.ErasuresCall\x1a\x16.fedforget.v1.Documentb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,34 +35,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FORGETCALL']._serialized_end=206
   _globals['_IDCALL']._serialized_start=208
   _globals['_IDCALL']._serialized_end=228
-  _globals['_PAGECALL']._serialized_start=230
-  _globals['_PAGECALL']._serialized_end=337
-  _globals['_IMPORTCALL']._serialized_start=340
-  _globals['_IMPORTCALL']._serialized_end=535
-  _globals['_IMPORTCALL_ROW']._serialized_start=431
-  _globals['_IMPORTCALL_ROW']._serialized_end=535
-  _globals['_LETTERCALL']._serialized_start=537
-  _globals['_LETTERCALL']._serialized_end=578
-  _globals['_EXPORTCALL']._serialized_start=580
-  _globals['_EXPORTCALL']._serialized_end=613
-  _globals['_CHUNK']._serialized_start=615
-  _globals['_CHUNK']._serialized_end=650
-  _globals['_ERASURESCALL']._serialized_start=652
-  _globals['_ERASURESCALL']._serialized_end=703
-  _globals['_RECEIPTCALL']._serialized_start=705
-  _globals['_RECEIPTCALL']._serialized_end=744
-  _globals['_PURGECALL']._serialized_start=746
-  _globals['_PURGECALL']._serialized_end=757
-  _globals['_RETRAINCALL']._serialized_start=759
-  _globals['_RETRAINCALL']._serialized_end=772
-  _globals['_REPORTCALL']._serialized_start=774
-  _globals['_REPORTCALL']._serialized_end=786
-  _globals['_WRITEOFFCALL']._serialized_start=788
-  _globals['_WRITEOFFCALL']._serialized_end=818
-  _globals['_TRAINCALL']._serialized_start=820
-  _globals['_TRAINCALL']._serialized_end=864
-  _globals['_DOCUMENT']._serialized_start=866
-  _globals['_DOCUMENT']._serialized_end=918
-  _globals['_REQUESTS']._serialized_start=921
-  _globals['_REQUESTS']._serialized_end=2003
+  _globals['_STATUSCALL']._serialized_start=230
+  _globals['_STATUSCALL']._serialized_end=292
+  _globals['_PAGECALL']._serialized_start=294
+  _globals['_PAGECALL']._serialized_end=401
+  _globals['_IMPORTCALL']._serialized_start=404
+  _globals['_IMPORTCALL']._serialized_end=599
+  _globals['_IMPORTCALL_ROW']._serialized_start=495
+  _globals['_IMPORTCALL_ROW']._serialized_end=599
+  _globals['_LETTERCALL']._serialized_start=601
+  _globals['_LETTERCALL']._serialized_end=642
+  _globals['_EXPORTCALL']._serialized_start=644
+  _globals['_EXPORTCALL']._serialized_end=677
+  _globals['_CHUNK']._serialized_start=679
+  _globals['_CHUNK']._serialized_end=714
+  _globals['_ERASURESCALL']._serialized_start=716
+  _globals['_ERASURESCALL']._serialized_end=767
+  _globals['_RECEIPTCALL']._serialized_start=769
+  _globals['_RECEIPTCALL']._serialized_end=808
+  _globals['_PURGECALL']._serialized_start=810
+  _globals['_PURGECALL']._serialized_end=821
+  _globals['_RETRAINCALL']._serialized_start=823
+  _globals['_RETRAINCALL']._serialized_end=836
+  _globals['_REPORTCALL']._serialized_start=838
+  _globals['_REPORTCALL']._serialized_end=850
+  _globals['_WRITEOFFCALL']._serialized_start=852
+  _globals['_WRITEOFFCALL']._serialized_end=882
+  _globals['_TRAINCALL']._serialized_start=884
+  _globals['_TRAINCALL']._serialized_end=928
+  _globals['_DOCUMENT']._serialized_start=930
+  _globals['_DOCUMENT']._serialized_end=982
+  _globals['_REQUESTS']._serialized_start=985
+  _globals['_REQUESTS']._serialized_end=1947
 # @@protoc_insertion_point(module_scope)

@@ -34,6 +34,14 @@ class IdCall(_message.Message):
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
+class StatusCall(_message.Message):
+    __slots__ = ("id", "page")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    page: PageCall
+    def __init__(self, id: _Optional[str] = ..., page: _Optional[_Union[PageCall, _Mapping]] = ...) -> None: ...
+
 class PageCall(_message.Message):
     __slots__ = ("limit", "before", "only", "client", "reference", "subject")
     LIMIT_FIELD_NUMBER: _ClassVar[int]

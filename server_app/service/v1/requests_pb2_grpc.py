@@ -41,7 +41,7 @@ class RequestsStub:
                 _registered_method=True)
         self.Status = channel.unary_unary(
                 '/fedforget.v1.Requests/Status',
-                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.StatusCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
         self.Cancel = channel.unary_unary(
@@ -66,7 +66,7 @@ class RequestsStub:
                 _registered_method=True)
         self.Receipt = channel.unary_unary(
                 '/fedforget.v1.Requests/Receipt',
-                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
         self.Audit = channel.unary_unary(
@@ -87,16 +87,6 @@ class RequestsStub:
         self.WriteOff = channel.unary_unary(
                 '/fedforget.v1.Requests/WriteOff',
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
-                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
-                _registered_method=True)
-        self.StatusPage = channel.unary_unary(
-                '/fedforget.v1.Requests/StatusPage',
-                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
-                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
-                _registered_method=True)
-        self.ShortReceipt = channel.unary_unary(
-                '/fedforget.v1.Requests/ShortReceipt',
-                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
         self.Import = channel.unary_unary(
@@ -172,7 +162,7 @@ class RequestsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Receipt(self, request, context):
-        """A request's signed receipt, with every link of the chain since its first entry.
+        """A request's signed receipt, in a size that grows with the logarithm of the log's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -201,20 +191,6 @@ class RequestsServicer:
 
     def WriteOff(self, request, context):
         """Queue the writing off of a client that will never purge. Returns the job.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def StatusPage(self, request, context):
-        """The federation, with only the latest requests that match.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ShortReceipt(self, request, context):
-        """A request's signed receipt, in a size that grows with the logarithm of the log's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -265,7 +241,7 @@ def add_RequestsServicer_to_server(servicer, server):
             ),
             'Status': grpc.unary_unary_rpc_method_handler(
                     servicer.Status,
-                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.StatusCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
@@ -290,7 +266,7 @@ def add_RequestsServicer_to_server(servicer, server):
             ),
             'Receipt': grpc.unary_unary_rpc_method_handler(
                     servicer.Receipt,
-                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
             'Audit': grpc.unary_unary_rpc_method_handler(
@@ -311,16 +287,6 @@ def add_RequestsServicer_to_server(servicer, server):
             'WriteOff': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteOff,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.FromString,
-                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
-            ),
-            'StatusPage': grpc.unary_unary_rpc_method_handler(
-                    servicer.StatusPage,
-                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.FromString,
-                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
-            ),
-            'ShortReceipt': grpc.unary_unary_rpc_method_handler(
-                    servicer.ShortReceipt,
-                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
             'Import': grpc.unary_unary_rpc_method_handler(
@@ -401,7 +367,7 @@ class Requests:
             request,
             target,
             '/fedforget.v1.Requests/Status',
-            server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.StatusCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,
@@ -536,7 +502,7 @@ class Requests:
             request,
             target,
             '/fedforget.v1.Requests/Receipt',
-            server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,
@@ -645,60 +611,6 @@ class Requests:
             target,
             '/fedforget.v1.Requests/WriteOff',
             server__app_dot_service_dot_v1_dot_requests__pb2.WriteOffCall.SerializeToString,
-            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def StatusPage(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/fedforget.v1.Requests/StatusPage',
-            server__app_dot_service_dot_v1_dot_requests__pb2.PageCall.SerializeToString,
-            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ShortReceipt(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/fedforget.v1.Requests/ShortReceipt',
-            server__app_dot_service_dot_v1_dot_requests__pb2.ReceiptCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

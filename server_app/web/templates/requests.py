@@ -56,7 +56,8 @@ _REGISTER = """{% set section = "Requests" %}
 <div class="heading"><h1>Requests</h1><div class="buttons">{{ ui.intake_buttons() }}</div></div>
 <form class="panel search" method="post" action="/requests" role="search">
 {{ ui.token() }}
-<div class="wide"><label for="search">Reference, person's id or request id</label>
+<div class="wide"><label for="search">Reference{{ ", person's id" if who.may_name_people }} or
+request id</label>
 <input id="search" type="search" name="search" value="{{ page.search }}" autocomplete="off"></div>
 <div><label for="only">Status</label><select id="only" name="only">
 {{ ui.options([("", "All"), ("overdue", "Overdue"), ("not-erased", "Not erased"),
@@ -83,8 +84,8 @@ _REGISTER = """{% set section = "Requests" %}
 {% if federation.requests %}
 {{ ui.request_table(federation.requests | reverse, "Requests") }}
 {% elif page.search %}
-<p class="empty"><b>Nothing was found.</b> Write the whole reference, or the id exactly as it was
-given in the request.</p>
+<p class="empty"><b>Nothing was found.</b> Write the whole reference
+{%- if who.may_name_people %}, or the id exactly as it was given in the request{% endif %}.</p>
 {% else %}
 <p class="empty"><b>{{ "No request fits these filters." if filters else "No requests yet." }}</b>
 </p>
@@ -216,7 +217,7 @@ r.note) }}
 <a class="button" href="/requests/{{ r.id }}/receipt">Save the signed receipt</a>
 {% endif %}
 </div>
-{% if r.target.startswith("subject:") %}
+{% if r.target.startswith("subject:") and who.may_name_people %}
 <form method="post" action="/requests/{{ r.id }}/letter" class="inline">{{ ui.token() }}
 <label for="subject">A letter that shows the person's id</label>
 <div><input id="subject" name="subject" placeholder="Their id" required autocomplete="off">

@@ -73,7 +73,7 @@ def time_left(request: Json) -> Badge | None:
         return None
     days = (datetime.fromisoformat(request["deadline"]).date() - datetime.now(UTC).date()).days
     if request["erasure_overdue"]:
-        return "bad", f"{counted(-days, 'day')} overdue" if days else "Due today"
+        return "bad", f"{counted(-days, 'day')} overdue" if days else "Overdue"
     if days < 0:  # a write-off has ended the wait
         return None
     return (

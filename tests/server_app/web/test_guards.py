@@ -4,20 +4,28 @@ import io
 import socket
 import ssl
 import tempfile
+import threading
 import time
 import zipfile
+from contextlib import suppress
 from html.parser import HTMLParser
 
+import grpc
 import httpx
 import pytest
 import requests
 import schemathesis
+from cryptography import x509
+from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 from hypothesis import HealthCheck, given, settings, strategies
 from schemathesis.checks import not_a_server_error
 
+from fedforget.channel import open_channel
 from server_app import tls
 from server_app.service import sign_ins
 from server_app.service.profile import Profile
+from server_app.web import guards
+from server_app.web.certificates import console_certificate
 from server_app.web.listener import _tls_files, web_service
 from tests.files import as_csv, visits, write
 from tests.rig import Done
@@ -269,3 +277,63 @@ def test_schemathesis_finds_no_server_error(examples, clinic):
 
             call()
     assert statuses >= {200, 400, 404}
+
+
+def stalled(web, text):
+    address = httpx.URL(web.api.details["console"])
+    connection = socket.create_connection((address.host, address.port), timeout=20)
+    connection.sendall(text.encode())
+    with connection, suppress(ConnectionResetError):
+        return connection.recv(100)
+    return b""
+
+
+def test_token_is_checked_before_the_body_and_no_call_may_stall(web, monkeypatch):
+    head = "POST {} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9000\r\n{}\r\n{{"
+    for path, status in (("/v1/requests", b"401"), ("/v1/imports", b"401"), ("/import", b"303")):
+        assert status in stalled(web, head.format(path, ""))
+    monkeypatch.setattr(guards, "READ_SECONDS", 0.2)
+    token = f"authorization: Bearer {Profile.read(web.state.operator_profile).token}\r\n"
+    assert b"408" in stalled(web, head.format("/v1/requests", token))
+    assert stalled(web, "POST /v1/requ") == b""
+
+
+def test_grpc_call_without_a_token_is_refused_before_its_message(web):
+    profile, ended = Profile.read(web.state.operator_profile), threading.Event()
+    with open_channel(profile.address, profile.ca.encode()) as channel:
+        never = (b"" for _ in iter(ended.wait, True))
+        with pytest.raises(grpc.RpcError) as refused:
+            channel.stream_unary("/fedforget.v1.Requests/Forget")(never, timeout=20)
+    ended.set()
+    assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{}, {"x-forwarded-proto": "https"}, {"origin": "https://localhost", "host": "localhost"}],
+)
+def test_cookie_is_secure_behind_a_proxy_that_ends_tls(headers, web):
+    token = Profile.read(web.state.operator_profile).token
+    cookie = (
+        http(web).post("/sign-in", data={"token": token}, headers=headers).headers["set-cookie"]
+    )
+    assert ("Secure" in cookie) == bool(headers)
+
+
+def test_consoles_authority_can_vouch_for_no_other_host(clinic):
+    def verify(certificate, host):
+        store = Store([x509.load_pem_x509_certificate(authority)])
+        verifier = PolicyBuilder().store(store).build_server_verifier(x509.DNSName(host))
+        return verifier.verify(x509.load_pem_x509_certificate(certificate), [])[0]
+
+    state = clinic.state
+    pem = console_certificate(state, "console.example.org").read_bytes()
+    key, authority = tls.split_pem(state.console_authority_key.read_bytes())
+    own = verify(pem, "console.example.org")
+    assert (own.not_valid_after_utc - own.not_valid_before_utc).days <= 825
+    with pytest.raises(VerificationError, match="name constraint"):
+        verify(tls.new_certificate(key, authority, ["bank.example.com"])[1], "bank.example.com")
+    console_certificate(state, "console.example.org")
+    assert state.console_authority.read_bytes() == authority
+    console_certificate(state, "moved.example.org")
+    assert state.console_authority.read_bytes() != authority

@@ -7,9 +7,10 @@ import pytest
 
 from fedforget.channel import open_channel
 from server_app.service.profile import Profile
+from server_app.service.tokens import Caller, NotAllowed
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
-from tests.serving import http, listening, profile_of
+from tests.serving import http, listening, profile_of, signed_in
 
 ROLES = {
     "operator": ("operator", None),
@@ -28,17 +29,16 @@ SHEET = {"content": "subject,site\nP8,north\n", "headers": {"content-type": "tex
 # A call by gRPC, the same by HTTP, and who may make it. DONE and OPEN are requests of north's.
 TABLE = [
     ("Forget", PERSON, "POST /requests", {"json": PERSON}, MAKERS),
-    ("StatusPage", {}, "GET /requests", {}, EVERYONE),
-    ("StatusPage", {"subject": "P1"}, "POST /search", {"json": {"subject": "P1"}}, EVERYONE),
+    ("Status", {"page": {}}, "GET /requests", {}, EVERYONE),
+    ("Status", {"page": WHO}, "POST /search", {"json": WHO}, "operator north south"),
     ("Status", {"id": "DONE"}, "GET /requests/DONE", {}, READERS),
     ("Status", {"id": "JOB"}, "GET /jobs/JOB", {}, "operator auditor"),
     ("Cancel", {"id": "OPEN"}, "POST /requests/OPEN/cancel", {}, "operator"),
     ("Undo", {"id": "DONE"}, "POST /requests/DONE/undo", {}, "operator"),
     ("Audit", {"id": "DONE"}, "POST /requests/DONE/audit", {}, "operator"),
-    ("ShortReceipt", {"id": "DONE"}, "GET /requests/DONE/receipt", {}, READERS),
     ("Receipt", {"id": "DONE"}, "GET /requests/DONE/receipt", {}, READERS),
     ("Letter", {"id": "DONE"}, "GET /requests/DONE/letter", {}, READERS),
-    ("Letter", {"id": "DONE"} | WHO, "POST /requests/DONE/letter", {"json": WHO}, READERS),
+    ("Letter", {"id": "DONE"} | WHO, "POST /requests/DONE/letter", {"json": WHO}, MAKERS),
     ("Import", {"rows": [{"subject": "P8"}]}, "POST /imports", SHEET, "operator north south"),
     ("Register", {}, "GET /register", {}, EVERYONE),
     ("Report", {}, "GET /report", {}, EVERYONE),
@@ -113,3 +113,29 @@ def test_one_rate_limit_covers_both_and_the_console(clinic):
         assert caller.get("/").status_code == 200
         assert caller.get("/v1/requests").status_code == caller.get("/").status_code == 429
         assert by_grpc(profile, "Status", {})[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_auditor_cannot_confirm_a_persons_id(clinic):
+    request = clinic.forget("subject:P1", "north", reference="T-1")
+    with listening(clinic, working=False, web=True):
+        path = profile_of(clinic.directory, "caller", "auditor")
+        assert by_grpc(Profile.read(path), "Register", WHO)[0] == 403
+        browser, form = signed_in(clinic, path)
+        found = {
+            text: request["id"] in browser.post("/requests", data=form | {"search": text}).text
+            for text in ("P1", "T-1")
+        }
+        assert found == {"P1": False, "T-1": True}
+        letter = f"/requests/{request['id']}/letter"
+        right, wrong = (browser.post(letter, data=form | {"subject": s}) for s in ("P1", "P2"))
+        assert (right.status_code, right.text) == (403, wrong.text)
+
+
+def test_token_is_only_for_a_site_of_the_federation(clinic, command, tmp_path):
+    with listening(clinic, working=False, web=True):
+        making = "token", "create", "t", "--role", "client", "--state", clinic.directory
+        assert (
+            "north" in command(*making, "--client", "North", "--out", tmp_path / "t", status=2).err
+        )
+    with pytest.raises(NotAllowed, match="no site"):  # an earlier release has made such tokens
+        clinic.api.export(Caller("t", "client", "North"))

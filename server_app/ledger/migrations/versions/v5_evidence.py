@@ -1,4 +1,4 @@
-"""Ledger format 5: the evidence on which statements rest, and `nothing-held` as a status."""
+"""Ledger format 5: the evidence behind statements, deadlines, and `nothing-held` as a status."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,8 +12,8 @@ _UNERASED = (
 )
 _RECEIVED = "coalesce(received_at, submitted_at)"
 _INDEXES = {
-    "ix_requests_due": f"requests ({_DUE}, {_RECEIVED})",
-    "ix_requests_due_at": f"requests (client, {_DUE}, {_RECEIVED})",
+    "ix_requests_due": f"requests ({_DUE}, due_at)",
+    "ix_requests_due_at": f"requests (client, {_DUE}, due_at)",
     "ix_requests_unerased": f"requests ({_UNERASED})",
     "ix_requests_unerased_at": f"requests (client, {_UNERASED})",
     "ix_requests_outcome": "requests (status, outstanding)",
@@ -29,6 +29,9 @@ _TRIGGERS = {
     "WHEN old.standing != 'unserved' OR new.standing != 'unserved'",
 }
 _UPDATES = (
+    f"""UPDATE requests SET due_at = {_RECEIVED} + 86400 * coalesce(
+        (SELECT json_extract(settings, '$."deadline-days"') FROM facts), 30
+    )""",
     "UPDATE requests SET status = 'nothing-held' WHERE nothing_held",
     """UPDATE requests SET outstanding = 1
     WHERE status = 'failed' AND shown NOT LIKE 'deleted:%'
@@ -60,6 +63,7 @@ def upgrade() -> None:
         ("requests", sa.Column("outstanding", sa.Boolean, nullable=False, server_default="0")),
         ("requests", sa.Column("standing", sa.String, nullable=False, server_default="unserved")),
         ("requests", sa.Column("unfollowed", sa.String)),
+        ("requests", sa.Column("due_at", sa.Double, nullable=False, server_default="0")),
         ("facts", sa.Column("purge_id", sa.String)),
         ("facts", sa.Column("identity", sa.String)),
         ("facts", sa.Column("recipients", sa.JSON, nullable=False, server_default="[]")),

@@ -3,10 +3,14 @@
 from pydantic import Field
 
 from unlearning.privacy import gaussian
+from unlearning.registry import load_method
 from unlearning.settings import USUAL_DELTA, Recipe, Section
+
+TRUSTING = "start the site with trust-server=true"
 
 
 class SitePolicy(Section):
+    trust_server: bool = Field(False, description="Whether the server may see what its rows add.")
     min_count: int | None = Field(None, ge=1, description="It reports no score over fewer rows.")
     max_epsilon: float | None = Field(
         None, gt=0, description="It answers only with noise, and with no larger epsilon."
@@ -16,7 +20,7 @@ class SitePolicy(Section):
     )
 
     def objection(self, recipe: Recipe, restarts: int = 0) -> str | None:
-        """Each of the `restarts` of its noise has spent the budget once more."""
+        """To any work. Each of the `restarts` of its noise has spent the budget once more."""
         if self.require_secure_aggregation and not recipe.secure_aggregation:
             return (
                 "Its policy requires secure aggregation. Begin a federation with "
@@ -30,6 +34,18 @@ class SitePolicy(Section):
             f"Its policy allows at most ε = {self.max_epsilon:g} at δ = {USUAL_DELTA:g}, and its "
             f"rows would have {has}. {'Restore its state' if restarts else begin}, or have the "
             "site raise its max-epsilon."
+        )
+
+    def distrust(self, recipe: Recipe) -> str | None:
+        """Its objection to putting rows into the model."""
+        method = load_method(recipe.method)
+        if self.trust_server or method.hides_rows(recipe):
+            return None
+        needed = " and ".join(f"{key}={value}" for key, value in method.protection.items())
+        way = needed if method.only_totals else f"another method than {method.name}"
+        return (
+            "It adds no rows, because the server could read a person's record from its answers. "
+            f"If that is acceptable, {TRUSTING}. Otherwise begin a federation with {way}."
         )
 
 

@@ -1,0 +1,59 @@
+"""The noise on a published ridge head, which hides what one row's leaving changes.
+
+A head is uncertain anyway, so a draw from around the solution is published in its place, as in
+posterior sampling (Wang, Fienberg and Smola, 2015). It is no formal guarantee.
+"""
+
+import hashlib
+import hmac
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearning.ridge import Solution
+from unlearning.tensors import COUNT, Tensors, digest
+
+_LEAST_ERROR = 0.01  # the estimate fails where a few rows are fitted perfectly
+
+
+def simulated_secret(seed: int) -> bytes:
+    """A simulation hides nothing from its user, and two runs of it must agree."""
+    return hashlib.sha256(f"head noise:{seed}".encode()).digest()
+
+
+def strength(rows: int) -> float:
+    """The noise's variance in each direction, over the mean square of what a row moves the head by.
+
+    A row hides more easily among many. The constants here were chosen on validation rows.
+    """
+    return min(max(11 / math.cbrt(rows), 0.3), 2)
+
+
+def least_penalty(sums: Tensors) -> float:
+    """Relative to a row's squared length. With it, a head with few rows for its weights needs less
+    noise, which gains more accuracy than the penalty costs."""
+    weights = len(sums["moments"]) * int(sums["moments"].any(0).sum())
+    return min((weights / max(int(sums[COUNT]), 1) / 60) ** 2, 0.3)
+
+
+def noise_scale(solution: Solution) -> float:
+    error = max(solution.error, _LEAST_ERROR)
+    return math.sqrt(strength(solution.rows) * solution.leverage * error)
+
+
+def noised_head(solution: Solution, secret: bytes) -> Tensor:
+    """It depends on the secret and the sums alone, so it is as exact as the solution."""
+    key = hmac.digest(secret, digest(solution.sums).encode(), "sha256")
+    draws = _normal(key, solution.head.numel()).view(solution.head.shape) * solution.present
+    noise = torch.linalg.solve_triangular(solution.factor.T, draws, upper=True)
+    head: Tensor = solution.head + noise_scale(solution) * noise
+    return head
+
+
+def _normal(key: bytes, count: int) -> Tensor:
+    """From an extendable hash, so that no value tells anything of another."""
+    words = np.frombuffer(hashlib.shake_256(key).digest(4 * count), "<u4")
+    values: Tensor = torch.special.ndtri(torch.from_numpy((words + 0.5) / 2**32))
+    return values
