@@ -35,6 +35,8 @@ class Releaser:
         self._record, self._examples = record, examples
         # Under another recipe, such as with other columns for ids, the same rows would seem new.
         fixed = stated.model_dump(exclude=_CHANGING, exclude_defaults=True)
+        if stated.data == "digits":  # stored terms leave it out, since it has been the default
+            del fixed["data"]
         features = form.encoder({}).key, form.network.body_digest, form.width
         terms = json.dumps([fixed, features], sort_keys=True)
         if record.release is None:

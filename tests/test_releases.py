@@ -97,7 +97,7 @@ def test_stored_status_receipts_and_model_open(path, tmp_path):
 @archives("federation-*.zip")
 def test_stored_server_and_clients_go_on(path, tmp_path):
     purged, standing, queued = unpacked(path, tmp_path)["status"]["requests"]
-    rig = federation(tmp_path)
+    rig = federation(tmp_path, fallback="none")
     assert rig.status()["client_problems"] == {}
     rig.api.cancel(OPERATOR, queued["id"])
     assert rig.undo(standing)["status"] == "done"
@@ -108,6 +108,17 @@ def test_stored_server_and_clients_go_on(path, tmp_path):
     assert rig.train()["status"] == rig.purge()["status"] == "done"
     receipt = rig.api.receipt(OPERATOR, purged["id"])
     assert fedforget.verify(receipt, rig.state.public_key, rig.status()["receipt_head"])["valid"]
+    rig.close()
+
+
+@archives("federation-fused.zip")
+def test_person_whom_a_release_left_suppressed_is_retrained_away(path, tmp_path):
+    suppressed, *_ = unpacked(path, tmp_path)["status"]["requests"]
+    assert suppressed["guarantee"] != "exact"
+    rig = federation(tmp_path)
+    rig.drain()
+    rig.purge()
+    assert rig.status(suppressed["id"])["erased"]
     rig.close()
 
 

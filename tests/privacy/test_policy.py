@@ -42,7 +42,7 @@ def test_kit_passes_on_only_what_was_stated():
 
 
 def test_site_stays_out_of_a_federation_that_it_objects_to(with_kits):
-    rig = with_kits(STRICT, **NOISY, epsilon=4)
+    rig = with_kits(STRICT, **NOISY, epsilon=4, secure_aggregation=False)
     assert rig.status()["clients"] == ["east", "south", "west"]
     assert "Client north: Its policy requires secure" in rig.status()["refused_nodes"][0]
     assert {order.step for client, order, *_ in rig.grid.log if client == "north"} == {"hello"}

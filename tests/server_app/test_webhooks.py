@@ -145,6 +145,7 @@ def test_any_other_address_is_reached_through_the_proxy(clinic, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     with Receiver() as receiver, Receiver() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/hook"))
+        proxy.url = receiver.url  # whose secret signs the messages
         with sending(clinic, receiver.url):
             clinic.forget("subject:P1", "north")
             until(lambda: "request.done" in types(clinic, proxy), 20)
