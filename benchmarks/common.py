@@ -54,7 +54,10 @@ def trained(clients: int, **settings: object) -> Iterator[Connection]:
     """A served federation, once its first training has ended."""
     with (
         scratch() as directory,
-        processes.serving(directory / "state", clients, **settings) as (_, operator),
+        processes.serving(directory / "state", clients, fallback="none", **settings) as (
+            _,
+            operator,
+        ),
     ):
         processes.until(lambda: operator.status()["training"], seconds=86_400, pause=1)
         yield operator

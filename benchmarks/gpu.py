@@ -82,7 +82,6 @@ def forgot(device: str, method: str) -> str:
         if load_method(method).guarantee != "exact":
             return f"forgot {target}"
         with deployed(directory / "fresh", site_files(directory / "fewer", PERSON)) as fresh:
-            fresh.share_secret(first)
             if (digest := start(fresh, device, method)) != request["model_after"]:
                 raise RuntimeError(f"A fresh federation gave {digest}, and the request: {request}")
     return f"forgot {target}, with a fresh federation's digest"

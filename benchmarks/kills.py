@@ -15,6 +15,7 @@ from unlearning.documents import Json
 
 KILLS, CYCLES = 50, 60
 SETTINGS = {"clients": 2, "rounds": 40, "fused__rounds": 1, "max_drop": 100, "undo_hours": -1}
+SETTINGS |= {"method": "fused", "fallback": "none", "data": "digits"}
 
 arguments(__doc__, data=False)
 

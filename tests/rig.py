@@ -1,5 +1,6 @@
 """The real server and the real ClientApp in one process, joined by a Grid without a network."""
 
+import hmac
 import random
 import uuid
 from collections import defaultdict
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from flwr.app import Context, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
@@ -27,6 +29,8 @@ from unlearning.configuration import parse_settings
 from unlearning.privacy.roster import Roster
 from unlearning.targets import parse_target
 
+# Rigs and kits take their head's noise from this key, so that their digests can be compared.
+RECEIPTS_KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 OPERATOR = Caller("operator", "operator")
 TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 1, 1, 1
 
@@ -123,7 +127,7 @@ class Rig:
     Its sites trust the server unless they say otherwise.
     """
 
-    noise_secret = b"shared by all deployed rigs, so that their digests can be compared"
+    noise_secret = hmac.digest(RECEIPTS_KEY.private_bytes_raw(), b"head noise", "sha256")
 
     def __init__(self, directory, nodes=3, order_seed=0, start=True, **settings):
         self.directory = directory

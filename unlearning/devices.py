@@ -25,6 +25,7 @@ _STICKY = (
     "uncorrectable NVLink error",
     "unspecified launch failure",
 )
+_IN_A_CONTAINER = "A container must be given the GPU, as by --gpus all."
 
 
 def use_device(wanted: str, threads: int, exact: bool = False) -> torch.device:
@@ -41,7 +42,7 @@ def use_device(wanted: str, threads: int, exact: bool = False) -> torch.device:
     if wanted == "auto":
         wanted = next(name for name, available in present.items() if available())
     elif wanted not in present or not present[wanted]():
-        needs = f" {_cuda_requirements()}" if wanted == "cuda" else ""
+        needs = f" {_cuda_requirements()} {_IN_A_CONTAINER}" if wanted == "cuda" else ""
         raise InputError(
             f"PyTorch finds no {wanted} device here.{needs} Without one, set device to cpu or auto."
         )

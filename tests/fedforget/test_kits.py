@@ -4,8 +4,10 @@ import io
 import json
 import stat
 import zipfile
+from pathlib import Path
 
 import pytest
+import yaml
 from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from flwr.common.config import parse_config_args
@@ -148,3 +150,10 @@ def test_odd_path_reaches_the_node_as_it_is(kits, tmp_path):
     kit = Kit.read(kits / "clients/north")
     words = node._Supervisor(kit, settings, tmp_path, Pulse(tmp_path), None)._supernode()
     assert parse_config_args([words[-1]])["data"] == str(data)
+
+
+@pytest.mark.parametrize(("role", "kit"), [("server", "server"), ("client", "clients/north")])
+def test_kubernetes_secret_has_every_file_of_a_kit(kits, role, kit):
+    manifest = Path(__file__).parents[2] / f"deploy/kubernetes/{role}/kustomization.yaml"
+    (secret,) = yaml.safe_load(manifest.read_text())["secretGenerator"]
+    assert set(secret["files"]) == {f"kit/{path.name}" for path in (kits / kit).iterdir()}

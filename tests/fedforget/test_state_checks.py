@@ -23,7 +23,9 @@ def stopped(tmp_path_factory):
         name: samples.write(directory / f"{name}.parquet", samples.rows(start, start + 96))
         for name, start in (("north", 0), ("south", 96))
     }
-    rig = Rig(directory / "server", deployed(directory, files), **samples.QUICK | {"method": "sata"})
+    rig = Rig(
+        directory / "server", deployed(directory, files), **samples.QUICK | {"method": "sata"}
+    )
     rig.forget("subject:person-1", "north", method="fused")
     rig.close()
     return directory

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,8 +9,10 @@ from pathlib import Path
 import psutil
 
 import fedforget
+from server_app.tls import private_pem, public_pem
 from tests import samples
 from tests.flower.processes import COMMAND, alive, descendants, lasting_port, until, words
+from tests.rig import RECEIPTS_KEY
 
 DOCKERFILE = (Path(__file__).parents[2] / "docker/Dockerfile").read_text()
 
@@ -34,6 +35,9 @@ class Deployment:
         self.kits, self.processes = directory / "kits", {}
         ports = ("--fleet-port", lasting_port(), "--requests-port", lasting_port())
         self.provision("--server", host, *ports, "--client", *files)
+        (self.kit("server") / "receipts.key").write_bytes(private_pem(RECEIPTS_KEY))
+        for path in self.kits.rglob("receipts.pub"):
+            path.write_bytes(public_pem(RECEIPTS_KEY.public_key()))
 
     def provision(self, *arguments):
         command = [*COMMAND, "provision", "--out", self.kits, *map(str, arguments)]
@@ -45,11 +49,6 @@ class Deployment:
             command = [*COMMAND, "make-key", self.kit(party), "--json"]
             made = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
             self.provision("--key", f"{party}={made['public_key']}")
-
-    def share_secret(self, other):
-        """Before the start. A fresh federation has the same digest only with the same noise."""
-        for name in ("receipts.key", "receipts.pub"):
-            shutil.copy(other.kit("server") / name, self.kit("server"))
 
     def kit(self, party):
         return self.kits / ("server" if party == "server" else f"clients/{party}")

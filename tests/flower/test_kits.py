@@ -6,13 +6,18 @@ import shutil
 import subprocess
 
 import fedforget
+from strategies.messaging import startup
 from tests import samples
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, descendants, until
+from tests.rig import Rig
 from unlearning.export.published import Published
 
 
-def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate, command):
+def test_deployment_gives_the_digest_of_the_simulation(
+    tmp_path, sites, federate, command, monkeypatch
+):
+    monkeypatch.setattr(startup, "simulated_secret", lambda seed: Rig.noise_secret)
     files = {name: sites[name] for name in ("north", "south")}
     rows = [
         row | {"site": "north" if n < 192 else "south"}
@@ -36,6 +41,7 @@ def test_deployment_gives_the_digest_of_the_simulation(tmp_path, sites, federate
             "--kit",
             federation.kit("north"),
             f"data={files['north']}",
+            "trust-server=true",
         ]
         checks = json.loads(subprocess.run(check, capture_output=True, check=True).stdout)["checks"]
         assert {"connection", "clock", "classes"} < {one["name"] for one in checks}

@@ -90,7 +90,9 @@ def test_remembering_costs_no_second_reading_and_no_second_write(site, tmp_path)
 
 def test_memory_stays_with_the_recipe_and_out_of_its_dumps(site, tmp_path):
     site(write(tmp_path / "a.csv", DATES + DAY_FIRST))
-    recipe = with_remembered(plain := parse_settings({"data": "digits"}), tmp_path / "state").recipe()
+    recipe = with_remembered(
+        plain := parse_settings({"data": "digits"}), tmp_path / "state"
+    ).recipe()
     own = with_data_settings(as_configured(recipe, {"data": "digits"}), {"sheet": ""})
     assert [way for _, way in own.remembered] == ["day-first"]
     assert own.model_dump() == plain.recipe().model_dump()
