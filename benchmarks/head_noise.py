@@ -21,14 +21,17 @@ from unlearning.models.text import SMALL_ENCODER
 from unlearning.tensors import Tensors
 
 TRIALS, VERSIONS = 100, 200
+FEW_ROWS = 5000  # with which more trials are quick
 
 
 def of_analytic(name: str, settings: dict[str, str]) -> None:
     data = head_attack.Data.of(settings)
-    heads, named = zip(*head_attack.trials(data, TRIALS, (1, VERSIONS)), strict=True)
+    trials = TRIALS * (4 if len(data.labels) < FEW_ROWS else 1)
+    heads, named = zip(*head_attack.trials(data, trials, (1, VERSIONS)), strict=True)
     plain = data.accuracy(data.form.head(data.sums, None))
     noised = float(np.mean([data.accuracy(head) for head in heads]))
-    row(name, *np.sum(named, 0).tolist(), *(f"{x:.2f}" for x in (plain, noised, plain - noised)))
+    scores = (f"{x:.2f}" for x in (plain, noised, plain - noised))
+    row(name, trials, *(100 * np.mean(named, 0)).tolist(), *scores)
 
 
 def by_odds(rig: Rig, inputs: torch.Tensor, labels: torch.Tensor, *models: Tensors) -> int:
@@ -99,6 +102,6 @@ for name in ("Heart", "Digits"):
     for method in ("fedwiper", "retrain"):
         with scratch() as directory:
             of_replays(name, method, sets[name], directory)
-header("Data", f"Named in {TRIALS} trials", f"From {VERSIONS} versions", "TA without", "TA", "Loss")
+header("Data", "Trials", "Named, %", f"From {VERSIONS} versions, %", "TA without", "TA", "Loss")
 for name, settings in sets.items():
     of_analytic(name, settings)

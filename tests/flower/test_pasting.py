@@ -47,7 +47,7 @@ def test_bare_server_says_how_to_forget_a_person(tmp_path):
 
 
 def test_advice_of_a_run_that_has_ended_leads_to_erasure(tmp_path, federate):
-    rig = federate(rounds=1, nodes=2, audits="none", undo_hours=0, listen="127.0.0.1:1")
+    rig = federate(rounds=1, nodes=2, audits="none", undo_hours=0, reply_seconds=120)
     request = rig.forget("subject:person-3")
     rig.close()
     status = f"fedforget status {request['id']} --state {rig.directory}"
