@@ -37,7 +37,6 @@ TARGETS = {
     "sata": "client:south",
 }
 NETWORK = {"model": "resnet18", "image_size": 32, "rounds": 3, "max_drop": 100}
-STEPS = {"batch_size": 8, "local_epochs": 2}  # enough for a site to record CUDA graphs
 CORES_OF_A_CHECK = 2
 Check = Callable[[], str]  # returns what it has shown, or raises
 
@@ -63,7 +62,7 @@ def site_files(directory: Path, without: str = "") -> dict[str, Path]:
 
 def start(federation: Deployment, device: str, method: str) -> str:
     """Returns the trained model's digest."""
-    settings = NETWORK | STEPS | {"method": method, "classes": samples.CLASS_LIST}
+    settings = NETWORK | {"method": method, "classes": samples.CLASS_LIST}
     federation.start("server", **settings | ({"sata__floor": 100} if method == "sata" else {}))
     for site in federation.files:
         federation.start(site, device=device)

@@ -98,10 +98,7 @@ def is_sticky(error: BaseException) -> bool:
 
 def precision(device: torch.device, setting: str) -> AbstractContextManager[object]:
     """bfloat16 has float32's range, so mixed precision needs no scaling of the loss."""
-    if setting != "mixed":
-        return nullcontext()
-    # CUDA graphs cannot be recorded with that cache.
-    return torch.autocast(device.type, torch.bfloat16, cache_enabled=device.type != "cuda")
+    return torch.autocast(device.type, torch.bfloat16) if setting == "mixed" else nullcontext()
 
 
 def has_room(device: torch.device, size: int) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pydantic import Field
 from torch import Tensor
 
-from unlearning.local.graphs import graphed_if_faster
 from unlearning.local.objective import criterion
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
@@ -44,17 +43,11 @@ def train_vector(
     on_weights = site.recipe.optimizer != "auto" or bool(site.recipe.weight_decay)
     variables, base = variables_from(form.weights(own) if on_weights else own), form.network.weights
 
-    def vector_of(own: Tensors) -> Tensors:
-        return {name: t - base[name] for name, t in own.items()} if on_weights else own
+    def trained() -> Tensors:
+        return {name: t - base[name] for name, t in variables.items()} if on_weights else variables
 
-    scores = graphed_if_faster(
-        site, len(examples), lambda inputs, own: form.scores(start | vector_of(own), inputs)
-    )
-
-    def batch_loss(batch: Tensor) -> Tensor:
-        if loss:
-            return loss(start | vector_of(variables), batch)
-        return loss_of(scores(examples.inputs(batch), variables), examples.truth(batch))
+    def plain(vector: Tensors, batch: Tensor) -> Tensor:
+        return loss_of(form.scores(vector, examples.inputs(batch)), examples.truth(batch))
 
     lone_rows = len(examples) < 2 or site.recipe.batch_size < 3  # one row has no variance
     with form.tracking_statistics(start, enabled=not lone_rows) as statistics:
@@ -62,13 +55,12 @@ def train_vector(
             site,
             stream,
             len(examples),
-            batch_loss,
+            lambda batch: (loss or plain)(start | trained(), batch),
             variables,
             form.optimiser,
             max_steps=max_steps,
         )
-    unchanged = {name: start[name] for name in form.statistics}
-    return unchanged | statistics | vector_of(variables), mean_loss
+    return {name: start[name] for name in form.statistics} | statistics | trained(), mean_loss
 
 
 def train(site: Site) -> Reply:

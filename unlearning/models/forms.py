@@ -134,14 +134,6 @@ class TaskVectorForm(Form):
             for layer in layers:
                 layer.eval()
 
-    @contextmanager
-    def statistics_kept(self) -> Iterator[None]:
-        """Passes within it leave no trace in the statistics that are being tracked."""
-        copies = {name: tensor.clone() for name, tensor in self._tracked.items()}
-        yield
-        for name, tensor in self._tracked.items():
-            tensor.copy_(copies[name])
-
     def encoder(self, tensors: Tensors) -> Encoder | None:
         """Get the frozen first stages of the model, whose output a client can cache.
 

@@ -99,13 +99,9 @@ class Network:
         return list(filter(None, self._flops_until))
 
     @property
-    def flops_of_a_row(self) -> int:
-        return self._flops_until[None]
-
-    @property
     def rows_at_once(self) -> int:
         """A batch for inference: in a small network, the calls would cost more than the sums."""
-        return 128 if self.flops_of_a_row < _SMALL_FLOPS else 32
+        return 128 if self._flops_until[None] < _SMALL_FLOPS else 32
 
     @property
     def description(self) -> dict[str, Any] | None:
