@@ -61,6 +61,11 @@ class Engine:
             return HOST_ADDRESS
         return json.loads(self("network", "inspect", "bridge"))[0]["IPAM"]["Config"][0]["Gateway"]
 
+    def open_published_ports(self):
+        """Podman keeps its networks apart even there, which separate hosts would not."""
+        if self.is_podman:
+            output("iptables", "-I", "FORWARD", "-m", "conntrack", "--ctstate=DNAT", "-j", "ACCEPT")
+
     @contextmanager
     def serving(self):
         if not self.is_podman:
@@ -111,6 +116,7 @@ class Project:
 
     def up(self):
         self("up", "--detach", "--no-build")
+        self.engine.open_published_ports()
 
     def container(self, service):
         return Container(self.engine, f"{self.name}-{service}-1")

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import fedforget
 from fedforget import tokens
+from server_app.state import State
 from tests.browser import chromium
 from tests.files import as_csv, visits, workbook, write
 from tests.flower.processes import server_app, serving, until
@@ -142,7 +143,7 @@ def test_each_role_works_from_signing_in_to_the_letter(federation, tmp_path):
         for officer in officers:
             assert officer.faults == []
             assert all(url.startswith(address) and "MRN" not in url for url in officer.urls)
-    receiver.status, secret = 204, state / "keys/webhook.secret"
+    receiver.status, secret = 204, State(state).webhook_secret(receiver.url)
     ended = {request["id"] for request in requests}
     until(lambda: ended <= {message["data"].get("id") for message in receiver.messages(secret)})
     assert receiver.messages(secret)[0]["type"] == "model.changed"

@@ -63,7 +63,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
     assert not alive(seen)
     assert not any(Path(home).exists() for home in homes - {None})
     addresses = {ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts}
-    assert addresses
+    assert bool(addresses) == (workers == "ray")  # Flower itself is on a Unix socket
     assert all(address.is_loopback for address in addresses), addresses
 
     summary, (state,) = json.loads(out), work.glob("fedforget-runs/*")

@@ -83,7 +83,7 @@ class MadeUpSite(Site):
             network, places = self.form.network, np.arange(len(rows))
             batches = encoded_batches(network, encoder, rows, inputs, places)
             positions, features = map(np.concatenate, zip(*batches, strict=True))
-            inputs = features[positions.argsort()]
+            inputs = np.ascontiguousarray(features[positions.argsort()])
         labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
         places, annotations = np.arange(len(rows)), None
         if self.recipe.task == "generate":
