@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from fedforget import Connection
-from tests import samples
 from tests.flower import processes
-from unlearning.documents import Json
+from tests.support import samples
+from unlearning.protocol.documents import Json
 
 RESNET = "timm:resnet18.a1_in1k"
 

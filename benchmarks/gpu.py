@@ -19,9 +19,9 @@ import torch
 
 from benchmarks.common import header, row, scratch
 from benchmarks.speed import gpu_round
-from tests import samples
 from tests.flower.deployment import Deployment, deployed
 from tests.flower.processes import run
+from tests.support import samples
 from unlearning.devices import describe_device
 from unlearning.registry import ALL_TASKS, OWN_METHODS, load_method
 from unlearning.rehearsal.scenes import scenes_of

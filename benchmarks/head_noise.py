@@ -8,16 +8,16 @@ import torch
 from torch.nn.functional import one_hot
 
 from benchmarks.common import arguments, header, row, scratch
-from tests import samples
 from tests.privacy import head_attack
-from tests.rig import Rig
+from tests.support import samples
+from tests.support.rig import Rig
 from unlearning.audits.differencing import ridge_suspicion
-from unlearning.configuration import parse_settings
-from unlearning.data.sources import source_of
+from unlearning.data.opening import source_of
 from unlearning.keyed import id_draws, scrambled
 from unlearning.local.probing import base_features
 from unlearning.methods.fedwiper import FedWiperForm
-from unlearning.models.text import SMALL_ENCODER
+from unlearning.models.text.encoders import SMALL_ENCODER
+from unlearning.recipes.configuration import parse_settings
 from unlearning.tensors import Tensors
 
 TRIALS, VERSIONS = 100, 200

@@ -11,7 +11,7 @@ import fedforget
 from benchmarks.common import arguments, header, row, scratch
 from fedforget.launcher.progress import EventReader
 from tests.flower.processes import kill_everything, server_app, serving, until
-from unlearning.documents import Json
+from unlearning.protocol.documents import Json
 
 KILLS, CYCLES = 50, 60
 SETTINGS = {"clients": 2, "rounds": 40, "fused__rounds": 1, "max_drop": 100, "undo_hours": -1}

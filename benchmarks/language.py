@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.common import arguments, header, row, run, scratch, trained, tried
 from tests.flower.processes import until
-from unlearning.documents import Json
+from unlearning.protocol.documents import Json
 
 AUTHOR, ROWS_EACH = "author-002", 20
 COMMON: Json = {"task": "generate", "partition": "iid", "canary": "secret", "audits": "membership"}

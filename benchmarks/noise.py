@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.common import RESNET, arguments, header, row, scratch, spread, trained
 from tests.privacy import attacks
-from unlearning.configuration import parse_settings
-from unlearning.data.sources import source_of
+from unlearning.data.opening import source_of
+from unlearning.recipes.configuration import parse_settings
 
 BATCHES = (0, 1, 10, 100)
 RUNS = {8: 1, 4: 3, 2: 1, 1: 1}  # by ε

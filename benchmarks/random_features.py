@@ -10,8 +10,8 @@ import torch
 import fedforget
 from benchmarks.common import arguments, header, row, run, scratch, spread
 from tests.flower import processes
-from unlearning.data.sources import open_source
-from unlearning.models.text import SMALL_ENCODER
+from unlearning.data.opening import open_source
+from unlearning.models.text.encoders import SMALL_ENCODER
 
 
 def test_part(model, settings: dict) -> tuple[torch.Tensor, list[str]]:

@@ -1,7 +1,7 @@
 """FedWiper on detection, segmentation and retrieval: its score, and whether forgetting is exact."""
 
 from benchmarks.common import RESNET, arguments, header, row, run, scratch
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
 
 data = arguments(__doc__).data
 header(

@@ -12,13 +12,13 @@ from flwr.supercore import heartbeat
 from flwr.supercore.inflatable import inflatable_utils
 from flwr.supercore.retry import retry_invoker
 
-from client_app.list_copy import OutOfStep
 from client_app.masking import StaleNonce
 from client_app.node import Node
-from client_app.sent_log import record_sent
 from client_app.site import PartsMissing
-from strategies.messaging import codec
-from strategies.messaging.codec import ClientHeader, Failure, ServerHeader, Undeclared
+from client_app.state.list_copy import OutOfStep
+from client_app.state.sent_log import record_sent
+from strategies import codec
+from strategies.codec import ClientHeader, Failure, ServerHeader, Undeclared
 from unlearning.devices import is_out_of_memory, is_sticky, trouble
 from unlearning.errors import FedforgetError, InputError, Obstructed, Unavailable
 from unlearning.io.problems import without_names

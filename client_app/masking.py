@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap
 from flwr.app import ConfigRecord, RecordDict
 
-from strategies.messaging import codec
-from strategies.messaging.codec import Attempt, ServerHeader
+from strategies import codec
+from strategies.codec import Attempt, ServerHeader
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster, new_key, read_key

@@ -14,18 +14,15 @@ from filelock import FileLock
 from flwr.app import RecordDict
 from flwr.common import log
 
-from client_app import conventions, stored_sums, subtracting
-from client_app.base import PinnedBase
-from client_app.data_status import DataCheck
-from client_app.describing import retained_description
-from client_app.inputs import stored_feature_files
-from client_app.local_data import LocalData
-from client_app.manifest import FILE as MANIFEST_FILE
-from client_app.manifest import Manifest
+from client_app.analytic import stored_sums, subtracting
+from client_app.analytic.stored_sums import StoredSums
+from client_app.data import conventions
+from client_app.data.data_status import DataCheck
+from client_app.data.describing import retained_description
+from client_app.data.inputs import stored_feature_files
+from client_app.data.local_data import LocalData
+from client_app.data.row_cache import purge_row_caches
 from client_app.masking import Masker
-from client_app.memory import Memory
-from client_app.reconciling import Reconciler
-from client_app.row_cache import purge_row_caches
 from client_app.site import NodeSite
 from client_app.site_settings import (
     as_configured,
@@ -34,9 +31,13 @@ from client_app.site_settings import (
     require_permitted,
     with_data_settings,
 )
-from client_app.stored import FORMAT, Damaged, read_json, write_json
-from client_app.stored_sums import StoredSums
-from strategies.messaging.codec import (
+from client_app.state.arrays import FORMAT, Damaged, read_json, write_json
+from client_app.state.base import PinnedBase
+from client_app.state.manifest import FILE as MANIFEST_FILE
+from client_app.state.manifest import Manifest
+from client_app.state.memory import Memory
+from client_app.state.reconciling import Reconciler
+from strategies.codec import (
     EXTRA_TENSORS,
     OPEN_SEEDS,
     PROTOCOL,
@@ -52,16 +53,12 @@ from strategies.messaging.codec import (
     ServerHeader,
     Taken,
 )
-from unlearning.advice import forget_command
-from unlearning.audits import counting, tokens
+from unlearning.audits import counting, language
+from unlearning.data.datasets.items import read_items
 from unlearning.data.inspection import surprises
-from unlearning.data.items import read_items
-from unlearning.data.partition import client_ids
+from unlearning.data.opening import open_unchecked, source_of
 from unlearning.data.reading import Reading
-from unlearning.data.rows import Rows, owners_of, people_of
 from unlearning.data.source import Description
-from unlearning.data.sources import open_unchecked, source_of
-from unlearning.data.target_set import TargetSet
 from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
 from unlearning.export.published import purge_published
 from unlearning.io.files import make_private_directory, remove_partial_files, write_file
@@ -69,16 +66,20 @@ from unlearning.io.problems import BadData, listed, without_names
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.local import evaluation
 from unlearning.local.site import Step
-from unlearning.methods.analytic import RidgeForm
+from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.protocol.advice import forget_command
+from unlearning.protocol.targets import Target
 from unlearning.registry import load_method
+from unlearning.rows.partition import client_ids
+from unlearning.rows.table import Rows, owners_of, people_of
+from unlearning.rows.target_set import TargetSet
 from unlearning.settings import Recipe
-from unlearning.targets import Target
 from unlearning.tensors import Reply, packed_hashes
 
 RECORD, NOTICE, SURPRISES = "node.json", "notice.txt", "warnings.txt"
 _WARY = "wary"  # in the record: whether it has admitted rows only because they were protected
 _SPARE_PARTS = 8  # cached beside those of the latest message
-_COMMON_STEPS = evaluation.STEPS | counting.STEPS | tokens.STEPS
+_COMMON_STEPS = evaluation.STEPS | counting.STEPS | language.STEPS
 _COMMON_STEPS[READY] = lambda site: {}  # a site that could not answer has declined by now
 
 

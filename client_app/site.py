@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.base import PinnedBase
-from client_app.data_status import DataCheck
-from client_app.inputs import Inputs
-from client_app.known_rows import known_rows
-from client_app.reconciling import Reconciler
-from client_app.releasing import Releaser
-from client_app.row_cache import Keys
-from client_app.searching import provided
-from client_app.stored_sums import StoredSums
-from strategies.messaging.codec import (
+from client_app.analytic.releasing import Releaser
+from client_app.analytic.stored_sums import StoredSums
+from client_app.data.data_status import DataCheck
+from client_app.data.inputs import Inputs
+from client_app.data.known_rows import known_rows
+from client_app.data.row_cache import Keys
+from client_app.data.searching import provided
+from client_app.state.base import PinnedBase
+from client_app.state.reconciling import Reconciler
+from strategies.codec import (
     EXTRA_TENSORS,
     RUNNING,
     SUBTRACT,
@@ -27,8 +27,6 @@ from strategies.messaging.codec import (
     THOROUGH,
     ServerHeader,
 )
-from unlearning.data.rows import ROW, Mask, Rows
-from unlearning.data.token_columns import is_among
 from unlearning.devices import use_device
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.io.problems import without_names
@@ -37,13 +35,15 @@ from unlearning.local.locating import locate
 from unlearning.local.near import Neighbourhood
 from unlearning.local.repeatability import require_repeatable
 from unlearning.local.site import Examples, Site
-from unlearning.methods.analytic import RidgeForm
+from unlearning.methods.analytic.release import require_protectable
+from unlearning.methods.analytic.steps import RidgeForm
 from unlearning.models.adapters import applied
 from unlearning.models.forms import Encoder, Form
-from unlearning.privacy.release import require_protectable
+from unlearning.protocol.targets import Target
 from unlearning.registry import load_method
+from unlearning.rows.id_columns import is_among
+from unlearning.rows.table import ROW, Mask, Rows
 from unlearning.settings import Recipe
-from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors, moved, summed
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from strategies.messaging.codec import ServerHeader
+from strategies.codec import ServerHeader
 from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.factories import require_allowed
-from unlearning.policy import SitePolicy
+from unlearning.protocol.policy import SitePolicy
 from unlearning.settings import DataSettings, Recipe
 
 

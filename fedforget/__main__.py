@@ -1,3 +1,3 @@
-from fedforget.cli import main
+from fedforget.cli.main import main
 
 main()

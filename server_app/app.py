@@ -24,10 +24,10 @@ from server_app.state import State, holding
 from server_app.superlink_database import uploads
 from strategies.messaging.federation import Federation
 from strategies.messaging.guarded_grid import GuardedGrid
-from unlearning.configuration import parse_settings
-from unlearning.documents import OPEN, Json, Status
 from unlearning.errors import FedforgetError, WorkError
 from unlearning.io.files import remove_partial_files
+from unlearning.protocol.documents import OPEN, Json, Status
+from unlearning.recipes.configuration import parse_settings
 from unlearning.settings import Settings, Value
 
 app = ServerApp()

@@ -15,7 +15,6 @@ from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Request
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
-from unlearning.documents import Json, Status
 from unlearning.errors import Unavailable, WorkError
 from unlearning.export import files as names
 from unlearning.export.files import Files
@@ -23,6 +22,7 @@ from unlearning.export.model import model_files
 from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form
 from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
+from unlearning.protocol.documents import Json, Status
 
 
 def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool) -> Json:

@@ -15,10 +15,10 @@ from sqlalchemy.orm import Session, undefer
 from server_app.ledger import lookup
 from server_app.ledger.standing import Standing
 from server_app.ledger.tables import Request
-from strategies.messaging.forgotten import ForgottenList
-from strategies.messaging.shared_list import SharedList
-from unlearning.documents import Json, Status
-from unlearning.targets import Target
+from strategies.messaging.lists.forgotten import ForgottenList
+from strategies.messaging.lists.shared_list import SharedList
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import Target
 
 HEAD = "head"  # the entry of the recovery list that is no request
 _REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")

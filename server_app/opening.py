@@ -7,8 +7,8 @@ from sqlalchemy import select
 
 from server_app import run_config
 from server_app.events import Events
-from server_app.jobs import data_watch, following, purge_confirmation, recovery
-from server_app.jobs.assessment import fall_back_where_final
+from server_app.forgetting.assessment import fall_back_where_final
+from server_app.jobs import following
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
@@ -18,6 +18,7 @@ from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Facts, Request
 from server_app.receipts.issuing import Receipts
 from server_app.server import Server
+from server_app.sites import data_watch, purge_confirmation, recovery
 from server_app.state import State
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
@@ -28,15 +29,15 @@ from strategies.queries.preconditions import (
     matches_nothing,
     require_unambiguous,
 )
-from unlearning.configuration import to_store
 from unlearning.devices import use_device
-from unlearning.documents import Status
 from unlearning.errors import InputError, listing
 from unlearning.models.pinned import BaseDigests, pinned_form
-from unlearning.protection import protection_in_words
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import Target, natural_order, resolve
+from unlearning.recipes.configuration import to_store
+from unlearning.recipes.protection import protection_in_words
 from unlearning.registry import load_method, require_able
 from unlearning.spelling import alike
-from unlearning.targets import Target, natural_order, resolve
 
 REQUESTER = "settings"  # of the request that the `forget` setting makes
 _NOT_ERASING = (

@@ -7,13 +7,13 @@ from server_app.keys import require_own_keys
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
 from server_app.state import State
-from unlearning.compatibility import require_private_as_stated
-from unlearning.configuration import resume
-from unlearning.data.named import A_WRITER
+from unlearning.data.datasets.named import A_WRITER
 from unlearning.errors import InputError
+from unlearning.protocol.targets import ID_LISTS, Target, parse_target, resolve, split_targets
+from unlearning.recipes.compatibility import require_private_as_stated
+from unlearning.recipes.configuration import resume
 from unlearning.registry import load_method
 from unlearning.settings import WRITERS, Settings
-from unlearning.targets import ID_LISTS, Target, parse_target, resolve, split_targets
 
 _OF_SERVING = ("web-listen", "web-certificate", "web-key", "webhook-url")
 

@@ -22,15 +22,15 @@ from server_app.lists import LedgerLists
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from strategies.base.method import ServerMethod, load_strategy
+from strategies.codec import ManifestRecord
 from strategies.messaging.client_manager import ClientManager
-from strategies.messaging.codec import ManifestRecord
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.model import Model
-from unlearning.documents import Json
 from unlearning.models.forms import Form
+from unlearning.protocol.documents import Json
+from unlearning.protocol.targets import Target
 from unlearning.settings import Settings
-from unlearning.targets import Target
 
 _REFERENCE = "reference/"
 _RECENT = 20_000  # parts, which fit into one query

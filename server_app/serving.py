@@ -13,11 +13,11 @@ from server_app.service.webhooks import webhooks
 from server_app.state import State
 from server_app.web.listener import web_service
 from strategies.messaging.federation import Federation
-from unlearning.advice import forget_command
-from unlearning.data.named import A_WRITER
+from unlearning.data.datasets.named import A_WRITER
+from unlearning.protocol.advice import forget_command
+from unlearning.protocol.targets import Target
 from unlearning.registry import erasing_method
 from unlearning.settings import WRITERS
-from unlearning.targets import Target
 
 
 def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:

@@ -8,16 +8,16 @@ import torch
 
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
+from strategies.codec import RUNNING, SUBTRACT, Reduce, TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round
 from strategies.messaging.aggregation import ByClient, total
-from strategies.messaging.codec import RUNNING, SUBTRACT, Reduce, TensorSpec
 from strategies.messaging.context import History
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part, with_noised
-from unlearning import low_rank, ridge
-from unlearning.documents import RELEASES
+from unlearning import ridge
 from unlearning.errors import listing
-from unlearning.methods.analytic import (
+from unlearning.methods.analytic import low_rank
+from unlearning.methods.analytic.steps import (
     ANALYTIC,
     RELEASE,
     RELEASE_FIELDS,
@@ -25,6 +25,7 @@ from unlearning.methods.analytic import (
     WIDE_SUMS,
     RidgeForm,
 )
+from unlearning.protocol.documents import RELEASES
 from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, summed
 
 _TOTAL, _GAP, _RELATIVE = "total", "gap/", "relative"

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import torch
 
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import VECTOR, with_vector
 from unlearning.methods.fats import FATS, times_drawn

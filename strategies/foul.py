@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 
 from strategies.base.method import LOSS
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part, with_vector
 from strategies.queries import scoring
@@ -16,7 +16,7 @@ from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, Tensors
 
 _ENCODER, _PROBE = "non-causal", "probe"

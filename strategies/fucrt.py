@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from strategies.base.stopping import class_is_gone
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
 from unlearning.methods.class_sums import empty_class_sums
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
 from unlearning.tensors import Tensors
 
 _PROTOTYPES, _INTO = "prototypes", "into"

@@ -1,8 +1,8 @@
 """FUDP (Wang et al., arXiv 2110.11794)."""
 
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import with_vector
 from unlearning.errors import WorkError

@@ -6,7 +6,7 @@ from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStr
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.model import Part, with_vector
 from unlearning.methods import fumd
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 _DEGRADATION = "degradation"
 

@@ -7,9 +7,9 @@ import torch
 
 from strategies.base.method import LOSS
 from strategies.base.stopping import class_is_gone
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
 from unlearning.keyed import draw

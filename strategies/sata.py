@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from strategies.base.standalone import StandaloneStrategy, entry
+from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, averaged
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part, with_vector
 from strategies.queries import scoring
@@ -16,7 +16,7 @@ from unlearning.errors import WorkError, listing
 from unlearning.local.probing import empty_head_sums
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, counted, size_in_bytes, weighted_mean, with_prefix
 
 _PROBE, _PROBE_PENALTY = "probe", 0.03

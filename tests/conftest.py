@@ -6,7 +6,7 @@ import os
 import sys
 from types import SimpleNamespace
 
-from fedforget.launcher.flower import QUIET
+from fedforget.launcher.processes import QUIET
 
 os.environ.update(QUIET)  # before anything imports flwr
 
@@ -14,11 +14,11 @@ import pytest
 import torch
 from hypothesis import settings
 
-from fedforget import cli
-from tests import samples
-from tests.rig import Rig, deployed
-from tests.serving import QUICK, patients
-from tests.wards import Wards
+from fedforget.cli import main
+from tests.support import samples
+from tests.support.rig import Rig, deployed
+from tests.support.serving import QUICK, patients
+from tests.support.wards import Wards
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -96,7 +96,7 @@ def command(capsys, monkeypatch):
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["fedforget", *map(str, words)])
         with pytest.raises(SystemExit) as ending:
-            cli.main()
+            main.main()
         out, err = capsys.readouterr()
         assert ending.value.code == status, err
         return SimpleNamespace(

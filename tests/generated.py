@@ -4,10 +4,10 @@ import re
 import textwrap
 from pathlib import Path
 
-from tests import surface
-from unlearning.configuration import all_keys
+from tests.support import surface
+from unlearning.protocol.targets import KINDS
+from unlearning.recipes.configuration import all_keys
 from unlearning.registry import OWN_METHODS, load_method
-from unlearning.targets import KINDS
 
 ROOT = Path(__file__).parent.parent
 BASELINES = "docs/methods/baselines.md"

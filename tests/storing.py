@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 
 import fedforget
-from tests import small_hub
-from tests.files import as_csv, write
-from tests.rig import OPERATOR, Rig, enrol
 from tests.stored import HERE, SITES
 from tests.stored.write import archive
-from unlearning.models.tokens import CONTEXT, SCORED
+from tests.support import small_hub
+from tests.support.files import as_csv, write
+from tests.support.rig import OPERATOR, Rig, enrol
+from unlearning.models.text.tokenizing import CONTEXT, SCORED
 
 _ROWS_OF_A_PERSON = 6
 _QUICK = {"rounds": 2, "undo_hours": -1, "max_drop": 1e6, "audits": "none", "min_count": 2}

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from fedforget.arguments import gather_settings
+from fedforget.cli.arguments import gather_settings
 from fedforget.deploy.node import NodeSettings
-from tests import surface
-from unlearning.configuration import parse_settings
+from tests.support import surface
+from unlearning.recipes.configuration import parse_settings
 from unlearning.registry import METHODS, Entry
 
 ROOT = Path(__file__).parent.parent

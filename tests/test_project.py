@@ -17,7 +17,7 @@ from fedforget.launcher import bundle
 from server_app.ledger.database import FORMAT, Ledger
 from server_app.ledger.tables import Table
 from tests import generated
-from unlearning.configuration import all_keys
+from unlearning.recipes.configuration import all_keys
 from unlearning.registry import METHODS
 
 ROOT = Path(__file__).parent.parent

@@ -18,12 +18,13 @@ from fedforget.deploy.provisioning import make_key, provision
 from server_app.ledger import lookup
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
-from tests import storing, surface
-from tests.rig import OPERATOR
+from tests import storing
 from tests.stored import HERE, TINY, base_digests, federation
-from unlearning.configuration import parse_settings, resume
+from tests.support import surface
+from tests.support.rig import OPERATOR
 from unlearning.errors import InputError
 from unlearning.privacy.roster import Roster
+from unlearning.recipes.configuration import parse_settings, resume
 
 # These follow the clock, or are advice that names the directory.
 NOT_STORED = {"age_days", "overdue", "erasure_overdue", "advice"}

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from unlearning.documents import Guarantee
 from unlearning.errors import InputError, listing
+from unlearning.protocol.documents import Guarantee
+from unlearning.protocol.targets import KINDS, Target
 from unlearning.settings import SCORES, Options, Recipe, Value
-from unlearning.targets import KINDS, Target
 
 if TYPE_CHECKING:
     from unlearning.local.scene import Scene
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 METHODS = {
     "fused": Entry("unlearning.methods.fused:FUSED", "strategies.fused:Fused"),
     "fedwiper": Entry("unlearning.methods.fedwiper:FEDWIPER", "strategies.fedwiper:FedWiper"),
-    "analytic": Entry("unlearning.methods.analytic:ANALYTIC", "strategies.analytic:Analytic"),
+    "analytic": Entry("unlearning.methods.analytic.steps:ANALYTIC", "strategies.analytic:Analytic"),
     "sata": Entry("unlearning.methods.sata:SATA", "strategies.sata:Sata"),
     "safa": Entry("unlearning.methods.sata:SAFA", "strategies.safa:Safa"),
     "foul": Entry("unlearning.methods.foul:FOUL", "strategies.foul:Foul"),

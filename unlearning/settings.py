@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, field_validator
 
-from unlearning.documents import PERPLEXITY
 from unlearning.errors import InputError, listing
 from unlearning.factories import is_factory
+from unlearning.protocol.documents import PERPLEXITY
 from unlearning.spelling import class_key, composed
 
 Value = bool | int | float | str

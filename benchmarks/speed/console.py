@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.visits import write_visits
 from server_app.ledger.paging import Page
-from tests.rig import OPERATOR, Rig, deployed
-from tests.serving import QUICK, listening, profile_of, signed_in
-from unlearning.documents import MAX_SHEET_ROWS, SheetRow
+from tests.support.rig import OPERATOR, Rig, deployed
+from tests.support.serving import QUICK, listening, profile_of, signed_in
+from unlearning.protocol.documents import MAX_SHEET_ROWS, SheetRow
 
 SIZES, SITES, REPEATS = (50, 50_000), ("north", "south"), 41
 

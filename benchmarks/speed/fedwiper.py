@@ -1,8 +1,8 @@
 """FedWiper on one sample, against training the whole network again for as many rounds."""
 
 from benchmarks.common import RESNET, arguments, header, row, run, scratch
-from unlearning.data.partition import partition_rows
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
+from unlearning.rows.partition import partition_rows
 from unlearning.settings import Recipe
 
 data, limit = arguments(__doc__).data / "eurosat", 5000

@@ -11,7 +11,7 @@ import torch
 from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.visits import write_visits
 from server_app.ledger.paging import Page
-from tests.rig import OPERATOR, Rig, deployed, tensor_bytes
+from tests.support.rig import OPERATOR, Rig, deployed, tensor_bytes
 
 REQUESTS, TIMED = 50_000, 9
 SITES = ("north", "south", "west")

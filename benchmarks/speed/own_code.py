@@ -21,10 +21,10 @@ from torchvision.transforms import v2
 
 from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.timing import round_endings
-from tests import own_training
 from tests.flower.deployment import deployed
 from tests.flower.processes import serving
-from unlearning.data.sources import open_source
+from tests.support import own_training
+from unlearning.data.opening import open_source
 
 HERE, SITES, ROWS = "benchmarks.speed.own_code", ("north", "south"), 10_000
 TURNS, ROUNDS = 3, 8

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
 
 SETTINGS = {"partition": "column:site"}
 _GROUP_ROWS = 1000

@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.common import arguments, header, row, scratch, traffic
 from benchmarks.speed.timing import round_endings
 from tests.flower.deployment import deployed
-from unlearning.data.sources import open_source
-from unlearning.documents import Json
+from unlearning.data.opening import open_source
+from unlearning.protocol.documents import Json
 
 SITES, ROUNDS = 10, 15
 

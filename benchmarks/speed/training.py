@@ -19,12 +19,12 @@ import torch
 
 from benchmarks.common import arguments, header, row, scratch
 from benchmarks.speed.tutorial.plain_fedavg import lenet
-from fedforget.launcher import flower
+from fedforget.launcher import processes
 from fedforget.launcher.progress import EventReader
 from tests.flower.processes import lasting_port, serving
-from unlearning.data.named import DEBIAN_FASHION
-from unlearning.data.partition import partition_rows
-from unlearning.data.sources import open_source
+from unlearning.data.datasets.named import DEBIAN_FASHION
+from unlearning.data.opening import open_source
+from unlearning.rows.partition import partition_rows
 from unlearning.settings import Recipe
 
 CLIENTS, ROUNDS, TURNS = 10, 5, 3
@@ -55,14 +55,14 @@ def tutorial(directory: Path) -> float:
     np.save(
         directory / "owners.npy", partition_rows(source, Recipe(), CLIENTS).owners[~source.in_test]
     )
-    home = flower.private_directory()
+    home = processes.private_directory()
     command = [
         *("env", f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}"),
         *("flwr", "run", str(Path(__file__).with_name("tutorial")), "--stream"),
         *("--run-config", f"data='{directory}' rounds={ROUNDS}"),
-        *("--federation-config", flower.Resources(CLIENTS, 1, 0).federation_config()),
+        *("--federation-config", processes.Resources(CLIENTS, 1, 0).federation_config()),
     ]
-    with flower.kept(command, home, owns_home=True) as process:
+    with processes.kept(command, home, owns_home=True) as process:
         log = ""
         while process.poll() is None and f"Round {ROUNDS} ended" not in log:
             time.sleep(1)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
 
 root, owner, sites = Path(sys.argv[1]), int(sys.argv[2]), ("north", "south")
 if not (root / "kits/server/kit.json").exists():

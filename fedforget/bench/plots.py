@@ -10,17 +10,17 @@ import torch
 from matplotlib import colormaps
 
 from fedforget.bench.tables import grouped
-from fedforget.stored import ledger_of
+from fedforget.client.stored import ledger_of
 from server_app.ledger import documents, lookup
 from server_app.ledger.store import ModelStore
 from server_app.report import figures, page
 from server_app.state import State
-from unlearning.data.partition import partition_rows
-from unlearning.data.sources import source_of
-from unlearning.documents import Json
+from unlearning.data.opening import source_of
 from unlearning.extras import optional
 from unlearning.models.forms import TaskVectorForm
+from unlearning.protocol.documents import Json
 from unlearning.registry import load_method
+from unlearning.rows.partition import partition_rows
 
 _EMBEDDED_ROWS = 300
 _LEAST_COST = 0.1  # percent: a logarithmic axis has no zero

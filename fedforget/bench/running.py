@@ -12,20 +12,20 @@ from pathlib import Path
 import numpy as np
 
 from fedforget.bench import plots, tables
-from fedforget.bench.plan import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_plan
-from fedforget.calling import Failed
-from fedforget.client import Connection, connect
+from fedforget.bench.comparison import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_plan
+from fedforget.client.calling import Failed
+from fedforget.client.connection import Connection, connect
 from fedforget.launcher import preflight
 from fedforget.launcher.progress import tell
 from server_app.state import State, holding, is_held
-from unlearning.configuration import parse_settings
-from unlearning.data.partition import partition_rows
-from unlearning.data.sources import source_of
-from unlearning.documents import OPEN, Json, Status
+from unlearning.data.opening import source_of
 from unlearning.errors import InputError, WorkError
 from unlearning.extras import optional
 from unlearning.io.files import write_file
-from unlearning.targets import Target
+from unlearning.protocol.documents import OPEN, Json, Status
+from unlearning.protocol.targets import Target
+from unlearning.recipes.configuration import parse_settings
+from unlearning.rows.partition import partition_rows
 
 _STOPPING_SECONDS = 20
 

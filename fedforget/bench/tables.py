@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fedforget.bench.plan import Cell
-from unlearning.documents import Json
+from fedforget.bench.comparison import Cell
 from unlearning.io.csv_out import csv_text
+from unlearning.protocol.documents import Json
 
 _SCORES = ("fa", "ra", "ta", "asr")
 _MODELS = {"original": "_before", "unlearned": "", "retrain": "_retrain"}

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import httpx
 
-from fedforget.deploy.control import Control
 from fedforget.deploy.kits import Kit, Parties
+from fedforget.flower.control import Control
 from fedforget.launcher.progress import tell
 from server_app.kit_status import KitStatus, write_kit_status
 from server_app.ledger.database import DISK_ERRORS, Ledger

@@ -4,10 +4,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget import display
+from fedforget.cli import display
 from server_app.state import is_held
-from unlearning.advice import with_options
 from unlearning.errors import WorkError
+from unlearning.protocol.advice import with_options
 
 READY = "ready"
 PROFILE_PATH = "profile-path"  # in a node's state, so that a notice's commands can name it

@@ -14,22 +14,22 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fedforget.arguments import absolute_model
+from fedforget.cli.arguments import absolute_model
 from fedforget.deploy.health import PROFILE_PATH, READY, Pulse, read_notice, with_profile
 from fedforget.deploy.kits import Kit
 from fedforget.deploy.publisher import keep_current
-from fedforget.launcher import flower
+from fedforget.launcher import processes
 from fedforget.launcher.bundle import installed_digest
 from fedforget.launcher.progress import tell
 from fedforget.launcher.proxies import adopt_proxy_variables
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
-from unlearning.data.sources import absolute, is_path
+from unlearning.data.opening import absolute, is_path
 from unlearning.errors import InputError
 from unlearning.export.published import Published
 from unlearning.io.files import make_private_directory, write_file
-from unlearning.policy import SitePolicy
+from unlearning.protocol.policy import SitePolicy
 from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
@@ -107,7 +107,7 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
     _require_device(settings.device)
     state = Path(settings.state)
     make_private_directory(state)
-    stop, home = stop_on_signals(), flower.private_directory()
+    stop, home = stop_on_signals(), processes.private_directory()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, home, ignore_errors=True)
         stack.enter_context(holding(state / "launcher.lock"))
@@ -155,12 +155,12 @@ class _Supervisor:
 
     def _new_executor(self) -> Process:
         self._executor_scope.close()
-        return self._executor_scope.enter_context(flower.kept(self._executor(), self.home))
+        return self._executor_scope.enter_context(processes.kept(self._executor(), self.home))
 
     def _attend(self, executor: Process) -> Process:
         """One life of the SuperNode. It ends with an executor whose reply it would await."""
         self.connected.unlink(missing_ok=True)
-        with flower.kept(self._supernode(), self.home, grace=_FAREWELL_SECONDS) as supernode:
+        with processes.kept(self._supernode(), self.home, grace=_FAREWELL_SECONDS) as supernode:
             while not _has_ended(supernode) and not self.stop.wait(_WATCH_SECONDS):
                 if (status := executor.poll()) == os.EX_TEMPFAIL:  # its reply may be on its way
                     tell("The GPU has failed. Starting a new executor.")
@@ -173,7 +173,7 @@ class _Supervisor:
                 self._show_notice()
             ended = "Flower" if _has_ended(supernode) else "the executor"
         if not self.stop.is_set():
-            words = flower.Run([], self.log).log_tail()
+            words = processes.Run([], self.log).log_tail()
             with suppress(OSError):  # a full disk may be the cause
                 write_file(self.state / "last-crash.log", words)
             self.log.write_bytes(b"")
@@ -200,7 +200,11 @@ class _Supervisor:
         self.pulse.beat(self._told if unremarkable and self._told else condition)
 
     def _executor(self) -> list[str]:
-        return ["env", flower.FIXED_HASHES, *flower.module("deploy.executor", str(self.kit.app))]
+        return [
+            "env",
+            processes.FIXED_HASHES,
+            *processes.module("flower.node_executor", str(self.kit.app)),
+        ]
 
     def _supernode(self) -> list[str]:
         kit = self.kit
@@ -213,7 +217,7 @@ class _Supervisor:
         return [
             *("env", "FLWR_LOG_LEVEL=WARNING"),  # or its log would grow with every message
             *([f"no_grpc_proxy={kit.hosts[0]}"] if is_loopback(kit.hosts[0]) else []),
-            *flower.module("deploy.supernode", str(self.connected)),
+            *processes.module("flower.supernode", str(self.connected)),
             *("--superlink", kit.fleet_address),
             *("--root-certificates", str(kit.directory / "ca.crt")),
             *("--auth-supernode-private-key", str(kit.directory / "node.key")),

@@ -2,8 +2,8 @@
 
 import threading
 
-from fedforget import downloading
-from fedforget.channel import Channel
+from fedforget.client import downloading
+from fedforget.client.channel import Channel
 from fedforget.deploy.kits import Kit
 from fedforget.launcher.progress import tell
 from server_app.service.v1 import requests_pb2

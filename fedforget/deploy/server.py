@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 
-from fedforget.arguments import absolute_model
+from fedforget.cli.arguments import absolute_model
 from fedforget.deploy.admission import Admission
-from fedforget.deploy.control import Control, superlink_command
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties
-from fedforget.launcher import flower
+from fedforget.flower.control import Control, superlink_command
+from fedforget.launcher import processes
 from fedforget.launcher.progress import tell
 from fedforget.launcher.supervisor import supervise
 from server_app import run_config
@@ -21,10 +21,10 @@ from server_app.ledger.tables import Facts
 from server_app.service.profile import is_loopback, joined
 from server_app.state import State, holding, is_held
 from server_app.superlink_database import drop_messages
-from unlearning.compatibility import require_private_as_stated
-from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
+from unlearning.recipes.compatibility import require_private_as_stated
+from unlearning.recipes.configuration import parse_settings
 from unlearning.settings import Value
 
 _SET_BY_THE_KIT = ("listen", "serve", "superlink-database")
@@ -105,31 +105,33 @@ def _install_keys(kit: Kit, state: State) -> None:
 @contextmanager
 def _deployment(
     kit: Kit, state: State, config: Mapping[str, Value], bind: str, pulse: Pulse
-) -> Iterator[flower.Run]:
-    home = flower.private_directory()
+) -> Iterator[processes.Run]:
+    home = processes.private_directory()
     database = state.superlink / "state.db"
     if database.exists() and state.ledger.exists():  # or Flower may not have made its tables yet
         drop_messages(database)
     with ExitStack() as stack:
         command = ["env", "FLWR_LOG_LEVEL=WARNING", *superlink_command(kit, database, bind)]
-        link = stack.enter_context(flower.kept(command, home, owns_home=True))
-        submit = flower.submission(home, config)
-        flower.await_socket(home, link)
+        link = stack.enter_context(processes.kept(command, home, owns_home=True))
+        submit = processes.submission(home, config)
+        processes.await_socket(home, link)
         control = stack.enter_context(closing(Control(home)))
         admission = Admission(kit, state, control)
 
         def on_poll() -> None:
-            if len(processes) > 1:
+            if len(running) > 1:
                 admission.follow_kit()
             serving = READY if is_held(state.service_lock) else "starting"
             pulse.beat(admission.status.problem or serving)
 
-        processes = [link]
+        running = [link]
         try:
             control.stop_runs()
             admission.follow_kit()
-            executor = flower.module("launcher.executor", "flwr-serverapp")
-            processes += [stack.enter_context(flower.kept(one, home)) for one in (executor, submit)]
+            executor = processes.module("flower.server_executor", "flwr-serverapp")
+            running += [
+                stack.enter_context(processes.kept(one, home)) for one in (executor, submit)
+            ]
         except httpx.HTTPError:  # the SuperLink is down, which its log explains
             link.communicate()
-        yield flower.Run(processes, home / "flower.log", on_poll)
+        yield processes.Run(running, home / "flower.log", on_poll)

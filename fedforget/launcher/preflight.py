@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import torch
 
-from fedforget.arguments import absolute_model
-from fedforget.launcher.flower import Resources
+from fedforget.cli.arguments import absolute_model
+from fedforget.launcher.processes import Resources
 from fedforget.launcher.progress import tell
 from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app import run_config
@@ -15,20 +15,20 @@ from server_app.ledger.read_only import read_only
 from server_app.ledger.tables import Facts
 from server_app.service.profile import host_and_port
 from server_app.state import State
-from unlearning.configuration import complete, parse_settings
+from unlearning.data.datasets.named import NAMED, WRITERS_IN_WORDS
 from unlearning.data.inspection import inspect_data, surprises
-from unlearning.data.named import NAMED, WRITERS_IN_WORDS
-from unlearning.data.partition import client_ids, column_values
+from unlearning.data.opening import absolute, source_of
 from unlearning.data.reading import Reading
-from unlearning.data.sources import absolute, source_of
 from unlearning.devices import use_device
 from unlearning.errors import InputError
 from unlearning.factories import imported
 from unlearning.io.problems import HIDDEN, listed
 from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.protocol.targets import resolve
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.registry import require_able
+from unlearning.rows.partition import client_ids, column_values
 from unlearning.settings import MAX_CLIENTS, WRITERS, Settings, Value
-from unlearning.targets import resolve
 
 DEFAULT_CLIENTS = 5
 _CONNECT_SECONDS = 5

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget.display import printable
+from fedforget.cli.display import printable
 from server_app.ledger.documents import round_in_words
-from unlearning.advice import with_options, with_texts
-from unlearning.documents import Json
+from unlearning.protocol.advice import with_options, with_texts
+from unlearning.protocol.documents import Json
 
 
 class EventReader:

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedforget.calling import Failed
+from fedforget.client.calling import Failed
 from fedforget.launcher import progress
-from fedforget.launcher.flower import Run, simulation
+from fedforget.launcher.processes import Run, simulation
 from fedforget.launcher.signals import stop_on_signals
 from server_app.ledger import documents
 from server_app.ledger.database import Ledger
@@ -18,9 +18,9 @@ from server_app.run_config import pseudonymised_targets, require_servable
 from server_app.service import sign_ins
 from server_app.service.profile import Profile
 from server_app.state import State, holding, is_held
-from unlearning.configuration import parse_settings
-from unlearning.documents import Json, Status
 from unlearning.errors import InputError, WorkError
+from unlearning.protocol.documents import Json, Status
+from unlearning.recipes.configuration import parse_settings
 from unlearning.settings import Value
 
 _FRUITLESS_ATTEMPTS = 4

@@ -1,12 +1,12 @@
 """Auditing a request again: on the current model, and against retrained ones."""
 
-from server_app.jobs.assessment import assess, record
+from server_app.forgetting.assessment import assess, record
 from server_app.ledger import lookup
 from server_app.ledger.records import AuditJob
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
-from unlearning.documents import Status
 from unlearning.errors import InputError
+from unlearning.protocol.documents import Status
 
 
 def require_auditable(request: Request) -> None:

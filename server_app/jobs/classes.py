@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
+from server_app.forgetting.recipe_change import RecipeChange
+from server_app.forgetting.upgrades import upgrade
 from server_app.jobs import following, train
-from server_app.jobs.recipes import RecipeChange
-from server_app.jobs.upgrades import upgrade
 from server_app.ledger import lookup
 from server_app.ledger.records import TrainJob
 from server_app.ledger.tables import Job, Version
 from server_app.server import Server
-from unlearning.advice import command
-from unlearning.configuration import with_classes
 from unlearning.errors import InputError
+from unlearning.protocol.advice import command
+from unlearning.recipes.configuration import with_classes
 
 
 def run(server: Server, job: Job) -> None:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
-from unlearning.documents import Json, Status
+from server_app.sites import purge_confirmation
+from unlearning.protocol.documents import Json, Status
 
 
 def finalise(server: Server, due: Collection[str], job: Job | None = None) -> None:

@@ -11,21 +11,22 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.jobs import finalising, purge_confirmation
-from server_app.jobs.recipes import RecipeChange
-from server_app.jobs.redoing import Redoing
-from server_app.jobs.upgrades import upgrade
+from server_app.forgetting.recipe_change import RecipeChange
+from server_app.forgetting.redoing import Redoing
+from server_app.forgetting.upgrades import upgrade
+from server_app.jobs import finalising
 from server_app.ledger import lookup
 from server_app.ledger.records import FollowJob, JobKind
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
+from server_app.sites import purge_confirmation
 from strategies.messaging.instruction import Instruction
-from unlearning.advice import command
-from unlearning.documents import Status, is_final
 from unlearning.errors import FedforgetError, Unavailable, listing
-from unlearning.following import changes_in_words, following
+from unlearning.protocol.advice import command
+from unlearning.protocol.documents import Status, is_final
+from unlearning.protocol.targets import natural_order
+from unlearning.recipes.following import changes_in_words, following
 from unlearning.settings import Settings
-from unlearning.targets import natural_order
 
 _LEAD = "The model's classes, columns or image size may have come from the purged rows alone."
 _CHECKED = "The retained rows account for the model's classes, columns and image size."

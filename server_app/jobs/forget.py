@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from server_app.jobs.absence import NothingHeld
-from server_app.jobs.assessment import assess, fall_back, record
-from server_app.jobs.batch import Outcome, apply_batch
-from server_app.jobs.claims import untested
-from server_app.jobs.upgrades import upgrade
+from server_app.forgetting.absence import NothingHeld
+from server_app.forgetting.assessment import assess, fall_back, record
+from server_app.forgetting.batch import Outcome, apply_batch
+from server_app.forgetting.claims import untested
+from server_app.forgetting.upgrades import upgrade
 from server_app.ledger import lookup
 from server_app.ledger.records import ForgetJob, TrainJob
 from server_app.ledger.requests import DELETED_ROWS, set_status, settle_failed, wait_or_fail
@@ -17,10 +17,10 @@ from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.queries.data_checks import NothingDeleted
 from strategies.queries.preconditions import NoMatch
-from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
 from unlearning.privacy.masks import FEWEST_MEMBERS
-from unlearning.targets import Target
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import Target
 
 _CATCHING_UP = (
     "It has matched nothing so far. It is answered once the restored server has caught up."

@@ -8,19 +8,7 @@ from contextlib import suppress
 
 from sqlalchemy import select, update
 
-from server_app.jobs import (
-    audit,
-    classes,
-    data_watch,
-    following,
-    forget,
-    purge,
-    purge_confirmation,
-    recovery,
-    retrain,
-    undo,
-    write_off,
-)
+from server_app.jobs import audit, classes, following, forget, purge, retrain, undo, write_off
 from server_app.jobs.schedule import WAITING_KINDS, Schedule
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
@@ -30,12 +18,13 @@ from server_app.ledger.requests import RETRY_SECONDS
 from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
 from server_app.server import Server
+from server_app.sites import data_watch, purge_confirmation, recovery
 from strategies.messaging.inbox import RuntimeLost
 from unlearning.devices import is_out_of_memory
-from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
 from unlearning.io.files import write_file
-from unlearning.targets import natural_order
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import natural_order
 
 _RUNNERS = {
     JobKind.TRAIN: classes.run,

@@ -5,16 +5,17 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from server_app.jobs import finalising, following, purge_confirmation
-from server_app.jobs.assessment import fall_back_where_final
+from server_app.forgetting.assessment import fall_back_where_final
+from server_app.jobs import finalising, following
 from server_app.ledger import lookup
 from server_app.ledger.documents import undo_until
 from server_app.ledger.records import PurgeJob
 from server_app.ledger.tables import Job, Request
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
-from unlearning.documents import Status
-from unlearning.targets import ROWS
+from server_app.sites import purge_confirmation
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import ROWS
 
 _STAYS = "The request, with pseudonyms for its ids, its counts of rows, and digests of the models."
 _MARKS_STAY = "Keyed hashes of its rows, by which their sites keep them out under any other name."

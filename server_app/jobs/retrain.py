@@ -7,11 +7,10 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from server_app.jobs.assessment import FALLBACK, assess, record
-from server_app.jobs.claims import untested
-from server_app.jobs.recovery import OF_A_RESULT
+from server_app.forgetting.assessment import FALLBACK, assess, record
+from server_app.forgetting.claims import untested
+from server_app.forgetting.upgrades import RETRAINED, upgrade
 from server_app.jobs.train import trained_version
-from server_app.jobs.upgrades import RETRAINED, upgrade
 from server_app.ledger import lookup
 from server_app.ledger.privacy import of_version, seen_by_server
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
@@ -19,10 +18,11 @@ from server_app.ledger.requests import set_status, settle_failed
 from server_app.ledger.tables import Job, Request, Version
 from server_app.receipts.chain import hash_of
 from server_app.server import Server
+from server_app.sites.recovery import OF_A_RESULT
 from strategies.messaging.context import JobContext
-from unlearning.documents import Json, Status
 from unlearning.errors import FedforgetError
-from unlearning.targets import Target
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import Target
 
 
 def run(server: Server, job: Job) -> None:

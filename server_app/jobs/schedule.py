@@ -13,7 +13,7 @@ from server_app.ledger.requests import RETRY_SECONDS, is_due, set_status
 from server_app.ledger.standing import undo_seconds
 from server_app.ledger.tables import Job, Request
 from server_app.server import Server
-from unlearning.documents import Status
+from unlearning.protocol.documents import Status
 from unlearning.registry import load_method
 
 MAX_BATCH = 1000

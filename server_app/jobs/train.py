@@ -11,9 +11,9 @@ from server_app.server import Server
 from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.model import Model
 from strategies.queries import scoring
-from unlearning.documents import Json, Status
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import natural_order
 from unlearning.settings import SCORES
-from unlearning.targets import natural_order
 
 
 def run(server: Server, job: Job) -> None:

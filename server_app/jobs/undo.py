@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from server_app.jobs.redoing import Redoing
+from server_app.forgetting.redoing import Redoing
 from server_app.ledger import lookup
 from server_app.ledger.records import UndoJob
 from server_app.ledger.requests import set_status
@@ -11,10 +11,10 @@ from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.messaging.context import JobContext
 from strategies.queries.locating import locate
-from unlearning.documents import Status
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import Target
 from unlearning.settings import Settings
-from unlearning.targets import Target
 
 
 def require_undoable(request: Request, settings: Settings) -> None:

@@ -1,12 +1,12 @@
 """Writing a client off: no purge waits for it any more, and each receipt says so."""
 
-from server_app.jobs import purge_confirmation
 from server_app.ledger import lookup
 from server_app.ledger.records import WriteOffJob
 from server_app.ledger.tables import Job
 from server_app.server import Server
-from unlearning.documents import Status
+from server_app.sites import purge_confirmation
 from unlearning.errors import InputError
+from unlearning.protocol.documents import Status
 
 
 def run(server: Server, job: Job) -> None:

@@ -26,10 +26,10 @@ from server_app.ledger.standing import (
 from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Facts, Job, Request
 from server_app.ledger.tree import tree_head
 from server_app.state import State
-from unlearning.advice import command, with_options
-from unlearning.documents import Json, Status
 from unlearning.errors import listing
 from unlearning.io.files import write_file
+from unlearning.protocol.advice import command, with_options
+from unlearning.protocol.documents import Json, Status
 from unlearning.settings import SCORES, Settings
 
 FORMAT = 1

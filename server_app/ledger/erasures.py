@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from server_app.ledger import lookup
 from server_app.ledger.records import Result
 from server_app.ledger.tables import Publication, ReceiptEntry, Request, Version
-from unlearning.documents import Json, Status
+from unlearning.protocol.documents import Json, Status
 
 _EVENT = func.json_extract(ReceiptEntry.entry, "$.content.event")
 

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session, undefer
 from server_app.ledger.records import JOBS, JobData
 from server_app.ledger.standing import DUE, UNERASED, Standing
 from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
-from unlearning.documents import Json, Status
 from unlearning.errors import InputError, NotFound
-from unlearning.targets import DELETED
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import DELETED
 
 
 def condition(sql: str) -> ColumnElement[bool]:

@@ -13,7 +13,7 @@ from server_app.ledger import lookup
 from server_app.ledger.erasures import note_publication
 from server_app.ledger.standing import is_erased, timestamp
 from server_app.ledger.tables import Facts, Notification, Request, Version
-from unlearning.documents import OPEN, Json
+from unlearning.protocol.documents import OPEN, Json
 
 
 @contextmanager

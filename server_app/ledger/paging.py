@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 from server_app.ledger import lookup
 from server_app.ledger.standing import WITH_COPIES
 from server_app.ledger.tables import Request, Subject
-from unlearning.documents import FILTERS, MAX_PAGE, OPEN, PAGE, Status
 from unlearning.errors import InputError, listing
+from unlearning.protocol.documents import FILTERS, MAX_PAGE, OPEN, PAGE, Status
+from unlearning.protocol.targets import pseudonym
 from unlearning.spelling import composed
-from unlearning.targets import pseudonym
 
 RECEIVED = func.coalesce(Request.received_at, Request.submitted_at)
 

@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.tables import Request, Version
-from unlearning.documents import RELEASES, Json, Seen, Status
 from unlearning.privacy import gaussian
+from unlearning.protocol.documents import RELEASES, Json, Seen, Status
 from unlearning.registry import load_method
 from unlearning.settings import Settings
 

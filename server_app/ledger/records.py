@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from unlearning.documents import Guarantee, Json, Seen
+from unlearning.protocol.documents import Guarantee, Json, Seen
 
 
 class Record(BaseModel):

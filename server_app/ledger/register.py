@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 from server_app.ledger import documents, paging
 from server_app.ledger.paging import Page
 from server_app.ledger.tables import Request
-from unlearning.documents import Json
 from unlearning.io.csv_out import csv_text
+from unlearning.protocol.documents import Json
 
 COLUMNS = (
     *("id", "reference", "target", "client", "requester", "received_at", "deadline", "status"),

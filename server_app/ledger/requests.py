@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.standing import deadline
 from server_app.ledger.tables import Request
-from unlearning.documents import Status
 from unlearning.errors import FedforgetError, Unavailable
+from unlearning.protocol.documents import Status
+from unlearning.protocol.targets import DELETED, Target
 from unlearning.settings import Settings
-from unlearning.targets import DELETED, Target
 
 RETRY_SECONDS = 30
 DELETED_ROWS = "deleted-rows"  # the requester of the requests that this setting makes

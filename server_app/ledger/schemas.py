@@ -3,7 +3,7 @@
 from typing import Literal
 
 from server_app.ledger.records import JobKind, Record
-from unlearning.documents import Json, Seen, Status
+from unlearning.protocol.documents import Json, Seen, Status
 
 Phase = Literal["starting", "training", "forgetting", "idle", "stopped"]
 

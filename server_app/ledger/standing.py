@@ -11,7 +11,7 @@ from enum import StrEnum
 from sqlalchemy import event
 
 from server_app.ledger.tables import WRITTEN_OFF, Request
-from unlearning.documents import OPEN, Status
+from unlearning.protocol.documents import OPEN, Status
 from unlearning.settings import Settings
 
 DAY = 86_400

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from strategies.messaging.model import Model, Part
-from unlearning.documents import Json
 from unlearning.errors import Unavailable
 from unlearning.io.tensor_files import TensorFiles
+from unlearning.protocol.documents import Json
 from unlearning.tensors import Tensors
 
 

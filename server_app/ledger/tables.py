@@ -11,8 +11,8 @@ from sqlalchemy import JSON, Dialect, Double, String, TypeDecorator, UniqueConst
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
-from unlearning.documents import Json, Status
-from unlearning.targets import Target
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import Target
 
 JobT = TypeVar("JobT", bound=JobData)
 # Why no purge is awaited from a client, which may still hold something.

@@ -4,8 +4,8 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import merkle
 from server_app.ledger.tables import TreeNode
-from unlearning.documents import Json
 from unlearning.errors import WorkError
+from unlearning.protocol.documents import Json
 
 
 def nodes_of(session: Session) -> merkle.Nodes:

@@ -16,9 +16,9 @@ from server_app.letters.wording import day, wording
 from server_app.receipts.chain import subject_hash
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
-from unlearning.documents import Json, Status
 from unlearning.errors import InputError, listing
-from unlearning.targets import Target, is_pseudonym, pseudonym
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import Target, is_pseudonym, pseudonym
 
 _PAGE = Environment(autoescape=True, undefined=StrictUndefined).from_string(TEMPLATE)
 

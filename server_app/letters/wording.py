@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from unlearning.documents import OPEN, SEEN_IN_WORDS, Json, Status, awaits_recipe
 from unlearning.errors import listing
+from unlearning.protocol.documents import OPEN, SEEN_IN_WORDS, Json, Status, awaits_recipe
 
 _OWN_FILES = (
     "This letter is about the model only. The records themselves, in each site's own systems, are "

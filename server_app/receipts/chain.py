@@ -15,8 +15,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from server_app.ledger import merkle
-from unlearning.documents import Json
 from unlearning.errors import InputError, WorkError
+from unlearning.protocol.documents import Json
 
 FORMAT = 1  # of an entry, and of a receipt that has every link since its first
 WITH_GAPS = 2

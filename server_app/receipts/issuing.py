@@ -16,10 +16,10 @@ from server_app.ledger.tree import add_leaf, nodes_of
 from server_app.receipts import chain
 from server_app.state import State
 from server_app.tls import private_pem, public_pem
-from unlearning.documents import SEEN_IN_WORDS, Guarantee, Json
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
-from unlearning.targets import ROWS, Target
+from unlearning.protocol.documents import SEEN_IN_WORDS, Guarantee, Json
+from unlearning.protocol.targets import ROWS, Target
 
 GUARANTEES = {
     "exact": "No published tensor depends on this data: the model is the one that training "

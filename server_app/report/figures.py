@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unlearning.documents import Json
+from unlearning.protocol.documents import Json
 
 COLOURS = {"original": "#8a8f98", "unlearned": "#d55e00", "retrain": "#0072b2"}
 LABELS = {"original": "original", "unlearned": "unlearned", "retrain": "retrained"}

@@ -16,8 +16,8 @@ from server_app.ledger.tables import Request
 from server_app.receipts.issuing import GUARANTEES
 from server_app.report.template import TEMPLATE
 from server_app.state import State
-from unlearning.documents import PERPLEXITY, Json, Status, is_final
 from unlearning.io.files import write_file
+from unlearning.protocol.documents import PERPLEXITY, Json, Status, is_final
 from unlearning.settings import Settings
 
 _LISTED, _DETAILED = 500, 20  # requests

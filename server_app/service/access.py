@@ -11,7 +11,7 @@ from server_app.ledger.paging import Page
 from server_app.ledger.tables import Request
 from server_app.service.tokens import Caller, NotAllowed
 from unlearning.errors import InputError
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
 
 
 class TooFast(InputError):

@@ -12,9 +12,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.export import export_files, is_confirmed
+from server_app.forgetting.dry_run import dry_run
 from server_app.jobs.audit import require_auditable
 from server_app.jobs.classes import require_nothing_to_undo
-from server_app.jobs.dry_run import dry_run
 from server_app.jobs.undo import require_undoable
 from server_app.kit_status import read_kit_status
 from server_app.ledger import documents, lookup, standing
@@ -53,12 +53,12 @@ from server_app.service.tokens import Caller, NotAllowed
 from server_app.service.webhooks import Sender
 from server_app.state import State
 from strategies.messaging.federation import Federation
-from unlearning.configuration import with_classes
-from unlearning.documents import Json, SheetRow, Status
 from unlearning.errors import InputError, Unavailable
 from unlearning.export.files import Files
+from unlearning.protocol.documents import Json, SheetRow, Status
+from unlearning.protocol.targets import Target, natural_order, resolve
+from unlearning.recipes.configuration import with_classes
 from unlearning.settings import Settings
-from unlearning.targets import Target, natural_order, resolve
 
 MAX_ROUNDS = 10_000
 _STARTING_SECONDS = 60

@@ -3,8 +3,8 @@
 import re
 
 from server_app.service.tokens import Caller
-from unlearning.advice import with_texts
-from unlearning.documents import Json
+from unlearning.protocol.advice import with_texts
+from unlearning.protocol.documents import Json
 
 _WITHHELD = "That site and the operator have been told why."
 

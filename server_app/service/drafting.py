@@ -15,9 +15,15 @@ from server_app.service.tokens import Caller
 from strategies.queries.preconditions import require_unambiguous
 from unlearning.errors import InputError
 from unlearning.io.placeholders import is_placeholder
+from unlearning.protocol.targets import (
+    PSEUDONYM_PREFIX,
+    Target,
+    is_pseudonym,
+    natural_order,
+    resolve,
+)
 from unlearning.registry import require_able
 from unlearning.spelling import GAPS, composed, plain
-from unlearning.targets import PSEUDONYM_PREFIX, Target, is_pseudonym, natural_order, resolve
 
 MAX_REFERENCE = 200  # characters
 _EARLIEST = datetime(2000, 1, 1, tzinfo=UTC).timestamp()

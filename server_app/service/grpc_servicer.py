@@ -15,9 +15,9 @@ from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated, authenticate
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsServicer
-from unlearning.documents import PAGE, Json, SheetRow
 from unlearning.errors import FedforgetError, InputError, Unavailable
-from unlearning.targets import Target
+from unlearning.protocol.documents import PAGE, Json, SheetRow
+from unlearning.protocol.targets import Target
 
 Code = grpc.StatusCode
 SERVICE = pb.DESCRIPTOR.services_by_name["Requests"].full_name

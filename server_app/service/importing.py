@@ -11,11 +11,11 @@ from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Request, Subject, new_id
 from server_app.service.drafting import Drafts
 from server_app.service.tokens import Caller
-from unlearning.documents import MAX_SHEET_ROWS, Json, SheetRow, Status
 from unlearning.errors import InputError
+from unlearning.protocol.documents import MAX_SHEET_ROWS, Json, SheetRow, Status
+from unlearning.protocol.targets import Target
 from unlearning.registry import load_method
 from unlearning.spelling import plain
-from unlearning.targets import Target
 
 Identity = tuple[str, str | None, str | float | None]
 OUTCOMES = ("new", "known", "bad")

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from server_app.ledger import documents, lookup, paging
 from server_app.ledger.standing import DAY
 from server_app.ledger.tables import Request
-from unlearning.documents import Json, Status
+from unlearning.protocol.documents import Json, Status
 from unlearning.settings import Settings
 
 SOON_DAYS = 7

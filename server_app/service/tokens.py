@@ -13,7 +13,7 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.requests import DELETED_ROWS
 from server_app.ledger.tables import Facts, Token
 from unlearning.errors import InputError, listing
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 ROLES = ("operator", "client", "auditor")
 _RESERVED = ("settings", "server", "recovery", "fallback", DELETED_ROWS)  # requesters too

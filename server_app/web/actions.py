@@ -9,8 +9,8 @@ from server_app.service.access import may_withdraw
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller
 from server_app.web.visit import Form, Ready, field, redirect
-from unlearning.documents import Json, Status, is_final
 from unlearning.errors import NotFound
+from unlearning.protocol.documents import Json, Status, is_final
 
 
 class Action(NamedTuple):

@@ -16,7 +16,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.service.profile import MAX_MESSAGE_BYTES
 from server_app.service.tokens import NotAuthenticated, authenticate
-from unlearning.documents import MAX_SHEET_BYTES
+from unlearning.protocol.documents import MAX_SHEET_BYTES
 
 _SHEET_LIMIT = f"A sheet may have up to {MAX_SHEET_BYTES // 2**20} MiB. Split it into several."
 _LIMITS = {

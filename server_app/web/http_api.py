@@ -13,10 +13,10 @@ from server_app.ledger.schemas import JobDocument, RequestDocument, Summary
 from server_app.service.api import MAX_ROUNDS, RequestApi
 from server_app.service.tokens import Caller, authenticate
 from server_app.web.downloads import archive, attachment
-from unlearning.data.request_sheet import read_requests
-from unlearning.documents import FILTERS, MAX_PAGE, PAGE, Json
 from unlearning.errors import InputError, NotFound, listing
-from unlearning.targets import Target
+from unlearning.protocol.documents import FILTERS, MAX_PAGE, PAGE, Json
+from unlearning.protocol.request_sheet import read_requests
+from unlearning.protocol.targets import Target
 
 _SHEETS = {
     "text/csv": "sheet.csv",

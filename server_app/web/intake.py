@@ -7,14 +7,14 @@ from pathlib import PurePosixPath
 from fastapi import APIRouter, Response
 from starlette.datastructures import FormData, UploadFile
 
-from server_app.jobs.dry_run import NoModelYet
+from server_app.forgetting.dry_run import NoModelYet
 from server_app.service.tokens import NotAllowed
 from server_app.web.visit import Form, Ready, Visit, field, redirect
-from unlearning.data.request_sheet import SheetSettings, read_requests
-from unlearning.documents import MAX_SHEET_BYTES
 from unlearning.errors import InputError, Unavailable
+from unlearning.protocol.documents import MAX_SHEET_BYTES
+from unlearning.protocol.request_sheet import SheetSettings, read_requests
+from unlearning.protocol.targets import Target
 from unlearning.spelling import looks_like_several, unquoted
-from unlearning.targets import Target
 
 _FIELDS = ("kind", "value", "at", "reference", "received", "method", "near", "key")
 router = APIRouter()

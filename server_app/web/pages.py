@@ -12,8 +12,8 @@ from server_app.service.overview import SOON_DAYS
 from server_app.web.actions import offered
 from server_app.web.downloads import archive, attachment, document_page
 from server_app.web.visit import Form, Ready, SignedIn, Visit, field, redirect
-from unlearning.documents import MAX_PAGE, Json
 from unlearning.errors import InputError, NotFound
+from unlearning.protocol.documents import MAX_PAGE, Json
 from unlearning.registry import load_method
 
 _LISTED = 25  # requests on a page

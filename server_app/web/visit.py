@@ -16,8 +16,8 @@ from server_app.service.api import RequestApi
 from server_app.service.profile import MAX_MESSAGE_BYTES
 from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated
 from server_app.web.templates import render
-from unlearning.documents import Json
 from unlearning.errors import InputError, Unavailable
+from unlearning.protocol.documents import Json
 
 _TITLES = {403: "Not allowed", 404: "Not found", 409: "Not possible just now", 413: "Too large"}
 

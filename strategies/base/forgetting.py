@@ -11,8 +11,8 @@ from strategies.queries.near_matches import with_listed
 from strategies.queries.preconditions import matches_everything, target_error
 from unlearning.errors import FedforgetError, InputError, Unavailable, WorkError
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.protocol.targets import Target
 from unlearning.registry import refusal
-from unlearning.targets import Target
 
 
 class TooHarmful(WorkError):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, cast
 import torch
 
 from strategies.base.rounds import Round, RoundLoop, numbered
-from strategies.messaging.codec import TensorSpec
+from strategies.codec import TensorSpec
 from strategies.messaging.context import Cost, History
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
@@ -18,8 +18,8 @@ from strategies.queries.data_checks import check_data
 from strategies.queries.locating import LocateResult, locate
 from unlearning.keyed import draw
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.protocol.targets import natural_order
 from unlearning.registry import METHODS, Method, load_method
-from unlearning.targets import natural_order
 from unlearning.tensors import Tensors, size_in_bytes
 
 LOSS = {"loss": TensorSpec.counted("metric", {"mean": torch.tensor(0.0)})}

@@ -10,7 +10,7 @@ from strategies.base.method import ServerMethod
 from strategies.messaging.model import Model
 from strategies.queries.purging import purge_instruction
 from unlearning.errors import FedforgetError
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 
 class Purges:

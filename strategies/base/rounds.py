@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from strategies.base.screening import require_proportionate, solving
+from strategies.codec import ManifestRecord, RowChoice
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import ManifestRecord, RowChoice
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext, Point
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instructions
@@ -15,7 +15,7 @@ from strategies.messaging.model import Model
 from strategies.queries import scoring
 from unlearning.errors import listing
 from unlearning.models.forms import Form
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import get_args
 
 import torch
 
+from strategies.codec import Payload
 from strategies.messaging.aggregation import ByClient
-from strategies.messaging.codec import Payload
 from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction, Instructions
 from unlearning import ridge

@@ -12,8 +12,8 @@ import torch
 
 from strategies.base.fedavg import TaskVectorStrategy
 from strategies.base.method import LOSS
+from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import ByClient, Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
 from unlearning.tensors import COUNT, Tensors

@@ -8,7 +8,7 @@ from functools import partial
 
 from strategies.base.method import ServerMethod
 from strategies.base.rounds import StopTest
-from strategies.messaging.codec import TensorSpec
+from strategies.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model
 from strategies.queries.scoring import empty_counts

@@ -14,12 +14,12 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from strategies import codec
 from strategies.base.forgetting import Batch, serve
 from strategies.base.method import ServerMethod
 from strategies.base.passing_directory import PassingDirectory
 from strategies.base.purging_at_once import Purges
 from strategies.base.rounds import Round, loss_of
-from strategies.messaging import codec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instructions
@@ -28,14 +28,14 @@ from strategies.messaging.secure_sum import SecureSum
 from strategies.messaging.startup import agreed_settings, policies, wait_for_clients
 from strategies.queries import scoring
 from strategies.queries.preconditions import require_unambiguous
-from unlearning.configuration import parse_settings
 from unlearning.errors import InputError
 from unlearning.export.model import ExportedModel
 from unlearning.io.files import make_private_directory
-from unlearning.protection import protection_in_words
+from unlearning.protocol.targets import DELETED, parse_target, resolve
+from unlearning.recipes.configuration import parse_settings
+from unlearning.recipes.protection import protection_in_words
 from unlearning.registry import require_able
 from unlearning.settings import Value
-from unlearning.targets import DELETED, parse_target, resolve
 
 _OF_THE_SERVER = (
     *("forget", "exclude", "canary", "fallback", "serve", "deleted-rows", "batch-hours"),

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from strategies.messaging.codec import Reduce
+from strategies.codec import Reduce
 from strategies.messaging.instruction import Instructions
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Reply, Tensors, weighted_mean
 
 ByClient = Mapping[str, Mapping[str, Tensors]]

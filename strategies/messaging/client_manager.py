@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from strategies.messaging import codec
-from strategies.messaging.codec import ClientHeader, DataStatus, Failure, Hello, Undeclared
+from strategies import codec
+from strategies.codec import ClientHeader, DataStatus, Failure, Hello, Undeclared
 from strategies.messaging.instruction import Instruction
+from strategies.messaging.lists.shared_list import SharedList
 from strategies.messaging.liveness import Liveness
-from strategies.messaging.shared_list import SharedList
 
 # Flower's simulation engine goes through all open messages once for each node, ten times a second.
 IN_FLIGHT = 64

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from strategies.messaging.codec import ManifestRecord
-from strategies.messaging.forgotten import ForgottenList
+from strategies.codec import ManifestRecord
+from strategies.messaging.lists.forgotten import ForgottenList
 from strategies.messaging.model import Model
-from unlearning.documents import Json
-from unlearning.targets import Target
+from unlearning.protocol.documents import Json
+from unlearning.protocol.targets import Target
 
 History = Sequence[Sequence[str]]  # the clients that took part in each round of training
 Point = dict[str, float | None]  # the scores of the model that a round began with

@@ -9,9 +9,9 @@ from typing import Any
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from strategies.codec import Undeclared
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
-from strategies.messaging.codec import Undeclared
 from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.inbox import Inbox
 from strategies.messaging.instruction import Instructions
@@ -19,12 +19,12 @@ from strategies.messaging.messages import MessageBuilder, encoded
 from strategies.messaging.meter import CostMeter
 from strategies.messaging.secure_sum import Require, SecureSum, current_roster, unlisted, updates_of
 from strategies.messaging.transport import Transport
-from unlearning.advice import forget_command
 from unlearning.errors import Unavailable, WorkError, from_client, listing
 from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
+from unlearning.protocol.advice import forget_command
+from unlearning.protocol.targets import Target, natural_order
 from unlearning.registry import erasing_method
 from unlearning.settings import Settings
-from unlearning.targets import Target, natural_order
 
 _LISTED_REASONS = 10
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 from flwr.app import Message
 
-from strategies.messaging import codec
+from strategies import codec
+from strategies.codec import ManifestRecord, Undeclared
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
-from strategies.messaging.codec import ManifestRecord, Undeclared
 from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.instruction import Instructions
 from strategies.messaging.meter import CostMeter
 from strategies.messaging.spool import Spool
 from unlearning.errors import InputError, WorkError, from_client
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Reply, Tensors
 
 _DECLINING = ("unavailable", "obstructed")

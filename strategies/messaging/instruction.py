@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from strategies.messaging.codec import OPEN_SEEDS, Attempt, RowChoice, TensorSpec
+from strategies.codec import OPEN_SEEDS, Attempt, RowChoice, TensorSpec
 from strategies.messaging.model import Model, Part
 
 _WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted", "describe", OPEN_SEEDS)

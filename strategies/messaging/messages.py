@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from flwr.app import Message, RecordDict
 
-from strategies.messaging import codec
+from strategies import codec
 from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction

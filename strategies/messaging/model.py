@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from strategies.messaging.codec import Kind
+from strategies.codec import Kind
 from unlearning.models.adapters import applied
 from unlearning.tensors import Tensors, digest
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from strategies.messaging import codec
+from strategies import codec
+from strategies.codec import Attempt, TensorSpec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
-from strategies.messaging.codec import Attempt, TensorSpec
 from strategies.messaging.instruction import Instruction, Instructions
 from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.masks import FEWEST_MEMBERS, MOST_MEMBERS
 from unlearning.privacy.roster import Roster
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 Require = Callable[[Collection[str]], None]  # it raises unless these clients are enough
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 
 from strategies.messaging.federation import Federation
 from strategies.messaging.secure_sum import current_roster, unlisted
-from unlearning.choosing import chosen_method
-from unlearning.configuration import complete
 from unlearning.data.source import Description
 from unlearning.errors import InputError, WorkError, from_client
-from unlearning.policy import TRUSTING, SitePolicy
 from unlearning.privacy.head_noise import simulated_secret
 from unlearning.privacy.masks import FEWEST_MEMBERS
-from unlearning.protection import protected
+from unlearning.protocol.policy import TRUSTING, SitePolicy
+from unlearning.protocol.targets import natural_order
+from unlearning.recipes.choosing import chosen_method
+from unlearning.recipes.configuration import complete
+from unlearning.recipes.protection import protected
 from unlearning.settings import Settings
-from unlearning.targets import natural_order
 
 _RECONNECT_SECONDS = 15
 _AGREEMENT = "agreement"  # the kind of obstacle under which a client's objection is shown

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flwr.app import Message
 
-from strategies.messaging import codec
+from strategies import codec
 from strategies.messaging.client_manager import IN_FLIGHT, ClientManager, ConnectedClient
 
 _POSTED_SECONDS = 300  # after which a posted message counts as lost

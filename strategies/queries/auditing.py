@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
+from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import Replies, total
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction
@@ -17,11 +17,11 @@ from unlearning.audits import counting, statistics
 from unlearning.audits.counting import ATTACKS, RETRAINED, UNLEARNED
 from unlearning.audits.statistics import Counts, Paired
 from unlearning.audits.verdict import MODELS, Measurements, judge
-from unlearning.documents import Json
 from unlearning.local.probing import empty_head_sums
 from unlearning.models.forms import Form, TaskVectorForm
+from unlearning.protocol.documents import Json
+from unlearning.protocol.targets import Target
 from unlearning.settings import Settings
-from unlearning.targets import Target
 from unlearning.tensors import Tensors
 
 _PROBE_PENALTY = 0.1

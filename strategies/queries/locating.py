@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from strategies.codec import THOROUGH, Taken, TensorSpec
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import THOROUGH, Taken, TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction, Instructions
-from unlearning.data.rows import STILL_IN_USE
 from unlearning.local.locating import MISSES, NEAR_COUNTS, Match
 from unlearning.local.near import LISTED
-from unlearning.targets import Target, natural_order
+from unlearning.protocol.targets import Target, natural_order
+from unlearning.rows.table import STILL_IN_USE
 
 
 @dataclass

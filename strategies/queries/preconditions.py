@@ -6,11 +6,11 @@ from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.queries.locating import TargetMatches
 from strategies.queries.near_matches import misses_in_words
-from unlearning.advice import forget_command
 from unlearning.errors import FedforgetError, InputError, Unavailable, from_client
+from unlearning.protocol.advice import forget_command
+from unlearning.protocol.targets import Target
 from unlearning.registry import Method
 from unlearning.settings import Settings
-from unlearning.targets import Target
 
 _SHARED_IDS_NEEDED = (
     "The same id may mean different people at different clients, so say which client holds it "

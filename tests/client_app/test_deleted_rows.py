@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from server_app.service.tokens import Caller
-from tests import samples
-from tests.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
 from tests.stored import write_tables
-from tests.suites import slow
+from tests.support import samples
+from tests.support.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
+from tests.support.suites import slow
 from unlearning.errors import InputError
-from unlearning.targets import parse_target
+from unlearning.protocol.targets import parse_target
 
 NORTH, SOUTH = (Caller(f"{name}-desk", "client", name) for name in ("north", "south"))
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.files import as_csv, visits, write
-from tests.rig import deployed
-from tests.samples import bytes_under
+from tests.support.files import as_csv, visits, write
+from tests.support.rig import deployed
+from tests.support.samples import bytes_under
 from unlearning.errors import InputError
 
 TABLE = {"classes": "", "model": "auto", "method": "analytic", "audits": "none"}

@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from client_app import local_data, manifest, stored_sums, subtracting
-from client_app.row_cache import cached
-from tests import samples
-from tests.ordinary_life import delete, own_rows, state_of
-from unlearning.data.rows import ROW, named_by, spelled_like
-from unlearning.data.target_set import TargetCounts, TargetSet
-from unlearning.targets import Target
+from client_app.analytic import stored_sums, subtracting
+from client_app.data import local_data
+from client_app.data.row_cache import cached
+from client_app.state import manifest
+from tests.support import samples
+from tests.support.ordinary_life import delete, own_rows, state_of
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import ROW, named_by, spelled_like
+from unlearning.rows.target_set import TargetCounts, TargetSet
 
 SETTINGS = {"method": "analytic", "model": "auto", "analytic__width": 64, "shared_ids": True}
 

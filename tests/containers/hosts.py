@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from tests.containers.engine import Project
 from tests.containers.images import ROOT, name_of
-from tests.files import as_csv, visits, write
 from tests.flower.processes import COMMAND, until
+from tests.support.files import as_csv, visits, write
 
 SITES, USER = ("east", "north", "south"), "10001"
 

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 import fedforget
-from tests.browser import chromium
 from tests.containers.engine import Project
 from tests.containers.images import ROOT
 from tests.flower.processes import until
+from tests.support.browser import chromium
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from fedforget.deploy.provisioning import provision
-from tests import samples
 from tests.flower.deployment import deployed
 from tests.flower.processes import descendants, kill_everything, server_app, until
+from tests.support import samples
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -31,7 +31,7 @@ def twin(deploy, sites):
 def superlink(federation):
     for child in descendants(federation.processes["server"]):
         with suppress(psutil.Error):
-            if child.cmdline()[2:4] == ["-m", "fedforget.deploy.superlink"]:
+            if child.cmdline()[2:4] == ["-m", "fedforget.flower.superlink"]:
                 return child
     raise AssertionError("no SuperLink")
 

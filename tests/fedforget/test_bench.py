@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedforget.bench import tables
-from fedforget.bench.plan import Cell, read_plan
+from fedforget.bench.comparison import Cell, read_plan
 from unlearning.registry import METHODS
 
 PROTOCOLS = sorted((Path(__file__).parents[2] / "benchmarks/protocols").glob("*.toml"))

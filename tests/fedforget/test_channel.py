@@ -13,9 +13,9 @@ import grpc
 import pytest
 
 from fedforget import WorkError
-from fedforget.channel import Channel
+from fedforget.client.channel import Channel
 from fedforget.deploy.provisioning import provision
-from fedforget.launcher.flower import private_environment
+from fedforget.launcher.processes import private_environment
 from server_app.service.listeners import request_service
 from server_app.service.profile import Profile, host_and_port
 from server_app.service.v1 import requests_pb2 as pb
@@ -106,8 +106,8 @@ def test_proxy_is_used_except_for_this_machine(host, kit_service, monkeypatch):
 
 def test_connection_that_falls_silent_counts_as_broken(kit_service, monkeypatch):
     (port, profile), mute = kit_service, threading.Event()
-    monkeypatch.setattr("fedforget.channel._PING_MILLISECONDS", 1000)
-    monkeypatch.setattr("fedforget.channel._CALL_SECONDS", 60)  # it would give another error
+    monkeypatch.setattr("fedforget.client.channel._PING_MILLISECONDS", 1000)
+    monkeypatch.setattr("fedforget.client.channel._CALL_SECONDS", 60)  # it would give another error
     with relay(f"127.0.0.1:{port}", mute=mute) as address:
         channel = reached(profile, address)
         mute.set()

@@ -11,7 +11,7 @@ import pytest
 
 import fedforget
 from fedforget.launcher import supervisor
-from tests import samples
+from tests.support import samples
 from unlearning.errors import InputError
 from unlearning.registry import METHODS
 
@@ -140,7 +140,7 @@ def test_methods(command):
 
 
 def test_the_command_line_imports_nothing_heavy():
-    code = "import sys, fedforget.cli, fedforget.channel; print(*sys.modules)"
+    code = "import sys, fedforget.cli.main, fedforget.client.channel; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

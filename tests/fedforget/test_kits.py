@@ -12,13 +12,14 @@ from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from flwr.common.config import parse_config_args
 
-from fedforget.deploy import executor, node
+from fedforget.deploy import node
 from fedforget.deploy.health import Pulse
 from fedforget.deploy.kits import Kit, Parties
+from fedforget.flower import node_executor
 from fedforget.launcher import bundle
-from strategies.messaging import codec
-from tests import samples
+from strategies import codec
 from tests.flower.processes import lasting_port
+from tests.support import samples
 
 
 @pytest.fixture
@@ -135,7 +136,7 @@ def test_node_runs_nothing_of_a_bundle_that_it_has_not_approved(tmp_path, deploy
 
     def answer(content):
         message = Message(codec.encode(hello, {}, {}), 2, "query")
-        reply = executor.answer(message, context, content, bundle.installed_digest())
+        reply = node_executor.answer(message, context, content, bundle.installed_digest())
         return codec.decode_header(reply.content, codec.ClientHeader)
 
     assert answer(genuine).client == "north"

@@ -10,8 +10,8 @@ from flwr.supercore.constant import TaskType
 from flwr.supercore.inflatable.inflatable_object import get_object_tree
 from flwr.supercore.run import Run, RunNotRunningException
 
-from fedforget.deploy import long_polling, superlink, supernode
-from fedforget.deploy.long_polling import Polls, polls
+from fedforget.flower import long_polling, superlink, supernode
+from fedforget.flower.long_polling import Polls, polls
 from tests.flower.processes import until
 from tests.server_app.test_superlink_database import TENSOR, content, link, migrated  # noqa: F401
 

@@ -14,11 +14,12 @@ import pytest
 from flwr.common.config import parse_config_args
 from flwr.proto.runtime_pb2 import AcquireTaskResponse, SendTaskHeartbeatResponse
 
-from fedforget.deploy import executor, node
+from fedforget.deploy import node
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit
-from fedforget.deploy.supernode import TouchOnAnswer
-from fedforget.launcher import flower, progress
+from fedforget.flower import node_executor
+from fedforget.flower.supernode import TouchOnAnswer
+from fedforget.launcher import processes, progress
 from server_app.state import holding
 from tests.flower.processes import until
 from unlearning.errors import InputError
@@ -96,12 +97,12 @@ def test_full_disk_ends_no_part_of_a_node(tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    flower.private_environment(tmp_path)
+    processes.private_environment(tmp_path)
     for owner, name in ((sys.stderr, "write"), (Path, "write_text"), (Path, "touch")):
         monkeypatch.setattr(owner, name, full)
     progress.tell("Connected.")
-    executor._log("A call failed.")
-    assert flower.private_environment(tmp_path)["HOME"] == str(tmp_path)
+    node_executor._log("A call failed.")
+    assert processes.private_environment(tmp_path)["HOME"] == str(tmp_path)
     answer, touching = SimpleNamespace(exception=lambda: None), TouchOnAnswer(tmp_path / "mark")
     assert touching.intercept_unary_unary(lambda *_: answer, None, None) is answer
     monkeypatch.undo()
@@ -143,16 +144,16 @@ def serve(monkeypatch):
             return httpx.Response(200, content=body, request=request)
 
         def pull(runtime):
-            runtime.PullTaskInput(executor.steps.PullTaskInputRequest())
+            runtime.PullTaskInput(node_executor.steps.PullTaskInputRequest())
             return None, None, None, SimpleNamespace(content=b"")
 
         monkeypatch.setattr(httpx.Client, "send", send)
-        monkeypatch.setattr(executor, "_RETRY_SECONDS", 0)
-        monkeypatch.setattr(executor, "device_lost", lost)
-        monkeypatch.setattr(executor, "answer", lambda *_: lost.set())
-        monkeypatch.setattr(executor.steps, "pull_task_input", pull)
-        monkeypatch.setattr(executor.steps, "push_message", lambda *_: done.append("reply"))
-        return executor.serve("app"), done.count("reply")
+        monkeypatch.setattr(node_executor, "_RETRY_SECONDS", 0)
+        monkeypatch.setattr(node_executor, "device_lost", lost)
+        monkeypatch.setattr(node_executor, "answer", lambda *_: lost.set())
+        monkeypatch.setattr(node_executor.steps, "pull_task_input", pull)
+        monkeypatch.setattr(node_executor.steps, "push_message", lambda *_: done.append("reply"))
+        return node_executor.serve("app"), done.count("reply")
 
     return run
 

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler
 import httpx
 import pytest
 
-from fedforget.launcher.flower import private_environment
+from fedforget.launcher.processes import private_environment
 from fedforget.launcher.proxies import adopt_proxy_variables
-from tests.receiver import Receiver
+from tests.support.receiver import Receiver
 
 ODD_ENTRIES = "localhost,::1/128,[::1],[::1]:80,fe80::/10, 10.0.0.0/8 *.local,a:b:c,<local>,http://"
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import delete
 from sqlalchemy.exc import OperationalError
 
-from fedforget import stored
+from fedforget.client import stored
 from server_app.ledger import read_only
 from server_app.ledger.tables import Request
 from server_app.state import State, holding

@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 from torch import nn
 
-from client_app import base
-from client_app.stored import FORMAT
-from tests import samples
-from tests.ordinary_life import state_of
-from tests.rig import Rig, deployed
+from client_app.state import base
+from client_app.state.arrays import FORMAT
 from tests.stored import HERE, federation
+from tests.support import samples
+from tests.support.ordinary_life import state_of
+from tests.support.rig import Rig, deployed
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from flwr.proto.node_pb2 import Node
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from fedforget.deploy import control, full_disk, superlink, upload_heartbeats
 from fedforget.deploy.kits import Kit, Parties
-from fedforget.launcher.private_socket import serve_on_socket
+from fedforget.flower import control, full_disk, superlink, upload_heartbeats
+from fedforget.flower.private_socket import serve_on_socket
 from server_app.superlink_database import uploads
 from tests.server_app.test_superlink_database import TENSOR, content, link, migrated  # noqa: F401
 from tests.stored import HERE

@@ -10,9 +10,9 @@ import psutil
 
 import fedforget
 from server_app.tls import private_pem, public_pem
-from tests import samples
 from tests.flower.processes import COMMAND, alive, descendants, lasting_port, until, words
-from tests.rig import RECEIPTS_KEY
+from tests.support import samples
+from tests.support.rig import RECEIPTS_KEY
 
 DOCKERFILE = (Path(__file__).parents[2] / "docker/Dockerfile").read_text()
 
@@ -87,8 +87,9 @@ class Deployment:
     def process(self, party, module):
         """A site's `supernode` or `executor`, and not the keeper around it."""
         for child in descendants(self.processes[party]):
-            with suppress(psutil.Error):
-                if child.cmdline()[2:4] == ["-m", f"fedforget.deploy.{module}"]:
+            with suppress(psutil.Error, ValueError):
+                _, _, flag, name, *_ = child.cmdline()
+                if flag == "-m" and name.startswith("fedforget.flower.") and name.endswith(module):
                     return child
         return None
 

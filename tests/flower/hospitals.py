@@ -9,11 +9,11 @@ import subprocess
 import safetensors.torch
 
 import fedforget
-from tests import samples
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, paused, until
-from tests.rig import Rig
-from tests.rig import deployed as node_configs
+from tests.support import samples
+from tests.support.rig import Rig
+from tests.support.rig import deployed as node_configs
 
 HEART = ("cleveland", "hungarian", "switzerland", "va")
 SETTINGS = {"classes": "", "rounds": 2, "undo_hours": -1, "deleted_rows": "forget"}

@@ -15,13 +15,13 @@ import numpy as np
 import safetensors.torch
 
 import fedforget
-from tests import samples
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.hospitals import rows_of, write_rows
 from tests.flower.processes import COMMAND, until
 from tests.histories.disks import Ledger, bare, content_under, models_under
-from tests.rig import Rig
-from tests.rig import deployed as node_configs
+from tests.support import samples
+from tests.support.rig import Rig
+from tests.support.rig import deployed as node_configs
 
 SETTINGS = samples.QUICK | {"classes": "", "method": "analytic", "undo_hours": -1}
 

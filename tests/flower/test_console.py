@@ -9,13 +9,13 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import fedforget
-from fedforget import tokens
+from fedforget.cli import access
 from server_app.state import State
-from tests.browser import chromium
-from tests.files import as_csv, visits, workbook, write
 from tests.flower.processes import server_app, serving, until
-from tests.receiver import Receiver
-from tests.serving import QUICK, profile_of
+from tests.support.browser import chromium
+from tests.support.files import as_csv, visits, workbook, write
+from tests.support.receiver import Receiver
+from tests.support.serving import QUICK, profile_of
 
 DESK, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 TODAY = datetime.date.today()
@@ -132,7 +132,7 @@ def test_each_role_works_from_signing_in_to_the_letter(federation, tmp_path):
         sites_work(desk)
         auditor.sign_in(address, profile_of(state, "audit", "auditor"))
         auditors_work(auditor)
-        tokens.revoke(state, "audit")
+        access.revoke(state, "audit")
         auditor.sees("Your profile file")  # an open page notices by itself
 
         chief.go("Overview")

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import fedforget
-from fedforget.launcher import flower
-from tests import samples
+from fedforget.launcher import processes
 from tests.flower.processes import COMMAND, descendants, install, lasting_port, serving, until
+from tests.support import samples
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -101,10 +101,10 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
 
 
 def log_of_flwr_run(app, ending, *options):
-    home = flower.private_directory()
+    home = processes.private_directory()
     port = f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}"
     command = ["env", port, "flwr", "run", str(app), "--stream", *options]
-    with flower.kept(command, home, owns_home=True):
+    with processes.kept(command, home, owns_home=True):
         log = home / "flower.log"
         until(lambda: re.search(f"{ending}|Error", log.read_text()))
         return log.read_text()

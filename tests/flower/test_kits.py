@@ -7,10 +7,10 @@ import subprocess
 
 import fedforget
 from strategies.messaging import startup
-from tests import samples
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, descendants, until
-from tests.rig import Rig
+from tests.support import samples
+from tests.support.rig import Rig
 from unlearning.export.published import Published
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import fedforget
-from fedforget.launcher import flower
+from fedforget.launcher import processes
 from tests.flower.processes import (
     COMMAND,
     alive,
@@ -33,7 +33,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
     installed, work = tmp_path / "installed", tmp_path / "any directory"
     install(ROOT, installed)
     work.mkdir()
-    bare = {name: value for name, value in os.environ.items() if name not in flower.QUIET}
+    bare = {name: value for name, value in os.environ.items() if name not in processes.QUIET}
     command = [sys.executable, "-P", "-c", WITH_RAY] if workers == "ray" else []
     process = subprocess.Popen(
         [*(command or [installed / "bin/fedforget"]), "run", "--json"],
@@ -80,7 +80,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
 
 @pytest.mark.slow
 def test_plain_flwr_run(tmp_path, federate, data):
-    home, state = flower.private_directory(), tmp_path / "plain"
+    home, state = processes.private_directory(), tmp_path / "plain"
     config = f"state='{state}' data='{data}' model='mlp' image-size=8 rounds=3"
     config += " forget='class:one' fused.rounds=2"
     command = [
@@ -97,7 +97,7 @@ def test_plain_flwr_run(tmp_path, federate, data):
         "--federation-config",
         "num-supernodes=3 client-resources-num-cpus=1",
     ]
-    with flower.kept([*command, *options], home, owns_home=True):
+    with processes.kept([*command, *options], home, owns_home=True):
         until(lambda: '"format": 1' in (log := (home / "flower.log").read_text()) or "Error" in log)
         assert (state / "summary.json").exists(), (home / "flower.log").read_text()
     expected = federate(classes="", fused__rounds=2).forget("class:one")["model_after"]

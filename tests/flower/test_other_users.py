@@ -15,13 +15,13 @@ from flwr.proto import fleet_pb2
 from flwr.proto.fleet_pb2_grpc import FleetStub
 
 import fedforget
-from fedforget.channel import open_channel
-from fedforget.launcher.private_socket import SOCKET
+from fedforget.client.channel import open_channel
+from fedforget.flower.private_socket import SOCKET
 from server_app.service.v1 import requests_pb2
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
 from tests.flower.deployment import deployed
 from tests.flower.processes import descendants, serving, until
-from tests.serving import patients
+from tests.support.serving import patients
 
 NOBODY = 65534
 

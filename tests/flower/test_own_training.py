@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import fedforget
-from tests import own_datasets, own_training, samples
 from tests.flower.deployment import deployed
 from tests.flower.processes import run
+from tests.support import own_datasets, own_training, samples
 
 DATASETS = own_datasets.__name__
 CODE = own_training.ALL | {"augment": f"{own_training.__name__}:noisy_by_a_set"}

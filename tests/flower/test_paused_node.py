@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from tests import samples
 from tests.flower.deployment import deployed
 from tests.flower.processes import paused, until
+from tests.support import samples
 
 pytestmark = pytest.mark.slow
 

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from client_app.node import Node
-from strategies.messaging import codec
-from tests import samples
+from strategies import codec
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, descendants, until
 from tests.privacy.conftest import NOISY, files, with_kits  # noqa: F401
+from tests.support import samples
 from unlearning.privacy import fixed_point
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 import fedforget
-from tests import samples
 from tests.flower.processes import COMMAND, kill_everything, run, server_app, serving, until
+from tests.support import samples
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from dataclasses import replace
 from strategies.base.method import load_strategy
 from strategies.messaging.context import JobContext
 from tests.histories.sites import Site, lasting_rows, write_files
-from tests.rig import LocalGrid, Rig, enrol
+from tests.support.rig import LocalGrid, Rig, enrol
 from unlearning.privacy.masks import FEWEST_MEMBERS
 
 

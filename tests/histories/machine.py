@@ -19,26 +19,26 @@ from pathlib import Path
 
 import pytest
 
-from client_app import base
+from client_app.state import base
 from fedforget import verify
 from server_app.kit_status import KitStatus, write_kit_status
 from server_app.ledger.paging import Page
 from server_app.service.metrics import Metrics
 from server_app.service.tokens import Caller
-from strategies.messaging import codec
-from tests import surface
+from strategies import codec
 from tests.histories import disks
 from tests.histories.fresh import FreshFederation
 from tests.histories.oracle import Oracle, Removal
 from tests.histories.sites import CLASSES, MODEL, Site
 from tests.histories.statements import OPEN, Copy, Statements
 from tests.histories.steps import STEPS
-from tests.rig import OPERATOR, Rig, sent
-from unlearning.data import sources
+from tests.support import surface
+from tests.support.rig import OPERATOR, Rig, sent
+from unlearning.data import opening
 from unlearning.errors import FedforgetError
 from unlearning.export.published import Published
 from unlearning.methods.fedwiper import client_shard
-from unlearning.targets import Target, parse_target
+from unlearning.protocol.targets import Target, parse_target
 
 METHODS = ("analytic", "fedwiper", "retrain", "fused")
 LENGTH = 30
@@ -99,8 +99,8 @@ class History:
         patch.setattr(logging.getLogger("flwr"), "disabled", True)  # the sites warn of their files
         patch.setattr(os, "fsync", self.sync)
         # A process has one site, and keeps one of each of these. Here it has eight.
-        patch.setattr(sources, "_KEPT_READINGS", 16)
-        for module, name in ((base, "_form"), (sources, "_listed")):
+        patch.setattr(opening, "_KEPT_READINGS", 16)
+        for module, name in ((base, "_form"), (opening, "_listed")):
             patch.setattr(module, name, functools.lru_cache(16)(getattr(module, name).__wrapped__))
 
     def sleep(self, seconds):

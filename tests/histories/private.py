@@ -4,16 +4,16 @@ from collections import Counter
 
 import torch
 
-from client_app.release_record import ReleaseRecord
-from strategies.messaging import codec
+from client_app.analytic.release_record import ReleaseRecord
+from strategies import codec
 from tests.histories.machine import History, tally
 from tests.histories.sites import picture_of
-from tests.rig import enrol
+from tests.support.rig import enrol
 from unlearning import ridge
-from unlearning.documents import RELEASES
-from unlearning.privacy import budget
+from unlearning.methods.analytic import budget
 from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.privacy.roster import Roster
+from unlearning.protocol.documents import RELEASES
 from unlearning.tensors import digest, summed
 
 

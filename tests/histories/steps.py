@@ -2,7 +2,7 @@
 
 from tests.histories.oracle import Removal
 from tests.histories.sites import CLASSES, LATE, PEOPLE, PLACEHOLDER
-from tests.rig import OPERATOR
+from tests.support.rig import OPERATOR
 
 STEPS = {}  # with their weights
 

@@ -7,19 +7,21 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from client_app import local_data, reconciling
-from client_app.manifest import Manifest
-from client_app.reconciling import Reconciler
-from client_app.returning import Returning
-from server_app.jobs import finalising, purge_confirmation
+from client_app.data import local_data
+from client_app.data.returning import Returning
+from client_app.state import reconciling
+from client_app.state.manifest import Manifest
+from client_app.state.reconciling import Reconciler
+from server_app.jobs import finalising
 from server_app.ledger import erasures, lookup
 from server_app.ledger.tables import ReceiptEntry
+from server_app.sites import purge_confirmation
 from strategies.base.forgetting import Batch
 from tests.histories import steps
 from tests.histories.machine import METHODS, History, tally
 from tests.histories.private import PrivateHistory
-from tests.suites import slow
-from unlearning.data.sources import open_source
+from tests.support.suites import slow
+from unlearning.data.opening import open_source
 
 
 @pytest.mark.parametrize("method", ["analytic", "fused", *slow("fedwiper", "retrain")])

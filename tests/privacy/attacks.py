@@ -10,11 +10,11 @@ import torch
 
 from unlearning import ridge
 from unlearning.audits.differencing import ridge_suspicion
-from unlearning.configuration import complete, parse_settings
-from unlearning.data.rows import ROW
-from unlearning.data.sources import open_source
-from unlearning.methods.analytic import RidgeForm
-from unlearning.privacy.release import Release
+from unlearning.data.opening import open_source
+from unlearning.methods.analytic.release import Release
+from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.recipes.configuration import complete, parse_settings
+from unlearning.rows.table import ROW
 from unlearning.tensors import counted, summed
 
 DELTA = 1e-5

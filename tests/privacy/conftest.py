@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from tests import samples
-from tests.rig import Rig, deployed, enrol
+from tests.support import samples
+from tests.support.rig import Rig, deployed, enrol
 
 NAMES = ("east", "north", "south", "west")
 NOISY = {"method": "analytic", "model": "auto", "analytic__width": 32, "batch_hours": 0}

@@ -13,9 +13,9 @@ import torch
 from torch.nn.functional import one_hot
 
 from unlearning import ridge
-from unlearning.configuration import complete, parse_settings
-from unlearning.data.sources import source_of
-from unlearning.methods.analytic import RidgeForm
+from unlearning.data.opening import source_of
+from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.tensors import counted, summed
 
 SECRET = b"which the attacker lacks"

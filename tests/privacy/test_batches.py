@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedforget import display
+from fedforget.cli import display
 from server_app.app import run
 from server_app.report.page import write_report
-from tests import samples
 from tests.privacy.conftest import NOISY
-from tests.rig import OPERATOR, LocalGrid, simulated
+from tests.support import samples
+from tests.support.rig import OPERATOR, LocalGrid, simulated
 from unlearning.errors import InputError
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.privacy.conftest import NAMES, NOISY
-from tests.rig import OPERATOR, deployed, enrol
+from tests.support.rig import OPERATOR, deployed, enrol
 from unlearning.errors import WorkError
 
 SETTINGS = {

@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 from tests.privacy import attacks
 from tests.privacy.attacks import digits, empty_release, flat, following, table
-from tests.suites import slow
+from tests.support.suites import slow
 from unlearning import ridge
-from unlearning.privacy import budget, gaussian
-from unlearning.privacy.noise import Noise
+from unlearning.methods.analytic import budget
+from unlearning.methods.analytic.noise import Noise
+from unlearning.privacy import gaussian
 
 
 def test_attack_finds_the_forgotten_row_without_noise():

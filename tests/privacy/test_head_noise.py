@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from strategies.messaging.model import unnoised
-from tests import samples
 from tests.privacy import head_attack
-from tests.rig import OPERATOR, Rig
-from unlearning.methods import analytic
+from tests.support import samples
+from tests.support.rig import OPERATOR, Rig
+from unlearning.methods.analytic import steps
 from unlearning.privacy.head_noise import simulated_secret
 
 SMALL = {"method": "analytic", "model": "auto", "analytic__width": 64}
@@ -26,7 +26,7 @@ def named(count=60):
 
 def test_forgotten_row_is_seldom_named_and_always_without_the_noise(monkeypatch):
     assert named() <= 7
-    monkeypatch.setattr(analytic, "noised_head", lambda solution, _: solution.head)
+    monkeypatch.setattr(steps, "noised_head", lambda solution, _: solution.head)
     assert named(20) >= 19
 
 

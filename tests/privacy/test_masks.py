@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedforget.deploy.provisioning import make_key, provision
-from strategies.messaging.codec import TensorSpec
+from strategies.codec import TensorSpec
 from unlearning.errors import InputError, WorkError
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster

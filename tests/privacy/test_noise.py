@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import fedforget
-from client_app.release_record import ReleaseRecord
-from strategies.messaging.codec import SUBTRACT
+from client_app.analytic.release_record import ReleaseRecord
+from strategies.codec import SUBTRACT
 from strategies.messaging.instruction import Instruction
-from tests import samples
 from tests.privacy.conftest import NOISY
-from tests.rig import OPERATOR, sent
+from tests.support import samples
+from tests.support.rig import OPERATOR, sent
 from unlearning.errors import InputError, WorkError
-from unlearning.privacy import budget
-from unlearning.privacy.release import Release
+from unlearning.methods.analytic import budget
+from unlearning.methods.analytic.release import Release
 from unlearning.registry import METHODS
 
 PERSON = "subject:person-13"  # of north, with eleven rows that train

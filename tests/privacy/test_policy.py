@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from client_app.release_record import ReleaseRecord
+from client_app.analytic.release_record import ReleaseRecord
 from fedforget.deploy.node import NodeSettings
 from strategies.messaging.instruction import Instruction
 from strategies.queries.purging import purge_instruction
 from tests.privacy.conftest import NOISY
-from tests.rig import sent
-from unlearning.configuration import parse_settings
+from tests.support.rig import sent
 from unlearning.errors import InputError
-from unlearning.policy import SitePolicy
-from unlearning.targets import Target
+from unlearning.protocol.policy import SitePolicy
+from unlearning.protocol.targets import Target
+from unlearning.recipes.configuration import parse_settings
 
 STRICT = {"max-epsilon": 4, "require-secure-aggregation": True}
 

@@ -11,13 +11,13 @@ import torch
 from flwr.app import ArrayRecord
 
 from fedforget.deploy.provisioning import make_key, provision
-from strategies import Fused
-from strategies.messaging import codec, secure_sum
+from strategies import Fused, codec
+from strategies.messaging import secure_sum
 from strategies.messaging.instruction import Instruction
-from tests import samples
 from tests.privacy.conftest import NAMES
-from tests.rig import LocalGrid, deployed, enrol, sent, simulated
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import LocalGrid, deployed, enrol, sent, simulated
+from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.privacy import masks
 from unlearning.privacy.roster import Roster, new_key

@@ -9,10 +9,10 @@ import torch
 import fedforget
 from fedforget.deploy.provisioning import make_key, provision
 from server_app.state import State
-from tests import samples
-from tests.files import as_csv, visits, write
-from tests.rig import OPERATOR, Rig, deployed, sent
 from tests.stored import HERE, federation
+from tests.support import samples
+from tests.support.files import as_csv, visits, write
+from tests.support.rig import OPERATOR, Rig, deployed, sent
 from unlearning import ridge
 from unlearning.errors import InputError
 from unlearning.privacy.roster import Roster

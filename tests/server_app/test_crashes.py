@@ -11,8 +11,8 @@ import pytest
 from sqlalchemy.orm import Session
 
 from fedforget import verify
-from tests import samples
-from tests.rig import OPERATOR, Rig
+from tests.support import samples
+from tests.support.rig import OPERATOR, Rig
 from unlearning.errors import InputError
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from server_app.app import run
 from server_app.ledger.standing import deadline, timestamp
-from tests.rig import LocalGrid, simulated
-from unlearning.choosing import BACKBONE, chosen_method, chosen_model
-from unlearning.configuration import parse_settings
+from tests.support.rig import LocalGrid, simulated
+from unlearning.data.opening import open_source
 from unlearning.data.source import Description
-from unlearning.data.sources import open_source
+from unlearning.recipes.choosing import BACKBONE, chosen_method, chosen_model
+from unlearning.recipes.configuration import parse_settings
 from unlearning.registry import load_method
 
 IMAGES, TEXTS = Description(("a", "b"), 8), Description(("a", "b"), 0, text=True)

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 import fedforget
-from fedforget import InputError, WorkError, downloading
-from fedforget.channel import Channel
+from fedforget import InputError, WorkError
+from fedforget.client import downloading
+from fedforget.client.channel import Channel
 from fedforget.deploy import publisher
-from tests import samples
-from tests.rig import OPERATOR
-from tests.serving import connection_as, listening, profile_of
+from tests.support import samples
+from tests.support.rig import OPERATOR
+from tests.support.serving import connection_as, listening, profile_of
 from unlearning.export.published import Published
 
 

@@ -9,14 +9,14 @@ import pytest
 import fedforget
 from server_app.kit_status import KitStatus, write_kit_status
 from server_app.service.tokens import Caller
-from tests.files import as_csv, visits, workbook, write
-from tests.rig import OPERATOR, deployed
 from tests.server_app.test_membership_changes import backed_up, restored
 from tests.server_app.test_requests import retry_now
-from tests.wards import measured, state_of
+from tests.support.files import as_csv, visits, workbook, write
+from tests.support.rig import OPERATOR, deployed
+from tests.support.wards import measured, state_of
 from unlearning.errors import InputError, Obstructed, Unavailable
 from unlearning.export.published import Published
-from unlearning.targets import PSEUDONYM_PREFIX, pseudonym
+from unlearning.protocol.targets import PSEUDONYM_PREFIX, pseudonym
 
 
 def has_rows_of(rig, site, person):

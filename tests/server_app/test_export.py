@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fedforget
-from tests import samples
-from tests.suites import main_methods_quick, slow
+from tests.support import samples
+from tests.support.suites import main_methods_quick, slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import load_method
 

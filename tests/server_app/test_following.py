@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import fedforget
-from tests import samples
-from tests.files import write
-from tests.rig import OPERATOR
 from tests.server_app.test_requests import retry_now
-from tests.serving import listening, signed_in
-from tests.wards import SETTINGS, measured, state_of
+from tests.support import samples
+from tests.support.files import write
+from tests.support.rig import OPERATOR
+from tests.support.serving import listening, signed_in
+from tests.support.wards import SETTINGS, measured, state_of
 
 METHODS = {
     "analytic": {},

@@ -8,10 +8,10 @@ import pytest
 
 import fedforget
 from server_app.service.tokens import Caller, NotAllowed
-from tests import samples
-from tests.files import as_csv, visits, write
-from tests.rig import OPERATOR
-from tests.serving import QUICK, patients
+from tests.support import samples
+from tests.support.files import as_csv, visits, write
+from tests.support.rig import OPERATOR
+from tests.support.serving import QUICK, patients
 from unlearning.errors import InputError, WorkError
 
 

@@ -11,10 +11,10 @@ from fedforget import InputError, WorkError, connect, verify
 from server_app.ledger import documents
 from server_app.ledger.paging import Page
 from server_app.service.tokens import Caller, NotAllowed
-from tests.files import as_csv, visits, write
-from tests.ordinary_life import state_of
-from tests.rig import OPERATOR
 from tests.server_app.test_receipts import leaves
+from tests.support.files import as_csv, visits, write
+from tests.support.ordinary_life import state_of
+from tests.support.rig import OPERATOR
 
 SETTINGS = {"method": "analytic", "model": "auto", "classes": "", "analytic__width": 32}
 

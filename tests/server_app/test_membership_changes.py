@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests import samples
-from tests.rig import OPERATOR, deployed
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import OPERATOR, deployed
+from tests.support.suites import slow
 
 
 def restored(rig, backup):
@@ -161,7 +161,7 @@ def test_running_out_of_memory_is_explained(federate, monkeypatch):
 
 def test_inputs_kept_on_the_device_train_the_same_model(federate, monkeypatch):
     expected = federate().digest
-    monkeypatch.setattr("client_app.inputs.has_room", lambda device, size: True)
+    monkeypatch.setattr("client_app.data.inputs.has_room", lambda device, size: True)
     assert federate().digest == expected
 
 

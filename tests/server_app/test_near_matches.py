@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedforget import verify
-from tests import samples
-from tests.files import as_csv, picture, visits, write
-from tests.rig import OPERATOR
+from tests.support import samples
+from tests.support.files import as_csv, picture, visits, write
+from tests.support.rig import OPERATOR
 from unlearning.spelling import folds
 
 TABLE = {"classes": "a,b", "model": "auto", "method": "retrain", "rounds": 1, "audits": "none"}

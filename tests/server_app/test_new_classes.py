@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 import fedforget
-from tests import samples, small_hub
-from tests.ordinary_life import own_rows
-from tests.rig import OPERATOR
 from tests.server_app.test_membership_changes import backed_up, restored
 from tests.stored import HERE, federation
-from tests.suites import slow
+from tests.support import samples, small_hub
+from tests.support.ordinary_life import own_rows
+from tests.support.rig import OPERATOR
+from tests.support.suites import slow
 from unlearning.errors import InputError
 
 LATE = "one"  # by name, it belongs between four and three
@@ -84,7 +84,7 @@ def test_names_are_checked_and_a_known_one_adds_nothing(federate, tmp_path):
 
 
 def test_text_encoder_is_not_needed_again(deploy, tmp_path):
-    from tests.files import as_csv, write
+    from tests.support.files import as_csv, write
 
     rows = [
         {"id": n, "text": f"{c} and grey", "label": c}

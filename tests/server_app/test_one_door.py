@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import samples
-from tests.files import write
-from tests.rig import OPERATOR, enrol
-from tests.wards import coarse, measured, state_of, without
+from tests.support import samples
+from tests.support.files import write
+from tests.support.rig import OPERATOR, enrol
+from tests.support.wards import coarse, measured, state_of, without
 
 EDITS = {
     "blanked": lambda row: row | {"subject": ""},

@@ -10,10 +10,10 @@ import torch
 
 from server_app.kit_status import KitStatus, write_kit_status
 from server_app.service.tokens import Caller, NotAllowed
-from tests import samples
-from tests.ordinary_life import altering, delete, entries_of, follow, later, state_of
-from tests.rig import OPERATOR, deployed
-from tests.suites import slow
+from tests.support import samples
+from tests.support.ordinary_life import altering, delete, entries_of, follow, later, state_of
+from tests.support.rig import OPERATOR, deployed
+from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import METHODS
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import fedforget
-from tests import samples, small_hub
-from tests.files import as_csv, facts, visits, warnings_of, write
+from tests.support import samples, small_hub
+from tests.support.files import as_csv, facts, visits, warnings_of, write
 from unlearning import ridge
 from unlearning.errors import InputError
 from unlearning.tensors import counted

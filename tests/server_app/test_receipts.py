@@ -6,7 +6,7 @@ import pytest
 from fedforget import InputError, WorkError, verify
 from server_app.receipts import chain as receipt_chain
 from server_app.receipts.issuing import Receipts
-from tests.rig import OPERATOR
+from tests.support.rig import OPERATOR
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pytest
 
 import fedforget
 from server_app.service.tokens import Caller
-from tests import samples
-from tests.browser import chromium
-from tests.rig import OPERATOR
+from tests.support import samples
+from tests.support.browser import chromium
+from tests.support.rig import OPERATOR
 
 CLASS = "<img src=x onerror=alert(1)> $\\frac & 猫"
 CLIENT = "</svg><script>alert(2)</script>"

@@ -8,9 +8,9 @@ import pytest
 
 from server_app.ledger import requests
 from server_app.service.tokens import Caller
-from tests import samples
-from tests.rig import OPERATOR, deployed
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import OPERATOR, deployed
+from tests.support.suites import slow
 from unlearning.errors import InputError
 
 

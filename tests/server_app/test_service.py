@@ -15,13 +15,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import fedforget
-from fedforget import InputError, WorkError, tokens
+from fedforget import InputError, WorkError
+from fedforget.cli import access
 from server_app.service.listeners import SERVICE, metrics_service, request_service
 from server_app.service.profile import Profile
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
-from tests import samples
-from tests.serving import connection_as, listening
+from tests.support import samples
+from tests.support.serving import connection_as, listening
 
 
 @pytest.fixture
@@ -104,7 +105,7 @@ def test_missing_wrong_and_revoked_tokens_are_refused(serve):
     assert Profile.read(
         rig.directory.parent / "auditor.json"
     ).token.encode() not in samples.bytes_under(rig.directory)
-    tokens.revoke(rig.directory, "auditor")
+    access.revoke(rig.directory, "auditor")
     with pytest.raises(InputError, match="revoked"):
         auditor.status()
 

@@ -6,13 +6,13 @@ import zipfile
 import pytest
 
 from server_app.service.tokens import Caller, NotAllowed
-from tests import samples
-from tests.files import as_csv, workbook, write
-from tests.rig import OPERATOR
-from tests.serving import QUICK, connection_as, listening, patients
-from unlearning.data.request_sheet import read_requests
-from unlearning.documents import SheetRow
+from tests.support import samples
+from tests.support.files import as_csv, workbook, write
+from tests.support.rig import OPERATOR
+from tests.support.serving import QUICK, connection_as, listening, patients
 from unlearning.errors import InputError
+from unlearning.protocol.documents import SheetRow
+from unlearning.protocol.request_sheet import read_requests
 
 PEOPLE = [
     {"Subject": "007", "Reference": "Zoë-1", "Received": datetime.date(2025, 3, 14)},

@@ -23,9 +23,9 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.federation import NoOpFederationManager
 
 from server_app.superlink_database import TABLES, drop_messages, scrub_superlink_database
-from strategies.messaging import codec
-from tests import samples
+from strategies import codec
 from tests.flower.deployment import pieces_of
+from tests.support import samples
 from unlearning.errors import WorkError
 
 pytestmark = pytest.mark.filterwarnings("ignore:No path_separator")  # in Flower's migrations

@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 
 import fedforget
-from tests import samples
-from tests.files import as_csv, write
-from tests.suites import main_methods_quick
+from tests.support import samples
+from tests.support.files import as_csv, write
+from tests.support.suites import main_methods_quick
 from unlearning.registry import METHODS, load_method
 
 TABLE = {"classes": "", "model": "auto", "partition": "iid", "audits": "none"}

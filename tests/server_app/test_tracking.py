@@ -12,10 +12,10 @@ from server_app.ledger import documents, lookup, paging, standing
 from server_app.ledger.paging import Page
 from server_app.service import overview
 from server_app.service.tokens import Caller
-from tests import samples
-from tests.rig import OPERATOR
 from tests.server_app.test_membership_changes import restored
-from tests.serving import listening
+from tests.support import samples
+from tests.support.rig import OPERATOR
+from tests.support.serving import listening
 from unlearning.errors import InputError
 
 

@@ -9,12 +9,12 @@ import pytest
 import fedforget
 from server_app.ledger import lookup
 from server_app.receipts.issuing import Receipts
+from strategies import codec
 from strategies.finetune import Finetune
-from strategies.messaging import codec
-from tests import samples
-from tests.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
-from tests.rig import OPERATOR, deployed
-from tests.suites import slow
+from tests.support import samples
+from tests.support.ordinary_life import delete, entries_of, follow, later, own_rows, state_of
+from tests.support.rig import OPERATOR, deployed
+from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 
 EXACT = ["analytic", "fedwiper", "retrain"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from server_app.ledger.database import scrub_database
-from tests import samples
-from tests.rig import OPERATOR
-from tests.suites import main_methods_quick, slow
+from tests.support import samples
+from tests.support.rig import OPERATOR
+from tests.support.suites import main_methods_quick, slow
 from unlearning.errors import InputError
 from unlearning.registry import METHODS, load_method
 

@@ -9,8 +9,8 @@ from client_app import node
 from server_app.ledger.paging import Page
 from server_app.ledger.store import ModelStore
 from server_app.service.metrics import Metrics
-from tests.rig import OPERATOR
 from tests.server_app.test_requests import retry_now
+from tests.support.rig import OPERATOR
 
 LATE = str(date.today() - timedelta(40))
 

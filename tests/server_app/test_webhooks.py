@@ -11,12 +11,12 @@ from standardwebhooks import WebhookVerificationError
 from server_app.run_config import require_servable
 from server_app.service import webhooks as module
 from server_app.service.webhooks import Sender, webhooks
-from tests.files import write
 from tests.flower.processes import until
-from tests.receiver import Receiver
-from tests.rig import OPERATOR
-from unlearning.configuration import parse_settings
+from tests.support.files import write
+from tests.support.receiver import Receiver
+from tests.support.rig import OPERATOR
 from unlearning.errors import InputError
+from unlearning.recipes.configuration import parse_settings
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from tests.rig import Rig
+from tests.support.rig import Rig
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import fedforget
 from fedforget.deploy.provisioning import provision
-from tests import surface
-from tests.rig import OPERATOR
 from tests.stored import HERE, TINY, base_digests, federation, write_tables
+from tests.support import surface
+from tests.support.rig import OPERATOR
 
 # One for each way of training, since each keeps other things besides the model.
 TRAININGS = ("fused", "fedwiper", "analytic", "sata", "foul", "federaser", "fats")

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from unlearning.tensors import COUNT, counted
 

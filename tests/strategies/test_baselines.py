@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from strategies.messaging.aggregation import Replies
 from strategies.queries.locating import LocateResult
-from tests import samples
+from tests.support import samples
 from unlearning.methods import ascent, fudp, fumd, history
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
 from unlearning.tensors import seeded
 
 

@@ -10,10 +10,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from strategies.messaging import codec
-from strategies.messaging.codec import ClientHeader, TensorSpec
-from tests.rig import sent
-from tests.suites import main_methods_quick
+from strategies import codec
+from strategies.codec import ClientHeader, TensorSpec
+from tests.support.rig import sent
+from tests.support.suites import main_methods_quick
 from unlearning.errors import WorkError
 from unlearning.methods import fused
 from unlearning.registry import load_method

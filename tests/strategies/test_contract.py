@@ -6,11 +6,11 @@ from flwr.serverapp.strategy import Strategy
 
 import strategies
 from strategies.base.method import load_strategy
-from tests.rig import LocalGrid, simulated
-from tests.suites import main_methods_quick, slow
+from tests.support.rig import LocalGrid, simulated
+from tests.support.suites import main_methods_quick, slow
 from unlearning.errors import InputError
+from unlearning.protocol.targets import KINDS
 from unlearning.registry import METHODS, load_method
-from unlearning.targets import KINDS
 from unlearning.tensors import digest
 
 FIRST = list(METHODS)[: list(METHODS).index("retrain") + 1]  # so that a new one changes no test
@@ -143,7 +143,7 @@ def test_methods_without_preparation_edit_other_task_vectors(training, method, f
     [("fucrt", "class:two", ("north", "south", "west")), ("foul", "client:west", ("west",))],
 )
 def test_method_that_needs_deleted_data_refuses(method, target, deleted, deploy, sites):
-    from tests import samples
+    from tests.support import samples
 
     rig = deploy(method=method)
     before = rig.digest

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from client_app.row_cache import cached
-from tests import samples
-from tests.rig import Rig
-from tests.suites import slow
+from client_app.data.row_cache import cached
+from tests.support import samples
+from tests.support.rig import Rig
+from tests.support.suites import slow
 from unlearning.models.network import Network
 
 EXACT = ["retrain", "fedwiper", "analytic"]

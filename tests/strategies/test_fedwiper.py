@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from strategies.messaging import codec
-from tests import samples
-from unlearning.data.rows import ROW
+from strategies import codec
+from tests.support import samples
 from unlearning.errors import InputError
 from unlearning.keyed import id_draws
 from unlearning.local.training import variables_from
 from unlearning.methods.fedwiper import FedWiperOptions, shards_of
 from unlearning.models.stages import Stage
 from unlearning.models.voted import new_uni_adapter, uni_adapter
+from unlearning.rows.table import ROW
 from unlearning.tensors import digest, under_prefix
 
 

@@ -11,12 +11,12 @@ from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.serverapp import strategy as flower
 
 import fedforget
-from client_app.release_record import ReleaseRecord
+from client_app.analytic.release_record import ReleaseRecord
 from strategies.base.method import load_strategy
-from tests import samples
 from tests.flower.processes import until
-from tests.rig import LocalGrid, deployed, simulated
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import LocalGrid, deployed, simulated
+from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.tensors import digest
 

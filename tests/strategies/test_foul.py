@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import samples
+from tests.support import samples
 from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
 from unlearning.errors import InputError
@@ -150,7 +150,9 @@ def test_only_the_probe_on_the_extractor_depends_on_the_training(federate, monke
 
 def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
     settings = {"foul__refit_statistics": True, "foul__rounds": 1, "max_drop": 100}
-    rig = federate(method="foul", model="tests.own_models:normalised", audits="none", **settings)
+    rig = federate(
+        method="foul", model="tests.support.own_models:normalised", audits="none", **settings
+    )
     form, before, rig.grid.log = rig.server.form, rig.model.tensors(), []
     assert rig.forget("client:1")["rounds"] == 2
     changed = {n for n, after in rig.model.tensors().items() if not torch.equal(before[n], after)}

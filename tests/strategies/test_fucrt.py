@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from tests import samples
-from tests.rig import sent
+from tests.support import samples
+from tests.support.rig import sent
 from unlearning.errors import InputError
 from unlearning.methods import fedavg, fucrt
 

@@ -4,9 +4,9 @@ import sys
 import pytest
 import torch
 
-from tests import samples
-from tests.rig import sent
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import sent
+from tests.support.suites import slow
 from unlearning.methods import fused
 from unlearning.models import adapters
 from unlearning.tensors import digest, seeded

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from flwr.app import RecordDict
 
-import tests.rig  # noqa: F401  (it gives Flower's messages a sender)
+import tests.support.rig  # noqa: F401  (it gives Flower's messages a sender)
 from strategies.messaging import liveness
 
 GRID = SimpleNamespace(push_messages=lambda messages: ["id"], pull_messages=lambda ids: [])

@@ -3,7 +3,7 @@ import timm
 import torch
 from torch import nn
 
-from tests import samples
+from tests.support import samples
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR, LinearisedForm

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from strategies.messaging import client_manager, spool, transport
-from tests.suites import slow
-from unlearning.data.token_columns import is_among
+from tests.support.suites import slow
 from unlearning.models.linearised import LinearisedForm
+from unlearning.rows.id_columns import is_among
 from unlearning.tensors import counted, digest, summed, weighted_mean
 
 

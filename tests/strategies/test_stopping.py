@@ -1,8 +1,8 @@
 import pytest
 
-from tests import samples
-from tests.rig import sent
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import sent
+from tests.support.suites import slow
 
 LONG = {"fused__rounds": 12, "fucrt__rounds": 12, "partition": "iid", "rounds": 6, "audits": "none"}
 

@@ -12,13 +12,13 @@ import fedforget
 from server_app.ledger import lookup
 from server_app.ledger.records import RetrainJob
 from strategies.queries import auditing
-from tests import samples
-from tests.rig import OPERATOR, sent
-from tests.suites import slow
+from tests.support import samples
+from tests.support.rig import OPERATOR, sent
+from tests.support.suites import slow
 from unlearning.audits import counting, statistics
 from unlearning.audits.verdict import Measurements, judge
-from unlearning.data.rows import ROW
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import ROW
 
 ALARMS = ("detected", "over-forgotten")
 BACKDOOR = {"canary": "backdoor", "forget": "client:0", "partition": "iid", "rounds": 25}

@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from tests import samples
-from unlearning.data import named
-from unlearning.data.images import decode_image
-from unlearning.data.partition import client_ids, partition_rows
-from unlearning.data.sources import open_source
+from tests.support import samples
+from unlearning.data.datasets import named
+from unlearning.data.images.decoding import decode_image
+from unlearning.data.opening import open_source
 from unlearning.errors import InputError
+from unlearning.rows.partition import client_ids, partition_rows
 from unlearning.settings import Recipe
 
 

@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 
 import fedforget
-from tests import own_datasets, samples
-from tests.rig import deployed
-from tests.suites import slow
+from tests.support import own_datasets, samples
+from tests.support.rig import deployed
+from tests.support.suites import slow
+from unlearning.data.opening import open_source, open_unchecked
 from unlearning.data.reading import Reading
-from unlearning.data.sources import open_source, open_unchecked
 from unlearning.errors import FedforgetError, InputError
 from unlearning.io.problems import without_names
 from unlearning.registry import METHODS, load_method

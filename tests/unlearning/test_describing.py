@@ -6,9 +6,9 @@ from itertools import compress
 import numpy as np
 import pytest
 
-from tests.files import as_csv, picture, read, reading, write
+from tests.support.files import as_csv, picture, read, reading, write
 from unlearning.data.describing import described_without
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
 
 ROWS = [
     {"id": "a", "age": 1, "label": "1.0"},

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from tests.files import as_csv, picture, visits, write
 from tests.stored import HERE, federation
+from tests.support.files import as_csv, picture, visits, write
 from unlearning.data.inspection import surprises
+from unlearning.data.opening import open_source
 from unlearning.data.reading import NEWEST
-from unlearning.data.sources import open_source
 
 FIRST = NEWEST.model_copy(update={"version": 1})
 

@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests import samples
-from tests.files import facts, write
-from unlearning.data import named
-from unlearning.data.images import decode_image, image_size
+from tests.support import samples
+from tests.support.files import facts, write
+from unlearning.data.datasets import named
+from unlearning.data.images.decoding import decode_image, image_size
 from unlearning.data.inspection import inspect_data
-from unlearning.data.sources import open_source
+from unlearning.data.opening import open_source
 from unlearning.errors import InputError
-from unlearning.targets import pseudonym
+from unlearning.protocol.targets import pseudonym
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import interpolate
 
 import fedforget
-from tests import samples, small_hub
-from tests.stand_in_gpu import stand_in_gpu
+from tests.support import samples, small_hub
+from tests.support.stand_in_gpu import stand_in_gpu
 from unlearning import ridge
 from unlearning.devices import describe_device
 from unlearning.local.resident import resident
@@ -22,7 +22,7 @@ from unlearning.tensors import COUNT
 
 ROWS = 48
 LENET = {"model": "lenet", "image-size": 16}
-NORMALISED = {"model": "tests.own_models:normalised", "image-size": 8, "task": "classify"}
+NORMALISED = {"model": "tests.support.own_models:normalised", "image-size": 8, "task": "classify"}
 
 
 def on_gpu(case):
@@ -154,7 +154,11 @@ def test_probing_the_network_within_a_step_is_noticed(scene, words, monkeypatch)
 
 
 def test_frozen_layer_needs_no_gradient_that_repeats():
-    given = {"model": "tests.own_models:pooled_adaptively", "image-size": 8, "task": "classify"}
+    given = {
+        "model": "tests.support.own_models:pooled_adaptively",
+        "image-size": 8,
+        "task": "classify",
+    }
     assert_as_on_the_cpu(given | {"freeze": "1"}, ["retrain.train", "safa.train", "fused.adapt"])
     (case,) = (c for c in cases(given | {"freeze": "none"}) if c.scene == "retrain.train")
     with pytest.raises(RuntimeError, match="AdaptiveAvgPool"):
@@ -177,7 +181,7 @@ def test_transformer_trains_exactly_at_another_size(kind, tmp_path):
 
 
 def test_attention_repeats_under_a_method_that_is_not_exact():
-    given = {"model": "tests.own_models:attending", "image-size": 8, "task": "classify"}
+    given = {"model": "tests.support.own_models:attending", "image-size": 8, "task": "classify"}
     assert_as_on_the_cpu(given | {"method": "fused"}, ["fused.score"], tolerance=1e-2)
 
 
@@ -250,7 +254,7 @@ def test_every_task_is_served_as_on_the_cpu(task, method, federate, tmp_path):
     settings = {
         "data": str(samples.write(tmp_path / "scenes.parquet", samples.scenes())),
         "classes": "nothing,red,blue" if task == "segment" else "",
-        "model": "tests.own_models:backbone",
+        "model": "tests.support.own_models:backbone",
         "text_model": small_hub.text_model(tmp_path / "text"),
         "freeze": "backbone.0",
     }

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.files import read, reading, scan, summary, warnings_of, write
-from unlearning.data.sources import open_unchecked
+from tests.support.files import read, reading, scan, summary, warnings_of, write
+from unlearning.data.opening import open_unchecked
 from unlearning.data.subjects import joined, names_nobody
 from unlearning.errors import InputError
 from unlearning.io.problems import without_names

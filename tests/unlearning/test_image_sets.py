@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from tests import samples
-from tests.files import (
+from tests.support import samples
+from tests.support.files import (
     as_csv,
     decoded,
     facts,

@@ -17,23 +17,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedforget
-from fedforget import downloading
+from fedforget.client import downloading
 from server_app.export import export_files
-from tests import samples, small_hub
-from tests.rig import OPERATOR, Rig, deployed
-from tests.suites import slow
+from tests.support import samples, small_hub
+from tests.support.rig import OPERATOR, Rig, deployed
+from tests.support.suites import slow
 from unlearning.audits.verdict import Measurements, Ranks, judge
-from unlearning.configuration import complete, parse_settings
-from unlearning.data.canary import planted
+from unlearning.data.opening import open_source
 from unlearning.data.reading import Reading
 from unlearning.data.source import Description
-from unlearning.data.sources import open_source
 from unlearning.errors import InputError
 from unlearning.methods import ascent
 from unlearning.models.lora import is_lora
-from unlearning.models.tokens import CONTEXT, PADDING, SCORED
+from unlearning.models.text.tokenizing import CONTEXT, PADDING, SCORED
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.registry import METHODS, load_method
 from unlearning.rehearsal.__main__ import main as rehearse
+from unlearning.rows.canary import planted
 from unlearning.tasks.base import load_task
 
 COLOURS = {"sky": "blue", "grass": "green", "snow": "white"}

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests import samples
-from tests.files import as_csv, picture, read, reading, scan, visits, workbook, write
+from tests.support import samples
+from tests.support.files import as_csv, picture, read, reading, scan, visits, workbook, write
 from unlearning.data.left_out import LeftOut, left_out_of
-from unlearning.data.sources import open_unchecked
+from unlearning.data.opening import open_unchecked
 
 FEBRUARY = visits(range(100, 103), lambda n: f"Q{n}")
 

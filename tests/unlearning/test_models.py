@@ -3,12 +3,12 @@ import timm
 import torch
 from torch import nn
 
-from unlearning.configuration import complete, parse_settings
 from unlearning.data.source import Description
 from unlearning.errors import InputError
 from unlearning.methods.fedwiper import FedWiperForm
 from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.tensors import digest, with_prefix
 
 

@@ -6,13 +6,13 @@ import torch
 
 import fedforget
 from fedforget.launcher import preflight
-from tests import own_models, small_hub
-from tests.rig import deployed
-from tests.suites import slow
+from tests.support import own_models, small_hub
+from tests.support.rig import deployed
+from tests.support.suites import slow
 from unlearning.errors import InputError
 from unlearning.models.pinned import pinned_form
 
-PLAIN = "tests.own_models:plain"
+PLAIN = "tests.support.own_models:plain"
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ PLAIN = "tests.own_models:plain"
     ],
 )
 def test_unsuited_model_is_refused_before_any_training(factory, method, words, federate):
-    rig = federate(model=f"tests.own_models:{factory}", method=method, start=False)
+    rig = federate(model=f"tests.support.own_models:{factory}", method=method, start=False)
     with pytest.raises(InputError, match=words):
         rig.open()
     assert {order.step for _, order, _, _ in rig.grid.log} == {"hello"}
@@ -36,7 +36,7 @@ def test_unsuited_model_is_refused_before_any_training(factory, method, words, f
 
 def test_the_fix_that_a_refusal_names_works(federate):
     assert federate(
-        model="tests.own_models:custom_kernel", method="sata", sata__ntk=False, rounds=1
+        model="tests.support.own_models:custom_kernel", method="sata", sata__ntk=False, rounds=1
     ).digest
 
 

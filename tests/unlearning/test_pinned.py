@@ -9,8 +9,7 @@ import safetensors.torch
 import timm
 import torch
 
-from tests import own_models, small_hub
-from unlearning.configuration import complete, parse_settings
+from tests.support import own_models, small_hub
 from unlearning.data.source import Description
 from unlearning.errors import FedforgetError, InputError
 from unlearning.export import model as exported
@@ -18,9 +17,10 @@ from unlearning.export.files import write_files
 from unlearning.models import seeding
 from unlearning.models.base_files import write_base
 from unlearning.models.pinned import BaseDigests, pinned_form, verify_base
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.registry import load_method
 
-BACKBONE = "tests.own_models:backbone"
+BACKBONE = "tests.support.own_models:backbone"
 TEXTS = ["red on grey", "blue and red"]
 
 
@@ -59,7 +59,7 @@ def retrieval(tmp_path):
         {"model": "lenet", "method": "analytic"},
         {"model": BACKBONE, "task": "detect", "method": "fedwiper"},
         {"model": BACKBONE, "task": "segment"},
-        {"model": "tests.own_models:unsaved_buffers", "image_size": 8},
+        {"model": "tests.support.own_models:unsaved_buffers", "image_size": 8},
     ],
     ids=str,
 )

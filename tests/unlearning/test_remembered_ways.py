@@ -6,13 +6,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from client_app.conventions import CONVENTIONS, remember, with_remembered
+from client_app.data.conventions import CONVENTIONS, remember, with_remembered
 from client_app.site_settings import as_configured, with_data_settings
-from tests.files import as_csv, decoded, visits, write
-from unlearning.configuration import parse_settings
-from unlearning.data.cells import date_of
-from unlearning.data.sources import source_of
+from tests.support.files import as_csv, decoded, visits, write
+from unlearning.data.opening import source_of
+from unlearning.data.tables.cells import date_of
 from unlearning.errors import InputError
+from unlearning.recipes.configuration import parse_settings
 
 DATES = "subject,seen,label\nA,01/02/2024,a\nB,03/04/2024,b\n"
 DAY_FIRST, MONTH_FIRST = "C,25/12/2024,a\n", "C,12/25/2024,a\n"

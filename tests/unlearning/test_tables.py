@@ -10,12 +10,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests import samples
-from tests.files import as_csv, decoded, facts, read, summary, visits, warnings_of, workbook, write
-from unlearning.data.cells import GAP
+from tests.support import samples
+from tests.support.files import (
+    as_csv,
+    decoded,
+    facts,
+    read,
+    summary,
+    visits,
+    warnings_of,
+    workbook,
+    write,
+)
+from unlearning.data.tables.cells import GAP
 from unlearning.errors import InputError
 from unlearning.io.id_list import read_id_list
-from unlearning.models.table_features import CosineFeatures, taken_apart
+from unlearning.models.features.cells import CosineFeatures, taken_apart
 
 DAY = datetime.date
 TYPED = [

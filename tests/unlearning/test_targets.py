@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedforget.arguments import gather_settings
-from tests.files import workbook
+from fedforget.cli.arguments import gather_settings
+from tests.support.files import workbook
 from unlearning.errors import InputError
 from unlearning.io.id_list import read_id_list
-from unlearning.targets import Target, parse_target, resolve, split_targets
+from unlearning.protocol.targets import Target, parse_target, resolve, split_targets
 
 NAMES = st.text(st.characters(exclude_categories=("C", "Z")), min_size=1) | st.sampled_from(
     ['a, "b"; c']

@@ -9,8 +9,8 @@ from torchmetrics.detection import MeanAveragePrecision
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 import fedforget
-from tests import samples, small_hub
-from tests.rig import OPERATOR
+from tests.support import samples, small_hub
+from tests.support.rig import OPERATOR
 from unlearning.errors import InputError
 from unlearning.settings import Recipe
 from unlearning.tasks.detect import Detect
@@ -18,7 +18,7 @@ from unlearning.tasks.retrieve import Retrieve
 from unlearning.tasks.segment import Segment
 
 TASKS = ("detect", "segment", "retrieve")
-MODEL = "tests.own_models:backbone"
+MODEL = "tests.support.own_models:backbone"
 
 
 @pytest.fixture(scope="module")

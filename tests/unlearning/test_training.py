@@ -10,9 +10,9 @@ import torch
 from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.retry.retry_invoker import full_jitter
 
-from tests import own_training, samples
-from tests.rig import deployed
-from tests.suites import slow
+from tests.support import own_training, samples
+from tests.support.rig import deployed
+from tests.support.suites import slow
 from unlearning.errors import FedforgetError
 from unlearning.local.augmentation import flip_crop
 from unlearning.models.optimisers import Choice, new_optimiser

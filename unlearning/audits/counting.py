@@ -14,16 +14,16 @@ from torch import Tensor
 
 from unlearning import ridge
 from unlearning.audits import differencing
-from unlearning.data import canary
-from unlearning.data.rows import Mask, Rows
-from unlearning.data.token_columns import is_among
 from unlearning.keyed import scrambled
 from unlearning.local.evaluation import ScoredRows, reportable, sample_of
 from unlearning.local.probing import empty_head_sums
 from unlearning.local.site import Site, Step
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
+from unlearning.rows import canary
+from unlearning.rows.id_columns import is_among
+from unlearning.rows.table import Mask, Rows
 from unlearning.tensors import Reply, Tensors, counted
 
 ORIGINAL, UNLEARNED, RETRAINED, SECOND = range(4)

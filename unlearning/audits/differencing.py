@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from unlearning.data.rows import Rows
 from unlearning.local.evaluation import sample_of
 from unlearning.local.site import Site
-from unlearning.methods.analytic import RidgeForm
-from unlearning.targets import Target
+from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import Rows
 from unlearning.tensors import Tensors
 
 FEW_ROWS = 10  # of a request at one site. More of them blur one another.

@@ -20,8 +20,8 @@ import numpy as np
 from unlearning.audits import statistics
 from unlearning.audits.counting import ATTACKS, ORIGINAL, RETRAINED, SECOND, UNLEARNED
 from unlearning.audits.statistics import Counts, Estimate, Paired
-from unlearning.documents import Json
 from unlearning.errors import listing
+from unlearning.protocol.documents import Json
 
 MODELS = ("original", "unlearned", "retrain", "second_retrain")
 AUC_MARGIN = 0.05

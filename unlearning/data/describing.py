@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from unlearning.data.identity import class_names
 from unlearning.data.source import Description, Source
-from unlearning.targets import natural_order
+from unlearning.protocol.targets import natural_order
 
 
 def described_without(source: Source, kept: NDArray[np.bool_]) -> Description:

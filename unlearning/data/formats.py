@@ -7,21 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from unlearning.data import coco, dicom, folders, images
-from unlearning.data.completions import from_completions
-from unlearning.data.first_reading import first_format
-from unlearning.data.idx import idx_files, read_idx
+from unlearning.data.images import coco, decoding, dicom, folders
+from unlearning.data.images.idx import idx_files, read_idx
+from unlearning.data.images.npz import read_npz
+from unlearning.data.images.path_lists import list_manifests
+from unlearning.data.images.paths import Images
+from unlearning.data.images.samples import Listing
 from unlearning.data.layout import part_of, visible_files
-from unlearning.data.manifests import list_manifests
-from unlearning.data.npz import read_npz
-from unlearning.data.paths import Images
 from unlearning.data.plan import Plan
 from unlearning.data.reading import FORMAT, TABLE_ROLES, Reading
-from unlearning.data.records import Parts, Records, missing_column, role_columns
-from unlearning.data.samples import Listing
 from unlearning.data.source import Source
-from unlearning.data.tables import from_tables
-from unlearning.data.texts import from_texts
+from unlearning.data.tables.completions import from_completions
+from unlearning.data.tables.features import from_tables
+from unlearning.data.tables.records import Parts, Records, missing_column, role_columns
+from unlearning.data.tables.texts import from_texts
+from unlearning.data.v1.formats import first_format
 from unlearning.errors import InputError, listing
 from unlearning.io import delimited, json_lines, workbooks
 from unlearning.io.problems import BadData, Problem
@@ -55,7 +55,7 @@ def files_of(path: Path, reading: Reading) -> list[Path]:
 
 def may_be_data(file: Path, reading: Reading) -> bool:
     """Whether a change to it can change the reading, or what the plan says is hidden."""
-    suffixes = (*images.SUFFIXES, *_DATA_SUFFIXES)
+    suffixes = (*decoding.SUFFIXES, *_DATA_SUFFIXES)
     named = file.name == folders.CLASS_LIST or "idx" in file.name.lower()
     scan = not reading.is_first and dicom.may_be_dicom(file)
     return named or scan or file.suffix.lower() in suffixes
@@ -114,7 +114,7 @@ def account_for_the_rest(plan: Plan, files: Sequence[Path]) -> None:
     """Notes at the top of the directory surprise nobody."""
     rest, by_reason = [f for f in files if f not in plan.files], dict[str, list[Path]]()
     for file in rest:
-        if images.is_image(file):
+        if decoding.is_image(file):
             why = _UNLISTED
         elif file.suffix.lower() in (*INDEX_SUFFIXES, ".npz"):
             why = "the data is in files of another format"
@@ -146,7 +146,7 @@ class _Finder:
     def __init__(self, found: Listing, path: Path, files: Sequence[Path], task: str) -> None:
         self.found, self.reading, self.plan = found, found.reading, found.plan
         self.path, self.files, self.task = path, files, task
-        self.image_files = list(filter(images.is_image, files)) if path.is_dir() else []
+        self.image_files = list(filter(decoding.is_image, files)) if path.is_dir() else []
         self.images = Images(self.plan.root, self.image_files if path.is_dir() else None)
         self.strays: list[Table] = []
 
@@ -294,7 +294,7 @@ def _is_parquet(path: Path) -> bool:
 
 def _unknown_format(file: Path, data: Path | None = None) -> InputError:
     """The file's own name may be a person's, so it is named only if it is the setting."""
-    if images.is_image(file):
+    if decoding.is_image(file):
         return InputError(f"{file} is a single image. Give the folder that holds the classes.")
     ending = "".join(file.suffixes[-2:] if file.suffix in (".gz", ".xz", ".bz2") else file.suffix)
     what = f"{data} holds" if data and data != file else f"{file} is one of the"

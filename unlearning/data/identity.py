@@ -13,8 +13,8 @@ from unlearning.data.subjects import LIST_MARK, MAX_SUBJECTS, each_subject, join
 from unlearning.errors import InputError, listing
 from unlearning.io.placeholders import placeholders_among
 from unlearning.io.problems import Problem, with_count
+from unlearning.protocol.targets import natural_order
 from unlearning.spelling import GAPS, alike, class_key, folds
-from unlearning.targets import natural_order
 
 _EXAMPLES = 5
 _MANY_ROWS = 20

@@ -9,16 +9,16 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from unlearning.data.images.samples import NAMED_SINGLY
+from unlearning.data.opening import open_unchecked
 from unlearning.data.reading import NEWEST, Reading
-from unlearning.data.samples import NAMED_SINGLY
 from unlearning.data.source import Source
-from unlearning.data.sources import open_unchecked
 from unlearning.data.subjects import LIST_MARK, each_subject, people_in
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, with_count
+from unlearning.protocol.targets import natural_order
 from unlearning.settings import NEWEST_READING
 from unlearning.spelling import class_key
-from unlearning.targets import natural_order
 
 _AS_BEFORE = "This federation reads its data as release 0.1.0 did. A new one"
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unlearning.data.formats import FOREIGN_SUFFIXES, files_of, is_note
+from unlearning.data.opening import stamp_of
 from unlearning.data.plan import UNUSED, Plan
 from unlearning.data.reading import Reading
 from unlearning.data.searching import SEARCHED_SUFFIXES, Search
 from unlearning.data.source import Source
-from unlearning.data.sources import stamp_of
 from unlearning.errors import InputError, listing
 
 # Any other ending could be a part of a person's name, and is not told.

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unlearning.data import annotations
+from unlearning.data.images import annotations
+from unlearning.data.images.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.reading import TABLE_ROLES, Reading
-from unlearning.data.records import Records
-from unlearning.data.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.source import Indices, Source
+from unlearning.data.tables.records import Records
 from unlearning.errors import InputError, listing
 from unlearning.io.table import Table, column_name
 

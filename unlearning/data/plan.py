@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unlearning.data.layout import name_within
-from unlearning.documents import Json
 from unlearning.errors import listing
 from unlearning.io.problems import Problem
 from unlearning.io.table import Table
+from unlearning.protocol.documents import Json
 
 UNUSED = "unused"
 _NAMED_FILES = 20  # of each use

@@ -9,26 +9,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from unlearning.data import coco, dicom, images
-from unlearning.data.cells import values_of
-from unlearning.data.completions import pair_contents, with_plain_breaks
 from unlearning.data.formats import INDEX_SUFFIXES, TEXT_SUFFIXES
+from unlearning.data.images import coco, decoding, dicom
+from unlearning.data.images.npz import arrays_in
+from unlearning.data.images.paths import located
+from unlearning.data.images.samples import read_file
 from unlearning.data.layout import name_within
-from unlearning.data.npz import arrays_in
-from unlearning.data.paths import located
 from unlearning.data.plan import UNUSED
 from unlearning.data.reading import Reading
-from unlearning.data.samples import read_file
 from unlearning.data.source import Source
 from unlearning.data.subjects import joined, names_nobody, subjects_in
-from unlearning.data.tables import contents_of
-from unlearning.data.texts import text_contents, tidied
+from unlearning.data.tables.cells import values_of
+from unlearning.data.tables.completions import pair_contents, with_plain_breaks
+from unlearning.data.tables.features import contents_of
+from unlearning.data.tables.texts import text_contents, tidied
 from unlearning.errors import InputError
 from unlearning.io import delimited, json_lines, workbooks
 from unlearning.io.table import Cell, Table, column_name, text_of
 from unlearning.io.text_files import read_text
+from unlearning.protocol.targets import MAX_ID_LENGTH
 from unlearning.spelling import composed
-from unlearning.targets import MAX_ID_LENGTH
 
 SEARCHED_SUFFIXES = (*INDEX_SUFFIXES, *TEXT_SUFFIXES, ".npz", *dicom.SUFFIXES)
 # What may be an id within a longer text: a word, a part of one, or digits in groups.
@@ -51,7 +51,7 @@ class Search:
         suffix, name = path.suffix.lower(), name_within(path, self.plan.root)
         if not path.is_file():
             return False
-        if images.is_image(path):
+        if decoding.is_image(path):
             self._image(name, read_file(path))
         elif suffix in workbooks.SUFFIXES:
             self._workbook(path)

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from unlearning.documents import Json
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
+from unlearning.protocol.documents import Json
 
 DESCRIPTION, TENSORS, ONNX = "model.json", "model.safetensors", "model.onnx"
 RECEIPTS, PUBLIC_KEY, SIGNATURE = "receipts.json", "receipts.pub", "signature.json"

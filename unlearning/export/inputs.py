@@ -8,23 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unlearning.data import first_reading
-from unlearning.data.cells import FORMULAS, GAP, values_of
-from unlearning.data.completions import with_plain_breaks
 from unlearning.data.formats import read_table
 from unlearning.data.identity import RowChecks
-from unlearning.data.images import decode_image, image_size
+from unlearning.data.images.decoding import decode_image, image_size
+from unlearning.data.images.samples import read_file
 from unlearning.data.plan import Plan
 from unlearning.data.reading import Reading
-from unlearning.data.records import missing_column, no_such_column
-from unlearning.data.samples import read_file
-from unlearning.data.tables import doubt_about, looks_like_id
-from unlearning.data.texts import tidied
-from unlearning.documents import Json
+from unlearning.data.tables.cells import FORMULAS, GAP, values_of
+from unlearning.data.tables.completions import with_plain_breaks
+from unlearning.data.tables.features import doubt_about, looks_like_id
+from unlearning.data.tables.records import missing_column, no_such_column
+from unlearning.data.tables.texts import tidied
+from unlearning.data.v1 import formats
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData
 from unlearning.io.table import Table
 from unlearning.models.forms import Form
+from unlearning.protocol.documents import Json
 from unlearning.settings import DataSettings, Recipe, Value
 
 # The others give columns roles that only training has.
@@ -117,7 +117,7 @@ def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
 
 def _table(path: Path, wanted: Sequence[str], reading: Reading, given: Collection[str]) -> Table:
     if reading.is_first:
-        table = first_reading.read_table(path, reading.features)
+        table = formats.read_table(path, reading.features)
     else:
         table = read_table(path, wanted, reading, Plan(), "classify")
     for role in ("id", "subject"):
@@ -144,7 +144,7 @@ def _texts(
 def _values(table: Table, reading: Reading) -> np.ndarray:
     if reading.is_first:
         checks = RowChecks.without_paths(table.place, len(table))
-        numbers = first_reading.numbers_in({n: table.texts(n) for n in reading.features}, checks)
+        numbers = formats.numbers_in({n: table.texts(n) for n in reading.features}, checks)
         if checks.problems:
             raise BadData(*checks.problems)
         return numbers

@@ -10,18 +10,18 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
 
-from unlearning.data.completions import with_plain_breaks
-from unlearning.data.texts import tidied
-from unlearning.documents import Json
+from unlearning.data.tables.completions import with_plain_breaks
+from unlearning.data.tables.texts import tidied
 from unlearning.errors import InputError
 from unlearning.export.adapters import adapter_files
 from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, version_of
 from unlearning.export.inputs import read_inputs, read_prompts, table_preprocessing, text_inputs
-from unlearning.models import text
 from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
-from unlearning.models.generation import completion
 from unlearning.models.pinned import restored_form
+from unlearning.models.text import encoders
+from unlearning.models.text.generation import completion
+from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe, Value
 from unlearning.tasks.retrieve import Retrieve
 from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
@@ -107,7 +107,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
             f"The model in {directory} does not have the digest that it states. Export it again."
         )
     if "text_model" in description:  # 0.1.0 wrote none
-        form.task.text_model = text.TextModel.at(directory.absolute() / TEXT_MODEL)
+        form.task.text_model = encoders.TextModel.at(directory.absolute() / TEXT_MODEL)
         if form.task.text_model.digest != description["text_model"]:
             raise InputError(
                 f"{directory / TEXT_MODEL} does not have the digest that the model states. "
@@ -208,7 +208,7 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: It is no language model.
         """
-        return str(self.completed([{"prompt" if is_prompt else "text": text}])[0]["completion"])
+        return str(self.completed([{"prompt" if is_prompt else "text": encoders}])[0]["completion"])
 
     def completed(self, rows: Sequence[Json]) -> list[Json]:
         if self.task != "generate":

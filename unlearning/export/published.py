@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from unlearning.advice import command
 from unlearning.errors import InputError, Obstructed, listing
 from unlearning.export.files import NAMES, Files, write_files
 from unlearning.io.files import sync_directory, write_file
+from unlearning.protocol.advice import command
 
 _REMEMBERED = "published.json"  # in the site's state
 _CURRENT, _NEXT, _MODELS = ".current", ".next", ".models"

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unlearning.data.rows import Rows
 from unlearning.data.source import Indices
 from unlearning.models.forms import Encoder
 from unlearning.models.network import Network
+from unlearning.rows.table import Rows
 
 
 def encoded_batches(

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unlearning.data.canary import clean
-from unlearning.data.rows import Mask, Rows
-from unlearning.data.token_columns import is_among
 from unlearning.keyed import scrambled
 from unlearning.local.site import Site, Step
 from unlearning.models.adapters import applied
+from unlearning.rows.canary import clean
+from unlearning.rows.id_columns import is_among
+from unlearning.rows.table import Mask, Rows
 from unlearning.tensors import Reply, Tensors
 
 _FEWEST_SAMPLED, _MOST_SAMPLED = 32, 256  # rows of each group

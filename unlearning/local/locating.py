@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unlearning.data.rows import (
+from unlearning.local.near import LISTED, Neighbourhood
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import (
     STILL_IN_USE,
     Mask,
     Rows,
@@ -17,8 +19,6 @@ from unlearning.data.rows import (
     values_near,
     without_subject,
 )
-from unlearning.local.near import LISTED, Neighbourhood
-from unlearning.targets import Target
 from unlearning.tensors import Tensors
 
 

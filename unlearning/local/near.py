@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unlearning.data.rows import Mask, Rows, named_by, spelled_like, without_subject
-from unlearning.data.token_columns import every_token, has_any, has_several, is_among
-from unlearning.targets import Target, near_classes
+from unlearning.protocol.targets import Target, near_classes
+from unlearning.rows.id_columns import every_token, has_any, has_several, is_among
+from unlearning.rows.table import Mask, Rows, named_by, spelled_like, without_subject
 from unlearning.tensors import Tensors, packed_hashes
 
 LISTED = ("spellings", "row_keys")

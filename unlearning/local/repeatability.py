@@ -5,13 +5,13 @@ import copy
 from torch import Tensor
 
 from unlearning import factories
-from unlearning.data.rows import Rows
 from unlearning.errors import InputError
 from unlearning.local.evaluation import sample_of
 from unlearning.local.objective import criterion
 from unlearning.local.site import Site
 from unlearning.local.training import fit, variables_from
 from unlearning.models.optimisers import Choice
+from unlearning.rows.table import Rows
 from unlearning.tensors import Tensors, digest
 
 _ROWS, _BATCH = 64, 16

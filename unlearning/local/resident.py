@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unlearning.data.rows import Mask
 from unlearning.data.source import Indices
 from unlearning.local.site import Examples
+from unlearning.rows.table import Mask
 
 
 @dataclass(frozen=True)

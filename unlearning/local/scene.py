@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from unlearning.documents import Json
+from unlearning.protocol.documents import Json
 from unlearning.tensors import Tensors
 
 

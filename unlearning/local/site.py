@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unlearning import ridge
-from unlearning.data.rows import Mask, Rows
 from unlearning.data.source import Indices
 from unlearning.models.forms import Encoder, Form
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import Mask, Rows
 from unlearning.settings import Recipe
-from unlearning.targets import Target
 from unlearning.tensors import Reply, Tensors, counted
 
 FormT = TypeVar("FormT", bound=Form)

@@ -6,8 +6,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from unlearning.data.canary import clean
-from unlearning.data.rows import Rows
 from unlearning.local.evaluation import ScoredRows, answered_right, sample_of, score_of
 from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
@@ -17,6 +15,8 @@ from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.models.optimisers import gradients
 from unlearning.registry import Method
+from unlearning.rows.canary import clean
+from unlearning.rows.table import Rows
 from unlearning.settings import AUTO, TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted, seeded
 

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from unlearning.data.rows import Mask, Rows
 from unlearning.keyed import draw, uniform
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
@@ -12,6 +11,7 @@ from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
+from unlearning.rows.table import Mask, Rows
 from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, counted
 

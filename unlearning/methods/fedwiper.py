@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 
 from unlearning import ridge
-from unlearning.data.rows import Rows
 from unlearning.data.source import Indices
 from unlearning.errors import InputError, listing
 from unlearning.keyed import draw, scrambled
@@ -18,12 +17,13 @@ from unlearning.local.probing import base_features, empty_head_sums, feature_sum
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.local.training import fit, loss_report, variables_from
+from unlearning.models.features.random import width_for
 from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
-from unlearning.models.random_features import width_for
 from unlearning.models.voted import VotedForm
 from unlearning.privacy.head_noise import least_penalty, noised_head
 from unlearning.registry import ALL_TASKS, Method
+from unlearning.rows.table import Rows
 from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, under_prefix, with_prefix
 

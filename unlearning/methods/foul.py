@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from unlearning import ridge
-from unlearning.data.rows import Rows
 from unlearning.errors import InputError
 from unlearning.local.evaluation import answered_right
 from unlearning.local.objective import Criterion, criterion
@@ -22,6 +21,7 @@ from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
 from unlearning.models.two_encoders import TwoEncoderForm
 from unlearning.registry import Method
+from unlearning.rows.table import Rows
 from unlearning.settings import WITHOUT_LORA, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, moved, seeded
 

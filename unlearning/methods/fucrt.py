@@ -11,7 +11,6 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from unlearning.data.rows import fixed_order
 from unlearning.local.objective import criterion
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
@@ -20,6 +19,7 @@ from unlearning.methods.class_sums import class_sums
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
+from unlearning.rows.table import fixed_order
 from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from unlearning.data.rows import fixed_order
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
 from unlearning.local.training import loss_report
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.registry import Method
+from unlearning.rows.table import fixed_order
 from unlearning.settings import TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted
 

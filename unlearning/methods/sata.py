@@ -8,7 +8,6 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from unlearning.data.rows import Rows
 from unlearning.errors import WorkError
 from unlearning.local.evaluation import sample_of
 from unlearning.local.probing import base_features, empty_head_sums, feature_sums
@@ -20,6 +19,7 @@ from unlearning.models.linearised import LinearisedForm
 from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
 from unlearning.registry import Method
+from unlearning.rows.table import Rows
 from unlearning.settings import TRAINING, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, moved
 

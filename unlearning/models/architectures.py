@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from unlearning import factories
 from unlearning.errors import InputError, listing
-from unlearning.models import hubs, language, lora
+from unlearning.models import hubs, lora
+from unlearning.models.features.cells import CosineFeatures, one_number_each
+from unlearning.models.features.random import random_feature_network
 from unlearning.models.headed import Headed
 from unlearning.models.hubs import Built
 from unlearning.models.network import Network
-from unlearning.models.random_features import random_feature_network
 from unlearning.models.seeding import building
-from unlearning.models.table_features import CosineFeatures, one_number_each
+from unlearning.models.text import language
 from unlearning.settings import RANDOM_FEATURES, Recipe
 from unlearning.tasks.base import load_task
 from unlearning.tensors import Tensors, seeded, under_prefix

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 from unlearning.errors import InputError, WorkError
 from unlearning.io.files import write_file
-from unlearning.models import text
 from unlearning.models.architectures import Saved
 from unlearning.models.network import Network
-from unlearning.models.text import TextModel, checksum
+from unlearning.models.text import encoders
+from unlearning.models.text.encoders import TextModel, checksum
 
 FORMAT = 1
 MANIFEST, TENSORS = "base.json", "base.safetensors"
@@ -58,7 +58,7 @@ def write_base(directory: Path, network: Network, text_model: TextModel | None) 
     own = {name: tensor.contiguous().clone() for name, tensor in network.all_tensors().items()}
     content = safetensors.torch.save(own)
     write_file(directory / TENSORS, content)
-    text_model = text_model and text_model.copied(directory / text.FOLDER)
+    text_model = text_model and text_model.copied(directory / encoders.FOLDER)
     fields = {
         "format": FORMAT,
         "network": network.digest,
@@ -79,7 +79,7 @@ def read_base(directory: Path) -> StoredBase:
         raise Damaged(directory / TENSORS)
     if not manifest.text_model:
         return StoredBase(directory, manifest, None)
-    text_model = TextModel.at(directory / text.FOLDER)
+    text_model = TextModel.at(directory / encoders.FOLDER)
     if differing := set(text_model.checksums) ^ set(manifest.text_model.items()):
         raise Damaged(text_model.folder / min(differing)[0])
     return StoredBase(directory, manifest, text_model)

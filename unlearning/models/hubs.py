@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from unlearning.documents import Json
 from unlearning.errors import FedforgetError, InputError
 from unlearning.extras import optional
 from unlearning.models.resampling import resample_by_products
+from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

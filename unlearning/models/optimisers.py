@@ -15,8 +15,8 @@ from torch.optim.adamw import adamw as adamw_step
 from torch.optim.sgd import sgd as sgd_step
 
 from unlearning import factories
-from unlearning.documents import Json
 from unlearning.errors import InputError
+from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe
 
 Optimiser = Callable[[Tensor], None]  # takes one step down a loss

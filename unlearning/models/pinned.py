@@ -8,7 +8,7 @@ from unlearning.errors import InputError
 from unlearning.models.architectures import Saved, build_network
 from unlearning.models.base_files import Damaged, read_base, write_base
 from unlearning.models.forms import Form
-from unlearning.models.text import TextModel
+from unlearning.models.text.encoders import TextModel
 from unlearning.registry import load_method
 from unlearning.settings import Recipe
 

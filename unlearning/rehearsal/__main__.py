@@ -9,9 +9,9 @@ from typing import Literal
 
 import torch
 
-from unlearning.configuration import parse_settings
 from unlearning.devices import describe_device, trouble
 from unlearning.errors import FedforgetError, InputError
+from unlearning.recipes.configuration import parse_settings
 from unlearning.rehearsal.cases import Case, cases
 from unlearning.tensors import COUNT, Reply, digest
 

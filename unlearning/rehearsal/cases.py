@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from unlearning.configuration import complete, parse_settings
 from unlearning.data.source import Description
 from unlearning.devices import use_device
 from unlearning.errors import InputError
 from unlearning.models.architectures import build_network
 from unlearning.models.forms import TaskVectorForm
+from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.registry import ALL_TASKS, OWN_METHODS, Method, load_method
 from unlearning.rehearsal.scenes import COMMON_STEPS, scenes_of, suits
 from unlearning.rehearsal.site import MadeUpSite

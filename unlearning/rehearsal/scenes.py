@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from unlearning.audits import counting, tokens
+from unlearning.audits import counting, language
 from unlearning.local import evaluation
 from unlearning.local.probing import empty_head_sums
 from unlearning.local.scene import Scene
@@ -41,7 +41,7 @@ def permuted_batch(site: Site) -> Reply:
 
 
 _FOR_CLASSIFIERS = (".inspect,", ".recheck", ", first round")  # parts of the scenes' names
-COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | tokens.STEPS
+COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | language.STEPS
 COMMON_STEPS["permuted"] = permuted_batch
 _COMMON_SCENES = {
     **dict.fromkeys(("evaluate", "progress", "permuted"), lambda form: Scene([form.zero()])),

@@ -8,16 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unlearning.data.annotations import Boxes
-from unlearning.data.rows import ROW, Mask, Rows, named_by
+from unlearning.data.images.annotations import Boxes
 from unlearning.devices import has_room
 from unlearning.local.encoding import encoded_batches
 from unlearning.local.resident import resident
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
 from unlearning.models.forms import Encoder, Form
-from unlearning.models.tokens import CONTEXT, SCORED
-from unlearning.targets import Target
+from unlearning.models.text.tokenizing import CONTEXT, SCORED
+from unlearning.protocol.targets import Target
+from unlearning.rows.table import ROW, Mask, Rows, named_by
 from unlearning.tasks.generate import scored_tokens
 from unlearning.tasks.retrieve import CAPTIONS
 from unlearning.tensors import Tensors, moved

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unlearning.documents import Json
-from unlearning.models.text import TextModel
-from unlearning.models.tokens import Tokenizer
+from unlearning.models.text.encoders import TextModel
+from unlearning.models.text.tokenizing import Tokenizer
+from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe
 
 Size = tuple[int, int]  # of an image file: width and height

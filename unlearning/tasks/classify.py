@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from unlearning.documents import Json
+from unlearning.protocol.documents import Json
 from unlearning.tasks.base import Size, Task, mean_probabilities
 
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 from torchvision import ops
 
-from unlearning.data.annotations import MAX_BOXES, Boxes
-from unlearning.documents import Json
+from unlearning.data.images.annotations import MAX_BOXES, Boxes
+from unlearning.protocol.documents import Json
 from unlearning.tasks.base import ON_BACKBONE, Size, Task
 from unlearning.tasks.pyramid import PyramidHead
 

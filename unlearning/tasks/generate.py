@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from unlearning.documents import Json
-from unlearning.models.tokens import SCORED
+from unlearning.models.text.tokenizing import SCORED
+from unlearning.protocol.documents import Json
 from unlearning.tasks.base import Task
 
 _STEPS_PER_NAT = 2**16  # a tally is a whole number

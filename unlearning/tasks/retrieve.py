@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from unlearning.documents import Json
 from unlearning.extras import optional
-from unlearning.models.text import width_of
+from unlearning.models.text.encoders import width_of
+from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe
 from unlearning.tasks.base import ON_BACKBONE, Size, Task
 

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from unlearning.data.annotations import IGNORED
-from unlearning.documents import Json
+from unlearning.data.images.annotations import IGNORED
+from unlearning.protocol.documents import Json
 from unlearning.tasks.base import ON_BACKBONE, Size, Task, mean_probabilities
 from unlearning.tasks.pyramid import PyramidHead
 

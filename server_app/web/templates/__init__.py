@@ -6,7 +6,7 @@ from jinja2 import DictLoader, Environment, StrictUndefined
 
 from server_app.letters.wording import STRENGTHS
 from server_app.web.templates import federation, forms, layout, requests, words
-from unlearning.documents import MAX_PAGE, MAX_SHEET_BYTES
+from unlearning.protocol.documents import MAX_PAGE, MAX_SHEET_BYTES
 
 _TEMPLATES = layout.TEMPLATES | requests.TEMPLATES | forms.TEMPLATES | federation.TEMPLATES
 _ENVIRONMENT = Environment(

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from server_app.service.overview import SOON_DAYS
-from unlearning.documents import (
+from unlearning.errors import listing
+from unlearning.protocol.documents import (
     Json,
     Status,
     awaits_recipe,
@@ -14,8 +15,7 @@ from unlearning.documents import (
     privacy_in_words,
     shown_score,
 )
-from unlearning.errors import listing
-from unlearning.targets import PSEUDONYM_PREFIX
+from unlearning.protocol.targets import PSEUDONYM_PREFIX
 
 Badge = tuple[str, str]  # its tone and its text
 _STATUSES = {

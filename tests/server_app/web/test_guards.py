@@ -20,18 +20,18 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from hypothesis import HealthCheck, given, settings, strategies
 from schemathesis.checks import not_a_server_error
 
-from fedforget.channel import open_channel
+from fedforget.client.channel import open_channel
 from server_app import tls
 from server_app.service import sign_ins
 from server_app.service.profile import Profile
 from server_app.web import guards
 from server_app.web.certificates import console_certificate
 from server_app.web.listener import _tls_files, web_service
-from tests.files import as_csv, visits, write
-from tests.rig import Done
-from tests.serving import QUICK, http, listening, profile_of, signed_in
+from tests.support.files import as_csv, visits, write
+from tests.support.rig import Done
+from tests.support.serving import QUICK, http, listening, profile_of, signed_in
 from unlearning.errors import InputError
-from unlearning.targets import Target
+from unlearning.protocol.targets import Target
 
 MARKUP = '<script>alert(1)</script>"><img src=x onerror=alert(2)>{{7*7}}'
 PERSON = {"kind": "subject", "value": "P1", "at": "north", "step": "confirm"}

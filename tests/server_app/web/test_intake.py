@@ -1,8 +1,8 @@
 """Ids as an officer types them into the console."""
 
-from tests.files import as_csv, visits, write
-from tests.serving import QUICK, listening, signed_in
-from tests.wards import measured
+from tests.support.files import as_csv, visits, write
+from tests.support.serving import QUICK, listening, signed_in
+from tests.support.wards import measured
 
 
 def test_several_ids_on_a_line_are_refused_and_any_id_can_be_given(deploy, tmp_path):

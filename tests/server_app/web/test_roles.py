@@ -5,12 +5,12 @@ import json
 import grpc
 import pytest
 
-from fedforget.channel import open_channel
+from fedforget.client.channel import open_channel
 from server_app.service.profile import Profile
 from server_app.service.tokens import Caller, NotAllowed
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsStub
-from tests.serving import http, listening, profile_of, signed_in
+from tests.support.serving import http, listening, profile_of, signed_in
 
 ROLES = {
     "operator": ("operator", None),

@@ -1,0 +1,1 @@
+"""What a site keeps for the analytic method: its running sums, and its noise."""

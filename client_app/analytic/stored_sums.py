@@ -1,0 +1,224 @@
+"""A site's running sums over its stored features, and the index of the rows that are in them.
+
+It is a cache: whenever anything does not fit, the sums are taken from nothing. A row is subtracted
+only with the very features that were added, as their checksum shows.
+"""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from client_app.analytic.row_index import RowIndex
+from client_app.data import row_cache
+from client_app.data.inputs import Inputs, stored_feature_files
+from client_app.data.known_rows import known_rows
+from client_app.state.arrays import GROUPS, Damaged, read_arrays, write_arrays
+from client_app.state.manifest import Manifest
+from client_app.state.reconciling import Reconciler
+from unlearning import ridge
+from unlearning.data.source import Indices
+from unlearning.errors import FedforgetError
+from unlearning.io.files import sync_directory
+from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.rows import canary
+from unlearning.rows.id_columns import is_among
+from unlearning.rows.table import STILL_IN_USE, Mask, Rows, without_subject
+from unlearning.tensors import COUNT, Tensors, counted, summed
+
+FOLDER, TOTAL_FILE = "sums", "total.npz"
+_FEW_FILES = 1000  # of the data, which are then looked at for every request
+_MARKS = [  # what the index has besides a row's own columns
+    ("elsewhere", "?"),
+    ("trained", "?"),
+    ("on_disk", "?"),
+    ("live", "?"),  # whether no request named it when the index was built
+    ("feature", "<i8"),  # its place among the stored features; -1 if it is not in the sums
+    ("check", "<u4"),
+]
+
+
+@dataclass
+class Total:
+    """The sums over the index's rows, less those that have been forgotten since it was built."""
+
+    index: RowIndex
+    sums: Tensors
+    out: Indices  # the places of those rows
+    facts: dict[str, Any]
+
+    @classmethod
+    def read(cls, directory: Path) -> Self | None:
+        names = ("facts", "out", "gram", "moments", "count", "nonce", "like", "fences", "size")
+        with suppress(Damaged):
+            if stored := read_arrays(directory / TOTAL_FILE, *names, GROUPS):
+                sums = {name: torch.from_numpy(stored[name]) for name in ("gram", "moments")}
+                index = RowIndex.described(directory, stored)
+                facts = json.loads(str(stored["facts"]))
+                return cls(index, counted(sums, int(stored["count"])), stored["out"], facts)
+        return None
+
+    def write(self) -> None:
+        sums = {
+            name.lstrip("@"): tensor.numpy() for name, tensor in ridge.narrowed(self.sums).items()
+        }
+        own = {"facts": json.dumps(self.facts), "out": self.out, **self.index.description}
+        write_arrays(self.index.directory / TOTAL_FILE, **sums, **own)
+
+
+class StoredSums:
+    def __init__(self, reconciler: Reconciler, form: RidgeForm, cache: Path, listed: str) -> None:
+        """`listed` is the digest of the forgotten list, if nothing else is left out or let in."""
+        self.local_data, self.form, self.listed = reconciler.local_data, form, listed
+        self._reconciler, self._directory = reconciler, self.local_data.directory / FOLDER
+        self._inputs, self._encoder = Inputs(self.local_data, form, cache), form.encoder({})
+        self._features = self._inputs.stored_file(self._encoder, held_out=False)
+
+    @cached_property
+    def total(self) -> Total | None:
+        total = Total.read(self._directory)
+        return total if total and total.facts["of"] == self._kind else None
+
+    def are_at_hand(self, rows: Rows) -> bool:
+        return bool(self.at_hand(rows).all())
+
+    def at_hand(self, rows: Rows) -> Mask:
+        """Which rows can be read, or have stored features."""
+        mask = self.local_data.is_on_disk(rows).copy()
+        mask[~mask] = row_cache.found(self._features, rows["key"][~mask])[1] >= 0
+        return mask
+
+    def from_nothing(self, rows: Rows) -> Tensors:
+        return self._sums_of(self._marked(rows))
+
+    def updated(self, rows: Rows) -> Tensors:
+        """The sums over these rows, by adding to the last total and subtracting from it."""
+        marked = self._marked(rows)
+        with suppress(Damaged):
+            if total := self.total:
+                members = np.delete(total.index.rows(), total.out)
+                members = members.compress(members["feature"] >= 0)
+                then, now = _versions(members), _versions(marked)
+                gone = members.compress(~is_among(then, now))
+                new = marked.compress(~is_among(now, then))
+                if len(gone) + len(new) < len(rows):
+                    gone["feature"] = row_cache.found(self._features, gone["key"])[1]
+                    return summed([self._sums_of(new)], self.less(total.sums, gone))
+        return self._sums_of(marked)
+
+    def less(self, sums: Tensors, members: Rows) -> Tensors:
+        """Without these rows of the index. Raises `Damaged` unless it has their features."""
+        wide = {name: tensor.long() for name, tensor in sums.items()}
+        if not len(members):
+            return wide
+        if not row_cache.has(self._features, members["feature"], members["key"], members["check"]):
+            raise Damaged(self._features)
+        return summed((), wide, [self._sums_of(members)])
+
+    def keep(self, manifest: Manifest, rows: Rows, sums: Tensors) -> None:
+        """Store the sums over these rows: all that are in use, and that no request names."""
+        if not self.listed:
+            return
+        self.discard()
+        if not len(rows):
+            return
+        for other in {*stored_feature_files(self._features.parent)} - {self._features}:
+            other.unlink()
+        local_data, trained = self.local_data, manifest.trained_on()
+        known = known_rows(local_data, trained)
+        table = _with_marks(np.concatenate([known.rows, known.elsewhere]))
+        table["elsewhere"][len(known.rows) :] = table["trained"][: len(trained)] = True
+        table["on_disk"] = local_data.is_on_disk(table)
+        table["live"] = ~table["elsewhere"] & ~self._reconciler.undoable.named(table)
+        table["live"] &= ~is_among(table["key"], self._reconciler.recognised["key"])
+        table["first_round"][: len(trained)] = manifest.first_rounds(STILL_IN_USE)
+        members = np.flatnonzero(is_among(trained["key"], rows["key"]))
+        stored, table["feature"][members] = row_cache.found(
+            self._features, table["key"][members], False
+        )
+        assert stored is not None
+        table["check"][members] = stored["check"][table["feature"][members]]
+        facts = {
+            "of": self._kind,
+            "stamp": manifest.stamp,
+            "listed": self.listed,
+            "disk": local_data.stamp if local_data.problem is None else "",
+            "watched": local_data.problem is not None or local_data.files <= _FEW_FILES,
+            "remaining": int((table["live"] & table["trained"]).sum()),
+            "nameless": int((table["live"] & without_subject(table)).sum()),
+        }
+        index = RowIndex.written(self._directory, secrets.token_hex(16), table)
+        Total(index, sums, np.zeros(0, np.intp), facts).write()
+
+    def discard(self) -> None:
+        discard_sums(self.local_data.directory)
+
+    @contextmanager
+    def purging(self, manifest: Manifest, rows: Rows) -> Iterator[None]:
+        """Purged rows must leave the sums before their features go."""
+        sums = None
+        with suppress(FedforgetError):
+            sums = self.updated(rows) if self.total and self.are_at_hand(rows) else None
+        self.discard()
+        yield
+        if sums is not None:
+            self.keep(manifest, rows, sums)
+
+    @property
+    def _kind(self) -> list[Any]:
+        return [self._features.name, list(self.local_data.recipe.class_names)]
+
+    def _marked(self, rows: Rows) -> Rows:
+        """With the places and checksums of their features. Those that are missing are computed."""
+        marked = _with_marks(rows)
+        if len(rows):
+            marked["feature"] = self._inputs.features(rows, self._encoder)[1]
+            marked["check"] = np.load(self._features, mmap_mode="r")["check"][marked["feature"]]
+        return marked
+
+    def _sums_of(self, marked: Rows) -> Tensors:
+        empty = self.form.empty_sums()
+        if not len(marked):
+            return counted(empty, 0)
+        values = np.load(self._features, mmap_mode="r")["value"]
+        labels = canary.taught(marked, self.local_data.recipe, self.local_data.client)
+        starts = range(0, len(marked), ridge.SUMMED_TOGETHER)
+        spans = (slice(start, start + ridge.SUMMED_TOGETHER) for start in starts)
+        chunks = (
+            (
+                torch.from_numpy(np.asarray(values[marked["feature"][s]])).to(self._inputs.device),
+                torch.from_numpy(labels[s]),
+            )
+            for s in spans
+        )
+        return ridge.sums_of(chunks, empty) | {COUNT: torch.tensor(len(marked))}
+
+
+def discard_sums(state: Path) -> None:
+    if (state / FOLDER).exists():
+        shutil.rmtree(state / FOLDER)
+        sync_directory(state)
+
+
+def _with_marks(rows: Rows) -> Rows:
+    table = np.zeros(len(rows), rows.dtype.descr + _MARKS)
+    for name in rows.dtype.names or ():
+        table[name] = rows[name]
+    table["feature"] = -1
+    return table
+
+
+def _versions(marked: Rows) -> NDArray[np.bytes_]:
+    """Each row's key, with the checksum of its features."""
+    pairs = np.empty(len(marked), [("key", "S32"), ("check", "<u4")])
+    pairs["key"], pairs["check"] = marked["key"], marked["check"]
+    return pairs.view("S36")

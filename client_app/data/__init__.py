@@ -1,0 +1,1 @@
+"""A site's own data, as it is on the disk now."""

@@ -1,0 +1,1 @@
+"""What a site stores, and how that is held to the server's record."""

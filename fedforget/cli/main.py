@@ -1,0 +1,36 @@
+"""The `fedforget` command."""
+
+import json
+import sys
+
+import typer
+import typer.core
+
+from fedforget.cli import display
+from fedforget.cli.commands import deploying, models, requesting, simulating, tracking
+from fedforget.client.calling import Failed
+from unlearning.errors import FedforgetError, InputError
+
+# Or Typer would escape the brackets in its plain help for Rich, which never gets to read them.
+vars(typer.core)["HAS_RICH"] = False
+app = typer.Typer(
+    help="Train across clients, then forget a client, a class, a person or some samples.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (simulating, requesting, tracking, models, deploying):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedforget")
+    except (FedforgetError, OSError) as cause:
+        error = cause if isinstance(cause, FedforgetError) else InputError(f"{cause}.")
+        if "--json" in sys.argv:
+            document = error.document if isinstance(error, Failed) else {}
+            print(json.dumps({**document, "error": str(error)}, indent=2))
+        print(f"Error: {display.printable(error)}", file=sys.stderr)
+        sys.exit(error.exit_status)

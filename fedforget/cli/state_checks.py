@@ -1,0 +1,214 @@
+"""`fedforget check --state`: verifying a stopped server's or site's state. It repairs nothing."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from client_app import node
+from client_app.analytic import release_record
+from client_app.analytic.stored_sums import FOLDER, TOTAL_FILE
+from client_app.data import local_data, row_cache
+from client_app.state import manifest, memory
+from client_app.state.arrays import Damaged, read_arrays, read_json
+from fedforget.client.stored import ledger_of
+from server_app.keys import require_own_keys, signing_key
+from server_app.ledger import lookup, merkle
+from server_app.ledger.read_only import as_stored
+from server_app.ledger.store import ModelStore
+from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, TreeNode
+from server_app.receipts import chain
+from server_app.state import State, is_held
+from unlearning.errors import FedforgetError, InputError, WorkError, listing
+from unlearning.io.tensor_files import TensorFiles
+from unlearning.models.pinned import verify_base
+from unlearning.protocol.documents import Status
+
+Check = tuple[str, Callable[[], str]]
+_REBUILT = "The site rebuilds that when it next needs it."
+
+
+def checks_of(directory: Path) -> Iterator[Check]:
+    """Each check returns what it found, or raises with the cause and the fix."""
+    state = State(directory)
+    if is_held(state.launcher_lock) or is_held(state.server_lock):
+        raise InputError(f"{state.directory} is in use. Stop its party, and check it then.")
+    if state.ledger.exists() or state.keys.exists():
+        yield from _server_checks(state)
+    elif any((state.directory / name).exists() for name in (node.RECORD, manifest.FILE)):
+        yield from _site_checks(state.directory).items()
+        yield "base", partial(_base, state.base, None)
+    else:
+        raise InputError(f"{state.directory} is no server's or site's state. Check the path.")
+
+
+def _server_checks(state: State) -> Iterator[Check]:
+    yield "ledger", partial(_ledger, state)
+    for name, check in {"keys": _keys, "receipts": _receipts, "parts": _parts}.items():
+        yield name, partial(_with_ledger, state, check)
+    yield "base", partial(_with_ledger, state, lambda _, s: _base(state.base, lookup.facts(s).base))
+    if clients := sorted(state.directory.glob("clients/*")):
+        yield "clients", partial(_simulated_clients, clients)
+
+
+def _ledger(state: State) -> str:
+    if not state.ledger.exists():
+        raise WorkError(f"{state.ledger} is missing. Restore the state directory from a backup.")
+    with _restoring(state.ledger), as_stored(state) as database:
+        if (found := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(" ".join(found.split()))
+    return _with_ledger(
+        state,
+        lambda _, session: f"It is whole, with {lookup.last_request_number(session)} requests.",
+    )
+
+
+@contextmanager
+def _restoring(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FedforgetError, OSError):
+        raise
+    except Exception as error:  # damage that SQLite does not see may surface as any error
+        cause = getattr(error, "orig", error)
+        raise WorkError(
+            f"{path} is damaged ({cause}). Restore the state directory from a backup."
+        ) from None
+
+
+def _with_ledger(state: State, check: Callable[[State, Session], str]) -> str:
+    with _restoring(state.ledger), ledger_of(state) as ledger, ledger.read() as session:
+        if session.get(Facts, 1) is None:
+            return "No federation has been initialised in it yet."
+        return check(state, session)
+
+
+def _keys(state: State, session: Session) -> str:
+    require_own_keys(state, session)
+    recorded = listing(lookup.facts(session).fingerprints)
+    if recorded:
+        return f"They are whole, and the ledger has these fingerprints of them: {recorded}."
+    return "They are whole. The ledger gets their fingerprints at the next start."
+
+
+def _receipts(state: State, session: Session) -> str:
+    entries = list(session.scalars(select(ReceiptEntry.entry).order_by(ReceiptEntry.number)))
+    chain.verify_chain(entries, signing_key(state).public_key())
+    stored = {(n.level, n.position): n.hash for n in session.scalars(select(TreeNode))}
+    if stored != merkle.all_nodes(entry["hash"].encode() for entry in entries):
+        raise WorkError("The tree does not fit the receipts. Restore the state from a backup.")
+    signed = {
+        e["request"]: e["content"]["guarantee"] for e in entries if "guarantee" in e["content"]
+    }
+    for request in lookup.requests_with(session, Status.DONE):
+        stated = {request.result.guarantee}
+        stated |= {"reversible"} if request.purge and not request.purged_at else set()
+        if signed.get(request.id) not in stated:
+            raise WorkError(
+                f"The ledger says of request {request.id} what no receipt says. Restore the state "
+                "directory from a backup."
+            )
+    return f"All {len(entries)} entries are signed and linked, and agree with the requests."
+
+
+def _parts(state: State, session: Session) -> str:
+    store, versions = ModelStore(state.models), lookup.versions(session)
+    models = [*(version.model for version in versions), *session.scalars(select(Checkpoint.model))]
+    if damaged := store.damaged(models):
+        raise WorkError("\n".join(str(store.damage(digest)) for digest in damaged[:20]))
+    for version in versions:
+        if store.load(version.model).digest(lookup.facts(session).base) != version.digest:
+            raise WorkError(
+                f"The parts of model {version.digest} do not give that digest. Restore the state "
+                "directory from a backup."
+            )
+    return f"All parts of {len(models)} stored models have their digests."
+
+
+def _base(directory: Path, expected: str | None) -> str:
+    if not directory.exists():
+        return "It holds no base model yet, and gains it at its next start."
+    if (found := verify_base(directory)) != (expected or found):
+        raise WorkError(f"{directory} holds another base model. Delete it, or restore it.")
+    return f"It is whole, with the digest {found}."
+
+
+def _simulated_clients(directories: list[Path]) -> str:
+    faults = []
+    for check in (check for one in directories for check in _site_checks(one).values()):
+        try:
+            check()
+        except FedforgetError as error:
+            faults.append(str(error))
+    if faults:
+        raise WorkError("\n".join(faults[:20]))
+    return f"The states of all {len(directories)} simulated clients are whole."
+
+
+def _site_checks(directory: Path) -> dict[str, Callable[[], str]]:
+    checks = {"identity": _identity, "manifest": _manifest, "parts": _own_parts, "caches": _caches}
+    checks |= {"noise": _noise} if (directory / release_record.FILE).exists() else {}
+    return {name: partial(check, directory) for name, check in checks.items()}
+
+
+def _identity(directory: Path) -> str:
+    try:
+        record = read_json(directory / node.RECORD, "federation", "client")
+        remembered = memory.Memory(directory, record["client"] if record else "", deployed=True)
+        remembered.read()
+        for copy in (remembered.forgotten, remembered.recovery):
+            if copy.is_damaged:
+                raise Damaged(copy.path)
+    except Damaged as damage:
+        raise WorkError(f"{damage} {_REBUILT}") from None
+    return f"It is that of client {record['client']}." if record else "It has not been used yet."
+
+
+def _manifest(directory: Path) -> str:
+    try:
+        entries = len(manifest.Manifest.read(directory).rows)
+    except Damaged as damage:
+        raise WorkError(
+            f"{damage} Restore that file from the latest backup. Without one, start the site as "
+            "it is: the server has the manifest rebuilt if the data proves it, and otherwise says "
+            "what to do."
+        ) from None
+    return f"It is whole, with {entries} entries. Only the server can tell if it is the latest."
+
+
+def _noise(directory: Path) -> str:
+    record = release_record.ReleaseRecord(directory)
+    if record.release is None:
+        raise WorkError(
+            f"{record.damage} Restore that file from the latest backup. Without one, start the "
+            "site as it is, and `fedforget status` says what to do."
+        )
+    return f"Its record is whole, with {len(record.release.stamps)} draws."
+
+
+def _own_parts(directory: Path) -> str:
+    count = 0
+    lost = "Restore it from a backup, or forget with --method retrain."
+    for name, fix in (("parts", _REBUILT), ("kept", lost)):
+        files = TensorFiles(directory / name)
+        if damaged := [digest for digest in files.digests() if not files.is_whole(digest)]:
+            raise WorkError(f"{listing(damaged, 3)} in {files.directory} is damaged. {fix}")
+        count += len(files.digests())
+    return f"All {count} have their digests."
+
+
+def _caches(directory: Path) -> str:
+    paths = sorted([*directory.glob("cache/*.npy"), *directory.glob(f"{FOLDER}/*.npy")])
+    damaged = [path for path in paths if row_cache.is_damaged(path)]
+    for path in (directory / local_data.ON_DISK, directory / FOLDER / TOTAL_FILE):
+        try:
+            read_arrays(path)
+        except Damaged:
+            damaged.append(path)
+    if damaged:
+        raise WorkError(f"{listing(damaged, 5)} is damaged. {_REBUILT}")
+    return f"No row in {len(paths)} caches differs from its checksum."

@@ -1,0 +1,122 @@
+"""Reading a state directory without its server. That changes no file in it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from server_app.ledger import documents, lookup
+from server_app.ledger.database import FORMAT, Ledger
+from server_app.ledger.erasures import erasures_since
+from server_app.ledger.paging import Page
+from server_app.ledger.read_only import read_only, stored_format
+from server_app.ledger.register import register as register_of
+from server_app.ledger.tables import Facts
+from server_app.state import State, is_held
+from unlearning.errors import InputError
+from unlearning.protocol.documents import Json
+
+
+def ledger_of(state: State) -> AbstractContextManager[Ledger]:
+    _require_started(state)
+    return read_only(state)
+
+
+def writable_ledger_of(state: State) -> AbstractContextManager[Ledger]:
+    """Only a server's start upgrades a ledger, since there is no way back from that."""
+    _require_started(state)
+    if 0 < stored_format(state) < FORMAT:
+        raise InputError(
+            f"{state.directory} is of an earlier release, which could not open it after this "
+            "change. Run the command with that release. Or back the state up and start its server "
+            "with this release, which upgrades it."
+        )
+    return closing(Ledger(state.ledger))
+
+
+def _require_started(state: State) -> None:
+    if not state.ledger.exists():
+        raise InputError(
+            f"The federation in {state.directory} has not started yet. Try again soon."
+        )
+
+
+def _require_keys(state: State, session: Session) -> None:
+    """`Receipts` would write a key that is missing."""
+    from server_app.keys import require_own_keys  # slow to import
+
+    require_own_keys(state, session)
+    if session.get(Facts, 1) and not state.public_key.exists():
+        raise InputError(
+            f"{state.public_key} is missing. Restore it, or start the server, which writes it."
+        )
+
+
+@contextmanager
+def _reading(state: State) -> Iterator[Session]:
+    with ledger_of(state) as ledger, ledger.read() as session:
+        yield session
+
+
+def status(state: State, request_id: str | None, page: Json) -> Json:
+    launched = is_held(state.launcher_lock)
+    if launched and not state.ledger.exists() and request_id is None:
+        return documents.uninitialised("starting")
+    with _reading(state) as session:
+        if job := lookup.job(session, request_id or ""):
+            return documents.job_document(job)
+        if request_id is not None:
+            request = lookup.request(session, request_id)
+            return documents.request_document(request, documents.stored_settings(session))
+        secret = state.secret() if "subject" in page else b""
+        document = documents.summary(
+            session, is_held(state.server_lock), None, Page(**page) if page else None, secret
+        )
+    starting = launched and document["phase"] == "stopped"
+    return document | {"phase": "starting"} if starting else document
+
+
+def receipt(state: State, request_id: str, head: str) -> Json:
+    from server_app.receipts.issuing import Receipts  # slow to import
+
+    with _reading(state) as session:
+        _require_keys(state, session)
+        request = lookup.request(session, request_id)
+        return Receipts(state).of(session, request, head)
+
+
+def report(state: State) -> str:
+    from server_app.report.page import render  # slow to import
+
+    with ledger_of(state) as ledger:
+        return render(ledger)
+
+
+def register(state: State, filters: Json) -> Json:
+    with _reading(state) as session:
+        if session.get(Facts, 1) is None:
+            raise InputError(f"The federation in {state.directory} has not started yet.")
+        return register_of(session, Page(**filters), None, state.secret())
+
+
+def letter(state: State, request_id: str, subject: str) -> Json:
+    from server_app.letters import page  # slow to import
+
+    with _reading(state) as session:
+        _require_keys(state, session)
+        return page.letter(state, session, lookup.request(session, request_id), subject)
+
+
+def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
+    from server_app import export  # slow to import
+
+    with ledger_of(state) as ledger:
+        with ledger.read() as session:
+            _require_keys(state, session)
+        return export.export(state, ledger, directory, onnx, unconfirmed)
+
+
+def erasures(state: State, model: str, receipt_head: str) -> Json:
+    with _reading(state) as session:
+        return erasures_since(session, model, receipt_head) | {"key": state.public_key.read_text()}

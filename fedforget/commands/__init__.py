@@ -1,1 +1,0 @@
-"""The commands. Slow imports stay inside those that need them."""

@@ -1,0 +1,1 @@
+"""Keeping up with the sites: their data, their purges, and what they remember."""

@@ -1,0 +1,176 @@
+"""The sites' side of a purge: who must confirm it, telling them, and recording who has.
+
+Each purge has a random id. A site has confirmed a purge only if it repeats that id, which it does
+once it has deleted all that the purge covers. A purge also covers all earlier ones.
+"""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from server_app.ledger import lookup
+from server_app.ledger.documents import unpurged_in_words
+from server_app.ledger.standing import is_erased
+from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Request, Version
+from server_app.server import Server
+from server_app.sites.data_watch import record_manifests
+from server_app.superlink_database import scrub_superlink_database
+from strategies.messaging.instruction import Instruction
+from strategies.queries.purging import purge_instruction
+from unlearning.errors import FedforgetError
+from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.targets import natural_order
+
+_REPEATED = "The earlier purge was confirmed by a count, which is no proof. Each site purges again."
+
+
+def new_purge_id() -> str:
+    return secrets.token_hex(16)
+
+
+def confirmed(server: Server, session: Session) -> set[str]:
+    """The sites that have confirmed the latest purge."""
+    latest, online = lookup.facts(session).purge_id, server.clients.online
+    return {client for client in server.clients.available if online[client].header.purge == latest}
+
+
+def holders(server: Server, session: Session) -> list[str]:
+    """The sites that were ever sent work or a model, unless they left and purged all of it."""
+    awaiting = session.scalars(select(Request).where(lookup.IS_UNCONFIRMED))
+    owing = {client for one in awaiting for client in (*one.purge_pending, *one.unpurged)}
+    gone, recipients = lookup.purged_clients(session), lookup.facts(session).recipients
+    # A restored server excludes a site that had left, but has no confirmation of its purge.
+    cleared = gone.keys() - owing - {client for client in recipients if gone.get(client) == 0}
+    worked = server.clients.known - server.clients.untouched
+    return natural_order({*worked, *recipients} - cleared)
+
+
+def unconfirmed(session: Session) -> Sequence[Request]:
+    """The purged requests that some site has not confirmed."""
+    query = select(Request).where(lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None))
+    return session.scalars(query).all()
+
+
+def repeat_unproven(server: Server, session: Session) -> None:
+    """Take back every confirmation of a purge that had no id, until the site gives a new one."""
+    facts = lookup.facts(session)
+    facts.purge_id, gone = new_purge_id(), lookup.purged_clients(session)
+    everyone = natural_order({*server.clients.known, *facts.recipients})
+    query = select(Request).filter_by(status=Status.DONE).where(Request.purge.is_not(None))
+    for request in session.scalars(query.order_by(Request.number)).all():
+        request.purge_pending = everyone
+        if request.result.guarantee == "exact":
+            request.unfollowed = ""
+        if request.purged_at is not None:
+            sort_pending(session, request, set(), gone)
+            fields = purge_fields(session, request)
+            server.receipts.add(session, request, "purge-repeated", reason=_REPEATED, **fields)
+
+
+def purge_returned(server: Server) -> None:
+    """Purge the sites that were offline, or were restored from a backup."""
+    with server.ledger.read() as session:
+        if lookup.is_catching_up(session):  # the models that it would keep hold forgotten data
+            return
+    if purge_clients(server, probe=True):  # before that, it may have sent a late reply
+        scrub_superlink(server)
+    with server.ledger.read() as session:
+        returned = confirmed(server, session)
+        back = returned & {*lookup.facts(session).written_off}
+        ids = [r.id for r in unconfirmed(session) if returned & {*r.purge_pending, *r.unpurged}]
+    if not ids and not back:
+        return
+    scrub_superlink(server)  # again, in case a crash came between
+    with server.ledger.write() as session:
+        facts = lookup.facts(session)
+        facts.written_off = [client for client in facts.written_off if client not in back]
+        record_changes(server, session, lookup.requests(session, ids), "server")
+
+
+def purge_clients(server: Server, probe: bool = False) -> bool:
+    """Tell each site that is behind and can be reached. Returns whether any has purged."""
+    with server.ledger.read() as session:
+        purge = str(lookup.facts(session).purge_id)
+        if not (behind := server.clients.available - confirmed(server, session)):
+            return False
+        gone = lookup.purged_clients(session)
+        digests = list(session.scalars(select(Version.digest)))
+    federation, context = server.federation, server.context()
+    trainer, stored = server.strategy(server.settings.method, context), context.stored()
+
+    def instruction(client: str) -> Instruction:
+        if client in gone:
+            return purge_instruction(purge, [], [], [])
+        handles = [handle for model in stored for handle in trainer.kept_by(model, client)]
+        return purge_instruction(purge, stored, handles, digests)
+
+    server.clients.probe(behind if probe else ())
+    try:
+        replies = federation.ask({client: instruction(client) for client in behind}, context)
+    except FedforgetError as error:  # that site stays pending, and is asked again
+        server.events.emit("purge-pending", error=str(error))
+        return False
+    record_manifests(server, {client: server.clients.online[client].header for client in replies})
+    if unable := behind - replies.keys() & server.clients.available:
+        server.events.emit("purge-pending", error=str(federation.waiting_for(unable)))
+    return bool(replies)
+
+
+def scrub_superlink(server: Server) -> None:
+    if server.settings.superlink_database:  # first, since pulling half a reply would block
+        scrub_superlink_database(Path(server.settings.superlink_database))
+    server.federation.transport.discard_late_replies()
+
+
+def sort_pending(
+    session: Session, request: Request, done: set[str], gone: dict[str, int]
+) -> list[str]:
+    """Keep waiting only for sites that may yet purge something of this request.
+
+    `done` have confirmed the latest purge, and those of them that it waited for are returned.
+    `gone` has, for each site that was forgotten whole, the number of that purge.
+    """
+    target, number = request.taken, request.purge or 0
+    written_off = lookup.facts(session).written_off
+    awaited = natural_order({*request.purge_pending, *request.unpurged})
+    pending, unpurged = [], {}
+    for client in (client for client in awaited if client not in done):
+        # Rows at a site that had gone before are a matter of the request that forgot it.
+        had_gone = gone.get(client, number) < number
+        is_named = target.kind == "client" or target.at == client
+        has_rows = target.reaches(client) and (is_named or not had_gone)
+        if client in gone and not has_rows:
+            unpurged[client] = DEPARTED
+        elif client in written_off:
+            unpurged[client] = WRITTEN_OFF
+        else:
+            pending.append(client)
+    request.purge_pending, request.unpurged = pending, unpurged
+    return [client for client in awaited if client in done]
+
+
+def record_changes(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
+    """Add a receipt to each purged request that no longer waits for the same sites."""
+    done, gone = confirmed(server, session), lookup.purged_clients(session)
+    for request in requests:
+        earlier = request.unpurged
+        events = {"purge-confirmed": sort_pending(session, request, done, gone)}
+        for client, why in request.unpurged.items():
+            if why != earlier.get(client):
+                events.setdefault(why, []).append(client)
+        for event, clients in events.items():
+            if clients:
+                fields = purge_fields(session, request)
+                server.receipts.add(session, request, event, by=by, clients=clients, **fields)
+
+
+def purge_fields(session: Session, request: Request) -> Json:
+    return {
+        "purge": lookup.facts(session).purge_id,
+        "clients_pending": request.purge_pending,
+        "unconfirmed": unpurged_in_words(request),
+        "erased": is_erased(request),
+    }

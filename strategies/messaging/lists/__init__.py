@@ -1,0 +1,1 @@
+"""The server's lists of which each client keeps a copy."""

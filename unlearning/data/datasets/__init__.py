@@ -1,0 +1,1 @@
+"""Reading a user's Dataset, and the sets that have a name."""

@@ -1,0 +1,1 @@
+"""Reading images, with their boxes, masks and captions."""

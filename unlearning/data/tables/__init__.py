@@ -1,0 +1,1 @@
+"""Reading tables, and the texts in them."""

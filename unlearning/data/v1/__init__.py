@@ -1,0 +1,1 @@
+"""The first version of the rules of reading, on which some federations' rows still rest."""

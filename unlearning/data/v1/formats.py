@@ -1,0 +1,124 @@
+"""What release 0.1.0 read differently, for the federations that it began.
+
+Their manifests and models rest on these rules, so nothing here may change. The other readers have
+small differences too, wherever they ask `Reading.is_first`.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unlearning.data.identity import RowChecks
+from unlearning.data.images import coco, folders
+from unlearning.data.images.decoding import is_image
+from unlearning.data.images.path_lists import list_manifests
+from unlearning.data.images.paths import Images
+from unlearning.data.images.samples import Listing
+from unlearning.data.layout import part_of, test_part_of
+from unlearning.data.plan import Use
+from unlearning.data.reading import FORMAT, PATH_COLUMNS, TABLE_ROLES
+from unlearning.data.source import Source
+from unlearning.data.tables.features import NUMBER, table_source
+from unlearning.data.tables.records import Records, missing_column
+from unlearning.errors import InputError, listing
+from unlearning.io import delimited
+from unlearning.io.table import Table
+
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def first_format(
+    found: Listing, path: Path, files: Sequence[Path], task: str
+) -> Listing | Callable[[], Source]:
+    """The first of Parquet, JSON, CSV and folders that is there, whatever else is."""
+    root, images = found.plan.root, [file for file in files if is_image(file, as_first=True)]
+
+    def of_kind(*suffixes: str) -> dict[Path, str]:
+        own = [file for file in files if file.suffix.lower() in suffixes]
+        parts = {file: (path.is_dir() and part_of(file, root)) or "train" for file in own}
+        wanted = {"train": "train", test_part_of(parts.values()): "test"}
+        return {f: wanted[name] for name in wanted for f, part in parts.items() if part == name}
+
+    others = (*delimited.SUFFIXES, ".json")
+    if path.is_file() and not images and path.suffix.lower() not in others:
+        return functools.partial(_parquet, found, {path: "train"}, task)
+    stays = found.reading.last_format == ".csv" and of_kind(*delimited.SUFFIXES)
+    if not stays and (parts := of_kind(".parquet")):
+        return functools.partial(_parquet, found, parts, task)
+    if task in ("detect", "retrieve") and (parts := of_kind(".json")):
+        if coco.list_coco(found, list(parts), parts.__getitem__, task):
+            return found
+    elif parts := of_kind(*delimited.SUFFIXES):
+        found.plan.ways[FORMAT] = ".csv"
+        tables = [read_table(file, (*PATH_COLUMNS, "label")) for file in parts]
+        if task == "classify" and all(t.columns.keys().isdisjoint(PATH_COLUMNS) for t in tables):
+            return functools.partial(_table, found, tables, parts)
+        return list_manifests(found, tables, parts.__getitem__, Images(root, ()), task)
+    elif path.is_dir() and task in ("classify", "segment"):
+        lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
+        return lister(found, images)
+    raise InputError(
+        f"{path} holds no data for task={task}. docs/data-formats.md lists the formats."
+    )
+
+
+def read_table(path: Path, wanted: Sequence[str]) -> Table:
+    table = delimited.read_delimited(path, wanted, lenient=True)
+    if table.columns.keys().isdisjoint(wanted):
+        raise InputError(
+            f"{path} has no header row with any of the columns {listing(wanted)}. Add one."
+        )
+    for name in ("id", "subject"):
+        table.require_unrounded(name, as_first=True)
+    return table
+
+
+def _parquet(found: Listing, parts: dict[Path, str], task: str) -> Source:
+    from unlearning.data.parquet import ParquetFile, read_images  # slow to import
+
+    files = [ParquetFile(path, found.reading) for path in parts]
+    if task == "classify" and all(file.image is None for file in files):
+        return _table(found, [file.as_table(found.plan) for file in files], parts)
+    return read_images(found, files, parts.__getitem__, task)
+
+
+def _table(found: Listing, tables: Sequence[Table], parts: dict[Path, str]) -> Source:
+    """Its features are the columns that have a number in them."""
+    reading, plan = found.reading, found.plan
+    for table in (table for table in tables if "label" not in table.columns):
+        raise missing_column(table, "label", reading)
+    records = Records(tables, lambda t: [parts[t.path]] * len(t), reading, plan, True, TABLE_ROLES)
+    free = {name: records.texts(name) for name in sorted(records.names) if name not in TABLE_ROLES}
+    features = {name: cells for name, cells in free.items() if any(map(NUMBER.fullmatch, cells))}
+    if not features:
+        raise InputError(f"{tables[0]} has neither images nor numbers.")
+    plan.columns |= dict.fromkeys(features, Use("feature", "numbers"))
+    records.leave_others("it has no numbers")
+    checks = RowChecks.without_paths(records.place, len(records))
+    return table_source(records, list(features), numbers_in(features, checks), checks)
+
+
+def numbers_in(columns: dict[str, list[str]], checks: RowChecks) -> NDArray[np.float32]:
+    numbers = np.zeros((len(checks.unusable), len(columns)), np.float32)
+    for place, (name, cells) in enumerate(columns.items()):
+        # A comma is a decimal one, unless no cell of the column shows that it cannot mean 1,000.
+        decimal_commas = any(
+            "," in c and NUMBER.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells
+        )
+        faults: dict[str, list[int]] = {}
+        for row, cell in enumerate(cells):
+            if not NUMBER.fullmatch(cell) or abs(value := float(cell.replace(",", "."))) > 1e38:
+                fault = "is no plain number. Correct it or remove the row."
+            elif ("." if decimal_commas else ",") in cell:
+                fault = "may hold a thousands separator. Save numbers without."
+            else:
+                numbers[row, place] = value + 0.0  # -0 and 0 are one number
+                continue
+            faults.setdefault(fault, []).append(row)
+        for fault, rows in faults.items():
+            checks.refuse(rows, f"The {name} in {checks.place(rows[0])} {fault}", cells[rows[0]])
+    return numbers

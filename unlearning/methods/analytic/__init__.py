@@ -1,0 +1,1 @@
+"""The analytic method: a ridge head on frozen features, solved from sums."""

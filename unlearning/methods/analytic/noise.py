@@ -1,0 +1,60 @@
+"""The noise on a ridge regression's sums: how much, and how the head is solved despite it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unlearning import ridge
+from unlearning.methods.analytic.budget import BUDGET, FULL_WEIGHT
+from unlearning.privacy import gaussian
+from unlearning.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Noise:
+    """It treats G and `length` times B as one vector, to which a row adds at most √2 `length`²."""
+
+    length: float  # that no row's features exceed
+    scale: float  # on G's diagonal
+
+    @classmethod
+    def calibrated(cls, epsilon: float, delta: float, length: float) -> "Noise":
+        sensitivity = FULL_WEIGHT * math.sqrt(2) * length**2
+        return cls(length, math.sqrt(BUDGET) * sensitivity / gaussian.ratio_for(epsilon, delta))
+
+    def bounded(self, features: NDArray[np.int8]) -> NDArray[np.int8]:
+        """Rounding may have made a row too long. Such a row is shortened, towards zero."""
+        squares = np.square(features.astype(np.int64)).sum(1, keepdims=True)
+        factors = 0.999 * self.length / np.sqrt(np.maximum(squares, 1))
+        shortened = np.trunc(features * np.minimum(factors, 1)).astype(np.int8)
+        return np.where(squares <= self.length**2, features, shortened)
+
+    def draw(self, width: int, classes: int) -> Tensors:
+        """A value off the diagonal stands for two of G, so it needs only half the variance."""
+        gram = _sample(self.scale / math.sqrt(2), width * (width + 1) // 2)
+        gram[ridge.diagonal_places(width)] = _sample(self.scale, width)
+        moments = _sample(self.scale / self.length, width * classes)
+        return {"gram": gram, "moments": moments.view(width, classes)}
+
+    def solve(self, sums: Tensors, draws: int, penalty: float) -> Tensor:
+        """A calibrated head, from weighted sums that hold so many draws."""
+        scale = self.scale * math.sqrt(draws) / FULL_WEIGHT
+        moments = sums["moments"].double() / FULL_WEIGHT
+        values, vectors = torch.linalg.eigh(ridge.unpacked(sums) / FULL_WEIGHT, UPLO="U")
+        rows = max(float(values.sum()) / self.length**2, 1)
+        # The noise alone has eigenvalues of up to twice this, and of either sign.
+        values = values.clamp(min=scale * math.sqrt(len(values) / 2)) + penalty
+        head: Tensor = vectors @ (vectors.T @ moments / values[:, None])
+        classes = int(moments.any(0).sum())
+        by_chance = classes * (scale / self.length) ** 2 * float(values.reciprocal().sum())
+        explained = float((head * moments).sum()) - by_chance
+        sharpness = ridge.sharpness_for(1 - explained / rows, classes)
+        return (head * sharpness / ridge.SHARPNESS).float().contiguous()
+
+
+def _sample(scale: float, count: int) -> Tensor:
+    return torch.from_numpy(gaussian.sample(scale, count))

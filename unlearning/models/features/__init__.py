@@ -1,0 +1,1 @@
+"""Feature maps that are fitted on no one's rows."""
