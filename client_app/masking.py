@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,12 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap
 from flwr.app import ConfigRecord, RecordDict
 
-from strategies import codec
-from strategies.codec import Attempt, ServerHeader
+from client_app.state.database import SiteDatabase
 from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster, new_key, read_key
+from unlearning.protocol.declarations import MASKED, check, updates_among
+from unlearning.protocol.headers import Attempt, ServerHeader, not_on_roster
 from unlearning.tensors import Reply
 
 _RECORD = "masking"
@@ -31,9 +31,13 @@ class Masker:
     The nonce is in Flower's memory of the node and on no disk, so no restore can bring it back.
     """
 
-    def __init__(self, client: str, directory: Path, kit: Path | None, memory: RecordDict) -> None:
-        """A simulated client's `kit` is its own directory."""
-        self._client, self._directory, self._kit = client, directory, kit
+    def __init__(
+        self, client: str, database: SiteDatabase, kit: Path | None, memory: RecordDict
+    ) -> None:
+        """A simulated client's `kit` is its state directory."""
+        self._client = client
+        self._database = database
+        self._kit = kit
         if _RECORD not in memory:
             memory[_RECORD] = ConfigRecord({"nonce": secrets.token_hex(16), "latest": ""})
         self._memory = memory.config_records[_RECORD]
@@ -49,7 +53,7 @@ class Masker:
 
     def answer(self, header: ServerHeader, step: Callable[[], Reply]) -> Reply:
         """The step's reply, with masks on its updates."""
-        attempt, updates = header.attempt, codec.updates_among(header.expects)
+        attempt, updates = header.attempt, updates_among(header.expects)
         if not updates:
             return step()  # which the codec refuses if it has any
         if attempt is None:
@@ -57,13 +61,13 @@ class Masker:
         member = self._member(attempt)
         if attempt.nonces[self._client] != self.nonce:
             raise StaleNonce
-        codec.check(reply := step(), header.expects)
+        check(reply := step(), header.expects)
         self._memory["nonce"], self._memory["latest"] = secrets.token_hex(16), attempt.label.hex()
         for name, spec in updates.items():
             mean, count = spec.reduce == "mean", len(attempt.nonces)
             values = fixed_point.encoded(reply.get(name), spec.fields, mean, count)
             words = member.masked(name, values).view(np.int64)
-            reply[name] = {codec.MASKED: torch.from_numpy(words)}
+            reply[name] = {MASKED: torch.from_numpy(words)}
         self.seeds = member.sealed_seeds()
         return reply
 
@@ -77,7 +81,7 @@ class Masker:
 
     @property
     def _is_simulated(self) -> bool:
-        return self._kit == self._directory
+        return self._kit == self._database.path.parent
 
     @property
     def _key(self) -> X25519PrivateKey:
@@ -98,13 +102,13 @@ class Masker:
         """Their keys. The server must not be able to add a member whose key it has."""
         roster, names = attempt.roster, attempt.nonces.keys()
         try:
-            own = self.public_key
+            public_key = self.public_key
             if not self._is_simulated:
                 self._require_current(roster)
         except InputError as error:
             raise Unavailable(str(error)) from None
-        if self._client not in names or roster.keys.get(self._client) != own:
-            raise Unavailable(codec.not_on_roster(self._client))
+        if self._client not in names or roster.keys.get(self._client) != public_key:
+            raise Unavailable(not_on_roster(self._client))
         if not names <= roster.keys.keys():
             raise Unavailable("It was to be summed with a client that is not on the roster.")
         if len({roster.keys[name] for name in names}) < max(masks.FEWEST_MEMBERS, len(names)):
@@ -113,9 +117,7 @@ class Masker:
 
     def _require_current(self, roster: Roster) -> None:
         assert self._kit is not None
-        seen = Roster()
-        with suppress(InputError):  # a damaged copy is replaced, like a lost one
-            seen = Roster.read(self._directory)
+        seen = self._database.facts.roster
         if roster == seen:
             return
         fix = "Give the server the kit that `fedforget provision` wrote last."
@@ -123,4 +125,4 @@ class Masker:
             raise InputError(f"The server's roster is not signed by this kit's authority. {fix}")
         if roster.number < seen.number:
             raise InputError(f"The server's roster is older than one that it sent before. {fix}")
-        roster.write(self._directory)
+        self._database.update(roster=roster)

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from strategies.codec import ServerHeader
+from client_app.state.database import Facts
 from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.factories import require_allowed
+from unlearning.protocol.headers import ServerHeader
 from unlearning.protocol.policy import SitePolicy
+from unlearning.protocol.steps import EXTRA_STEP, method_of
+from unlearning.registry import load_method
 from unlearning.settings import DataSettings, Recipe
 
 
@@ -16,11 +19,11 @@ def own_data_settings(config: Mapping[str, Any], remembered: Mapping[str, Any]) 
     return {**remembered, **{key: config[key] for key in DataSettings.names() if key in config}}
 
 
-def with_data_settings(recipe: Recipe, own: Mapping[str, Any]) -> Recipe:
-    checked = DataSettings.checked(own)
-    if recipe.reading == 1 and (stated := checked.stated()):
+def with_data_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    checked = DataSettings.checked(settings)
+    if not recipe.rules.takes_settings and (stated := checked.stated()):
         raise InputError(
-            f"This federation reads its data as release 0.1.0 did, without {listing(stated)}. "
+            f"This federation reads its data by the first rules, without {listing(stated)}. "
             f"Unset that, as in {next(iter(stated))}=, and prepare the files to suit."
         )
     return recipe.model_copy(update=checked.model_dump(exclude_unset=True))
@@ -35,8 +38,9 @@ def require_permitted(
 ) -> None:
     if objection := policy.objection(recipe, restarts):
         raise Unavailable(objection)
-    steps = header.step, header.arguments.get("extra_step", "")
-    if recipe.epsilon and {step.rpartition(".")[0] for step in steps} - {"", "analytic"}:
+    steps = (header.step, header.arguments.get(EXTRA_STEP, ""))
+    methods = [load_method(method_of(step)) for step in steps if method_of(step)]
+    if recipe.epsilon and not all(method.takes_noise for method in methods):
         raise WorkError("With epsilon, it runs no step of a method that adds no noise.")
 
 
@@ -52,3 +56,8 @@ def as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
             )
         weights = "the server's file of weights"  # the pinned base stands in for it
     return recipe.model_copy(update={"data": str(config["data"]), "weights": weights})
+
+
+def with_remembered(recipe: Recipe, facts: Facts) -> Recipe:
+    """With the ways in which the site has read its files: formats, decimal marks, dates."""
+    return recipe.model_copy(update={"remembered": tuple(sorted(facts.ways.items()))})

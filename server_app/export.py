@@ -48,7 +48,7 @@ def export_files(
         version = lookup.required_version(session)
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
-        settings, facts = documents.stored_settings(session), lookup.facts(session)
+        settings, facts = documents.stored_settings(session), lookup.model(session)
         if settings.secure_aggregation and len(lookup.staying_clients(session)) < FEWEST_MEMBERS:
             raise WorkError(f"There is no model to export. {TOO_FEW_SITES}")
         published = ModelStore(state.models).load(version.model).tensors()

@@ -14,9 +14,7 @@ from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.records import TrainJob
 from server_app.ledger.requests import new_request
-from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import Facts, Request
-from server_app.receipts.issuing import Receipts
+from server_app.ledger.tables import Facts, ModelFacts, Request
 from server_app.server import Server
 from server_app.sites import data_watch, purge_confirmation, recovery
 from server_app.state import State
@@ -54,10 +52,11 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     use_device("cpu", threads=1)
     with ledger.read() as session:
         facts = session.get(Facts, 1)
+        model = lookup.model(session) if facts else None
         # A client may have joined during a training that a crash cut short.
-        rounds = [*(facts.history if facts else ()), *lookup.checkpointed_rounds(session)]
-    if facts:
-        federation.configure(base=facts.base, text_base=facts.text_base)
+        rounds = [*(model.history if model else ()), *lookup.checkpointed_rounds(session)]
+    if facts and model:
+        federation.configure(base=model.base, text_base=model.text_base)
         federation.clients.initialise(itertools.chain(facts.clients, *rounds))
     report = functools.partial(events.emit, "waiting-for-clients")
     wait_for_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
@@ -73,19 +72,18 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     method = load_method(federation.settings.method)
     if facts is None and method.guarantee != "exact" and not federation.settings.falls_back:
         events.emit("warning", error=_NOT_ERASING.format(method.name, method.guarantee))
-    expected = BaseDigests(facts.base, facts.text_base) if facts else None
+    expected = BaseDigests(model.base, model.text_base) if model else None
     form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
     federation.configure(base=base, text_base=text_base)
     if facts is None:
         form.require_usable()
-    store = ModelStore(state.models)
-    server = Server(state, ledger, events, federation, form, store, Receipts(state))
+    server = Server(state, ledger, events, federation, form)
     if not (facts.simulated_clients if facts else federation.clients.simulated):
         federation.noise_secret = server.receipts.derived_key(b"head noise")
     _record(server, text_base, new=facts is None)
     federation.clients.initialise()
-    server.check_store()
-    server.remove_unused_parts()
+    server.model.check_store()
+    server.model.remove_unused_parts()
     data_watch.watch(server, acting=False)
     return server
 
@@ -109,14 +107,16 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         _check_data(federation, excluded, target)
     with server.ledger.write() as session:
         if new:
-            facts = Facts(number=1, settings={}, base=federation.base, clients=clients)
+            facts = Facts(number=1, settings={}, clients=clients)
             facts.simulated_clients = federation.clients.simulated
             facts.excluded = [one.narrowed([True] * len(one.values)).to_json() for one in excluded]
             session.add(facts)
+            session.add(ModelFacts(name=server.model.name, recipe={}, base=federation.base))
             lookup.add_job(session, REQUESTER, TrainJob(rounds=settings.rounds))
         facts = lookup.facts(session)
-        facts.settings, facts.clients, facts.confirmed = to_store(settings), clients, None
-        facts.text_base = text_base
+        facts.clients, facts.confirmed = clients, None
+        lookup.store_settings(session, to_store(settings))
+        lookup.model(session).text_base = text_base
         if not new and facts.identity != server.state.identity:
             recovery.suspect_all(server, facts)
         facts.identity = server.state.identity
@@ -125,7 +125,7 @@ def _record(server: Server, text_base: str, new: bool) -> None:
             following.queue(session)
         fall_back_where_final(server, session)
         # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
-        for key in (RECEIPTS, PSEUDONYMS) if not facts.history else (RECEIPTS,):
+        for key in (RECEIPTS, PSEUDONYMS) if not lookup.model(session).history else (RECEIPTS,):
             record_fingerprint(server.state, facts, key)
         earlier = select(Request).where(Request.status.not_in((Status.FAILED, Status.NOTHING_HELD)))
         earlier = earlier.filter_by(requester=REQUESTER)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from server_app.keys import require_own_keys
+from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.tables import Facts
 from server_app.state import State
@@ -28,8 +29,8 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     settings = given.model_copy(update=update)
     with ledger.read() as session:
         require_own_keys(state, session)
-        facts = session.get(Facts, 1)
-    settings = resume(facts.settings, settings) if facts else settings
+        stored = lookup.stored_settings(session) if session.get(Facts, 1) else None
+    settings = resume(stored, settings) if stored else settings
     require_private_as_stated(settings)
     return settings
 

@@ -40,6 +40,6 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
 
 def _suggest_a_request(server: Server) -> None:
     person, settings = Target("subject", (A_WRITER,)), server.settings
-    if server.clients.simulated and settings.data == WRITERS and server.current() is None:
+    if server.clients.simulated and settings.data == WRITERS and server.model.current() is None:
         command = f"{forget_command(person, erasing_method(person, settings))} --wait"
         server.events.emit("advice", text=f"To forget a person, run in another terminal: {command}")

@@ -57,7 +57,7 @@ class State:
         runs = sorted(path.parent for path in RUNS.glob("*/ledger.db"))
         default = runs[-1] if runs and not SERVING_DEFAULT.exists() else SERVING_DEFAULT
         state = cls(directory or default)
-        if (state.directory / "node.json").exists():
+        if any((state.directory / name).exists() for name in ("site.db", "node.json")):
             raise InputError(
                 f"{state.directory} is a site's state, which holds no model or request. Give the "
                 "server's with --state, or the site's profile with --profile."

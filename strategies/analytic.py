@@ -8,7 +8,6 @@ import torch
 
 from strategies.base.screening import require_sums, solving
 from strategies.base.strategy import UnlearningStrategy
-from strategies.codec import RUNNING, SUBTRACT, Reduce, TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round
 from strategies.messaging.aggregation import ByClient, total
 from strategies.messaging.context import History
@@ -21,10 +20,13 @@ from unlearning.methods.analytic.steps import (
     ANALYTIC,
     RELEASE,
     RELEASE_FIELDS,
+    RUNNING,
+    SUBTRACT,
     SUMS,
     WIDE_SUMS,
     RidgeForm,
 )
+from unlearning.protocol.declarations import Reduce, TensorSpec
 from unlearning.protocol.documents import RELEASES
 from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, summed
 
@@ -197,7 +199,7 @@ class Analytic(UnlearningStrategy):
         kept = model.without(_TOTAL, *outdated)
         subtracting = _TOTAL in model.private and len(outdated) < len(kept.private)
         earlier = model.private[_TOTAL].load() if subtracting else {}
-        if COUNT not in earlier:  # release 0.1.0 left the count out
+        if COUNT not in earlier:  # a total of format 1 has none
             return self._with_total(kept.with_private(sent))
         # Integers subtract exactly, so the fewer are read.
         taken = (model.private[name].load() for name in outdated)

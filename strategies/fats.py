@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import torch
 
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import VECTOR, with_vector
 from unlearning.methods.fats import FATS, times_drawn
+from unlearning.protocol.declarations import TensorSpec
 
 
 class Fats(TaskVectorStrategy):

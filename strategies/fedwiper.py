@@ -7,13 +7,13 @@ import torch
 
 from strategies.base.method import LOSS
 from strategies.base.strategy import UnlearningStrategy
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part, with_noised
 from unlearning.local.probing import empty_head_sums
 from unlearning.methods.fedwiper import FEDWIPER, FedWiperForm, client_shard, shard_name
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Tensors, with_prefix
 

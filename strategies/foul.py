@@ -6,7 +6,6 @@ from dataclasses import replace
 import torch
 
 from strategies.base.method import LOSS
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
@@ -16,6 +15,7 @@ from unlearning import ridge
 from unlearning.audits.statistics import time_to_forget
 from unlearning.methods import foul
 from unlearning.methods.gradient_matching import matched_update
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, Tensors
 

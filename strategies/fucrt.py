@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from strategies.base.stopping import class_is_gone
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy, averaged
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
@@ -15,6 +14,7 @@ from strategies.messaging.model import Part
 from unlearning.errors import WorkError
 from unlearning.methods import fucrt
 from unlearning.methods.class_sums import empty_class_sums
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import Target
 from unlearning.tensors import Tensors
 

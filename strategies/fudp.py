@@ -1,6 +1,5 @@
 """FUDP (Wang et al., arXiv 2110.11794)."""
 
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
@@ -8,6 +7,7 @@ from strategies.messaging.model import with_vector
 from unlearning.errors import WorkError
 from unlearning.methods import fudp
 from unlearning.methods.class_sums import empty_class_sums
+from unlearning.protocol.declarations import TensorSpec
 
 _CHANNELS = "channels"
 

@@ -7,7 +7,6 @@ import torch
 
 from strategies.base.method import LOSS
 from strategies.base.stopping import class_is_gone
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, TaskVectorStrategy
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
@@ -15,6 +14,7 @@ from strategies.messaging.model import Part
 from unlearning.keyed import draw
 from unlearning.methods import fused
 from unlearning.models import adapters
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.tensors import Tensors
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 
 from strategies.base.standalone import StandaloneStrategy, entry
-from strategies.codec import TensorSpec
 from strategies.extending import Cost, LocateResult, Model, Round, averaged
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
@@ -16,6 +15,7 @@ from unlearning.errors import WorkError, listing
 from unlearning.local.probing import empty_head_sums
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, counted, size_in_bytes, weighted_mean, with_prefix
 

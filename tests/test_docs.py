@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fedforget.cli.arguments import gather_settings
+from fedforget.arguments import gather_settings
 from fedforget.deploy.node import NodeSettings
 from tests.support import surface
 from unlearning.recipes.configuration import parse_settings

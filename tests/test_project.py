@@ -6,17 +6,23 @@ import subprocess
 import sys
 import tomllib
 import warnings
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import flwr
 import grimp
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from fedforget.flower.patching import patch
 from fedforget.launcher import bundle
 from server_app.ledger.database import FORMAT, Ledger
 from server_app.ledger.tables import Table
 from tests import generated
+from unlearning.errors import WorkError
+from unlearning.protocol.steps import STEPS, function_of
 from unlearning.recipes.configuration import all_keys
 from unlearning.registry import METHODS
 
@@ -68,3 +74,28 @@ def test_migrations_build_the_tables_of_the_code(tmp_path):
             differences = compare_metadata(context, Table.metadata)
         assert [one for one in differences if one[0] != "remove_index"] == []  # it has more indexes
         assert context.get_current_revision() == str(FORMAT)
+
+
+def sources():
+    packages = (*bundle.PACKAGES, "fedforget")
+    return [path for package in packages for path in (ROOT / package).rglob("*.py")]
+
+
+def test_no_folder_is_crowded():
+    assert max(Counter(path.parent for path in sources()).values()) <= 18
+
+
+def test_only_the_registry_names_the_analytic_method():
+    others = (path for path in sources() if "analytic" not in str(path.relative_to(ROOT)))
+    naming = [path.name for path in others if "analytic" in path.read_text().lower()]
+    assert naming == ["registry.py"]
+
+
+def test_every_step_has_its_function():
+    assert all(callable(function_of(step)) for step in STEPS)
+
+
+def test_patch_of_a_name_that_flower_has_lost_is_refused():
+    with pytest.raises(WorkError, match="flwr has no renamed"):
+        patch(flwr, "renamed", None)
+    assert not hasattr(flwr, "renamed")

@@ -201,10 +201,9 @@ def test_stored_kits_take_keys_for_secure_aggregation(path, tmp_path):
 def test_state_that_lacks_a_newer_setting_resumes_with_its_default(federate):
     rig = federate(method="fedwiper")
     with rig.ledger.write() as session:
-        facts = lookup.facts(session)
-        older = copy.deepcopy(facts.settings)
+        older = copy.deepcopy(lookup.stored_settings(session))
         del older["precision"], older["options"]["fedwiper"]["shard-by"]
-        facts.settings = older
+        lookup.store_settings(session, older)
     resume(older, parse_settings({"precision": "float32", "fedwiper.shard-by": "sample"}))
     for key, value in (("precision", "mixed"), ("fedwiper.shard-by", "client")):
         with pytest.raises(InputError, match=f"made with {key}=\\w+ \\(not {value}\\)"):

@@ -20,16 +20,21 @@ if TYPE_CHECKING:
 
 
 class Entry(NamedTuple):
-    """Where a method's two halves are. Named, not imported, so each side loads only its own."""
+    """Where a method's parts are. Named, not imported, so each side loads only its own."""
 
     declaration: str
     strategy: str
+    hook: str = "client_app.hook:MethodHook"  # for what it keeps at a site
 
 
 METHODS = {
     "fused": Entry("unlearning.methods.fused:FUSED", "strategies.fused:Fused"),
     "fedwiper": Entry("unlearning.methods.fedwiper:FEDWIPER", "strategies.fedwiper:FedWiper"),
-    "analytic": Entry("unlearning.methods.analytic.steps:ANALYTIC", "strategies.analytic:Analytic"),
+    "analytic": Entry(
+        "unlearning.methods.analytic.steps:ANALYTIC",
+        "strategies.analytic:Analytic",
+        "client_app.analytic.hook:AnalyticHook",
+    ),
     "sata": Entry("unlearning.methods.sata:SATA", "strategies.sata:Sata"),
     "safa": Entry("unlearning.methods.sata:SAFA", "strategies.safa:Safa"),
     "foul": Entry("unlearning.methods.foul:FOUL", "strategies.foul:Foul"),
@@ -48,6 +53,7 @@ METHODS = {
     "retrain": Entry("unlearning.methods.fedavg:RETRAIN", "strategies.retrain:Retrain"),
 }
 OWN_METHODS = tuple(METHODS)
+DEFAULT_METHOD = "analytic"  # wherever it serves the settings
 # Another package adds a method by an entry point to its Strategy class.
 METHODS |= {
     point.name: Entry(f"{point.value}.method", point.value)
@@ -89,6 +95,7 @@ class Method:
     prepared_by: tuple[str, ...] = ()  # the methods whose training does that
     needs_data: bool = False
     only_totals: bool = False
+    takes_noise: bool = False  # whether it honours `epsilon`
     confinable: bool = True  # whether a class can be forgotten at one client alone
     options: type[Options] = Options
     steps: "Mapping[str, Step]" = field(default_factory=dict)

@@ -3,24 +3,28 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from client_app.state.arrays import Damaged, read_arrays, write_arrays
+from client_app.state.arrays import read_arrays, write_arrays
+from client_app.state.files import Damaged
+from client_app.state.method_record import MethodRecord
 from unlearning.methods.analytic.noise import Noise
 from unlearning.methods.analytic.release import Release
+from unlearning.privacy import gaussian
 from unlearning.rows.target_set import TargetSet
 
-FILE = "release.npz"
+RELEASE_FILE = "release.npz"
 _ARRAYS = ("rows", "features", "labels", "left")
 _SUMS = ("gram", "moments")
 
 
 class ReleaseRecord:
     def __init__(self, directory: Path) -> None:
-        self._path = directory / FILE
+        self._path = directory / RELEASE_FILE
         self.release: Release | None = None
         self.terms = ""  # what its features and its noise were made for
         self.damage: str | None = None
@@ -85,3 +89,42 @@ class ReleaseRecord:
             restarts=facts["restarts"],
             **{name: stored[name] for name in _ARRAYS},
         )
+
+
+class NoiseRecord(MethodRecord):
+    """The record of the noise, as it stands to the draws that the server knows of."""
+
+    @cached_property
+    def releases(self) -> ReleaseRecord:
+        return ReleaseRecord(self.files.directory)
+
+    @property
+    def is_lost(self) -> bool:
+        last_draw = self.recorded.release if self.recorded else 0
+        return bool(last_draw) and not self.releases.covers(last_draw)
+
+    @property
+    def restarts(self) -> int:
+        if not self.recipe.epsilon:
+            return 0
+        recorded = self.recorded.restarts if self.recorded else 0
+        must_restart = self.is_lost or bool(self.releases.damage)
+        return max(self._stored_restarts, recorded + must_restart)
+
+    def loss_in_words(self, cause: str) -> str:
+        recipe = self.recipe
+        epsilon = gaussian.repeated(recipe.epsilon or 0, recipe.delta, 1 + self.restarts)
+        return (
+            f"{self.releases.damage or cause} It no longer has the record of its noise, so none "
+            "of its answers counts. Restore its latest state, or release the rows that it holds "
+            f"now once more, which raises their ε to {epsilon:g}"
+        )
+
+    def begin_again(self) -> None:
+        if self.restarts > self._stored_restarts:  # it lacks draws, and what they have cost
+            self.releases.restart(self.restarts)
+
+    @property
+    def _stored_restarts(self) -> int:
+        release = self.releases.release
+        return release.restarts if release else 0

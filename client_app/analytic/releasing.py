@@ -13,12 +13,14 @@ from unlearning.errors import WorkError
 from unlearning.local.site import Examples
 from unlearning.methods.analytic.release import Features, Release
 from unlearning.methods.analytic.steps import RELEASE_FIELDS, RidgeForm
+from unlearning.protocol.documents import Json
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import Rows
 from unlearning.settings import Recipe
 from unlearning.tensors import Tensors
 
-_CHANGING = {"class_names", "added_classes", "options", "taken"}
+# They change no row's features. `data` is the server's setting, and the site has its own.
+_IMMATERIAL = {"class_names", "added_classes", "options", "taken", "data"}
 
 
 class Releaser:
@@ -34,14 +36,11 @@ class Releaser:
         assert form.noise is not None
         self._record, self._examples = record, examples
         # Under another recipe, such as with other columns for ids, the same rows would seem new.
-        fixed = stated.model_dump(exclude=_CHANGING, exclude_defaults=True)
-        if stated.data == "digits":  # stored terms leave it out, since it has been the default
-            del fixed["data"]
         features = form.encoder({}).key, form.network.body_digest, form.width
-        terms = json.dumps([fixed, features], sort_keys=True)
+        terms = json.dumps([stated.model_dump(exclude=_IMMATERIAL), features], sort_keys=True)
         if record.release is None:
             record.terms = terms
-        elif record.terms != terms:
+        elif _in_full(record.terms) != _in_full(terms):
             raise WorkError(
                 "Its rows were released under another recipe, and it would "
                 "spend their budget again. Restore the server's state."
@@ -85,3 +84,10 @@ class Releaser:
         withheld = int((~is_among(retained["key"], release.rows["key"])).sum())
         facts = stamps[-1] if stamps else 0, len(stamps), release.restarts, withheld
         return sums, dict(zip(RELEASE_FIELDS, map(torch.tensor, facts), strict=True))
+
+
+def _in_full(terms: str) -> tuple[Json, list[object]]:
+    """Stored terms lack the settings that have been added since, which then have their defaults."""
+    stored, features = json.loads(terms)
+    settings = Recipe.model_validate({}).model_dump(mode="json") | stored
+    return {name: settings[name] for name in settings.keys() - _IMMATERIAL}, features

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from client_app.data.row_cache import read_checked, write_checked
-from client_app.state.arrays import GROUPS, Damaged
+from client_app.state.arrays import GROUPS
+from client_app.state.files import Damaged
 from unlearning.data.source import Indices
 from unlearning.rows.id_columns import Tokens, every_token, stored_groups
 from unlearning.rows.table import ID_COLUMNS, Rows

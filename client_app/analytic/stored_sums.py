@@ -19,12 +19,13 @@ import torch
 from numpy.typing import NDArray
 
 from client_app.analytic.row_index import RowIndex
+from client_app.call import Call
 from client_app.data import row_cache
 from client_app.data.inputs import Inputs, stored_feature_files
 from client_app.data.known_rows import known_rows
-from client_app.state.arrays import GROUPS, Damaged, read_arrays, write_arrays
+from client_app.state.arrays import GROUPS, read_arrays, write_arrays
+from client_app.state.files import Damaged, ModelFiles
 from client_app.state.manifest import Manifest
-from client_app.state.reconciling import Reconciler
 from unlearning import ridge
 from unlearning.data.source import Indices
 from unlearning.errors import FedforgetError
@@ -35,9 +36,10 @@ from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import STILL_IN_USE, Mask, Rows, without_subject
 from unlearning.tensors import COUNT, Tensors, counted, summed
 
-FOLDER, TOTAL_FILE = "sums", "total.npz"
+SUMS_FOLDER = "sums"
+TOTAL_FILE = "total.npz"
 _FEW_FILES = 1000  # of the data, which are then looked at for every request
-_MARKS = [  # what the index has besides a row's own columns
+_INDEX_COLUMNS = [  # what the index has besides a row's own columns
     ("elsewhere", "?"),
     ("trained", "?"),
     ("on_disk", "?"),
@@ -71,16 +73,23 @@ class Total:
         sums = {
             name.lstrip("@"): tensor.numpy() for name, tensor in ridge.narrowed(self.sums).items()
         }
-        own = {"facts": json.dumps(self.facts), "out": self.out, **self.index.description}
-        write_arrays(self.index.directory / TOTAL_FILE, **sums, **own)
+        others = {"facts": json.dumps(self.facts), "out": self.out, **self.index.description}
+        write_arrays(self.index.directory / TOTAL_FILE, **sums, **others)
 
 
 class StoredSums:
-    def __init__(self, reconciler: Reconciler, form: RidgeForm, cache: Path, listed: str) -> None:
-        """`listed` is the digest of the forgotten list, if nothing else is left out or let in."""
-        self.local_data, self.form, self.listed = reconciler.local_data, form, listed
-        self._reconciler, self._directory = reconciler, self.local_data.directory / FOLDER
-        self._inputs, self._encoder = Inputs(self.local_data, form, cache), form.encoder({})
+    def __init__(self, call: Call, cache: Path) -> None:
+        header, form = call.header, call.base.form()
+        assert isinstance(form, RidgeForm)
+        self.form = form
+        self.local_data = call.local_data
+        has_exceptions = header.lifted or header.purged or header.undoable or call.memory.unlisted
+        # The digest of the forgotten list, if that alone decides what this message leaves out.
+        self.listed = "" if has_exceptions else call.memory.forgotten.digest
+        self._reconciler = call.reconciler
+        self._directory = call.files.directory / SUMS_FOLDER
+        self._inputs = Inputs(self.local_data, form, cache)
+        self._encoder = form.encoder({})
         self._features = self._inputs.stored_file(self._encoder, held_out=False)
 
     @cached_property
@@ -98,22 +107,22 @@ class StoredSums:
         return mask
 
     def from_nothing(self, rows: Rows) -> Tensors:
-        return self._sums_of(self._marked(rows))
+        return self._sums_of(self._with_features(rows))
 
     def updated(self, rows: Rows) -> Tensors:
         """The sums over these rows, by adding to the last total and subtracting from it."""
-        marked = self._marked(rows)
+        indexed = self._with_features(rows)
         with suppress(Damaged):
             if total := self.total:
                 members = np.delete(total.index.rows(), total.out)
                 members = members.compress(members["feature"] >= 0)
-                then, now = _versions(members), _versions(marked)
+                then, now = _versions(members), _versions(indexed)
                 gone = members.compress(~is_among(then, now))
-                new = marked.compress(~is_among(now, then))
+                new = indexed.compress(~is_among(now, then))
                 if len(gone) + len(new) < len(rows):
                     gone["feature"] = row_cache.found(self._features, gone["key"])[1]
                     return summed([self._sums_of(new)], self.less(total.sums, gone))
-        return self._sums_of(marked)
+        return self._sums_of(indexed)
 
     def less(self, sums: Tensors, members: Rows) -> Tensors:
         """Without these rows of the index. Raises `Damaged` unless it has their features."""
@@ -133,15 +142,15 @@ class StoredSums:
             return
         for other in {*stored_feature_files(self._features.parent)} - {self._features}:
             other.unlink()
-        local_data, trained = self.local_data, manifest.trained_on()
-        known = known_rows(local_data, trained)
-        table = _with_marks(np.concatenate([known.rows, known.elsewhere]))
-        table["elsewhere"][len(known.rows) :] = table["trained"][: len(trained)] = True
-        table["on_disk"] = local_data.is_on_disk(table)
-        table["live"] = ~table["elsewhere"] & ~self._reconciler.undoable.named(table)
-        table["live"] &= ~is_among(table["key"], self._reconciler.recognised["key"])
-        table["first_round"][: len(trained)] = manifest.first_rounds(STILL_IN_USE)
-        members = np.flatnonzero(is_among(trained["key"], rows["key"]))
+        local_data = self.local_data
+        known = known_rows(self._reconciler, manifest, STILL_IN_USE)
+        table = _as_index_rows(np.concatenate([known.site.rows, known.site.elsewhere]))
+        count = len(known.site.rows)
+        table["elsewhere"][count:] = True
+        table["trained"][:count] = known.trained
+        table["on_disk"][:count] = known.on_disk
+        table["live"][:count] = known.live
+        members = np.flatnonzero(table["trained"] & is_among(table["key"], rows["key"]))
         stored, table["feature"][members] = row_cache.found(
             self._features, table["key"][members], False
         )
@@ -152,7 +161,7 @@ class StoredSums:
             "stamp": manifest.stamp,
             "listed": self.listed,
             "disk": local_data.stamp if local_data.problem is None else "",
-            "watched": local_data.problem is not None or local_data.files <= _FEW_FILES,
+            "watched": local_data.problem is not None or local_data.number_of_files <= _FEW_FILES,
             "remaining": int((table["live"] & table["trained"]).sum()),
             "nameless": int((table["live"] & without_subject(table)).sum()),
         }
@@ -160,7 +169,7 @@ class StoredSums:
         Total(index, sums, np.zeros(0, np.intp), facts).write()
 
     def discard(self) -> None:
-        discard_sums(self.local_data.directory)
+        discard_sums(self.local_data.files)
 
     @contextmanager
     def purging(self, manifest: Manifest, rows: Rows) -> Iterator[None]:
@@ -177,48 +186,48 @@ class StoredSums:
     def _kind(self) -> list[Any]:
         return [self._features.name, list(self.local_data.recipe.class_names)]
 
-    def _marked(self, rows: Rows) -> Rows:
+    def _with_features(self, rows: Rows) -> Rows:
         """With the places and checksums of their features. Those that are missing are computed."""
-        marked = _with_marks(rows)
+        indexed = _as_index_rows(rows)
         if len(rows):
-            marked["feature"] = self._inputs.features(rows, self._encoder)[1]
-            marked["check"] = np.load(self._features, mmap_mode="r")["check"][marked["feature"]]
-        return marked
+            indexed["feature"] = self._inputs.features(rows, self._encoder)[1]
+            indexed["check"] = np.load(self._features, mmap_mode="r")["check"][indexed["feature"]]
+        return indexed
 
-    def _sums_of(self, marked: Rows) -> Tensors:
+    def _sums_of(self, indexed: Rows) -> Tensors:
         empty = self.form.empty_sums()
-        if not len(marked):
+        if not len(indexed):
             return counted(empty, 0)
         values = np.load(self._features, mmap_mode="r")["value"]
-        labels = canary.taught(marked, self.local_data.recipe, self.local_data.client)
-        starts = range(0, len(marked), ridge.SUMMED_TOGETHER)
+        labels = canary.taught(indexed, self.local_data.recipe, self.local_data.client)
+        starts = range(0, len(indexed), ridge.SUMMED_TOGETHER)
         spans = (slice(start, start + ridge.SUMMED_TOGETHER) for start in starts)
         chunks = (
             (
-                torch.from_numpy(np.asarray(values[marked["feature"][s]])).to(self._inputs.device),
+                torch.from_numpy(np.asarray(values[indexed["feature"][s]])).to(self._inputs.device),
                 torch.from_numpy(labels[s]),
             )
             for s in spans
         )
-        return ridge.sums_of(chunks, empty) | {COUNT: torch.tensor(len(marked))}
+        return ridge.sums_of(chunks, empty) | {COUNT: torch.tensor(len(indexed))}
 
 
-def discard_sums(state: Path) -> None:
-    if (state / FOLDER).exists():
-        shutil.rmtree(state / FOLDER)
-        sync_directory(state)
+def discard_sums(files: ModelFiles) -> None:
+    if (files.directory / SUMS_FOLDER).exists():
+        shutil.rmtree(files.directory / SUMS_FOLDER)
+        sync_directory(files.directory)
 
 
-def _with_marks(rows: Rows) -> Rows:
-    table = np.zeros(len(rows), rows.dtype.descr + _MARKS)
+def _as_index_rows(rows: Rows) -> Rows:
+    table = np.zeros(len(rows), rows.dtype.descr + _INDEX_COLUMNS)
     for name in rows.dtype.names or ():
         table[name] = rows[name]
     table["feature"] = -1
     return table
 
 
-def _versions(marked: Rows) -> NDArray[np.bytes_]:
+def _versions(indexed: Rows) -> NDArray[np.bytes_]:
     """Each row's key, with the checksum of its features."""
-    pairs = np.empty(len(marked), [("key", "S32"), ("check", "<u4")])
-    pairs["key"], pairs["check"] = marked["key"], marked["check"]
+    pairs = np.empty(len(indexed), [("key", "S32"), ("check", "<u4")])
+    pairs["key"], pairs["check"] = indexed["key"], indexed["check"]
     return pairs.view("S36")

@@ -9,10 +9,9 @@ import numpy as np
 from client_app.data import row_cache
 from client_app.data.inputs import stored_feature_files
 from client_app.state.reconciling import Reconciler
-from strategies.codec import DataStatus, ServerHeader
 from unlearning.io.problems import without_names
-from unlearning.privacy import gaussian
 from unlearning.protocol.advice import forget_command
+from unlearning.protocol.headers import DataStatus, ServerHeader
 from unlearning.protocol.targets import ALL_DELETED, DELETED, Target
 from unlearning.registry import erasing_method, load_method
 from unlearning.rows.id_columns import is_among
@@ -52,7 +51,7 @@ class DataCheck:
     def _lacking(self) -> Rows:
         """What a replay needs and cannot have."""
         rows = self._replayed(self._gone)
-        for path in stored_feature_files(self._local_data.directory / "cache"):
+        for path in stored_feature_files(self._local_data.files.cache):
             rows = rows.compress(row_cache.found(path, rows["key"])[1] < 0)
         return rows
 
@@ -172,21 +171,15 @@ class DataCheck:
         local_data, recorded = self._local_data, self._reconciler.recorded
         if other := self.other_naming():
             return other
-        lost = f"Its state in {local_data.directory} is lost or old."
+        lost = f"Its state in {local_data.files.state} is lost or old."
         cause = " ".join(local_data.damaged) or lost
-        if self._reconciler.has_lost_noise:
-            recipe, times = local_data.recipe, 1 + self._reconciler.restarts
-            epsilon = gaussian.repeated(recipe.epsilon or 0, recipe.delta, times)
-            return (
-                f"{self._reconciler.releases.damage or cause} It no longer has the record of its "
-                "noise, so none of its answers counts. Restore its latest state, or release the "
-                f"rows that it holds now once more, which raises their ε to {epsilon:g}: "
-                f"{self._command(DELETED, ALL_DELETED)}"
-            )
+        command = self._command(DELETED, ALL_DELETED)
+        if self._reconciler.method_record.is_lost:
+            return f"{self._reconciler.method_record.loss_in_words(cause)}: {command}"
         return (
             f"{cause} It trained on {recorded.rows if recorded else 0} rows and can no longer "
             "tell which, so none of its answers counts. Restore its latest state, or train again "
-            f"with only the rows that it holds now: {self._command(DELETED, ALL_DELETED)}"
+            f"with only the rows that it holds now: {command}"
         )
 
     def _command(self, kind: str, value: str) -> str:

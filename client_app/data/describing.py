@@ -36,7 +36,7 @@ def _from_the_files(reconciler: Reconciler, on_disk: Rows) -> Description:
     source, (rows, places) = local_data.source, local_data.scan
     kept = np.zeros(len(source.ids), bool)
     kept[places] = is_among(rows["key"], on_disk["key"])
-    partition = partition_rows(source, recipe, local_data.simulated)
+    partition = partition_rows(source, recipe, local_data.place.simulated)
     beyond = np.flatnonzero(partition.owners < 0)
     rows, places = tabulate(source, partition, beyond, recipe, local_data.secret)
     kept[places] = ~local_data.purged.named(rows)

@@ -2,22 +2,24 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from client_app.data import conventions
 from client_app.data.returning import returning
-from client_app.state.arrays import Damaged, read_arrays, write_arrays
+from client_app.state.arrays import read_arrays, write_arrays
+from client_app.state.database import SiteDatabase
+from client_app.state.files import Damaged, ModelFiles
 from client_app.state.manifest import Manifest
 from client_app.state.marks import Marker
 from unlearning.data.describing import described_without
 from unlearning.data.opening import fingerprint, is_dataset, open_unchecked, watched_files
 from unlearning.data.reading import Reading
 from unlearning.data.source import Description, Indices, Pixels, Source
+from unlearning.data.tables.ways import to_remember
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem, without_names
 from unlearning.protocol.targets import Target
@@ -38,7 +40,6 @@ from unlearning.rows.target_set import TargetSet
 from unlearning.settings import Recipe
 from unlearning.spelling import class_key
 
-ON_DISK = "on-disk.npz"
 _QUOTED_CHARACTERS = 2500
 
 
@@ -65,37 +66,36 @@ class _Scanned(NamedTuple):
     problem: InputError | None = None
 
 
+@dataclass(frozen=True)
+class Place:
+    """Which of the clients a node is."""
+
+    client: str
+    position: int  # among the simulated clients, which share one data set
+    simulated: int | None  # how many of those there are
+
+
+@dataclass
 class LocalData:
     """Purged rows are not in its table. The user's own files are only ever read."""
 
-    def __init__(
-        self,
-        directory: Path,
-        client: str,
-        recipe: Recipe,
-        secret: bytes,
-        purged: TargetSet,
-        position: int,
-        simulated: int | None,
-        as_last_read: bool,
-        kit: Path | None,
-        stamp: str,
-    ) -> None:
-        """`as_last_read` spares a pass over a Dataset, which alone shows whether it has changed.
+    place: Place
+    recipe: Recipe
+    files: ModelFiles
+    database: SiteDatabase
+    marker: Marker
+    purged: TargetSet
+    recorded_stamp: str  # of the manifest that the server has on record
+    as_last_read: bool  # it spares a pass over a Dataset, which alone shows whether it has changed
+    damaged: list[str] = field(default_factory=list)  # what was damaged in the state, in words
 
-        `stamp` is that of the manifest which the server has on record.
-        """
-        self._recorded_stamp = stamp
-        self.directory = directory
-        self.client = client
-        self.recipe = recipe
-        self.purged = purged
-        self.damaged: list[str] = []  # what was found damaged in the state, in words
-        self.secret = secret
-        self.marker = Marker(directory, client, recipe, secret, kit, simulated is not None)
-        self._position = position
-        self.simulated = simulated
-        self._as_last_read = as_last_read and is_dataset(recipe.data)
+    @property
+    def client(self) -> str:
+        return self.place.client
+
+    @property
+    def secret(self) -> bytes:
+        return self.marker.secret
 
     def named(self, rows: Rows, targets: Sequence[Target]) -> Mask:
         return named_by(rows, targets, self.client, self.recipe.class_names)
@@ -111,29 +111,35 @@ class LocalData:
     @cached_property
     def source(self) -> Source:
         source = open_unchecked(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
-        conventions.remember(source, self.directory)
+        self.database.update(ways=to_remember(source.plan, self.database.facts.ways))
         return source
 
     @cached_property
     def scan(self) -> tuple[Rows, Indices]:
         """All of this client's rows in the data as it is now, and their places there."""
         source = self.source
-        if source.description.features != self.recipe.features:
-            own, wanted = (listing(d.features) or "none" for d in (source.description, self.recipe))
-            raise InputError(f"Its features are: {own}. The federation's are: {wanted}.")
-        if source.description.text != self.recipe.reads_text:
-            takes = "takes texts" if self.recipe.reads_text else "takes no text"
-            raise InputError(f"The federation's model {takes}. Correct its text-column.")
-        if source.description.shape != self.recipe.input_shape:
-            own, wanted = (
-                str(s or "none") for s in (source.description.shape, self.recipe.input_shape)
-            )
-            raise InputError(f"The shape of its floats is {own}, and the federation's is {wanted}.")
-        partition = partition_rows(source, self.recipe, self.simulated)
-        places = np.flatnonzero(partition.owners == self._position)
+        self._require_fitting(source.description)
+        partition = partition_rows(source, self.recipe, self.place.simulated)
+        places = np.flatnonzero(partition.owners == self.place.position)
         rows, places = tabulate(source, partition, places, self.recipe, self.secret)
         self._mark_dropped_classes(rows, places)
         return rows, places
+
+    def _require_fitting(self, found: Description) -> None:
+        recipe = self.recipe
+        if found.features != recipe.features:
+            raise InputError(
+                f"Its features are: {listing(found.features) or 'none'}. "
+                f"The federation's are: {listing(recipe.features) or 'none'}."
+            )
+        if found.text != recipe.reads_text:
+            takes = "takes texts" if recipe.reads_text else "takes no text"
+            raise InputError(f"The federation's model {takes}. Correct its text-column.")
+        if found.shape != recipe.input_shape:
+            raise InputError(
+                f"The shape of its floats is {found.shape or 'none'}, and the federation's is "
+                f"{recipe.input_shape or 'none'}."
+            )
 
     def _mark_dropped_classes(self, rows: Rows, places: Indices) -> None:
         """A forgotten class may have left the list. Its rows are still the request's."""
@@ -148,8 +154,8 @@ class LocalData:
     def with_purged(self) -> tuple[Rows, Rows]:
         """`on_disk` and `elsewhere` as the files have them."""
         rows, source = self.scan[0], self.source
-        partition = partition_rows(source, self.recipe, self.simulated)
-        copies = copies_elsewhere(source, partition, self._position)
+        partition = partition_rows(source, self.recipe, self.place.simulated)
+        copies = copies_elsewhere(source, partition, self.place.position)
         return rows, tabulate(source, partition, copies, self.recipe, self.secret)[0]
 
     @property
@@ -190,10 +196,10 @@ class LocalData:
     def _scanned(self) -> _Scanned:
         """The scan's result, remembered until a file of the data changes."""
         try:
-            stored = read_arrays(self.directory / ON_DISK) or {}
+            stored = read_arrays(self.files.on_disk, "facts", "rows", "elsewhere") or {}
         except Damaged:  # it is only a cache
             stored = {}
-        facts = _Facts.model_validate_json(str(stored["facts"])) if "facts" in stored else None
+        facts = _Facts.model_validate_json(str(stored["facts"])) if stored else None
         try:
             if facts and self._is_current(facts.stamp):
                 return self._screened(_Scanned(stored["rows"], stored["elsewhere"], facts))
@@ -206,8 +212,8 @@ class LocalData:
         return scanned
 
     def _is_current(self, stamp: str) -> bool:
-        is_trusted = self._as_last_read and stamp.startswith(self._reading_stamp)
-        return is_trusted or stamp == self.stamp
+        is_trusted = self.as_last_read and is_dataset(self.recipe.data)
+        return (is_trusted and stamp.startswith(self._reading_stamp)) or stamp == self.stamp
 
     def _screened(self, scanned: _Scanned) -> _Scanned:
         """Without the rows that purged requests name, and those that their marks recognise."""
@@ -232,7 +238,7 @@ class LocalData:
     def stored_manifest(self) -> Manifest:
         """Without the purged rows, whether or not it is the one that the server has on record."""
         try:
-            stored = Manifest.read(self.directory, self.recipe)
+            stored = Manifest.read(self.files.manifest, self.recipe.class_names)
         except Damaged as damage:
             self.damaged.append(str(damage))
             stored = Manifest()
@@ -242,7 +248,7 @@ class LocalData:
     def entries(self) -> Rows:
         """Of that manifest, without those of rounds that the server is known to have lost."""
         stored = self.stored_manifest
-        return stored.as_of(stored.stamps.get(self._recorded_stamp, STILL_IN_USE)).rows
+        return stored.as_of(stored.stamps.get(self.recorded_stamp, STILL_IN_USE)).rows
 
     def _why_left_out(self, rows: Rows) -> str:
         sentences = [self.source.plan.hidden_data]
@@ -254,10 +260,10 @@ class LocalData:
 
     def _write(self, scanned: _Scanned) -> None:
         tables = {"rows": scanned.rows, "elsewhere": scanned.elsewhere}
-        write_arrays(self.directory / ON_DISK, facts=scanned.facts.model_dump_json(), **tables)
+        write_arrays(self.files.on_disk, facts=scanned.facts.model_dump_json(), **tables)
 
     @property
-    def files(self) -> int:
+    def number_of_files(self) -> int:
         return len(watched_files(self.recipe.data, self.recipe.task, Reading.of(self.recipe)))
 
     @cached_property
@@ -267,7 +273,7 @@ class LocalData:
 
     @cached_property
     def _reading_stamp(self) -> str:
-        facts = self.recipe.model_dump(exclude={"options"}), self.simulated, self.secret
+        facts = self.recipe.model_dump(exclude={"options"}), self.place.simulated, self.secret
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def is_on_disk(self, rows: Rows) -> Mask:
@@ -319,7 +325,7 @@ class LocalData:
     def purge(self) -> Rows:
         """Rewrite the table without the purged rows. Returns the rows that may stay cached."""
         if self.problem:
-            (self.directory / ON_DISK).unlink(missing_ok=True)
+            self.files.on_disk.unlink(missing_ok=True)
         else:
             self._write(self._scanned)
         return self.on_disk

@@ -104,14 +104,18 @@ def purge_row_caches(directory: Path, on_disk: Keys, in_model: Keys) -> None:
 
 
 def is_damaged(path: Path) -> bool:
-    """A cache of format 1 has no checksums. It is not damaged, but is filled again."""
-    table = _open(path, checked=False)
-    if table is None:
-        return True
-    return "check" in (table.dtype.names or ()) and len(_whole_places(table)) < len(table)
+    table = _open(path)
+    return table is None or len(_whole_places(table)) < len(table)
 
 
-def _open(path: Path, checked: bool = True) -> NDArray[np.void] | None:
+def remove_unchecked(directory: Path) -> None:
+    """Delete the caches that have no checksums. They are filled again."""
+    for path in directory.glob("*.npy"):
+        if _open(path) is None:
+            path.unlink()
+
+
+def _open(path: Path) -> NDArray[np.void] | None:
     try:
         table: NDArray[np.void] = np.load(path, mmap_mode="r")
     except PermissionError:
@@ -119,7 +123,7 @@ def _open(path: Path, checked: bool = True) -> NDArray[np.void] | None:
     except Exception:  # NumPy's parser raises many kinds, and a damaged cache is just an empty one
         return None
     fills_file = table.offset + table.nbytes == path.stat().st_size  # type: ignore[attr-defined]
-    return table if fills_file and (not checked or table.dtype.names == _FIELDS) else None
+    return table if fills_file and table.dtype.names == _FIELDS else None
 
 
 def _checksums(table: NDArray[np.void], places: Indices) -> NDArray[np.uint32]:

@@ -30,7 +30,7 @@ def provided(local_data: LocalData) -> Provided:
         left_out = left_out_of(source, Reading.of(recipe), recipe.task)
     except InputError as error:
         return Provided(np.zeros(0, ROW), f"Its data cannot be read. {_quoted(error, recipe.data)}")
-    owners = partition_rows(source, recipe, local_data.simulated).owners
+    owners = partition_rows(source, recipe, local_data.place.simulated).owners
     beyond_limit = np.flatnonzero(owners < 0).tolist()
     ids = {*left_out.ids, *(source.ids[row] for row in beyond_limit)}
     subjects = source.subjects

@@ -1,6 +1,5 @@
-"""Reading and writing the files of a client's state. Damage is reported with the file's name."""
+"""Reading and writing a site's archives of arrays. Damage is reported with the file's name."""
 
-import json
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -8,18 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unlearning.errors import InputError, WorkError
-from unlearning.io.files import replacing, write_file
+from client_app.state.files import FORMAT, Damaged
+from unlearning.io.files import replacing
 from unlearning.rows.id_columns import learn_groups, stored_groups
 from unlearning.rows.table import ID_COLUMNS
 
-FORMAT = 3
-GROUPS = "groups"  # of tokens, which a file's tables of rows name
-
-
-class Damaged(WorkError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} is damaged.")
+GROUPS = "groups"  # of ids, which a file's tables of rows name
 
 
 def read_arrays(path: Path, *required: str) -> dict[str, NDArray[Any]] | None:
@@ -48,19 +41,3 @@ def write_arrays(path: Path, **arrays: Any) -> None:
     arrays.setdefault(GROUPS, groups)
     with replacing(path) as file:
         np.savez(file, format=FORMAT, **arrays)
-
-
-def read_json(path: Path, *required: str) -> dict[str, Any] | None:
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-        if stored["format"] > FORMAT:
-            raise InputError(f"{path.parent} was written by a newer fedforget. Upgrade.")
-        return stored | {name: stored[name] for name in required}
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise Damaged(path) from None
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, json.dumps(content | {"format": FORMAT}))

@@ -4,10 +4,10 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from strategies.codec import ServerHeader
 from unlearning.errors import InputError
 from unlearning.models.forms import Form
 from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.protocol.headers import ServerHeader
 from unlearning.settings import Recipe
 
 

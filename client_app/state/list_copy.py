@@ -1,16 +1,21 @@
-"""A site's copy of one of the server's lists: a file to which each change adds a line."""
+"""A site's copy of one of the server's lists, which its database keeps as a series of changes."""
 
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from client_app.state.arrays import FORMAT
-from strategies.codec import ListChanges, entry_hash
-from unlearning.io.files import write_file
+from client_app.state.database import Change, SiteDatabase
+from unlearning.protocol.headers import ListChanges, entry_hash
 
-Changed = Mapping[str, tuple[Any, Any]]  # by name: the old and the new value; None if absent
+
+class Difference(NamedTuple):
+    """Of one entry. None stands for its absence."""
+
+    old: Any
+    new: Any
+
+
+Differences = Mapping[str, Difference]  # by the entry's name
 
 
 class OutOfStep(Exception):
@@ -20,105 +25,81 @@ class OutOfStep(Exception):
 class ListCopy:
     """Its digest is computed from its entries, so a copy that agrees with the server is right.
 
-    A line that is damaged ends the file, which then gives an earlier state of the list.
+    A damaged change ends the series, which then gives an earlier state of the list.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.entries: dict[str, Any] = {}
         self.is_damaged = False
         self._digest = 0
-        self._read_until = 0  # in bytes
-        self._seen: tuple[int, ...] = ()
+        self._last: Change | None = None  # that it has taken
 
     @property
     def digest(self) -> str:
         return f"{self._digest:064x}"
 
-    def follow_file(self) -> bool:
-        """Read what another process has added. False if this copy is of some other file."""
-        if (now := self._file_state()) == self._seen:
-            return True
-        if self._seen and not (now and now[0] == self._seen[0] and now[1] > self._seen[1]):
+    def follow(self, database: SiteDatabase) -> bool:
+        """Take what other processes have stored. Returns False if that is another series."""
+        if self.is_damaged:
             return False
-        is_new, self._seen = not self._seen, now
-        with self.path.open("rb") as file:
-            file.seek(self._read_until)
-            for line in file:
-                try:
-                    stored = json.loads(line)
-                    del stored["format"]
-                    self._take(self.planned(ListChanges.model_validate(stored)))
-                except (ValueError, KeyError, TypeError, OutOfStep):
-                    self.is_damaged = True
-                    break
-                self.is_damaged |= not line.endswith(b"\n")
-                self._read_until += len(line)
-        return is_new or not self.is_damaged
+        changes = database.changes(self.name, self._last.number if self._last else 0)
+        if self._last:
+            if changes[:1] != [self._last]:
+                return False
+            del changes[0]
+        for change in changes:
+            try:
+                self._take(self.differences(ListChanges.model_validate_json(change.text)))
+            except (ValueError, KeyError, TypeError, OutOfStep):
+                self.is_damaged = True
+                break
+            self._last = change
+        return True
 
-    def planned(self, changes: ListChanges) -> Changed:
-        """What they would change. Raises unless that gives the digest that they state."""
-        wanted = dict.fromkeys(self.entries if changes.whole else ()) | changes.entries
-        changed = {
-            n: (old, new) for n, new in wanted.items() if (old := self.entries.get(n)) != new
+    def differences(self, changes: ListChanges) -> Differences:
+        """What they would change. Raises `OutOfStep` unless that gives the digest they state."""
+        removed = dict.fromkeys(self.entries) if changes.whole else {}
+        differences = {
+            name: Difference(self.entries.get(name), new)
+            for name, new in (removed | changes.entries).items()
+            if self.entries.get(name) != new
         }
-        if f"{self._digest ^ _hash_of(changed):064x}" != changes.digest:
+        if f"{self._digest ^ _hash_of(differences):064x}" != changes.digest:
             raise OutOfStep
-        return changed
+        return differences
 
-    def apply(self, changed: Changed) -> None:
-        if not changed and not self.is_damaged:
-            return
-        try:
-            self._take(changed)
-            if self.is_damaged or not self._seen:
-                self.rewrite()
-            else:
-                self._append({name: new for name, (_, new) in changed.items()})
-        except BaseException:  # the file may lack it, so it is read again
-            self._seen = (0, 0)
-            raise
+    def apply(self, differences: Differences, database: SiteDatabase) -> None:
+        self._take(differences)
+        if self.is_damaged:
+            self.compact(database)
+        elif differences:
+            entries = {name: difference.new for name, difference in differences.items()}
+            self._last = database.add_change(self.name, self._as_text(entries))
 
-    def rewrite(self) -> None:
-        """Without the entries that were removed or replaced."""
-        if self.entries or self._seen:
-            write_file(self.path, self._line(self.entries))
-            self._wrote()
+    def compact(self, database: SiteDatabase) -> None:
+        """Store it as one change, without the entries that were removed or replaced."""
+        if self._last or self.is_damaged:
+            text = self._as_text(self.entries)
+            self._last = database.add_change(self.name, text, replacing_all=True)
+            self.is_damaged = False
 
-    def _append(self, entries: Mapping[str, Any]) -> None:
-        with self.path.open("ab") as file:
-            file.write(self._line(entries))
-            file.flush()
-            os.fsync(file.fileno())
-        self._wrote()
-
-    def _take(self, changed: Changed) -> None:
-        self._digest ^= _hash_of(changed)
-        for name, (_, new) in changed.items():
-            if new is None:
+    def _take(self, differences: Differences) -> None:
+        self._digest ^= _hash_of(differences)
+        for name, difference in differences.items():
+            if difference.new is None:
                 del self.entries[name]
             else:
-                self.entries[name] = new
+                self.entries[name] = difference.new
 
-    def _line(self, entries: Mapping[str, Any]) -> bytes:
-        line = {"format": FORMAT, "entries": entries, "digest": self.digest}
-        return json.dumps(line).encode() + b"\n"
-
-    def _wrote(self) -> None:
-        self._seen, self.is_damaged = self._file_state(), False
-        self._read_until = self._seen[1]
-
-    def _file_state(self) -> tuple[int, ...]:
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return ()
-        return status.st_ino, status.st_size, status.st_ctime_ns
+    def _as_text(self, entries: Mapping[str, Any]) -> str:
+        return json.dumps({"entries": entries, "digest": self.digest})
 
 
-def _hash_of(changed: Changed) -> int:
+def _hash_of(differences: Differences) -> int:
     total = 0
-    for name, values in changed.items():
-        for value in values:
-            total ^= 0 if value is None else entry_hash(name, value)
+    for name, difference in differences.items():
+        for value in difference:
+            if value is not None:
+                total ^= entry_hash(name, value)
     return total

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from client_app.state.arrays import GROUPS, read_arrays, write_arrays
-from strategies.codec import ManifestRecord
+from unlearning.protocol.headers import ManifestRecord
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import (
     ROW,
@@ -20,11 +20,7 @@ from unlearning.rows.table import (
     Rows,
     fixed_order,
     relabelled,
-    upgraded,
 )
-from unlearning.settings import Recipe
-
-FILE = "manifest.npz"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +35,21 @@ class Manifest:
     stamps: dict[str, int] = field(default_factory=dict)  # with their rounds
 
     @classmethod
-    def read(cls, directory: Path, recipe: Recipe | None = None) -> Self:
-        """With the numbers that the recipe gives its classes. Raises `Damaged`."""
-        if (stored := read_arrays(directory / FILE, "rows")) is None:
+    def read(cls, path: Path, classes: Sequence[str]) -> Self:
+        """Its labels become places among these classes. Raises `Damaged`."""
+        stored = read_arrays(path, "rows", "stamps", "rounds", "classes", GROUPS)
+        if stored is None:
             return cls()
-        stamps, rounds = (stored.get(name, np.zeros(0)).tolist() for name in ("stamps", "rounds"))
-        rows = stored["rows"] if GROUPS in stored else upgraded(stored["rows"])
-        if recipe:
-            # A file without a list has the first classes, and then those that were added.
-            first = [name for name in recipe.class_names if name not in recipe.added_classes]
-            own = stored["classes"].tolist() if "classes" in stored else None
-            rows = relabelled(rows, own or [*first, *recipe.added_classes], recipe.class_names)
-        return cls(rows, dict(zip(stamps, rounds, strict=True)))
+        rows = relabelled(stored["rows"], stored["classes"].tolist(), classes)
+        stamps = zip(stored["stamps"].tolist(), stored["rounds"].tolist(), strict=True)
+        return cls(rows, dict(stamps))
 
-    def write(self, directory: Path, classes: Sequence[str]) -> None:
-        stamps, rounds = np.array(list(self.stamps), str), np.array(list(self.stamps.values()), int)
+    def write(self, path: Path, classes: Sequence[str]) -> None:
         write_arrays(
-            directory / FILE,
+            path,
             rows=self.rows,
-            stamps=stamps,
-            rounds=rounds,
+            stamps=np.array(list(self.stamps), str),
+            rounds=np.array(list(self.stamps.values()), int),
             classes=np.array(classes, str),
         )
 

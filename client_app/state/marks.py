@@ -8,7 +8,6 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +15,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from client_app.state.arrays import Damaged, read_json, write_json
+from client_app.state.database import SiteDatabase
 from unlearning.rows.table import Rows, people_of
 from unlearning.settings import Recipe
 
-KEY_FILE = "marks.json"
 _DIGITS = 16  # of each hash
 _SIMULATED = ""  # as a holder: a row with another id may fall to another simulated client
 
@@ -46,7 +44,7 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Marker:
-    directory: Path
+    database: SiteDatabase
     client: str
     recipe: Recipe
     secret: bytes  # the federation's
@@ -62,9 +60,9 @@ class Marker:
 
     def sort(self, stored: Iterable[str]) -> tuple[list[Mark], list[Mark]]:
         """This site's marks: those under its present key, and those whose key it has lost."""
-        own = [Mark.parsed(text) for text in sorted(stored) if text.startswith(self._holder)]
-        usable = [mark for mark in own if mark.key == self._fingerprint]
-        return usable, [mark for mark in own if mark.key != self._fingerprint]
+        marks = [Mark.parsed(text) for text in sorted(stored) if text.startswith(self._holder)]
+        usable = [mark for mark in marks if mark.key == self._fingerprint]
+        return usable, [mark for mark in marks if mark.key != self._fingerprint]
 
     def _mark(self, row: np.void) -> Mark:
         classes: Sequence[str] = self.recipe.class_names
@@ -94,12 +92,9 @@ class Marker:
     @cached_property
     def _key(self) -> bytes:
         """The state keeps it, so that it outlasts a rotation of the kit."""
-        with suppress(Damaged):
-            if stored := read_json(self.directory / KEY_FILE, "key"):
-                return bytes.fromhex(stored["key"])
-        key = hmac.digest(self._origin(), b"marks", "sha256")
-        write_json(self.directory / KEY_FILE, {"key": key.hex()})
-        return key
+        if not self.database.facts.marks_key:
+            self.database.update(marks_key=hmac.digest(self._origin(), b"marks", "sha256").hex())
+        return bytes.fromhex(self.database.facts.marks_key)
 
     def _origin(self) -> bytes:
         """A secret that outlasts the state. A site without a kit trusts the server with its rows,

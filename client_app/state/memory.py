@@ -1,110 +1,119 @@
 """What a site remembers of the requests: all that is forgotten, and the server's recovery list."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple
 
-from client_app.state.arrays import Damaged, read_json, write_json
-from client_app.state.list_copy import Changed, ListCopy
-from strategies.codec import FORGOTTEN, RECOVERY, RecoveryRecord, ServerHeader
-from unlearning.errors import InputError
+from client_app.state.database import SiteDatabase
+from client_app.state.list_copy import Differences, ListCopy
+from unlearning.protocol.documents import Json
+from unlearning.protocol.headers import FORGOTTEN, RECOVERY, ServerHeader
 from unlearning.protocol.targets import Target
 from unlearning.rows.target_set import TargetCounts, TargetSet
 
-FILE = "memory.json"
 _KEPT_COPIES = 256  # in a process, which may serve many simulated clients
-_copies: dict[Path, ListCopy] = {}
-CopyT = TypeVar("CopyT", bound=ListCopy)
 
 
 class ForgottenCopy(ListCopy):
-    def __init__(self, path: Path, client: str) -> None:
-        super().__init__(path)
-        self.purged, self.undoable = TargetCounts(client), TargetCounts(client)
+    def __init__(self, client: str) -> None:
+        super().__init__(FORGOTTEN)
+        self.client = client
+        self.purged = TargetCounts(client)
+        self.undoable = TargetCounts(client)
         self.barred = TargetCounts(client)
         self._added: list[Target] = []
         self._places = {self.digest: 0}  # in `_added`, of each state since the list last shrank
 
     def added_since(self, digest: str) -> list[Target] | None:
-        """None if the list has not merely grown since it had this digest."""
+        """The targets that came after the list had this digest; None unless it has only grown."""
         return self._added[self._places[digest] :] if digest in self._places else None
 
-    def _take(self, changed: Changed) -> None:
-        super()._take(changed)
-        for old, new in changed.values():
-            for times, entry in ((-1, old), (1, new)):
-                if entry:
-                    target = Target.from_json(entry["target"])
-                    self._counts_for(entry).add(target, times)
+    def _take(self, differences: Differences) -> None:
+        super()._take(differences)
+        for old, new in differences.values():
+            if old:
+                self._counts_for(old).add(_target_of(old), -1)
+            if new:
+                self._counts_for(new).add(_target_of(new), 1)
             if (old or new).get("barred"):  # it changes no row that is in use
                 continue
             if not old:
-                self._added.append(target)
+                self._added.append(_target_of(new))
             elif not new or new["target"] != old["target"]:
-                self._added, self._places = [], {}
+                self._added = []
+                self._places = {}
         self._places[self.digest] = len(self._added)
 
-    def _counts_for(self, entry: dict[str, object]) -> TargetCounts:
+    def _counts_for(self, entry: Json) -> TargetCounts:
         if entry.get("barred"):
             return self.barred
         return self.purged if entry["purged"] else self.undoable
 
 
+class _Copies(NamedTuple):
+    forgotten: ForgottenCopy
+    recovery: ListCopy
+
+
+_copies: dict[Path, _Copies] = {}  # by database, the latest used last
+
+
+class Excluded(NamedTuple):
+    purged: TargetSet
+    undoable: TargetSet  # forgotten, but not for good
+
+
 class Memory:
-    def __init__(self, directory: Path, client: str, deployed: bool) -> None:
-        self._path, self._deployed = directory / FILE, deployed
-        self.forgotten = _copy(directory / "forgotten.jsonl", lambda p: ForgottenCopy(p, client))
-        self.recovery = _copy(directory / "recovery.jsonl", ListCopy)
-        self.recovery_record: RecoveryRecord | None = None  # of format 1, until a list replaces it
-        # These were purged and stay out of all training here, although the server's list has lost
-        # them: it may have been restored from a backup.
-        self.unlisted: list[Target] = []
-        self.damaged = False  # then it starts empty
+    def __init__(self, database: SiteDatabase, client: str, deployed: bool) -> None:
+        self._database = database
+        self._deployed = deployed
+        self.forgotten, self.recovery = _copies_of(database, client)
 
     @property
     def digests(self) -> dict[str, str]:
         return {FORGOTTEN: self.forgotten.digest, RECOVERY: self.recovery.digest}
 
-    def read(self) -> None:
-        """Raises `Damaged`."""
-        stored = read_json(self._path, "memo", "purged") or {"memo": None, "purged": ()}
-        try:
-            record = stored["memo"] and RecoveryRecord.model_validate(stored["memo"])
-            self.recovery_record, self.unlisted = record, [*map(Target.from_json, stored["purged"])]
-        except (ValueError, KeyError, TypeError, InputError):
-            raise Damaged(self._path) from None
+    @property
+    def unlisted(self) -> list[Target]:
+        return [Target.from_json(target) for target in self._database.facts.unlisted]
 
     def learn(self, header: ServerHeader) -> None:
-        """Raises `OutOfStep`. Nothing is dropped from one file before the other has it."""
-        changed = self.forgotten.planned(header.lists[FORGOTTEN])
-        was, now = (_purged([pair[side] for pair in changed.values()]) for side in (0, 1))
-        if self._deployed:
-            self._write([*self.unlisted, *(target for target in was if target not in now)])
-        self.forgotten.apply(changed)
-        if RECOVERY in header.lists:
-            self.recovery.apply(self.recovery.planned(header.lists[RECOVERY]))
-        if self._deployed:
-            self._write([target for target in self.unlisted if target not in now])
+        """Take the header's changes to both lists. Raises `OutOfStep`."""
+        differences = self.forgotten.differences(header.lists[FORGOTTEN])
+        changes = header.lists.get(RECOVERY)
+        of_recovery = self.recovery.differences(changes) if changes else {}
+        is_damaged = self.forgotten.is_damaged or self.recovery.is_damaged
+        if not (differences or of_recovery or is_damaged):
+            return
+        with self._changing():
+            self.forgotten.apply(differences, self._database)
+            self.recovery.apply(of_recovery, self._database)
+            if self._deployed:  # a simulation's backup holds the clients' states too
+                were_purged = _purged(difference.old for difference in differences.values())
+                are_purged = _purged(difference.new for difference in differences.values())
+                self._keep_unlisted([*self.unlisted, *were_purged], listed=are_purged)
+            if self.recovery.entries:
+                self._database.update(recovery_record=None)
 
     def compact(self) -> None:
-        """The files lose what has been undone or replaced."""
-        self.forgotten.rewrite()
-        self.recovery.rewrite()
-        if self.unlisted:
-            listed = _purged(list(self.forgotten.entries.values()))
-            self._write([target for target in self.unlisted if target not in listed])
+        """Delete what has been undone or replaced."""
+        with self._changing():
+            self.forgotten.compact(self._database)
+            self.recovery.compact(self._database)
+            if self.unlisted:
+                self._keep_unlisted(self.unlisted, _purged(self.forgotten.entries.values()))
 
-    def excluded(self, header: ServerHeader, classes: Sequence[str]) -> tuple[TargetSet, TargetSet]:
-        """For this message: what is purged, and what is forgotten but can still be undone."""
-        forgotten = self.forgotten
-        lifted = [forgotten.entries[name] for name in header.lifted if name in forgotten.entries]
-        purged, undoable = (
-            [*map(Target.from_json, own)] for own in (header.purged, header.undoable)
-        )
-        not_yet = [Target.from_json(entry["target"]) for entry in lifted if not entry["purged"]]
-        return (
-            TargetSet(forgotten.purged, classes, [*purged, *self.unlisted]),
-            TargetSet(forgotten.undoable, classes, undoable, not_yet),
+    def excluded(self, header: ServerHeader, classes: Sequence[str]) -> Excluded:
+        """What this message must leave out."""
+        entries = self.forgotten.entries
+        lifted = [entries[name] for name in header.lifted if name in entries]
+        not_yet_served = [_target_of(entry) for entry in lifted if not entry["purged"]]
+        also_purged = [*map(Target.from_json, header.purged), *self.unlisted]
+        also_undoable = [*map(Target.from_json, header.undoable)]
+        return Excluded(
+            TargetSet(self.forgotten.purged, classes, also_purged),
+            TargetSet(self.forgotten.undoable, classes, also_undoable, not_yet_served),
         )
 
     def barred(self, classes: Sequence[str]) -> TargetSet:
@@ -113,26 +122,38 @@ class Memory:
     def purged_for_good(self, classes: Sequence[str]) -> TargetSet:
         return TargetSet(self.forgotten.purged, classes, self.unlisted)
 
-    def _write(self, unlisted: list[Target]) -> None:
-        unlisted = list(dict.fromkeys(unlisted))
-        record = None if self.recovery.entries else self.recovery_record
-        if (unlisted, record) != (self.unlisted, self.recovery_record) or self.damaged:
-            purged = [target.to_json() for target in unlisted]
-            write_json(self._path, {"memo": record and record.model_dump(), "purged": purged})
-            self.unlisted, self.recovery_record, self.damaged = unlisted, record, False
+    def _keep_unlisted(self, targets: Iterable[Target], listed: dict[Target, None]) -> None:
+        unlisted = [target for target in dict.fromkeys(targets) if target not in listed]
+        self._database.update(unlisted=[target.to_json() for target in unlisted])
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        try:
+            with self._database.transaction():
+                yield
+        except BaseException:  # the copies may now have what the database lacks
+            _copies.pop(self._database.path, None)
+            raise
 
 
-def _purged(entries: Sequence[dict[str, object] | None]) -> dict[Target, None]:
-    stored = (cast(dict[str, object], one["target"]) for one in entries if one and one["purged"])
-    return dict.fromkeys(map(Target.from_json, stored))
+def _target_of(entry: Json) -> Target:
+    return Target.from_json(entry["target"])
 
 
-def _copy(path: Path, make: Callable[[Path], CopyT]) -> CopyT:
-    """A process serves many messages, and reads the whole file for the first alone."""
-    copy = cast(CopyT | None, _copies.pop(path, None))
-    if copy is None or not copy.follow_file():
-        (copy := make(path)).follow_file()
-    _copies[path] = copy
+def _purged(entries: Iterable[Json | None]) -> dict[Target, None]:
+    """As a set that keeps its order."""
+    return dict.fromkeys(_target_of(entry) for entry in entries if entry and entry["purged"])
+
+
+def _copies_of(database: SiteDatabase, client: str) -> _Copies:
+    """A process serves many messages, and reads the whole lists for the first alone."""
+    copies = _copies.pop(database.path, None)
+    is_usable = copies and copies.forgotten.client == client
+    if not (copies and is_usable and all(copy.follow(database) for copy in copies)):
+        copies = _Copies(ForgottenCopy(client), ListCopy(RECOVERY))
+        for copy in copies:
+            copy.follow(database)
+    _copies[database.path] = copies
     for oldest in list(_copies)[:-_KEPT_COPIES]:
         del _copies[oldest]
-    return copy
+    return copies

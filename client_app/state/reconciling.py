@@ -1,79 +1,63 @@
 """Holding a client's manifest to the server's record of it. No step answers from any other."""
 
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from client_app.analytic.release_record import ReleaseRecord
 from client_app.data.local_data import LocalData
 from client_app.data.returning import returning
-from client_app.state.arrays import Damaged, read_json
 from client_app.state.manifest import Manifest
-from strategies.codec import ManifestRecord
+from client_app.state.method_record import MethodRecord
+from client_app.state.migration import adopted
+from unlearning.protocol.headers import ManifestRecord
 from unlearning.registry import load_method
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import STILL_IN_USE, Rows
 from unlearning.rows.target_set import TargetSet
 
 _NAMING = ("id-column", "subject-column", "path-column")
-_ROUND_FILE = "round.json"  # of format 1: the last round that the manifest has seen
 
 
+@dataclass
 class Reconciler:
-    def __init__(
-        self,
-        local_data: LocalData,
-        recorded: ManifestRecord | None,
-        recorded_round: int,
-        undoable: TargetSet,
-        barred: TargetSet,
-    ) -> None:
-        self.local_data = local_data
-        self.recorded = recorded  # None for a client that has not trained yet
-        self.undoable = undoable
-        self.barred = barred  # ids that were asked about and matched nothing
-        self._recorded_round = recorded_round
-        self._directory = local_data.directory
+    local_data: LocalData
+    recorded: ManifestRecord | None  # None for a client that has not trained yet
+    recorded_round: int
+    undoable: TargetSet
+    barred: TargetSet  # ids that were asked about and matched nothing
+    method_record: MethodRecord
 
     @cached_property
     def manifest(self) -> Manifest | None:
         """The recorded one without the purged rows, or None if this client no longer has it."""
-        if self.recorded is None:
+        recorded = self.recorded
+        if recorded is None:
             return Manifest()
-        if self.has_lost_noise:
+        if self.method_record.is_lost:
             return None
-        if self.recorded.stamp in self._stored.stamps:
-            return self._stored.as_of(self._stored.stamps[self.recorded.stamp])
-        found = self._proven(self.recorded) if self.recorded.stamp else self._adopted(self.recorded)
+        if recorded.stamp in self._stored.stamps:
+            return self._stored.as_of(self._stored.stamps[recorded.stamp])
+        if recorded.stamp:
+            found = self._proven(recorded)
+        else:
+            facts = self.local_data.database.facts
+            found = adopted(self._stored, recorded, self.recorded_round, self.undoable, facts)
         if found is not None:
             self._write(found)
         return found
 
-    @cached_property
-    def releases(self) -> ReleaseRecord:
-        return ReleaseRecord(self._directory)
-
-    @property
-    def has_lost_noise(self) -> bool:
+    def is_recorded(self, stamp: str) -> bool:
+        """Whether an answer from the manifest with this stamp, or from a copy of it, counts."""
         recorded = self.recorded
-        return bool(recorded and recorded.release and not self.releases.covers(recorded.release))
-
-    @property
-    def restarts(self) -> int:
-        """How often it will have begun its noise anew when it next answers with sums."""
-        if not self.local_data.recipe.epsilon:
-            return 0
-        is_lost = self.has_lost_noise or bool(self.releases.damage)
-        release, recorded = self.releases.release, self.recorded.restarts if self.recorded else 0
-        return max(release.restarts if release else 0, recorded + is_lost)
+        return bool(recorded and recorded.stamp == stamp and not self.method_record.is_lost)
 
     def record(self) -> ManifestRecord | None:
         manifest = self.manifest
         if manifest is None or not manifest.stamps:
             return None
         record = manifest.record(len(self.trained_on(manifest)), self.naming)
-        return record.model_copy(update={"restarts": self.restarts})
+        return record.model_copy(update={"restarts": self.method_record.restarts})
 
     @property
     def naming(self) -> str:
@@ -102,17 +86,17 @@ class Reconciler:
         back, _ = returning(local_data.marker, self.undoable.marks, rows, named, trained)
         return rows.compress(back)
 
-    def admit(self, manifest: Manifest, round_number: int) -> None:
+    def admit(self, manifest: Manifest, round_number: int) -> Manifest:
         """Record that from this round on the new rows on disk are trained on too."""
         self.manifest = self._admitting(manifest, round_number, self.undoable)
         if self.manifest.stamps != self._stored.stamps:  # also if a lost round has left its own
             self._write(self.manifest)
+        return self.manifest
 
     def rebuild(self) -> None:
         """Begin again from the rows on disk. The server must then train again on just these."""
-        (self._directory / _ROUND_FILE).unlink(missing_ok=True)
-        if self.restarts > getattr(self.releases.release, "restarts", 0):
-            self.releases.restart(self.restarts)  # it lacks draws, and what they have cost
+        self.local_data.database.update(unstamped_round=0)
+        self.method_record.begin_again()
         self.admit(Manifest(), 1)
 
     def purge(self) -> None:
@@ -120,7 +104,7 @@ class Reconciler:
         self._write(self._stored)
 
     def _write(self, manifest: Manifest) -> None:
-        manifest.write(self._directory, self.local_data.recipe.class_names)
+        manifest.write(self.local_data.files.manifest, self.local_data.recipe.class_names)
 
     @property
     def _stored(self) -> Manifest:
@@ -149,16 +133,3 @@ class Reconciler:
             if guess.digest == recorded.digest:
                 return guess.stamped(recorded.round, recorded.stamp)
         return None
-
-    def _adopted(self, recorded: ManifestRecord) -> Manifest | None:
-        """One of format 1, which has no stamps. It must reach the server's round and count."""
-        reached = 0
-        with suppress(Damaged):
-            reached = (read_json(self._directory / _ROUND_FILE, "round") or {"round": 0})["round"]
-        manifest = self._stored.as_of(self._recorded_round)
-        counts_agree = len(self.trained_on(manifest)) == recorded.rows
-        if reached < self._recorded_round or not counts_agree:
-            return None
-        if manifest.last_change in manifest.stamps.values():  # the server lost the first answer
-            return manifest
-        return manifest.stamped(manifest.last_change)

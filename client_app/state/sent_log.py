@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from strategies.codec import ServerHeader
 from unlearning.protocol.documents import Json
+from unlearning.protocol.headers import ServerHeader
 from unlearning.tensors import Reply, digest, size_in_bytes
 
 _ROTATED_AT_BYTES = 32 * 2**20

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from fedforget.cli.arguments import flattened, read_toml
+from fedforget.arguments import flattened, read_toml
 from unlearning.data.opening import is_path
 from unlearning.errors import InputError, listing
 from unlearning.protocol.targets import parse_target

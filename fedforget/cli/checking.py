@@ -9,10 +9,8 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
-from client_app.data.conventions import with_remembered
-from client_app.node import RECORD
-from client_app.site_settings import own_data_settings, with_data_settings
-from client_app.state.arrays import read_json
+from client_app.site_checks import stored_facts
+from client_app.site_settings import own_data_settings, with_data_settings, with_remembered
 from fedforget.cli.state_checks import checks_of
 from fedforget.client.calling import Failed
 from fedforget.client.channel import open_channel
@@ -23,6 +21,7 @@ from fedforget.launcher import preflight
 from server_app.state import State, is_held
 from unlearning.data.inspection import inspect_data
 from unlearning.data.reading import Reading
+from unlearning.data.v1.rules import rules_of
 from unlearning.devices import describe_device
 from unlearning.errors import FedforgetError, InputError, listing
 from unlearning.privacy.roster import read_key
@@ -134,7 +133,7 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
 
     def classes() -> str:
         assert findings.data is not None
-        key = class_key if status["reading"]["version"] > 1 else str
+        key = class_key if rules_of(status["reading"]["version"]).joins_spellings else str
         known = {*map(key, status["classes"])}
         if strangers := [name for name in findings.data["classes"] if key(name) not in known]:
             raise InputError(
@@ -179,10 +178,10 @@ def _site_recipe(given: Mapping[str, Value], task: str, reading: Json | None) ->
     settings = node.NodeSettings.given(given)
     recipe = parse_settings({"task": task, **(reading["settings"] if reading else {})}).recipe()
     fixed = {"reading": reading["version"], "features": (*reading["features"],)} if reading else {}
-    remembered = (read_json(Path(settings.state) / RECORD) or {}).get("data-settings", {})
-    own = own_data_settings(settings.node_config(), remembered)
-    recipe = with_data_settings(recipe.model_copy(update={"data": settings.data, **fixed}), own)
-    return with_remembered(recipe, Path(settings.state))
+    facts = stored_facts(Path(settings.state))
+    recipe = recipe.model_copy(update={"data": settings.data, **fixed})
+    data_settings = own_data_settings(settings.node_config(), facts.data_settings)
+    return with_remembered(with_data_settings(recipe, data_settings), facts)
 
 
 def _files(kit: Kit, certificate: str, *private: str) -> str:

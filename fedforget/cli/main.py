@@ -6,7 +6,7 @@ import sys
 import typer
 import typer.core
 
-from fedforget.cli import display
+from fedforget import display
 from fedforget.cli.commands import deploying, models, requesting, simulating, tracking
 from fedforget.client.calling import Failed
 from unlearning.errors import FedforgetError, InputError

@@ -9,12 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from client_app import node
-from client_app.analytic import release_record
-from client_app.analytic.stored_sums import FOLDER, TOTAL_FILE
-from client_app.data import local_data, row_cache
-from client_app.state import manifest, memory
-from client_app.state.arrays import Damaged, read_arrays, read_json
+from client_app import site_checks
 from fedforget.client.stored import ledger_of
 from server_app.keys import require_own_keys, signing_key
 from server_app.ledger import lookup, merkle
@@ -24,12 +19,10 @@ from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, TreeNode
 from server_app.receipts import chain
 from server_app.state import State, is_held
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
-from unlearning.io.tensor_files import TensorFiles
 from unlearning.models.pinned import verify_base
 from unlearning.protocol.documents import Status
 
 Check = tuple[str, Callable[[], str]]
-_REBUILT = "The site rebuilds that when it next needs it."
 
 
 def checks_of(directory: Path) -> Iterator[Check]:
@@ -39,8 +32,8 @@ def checks_of(directory: Path) -> Iterator[Check]:
         raise InputError(f"{state.directory} is in use. Stop its party, and check it then.")
     if state.ledger.exists() or state.keys.exists():
         yield from _server_checks(state)
-    elif any((state.directory / name).exists() for name in (node.RECORD, manifest.FILE)):
-        yield from _site_checks(state.directory).items()
+    elif site_checks.is_state(state.directory):
+        yield from site_checks.checks_of(state.directory).items()
         yield "base", partial(_base, state.base, None)
     else:
         raise InputError(f"{state.directory} is no server's or site's state. Check the path.")
@@ -50,7 +43,7 @@ def _server_checks(state: State) -> Iterator[Check]:
     yield "ledger", partial(_ledger, state)
     for name, check in {"keys": _keys, "receipts": _receipts, "parts": _parts}.items():
         yield name, partial(_with_ledger, state, check)
-    yield "base", partial(_with_ledger, state, lambda _, s: _base(state.base, lookup.facts(s).base))
+    yield "base", partial(_with_ledger, state, lambda _, s: _base(state.base, lookup.model(s).base))
     if clients := sorted(state.directory.glob("clients/*")):
         yield "clients", partial(_simulated_clients, clients)
 
@@ -121,7 +114,7 @@ def _parts(state: State, session: Session) -> str:
     if damaged := store.damaged(models):
         raise WorkError("\n".join(str(store.damage(digest)) for digest in damaged[:20]))
     for version in versions:
-        if store.load(version.model).digest(lookup.facts(session).base) != version.digest:
+        if store.load(version.model).digest(lookup.model(session).base) != version.digest:
             raise WorkError(
                 f"The parts of model {version.digest} do not give that digest. Restore the state "
                 "directory from a backup."
@@ -139,7 +132,7 @@ def _base(directory: Path, expected: str | None) -> str:
 
 def _simulated_clients(directories: list[Path]) -> str:
     faults = []
-    for check in (check for one in directories for check in _site_checks(one).values()):
+    for check in (check for one in directories for check in site_checks.checks_of(one).values()):
         try:
             check()
         except FedforgetError as error:
@@ -147,68 +140,3 @@ def _simulated_clients(directories: list[Path]) -> str:
     if faults:
         raise WorkError("\n".join(faults[:20]))
     return f"The states of all {len(directories)} simulated clients are whole."
-
-
-def _site_checks(directory: Path) -> dict[str, Callable[[], str]]:
-    checks = {"identity": _identity, "manifest": _manifest, "parts": _own_parts, "caches": _caches}
-    checks |= {"noise": _noise} if (directory / release_record.FILE).exists() else {}
-    return {name: partial(check, directory) for name, check in checks.items()}
-
-
-def _identity(directory: Path) -> str:
-    try:
-        record = read_json(directory / node.RECORD, "federation", "client")
-        remembered = memory.Memory(directory, record["client"] if record else "", deployed=True)
-        remembered.read()
-        for copy in (remembered.forgotten, remembered.recovery):
-            if copy.is_damaged:
-                raise Damaged(copy.path)
-    except Damaged as damage:
-        raise WorkError(f"{damage} {_REBUILT}") from None
-    return f"It is that of client {record['client']}." if record else "It has not been used yet."
-
-
-def _manifest(directory: Path) -> str:
-    try:
-        entries = len(manifest.Manifest.read(directory).rows)
-    except Damaged as damage:
-        raise WorkError(
-            f"{damage} Restore that file from the latest backup. Without one, start the site as "
-            "it is: the server has the manifest rebuilt if the data proves it, and otherwise says "
-            "what to do."
-        ) from None
-    return f"It is whole, with {entries} entries. Only the server can tell if it is the latest."
-
-
-def _noise(directory: Path) -> str:
-    record = release_record.ReleaseRecord(directory)
-    if record.release is None:
-        raise WorkError(
-            f"{record.damage} Restore that file from the latest backup. Without one, start the "
-            "site as it is, and `fedforget status` says what to do."
-        )
-    return f"Its record is whole, with {len(record.release.stamps)} draws."
-
-
-def _own_parts(directory: Path) -> str:
-    count = 0
-    lost = "Restore it from a backup, or forget with --method retrain."
-    for name, fix in (("parts", _REBUILT), ("kept", lost)):
-        files = TensorFiles(directory / name)
-        if damaged := [digest for digest in files.digests() if not files.is_whole(digest)]:
-            raise WorkError(f"{listing(damaged, 3)} in {files.directory} is damaged. {fix}")
-        count += len(files.digests())
-    return f"All {count} have their digests."
-
-
-def _caches(directory: Path) -> str:
-    paths = sorted([*directory.glob("cache/*.npy"), *directory.glob(f"{FOLDER}/*.npy")])
-    damaged = [path for path in paths if row_cache.is_damaged(path)]
-    for path in (directory / local_data.ON_DISK, directory / FOLDER / TOTAL_FILE):
-        try:
-            read_arrays(path)
-        except Damaged:
-            damaged.append(path)
-    if damaged:
-        raise WorkError(f"{listing(damaged, 5)} is damaged. {_REBUILT}")
-    return f"No row in {len(paths)} caches differs from its checksum."

@@ -241,7 +241,7 @@ class Connection(Calls):
             rounds: How many rounds to add, from 1 to 10,000.
             wait: Return only when the job has ended.
             timeout: Seconds after which to stop waiting. The job goes on all the same.
-            add_classes: Classes to add first. Unless the method is `analytic`, that retrains.
+            add_classes: Classes to add first. With most methods, that retrains.
 
         Returns:
             The job. Once it is done, it has the rows `admitted` and the `scores`.
@@ -358,7 +358,7 @@ class Connection(Calls):
             InputError: The file cannot be read as a whole, or the token may make no requests.
             WorkError: The server cannot be reached.
         """
-        from unlearning.protocol.request_sheet import TOO_LARGE, read_requests  # slow to import
+        from unlearning.request_sheet import TOO_LARGE, read_requests  # slow to import
 
         content = read_bytes(path := Path(file).expanduser(), MAX_SHEET_BYTES, TOO_LARGE)
         sheet = read_requests(str(path), content, settings or {}, str(at or ""))

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget.cli import display
+from fedforget import display
 from server_app.state import is_held
 from unlearning.errors import WorkError
 from unlearning.protocol.advice import with_options

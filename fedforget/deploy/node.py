@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fedforget.cli.arguments import absolute_model
+from fedforget.arguments import absolute_model
 from fedforget.deploy.health import PROFILE_PATH, READY, Pulse, read_notice, with_profile
 from fedforget.deploy.kits import Kit
 from fedforget.deploy.publisher import keep_current

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 
-from fedforget.cli.arguments import absolute_model
+from fedforget.arguments import absolute_model
 from fedforget.deploy.admission import Admission
 from fedforget.deploy.health import READY, Pulse
 from fedforget.deploy.kits import Kit, Parties

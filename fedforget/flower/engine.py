@@ -31,7 +31,9 @@ from flwr.server.superlink.linkstate import InMemoryLinkState, LinkState, linkst
 from flwr.supercore.constant import TaskType
 
 from client_app.app import app
+from fedforget.flower.patching import patch
 from fedforget.flower.server_executor import carry_out
+from unlearning.errors import WorkError
 
 _addressees = SimpleQueue[int]()  # a node for each message that is stored
 
@@ -95,11 +97,14 @@ def main(count: str, gpus: str) -> None:
     gc.freeze()
     # Flower imports its backend when it needs it, and so finds this one without importing Ray.
     backend = SimpleNamespace(RayBackend=lambda config: workers)
-    sys.modules[f"{Backend.__module__.rpartition('.')[0]}.raybackend"] = backend  # type: ignore[assignment]
+    with_ray = f"{Backend.__module__.rpartition('.')[0]}.raybackend"
+    if importlib.util.find_spec(with_ray) is None:
+        raise WorkError(f"There is no {with_ray}. Install the pinned version of Flower.")
+    sys.modules[with_ray] = backend  # type: ignore[assignment]
     if importlib.util.find_spec("ray") is None:  # Flower only looks whether it is there
         sys.modules["ray"] = importlib.util.module_from_spec(ModuleSpec("ray", None))
-    vars(linkstate_factory)["InMemoryLinkState"] = AnnouncingLinkState
-    vars(vce_api)["add_messages_to_queue"] = _hand_out
+    patch(linkstate_factory, "InMemoryLinkState", AnnouncingLinkState)
+    patch(vce_api, "add_messages_to_queue", _hand_out)
     carry_out(TaskType.SIMULATION)
 
 

@@ -34,6 +34,7 @@ from client_app.app import app, device_lost
 from fedforget.flower.private_socket import ADDRESS, call_through_socket
 from fedforget.launcher.bundle import bundle_digest
 from strategies import codec
+from unlearning.protocol.headers import ClientHeader, Failure
 
 _RETRY_SECONDS, _RETRIED_SECONDS = 0.25, 180
 _TRIES, _TRIES_WHILE_STARTING = 5, 720
@@ -47,7 +48,7 @@ def answer(message: Message, context: Context, bundle: bytes, approved: str) -> 
         f"approved ({approved[:19]}). Install the same on both, then run `fedforget approve` there."
     )
     _log(why)
-    refusal = codec.ClientHeader(client=None, failure=codec.Failure(kind="input", message=why))
+    refusal = ClientHeader(client=None, failure=Failure(kind="input", message=why))
     return Message(codec.encode(refusal, {}, {}), reply_to=message)
 
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import httpx
 
+from fedforget.flower.patching import patch
+
 ADDRESS = "127.0.0.1:1"  # Flower's clients want one, and never dial it
 SOCKET = "flower.sock"
 # Uvicorn closes an idle connection after 5 s, and httpx uses one again for just as long. On a busy
@@ -31,7 +33,7 @@ def serve_on_socket() -> None:
         config.uds, config.timeout_keep_alive = str(Path.home() / SOCKET), _IDLE_SECONDS
         config.ssl_certfile = config.ssl_keyfile = None
 
-    uvicorn.Config.__init__ = private  # type: ignore[method-assign, assignment]
+    patch(uvicorn.Config, "__init__", private)
 
 
 def call_through_socket() -> None:
@@ -44,7 +46,7 @@ def call_through_socket() -> None:
         create(client, *arguments, **named)
         redirect(client, Path.home())
 
-    ProtobufClient.__init__ = private  # type: ignore[method-assign, assignment]
+    patch(ProtobufClient, "__init__", private)
 
 
 def redirect(client: Any, home: Path) -> None:

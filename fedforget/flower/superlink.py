@@ -21,6 +21,7 @@ from sqlalchemy.orm import Session
 
 from fedforget.flower.full_disk import FullDiskLinkState
 from fedforget.flower.long_polling import AwaitedObjects, polls
+from fedforget.flower.patching import patch
 from fedforget.flower.private_socket import serve_on_socket
 from fedforget.flower.whole_replies import WholeRepliesLinkState
 
@@ -90,14 +91,14 @@ def one_transaction_at_a_time() -> None:
         with lock, session(state) as opened:
             yield opened
 
-    SqlMixin.session = locked  # type: ignore[method-assign, assignment]
+    patch(SqlMixin, "session", locked)
 
 
 def main() -> None:
     one_transaction_at_a_time()
     serve_on_socket()
     gc.freeze()  # or the collector would go through all that is imported, for 0.2 s at a time
-    vars(linkstate_factory)["SqlLinkState"] = LongPollingLinkState
+    patch(linkstate_factory, "SqlLinkState", LongPollingLinkState)
     flower_superlink()
 
 

@@ -34,6 +34,7 @@ from flwr.supernode.cli import flower_supernode
 from flwr.supernode.nodestate import InMemoryNodeState, nodestate_factory
 
 from fedforget.flower.long_polling import AwaitedObjects, polls
+from fedforget.flower.patching import patch
 from fedforget.flower.private_socket import serve_on_socket
 from fedforget.flower.upload_heartbeats import UploadHeartbeats
 
@@ -153,12 +154,12 @@ def main() -> None:
         apart = partial(partial(create_channel, **arguments), max_message_length=_HEARTBEAT_BYTES)
         return grpc.intercept_channel(create_channel(**arguments), touch, UploadHeartbeats(apart))
 
-    vars(connection)["create_channel"] = watched_channel
-    vars(start_client_internal)["time"] = pauses
-    vars(start_client_internal)["pull_objects"] = pull_content
-    vars(object_store_factory)["InMemoryObjectStore"] = WakingObjectStore
-    vars(nodestate_factory)["InMemoryNodeState"] = LongPollingNodeState
-    vars(uvicorn)["Server"] = RuntimeServer
+    patch(connection, "create_channel", watched_channel)
+    patch(start_client_internal, "time", pauses)
+    patch(start_client_internal, "pull_objects", pull_content)
+    patch(object_store_factory, "InMemoryObjectStore", WakingObjectStore)
+    patch(nodestate_factory, "InMemoryNodeState", LongPollingNodeState)
+    patch(uvicorn, "Server", RuntimeServer)
     serve_on_socket()
     flower_supernode()
 

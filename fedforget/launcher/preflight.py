@@ -6,11 +6,12 @@ from contextlib import suppress
 
 import torch
 
-from fedforget.cli.arguments import absolute_model
+from fedforget.arguments import absolute_model
 from fedforget.launcher.processes import Resources
 from fedforget.launcher.progress import tell
 from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app import run_config
+from server_app.ledger import lookup
 from server_app.ledger.read_only import read_only
 from server_app.ledger.tables import Facts
 from server_app.service.profile import host_and_port
@@ -58,6 +59,12 @@ def resumed(settings: Settings, state: State) -> tuple[Settings, Facts | None]:
             return settings, session.get(Facts, 1)
 
 
+def _stored_base(state: State) -> BaseDigests:
+    with read_only(state) as ledger, ledger.read() as session:
+        model = lookup.model(session)
+    return BaseDigests(model.base, model.text_base)
+
+
 def check(
     given: Mapping[str, Value],
     clients: int | None,
@@ -91,7 +98,7 @@ def check(
     for name in settings.training_factories:
         imported(name)
     if build or settings.factory or settings.weights:
-        expected = BaseDigests(facts.base, facts.text_base) if facts else None
+        expected = _stored_base(state) if facts else None
         # Only the server writes to the state, which it may be using now.
         form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)
         form.require_usable()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget.cli.display import printable
+from fedforget.display import printable
 from server_app.ledger.documents import round_in_words
 from unlearning.protocol.advice import with_options, with_texts
 from unlearning.protocol.documents import Json

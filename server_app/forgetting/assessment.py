@@ -46,8 +46,8 @@ def assess(
     with server.ledger.read() as session:
         batch = lookup.requests(session, ids)
         targets = [request.taken for request in batch]
-    context = server.context(targets, without=ids)
-    models = [server.store.load(version.model) for version in (before, after)]
+    context = server.model.context(targets, without=ids)
+    models = [server.model.store.load(version.model) for version in (before, after)]
     if not any(request.result.rounds or request.result.samples for request in batch):
         return _scored(server, context, models, batch, _UNCHANGED)
     exact = all(request.result.guarantee == "exact" for request in batch)
@@ -64,7 +64,7 @@ def assess(
         references.append(_reference(server, context, method, 1))
     models += [reference.model for reference in references]
     if settings.task == "classify":
-        found = auditing.audit(server.federation, server.form, context, models, tests)
+        found = auditing.audit(server.federation, server.model.form, context, models, tests)
     elif settings.task == "generate":
         found = language_auditing.audit(server.federation, context, models, tests)
     else:
@@ -157,11 +157,11 @@ def _reference(server: Server, context: JobContext, method: str, variant: int) -
 
     Its checkpoint stays, so that an audit of the same data needs no second run.
     """
-    training = server.strategy(method, context).reference_training()
+    training = server.model.strategy(method, context).reference_training()
     name = hash_of([context.left_out, context.history, training, sorted(context.unnoised)])[-32:]
-    key = server.keep_only_reference(name)
+    key = server.model.keep_only_reference(name)
     own = replace(context, scratch=name, variant=variant)
-    strategy = server.strategy(method, own, "compare", f"{key}/{variant}")
+    strategy = server.model.strategy(method, own, "compare", f"{key}/{variant}")
     with server.federation.meter.metered() as cost:
         model = strategy.retrain()
     fields = {"model": model.digest(server.federation.base), **cost.fields()}

@@ -8,9 +8,9 @@ from server_app.ledger.records import Result
 from server_app.ledger.tables import Version
 from server_app.server import Server
 from strategies.base.forgetting import TooHarmful, serve
-from strategies.codec import ManifestRecord
 from strategies.messaging.context import JobContext, Point
 from unlearning.errors import FedforgetError, WorkError
+from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import DELETED, Target
 
 
@@ -57,7 +57,7 @@ def _applied(server: Server, batch: LedgerBatch, before: Version) -> Outcome:
             return Outcome(errors=batch.errors)
         version = Version(
             digest=served.model.digest(server.federation.base),
-            model=server.store.save(served.model),
+            model=server.model.store.save(served.model),
             rounds=before.rounds,
             rows=batch.survey.remaining,
             requests=list(batch.targets),

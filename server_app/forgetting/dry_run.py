@@ -11,7 +11,6 @@ from server_app.server import Server
 from strategies.queries.data_checks import check_data
 from unlearning.audits.differencing import FEW_ROWS
 from unlearning.errors import FedforgetError, InputError, Unavailable
-from unlearning.methods.analytic.steps import RidgeForm
 from unlearning.privacy.masks import TOO_FEW_SITES
 from unlearning.protocol.documents import Guarantee, Json
 from unlearning.protocol.targets import ALL_DELETED, DELETED, Target
@@ -21,7 +20,7 @@ _REQUEST = "dry-run"
 _COMPARABLE = (
     "This request is small, so whoever has the models from before and after may be able to pick "
     "out its rows. `fedforget audit` measures that. Serving requests together (batch-hours) makes "
-    "it harder, and method=analytic publishes its models with noise."
+    "it harder, and the default method publishes its models with noise."
 )
 _EXPECTED = ("rounds", "bytes_up", "bytes_down")
 
@@ -54,13 +53,13 @@ class DryRun(BaseModel, extra="forbid"):
 
 
 def dry_run(server: Server, target: Target, method: str) -> Json:
-    if (version := server.current()) is None:
+    if (version := server.model.current()) is None:
         raise NoModelYet(
             "The first training is still running, so there is no model to try the request on. "
             "Submit it without --dry-run to queue it, or wait."
         )
     with server.ledger.read() as session:
-        training = lookup.facts(session).training or {}
+        training = lookup.model(session).training or {}
     server.clients.probe()
     found = guarantee_fields(load_method(method).guarantee)
     found["training"] = {name: training[name] for name in ("seconds", *_EXPECTED)}
@@ -75,7 +74,7 @@ def dry_run(server: Server, target: Target, method: str) -> Json:
 
 def _try(server: Server, version: Version, target: Target, method: str, fields: Json) -> None:
     """Fill in the fields, and raise what would keep the request from being served now."""
-    federation, context = server.federation, server.context()
+    federation, context = server.federation, server.model.context()
     if target.kind == DELETED and target.values == (ALL_DELETED,) and target.at not in context.gone:
         data = check_data(federation, context, [str(target.at)]).get(str(target.at))
         if data and data.readable and not data.reconciled:  # serving it would replace the manifest
@@ -90,7 +89,8 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
-    if target.personal and 0 < found.samples <= FEW_ROWS and not isinstance(server.form, RidgeForm):
+    has_noise = server.model.form.ridge_penalty is not None
+    if target.personal and 0 < found.samples <= FEW_ROWS and not has_noise:
         fields["warnings"].append(_COMPARABLE)
     fields["waiting_for"] = sorted(found.silent)
     if error := batch.error(_REQUEST):

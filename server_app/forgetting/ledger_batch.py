@@ -6,15 +6,16 @@ from server_app.forgetting.absence import Absence
 from server_app.forgetting.claims import Claims, weakest
 from server_app.ledger.tables import Version
 from server_app.receipts.chain import hash_of
-from server_app.server import LedgerCheckpointer, Server
+from server_app.served_model import LedgerCheckpointer
+from server_app.server import Server
 from strategies.base.forgetting import Batch
-from strategies.codec import ManifestRecord
 from strategies.messaging.context import JobContext
 from strategies.queries.data_checks import resolve_deleted
 from strategies.queries.preconditions import NoMatch
 from unlearning.errors import FedforgetError, InputError, Unavailable
 from unlearning.local.locating import Match
 from unlearning.protocol.documents import Guarantee
+from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import DELETED, Target
 from unlearning.registry import load_method
 
@@ -31,10 +32,12 @@ class LedgerBatch(Batch):
         context: JobContext,
         targets: dict[str, Target],
     ) -> None:
-        model = server.store.load(before.model)
-        if server.strategy(method, replace(context, targets=[*targets.values()])).is_too_small:
+        model = server.model.store.load(before.model)
+        if server.model.strategy(
+            method, replace(context, targets=[*targets.values()])
+        ).is_too_small:
             method = method if load_method(method).guarantee == "exact" else "retrain"
-        super().__init__(server.strategy(method, context), model, before.rows, dict(targets))
+        super().__init__(server.model.strategy(method, context), model, before.rows, dict(targets))
         self.may_empty = True
         self._server, self._before, self._context = server, before, context
         self._rebuilt: dict[str, ManifestRecord] = {}  # by request

@@ -23,7 +23,7 @@ def upgrade(
     """Returns the ids of those that were not exact."""
     weak = [request for request in requests if request.result.guarantee != "exact"]
     session.flush()  # gives the version its number
-    context = server.context()
+    context = server.model.context()
     for request in weak:
         earlier, target = request.result, request.taken
         metrics, unmeasured = earlier.metrics, {"unlearned": dict.fromkeys(("fa", "ra", "ta"))}

@@ -5,25 +5,14 @@ from collections.abc import Sequence
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from server_app.forgetting.recipe_change import RecipeChange
 from server_app.forgetting.upgrades import upgrade
-from server_app.jobs import following, train
+from server_app.jobs.recipe_change import RecipeChange
 from server_app.ledger import lookup
-from server_app.ledger.records import TrainJob
 from server_app.ledger.tables import Job, Version
 from server_app.server import Server
 from unlearning.errors import InputError
 from unlearning.protocol.advice import command
 from unlearning.recipes.configuration import with_classes
-
-
-def run(server: Server, job: Job) -> None:
-    """A job of training, which begins with any change of the classes."""
-    if server.current() is None:
-        following.follow_exclusions(server)
-    if names := job.read(TrainJob).classes:
-        add_classes(server, job, names)
-    train.run(server, job)
 
 
 def require_nothing_to_undo(session: Session) -> None:
@@ -36,7 +25,7 @@ def require_nothing_to_undo(session: Session) -> None:
 
 def add_classes(server: Server, job: Job, names: Sequence[str]) -> None:
     """Publish the model that the rounds so far give with these classes, which have no rows yet."""
-    new, before = with_classes(server.settings, names), server.current()
+    new, before = with_classes(server.settings, names), server.model.current()
     if new.class_names == server.settings.class_names:
         return
     with server.ledger.read() as session:
@@ -44,7 +33,7 @@ def add_classes(server: Server, job: Job, names: Sequence[str]) -> None:
     assert before is not None  # the first training comes first
     change = RecipeChange(server, new)
     with change.tried():
-        version = change.converted(before, server.context(), job.id)
+        version = change.converted(before, server.model.context(), job.id)
         with server.ledger.write() as session:
             change.record(session)
             session.add(version)

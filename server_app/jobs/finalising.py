@@ -38,7 +38,7 @@ def finalise(server: Server, due: Collection[str], job: Job | None = None) -> No
             else:
                 version.model = models[place - root]
                 version.requests = version.requests if place > root else []
-        server.drop_checkpoints(session, references=True)
+        server.model.drop_checkpoints(session, references=True)
         if job:
             lookup.update_job(session, job, Status.RUNNING, begun=True)
 
@@ -87,13 +87,13 @@ def _without(document: Json, field: str) -> Json:
 
 def _merged(server: Server, versions: list[Version]) -> list[Json]:
     """Merge the first version's adapters, also where later versions are stacked on them."""
-    models = [server.store.load(version.model) for version in versions]
+    models = [server.model.store.load(version.model) for version in versions]
     stack = list(models[0].parts.items())
-    merged = server.strategy(server.settings.method, server.context()).merged(models[0])
+    merged = server.model.strategy(server.settings.method, server.model.context()).merged(models[0])
     stored = []
     for model in models:
         parts = list(model.parts.items())
         if parts[: len(stack)] == stack:
             model = replace(model, parts={**merged, **dict(parts[len(stack) :])})
-        stored.append(server.store.save(model))
+        stored.append(server.model.store.save(model))
     return stored

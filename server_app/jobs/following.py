@@ -11,10 +11,10 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.forgetting.recipe_change import RecipeChange
-from server_app.forgetting.redoing import Redoing
 from server_app.forgetting.upgrades import upgrade
 from server_app.jobs import finalising
+from server_app.jobs.recipe_change import RecipeChange
+from server_app.jobs.redoing import Redoing
 from server_app.ledger import lookup
 from server_app.ledger.records import FollowJob, JobKind
 from server_app.ledger.tables import Job, Request, Version
@@ -90,7 +90,7 @@ def _follow(server: Server, job: Job) -> None:
 
 def _followed(server: Server) -> Settings:
     """Any site can speak for a part of the recipe, but only all together against one."""
-    federation, context = server.federation, server.context()
+    federation, context = server.federation, server.model.context()
     with server.ledger.read() as session:
         staying = server.clients.known - lookup.purged_clients(session).keys()
     replies = federation.ask(dict.fromkeys(staying, Instruction("describe")), context)
@@ -143,7 +143,7 @@ def _change(server: Server, job: Job, new: Settings) -> None:
     with change.tried():
         root = change.converted(start, redoing.context_at(start), job.id)
         root.number = start.number
-        server.hold(f"{job.id}/version-{root.number}", root)
+        server.model.hold(f"{job.id}/version-{root.number}", root)
         redoing.redo(root)
         with server.ledger.write() as session:
             change.record(session)
@@ -159,9 +159,9 @@ def _change(server: Server, job: Job, new: Settings) -> None:
 
 
 def _replace_root(server: Server, session: Session, root: Version, redoing: Redoing) -> None:
-    stored, facts = session.get_one(Version, root.number), lookup.facts(session)
-    if facts.training and facts.training["model"] == stored.digest:
-        facts.training = facts.training | {"model": root.digest}
+    stored, model = session.get_one(Version, root.number), lookup.model(session)
+    if model.training and model.training["model"] == stored.digest:
+        model.training = model.training | {"model": root.digest}
     stored.digest, stored.model, stored.rows = root.digest, root.model, root.rows
     if root.retrained:
         purged = [

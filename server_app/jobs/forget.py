@@ -80,7 +80,9 @@ def _publish(server: Server, job: Job) -> bool:
         # A restored model holds data that the clients leave out, so no part of it can be kept.
         restored = lookup.is_catching_up(session)
     method = "retrain" if restored else method_of(batch)
-    outcome = apply_batch(server, method, targets, before, server.context(), always_work=restored)
+    outcome = apply_batch(
+        server, method, targets, before, server.model.context(), always_work=restored
+    )
     with server.ledger.write() as session:
         for request in lookup.requests(session, list(outcome.errors)):
             error = outcome.errors[request.id]
@@ -100,8 +102,8 @@ def _publish(server: Server, job: Job) -> bool:
         settle_failed(session, lookup.requests(session, list(outcome.results)))
         _replace_departed(server, session, outcome, batch[0].requester)
         if rebuilt := {client: record.model_dump() for client, record in outcome.rebuilt.items()}:
-            lookup.facts(session).manifests = lookup.facts(session).manifests | rebuilt
-        server.drop_checkpoints(session)
+            lookup.model(session).manifests = lookup.model(session).manifests | rebuilt
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.RUNNING, published=True)
     server.events.emit("published", requests=list(outcome.results), model=outcome.version.digest)
     return True
@@ -133,8 +135,8 @@ def _record_error(
 
 def _replace_departed(server: Server, session: Session, outcome: Outcome, by: str) -> None:
     """Where a departure leaves too few sites for any total, train with those that wait to join."""
-    context = replace(server.context(), targets=list(outcome.matched.values()))
-    trainer = server.strategy(server.settings.method, context)
+    context = replace(server.model.context(), targets=list(outcome.matched.values()))
+    trainer = server.model.strategy(server.settings.method, context)
     able = {*trainer.clients} & server.clients.available - server.federation.unlisted().keys()
     if context.leaving and trainer.is_too_small and len(able) >= FEWEST_MEMBERS:
         job = lookup.add_job(session, by, TrainJob(rounds=len(context.history)))
@@ -145,9 +147,9 @@ def _assess(server: Server, job: Job) -> None:
     with server.ledger.read() as session:
         before, after = lookup.last_versions(session, 2)
     found = assess(server, after.requests, before, after, server.settings.compares)
-    compact = server.compacted(before, after)
+    compact = server.model.compacted(before, after)
     with server.ledger.write() as session:
         record(server, session, after.requests, found)
         session.get_one(Version, before.number).model = compact
-        server.drop_checkpoints(session)
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE)

@@ -8,7 +8,16 @@ from contextlib import suppress
 
 from sqlalchemy import select, update
 
-from server_app.jobs import audit, classes, following, forget, purge, retrain, undo, write_off
+from server_app.jobs import (
+    audit,
+    following,
+    forget,
+    purge,
+    retrain,
+    train,
+    undo,
+    write_off,
+)
 from server_app.jobs.schedule import WAITING_KINDS, Schedule
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
@@ -27,7 +36,7 @@ from unlearning.protocol.documents import Status
 from unlearning.protocol.targets import natural_order
 
 _RUNNERS = {
-    JobKind.TRAIN: classes.run,
+    JobKind.TRAIN: train.run,
     JobKind.FORGET: forget.run,
     JobKind.RETRAIN: retrain.run,
     JobKind.AUDIT: audit.run,
@@ -99,7 +108,7 @@ class JobLoop:
         self._write_summary()
         # A request that gives up on a slow client is only put off. Most other jobs would fail.
         server.clients.liveness.patient = job.requester != "server"
-        before = server.current()
+        before = server.model.current()
         try:
             self._reserve_space()
             server.clients.probe()
@@ -112,9 +121,9 @@ class JobLoop:
         finally:
             server.progress = None
             server.clients.liveness.patient = False
-        server.remove_unused_parts(recent=job.kind == JobKind.FORGET)
+        server.model.remove_unused_parts(recent=job.kind == JobKind.FORGET)
         data_watch.check_again(server)
-        after = server.current()
+        after = server.model.current()
         is_new = after and before and (after.number, after.model) != (before.number, before.model)
         if is_new or job.kind in (JobKind.PURGE, JobKind.WRITE_OFF):
             self._try_again()
@@ -184,10 +193,10 @@ class JobLoop:
         """Record the failure. Returns whether the loop can go on to other work."""
         server, error = self.server, explained(cause)
         server.state.reserve.unlink(missing_ok=True)
-        server.remove_unused_parts()
+        server.model.remove_unused_parts()
         if not isinstance(cause, FedforgetError):
             server.events.emit("exception", traceback=traceback.format_exception(cause))
-        if server.current() is None:  # the first training: it stays, to be resumed
+        if server.model.current() is None:  # the first training: it stays, to be resumed
             patience = 3600 * server.settings.wait_hours if server.settings.serve else 0
             if not isinstance(error, Unavailable) or time.time() > self._started + patience:
                 raise error
@@ -213,7 +222,7 @@ class JobLoop:
             if job.kind == JobKind.FORGET:
                 forget.retry_or_fail_batch(server, session, job, error)
             if job.kind != JobKind.FORGET or not isinstance(error, Unavailable):
-                server.drop_checkpoints(session)  # a request that waits resumes from its own
+                server.model.drop_checkpoints(session)  # a request that waits resumes from its own
         return True
 
     def _report(self, job: Job) -> None:

@@ -27,7 +27,7 @@ def run(server: Server, job: Job) -> None:
     if not job.read(PurgeJob).begun:
         _begin(server, job)
     following.follow_or_postpone(server, job)
-    server.remove_unused_parts()
+    server.model.remove_unused_parts()
     server.state.remove_partial_files()
     purge_confirmation.purge_clients(server)
     purge_confirmation.scrub_superlink(server)

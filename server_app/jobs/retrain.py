@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from server_app.forgetting.assessment import FALLBACK, assess, record
 from server_app.forgetting.claims import untested
 from server_app.forgetting.upgrades import RETRAINED, upgrade
-from server_app.jobs.train import trained_version
+from server_app.jobs.scoring import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.privacy import of_version, seen_by_server
 from server_app.ledger.records import PurgeJob, Result, RetrainJob
@@ -38,7 +38,7 @@ def run(server: Server, job: Job) -> None:
         if found:
             record(server, session, ids, found)
         end_fallbacks(session, None)
-        server.drop_checkpoints(session)
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE, upgraded=upgraded)
 
 
@@ -52,7 +52,7 @@ def end_fallbacks(session: Session, error: str | None) -> None:
 
 
 def _publish(server: Server, job: Job) -> list[str]:
-    before, context, data = server.current(), server.context(), job.read(RetrainJob)
+    before, context, data = server.model.current(), server.model.context(), job.read(RetrainJob)
     with server.ledger.read() as session:
         needless = job.requester == FALLBACK and not lookup.inexact(session)
     if before is None or needless:
@@ -70,7 +70,7 @@ def _publish(server: Server, job: Job) -> list[str]:
             _restore(server, session, remembered, served, version, data.lost_head)
         if data.recovered is not None:  # the backup's own models hold the forgotten data
             lookup.add_job(session, job.requester, PurgeJob(all=True))
-        server.drop_checkpoints(session)
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.RUNNING, upgraded=upgraded, cost=cost.fields())
     return upgraded
 
@@ -79,7 +79,9 @@ def retrained(server: Server, before: Version, context: JobContext, key: str) ->
     server.clients.rows.clear()
     # A later request, or other classes, void the checkpoints.
     exclusions = hash_of([context.left_out, server.settings.class_names])
-    strategy = server.strategy("retrain", context, "retrain", f"{key}/{exclusions}/{before.rounds}")
+    strategy = server.model.strategy(
+        "retrain", context, "retrain", f"{key}/{exclusions}/{before.rounds}"
+    )
     version, _ = trained_version(server, strategy.retrain(), before, replace(context, targets=()))
     version.retrained = True
     return version
@@ -106,7 +108,7 @@ def _restore(
         f"chain of receipts had reached {head}.",
         model_after=version.digest,
         metrics=None,
-        reconciled=server.context().replaying(Target.from_json(remembered["matched"])),
+        reconciled=server.model.context().replaying(Target.from_json(remembered["matched"])),
     )
     request.result = result.but(audit=untested(result, RETRAINED))
     version.requests = [*version.requests, request.id]

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from sqlalchemy import delete
 
+from server_app.jobs import classes, following
+from server_app.jobs.scoring import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.records import TrainJob
 from server_app.ledger.tables import Job, Version
 from server_app.server import Server
-from strategies.messaging.context import Cost, JobContext
-from strategies.messaging.model import Model
+from strategies.messaging.context import Cost
 from strategies.queries import scoring
 from unlearning.protocol.documents import Json, Status
 from unlearning.protocol.targets import natural_order
@@ -17,11 +18,20 @@ from unlearning.settings import SCORES
 
 
 def run(server: Server, job: Job) -> None:
-    before, context = server.current(), server.context()
+    """It begins with any change of the recipe."""
+    if server.model.current() is None:
+        following.follow_exclusions(server)
+    if names := job.read(TrainJob).classes:
+        classes.add_classes(server, job, names)
+    _train(server, job)
+
+
+def _train(server: Server, job: Job) -> None:
+    before, context = server.model.current(), server.model.context()
     server.clients.rows.clear()
-    trainer = server.strategy(server.settings.method, context, "train", job.id)
+    trainer = server.model.strategy(server.settings.method, context, "train", job.id)
     with server.federation.meter.metered() as cost:
-        start = server.store.load(before.model) if before else trainer.initial()
+        start = server.model.store.load(before.model) if before else trainer.initial()
         model, answered = trainer.train(start, job.read(TrainJob).rounds)
     history = [*map(list, context.history), *map(list, answered)]
     changed = {client: record.rows for client, record in trainer.changed.items()}
@@ -40,21 +50,21 @@ def run(server: Server, job: Job) -> None:
     }
 
     with server.ledger.write() as session:
-        facts = lookup.facts(session)
+        facts = lookup.model(session)
         if facts.training:
             cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
         facts.history, facts.training = history, scores | cost.fields()
         facts.curve = [*facts.curve, *trainer.curve]
         records = {client: record.model_dump() for client, record in trainer.changed.items()}
         facts.manifests = facts.manifests | records
-        facts.clients = natural_order(server.clients.known)
+        lookup.facts(session).clients = natural_order(server.clients.known)
         session.add(version)
         session.flush()
         if not lookup.can_undo(session):
             session.execute(delete(Version).where(Version.number < version.number))
         for request in lookup.inexact(session):  # such forgetting can fade under training
             request.result = request.result.but(audit=request.result.audit.but(stale=True))
-        server.drop_checkpoints(session)
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE, **report)
 
 
@@ -73,19 +83,3 @@ def _outside_and_gone(server: Server) -> Json:
         "recognised": {client: one.recognised for client, one in data.items() if one.recognised},
         "still_held": {c: one.blocking for c, one in data.items() if one.missing and one.readable},
     }
-
-
-def trained_version(
-    server: Server, model: Model, before: Version | None, context: JobContext
-) -> tuple[Version, Json]:
-    """The version after the last round of `context.history`, and its entry in the results."""
-    (scores,) = scoring.evaluate(server.federation, context, model)
-    rows = {client: n for client, n in server.clients.rows.items() if client not in context.gone}
-    version = Version(
-        digest=model.digest(server.federation.base),
-        model=server.store.save(model),
-        rounds=len(context.history),
-        rows=(before.rows if before else {}) | rows,
-        requests=[],
-    )
-    return version, {"model": version.digest} | scores.overall

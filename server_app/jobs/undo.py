@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from server_app.forgetting.redoing import Redoing
+from server_app.jobs.redoing import Redoing
 from server_app.ledger import lookup
 from server_app.ledger.records import UndoJob
 from server_app.ledger.requests import set_status
@@ -63,7 +63,7 @@ def run(server: Server, job: Job) -> None:
         before, after = versions[-1].digest, lookup.versions(session)[-1].digest
         digests = {"model_before": before, "model_after": after}
         server.receipts.add(session, request, "undone", by=job.requester, **digests)
-        server.drop_checkpoints(session)
+        server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE, **({"warning": warning} if warning else {}))
 
 

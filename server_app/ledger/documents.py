@@ -38,7 +38,7 @@ _INTERNAL = {"requests", "published", "recovered", "lost_head", "all", "begun"} 
 _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("guarantee", "samples", "model_before", "model_after", "rounds", "seconds", "bytes_up"),
     *("bytes_down", "flops", "metrics", "audit", "fallback", "note"),
-    *("near_matches", "same_content", "without_subject"),  # null also where 0.1.0 did not count
+    *("near_matches", "same_content", "without_subject"),  # null also where they were not counted
 )
 _UNPURGED = {
     WRITTEN_OFF: "No purge was confirmed by client {}, which was written off. It may keep cached "
@@ -49,7 +49,7 @@ _UNPURGED = {
 
 
 def stored_settings(session: Session) -> Settings:
-    return Settings.model_validate(lookup.facts(session).settings)
+    return Settings.model_validate(lookup.stored_settings(session))
 
 
 def unpurged_in_words(request: Request) -> list[str]:
@@ -173,7 +173,7 @@ def summary(
             "features": list(settings.features),
         },
         clients=facts.clients if client is None else [client],
-        training=facts.training,
+        training=lookup.model(session).training,
         requests=[],
         total=total,
         next=more,

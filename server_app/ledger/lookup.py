@@ -9,10 +9,19 @@ from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger.records import JOBS, JobData
 from server_app.ledger.standing import DUE, UNERASED, Standing
-from server_app.ledger.tables import Checkpoint, Facts, Job, ReceiptEntry, Request, Version
+from server_app.ledger.tables import (
+    Checkpoint,
+    Facts,
+    Job,
+    ModelFacts,
+    ReceiptEntry,
+    Request,
+    Version,
+)
 from unlearning.errors import InputError, NotFound
-from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
 from unlearning.protocol.targets import DELETED
+from unlearning.settings import Recipe
 
 
 def condition(sql: str) -> ColumnElement[bool]:
@@ -34,6 +43,21 @@ IS_LISTED_JOB = condition("kind != 'forget'")
 
 def facts(session: Session) -> Facts:
     return session.get_one(Facts, 1)
+
+
+def model(session: Session) -> ModelFacts:
+    return session.get_one(ModelFacts, DEFAULT_MODEL)
+
+
+def stored_settings(session: Session) -> Json:
+    """The federation's, with the model's recipe."""
+    return facts(session).settings | model(session).recipe
+
+
+def store_settings(session: Session, stored: Json) -> None:
+    of_the_recipe = {field.alias for field in Recipe.model_fields.values()}
+    model(session).recipe = {key: stored[key] for key in stored if key in of_the_recipe}
+    facts(session).settings = {key: stored[key] for key in stored if key not in of_the_recipe}
 
 
 def versions(session: Session) -> list[Version]:
@@ -125,7 +149,7 @@ def staying_clients(session: Session) -> set[str]:
     query = select(Request.matched).filter_by(status=Status.DONE).where(_of_kind("client"))
     targets = [*filter(None, session.scalars(query)), *facts(session).excluded]
     gone = {client for one in targets if one["kind"] == "client" for client in one["values"]}
-    return {client for present in facts(session).history for client in present} - gone
+    return {client for present in model(session).history for client in present} - gone
 
 
 def last_request_number(session: Session) -> int:

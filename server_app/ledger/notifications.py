@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 from server_app.ledger import lookup
 from server_app.ledger.erasures import note_publication
 from server_app.ledger.standing import is_erased, timestamp
-from server_app.ledger.tables import Facts, Notification, Request, Version
-from unlearning.protocol.documents import OPEN, Json
+from server_app.ledger.tables import ModelFacts, Notification, Request, Version
+from unlearning.protocol.documents import DEFAULT_MODEL, OPEN, Json
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def announcing(session: Session) -> Iterator[None]:
 
 
 def _announce_model(session: Session) -> None:
-    facts, version = session.get(Facts, 1), lookup.current_version(session)
+    facts, version = session.get(ModelFacts, DEFAULT_MODEL), lookup.current_version(session)
     if version:
         note_publication(session, version)
     if facts and version and facts.announced != version.digest:

@@ -58,7 +58,7 @@ def of_federation(
     facts = of_version(settings, version)
     if not (facts and settings.epsilon):
         return facts
-    releases, training = releases_of(version), lookup.facts(session).training or {}
+    releases, training = releases_of(version), lookup.model(session).training or {}
     drawn = sum(bool(one["draws"]) for one in releases.values())
     done = select(Request.result).filter_by(status=Status.DONE).order_by(Request.number.desc())
     latest, scores = session.scalar(done.limit(1)), dict[str, Json]()

@@ -36,7 +36,7 @@ class Result(Record):
     """Empty until the request is served. docs/reference.md explains the fields."""
 
     guarantee: Guarantee | None = None
-    served_by: str | None = None  # 0.1.0 stored neither this nor `reconciled`
+    served_by: str | None = None
     reconciled: list[str] | None = None
     unconfirmed: list[str] = []
     rebuilt: bool = False

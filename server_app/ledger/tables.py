@@ -11,7 +11,7 @@ from sqlalchemy import JSON, Dialect, Double, String, TypeDecorator, UniqueConst
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
-from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
 from unlearning.protocol.targets import Target
 
 JobT = TypeVar("JobT", bound=JobData)
@@ -50,25 +50,33 @@ class Facts(Table):
 
     __tablename__ = "facts"
     number: Mapped[int] = mapped_column(primary_key=True)
-    settings: Mapped[Json]
-    base: Mapped[str]
+    settings: Mapped[Json]  # those that were stated, and are no part of a recipe
     simulated_clients: Mapped[int | None]
     clients: Mapped[list[str]]
     excluded: Mapped[list[Json]] = mapped_column(deferred=True)  # by `exclude`, or by recovery
-    history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
-    curve: Mapped[list[Json]] = mapped_column(default=list, deferred=True)  # of the training
-    training: Mapped[Json | None]
     purges: Mapped[int] = mapped_column(default=0)  # it orders them, and proves nothing
     purge_id: Mapped[str | None] = mapped_column(default="")  # of the latest; None if it had none
     recipients: Mapped[list[str]] = mapped_column(default=list)  # sites that may have an export
     identity: Mapped[str | None]  # the copy of the state that wrote this
     lost_heads: Mapped[list[str]] = mapped_column(default=list)  # of chains that restores cut off
     confirmed: Mapped[str | None]  # the copy of the state that the clients last found up to date
-    text_base: Mapped[str] = mapped_column(default="")  # the digest of retrieval's text model
     fingerprints: Mapped[Json] = mapped_column(default=dict)  # of the keys
-    manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
     written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
-    announced: Mapped[str | None]  # the model of the latest notification
+
+
+class ModelFacts(Table):
+    """A model's recipe and its training. Its versions and checkpoints have its name."""
+
+    __tablename__ = "models"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    recipe: Mapped[Json]
+    base: Mapped[str]  # its digest
+    text_base: Mapped[str] = mapped_column(default="")  # the digest of retrieval's text model
+    history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
+    curve: Mapped[list[Json]] = mapped_column(default=list, deferred=True)  # of the training
+    training: Mapped[Json | None]
+    manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
+    announced: Mapped[str | None]  # the digest in the latest notification
 
 
 class Request(Table):
@@ -151,6 +159,7 @@ class Version(Table):
 
     __tablename__ = "versions"
     number: Mapped[int] = mapped_column(primary_key=True)
+    model_name: Mapped[str] = mapped_column(default=DEFAULT_MODEL)
     digest: Mapped[str]
     model: Mapped[Json]
     rounds: Mapped[int]  # of training, in all
@@ -179,6 +188,7 @@ class VersionPart(Table):
 class Checkpoint(Table):
     __tablename__ = "checkpoints"
     name: Mapped[str] = mapped_column(primary_key=True)
+    model_name: Mapped[str] = mapped_column(default=DEFAULT_MODEL)
     model: Mapped[Json]
     answered: Mapped[list[list[str]]]
     cost: Mapped[Json]

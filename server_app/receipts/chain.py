@@ -111,7 +111,7 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
             raise WorkError("The receipt does not end at the head that it names.")
         known = {entries[0]["previous"], *(entry["hash"] for entry in entries)}
         known = known if linked else {document["head"]}
-        if not linked or "tree_head" in document:  # release 0.1.0 had no tree
+        if not linked or "tree_head" in document:  # format 1 may lack it
             known |= _check_tree(document)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError):
         raise WorkError("The receipt has been changed: a field is missing or malformed.") from None

@@ -64,7 +64,7 @@ def render(
         summary = documents.summary(session, False, client, Page(1))
         begun = bool(summary["method"])  # until then there are no requests either
         settings = documents.stored_settings(session) if begun else Settings.model_construct()
-        curve = lookup.facts(session).curve if begun else []
+        curve = lookup.model(session).curve if begun else []
 
         def latest(limit: int, *conditions: ColumnElement[bool]) -> list[Json]:
             query = select(Request).where(*paging.of_client(client), *conditions)

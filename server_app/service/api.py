@@ -264,7 +264,7 @@ class RequestApi:
             self._note_recipient(caller.client)
         with self._exporting:  # each holds the whole model in memory
             return export_files(
-                server.state, self.ledger, server.form, caller.client, unconfirmed=unconfirmed
+                server.state, self.ledger, server.model.form, caller.client, unconfirmed=unconfirmed
             )
 
     def erasures(self, caller: Caller, model: str, head: str) -> Json:
@@ -343,7 +343,7 @@ class RequestApi:
         revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
         undelivered = [sender.problem for sender in self.webhooks]
         stalled = self._server.stalled if self.is_open else ""
-        store = self._server.store if self.is_open else None
+        store = self._server.model.store if self.is_open else None
         damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
         return {
             "online": natural_order(now.online),

@@ -8,11 +8,11 @@ from server_app.keys import PSEUDONYMS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.requests import DELETED_ROWS, is_due, new_request
 from server_app.server import Server
-from strategies.codec import ClientHeader, DataStatus
 from strategies.messaging.context import JobContext
 from strategies.queries.data_checks import DATA_CHECK, check_data
 from unlearning.errors import FedforgetError
 from unlearning.protocol.documents import OPEN, Status
+from unlearning.protocol.headers import ClientHeader, DataStatus
 from unlearning.protocol.targets import DELETED, DELETED_WITHIN_SHARE, Target
 from unlearning.registry import erasing_method
 
@@ -33,8 +33,8 @@ def watch(server: Server, acting: bool = True) -> None:
         if member.next_check is None
         or ((regular or member.problem) and is_due(member.next_check, _interval(member.data)))
     ]
-    if due and server.current() is not None:
-        context, online = server.context(), server.clients.online
+    if due and server.model.current() is not None:
+        context, online = server.model.context(), server.clients.online
         # A state of format 1 must learn these clients' stamps before any other work.
         unstamped = [c for c, record in context.manifests.items() if not record.stamp]
         first = [c for c in due if c in unstamped and online[c].next_check is None]
@@ -63,7 +63,7 @@ def record_manifests(server: Server, headers: Mapping[str, ClientHeader]) -> Non
     if not reported:
         return
     with server.ledger.read() as session:
-        facts = lookup.facts(session)
+        facts = lookup.model(session)
         known, trained = facts.manifests, {c for present in facts.history for c in present}
     changed = {
         client: record.model_dump()
@@ -74,9 +74,9 @@ def record_manifests(server: Server, headers: Mapping[str, ClientHeader]) -> Non
     }
     if changed:
         with server.ledger.write() as session:
-            facts = lookup.facts(session)
+            facts = lookup.model(session)
             if changed.keys() - known.keys():  # a client of format 1 has accepted this key
-                record_fingerprint(server.state, facts, PSEUDONYMS)
+                record_fingerprint(server.state, lookup.facts(session), PSEUDONYMS)
             facts.manifests = facts.manifests | changed
 
 
@@ -118,7 +118,7 @@ def _request_deletions(server: Server) -> None:
         return
     for client in clients:  # what it reported may be from before the last job
         online[client].data = DataStatus()
-    for client, data in _check_now(server, server.context(), clients).items():
+    for client, data in _check_now(server, server.model.context(), clients).items():
         if may_go(data):
             target = Target(DELETED, (DELETED_WITHIN_SHARE,), client)
             method = erasing_method(target, settings) or settings.method

@@ -98,8 +98,8 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
             return False
         gone = lookup.purged_clients(session)
         digests = list(session.scalars(select(Version.digest)))
-    federation, context = server.federation, server.context()
-    trainer, stored = server.strategy(server.settings.method, context), context.stored()
+    federation, context = server.federation, server.model.context()
+    trainer, stored = server.model.strategy(server.settings.method, context), context.stored()
 
     def instruction(client: str) -> Instruction:
         if client in gone:

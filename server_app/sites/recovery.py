@@ -18,9 +18,9 @@ from server_app.ledger.records import JobKind, PurgeJob, RetrainJob
 from server_app.ledger.standing import deadline
 from server_app.ledger.tables import Facts, Job, ReceiptEntry, Request
 from server_app.server import Server
-from strategies.codec import Hello
 from strategies.messaging.instruction import Instruction
 from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.headers import Hello
 from unlearning.protocol.targets import natural_order
 
 REQUESTER = "recovery"
@@ -53,24 +53,26 @@ def send_records(server: Server) -> None:
     """A record travels with other work where it can. This sends it to those that had none."""
     idle = server.clients.available - server.federation.transport.awaited
     if behind := list(filter(server.clients.lacks_record, idle)):
-        server.federation.post(dict.fromkeys(behind, Instruction("remember")), server.context())
+        server.federation.post(
+            dict.fromkeys(behind, Instruction("remember")), server.model.context()
+        )
 
 
 def _heard_from_quorum(server: Server) -> bool:
-    remaining = server.clients.known - server.context().gone
+    remaining = server.clients.known - server.model.context().gone
     return len(remaining & server.clients.online.keys()) >= server.settings.quorum * len(remaining)
 
 
 def _unsealed(server: Server, hello: Hello) -> Json | None:
     content = server.lists.unsealed(hello.recovery_list) if hello.recovery_list else None
-    if hello.recovery_record and not hello.recovery_list:  # of release 0.1.0
+    if hello.recovery_record and not hello.recovery_list:
         cipher = Fernet(base64.urlsafe_b64encode(server.receipts.derived_key(b"memo")))
         with suppress(InvalidToken):
             content = json.loads(zlib.decompress(cipher.decrypt(hello.recovery_record.sealed)))
     if content is None:
         server.events.emit("memo-refused", error="A client's record was not sealed by this server.")
         return None
-    for request in content["requests"]:  # earlier releases stored no deadline
+    for request in content["requests"]:  # a site's list may be from before deadlines
         received = request.get("received_at") or request["submitted_at"]
         request.setdefault("due_at", deadline(received, server.settings.deadline_days))
     return content
@@ -109,7 +111,7 @@ def _catch_up(server: Server, record: Json) -> None:
             # A training that was under way must begin again, from the retrained model.
             training = update(Job).filter_by(kind=JobKind.TRAIN, status=Status.RUNNING)
             session.execute(training.values(status=Status.QUEUED))
-            server.drop_checkpoints(session)
+            server.model.drop_checkpoints(session)
             lookup.add_job(session, REQUESTER, RetrainJob(recovered=lost, lost_head=record["head"]))
         elif record["purges"] > facts.purges:
             lookup.add_job(session, REQUESTER, PurgeJob(all=True))

@@ -15,8 +15,8 @@ from server_app.service.tokens import Caller, authenticate
 from server_app.web.downloads import archive, attachment
 from unlearning.errors import InputError, NotFound, listing
 from unlearning.protocol.documents import FILTERS, MAX_PAGE, PAGE, Json
-from unlearning.protocol.request_sheet import read_requests
 from unlearning.protocol.targets import Target
+from unlearning.request_sheet import read_requests
 
 _SHEETS = {
     "text/csv": "sheet.csv",

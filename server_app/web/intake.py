@@ -12,8 +12,8 @@ from server_app.service.tokens import NotAllowed
 from server_app.web.visit import Form, Ready, Visit, field, redirect
 from unlearning.errors import InputError, Unavailable
 from unlearning.protocol.documents import MAX_SHEET_BYTES
-from unlearning.protocol.request_sheet import SheetSettings, read_requests
 from unlearning.protocol.targets import Target
+from unlearning.request_sheet import SheetSettings, read_requests
 from unlearning.spelling import looks_like_several, unquoted
 
 _FIELDS = ("kind", "value", "at", "reference", "received", "method", "near", "key")

@@ -7,12 +7,12 @@ from typing import Any
 from strategies.base.method import LOSS
 from strategies.base.rounds import Round
 from strategies.base.strategy import UnlearningStrategy
-from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import ByClient, total
 from strategies.messaging.context import Cost
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part, with_vector
 from unlearning.models.forms import TaskVectorForm
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.tensors import Tensors
 
 

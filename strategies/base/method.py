@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NoReturn, cast
 import torch
 
 from strategies.base.rounds import Round, RoundLoop, numbered
-from strategies.codec import TensorSpec
 from strategies.messaging.context import Cost, History
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
@@ -18,6 +17,7 @@ from strategies.queries.data_checks import check_data
 from strategies.queries.locating import LocateResult, locate
 from unlearning.keyed import draw
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.registry import METHODS, Method, load_method
 from unlearning.tensors import Tensors, size_in_bytes

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from strategies.base.screening import require_proportionate, solving
-from strategies.codec import ManifestRecord, RowChoice
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext, Point
 from strategies.messaging.federation import Federation
@@ -15,6 +14,7 @@ from strategies.messaging.model import Model
 from strategies.queries import scoring
 from unlearning.errors import listing
 from unlearning.models.forms import Form
+from unlearning.protocol.headers import ManifestRecord, RowChoice
 from unlearning.protocol.targets import natural_order
 
 

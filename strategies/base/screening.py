@@ -7,12 +7,12 @@ from typing import get_args
 
 import torch
 
-from strategies.codec import Payload
 from strategies.messaging.aggregation import ByClient
 from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction, Instructions
 from unlearning import ridge
 from unlearning.errors import WorkError, from_client
+from unlearning.protocol.declarations import Payload
 from unlearning.tensors import COUNT, Tensors, uncounted
 
 _FIX = "Nothing was published. Check that site's data, hardware and installation"

@@ -12,10 +12,10 @@ import torch
 
 from strategies.base.fedavg import TaskVectorStrategy
 from strategies.base.method import LOSS
-from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import ByClient, Replies
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model, Part
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.tensors import COUNT, Tensors
 
 _HANDLE = {"handle": torch.zeros(32, dtype=torch.uint8)}

@@ -8,10 +8,10 @@ from functools import partial
 
 from strategies.base.method import ServerMethod
 from strategies.base.rounds import StopTest
-from strategies.codec import TensorSpec
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model
 from strategies.queries.scoring import empty_counts
+from unlearning.protocol.declarations import TensorSpec
 
 _STILL_RECOGNISED = 0.002  # share of the forgotten rows
 _NOISE = 0.005  # share of the retained ones

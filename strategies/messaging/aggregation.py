@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from strategies.codec import Reduce
 from strategies.messaging.instruction import Instructions
+from unlearning.protocol.declarations import Reduce
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Reply, Tensors, weighted_mean
 

@@ -9,10 +9,18 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from strategies import codec
-from strategies.codec import ClientHeader, DataStatus, Failure, Hello, Undeclared
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.lists.shared_list import SharedList
 from strategies.messaging.liveness import Liveness
+from unlearning.protocol.declarations import Undeclared
+from unlearning.protocol.headers import (
+    EMPTY_LIST,
+    RECOVERY,
+    ClientHeader,
+    DataStatus,
+    Failure,
+    Hello,
+)
 
 # Flower's simulation engine goes through all open messages once for each node, ten times a second.
 IN_FLIGHT = 64
@@ -154,7 +162,7 @@ class ClientManager:
 
     def lacks_record(self, client: str) -> bool:
         shared, member = self.recovery_list, self.online[client]
-        held = member.header.lists.get(codec.RECOVERY, codec.EMPTY_LIST)
+        held = member.header.lists.get(RECOVERY, EMPTY_LIST)
         return bool(shared and member.record_is_read and not shared.is_current(client, held))
 
     def _handshake(self, patience: float) -> None:

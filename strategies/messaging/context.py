@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from strategies.codec import ManifestRecord
 from strategies.messaging.lists.forgotten import ForgottenList
 from strategies.messaging.model import Model
 from unlearning.protocol.documents import Json
+from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import Target
 
 History = Sequence[Sequence[str]]  # the clients that took part in each round of training

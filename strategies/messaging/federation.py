@@ -9,7 +9,6 @@ from typing import Any
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from strategies.codec import Undeclared
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.context import Cost, JobContext
@@ -22,6 +21,7 @@ from strategies.messaging.transport import Transport
 from unlearning.errors import Unavailable, WorkError, from_client, listing
 from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
 from unlearning.protocol.advice import forget_command
+from unlearning.protocol.declarations import Undeclared
 from unlearning.protocol.targets import Target, natural_order
 from unlearning.registry import erasing_method
 from unlearning.settings import Settings

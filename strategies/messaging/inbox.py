@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from flwr.app import Message
 
 from strategies import codec
-from strategies.codec import ManifestRecord, Undeclared
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.context import Cost, JobContext
@@ -13,6 +12,9 @@ from strategies.messaging.instruction import Instructions
 from strategies.messaging.meter import CostMeter
 from strategies.messaging.spool import Spool
 from unlearning.errors import InputError, WorkError, from_client
+from unlearning.protocol.declarations import NOT_FINITE, Undeclared, as_sent
+from unlearning.protocol.headers import ClientHeader, Failure, ManifestRecord
+from unlearning.protocol.steps import READY
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Reply, Tensors
 
@@ -67,11 +69,11 @@ class Inbox:
         return Replies(self.asks, usable), list(failures)
 
     def _opened(self, client: str, message: Message) -> Reply:
-        header = codec.decode_header(message.content, codec.ClientHeader)
+        header = codec.decode_header(message.content, ClientHeader)
         instruction, member = self.asks[client], self._clients.online[client]
         if header.hello is not None or header.client not in (client, None):
             raise Undeclared("its header is not that of this client's reply")
-        expects = codec.as_sent(instruction.expects, instruction.attempt)
+        expects = as_sent(instruction.expects, is_masked=bool(instruction.attempt))
         reply = codec.decode_groups(message.content, {} if header.failure else expects)
         if not header.failure and instruction.computes:
             known = self.context.manifests.get(client)
@@ -80,7 +82,7 @@ class Inbox:
         member.note_obstacle(instruction, header.failure)
         # One that declines is asked whether it is ready before the others work with it again.
         declines = header.failure and header.failure.kind in _DECLINING
-        if declines or instruction.attempt or instruction.step == codec.READY:
+        if declines or instruction.attempt or instruction.step == READY:
             member.nonce = "" if declines else header.nonce
         if header.data and header.data.blocking:  # it may have left out a part of its answer
             self._clients.decline_reasons[client] = header.data.blocking
@@ -100,12 +102,12 @@ def _require_recorded(new: bool, used: ManifestRecord | None, known: ManifestRec
         raise Undeclared("it comes from another manifest than the one that the server recorded")
 
 
-def _raise_for(failures: dict[str, codec.Failure], everyone: bool) -> None:
+def _raise_for(failures: dict[str, Failure], everyone: bool) -> None:
     for client, failure in failures.items():
         text = from_client(client, failure.message)
         if failure.kind == "input":
             raise InputError(text)
-        if everyone and codec.NOT_FINITE in text:
+        if everyone and NOT_FINITE in text:
             text = (
                 "Every client's update holds NaN or infinity, so the cause is the model or the "
                 "learning rate, and no single client. If an earlier training has spoilt the "

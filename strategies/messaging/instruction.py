@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from strategies.codec import OPEN_SEEDS, Attempt, RowChoice, TensorSpec
 from strategies.messaging.model import Model, Part
-
-_WITHOUT_MODEL = ("remember", "purge", "data", "rebuild", "list-deleted", "describe", OPEN_SEEDS)
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import Attempt, RowChoice
+from unlearning.protocol.steps import StepKind, kind_of
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Instruction:
     @property
     def computes(self) -> bool:
         """Whether the client computes on its rows, and does not just keep its books."""
-        return self.step not in _WITHOUT_MODEL
+        return kind_of(self.step) != StepKind.BOOKKEEPING
 
 
 Instructions = Mapping[str, Instruction]  # by client

@@ -11,6 +11,15 @@ from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import (
+    EMPTY_LIST,
+    EXTRA_TENSORS,
+    FORGOTTEN,
+    RECOVERY,
+    TENSORS,
+    ServerHeader,
+)
 from unlearning.settings import Settings
 from unlearning.tensors import size_in_bytes
 
@@ -18,14 +27,14 @@ from unlearning.tensors import size_in_bytes
 class Encoded(NamedTuple):
     """A part, ready to be sent. Messages that carry the same one share it."""
 
-    declared: codec.TensorSpec
+    declared: TensorSpec
     packed: codec.Packed
     size: int
 
 
 def encoded(name: str, part: Part) -> Encoded:
     tensors = part.load()
-    declared = codec.TensorSpec.like(part.kind, tensors)
+    declared = TensorSpec.like(part.kind, tensors)
     return Encoded(declared, codec.encode_group(name, tensors, declared), size_in_bytes(tensors))
 
 
@@ -39,7 +48,7 @@ class MessageBuilder:
     def content(self, step: str, **fields: Any) -> RecordDict:
         """A header alone."""
         settings = self.settings
-        header = codec.ServerHeader(
+        header = ServerHeader(
             step=step,
             recipe=settings.recipe().model_dump(
                 by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
@@ -69,11 +78,11 @@ class MessageBuilder:
         member, models = clients.online[client], instruction.models
         parts = {part.digest: part for model in models for part in model.parts.values()}
         sent = {name: part for name, part in parts.items() if name not in member.header.holds}
-        own = {codec.TENSORS: instruction.tensors, codec.EXTRA_TENSORS: instruction.extra_tensors}
+        own = {TENSORS: instruction.tensors, EXTRA_TENSORS: instruction.extra_tensors}
         payloads = {name: encode(name, part) for name, part in (sent | own).items() if part}
-        lists = {codec.FORGOTTEN: context.forgotten.shared}
+        lists = {FORGOTTEN: context.forgotten.shared}
         if clients.recovery_list and clients.lacks_record(client):
-            lists[codec.RECOVERY] = clients.recovery_list
+            lists[RECOVERY] = clients.recovery_list
         held = member.header.lists
         content = self.content(
             instruction.step,
@@ -82,9 +91,7 @@ class MessageBuilder:
             rows=instruction.rows,
             recorded_round=context.last_rounds.get(client, 0),
             manifest=context.manifests.get(client),
-            lists={
-                n: one.changes(client, held.get(n, codec.EMPTY_LIST)) for n, one in lists.items()
-            },
+            lists={n: one.changes(client, held.get(n, EMPTY_LIST)) for n, one in lists.items()},
             lifted=sorted(n for n in context.lifted if context.forgotten.shared.shows(n, client)),
             # A client hears only of the targets that concern it.
             purged=[t.to_json() for t in context.purged if t.reaches(client)],

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from strategies.codec import Kind
 from unlearning.models.adapters import applied
+from unlearning.protocol.declarations import Kind
 from unlearning.tensors import Tensors, digest
 
 VECTOR = "task-vector"

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from strategies import codec
-from strategies.codec import Attempt, TensorSpec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.client_manager import ClientManager
 from strategies.messaging.instruction import Instruction, Instructions
@@ -15,6 +13,9 @@ from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.masks import FEWEST_MEMBERS, MOST_MEMBERS
 from unlearning.privacy.roster import Roster
+from unlearning.protocol.declarations import MASKED, TensorSpec, updates_among
+from unlearning.protocol.headers import Attempt, not_on_roster
+from unlearning.protocol.steps import OPEN_SEEDS, READY
 from unlearning.protocol.targets import natural_order
 
 Require = Callable[[Collection[str]], None]  # it raises unless these clients are enough
@@ -78,7 +79,7 @@ class SecureSum:
         clients.decline_reasons |= {c: why for c, why in reasons.items() if c in asks}
         able = natural_order((clients.available & {*candidates}) - reasons.keys())
         if unknown := [client for client in able if not clients.online[client].nonce]:
-            ready = Instruction(codec.READY)
+            ready = Instruction(READY)
             self.exchange(
                 {c: replace(ready, round=asks[c].round, rows=asks[c].rows) for c in unknown}
             )
@@ -89,7 +90,7 @@ class SecureSum:
         members = {client: self.clients.online[client] for client in attempt.nonces}
         for client, member in members.items():
             sealed = {other: one.header.seeds.get(client, "") for other, one in members.items()}
-            opening = Instruction(codec.OPEN_SEEDS, arguments={"sealed": sealed}, attempt=attempt)
+            opening = Instruction(OPEN_SEEDS, arguments={"sealed": sealed}, attempt=attempt)
             header, opened = member.header, self.exchange({client: opening})
             # The round has yet to read the client's manifest from the earlier header.
             seeds, member.header = member.header.seeds, header
@@ -103,7 +104,7 @@ class SecureSum:
         for name, spec in updates.items():
             words = np.zeros(fixed_point.length(spec.fields), np.uint64)
             for reply in replies.values():
-                words += reply[name][codec.MASKED].numpy().view(np.uint64)
+                words += reply[name][MASKED].numpy().view(np.uint64)
             words, mean = masks.unmasked(name, words, seeds.values()), spec.reduce == "mean"
             if group := fixed_point.decoded(words, spec.fields, mean, len(replies)):
                 totals[name] = group
@@ -113,7 +114,7 @@ class SecureSum:
 
 def updates_of(asks: Instructions) -> dict[str, TensorSpec]:
     """The groups that are masked. Masks cancel only if all clients send the same ones."""
-    first, *others = [codec.updates_among(one.expects) for one in asks.values()] or [{}]
+    first, *others = [updates_among(one.expects) for one in asks.values()] or [{}]
     if any(other != first for other in others) or any(s.reduce == "each" for s in first.values()):
         raise WorkError(
             "This method asks for single clients' own updates, which secure aggregation hides. "
@@ -132,7 +133,7 @@ def current_roster(clients: ClientManager, state: str) -> Roster:
 def unlisted(clients: ClientManager, roster: Roster) -> dict[str, str]:
     """By client: why it cannot be a member. One that had no key may have made it since."""
     return {
-        client: member.hello.problem or codec.not_on_roster(client)
+        client: member.hello.problem or not_on_roster(client)
         for client, member in clients.online.items()
         if client not in roster.keys or member.hello.public_key not in (None, roster.keys[client])
     }

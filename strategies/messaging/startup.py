@@ -14,6 +14,7 @@ from unlearning.protocol.targets import natural_order
 from unlearning.recipes.choosing import chosen_method
 from unlearning.recipes.configuration import complete
 from unlearning.recipes.protection import protected
+from unlearning.registry import DEFAULT_METHOD
 from unlearning.settings import Settings
 
 _RECONNECT_SECONDS = 15
@@ -98,7 +99,7 @@ def _objections_of(federation: Federation, able: Sequence[str]) -> dict[str, str
         if len({*able} - keyless.keys() - found.keys()) < FEWEST_MEMBERS:
             too_few = (
                 f"It sends updates only under secure aggregation, which needs {FEWEST_MEMBERS} "
-                f"sites on the roster. Add a site, use method=analytic, or {TRUSTING}."
+                f"sites on the roster. Add a site, use method={DEFAULT_METHOD}, or {TRUSTING}."
             )
             wary = (c for c in able if own[c].require_secure_aggregation or not own[c].trust_server)
             return dict.fromkeys(wary, too_few) | found

@@ -10,6 +10,8 @@ from flwr.app import Message
 
 from strategies import codec
 from strategies.messaging.client_manager import IN_FLIGHT, ClientManager, ConnectedClient
+from unlearning.protocol.declarations import Undeclared
+from unlearning.protocol.headers import ClientHeader
 
 _POSTED_SECONDS = 300  # after which a posted message counts as lost
 
@@ -63,14 +65,14 @@ class Transport:
         """The clients whose answer to a posted message has not come."""
         return {posted.client for posted in self._posted.values()}
 
-    def collect(self) -> dict[str, codec.ClientHeader]:
+    def collect(self) -> dict[str, ClientHeader]:
         """The answers to posted messages that have come. Later replies may have overtaken them."""
         answers = {}
         for reply in self._grid.pull_messages(list(self._posted)) if self._posted else ():
             posted = self._posted.pop(reply.metadata.reply_to_message_id, None)
             if posted and not reply.has_error():
-                with suppress(codec.Undeclared):
-                    header = codec.decode_header(reply.content, codec.ClientHeader)
+                with suppress(Undeclared):
+                    header = codec.decode_header(reply.content, ClientHeader)
                     answers[posted.client], member = header, posted.member
                     held = {"lists": header.lists, "purge": header.purge}
                     member.header = member.header.model_copy(update=held)

@@ -6,7 +6,6 @@ from typing import cast
 
 import numpy as np
 
-from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import Replies, total
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
@@ -19,6 +18,7 @@ from unlearning.audits.statistics import Counts, Paired
 from unlearning.audits.verdict import MODELS, Measurements, judge
 from unlearning.local.probing import empty_head_sums
 from unlearning.models.forms import Form, TaskVectorForm
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.documents import Json
 from unlearning.protocol.targets import Target
 from unlearning.settings import Settings

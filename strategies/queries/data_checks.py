@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 import torch
 
-from strategies.codec import DataStatus, ManifestRecord, TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction
 from unlearning.errors import InputError, Unavailable, from_client
 from unlearning.protocol.advice import forget_command
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import DataStatus, ManifestRecord
 from unlearning.protocol.targets import ALL_DELETED, DELETED_WITHIN_SHARE, ROWS, Target
 from unlearning.registry import erasing_method, load_method
 from unlearning.tensors import unpacked_hashes

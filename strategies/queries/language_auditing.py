@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from strategies.codec import TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction
@@ -11,6 +10,7 @@ from strategies.queries import scoring
 from strategies.queries.auditing import Audited, names_canary, roc_curves
 from unlearning.audits import language
 from unlearning.audits.verdict import MODELS, Measurements, Ranks, judge
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 
 

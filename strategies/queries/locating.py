@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from strategies.codec import THOROUGH, Taken, TensorSpec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction, Instructions
 from unlearning.local.locating import MISSES, NEAR_COUNTS, Match
 from unlearning.local.near import LISTED
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import Taken
+from unlearning.protocol.steps import EXTRA_STEP, THOROUGH
 from unlearning.protocol.targets import Target, natural_order
 from unlearning.rows.table import STILL_IN_USE
 
@@ -132,7 +134,7 @@ def _locating(
     expects = {"found": TensorSpec.like("count", example)}
     if extra is None:
         return Instruction(step, expects)
-    arguments = {**extra.arguments, "extra_step": extra.step}
+    arguments = {**extra.arguments, EXTRA_STEP: extra.step}
     return replace(extra, step=step, expects={**extra.expects, **expects}, arguments=arguments)
 
 

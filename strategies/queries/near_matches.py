@@ -6,13 +6,14 @@ from itertools import islice
 
 import torch
 
-from strategies.codec import THOROUGH, TensorSpec
 from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction
 from strategies.queries.locating import LocateResult
 from unlearning.errors import Unavailable, from_client
 from unlearning.local.near import LISTED
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.steps import THOROUGH
 from unlearning.protocol.targets import PSEUDONYM_PREFIX, Target
 from unlearning.tensors import unpacked_hashes
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.context import JobContext, Point
 from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Model
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.documents import Json
 from unlearning.settings import Settings
 from unlearning.tasks.base import load_task

@@ -39,7 +39,9 @@ def test_a_missing_file_is_one_deleted_row(fault, deploy, sites, tmp_path):
     rig, ids = deploy(method="analytic"), samples.scans(0, 20)
     for path in (folder / f"{name}.png" for name in ids):
         path.unlink() if fault == "missing" else path.write_text("gone")
-    shutil.rmtree(state_of(rig, "north") / "cache")  # or stored features would stand in for them
+    shutil.rmtree(
+        state_of(rig, "north") / "models/default/cache"
+    )  # or stored features would stand in for them
     waiting = rig.forget("subject:person-5", "north")
     request = rig.forget(samples.id_list(tmp_path / "ids.txt", ids), "north")
     assert f"forget deleted:{request['samples']} --at north" in waiting["error"]

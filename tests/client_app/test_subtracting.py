@@ -63,7 +63,7 @@ def test_answers_equal_those_from_all_rows(deploy, sites, tmp_path, monkeypatch)
         for number, target in enumerate(targets):
             request = rig.forget(target)
             names = ("samples", "near_matches", "same_content", "without_subject", "note", "status")
-            found.append([*map(request.get, names), rig.digest, rig.server.current().rows])
+            found.append([*map(request.get, names), rig.digest, rig.server.model.current().rows])
             if number == 2:
                 rig.purge()
         return found
@@ -86,7 +86,7 @@ def test_forgetting_needs_no_retained_row(deploy, sites):
 
 def test_purge_deletes_the_stored_features(deploy, sites):
     rig = deploy(**SETTINGS)
-    (path,) = state_of(rig, "north").glob("cache/stored-*-train.npy")
+    (path,) = state_of(rig, "north").glob("models/default/cache/stored-*-train.npy")
     before = np.load(path)
     delete(sites, "north", 1, 2)
     request = rig.forget("subject:person-1")
@@ -106,8 +106,11 @@ def test_purge_deletes_the_stored_features(deploy, sites):
 def test_features_that_were_computed_again_are_never_subtracted(deploy, sites):
     """On other hardware they could differ, and the difference would be a trace of the row."""
     rig = deploy(**SETTINGS)
-    (path,) = state_of(rig, "north").glob("cache/stored-*-train.npy")
-    table, rows = np.load(path), manifest.Manifest.read(state_of(rig, "north")).rows
+    (path,) = state_of(rig, "north").glob("models/default/cache/stored-*-train.npy")
+    table, rows = (
+        np.load(path),
+        np.load(state_of(rig, "north") / "models/default/manifest.npz")["rows"],
+    )
     target = rig.server.federation.pseudonymised(Target("subject", ("person-1",)))
     own = np.isin(table["key"], rows["key"][named_by(rows, [target], "north", ())])
     table["value"][own] += 1
@@ -119,7 +122,9 @@ def test_features_that_were_computed_again_are_never_subtracted(deploy, sites):
 @pytest.mark.parametrize("name", ["tokens.npy", "rows.npy", "total.npz"])
 def test_damaged_index_misses_no_row(name, deploy, sites):
     rig = deploy(**SETTINGS)
-    content = bytearray((path := state_of(rig, "north") / "sums" / name).read_bytes())
+    content = bytearray(
+        (path := state_of(rig, "north") / "models/default/sums" / name).read_bytes()
+    )
     for place in random.Random(0).sample(range(400, len(content)), len(content) // 20):
         content[place] = 0
     path.write_bytes(content)

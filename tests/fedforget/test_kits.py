@@ -20,6 +20,7 @@ from fedforget.launcher import bundle
 from strategies import codec
 from tests.flower.processes import lasting_port
 from tests.support import samples
+from unlearning.protocol.headers import ClientHeader
 
 
 @pytest.fixture
@@ -137,7 +138,7 @@ def test_node_runs_nothing_of_a_bundle_that_it_has_not_approved(tmp_path, deploy
     def answer(content):
         message = Message(codec.encode(hello, {}, {}), 2, "query")
         reply = node_executor.answer(message, context, content, bundle.installed_digest())
-        return codec.decode_header(reply.content, codec.ClientHeader)
+        return codec.decode_header(reply.content, ClientHeader)
 
     assert answer(genuine).client == "north"
     assert "another version" in answer(altered.getvalue()).failure.message

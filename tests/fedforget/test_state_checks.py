@@ -9,10 +9,10 @@ import pytest
 from torch import nn
 
 from client_app.state import base
-from client_app.state.arrays import FORMAT
+from client_app.state.files import FORMAT
 from tests.stored import HERE, federation
 from tests.support import samples
-from tests.support.ordinary_life import state_of
+from tests.support.ordinary_life import at_site, state_of
 from tests.support.rig import Rig, deployed
 
 
@@ -42,14 +42,11 @@ def failed(command, state, status=2):
         ("server/keys/pseudonyms.key", "keys"),
         ("server/models/*", "parts"),
         ("server/base/*.safetensors", "base"),
-        ("node-north/node.json", "identity"),
-        ("node-north/forgotten.jsonl", "identity"),
-        ("node-north/recovery.jsonl", "identity"),
-        ("node-north/manifest.npz", "manifest"),
-        ("node-north/on-disk.npz", "caches"),
-        ("node-north/cache/*", "caches"),
-        ("node-north/parts/*", "parts"),
-        ("node-north/kept/*", "parts"),
+        ("node-north/models/default/manifest.npz", "manifest"),
+        ("node-north/models/default/on-disk.npz", "caches"),
+        ("node-north/models/default/cache/*", "caches"),
+        ("node-north/models/default/parts/*", "parts"),
+        ("node-north/models/default/kept/*", "parts"),
         ("node-north/base/*.safetensors", "base"),
     ],
 )
@@ -64,6 +61,23 @@ def test_damage_is_named_and_nothing_is_changed(pattern, check, stopped, tmp_pat
     assert list(found) == [check]
     assert path.stem in found[check]
     assert path.read_bytes() == damaged
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE facts SET value = '[' WHERE name = 'client'",
+        "UPDATE changes SET change = replace(change, 'nym-', 'nym-0') WHERE list = 'forgotten'",
+        "UPDATE changes SET change = replace(change, 'sealed', 'seeled') WHERE list = 'recovery'",
+        "DROP TABLE changes",
+    ],
+)
+def test_damaged_database_of_a_site_is_named(statement, stopped, tmp_path, command):
+    state = shutil.copytree(stopped / "node-north", tmp_path / "north")
+    at_site(state, statement)
+    damaged = samples.bytes_under(state)
+    assert "site.db is damaged" in failed(command, state)["identity"]
+    assert samples.bytes_under(state) == damaged
 
 
 @pytest.mark.parametrize(
@@ -99,7 +113,7 @@ def test_what_is_no_stopped_state_is_refused(federate, stopped, tmp_path, comman
     rig.close()
     assert "Give nothing else" in refusal("check", "--state", rig.directory, "rounds=2")
     assert "is a site's state" in refusal("export", "model", "--state", stopped / "node-north")
-    min(rig.directory.glob("clients/1/cache/*")).write_bytes(b"")
+    min(rig.directory.glob("clients/1/models/default/cache/*")).write_bytes(b"")
     assert list(failed(command, rig.directory)) == ["clients"]
 
 
@@ -132,7 +146,7 @@ def test_state_of_format_one_gains_its_base_and_stamps(method, tmp_path, command
     assert [failed(command, state, status=0) for state in parties] == [{}] * 3
     rig = federation(tmp_path)
     rig.drain()
-    assert all(rig.server.context().manifests[name].stamp for name in ("north", "south"))
+    assert all(rig.server.model.context().manifests[name].stamp for name in ("north", "south"))
     other_initialiser(monkeypatch)
     assert rig.open().forget("subject:north-person-3", "north")["samples"] > 0
     rig.close()

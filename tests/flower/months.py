@@ -236,7 +236,7 @@ class _Story:
         return self.server / "models" / f"{digest}.safetensors"
 
     def _listed(self, name, subject):
-        with np.load(self.federation.state(name) / "manifest.npz") as manifest:
+        with np.load(self.federation.state(name) / "models/default/manifest.npz") as manifest:
             rows = manifest["rows"]
         secret = bytes.fromhex((self.server / "keys/pseudonyms.key").read_text())
         pseudonym = hmac.digest(secret, f"subject:{subject}".encode(), "sha256")[:16].hex()
@@ -245,7 +245,9 @@ class _Story:
     def _stored_of(self, name, subject):
         """The keys of a patient's rows, and their cached measurements and features."""
         rows = self._listed(name, subject)
-        tables = (np.load(path) for path in self.federation.state(name).glob("cache/*.npy"))
+        tables = (
+            np.load(path) for path in self.federation.state(name).glob("models/default/cache/*.npy")
+        )
         values = (table["value"][np.isin(table["key"], rows["key"])] for table in tables)
         return {*rows["key"].tolist(), *(one.tobytes() for some in values for one in some)}
 

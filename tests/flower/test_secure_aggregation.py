@@ -10,13 +10,13 @@ import psutil
 import pytest
 import torch
 
-from client_app.node import Node
-from strategies import codec
+from client_app import answering
 from tests.flower.deployment import deployed, pieces_of
 from tests.flower.processes import COMMAND, descendants, until
 from tests.privacy.conftest import NOISY, files, with_kits  # noqa: F401
 from tests.support import samples
 from unlearning.privacy import fixed_point
+from unlearning.protocol.steps import OPEN_SEEDS
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"method": "retrain", "rounds": 1}
@@ -44,12 +44,12 @@ def found_at_server(federation, pieces):
 @pytest.fixture
 def updates(monkeypatch):
     """Pieces of each update that a site of the rig makes, as floats and in fixed point."""
-    pieces, run = [], Node._run_step
+    pieces, run = [], answering.run_step
 
-    def noted(node, carried):
+    def noted(call, carried):
         received = b"".join(one.numpy().tobytes() for one in carried.get("tensors", {}).values())
-        if update := (reply := run(node, carried)).get("update"):
-            fields = node.header.expects["update"].fields
+        if update := (reply := run(call, carried)).get("update"):
+            fields = call.header.expects["update"].fields
             words = fixed_point.encoded(update, fields, True, 4).view("int64")
             largest = max(update.values(), key=torch.numel)
             # The weights of a unit that never fired are still those that the server sent.
@@ -57,7 +57,7 @@ def updates(monkeypatch):
             pieces.extend([*own[:2], *pieces_of(torch.from_numpy(words))[3:5]])
         return reply
 
-    monkeypatch.setattr(Node, "_run_step", noted)
+    monkeypatch.setattr(answering, "run_step", noted)
     return pieces
 
 
@@ -122,7 +122,7 @@ def test_server_never_has_a_sites_update(tmp_path, files, with_kits, updates):  
         assert labels_of(federation, "north")[0] == used[0]
         assert labels_of(federation, "north")[1] not in used
         assert not found_at_server(federation, updates)
-        assert codec.OPEN_SEEDS in (federation.state("east") / "sent.jsonl").read_text()
+        assert OPEN_SEEDS in (federation.state("east") / "sent.jsonl").read_text()
 
 
 def test_sites_with_a_policy_train_and_forget_with_both(tmp_path, files):  # noqa: F811

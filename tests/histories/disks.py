@@ -15,7 +15,7 @@ class Ledger:
 
     def __init__(self, state):
         with closing(sqlite3.connect(state / "ledger.db")) as database:
-            (history,) = database.execute("SELECT history FROM facts").fetchone()
+            (history,) = database.execute("SELECT history FROM models").fetchone()
             models = database.execute("SELECT model FROM versions ORDER BY number").fetchall()
             notified = database.execute("SELECT body FROM notifications ORDER BY number").fetchall()
         self.history = json.loads(history)
@@ -35,7 +35,7 @@ def bare(digest):
 
 def rows_in_use(site, number):
     """Those that the site's manifest has for that round."""
-    with np.load(site.state / "manifest.npz") as stored:
+    with np.load(site.state / "models/default/manifest.npz") as stored:
         rows = stored["rows"]
     in_use = rows[(rows["first_round"] <= number) & (number <= rows["last_round"])]
     return {site.versions[key] for key in in_use["key"].tolist()}
@@ -43,7 +43,7 @@ def rows_in_use(site, number):
 
 def models_under(*directories):
     """The digests of the parts and the published models that are there."""
-    parts = (path.stem for one in directories for path in one.glob("*/*.safetensors"))
+    parts = (path.stem for one in directories for path in one.rglob("*.safetensors"))
     published = (path.name for one in directories for path in one.glob(".models/*"))
     return {name for name in (*parts, *published) if re.fullmatch("[0-9a-f]{64}", name)}
 

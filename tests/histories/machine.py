@@ -38,6 +38,7 @@ from unlearning.data import opening
 from unlearning.errors import FedforgetError
 from unlearning.export.published import Published
 from unlearning.methods.fedwiper import client_shard
+from unlearning.protocol.headers import ClientHeader
 from unlearning.protocol.targets import Target, parse_target
 
 METHODS = ("analytic", "fedwiper", "retrain", "fused")
@@ -299,7 +300,7 @@ class History:
         self.note_reply(client, order, reply)
 
     def note_reply(self, client, order, reply):
-        has_failed = codec.decode_header(reply.content, codec.ClientHeader).failure
+        has_failed = codec.decode_header(reply.content, ClientHeader).failure
         self.sites[client].was_let_in |= order.step != "hello"
         if order.step == "purge" and not has_failed:
             self.sites[client].is_from_backup = False

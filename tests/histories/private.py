@@ -13,7 +13,9 @@ from unlearning import ridge
 from unlearning.methods.analytic import budget
 from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.privacy.roster import Roster
+from unlearning.protocol.declarations import updates_among
 from unlearning.protocol.documents import RELEASES
+from unlearning.protocol.headers import ClientHeader
 from unlearning.tensors import digest, summed
 
 
@@ -60,8 +62,8 @@ class PrivateHistory(History):
         return not self.is_noisy
 
     def watch(self, client, order, reply):
-        header = codec.decode_header(reply.content, codec.ClientHeader)
-        if codec.updates_among(order.expects) and not header.failure:
+        header = codec.decode_header(reply.content, ClientHeader)
+        if updates_among(order.expects) and not header.failure:
             assert order.attempt.nonces[client] not in self.nonces
             self.nonces.add(order.attempt.nonces[client])
             tally["masked replies"] += 1
@@ -84,7 +86,7 @@ class PrivateHistory(History):
         if not self.is_noisy:
             super().check_model(classes)
             return
-        form, model, draws = self.rig.server.form, self.rig.model, 0
+        form, model, draws = self.rig.server.model.form, self.rig.model, 0
         total = form.empty_sums()
         for name, facts in model.notes[RELEASES].items():
             release, retained = self.releases[facts["stamp"]], self.oracle.trained(name, True)

@@ -8,7 +8,7 @@ from tests.histories.sites import CLASSES, RARE
 
 OPEN = ("queued", "waiting", "running")
 # They have the hashes that a receipt owns up to.
-_LISTS = ("forgotten.jsonl", "memory.json", "release.npz")
+_LISTS = ("site.db", "release.npz")
 
 
 @dataclass

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedforget.cli import display
+from fedforget import display
 from server_app.app import run
 from server_app.report.page import write_report
 from tests.privacy.conftest import NOISY

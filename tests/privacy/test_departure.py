@@ -30,7 +30,7 @@ def test_one_request_drops_a_site_and_admits_its_successor(method, with_kits, fi
     assert "fedforget forget client:west" in waiting["error"]
     assert rig.forget("client:west")["guarantee"] == "exact"
     assert rig.status(waiting["id"])["guarantee"] == "exact"
-    assert {site for site, rows in rig.server.current().rows.items() if rows} == {*STAYING}
+    assert {site for site, rows in rig.server.model.current().rows.items() if rows} == {*STAYING}
     assert rig.status()["training"]["ta"] > 50
     if method == "analytic":
         fresh = with_kits(names=STAYING, secure_aggregation=True, **NOISY)
@@ -45,7 +45,7 @@ def test_two_sites_can_still_erase(settings, with_kits, files):
     requests = [rig.forget("client:west"), rig.forget("subject:person-13", "north")]
     assert rig.retrain()["status"] == rig.purge()["status"] == "done"
     assert [rig.status(request["id"])["erased"] for request in requests] == [True, True]
-    assert rig.digest == rig.server.strategy(settings["method"], None).initial().digest(
+    assert rig.digest == rig.server.model.strategy(settings["method"], None).initial().digest(
         rig.server.federation.base
     )
     with pytest.raises(WorkError, match="no model to export"):

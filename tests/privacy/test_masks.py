@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedforget.deploy.provisioning import make_key, provision
-from strategies.codec import TensorSpec
 from unlearning.errors import InputError, WorkError
 from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.tensors import COUNT, counted, weighted_mean
 
 FIELDS = TensorSpec.counted("adapter", {"w": torch.zeros(2, 3)}).fields

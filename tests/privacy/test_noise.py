@@ -9,7 +9,6 @@ import torch
 
 import fedforget
 from client_app.analytic.release_record import ReleaseRecord
-from strategies.codec import SUBTRACT
 from strategies.messaging.instruction import Instruction
 from tests.privacy.conftest import NOISY
 from tests.support import samples
@@ -17,6 +16,7 @@ from tests.support.rig import OPERATOR, sent
 from unlearning.errors import InputError, WorkError
 from unlearning.methods.analytic import budget
 from unlearning.methods.analytic.release import Release
+from unlearning.methods.analytic.steps import SUBTRACT
 from unlearning.registry import METHODS
 
 PERSON = "subject:person-13"  # of north, with eleven rows that train
@@ -27,7 +27,7 @@ def state_of(rig, client="north"):
 
 
 def record_of(rig, client="north"):
-    return ReleaseRecord(state_of(rig, client)).release
+    return ReleaseRecord(state_of(rig, client) / "models/default").release
 
 
 def sums_sent(rig):
@@ -142,7 +142,7 @@ def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, fil
 @pytest.mark.parametrize("how", ["lost", "restored", "damaged"])
 def test_site_without_its_record_releases_again_only_on_account(with_kits, tmp_path, how, command):
     rig = with_kits(**NOISY, epsilon=4)
-    shutil.copy(path := state_of(rig) / "release.npz", tmp_path)
+    shutil.copy(path := state_of(rig) / "models/default/release.npz", tmp_path)
     rig.forget("subject:person-14", "north")
     path.unlink()
     if how != "lost":
@@ -192,8 +192,8 @@ def test_new_class_takes_noise_with_its_first_rows(with_kits, files):
 
 def test_site_sends_nothing_of_its_rows_without_noise(with_kits):
     rig = with_kits(**NOISY, epsilon=4)
-    federation, context = rig.server.federation, rig.server.context()
-    expects = rig.server.strategy("analytic", context)._expected()
+    federation, context = rig.server.federation, rig.server.model.context()
+    expects = rig.server.model.strategy("analytic", context)._expected()
     replies = federation.ask(
         {"north": Instruction("analytic.sums", expects, arguments={SUBTRACT: True})}, context
     )

@@ -71,7 +71,7 @@ def test_methods_own_scores_keep_to_it_too(with_kits, name, group):
 
 def test_lost_record_cannot_take_a_site_beyond_its_limit(with_kits):
     rig = with_kits({"max-epsilon": 5}, **NOISY, epsilon=4)
-    (rig.directory.parent / "node-north/release.npz").unlink()
+    (rig.directory.parent / "node-north/models/default/release.npz").unlink()
     error = rig.forget("deleted:all", "north")["error"]
     assert error.endswith("forget the site: fedforget forget client:north")
     assert rig.forget("client:north")["guarantee"] == "exact"
@@ -79,8 +79,8 @@ def test_lost_record_cannot_take_a_site_beyond_its_limit(with_kits):
 
 def test_server_cannot_make_a_site_forget_what_it_has_spent(with_kits):
     rig = with_kits({"max-epsilon": 6}, **NOISY, epsilon=4)
-    federation, context = rig.server.federation, rig.server.context()
-    sums = Instruction("analytic.sums", rig.server.strategy("analytic", context)._expected())
+    federation, context = rig.server.federation, rig.server.model.context()
+    sums = Instruction("analytic.sums", rig.server.model.strategy("analytic", context)._expected())
 
     def ask(instruction, **claims):
         """With the site's own latest manifest, and false claims about its noise."""
@@ -94,7 +94,7 @@ def test_server_cannot_make_a_site_forget_what_it_has_spent(with_kits):
     assert federation.ask({"north": purge}, everything)
     assert federation.ask({"north": sums}, everything)  # the class leaves
     assert federation.ask({"north": purge}, everything)
-    assert len(ReleaseRecord(rig.directory.parent / "node-north").release.left)
+    assert len(ReleaseRecord(rig.directory.parent / "node-north" / "models/default").release.left)
 
     assert ask(Instruction("rebuild"), release=1) is not None  # a draw that it never made
     assert ask(sums, release=0)["release"]["restarts"] == 1

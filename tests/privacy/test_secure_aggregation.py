@@ -21,6 +21,9 @@ from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.privacy import masks
 from unlearning.privacy.roster import Roster, new_key
+from unlearning.protocol.declarations import MASKED, TensorSpec, updates_among
+from unlearning.protocol.headers import Attempt, ClientHeader
+from unlearning.protocol.steps import OPEN_SEEDS, READY
 from unlearning.registry import METHODS, load_method
 
 SECURE = {"secure_aggregation": True}
@@ -38,11 +41,11 @@ def listening(rig, group="update"):
     heard, opened = [], []
 
     def listen(client, order, reply):
-        header = codec.decode_header(reply.content, codec.ClientHeader)
-        if order.step == codec.OPEN_SEEDS:
+        header = codec.decode_header(reply.content, ClientHeader)
+        if order.step == OPEN_SEEDS:
             opened.append((order.attempt, header.seeds))
         elif order.attempt and not header.failure:
-            words = sent(reply, group)[codec.MASKED].numpy().view(np.uint64)
+            words = sent(reply, group)[MASKED].numpy().view(np.uint64)
             heard.append((client, order.attempt, words))
 
     rig.grid.tamper = listen
@@ -62,7 +65,7 @@ def test_method_gives_the_plain_result_and_stays_exact(name, federate, monkeypat
     rig, plain = federate(**given, **SECURE), federate(**given)
     assert apart(rig, plain) < (1e-3 if name != "analytic" else 1e-30)
     for _, order, *_ in rig.grid.log:
-        assert bool(order.attempt) >= bool(codec.updates_among(order.expects))
+        assert bool(order.attempt) >= bool(updates_among(order.expects))
 
     request = rig.forget("class:two")
     assert request["status"] == "done", request["error"]
@@ -134,14 +137,14 @@ def test_dropout_before_the_seeds_needs_no_second_attempt(with_kits):
     rig = with_kits(**SECURE, rounds=1)
 
     def drop_out(client, order, reply):
-        rig.grid.silent |= {client} if (order.step, client) == (codec.OPEN_SEEDS, "east") else set()
+        rig.grid.silent |= {client} if (order.step, client) == (OPEN_SEEDS, "east") else set()
 
     rig.grid.tamper = drop_out
     rig.grid.log.clear()
     assert rig.train()["left_out"] == {}
     steps = [(order.step, client) for client, order, *_ in rig.grid.log if order.attempt]
     assert sorted(steps[:4]) == [("retrain.train", name) for name in NAMES]
-    assert steps[4:] == [(codec.OPEN_SEEDS, "east"), (codec.OPEN_SEEDS, "north")]
+    assert steps[4:] == [(OPEN_SEEDS, "east"), (OPEN_SEEDS, "north")]
 
 
 def test_no_label_serves_twice_even_for_a_restored_site(with_kits, tmp_path):
@@ -151,7 +154,7 @@ def test_no_label_serves_twice_even_for_a_restored_site(with_kits, tmp_path):
     heard, _ = listening(rig)
     assert rig.train()["left_out"] == {}
     used, federation = heard[0][1], rig.server.federation
-    trainer = rig.server.strategy("retrain", rig.server.context())
+    trainer = rig.server.model.strategy("retrain", rig.server.model.context())
     again = replace(trainer.plain_round(rig.model, 1).asks["north"], attempt=used)
     for is_restored in (False, True):
         if is_restored:
@@ -172,13 +175,13 @@ def test_no_label_serves_twice_even_for_a_restored_site(with_kits, tmp_path):
 def test_site_takes_part_only_as_the_signed_roster_allows(with_kits, tmp_path):
     rig = with_kits(**SECURE, rounds=1)
     federation, old = rig.server.federation, Roster.read(rig.directory)
-    trainer = rig.server.strategy("retrain", rig.server.context())
+    trainer = rig.server.model.strategy("retrain", rig.server.model.context())
     step = trainer.plain_round(rig.model, 1).asks["north"]
 
     def answer(roster, names=NAMES):
-        federation.ask({"north": Instruction(codec.READY)}, trainer.context)
+        federation.ask({"north": Instruction(READY)}, trainer.context)
         nonces = dict.fromkeys(names, federation.clients.online["north"].nonce)
-        asks = {"north": replace(step, attempt=codec.Attempt(roster=roster, nonces=nonces))}
+        asks = {"north": replace(step, attempt=Attempt(roster=roster, nonces=nonces))}
         replies = federation._as_sent(asks, trainer.context)
         return "masked" if replies else federation.clients.decline_reasons["north"]
 
@@ -231,7 +234,9 @@ def test_replay_skips_a_round_that_would_have_had_too_few(with_kits):
 
     without.config["exclude"] = "client:east"
     without.open()
-    strategy = without.server.strategy("retrain", replace(without.server.context(), history=[[]]))
+    strategy = without.server.model.strategy(
+        "retrain", replace(without.server.model.context(), history=[[]])
+    )
     model, _ = strategy.train(strategy.initial(), 1)
     assert rig.digest == model.digest(rig.server.federation.base)
 
@@ -256,6 +261,6 @@ def test_flowers_own_loop_masks(data, tmp_path):
 
 
 def test_method_that_wrongly_claims_to_need_only_totals_is_stopped():
-    own = codec.TensorSpec.counted("gradient", {"change": torch.zeros(3)}, "each")
+    own = TensorSpec.counted("gradient", {"change": torch.zeros(3)}, "each")
     with pytest.raises(WorkError, match="must not declare only_totals"):
         secure_sum.updates_of(dict.fromkeys(NAMES, Instruction("step", {"change": own})))

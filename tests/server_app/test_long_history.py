@@ -12,8 +12,9 @@ from server_app.ledger import documents
 from server_app.ledger.paging import Page
 from server_app.service.tokens import Caller, NotAllowed
 from tests.server_app.test_receipts import leaves
+from tests.support import samples
 from tests.support.files import as_csv, visits, write
-from tests.support.ordinary_life import state_of
+from tests.support.ordinary_life import at_site, state_of
 from tests.support.rig import OPERATOR
 
 SETTINGS = {"method": "analytic", "model": "auto", "classes": "", "analytic__width": 32}
@@ -62,23 +63,32 @@ def test_headers_and_queries_do_not_grow(purged, rig):
 
 def test_site_hears_only_of_its_own_targets(rig):
     serve(rig, range(3))
-    assert not (state_of(rig, "south") / "forgotten.jsonl").exists()
-    remembered = (state_of(rig, "south") / "recovery.jsonl").read_text()
+    lists, changes = zip(
+        *at_site(state_of(rig, "south"), "SELECT list, change FROM changes"), strict=True
+    )
+    assert set(lists) == {"recovery"}
+    remembered = "".join(changes)
     assert remembered.count("sealed") > 3
     assert "north" not in remembered
 
 
-@pytest.mark.parametrize("fault", ["lost", "cut", "edited", "old"])
+LATEST = "(SELECT max(number) FROM changes WHERE list = 'forgotten')"
+FAULTS = {
+    "lost": "DELETE FROM changes",
+    "cut": f"UPDATE changes SET change = substr(change, 1, 50) WHERE number = {LATEST}",
+    "edited": f"UPDATE changes SET change = replace(change, 'm-', 'm-0') WHERE number = {LATEST}",
+    "old": f"DELETE FROM changes WHERE number >= {LATEST} - 2",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
 def test_site_with_a_wrong_list_is_sent_the_right_one(fault, rig):
     serve(rig, [1])
-    old = (path := state_of(rig, "north") / "forgotten.jsonl").read_text()
     serve(rig, [2, 3])
-    digest, text = rig.digest, path.read_text()
-    path.unlink()
-    if fault != "lost":
-        at = text.rindex("pseudonym-") + 10
-        edited = f"{text[:at]}{'0' * 32}{text[at + 32 :]}"
-        path.write_text({"cut": text[:-20], "edited": edited, "old": old}[fault])
+    digest, state = rig.digest, state_of(rig, "north")
+    before = at_site(state, "SELECT * FROM changes")
+    at_site(state, FAULTS[fault])
+    assert at_site(state, "SELECT * FROM changes") != before
     assert rig.train()["admitted"] == {}
     assert rig.digest == digest
 
@@ -87,8 +97,7 @@ def test_purge_takes_an_undone_target_off_the_sites_lists(rig):
     rig.undo(request := rig.forget("subject:1", "north"))
     rig.forget("subject:2", "north")
     rig.purge()
-    for name in ("forgotten.jsonl", "recovery.jsonl"):
-        assert request["id"] not in (state_of(rig, "north") / name).read_text()
+    assert request["id"].encode() not in samples.bytes_under(state_of(rig, "north"))
 
 
 def test_undo_keeps_differences_and_needs_no_site(deploy):

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import samples
+from tests.support.ordinary_life import at_site
 from tests.support.rig import OPERATOR, deployed
 from tests.support.suites import slow
 
@@ -70,7 +71,12 @@ def test_forged_recovery_record_changes_nothing(deploy, tmp_path):
     rig, other = deploy(), deploy()
     other.forget("class:one")
     before = rig.digest
-    shutil.copy(tmp_path / "nodes-1/node-north/recovery.jsonl", tmp_path / "nodes-0/node-north")
+    forged = at_site(
+        tmp_path / "nodes-1/node-north", "SELECT change FROM changes WHERE list = 'recovery'"
+    )
+    for (change,) in forged:
+        adding = "INSERT INTO changes (list, change) VALUES ('recovery', ?)"
+        at_site(tmp_path / "nodes-0/node-north", adding, change)
     rig.open().drain()
     assert (rig.digest, rig.status()["requests"]) == (before, [])
     assert "memo-refused" in rig.state.events.read_text()
@@ -130,7 +136,7 @@ def test_late_and_duplicate_replies_are_ignored(federate):
 def test_sampled_training_is_replayed_exactly(federate):
     settings = {"nodes": 8, "fraction": 0.4, "rounds": 6, "partition": "iid"}
     rig = federate(**settings)
-    history = rig.server.context().history
+    history = rig.server.model.context().history
     assert 10 < sum(map(len, history)) < 30
     assert len({tuple(clients) for clients in history}) > 3
     target = f"client:{history[0][0]}"

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import samples
 from tests.support.files import write
+from tests.support.ordinary_life import at_site
 from tests.support.rig import OPERATOR, enrol
 from tests.support.wards import coarse, measured, state_of, without
 
@@ -74,7 +75,7 @@ def test_site_that_has_lost_the_key_of_its_marks_admits_no_row_without_a_subject
     write(Path(nodes[0]["kit"]) / "node.key", "rotated")
     wards.save("north", edited(rows, "all renamed"))
     assert rig.train()["recognised"] == {"north": 3}  # the state has kept the key
-    (state_of(rig, "north") / "marks.json").unlink()
+    at_site(state_of(rig, "north"), "DELETE FROM facts WHERE name = 'marks_key'")
     wards.save("north", edited(rows, "blanked"))
     rig.train()
     assert rig.digest == request["model_after"]

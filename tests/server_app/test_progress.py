@@ -13,7 +13,6 @@ from server_app.service.tokens import Caller, NotAllowed
 from tests.support import samples
 from tests.support.ordinary_life import altering, delete, entries_of, follow, later, state_of
 from tests.support.rig import OPERATOR, deployed
-from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
 from unlearning.registry import METHODS
 
@@ -107,7 +106,9 @@ def test_newcomer_is_not_blamed_when_no_trained_site_answers(deploy, tmp_path):
 def test_requests_at_one_site_go_ahead_of_anothers_trouble(settings, deploy, sites):
     rig = deploy(**settings, fedwiper__shards=7)
     delete(sites, "south", 20)
-    shutil.rmtree(state_of(rig, "south") / "cache")  # or stored features would stand in for them
+    shutil.rmtree(
+        state_of(rig, "south") / "models/default/cache"
+    )  # or stored features would stand in for them
     stuck = rig.forget("subject:person-21", "south")
     delete(sites, "north", 1, 2)
     ids = [rig.submit(f"subject:person-{number}", "north") for number in (1, 2)]
@@ -203,7 +204,7 @@ def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(depl
 
 
 @pytest.mark.parametrize(
-    "name", ["on-disk.npz", "manifest.npz", *slow("node.json", "recovery.jsonl")]
+    "name", ["models/default/on-disk.npz", "models/default/manifest.npz", "site.db"]
 )
 def test_truncated_file_at_a_site_is_rebuilt(name, deploy):
     rig, twin = deploy(method="analytic"), deploy(method="analytic")
@@ -218,7 +219,7 @@ def test_truncated_file_at_a_site_is_rebuilt(name, deploy):
 
 def test_damaged_manifest_that_the_data_cannot_prove_is_named(deploy, sites):
     rig = deploy(method="analytic")
-    path = state_of(rig, "north") / "manifest.npz"
+    path = state_of(rig, "north") / "models/default/manifest.npz"
     path.write_bytes(path.read_bytes()[:300])
     delete(sites, "north", 2)
     request = rig.forget("subject:person-2", "north")

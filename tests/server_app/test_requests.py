@@ -261,7 +261,7 @@ def test_node_restored_from_a_backup_still_forgets(deploy, sites, tmp_path):
 
 def test_client_that_lost_its_cached_model_gets_it_again(federate):
     rig, twin = federate(), federate()
-    for path in rig.directory.glob("clients/1/parts/*"):
+    for path in rig.directory.glob("clients/1/models/default/parts/*"):
         path.write_bytes(b"damaged")
     assert rig.forget("class:one")["model_after"] == twin.forget("class:one")["model_after"]
 

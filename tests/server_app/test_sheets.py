@@ -12,7 +12,7 @@ from tests.support.rig import OPERATOR
 from tests.support.serving import QUICK, connection_as, listening, patients
 from unlearning.errors import InputError
 from unlearning.protocol.documents import SheetRow
-from unlearning.protocol.request_sheet import read_requests
+from unlearning.request_sheet import read_requests
 
 PEOPLE = [
     {"Subject": "007", "Reference": "Zoë-1", "Received": datetime.date(2025, 3, 14)},

@@ -27,6 +27,8 @@ from strategies import codec
 from tests.flower.deployment import pieces_of
 from tests.support import samples
 from unlearning.errors import WorkError
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import ClientHeader
 
 pytestmark = pytest.mark.filterwarnings("ignore:No path_separator")  # in Flower's migrations
 TENSOR = torch.randn(5000, generator=torch.Generator().manual_seed(0))
@@ -41,8 +43,8 @@ def packing(request, monkeypatch):
 def content(tensor=None):
     """All messages share their header, as one object."""
     groups = {} if tensor is None else {"given": {"weight": tensor}}
-    declared = {name: codec.TensorSpec.like("gradient", one) for name, one in groups.items()}
-    return codec.encode(codec.ClientHeader(client=None), groups, declared)
+    declared = {name: TensorSpec.like("gradient", one) for name, one in groups.items()}
+    return codec.encode(ClientHeader(client=None), groups, declared)
 
 
 class Link:

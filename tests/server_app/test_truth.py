@@ -16,6 +16,7 @@ from tests.support.ordinary_life import delete, entries_of, follow, later, own_r
 from tests.support.rig import OPERATOR, deployed
 from tests.support.suites import slow
 from unlearning.errors import InputError, WorkError
+from unlearning.protocol.headers import ClientHeader
 
 EXACT = ["analytic", "fedwiper", "retrain"]
 
@@ -99,7 +100,7 @@ def test_answer_from_another_manifest_is_refused(deploy):
     rig = deploy(method="analytic")
 
     def restamp(client, order, reply):
-        header = codec.decode_header(reply.content, codec.ClientHeader)
+        header = codec.decode_header(reply.content, ClientHeader)
         if order.step == "locate":
             other = header.manifest.model_copy(update={"stamp": "0" * 32})
             reply.content.update(
@@ -174,7 +175,7 @@ def test_signing_key_is_not_made_anew(federate):
 @pytest.mark.parametrize("start", [20, 4096])
 def test_damaged_cache_heals_itself(method, start, deploy):
     rig, twin = deploy(method=method), deploy(method=method)
-    for path in state_of(rig, "north").glob("cache/*-train.npy"):
+    for path in state_of(rig, "north").glob("models/default/cache/*-train.npy"):
         content = path.read_bytes()
         path.write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
     after = {one.forget("subject:person-2", "north")["model_after"] for one in (rig, twin)}

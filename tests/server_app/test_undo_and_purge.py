@@ -112,9 +112,14 @@ def test_purge_leaves_no_byte_of_the_old_model_or_the_client(method, federate):
         *(p for n, p in rig.model.private.items() if n.endswith("/1")),
     ]
     traces = [max(part.load().values(), key=lambda t: t.numel()).numpy().tobytes() for part in old]
-    own = [*rig.directory.glob("clients/1/cache/*.npy"), *rig.directory.glob("clients/1/kept/*")]
+    own = [
+        *rig.directory.glob("clients/1/models/default/cache/*.npy"),
+        *rig.directory.glob("clients/1/models/default/kept/*"),
+    ]
     traces += [path.read_bytes()[-400:] for path in own]
-    traces.append(np.load(rig.directory / "clients/1/manifest.npz")["rows"]["content"][0])
+    traces.append(
+        np.load(rig.directory / "clients/1/models/default/manifest.npz")["rows"]["content"][0]
+    )
     assert all(trace in samples.bytes_under(rig.directory) for trace in traces)
     rig.forget("client:1")
     rig.train()
@@ -132,7 +137,7 @@ def test_purge_takes_a_subject_out_of_the_caches_and_leaves_the_users_file(deplo
     )
 
     def cached_rows():
-        return sorted(len(np.load(path)) for path in node.glob("cache/*-train.npy"))
+        return sorted(len(np.load(path)) for path in node.glob("models/default/cache/*-train.npy"))
 
     before = cached_rows()
     request = rig.forget("subject:person-1", at="north")
@@ -150,12 +155,12 @@ def test_offline_client_is_purged_when_it_returns(deploy, tmp_path):
     rig.purge()
     pending = rig.status(request["id"])
     assert (pending["purge_pending"], pending["age_days"]) == (["west"], 0)
-    assert list(tmp_path.glob("nodes-0/node-west/parts/*"))
+    assert list(tmp_path.glob("nodes-0/node-west/models/default/parts/*"))
     rig.open()
     rig.grid.offline = set()
     rig.drain()
     assert rig.status(request["id"])["purge_pending"] == []
-    assert not list(tmp_path.glob("nodes-0/node-west/parts/*"))
+    assert not list(tmp_path.glob("nodes-0/node-west/models/default/parts/*"))
     assert events_of(rig, request) == ["forgotten", "audited", "purged", "purge-confirmed"]
 
 

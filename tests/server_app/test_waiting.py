@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from client_app import node
+from client_app import answering
 from server_app.ledger.paging import Page
 from server_app.ledger.store import ModelStore
 from server_app.service.metrics import Metrics
@@ -39,8 +39,8 @@ def failing(error):
 @pytest.mark.parametrize(
     ("owner", "name", "error", "words"),
     [
-        (node.Node, "_run_step", OSError(errno.ENOSPC, "No space left on device"), "its disk"),
-        (node.Node, "_run_step", MemoryError(), "Give its machine"),
+        (answering, "run_step", OSError(errno.ENOSPC, "No space left on device"), "its disk"),
+        (answering, "run_step", MemoryError(), "Give its machine"),
         (ModelStore, "save", MemoryError(), "The server ran out of memory"),
     ],
 )
@@ -50,7 +50,7 @@ def test_request_waits_for_room_and_memory(owner, name, error, words, clinic, mo
         request = clinic.forget("subject:P1", "north", received=LATE)
     assert request["status"] == "waiting" and words in request["error"]
     assert counts(clinic) == {1}
-    assert (words in clinic.status()["client_problems"].get("north", "")) == (owner is node.Node)
+    assert (words in clinic.status()["client_problems"].get("north", "")) == (owner is answering)
     retry_now(clinic, monkeypatch)
     assert clinic.status(request["id"])["samples"] == 2
     assert clinic.status()["client_problems"] == {}
@@ -59,7 +59,7 @@ def test_request_waits_for_room_and_memory(owner, name, error, words, clinic, mo
 @pytest.mark.parametrize("end", ["withdrawn", "served by another"])
 def test_failed_request_counts_until_a_person_has_dealt_with_it(end, clinic, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(node.Node, "_run_step", failing(RuntimeError("a fault of the program")))
+        patch.setattr(answering, "run_step", failing(RuntimeError("a fault of the program")))
         request = clinic.forget("subject:P1", "north", received=LATE)
     assert request["status"] == "failed" and counts(clinic) == {1}
     assert request["advice"].endswith(f": fedforget cancel {request['id']}")

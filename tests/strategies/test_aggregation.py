@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from strategies.codec import TensorSpec
 from strategies.messaging.aggregation import Replies
 from strategies.messaging.instruction import Instruction
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.tensors import COUNT, counted
 
 SENT = {"10": ([1.0, 8.0], 1), "9": ([5.0, 0.0], 3)}

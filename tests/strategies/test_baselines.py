@@ -47,7 +47,7 @@ def test_federaser_keeps_each_stored_length_and_drops_the_old_directions(federat
     after = {name: part.load() for name, part in rig.model.private.items()}
     assert set(after) == {name for name in before if not name.endswith("/1")}
     old, new = before["update/3/0"], after["update/3/0"]
-    for name in rig.server.form.parameters:
+    for name in rig.server.model.form.parameters:
         assert torch.isclose(new[name].norm(), old[name].norm(), 1e-4)
         assert not torch.equal(new[name], old[name])
     zero = {"a": torch.zeros(2)}
@@ -70,7 +70,7 @@ def test_client_that_never_took_part_changes_nothing(method, federate):
     rig.grid.offline = set()
     rig.drain()
     server = rig.server
-    strategy = server.strategy(method, server.context([Target("client", ("2",))]))
+    strategy = server.model.strategy(method, server.model.context([Target("client", ("2",))]))
     after = strategy.forget(rig.model, LocateResult([], {}, Replies({}, {})))
     assert after.digest(server.federation.base) == rig.digest
 
@@ -116,7 +116,7 @@ def test_tf_idf_prefers_the_channel_that_only_this_class_lights():
 def test_pruned_channels_put_out_nothing_after_tuning(model, more, federate):
     rig = federate(model=model, nodes=1, rounds=1, limit=150, fudp__rounds=1, audits="none", **more)
     request = rig.forget("class:one", method="fudp")
-    form, layers = rig.server.form, fudp.prunable(rig.server.form)
+    form, layers = rig.server.model.form, fudp.prunable(rig.server.model.form)
     pixels = torch.randint(256, (4, 3, 16, 16), dtype=torch.uint8)
     outputs = form.network.outputs(form.weights(rig.model.tensors()), pixels, list(layers))
     silent = sum(int((output.abs().sum((0, 2, 3)) == 0).sum()) for output in outputs)

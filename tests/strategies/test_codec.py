@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from strategies import codec
-from strategies.codec import ClientHeader, TensorSpec
 from tests.support.rig import sent
 from tests.support.suites import main_methods_quick
 from unlearning.errors import WorkError
 from unlearning.methods import fused
+from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.headers import ClientHeader
 from unlearning.registry import load_method
 
 

@@ -101,7 +101,7 @@ def test_method_runs_on_the_embedded_data_with_default_settings(name, tmp_path):
 @pytest.mark.parametrize("name", main_methods_quick())
 def test_flowers_own_loop_trains_the_same_model(name, federate):
     rig = federate(method=name, rounds=2)
-    strategy = load_strategy(name)(rig.server.federation, rig.server.form)
+    strategy = load_strategy(name)(rig.server.federation, rig.server.model.form)
     assert isinstance(strategy, Strategy)
     assert getattr(strategies, type(strategy).__name__) is type(strategy)
     result = strategy.start(rig.grid, ArrayRecord(), num_rounds=2)

@@ -155,11 +155,11 @@ def test_rows_that_were_deleted_first_are_still_forgotten(method, kind, deploy, 
 def test_the_reference_uses_no_cache(federate):
     """A cache that was filled wrongly changes the unlearned model, and not the reference."""
     rig = federate(method="analytic", compare=True)
-    for path in rig.directory.glob("clients/*/cache/stored-*-train.npy"):
+    for path in rig.directory.glob("clients/*/models/default/cache/stored-*-train.npy"):
         table = np.load(path)
         path.unlink()
         cached(path, table["key"], lambda _, t=table: [(t["key"], t["value"] // 2)])
     request = rig.forget("class:one")
     clean = federate(method="analytic", exclude="class:one")
     assert request["metrics"]["retrain"]["model"] == clean.digest != request["model_after"]
-    assert not list(rig.directory.glob("clients/*/scratch-*"))
+    assert not list(rig.directory.glob("clients/*/models/default/scratch-*"))

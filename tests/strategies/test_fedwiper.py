@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from strategies import codec
 from tests.support import samples
 from unlearning.errors import InputError
 from unlearning.keyed import id_draws
@@ -10,6 +9,7 @@ from unlearning.local.training import variables_from
 from unlearning.methods.fedwiper import FedWiperOptions, shards_of
 from unlearning.models.stages import Stage
 from unlearning.models.voted import new_uni_adapter, uni_adapter
+from unlearning.protocol.headers import TENSORS
 from unlearning.rows.table import ROW
 from unlearning.tensors import digest, under_prefix
 
@@ -46,7 +46,7 @@ def test_untouched_sub_models_stay_and_cause_no_traffic(shard_by, target, federa
     rig = federate(
         method="fedwiper", fedwiper__shard_by=shard_by, fedwiper__shards=2, partition="iid", nodes=4
     )
-    before, base, rig.grid.log = rig.model, digest(rig.server.form.network.weights), []
+    before, base, rig.grid.log = rig.model, digest(rig.server.model.form.network.weights), []
     target = samples.id_list(tmp_path / "id.txt", ["scan-0001"]) if target == "samples" else target
     (shard,) = rig.forget(target)["findings"]["shards"]
     assert [n for n, part in before.parts.items() if part != rig.model.parts[n]] == [
@@ -55,11 +55,11 @@ def test_untouched_sub_models_stay_and_cause_no_traffic(shard_by, target, federa
     trainings = [
         (client, order) for client, order, _, _ in rig.grid.log if order.step == "fedwiper.train"
     ]
-    assert {
-        name.split("/")[0] for _, o in trainings for name in o.carries[codec.TENSORS].fields
-    } == {f"shard-{shard}"}
+    assert {name.split("/")[0] for _, o in trainings for name in o.carries[TENSORS].fields} == {
+        f"shard-{shard}"
+    }
     assert {client for client, _ in trainings} == ({"3"} if shard_by == "client" else {*"0123"})
-    assert digest(rig.server.form.network.weights) == base
+    assert digest(rig.server.model.form.network.weights) == base
 
 
 def test_all_sub_models_travel_in_one_message(federate):
@@ -70,7 +70,7 @@ def test_all_sub_models_travel_in_one_message(federate):
 
 def test_vote_averages_probabilities_and_leaves_out_empty_shards(federate):
     rig = federate(method="fedwiper", fedwiper__shard_by="client", fedwiper__head_start="zero")
-    form, tensors = rig.server.form, rig.model.tensors()
+    form, tensors = rig.server.model.form, rig.model.tensors()
     assert list(rig.model.parts) == ["shard-0", "shard-1", "shard-2"]
     inputs = form.encoder({}).encode(torch.arange(3 * 64, dtype=torch.uint8).view(1, 3, 8, 8))
     each = [form.sub_model_scores(under_prefix(tensors, f"{n}/"), inputs) for n in rig.model.parts]
@@ -94,7 +94,7 @@ def test_backdoor_goes_with_the_poisoned_samples(deploy, sites):
         ]
         pixels, form = (
             torch.from_numpy(np.stack(images))[:, None].expand(-1, 3, -1, -1),
-            rig.server.form,
+            rig.server.model.form,
         )
         predicted = form.scores(rig.model.tensors(), form.encoder({}).encode(pixels)).argmax(1)
         return float((predicted == 0).float().mean())

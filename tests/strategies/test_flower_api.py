@@ -194,11 +194,11 @@ def test_client_that_cannot_confirm_is_named_and_told_again(sites, tmp_path):
 
 def test_record_of_noise_loses_the_forgotten_rows(sites, tmp_path):
     _, strategy = on_nodes("analytic", sites, tmp_path, epsilon=2.0, classes=samples.CLASS_LIST)
-    assert (tmp_path / "node-west/release.npz").exists()
+    assert (tmp_path / "node-west/models/default/release.npz").exists()
     strategy.unlearn("subject:person-3", "north")
     strategy.unlearn("client:west")
-    assert not len(ReleaseRecord(tmp_path / "node-north").release.left)
-    assert not (tmp_path / "node-west/release.npz").exists()
+    assert not len(ReleaseRecord(tmp_path / "node-north" / "models/default").release.left)
+    assert not (tmp_path / "node-west/models/default/release.npz").exists()
 
 
 def test_temporary_state_is_purged_and_goes_with_its_strategy(own, grid):

@@ -110,7 +110,7 @@ def test_only_stage_one_trains_the_decoder(l2u, federate):
 
 def test_only_the_non_causal_encoder_moves_and_the_logits_with_it(federate):
     rig = federate(method="foul", nodes=4, foul__stop_early=False, foul__rounds=3)
-    form, before = rig.server.form, rig.model.tensors()
+    form, before = rig.server.model.form, rig.model.tensors()
     request, after = rig.forget("client:1,2"), rig.model.tensors()
     assert {name for name in before if not torch.equal(before[name], after[name])} == {
         *form.non_causal
@@ -153,7 +153,7 @@ def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
     rig = federate(
         method="foul", model="tests.support.own_models:normalised", audits="none", **settings
     )
-    form, before, rig.grid.log = rig.server.form, rig.model.tensors(), []
+    form, before, rig.grid.log = rig.server.model.form, rig.model.tensors(), []
     assert rig.forget("client:1")["rounds"] == 2
     changed = {n for n, after in rig.model.tensors().items() if not torch.equal(before[n], after)}
     assert changed == {*form.non_causal, *form.statistics} != {*form.non_causal}

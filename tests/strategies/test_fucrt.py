@@ -120,7 +120,7 @@ def test_two_classes_end_up_in_their_destinations(partition, federate, data):
         images = [
             torch.tensor(samples.pixels_of(r)) for r in samples.rows(600, 900) if r["label"] == name
         ]
-        scores = rig.server.form.scores(
+        scores = rig.server.model.form.scores(
             rig.model.tensors(), torch.stack(images)[:, None].expand(-1, 3, -1, -1)
         )
         inside = [samples.CLASSES[label] in destinations for label in scores.argmax(1)]

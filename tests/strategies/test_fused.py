@@ -17,7 +17,7 @@ PIXELS = torch.arange(4 * 3 * 64, dtype=torch.uint8).view(4, 3, 8, 8)
 @pytest.mark.parametrize("variant", ["sparse", "low-rank"])
 def test_new_adapter_changes_no_output(variant, federate):
     rig = federate()
-    form, model = rig.server.form, rig.model.tensors()
+    form, model = rig.server.model.form, rig.model.tensors()
     shapes = {name: model[name].shape for name in fused.candidates(form)}
     adapter = fused.new_adapter(shapes, fused.FusedOptions(variant=variant), seed=3)
     assert torch.equal(
@@ -80,7 +80,7 @@ def test_server_weighs_the_scores_by_retained_rows(federate):
     rig.grid.tamper = listen
     chosen = rig.forget("class:one")["findings"]["layers"]
     total = sum(group["layers"] * group["@count"] for group in scores_sent)
-    assert chosen == [fused.candidates(rig.server.form)[total.argmax()]]
+    assert chosen == [fused.candidates(rig.server.model.form)[total.argmax()]]
 
 
 @pytest.mark.parametrize("method", ["fused", *slow("finetune")])
@@ -107,8 +107,8 @@ def test_each_round_costs_four_bytes_a_value_each_way(federate):
 @pytest.mark.slow
 def test_resnet18_adapter_is_small_reversible_and_leaves_the_buffers(federate):
     rig = federate(model="resnet18", image_size=32, rounds=1, limit=64, nodes=2, fused__rounds=1)
-    before, base = rig.digest, digest(rig.server.form.network.weights)
-    statistics = {name: rig.model.tensors()[name] for name in rig.server.form.statistics}
+    before, base = rig.digest, digest(rig.server.model.form.network.weights)
+    statistics = {name: rig.model.tensors()[name] for name in rig.server.model.form.statistics}
     assert len(statistics) == 40
     assert all(tensor.any() for tensor in statistics.values())  # training did move them
     request = rig.forget("class:one")
@@ -118,4 +118,4 @@ def test_resnet18_adapter_is_small_reversible_and_leaves_the_buffers(federate):
     after = rig.model.tensors()
     assert all(torch.equal(after[name], tensor) for name, tensor in statistics.items())
     assert rig.model.without("adapter-1").digest(rig.server.federation.base) == before != rig.digest
-    assert digest(rig.server.form.network.weights) == base
+    assert digest(rig.server.model.form.network.weights) == base

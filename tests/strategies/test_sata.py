@@ -78,7 +78,7 @@ def test_linearised_network_is_the_first_order_expansion(name):
 def test_given_lambda_takes_one_upload_and_no_training(federate):
     rig = federate(method="sata", sata__lambda=0.25)
     before, rig.grid.log = rig.model.tensors(), []
-    vector = TensorFiles(rig.directory / "clients/1/kept").get(
+    vector = TensorFiles(rig.directory / "clients/1/models/default/kept").get(
         rig.model.notes["standalone/1"]["handle"]
     )
     assert rig.forget("client:1")["findings"] == {"lambda": 0.25}
@@ -134,7 +134,7 @@ def test_safa_never_brings_back_what_another_method_forgot(federate):
 
 def test_missing_vector_is_a_clear_error(federate):
     rig = federate(method="sata")
-    for path in rig.directory.glob("clients/1/kept/*"):
+    for path in rig.directory.glob("clients/1/models/default/kept/*"):
         path.unlink()
     request = rig.forget("client:1")
     assert "client 1 no longer has its standalone vector" in request["error"]
@@ -189,7 +189,7 @@ def test_recovery_rounds_are_reported_beside_the_subtraction(federate):
 
 def test_superseded_standalone_vectors_do_not_pile_up(federate):
     rig = federate(method="sata", rounds=6)
-    assert len(list(rig.directory.glob("clients/1/kept/*"))) == 2
+    assert len(list(rig.directory.glob("clients/1/models/default/kept/*"))) == 2
 
 
 def test_escrow_is_purged_whichever_method_forgot_the_client(federate):

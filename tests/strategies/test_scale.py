@@ -52,12 +52,14 @@ def test_analytic_total_is_that_of_the_remaining_clients(federate):
     own = {name: part.load() for name, part in rig.model.private.items()}
     total = own.pop("total")
     assert sorted(own) == ["sums/0", "sums/2", "sums/3"]
-    assert digest(summed(own.values(), counted(rig.server.form.empty_sums(), 0))) == digest(total)
+    assert digest(summed(own.values(), counted(rig.server.model.form.empty_sums(), 0))) == digest(
+        total
+    )
 
 
 def test_cached_scores_save_work_change_nothing_and_go_at_the_purge(federate, monkeypatch):
     def files(rig):
-        return list(rig.directory.glob("clients/*/cache/trained-*"))
+        return list(rig.directory.glob("clients/*/models/default/cache/trained-*"))
 
     settings = {"method": "sata", "audits": "none", "max_drop": 100, "sata__floor": 100}
     rig = federate(**settings)

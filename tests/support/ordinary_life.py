@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 from strategies import codec
@@ -56,3 +58,9 @@ def altering(name, change):
                 codec.attach(reply.content, {group: codec.encode_group(group, tensors, declared)})
 
     return tamper
+
+
+def at_site(state, statement, *values):
+    """Run a statement on a site's database, as a fault or an engineer might."""
+    with closing(sqlite3.connect(state / "site.db")) as database, database:
+        return database.execute(statement, values).fetchall()

@@ -26,6 +26,8 @@ from server_app.state import State
 from strategies import codec
 from strategies.messaging.federation import Federation
 from unlearning.privacy.roster import Roster
+from unlearning.protocol.declarations import as_sent
+from unlearning.protocol.headers import ClientHeader, ServerHeader
 from unlearning.protocol.targets import parse_target
 from unlearning.recipes.configuration import parse_settings
 
@@ -67,7 +69,7 @@ class LocalGrid(Grid):
             node = message.metadata.dst_node_id
             client, order = (
                 self.client_of(node),
-                codec.decode_header(message.content, codec.ServerHeader),
+                codec.decode_header(message.content, ServerHeader),
             )
             config = {"trust-server": True} | self.nodes[node]
             reply = client_app(message, Context(1, node, config, self.memories[node], {}))
@@ -104,9 +106,9 @@ def tensor_bytes(message):
 
 def sent(reply, group):
     """A group of a reply that `tamper` was given, or None."""
-    if codec.decode_header(reply.content, codec.ClientHeader).failure:
+    if codec.decode_header(reply.content, ClientHeader).failure:
         return None
-    expects = codec.as_sent(reply.order.expects, reply.order.attempt)
+    expects = as_sent(reply.order.expects, is_masked=bool(reply.order.attempt))
     return codec.decode_groups(reply.content, expects).get(group)
 
 
@@ -177,7 +179,7 @@ class Rig:
 
     @property
     def model(self):
-        return self.server.store.load(self.server.current().model)
+        return self.server.model.store.load(self.server.model.current().model)
 
     def submit(self, target, at=None, caller=OPERATOR, near=False, **options):
         return self.api.forget(caller, replace(parse_target(target, at), near=near), **options)[

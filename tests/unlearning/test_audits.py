@@ -45,16 +45,16 @@ def noise(tmp_path_factory):
 def audited(rig, target, variants):
     """An audit in which the original, or a retraining with other batches, stands as unlearned."""
     server = rig.server
-    context = server.context([target])
+    context = server.model.context([target])
 
     def model(variant):
         if variant is None:
             return rig.model
-        return server.strategy("retrain", replace(context, variant=variant)).retrain()
+        return server.model.strategy("retrain", replace(context, variant=variant)).retrain()
 
     models = [rig.model, *map(model, variants)]
     tests = server.settings.chosen_audits
-    return auditing.audit(server.federation, server.form, context, models, tests)[0].audit
+    return auditing.audit(server.federation, server.model.form, context, models, tests)[0].audit
 
 
 def outcomes(audit):

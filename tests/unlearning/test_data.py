@@ -46,7 +46,7 @@ def test_idx_in_any_order_and_packing_gives_one_model(federate, tmp_path):
         first.digest
         == federate(data=str(tmp_path / "b/train-images-idx3-ubyte"), classes="").digest
     )
-    assert sum(first.server.current().rows.values()) == 300
+    assert sum(first.server.model.current().rows.values()) == 300
 
 
 @pytest.mark.parametrize(
@@ -175,13 +175,13 @@ def test_column_partition_names_clients_by_its_values(data):
 
 
 def test_limit_counts_training_rows(federate):
-    assert sum(federate(limit=100).server.current().rows.values()) == 100
+    assert sum(federate(limit=100).server.model.current().rows.values()) == 100
 
 
 @pytest.mark.slow
 def test_very_uneven_split_works(federate):
     rig = federate(data="digits", classes="", partition="dirichlet:0.01", nodes=50)
-    assert 0 in rig.server.current().rows.values()
+    assert 0 in rig.server.model.current().rows.values()
     assert rig.forget("class:3")["status"] == "done"
 
 

@@ -204,7 +204,7 @@ def test_only_the_rows_that_are_read_are_uploaded_and_only_once():
 def test_export_predicts_on_the_device(method, federate, tmp_path):
     rig = federate(method=method, freeze="fc1", nodes=1, limit=60, rounds=1, fedwiper__shards=2)
     fedforget.connect(rig.directory).export(tmp_path / "out")
-    pixels = rig.server.form.network.probe
+    pixels = rig.server.model.form.network.probe
     with stand_in_gpu():
         found = fedforget.load(tmp_path / "out").cuda()(pixels)
         assert found.is_cuda

@@ -268,7 +268,7 @@ def test_state_goes_on_without_the_hub(tune, hub, tmp_path):
 
 def test_purge_leaves_no_token_of_the_person(tune):
     rig, own = tune(method="fedwiper", rounds=1), answers()[3 * 12]
-    tokens = rig.server.form.task.tokenizer.opening(own["completion"].split()[1])[1:]
+    tokens = rig.server.model.form.task.tokenizer.opening(own["completion"].split()[1])[1:]
     trace = np.array(tokens, np.int32).tobytes()
     assert trace in samples.bytes_under(rig.directory)
     request = rig.forget(f"subject:{own['subject']}")
@@ -403,7 +403,7 @@ def test_image_model_trains_only_adapters_and_its_head(source, method, federate,
         }
     own |= {"method": method, "lora_rank": 2, "nodes": 2, "limit": 100, "rounds": 2}
     rig = federate(**own)
-    head = rig.server.form.network.head
+    head = rig.server.model.form.network.head
     others = [name for name in rig.model.tensors() if not is_lora(name)]
     assert others and all(name.startswith(head) or "/head/" in name for name in others)
     assert any(tensor.any() for name, tensor in rig.model.tensors().items() if "lora_B" in name)

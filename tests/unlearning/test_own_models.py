@@ -57,7 +57,7 @@ def test_weights_file_becomes_the_base_but_for_another_head(federate, tmp_path):
     trained, path = own_models.plain(num_classes=9), tmp_path / "base.safetensors"
     safetensors.torch.save_model(trained, path)
     rig = federate(model=PLAIN, weights=str(path), rounds=1)
-    assert torch.equal(rig.server.form.network.weights["1.0.weight"], trained[1][0].weight)
+    assert torch.equal(rig.server.model.form.network.weights["1.0.weight"], trained[1][0].weight)
     with pytest.raises(InputError, match=r"no tensor of the right shape for fc1\.0\.weight"):
         federate(weights=str(path))
     torch.save(trained.state_dict(), tmp_path / "base.pt")
@@ -97,7 +97,7 @@ def test_transformers_train_forget_and_export(method, hub_model, federate, tmp_p
         assert rig.digest == federate(exclude="client:1", **settings).digest
         assert request["metrics"]["unlearned"]["ta"] > 40
     fedforget.connect(rig.directory).export(tmp_path / "out")
-    pixels, form = rig.server.form.network.probe, rig.server.form
+    pixels, form = rig.server.model.form.network.probe, rig.server.model.form
     expected = form.log_probabilities(form.outputs(rig.model.tensors(), pixels))
     assert torch.equal(fedforget.load(tmp_path / "out")(pixels), expected)
 
@@ -109,4 +109,4 @@ def test_export_of_a_half_precision_checkpoint_loads(dtype, federate, tmp_path):
     fedforget.connect(rig.directory).export(tmp_path / "out")
     loaded = fedforget.load(tmp_path / "out")
     assert loaded.digest == rig.digest
-    assert loaded(rig.server.form.network.probe).dtype == torch.float32
+    assert loaded(rig.server.model.form.network.probe).dtype == torch.float32

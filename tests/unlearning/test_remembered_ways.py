@@ -1,16 +1,19 @@
 """A site goes on reading its files as it did, whatever is added or deleted."""
 
 import datetime
+from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from client_app.data.conventions import CONVENTIONS, remember, with_remembered
-from client_app.site_settings import as_configured, with_data_settings
+from client_app.site_checks import stored_facts
+from client_app.site_settings import as_configured, with_data_settings, with_remembered
+from client_app.state.database import SiteDatabase
 from tests.support.files import as_csv, decoded, visits, write
 from unlearning.data.opening import source_of
 from unlearning.data.tables.cells import date_of
+from unlearning.data.tables.ways import to_remember
 from unlearning.errors import InputError
 from unlearning.recipes.configuration import parse_settings
 
@@ -24,8 +27,12 @@ def site(tmp_path):
 
     def read(data, version=2, **settings):
         recipe = parse_settings({"data": str(data), **settings}).recipe()
-        recipe = with_remembered(recipe.model_copy(update={"reading": version}), tmp_path / "state")
-        remember(source := source_of(recipe), tmp_path / "state")
+        (state := tmp_path / "state").mkdir(exist_ok=True)
+        with closing(SiteDatabase(state)) as database:
+            database.open()
+            recipe = with_remembered(recipe.model_copy(update={"reading": version}), database.facts)
+            source = source_of(recipe)
+            database.update(ways=to_remember(source.plan, database.facts.ways))
         return source
 
     return read
@@ -52,7 +59,7 @@ def test_deleting_the_only_telling_line_changes_no_other_row(site, tmp_path, kep
         after = site(write(path, kept + ending))
         assert after.contents == before.contents[:2]
         assert "which it showed earlier" in str(after.warnings[0])
-    assert "Ann" not in (tmp_path / "state" / CONVENTIONS).read_text()
+    assert b"Ann" not in (tmp_path / "state/site.db").read_bytes()
     with pytest.raises(InputError, match="does not show which"):
         source_of(parse_settings({"data": str(path)}))
 
@@ -74,24 +81,17 @@ def test_memory_is_of_one_file_and_of_one_clear_way(site, tmp_path):
         site(write(tmp_path / "data/a.csv", DATES + DAY_FIRST + MONTH_FIRST))
 
 
-@pytest.mark.parametrize("damage", ["{", '{"format": 2, "ways": 3}', "[1]"])
-def test_damaged_memory_counts_as_empty(site, tmp_path, damage):
-    write(tmp_path / "state" / CONVENTIONS, damage)
-    site(path := write(tmp_path / "a.csv", DATES + DAY_FIRST))
-    assert first_day(site(write(path, DATES))) == datetime.date(2024, 2, 1)
-
-
 def test_remembering_costs_no_second_reading_and_no_second_write(site, tmp_path):
     first = site(write(tmp_path / "data/a.csv", DATES + DAY_FIRST).parent)
-    written = (tmp_path / "state" / CONVENTIONS).stat().st_ino
+    written = (tmp_path / "state/site.db").read_bytes()
     assert site(tmp_path / "data") is first
-    assert (tmp_path / "state" / CONVENTIONS).stat().st_ino == written
+    assert (tmp_path / "state/site.db").read_bytes() == written
 
 
 def test_memory_stays_with_the_recipe_and_out_of_its_dumps(site, tmp_path):
     site(write(tmp_path / "a.csv", DATES + DAY_FIRST))
     recipe = with_remembered(
-        plain := parse_settings({"data": "digits"}), tmp_path / "state"
+        plain := parse_settings({"data": "digits"}), stored_facts(tmp_path / "state")
     ).recipe()
     own = with_data_settings(as_configured(recipe, {"data": "digits"}), {"sheet": ""})
     assert [way for _, way in own.remembered] == ["day-first"]

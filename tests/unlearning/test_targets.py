@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedforget.cli.arguments import gather_settings
+from fedforget.arguments import gather_settings
 from tests.support.files import workbook
 from unlearning.errors import InputError
 from unlearning.io.id_list import read_id_list

@@ -119,7 +119,7 @@ def test_other_methods_serve_it_or_refuse(task, task_rig):
 def test_text_model_may_be_in_half_precision(dtype, task_rig, tmp_path):
     rig = task_rig("retrieve", text_model=small_hub.text_model(tmp_path / "half", dtype))
     assert rig.status()["training"]["ta"] > 0
-    assert rig.server.form.task.embedded(["red"]).dtype == torch.float32
+    assert rig.server.model.form.task.embedded(["red"]).dtype == torch.float32
 
 
 def recipe(task, classes):

@@ -11,7 +11,7 @@ from tests.support.files import read, reading, workbook, write
 from unlearning.data.left_out import left_out_of
 from unlearning.errors import InputError
 from unlearning.io.id_list import read_id_list
-from unlearning.protocol.request_sheet import read_requests
+from unlearning.request_sheet import read_requests
 
 SHOWN = [
     (42, '"MRN"0000', "MRN0042"),

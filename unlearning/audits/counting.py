@@ -17,7 +17,7 @@ from unlearning.audits import differencing
 from unlearning.keyed import scrambled
 from unlearning.local.evaluation import ScoredRows, reportable, sample_of
 from unlearning.local.probing import empty_head_sums
-from unlearning.local.site import Site, Step
+from unlearning.local.site import Site
 from unlearning.methods.fedavg import train_vector
 from unlearning.models.forms import TaskVectorForm
 from unlearning.protocol.targets import Target
@@ -235,6 +235,3 @@ def _relearnt(site: Site) -> Reply:
         )
         reply[f"relearnt-{number}"] = counted(vector, len(rows))
     return reply
-
-
-STEPS: dict[str, Step] = {"inspect": inspect, "recheck": recheck}

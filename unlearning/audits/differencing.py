@@ -7,7 +7,6 @@ from torch.nn.functional import one_hot
 
 from unlearning.local.evaluation import sample_of
 from unlearning.local.site import Site
-from unlearning.methods.analytic.steps import RidgeForm
 from unlearning.protocol.targets import Target
 from unlearning.rows.table import Rows
 from unlearning.tensors import Tensors
@@ -32,10 +31,10 @@ def attack(site: Site, target: Target, before: Tensors, after: Tensors) -> Tenso
 
 def _suspicion(site: Site, rows: Rows, before: Tensors, after: Tensors) -> Tensor:
     form, labels = site.form, torch.from_numpy(rows["label"].astype(np.int64))
-    if isinstance(form, RidgeForm):
+    if form.ridge_penalty is not None:
         features = site.examples(rows, form.encoder({})).mapped(lambda inputs: inputs).cpu()
         heads = before["head"].cpu(), after["head"].cpu()
-        return ridge_suspicion(features, labels, *heads, form.penalty)
+        return ridge_suspicion(features, labels, *heads, form.ridge_penalty)
 
     def log_odds(model: Tensors) -> Tensor:
         scores = site.examples(rows, form.encoder(model)).mapped(lambda x: form.scores(model, x))

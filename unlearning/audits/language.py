@@ -6,7 +6,7 @@ from torch import Tensor
 
 from unlearning.audits.counting import ATTACKS, BINS, RETRAINED, RMIA_EDGES, Floats
 from unlearning.local.evaluation import sample_of
-from unlearning.local.site import Site, Step
+from unlearning.local.site import Site
 from unlearning.rows import canary
 from unlearning.rows.table import Rows
 from unlearning.tensors import Reply, Tensors, digest
@@ -79,6 +79,3 @@ def _binned(site: Site, rows: Rows) -> Floats:
 def _mean_losses(site: Site, model: Tensors, rows: Rows) -> Floats:
     chunks = site.scored(rows, model)
     return torch.cat([-logs.sum(1) / scored.sum(1) for logs, scored in chunks]).cpu().numpy()
-
-
-STEPS: dict[str, Step] = {"inspect-tokens": inspect_tokens}

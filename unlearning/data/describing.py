@@ -23,5 +23,5 @@ def _classes(source: Source, kept: NDArray[np.bool_]) -> tuple[str, ...]:
         return source.description.classes
     found = {*compress(source.written_labels or source.labels, kept)} - {""}
     found |= {name for one in compress(source.annotations, kept) for name in one.shown}
-    # Release 0.1.0's reading joins no spellings.
+    # The first rules of reading join no spellings.
     return class_names(found) if source.written_labels else tuple(natural_order(found))

@@ -50,14 +50,14 @@ _PROSE = ("", ".md", ".txt", ".rst", ".pdf", ".html", ".py", ".ipynb", ".toml", 
 
 
 def files_of(path: Path, reading: Reading) -> list[Path]:
-    return visible_files(path, reading.is_first) if path.is_dir() else [path]
+    return visible_files(path, reading.rules) if path.is_dir() else [path]
 
 
 def may_be_data(file: Path, reading: Reading) -> bool:
     """Whether a change to it can change the reading, or what the plan says is hidden."""
     suffixes = (*decoding.SUFFIXES, *_DATA_SUFFIXES)
     named = file.name == folders.CLASS_LIST or "idx" in file.name.lower()
-    scan = not reading.is_first and dicom.may_be_dicom(file)
+    scan = reading.rules.reads_dicom and dicom.may_be_dicom(file)
     return named or scan or file.suffix.lower() in suffixes
 
 
@@ -97,7 +97,7 @@ def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) ->
             for (part, _), file in idx.items():
                 found.plan.use([file], "training" if part == "train" else "test")
             return lambda: replace(read_idx(found.plan.root), plan=found.plan)
-    if reading.is_first:
+    if not reading.rules.weighs_formats:
         return first_format(found, path, files, task)
     return _Finder(found, path, files, task).format()
 

@@ -13,14 +13,13 @@ from unlearning.data.images.samples import NAMED_SINGLY
 from unlearning.data.opening import open_unchecked
 from unlearning.data.reading import NEWEST, Reading
 from unlearning.data.source import Source
-from unlearning.data.subjects import LIST_MARK, each_subject, people_in
-from unlearning.errors import InputError, listing
+from unlearning.data.subjects import LIST_MARK, people_in
+from unlearning.data.v1.differences import differences
+from unlearning.data.v1.rules import CURRENT
+from unlearning.errors import listing
 from unlearning.io.problems import BadData, Problem, with_count
 from unlearning.protocol.targets import natural_order
-from unlearning.settings import NEWEST_READING
 from unlearning.spelling import class_key
-
-_AS_BEFORE = "This federation reads its data as release 0.1.0 did. A new one"
 
 
 def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, Any]:
@@ -30,7 +29,8 @@ def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, A
     outcomes = track(_decoding(source), "Reading", rows, console=console, disable=quiet)
     problems = [*source.problems, *_grouped(filter(None, outcomes))]
     boxed = [name for one in source.annotations for name in one.shown]
-    names = {} if reading.is_first else {class_key(n): n for n in source.description.classes}
+    joined = source.description.classes if reading.rules.joins_spellings else ()
+    names = {class_key(name): name for name in joined}
     counts = Counter(names.get(name, name) for name in boxed or source.labels if name)
     return {
         "rows": rows,
@@ -46,40 +46,11 @@ def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, A
 
 
 def surprises(data: str, task: str, reading: Reading) -> Sequence[Problem]:
-    """The plan's warnings and, for the first reading, where the newest would differ."""
+    """The warnings about a data set."""
     source = open_unchecked(data, task, reading)
-    if not reading.is_first:
+    if reading.rules == CURRENT:
         return source.warnings
-    newest = reading.model_copy(update={"version": NEWEST_READING, "features": ()})
-    try:
-        better = open_unchecked(data, task, newest)
-    except InputError as error:
-        causes = error.problems if isinstance(error, BadData) else [Problem(str(error))]
-        refusals = [Problem(f"{_AS_BEFORE} would refuse it: {p.text}", p.name) for p in causes]
-        return [*source.warnings, *refusals]
-    old, new = _facts(source), _facts(better)
-    differences = [
-        f"{new[name]} {name} (not {old[name]})" for name in old if old[name] != new[name]
-    ]
-    changed = len({*source.contents} - {*better.contents}) if not differences else 0
-    differences += [f"other values in {changed:,} rows"] * bool(changed)
-    further = [one for one in better.warnings if one not in source.warnings]
-    return [
-        *source.warnings,
-        *[Problem(f"{_AS_BEFORE} would find {listing(differences)}.")] * bool(differences),
-        *(Problem(f"{_AS_BEFORE} would say: {one.text}", one.name) for one in further),
-    ]
-
-
-def _facts(source: Source) -> dict[str, int]:
-    return {
-        "rows": len(source.ids),
-        "test rows": int(source.in_test.sum()),
-        "classes": len(source.description.classes),
-        "features": len(source.description.features),
-        "subjects": len(people_in(source.subjects)),
-        "links of a row to a subject": sum(len(each_subject(text)) for text in source.subjects),
-    }
+    return [*source.warnings, *differences(source, data, task, reading)]
 
 
 def _grouped(problems: Iterable[Problem]) -> Iterator[Problem]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from unlearning.data.v1.rules import CURRENT, Rules
 from unlearning.errors import InputError
 from unlearning.spelling import composed
 
@@ -14,22 +15,22 @@ _PARTS = {
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
 }
-_FIRST_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "lost+found")  # as release 0.1.0 knew it
+_FIRST_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "lost+found")
 # File servers keep thumbnails and deleted files among the data.
 _LITTER = (
     *_FIRST_LITTER,
     *("@eadir", "@__thumb", "@recycle", "@recently-snapshot", "#recycle", "#snapshot"),
     *("$recycle.bin", "system volume information", "ehthumbs.db", "dicomdir", "__pycache__"),
 )
-_MARKS_OF_A_STATE = ("ledger.db", "node.json", "launcher.lock")
+_MARKS_OF_A_STATE = ("ledger.db", "site.db", "node.json", "launcher.lock")
 MAX_DEPTH = 16
 
 
-def visible_files(root: Path, as_first: bool = False) -> list[Path]:
+def visible_files(root: Path, rules: Rules = CURRENT) -> list[Path]:
     """Links are followed. Hidden files, litter and fedforget's own states are left out."""
 
     def visible(names: Iterable[str]) -> list[str]:
-        return sorted(name for name in names if is_visible(name, as_first))
+        return sorted(name for name in names if is_visible(name, rules))
 
     def unreadable(error: OSError) -> None:
         raise InputError(
@@ -40,15 +41,16 @@ def visible_files(root: Path, as_first: bool = False) -> list[Path]:
     for folder, folders, names in os.walk(root, onerror=unreadable, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{root} has folders more than {MAX_DEPTH} deep. Does a link loop?")
-        if not as_first and Path(folder) != root and any(m in names for m in _MARKS_OF_A_STATE):
+        is_a_state = Path(folder) != root and any(mark in names for mark in _MARKS_OF_A_STATE)
+        if is_a_state and rules.skips_all_litter:
             folders[:], names = [], []
         folders[:] = visible(folders)
         files += [Path(folder, name) for name in visible(names)]
     return files
 
 
-def is_visible(name: str, as_first: bool = False) -> bool:
-    litter = _FIRST_LITTER if as_first else _LITTER
+def is_visible(name: str, rules: Rules = CURRENT) -> bool:
+    litter = _LITTER if rules.skips_all_litter else _FIRST_LITTER
     return not name.startswith((".", "~$")) and name.lower() not in litter
 
 

@@ -170,6 +170,6 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         raise InputError(f"{data} has no DICOM files, so dicom-issuers cannot apply. Leave it out.")
     if reading.masks == "binary" and task != "segment":
         raise InputError("masks=binary is for task=segment. Leave it out.")
-    source = source if reading.is_first else with_classes_joined(source)
+    source = with_classes_joined(source) if reading.rules.joins_spellings else source
     point_out_misses(source)
     return source

@@ -35,7 +35,7 @@ def read_images(
 ) -> Source:
     reading, by_path = found.reading, {file.path: file for file in files}
     tables = [file.as_table(found.plan, task) for file in files]
-    roles = ("label", "id", "subject", *(() if reading.is_first else ("split",)))
+    roles = ("label", "id", "subject", *(["split"] if reading.rules.reads_all_of_parquet else []))
     labelled = task == "classify"
     records = Records(
         tables, lambda t: [part(t.path)] * len(t), reading, found.plan, labelled, roles
@@ -59,7 +59,8 @@ class ParquetFile:
         self.path, self.reading = path, reading
         with self._reading():
             self.schema = pq.read_schema(path)
-        named = (lambda name: name.strip().lower()) if reading.is_first else column_name
+        self._reads_all = reading.rules.reads_all_of_parquet
+        named = column_name if self._reads_all else (lambda name: name.strip().lower())
         self.stored = {named(name): name for name in self.schema.names}
         if len(self.stored) < len(self.schema.names):
             raise InputError(f"Two columns of {path} have the same name. Rename one.")
@@ -68,9 +69,8 @@ class ParquetFile:
 
     def _holds_files(self, column: str) -> bool:
         kind = self.schema.field(column).type
-        return self.reading.is_first or not (
-            pa.types.is_string(kind) or pa.types.is_large_string(kind)
-        )
+        holds_paths = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        return not (holds_paths and self._reads_all)
 
     def cells(self, *columns: str | None) -> Iterator[tuple[Any, ...]]:
         """Row by row, so that a file larger than memory can be read."""
@@ -119,7 +119,7 @@ class ParquetFile:
         table = Table(self.path, columns, range(1, count + 1), "row")
         for name in columns.keys() & reading.candidates("label"):
             if names := self._class_names(self.stored[name]):
-                withheld = None if reading.is_first else "-1"
+                withheld = "-1" if self._reads_all else None
                 labels = ("" if label == withheld else label for label in table.texts(name))
                 columns[name] = [annotations.class_named(label, names) for label in labels]
         return table
@@ -147,7 +147,7 @@ class ParquetFile:
             sample.annotator = self._annotator(task, cell, columns.get("label", ""), names)
             found.samples.append(sample)
             if encoded := file_in(image):
-                wholly = row < _HEADERS_READ and not self.reading.is_first
+                wholly = row < _HEADERS_READ and self._reads_all
                 sample.examine(encoded, self.reading, wholly)
             else:
                 sample.fault = (

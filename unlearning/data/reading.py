@@ -4,6 +4,7 @@ import csv
 import re
 from typing import Self
 
+from unlearning.data.v1.rules import Rules, rules_of
 from unlearning.io.table import column_name
 from unlearning.settings import NEWEST_READING, USUAL_TOKENS, DataSettings, Recipe
 
@@ -43,9 +44,8 @@ class Reading(DataSettings):
         )
 
     @property
-    def is_first(self) -> bool:
-        """Whether it must give what release 0.1.0 gave, right or wrong."""
-        return self.version == 1
+    def rules(self) -> Rules:
+        return rules_of(self.version)
 
     @property
     def last_format(self) -> str:

@@ -19,7 +19,7 @@ from unlearning.data.tables.completions import with_plain_breaks
 from unlearning.data.tables.features import doubt_about, looks_like_id
 from unlearning.data.tables.records import missing_column, no_such_column
 from unlearning.data.tables.texts import tidied
-from unlearning.data.v1 import formats
+from unlearning.data.v1 import formats as v1
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData
 from unlearning.io.table import Table
@@ -52,7 +52,7 @@ def table_preprocessing(recipe: Recipe) -> Json | None:
     if not recipe.features:
         return None
     features = {"features": list(recipe.features)}
-    if recipe.reading == 1:
+    if not recipe.rules.reads_cells:
         return features | {"transform": "asinh"}
     return features | {
         "transform": "cosine" if recipe.expands_cells else "asinh",
@@ -103,8 +103,9 @@ def read_prompts(path: Path, recipe: Recipe, given: Mapping[str, Value]) -> list
 
 def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
     own = DataSettings.checked(given)
-    if useless := [key for key in given if key not in _SETTINGS or recipe.reading == 1]:
-        valid = "this model is from release 0.1.0" if recipe.reading == 1 else listing(_SETTINGS)
+    usable = _SETTINGS if recipe.rules.takes_settings else ()
+    if useless := [key for key in given if key not in usable]:
+        valid = listing(usable) or "this model reads its files by the first rules"
         raise InputError(f"{listing(useless)} cannot apply to predictions ({valid}). Leave it out.")
     if "text-column" in given and not recipe.reads_text:
         raise InputError("This model takes no text. Leave out text-column.")
@@ -116,8 +117,8 @@ def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
 
 
 def _table(path: Path, wanted: Sequence[str], reading: Reading, given: Collection[str]) -> Table:
-    if reading.is_first:
-        table = formats.read_table(path, reading.features)
+    if not reading.rules.reads_cells:
+        table = v1.read_table(path, reading.features)
     else:
         table = read_table(path, wanted, reading, Plan(), "classify")
     for role in ("id", "subject"):
@@ -142,9 +143,9 @@ def _texts(
 
 
 def _values(table: Table, reading: Reading) -> np.ndarray:
-    if reading.is_first:
+    if not reading.rules.reads_cells:
         checks = RowChecks.without_paths(table.place, len(table))
-        numbers = formats.numbers_in({n: table.texts(n) for n in reading.features}, checks)
+        numbers = v1.numbers_in({n: table.texts(n) for n in reading.features}, checks)
         if checks.problems:
             raise BadData(*checks.problems)
         return numbers

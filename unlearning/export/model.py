@@ -22,7 +22,7 @@ from unlearning.models.pinned import restored_form
 from unlearning.models.text import encoders
 from unlearning.models.text.generation import completion
 from unlearning.protocol.documents import Json
-from unlearning.settings import Recipe, Value
+from unlearning.settings import EARLIER_DEFAULTS, Recipe, Value
 from unlearning.tasks.retrieve import Retrieve
 from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
 
@@ -78,7 +78,8 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
         description = json.loads((directory / DESCRIPTION).read_bytes())
         if description["format"] > FORMAT:
             raise InputError(f"{directory} was written by a newer fedforget. Upgrade to load it.")
-        recipe, scale = Recipe.model_validate(description["recipe"]), description["preprocessing"]
+        recipe = Recipe.model_validate(EARLIER_DEFAULTS | description["recipe"])
+        scale = description["preprocessing"]
         # Not mapped, or a file that is copied over this one would change the loaded model.
         tensors = safetensors.torch.load((directory / TENSORS).read_bytes())
         expected = description["digest"]
@@ -106,7 +107,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
         raise InputError(
             f"The model in {directory} does not have the digest that it states. Export it again."
         )
-    if "text_model" in description:  # 0.1.0 wrote none
+    if "text_model" in description:  # an export of format 1 has none
         form.task.text_model = encoders.TextModel.at(directory.absolute() / TEXT_MODEL)
         if form.task.text_model.digest != description["text_model"]:
             raise InputError(

@@ -40,7 +40,7 @@ def parse_delimited(
 ) -> Table:
     """Its header, which may stand below a title, is the first line with a `wanted` name.
 
-    `lenient` is how release 0.1.0 read it, when a stray quote took the following lines along. The
+    With `lenient`, for the first rules of reading, a stray quote takes the next lines along. The
     columns in `prose` hold free text, which may well look like several rows.
     """
     named = str.casefold if lenient else column_name

@@ -106,12 +106,12 @@ class Table:
                 f"holds 0. {RECALCULATE}"
             )
 
-    def require_unrounded(self, name: str, as_first: bool = False) -> None:
+    def require_unrounded(self, name: str, lenient: bool = False) -> None:
         """A spreadsheet keeps 15 digits of a long id, and shows even fewer."""
         for row, cell in enumerate(self.columns.get(name, ())):
             if isinstance(cell, str):
                 found = _ROUNDED.fullmatch(cell) if "E" in cell else None
-                rounded = found is not None and not (as_first and found[1] is None)
+                rounded = found is not None and not (lenient and found[1] is None)
             elif self.sheet:
                 rounded = isinstance(cell, int | float) and abs(cell) >= 1e15
             else:
@@ -138,13 +138,13 @@ def column_name(cell: Cell) -> str:
 
 
 def header_among(
-    candidates: Sequence[Sequence[str]], wanted: Collection[str], as_first: bool = False
+    candidates: Sequence[Sequence[str]], wanted: Collection[str], lenient: bool = False
 ) -> int:
     """The first that has a wanted name; or else the first of those with the most names."""
     known = [n for n, names in enumerate(candidates) if any(name in wanted for name in names)]
     widths = [sum(map(bool, names)) for names in candidates]
     # A title such as `File,export.csv` has a wanted name too.
-    fewest = 0 if as_first else min(3, max((widths[n] for n in known), default=0) - 1)
+    fewest = 0 if lenient else min(3, max((widths[n] for n in known), default=0) - 1)
     return next((n for n in known if widths[n] >= fewest), widths.index(max(widths)))
 
 

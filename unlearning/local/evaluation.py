@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unlearning.keyed import scrambled
-from unlearning.local.site import Site, Step
+from unlearning.local.site import Site
 from unlearning.models.adapters import applied
 from unlearning.rows.canary import clean
 from unlearning.rows.id_columns import is_among
@@ -111,6 +111,3 @@ def sampled_scores(site: Site) -> Reply:
 def _scores(site: Site, scored: ScoredRows) -> Reply:
     right = torch.stack([tallies(site, model, scored) for model in site.models])
     return {"scores": {"right": right, "total": torch.from_numpy(scored.groups.sum(1))}}
-
-
-STEPS: dict[str, Step] = {"evaluate": evaluate, "progress": progress, "glance": sampled_scores}

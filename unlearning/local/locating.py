@@ -1,7 +1,7 @@
 """Finding a request's targets among a client's rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -40,60 +40,49 @@ class Located(NamedTuple):
     named: list[Rows]  # for each target: all rows that it names
 
 
-def locate(
-    site: Neighbourhood,
-    trained: Mask,
-    on_disk: Mask,
-    live: Mask,
-    targets: Sequence[Target],
-    beyond: tuple[int, int] = (0, 0),
-    hasty: bool = False,
-    first_rounds: NDArray[np.int32] | None = None,
-) -> Located:
+@dataclass(frozen=True)
+class KnownRows:
+    """A client's rows, with a mask for each thing that a count depends on."""
+
+    site: Neighbourhood
+    trained: Mask
+    on_disk: Mask
+    live: Mask  # whether no earlier request names it
+    # Of the live rows that are left out here: the trained ones, and those without a subject.
+    other_trained: int = 0
+    other_nameless: int = 0
+
+
+def locate(known: KnownRows, targets: Sequence[Target], hasty: bool = False) -> Located:
     """Counts and matches for each target. A row counts for the first target that names it.
 
-    `live` marks the rows that no earlier request names. Of the live rows that are not in `site`,
-    `beyond` counts the trained ones and those without a subject. A `hasty` client might find more
-    by reading its files. `first_rounds` are the rows' own, unless some had an earlier entry.
+    A `hasty` client might find more by reading its files.
     """
+    site = known.site
     concerned = site.named(targets)
-    staying = live & ~concerned
-    remaining = beyond[0] + int((staying & trained).sum())
-    nameless = beyond[1] + int((staying & without_subject(site.rows)).sum())
+    staying = known.live & ~concerned
+    remaining = known.other_trained + int((staying & known.trained).sum())
+    nameless = known.other_nameless + int((staying & without_subject(site.rows)).sum())
+
     concerned |= np.logical_or(*site.near(targets))
-    first_rounds = site.rows["first_round"] if first_rounds is None else first_rounds
-    rows, live, trained, on_disk, staying, first_rounds = (
+    rows, live, trained, on_disk, staying = (
         one.compress(concerned)
-        for one in (site.rows, live, trained, on_disk, staying, first_rounds)
+        for one in (site.rows, known.live, known.trained, known.on_disk, staying)
     )
-    firsts, each_named = [], []
-    site, counts, near_counts, matches = replace(site, rows=rows), [], [], [np.zeros(0, np.uint8)]
+    site = replace(site, rows=rows)
+    first_rounds, counts, near_counts, each_named = [], [], [], []
+    matches = [np.zeros(0, np.uint8)]
     for target in targets:
         named = site.named([target])
-        own = named & live
-        counts.append([(own & trained).sum(), (own & trained & on_disk).sum()])
-        firsts.append(first_rounds[own & trained].min(initial=STILL_IN_USE))
+        leaving = named & live & trained
+        counts.append([leaving.sum(), (leaving & on_disk).sum()])
+        first_rounds.append(rows["first_round"][leaving].min(initial=STILL_IN_USE))
         each_named.append(rows[named])
-        match = np.full(len(target.values), Match.NOTHING, np.uint8)
-        if target.near and named.any():  # it may have only copies of another client's rows
-            match[values_near(site.elsewhere, target)] = Match.FORGOTTEN
-        for level, some in ((Match.FORGOTTEN, rows[named]), (Match.PRESENT, rows[own])):
-            match[values_found(some, target, site.client, site.classes)] = level
-            if target.near:
-                match[values_near(some, target)] = level
-        matches.append(match)
-        alike, copies = site.near([target]) if staying.any() else (staying, staying)
-        near_counts.append(
-            [
-                ((alike | copies) & staying).sum(),
-                (copies & ~alike & staying).sum(),
-                nameless * (target.kind == "subject"),
-                *(map(len, site.listed(target).values()) if target.near else (0, 0)),
-            ]
-        )
+        matches.append(_matches(site, target, named, live))
+        near_counts.append(_near_counts(site, target, staying, nameless))
         live &= ~named
     found = {
-        "first_round": torch.tensor(firsts, dtype=torch.int64),
+        "first_round": torch.tensor(first_rounds, dtype=torch.int64),
         "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 2),
         "near": torch.tensor(near_counts, dtype=torch.int64).reshape(-1, len(NEAR_COUNTS)),
         "matches": torch.from_numpy(np.concatenate(matches)),
@@ -101,3 +90,27 @@ def locate(
         "hasty": torch.tensor(hasty),
     }
     return Located(found, each_named)
+
+
+def _matches(site: Neighbourhood, target: Target, named: Mask, live: Mask) -> NDArray[np.uint8]:
+    """A `Match` for each of the target's values."""
+    matches = np.full(len(target.values), Match.NOTHING, np.uint8)
+    if target.near and named.any():  # it may have only copies of another client's rows
+        matches[values_near(site.elsewhere, target)] = Match.FORGOTTEN
+    for level, mask in ((Match.FORGOTTEN, named), (Match.PRESENT, named & live)):
+        rows = site.rows[mask]
+        matches[values_found(rows, target, site.client, site.classes)] = level
+        if target.near:
+            matches[values_near(rows, target)] = level
+    return matches
+
+
+def _near_counts(site: Neighbourhood, target: Target, staying: Mask, nameless: int) -> list[int]:
+    """In the order of `NEAR_COUNTS`."""
+    alike, copies = site.near([target]) if staying.any() else (staying, staying)
+    return [
+        int(((alike | copies) & staying).sum()),
+        int((copies & ~alike & staying).sum()),
+        nameless if target.kind == "subject" else 0,
+        *(map(len, site.listed(target).values()) if target.near else (0, 0)),
+    ]

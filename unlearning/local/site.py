@@ -11,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unlearning import ridge
 from unlearning.data.source import Indices
 from unlearning.models.forms import Encoder, Form
 from unlearning.protocol.targets import Target
 from unlearning.rows.table import Mask, Rows
 from unlearning.settings import Recipe
-from unlearning.tensors import Reply, Tensors, counted
+from unlearning.tensors import Reply, Tensors
 
 FormT = TypeVar("FormT", bound=Form)
 _INFERENCE_VALUES = 2**22
@@ -144,17 +143,6 @@ class Site(ABC):
             return encoder.encode(inputs) if encoder else inputs
 
         return replace(self.cached_examples(rows, None), transform=transform)
-
-    def retained_sums(self) -> Tensors:
-        """The ridge sums of the retained rows' integer features, with their count."""
-        rows, classes = self.retained(), len(self.recipe.class_names)
-        examples = self.examples(rows, self.form.encoder({}))
-        empty = ridge.empty_sums(examples.stored.shape[1], classes, torch.int64)
-        return counted(ridge.sums_of(examples.chunks(ridge.SUMMED_TOGETHER), empty), len(rows))
-
-    def released_sums(self) -> tuple[Tensors, Tensors]:
-        """The same sums with noise, weighted by person, and the facts of that release."""
-        raise NotImplementedError
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores with the truth, in chunks. For a model that may be asked about again."""

@@ -90,7 +90,7 @@ def _sample(recipe: Recipe) -> Tensor | None:
 
 def _cell_scaling(recipe: Recipe) -> Callable[[Tensor], Tensor]:
     """asinh is linear near 0 and logarithmic beyond, so that any unit will do."""
-    if recipe.reading == 1:
+    if not recipe.rules.reads_cells:
         return Tensor.asinh
     return Tensor.contiguous if recipe.expands_cells else one_number_each
 

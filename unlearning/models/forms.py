@@ -33,6 +33,7 @@ class Encoder:
 
 class Form(ABC):
     scores_are_cached = False  # whether clients keep a model's scores of their held-out rows
+    ridge_penalty: float | None = None  # if the whole model is one ridge head
 
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe = recipe

@@ -34,6 +34,7 @@ FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "fault")
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
 MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
 PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower
+DEFAULT_MODEL = "default"  # the name of a federation's model
 RELEASES = "releases"  # a model's note of the noise that each client's sums hold
 
 

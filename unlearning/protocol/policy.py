@@ -29,7 +29,7 @@ class SitePolicy(Section):
         if self.max_epsilon is None or _epsilon(recipe, restarts) <= self.max_epsilon:
             return None
         has = f"ε = {_epsilon(recipe, restarts):g}" if recipe.epsilon else "no noise"
-        begin = f"Begin a federation with method=analytic and epsilon={self.max_epsilon:g}"
+        begin = f"Begin a federation with epsilon={self.max_epsilon:g}"
         return (
             f"Its policy allows at most ε = {self.max_epsilon:g} at δ = {USUAL_DELTA:g}, and its "
             f"rows would have {has}. {'Restore its state' if restarts else begin}, or have the "

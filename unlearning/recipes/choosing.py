@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unlearning.data.source import Description
-from unlearning.registry import load_method
+from unlearning.registry import DEFAULT_METHOD, load_method
 from unlearning.settings import RANDOM_FEATURES, Recipe, Settings
 
 BACKBONE = "timm:resnet18.a1_in1k"
@@ -18,8 +18,8 @@ def chosen_method(settings: Settings, found: Sequence[Description]) -> str:
     if settings.method != "auto":
         return settings.method
     with_options = settings.options.keys()
-    if settings.epsilon or "analytic" in with_options:
-        return "analytic"
+    if settings.epsilon or DEFAULT_METHOD in with_options:
+        return DEFAULT_METHOD
     if "fedwiper" in with_options:
         return "fedwiper"
     if settings.task != "classify":  # FedWiper trains no stage of the network itself
@@ -28,7 +28,7 @@ def chosen_method(settings: Settings, found: Sequence[Description]) -> str:
     is_named = settings.model not in ("auto", RANDOM_FEATURES) and not found[0].text
     has_network = is_named or settings.weights or found[0].shape
     if not (has_network or with_options or _says_how_to_train(settings)):
-        return "analytic"
+        return DEFAULT_METHOD
     return "fedwiper" if settings.model == RANDOM_FEATURES else "retrain"
 
 

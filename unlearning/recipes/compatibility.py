@@ -6,7 +6,7 @@ from unlearning.data.source import Description
 from unlearning.errors import InputError, listing
 from unlearning.models.text.encoders import SMALL_ENCODER
 from unlearning.models.text.language import SMALL_LANGUAGE_MODEL
-from unlearning.registry import METHODS, NEEDS_EACH, load_method
+from unlearning.registry import DEFAULT_METHOD, METHODS, NEEDS_EACH, load_method
 from unlearning.settings import AUTO, RANDOM_FEATURES, USUAL_DELTA, Settings
 
 
@@ -35,14 +35,14 @@ def require_suited(settings: Settings, found: Sequence[Description]) -> None:
 
 def require_private_as_stated(settings: Settings) -> None:
     """It is asked at every start, of the settings with the stored ones."""
-    # Whichever method `auto` will choose can honour what `analytic` can.
-    method = load_method("analytic" if settings.method == "auto" else settings.method)
+    # Whichever method `auto` will choose can honour what the default one can.
+    method = load_method(DEFAULT_METHOD if settings.method == "auto" else settings.method)
     if settings.epsilon is None and settings.delta != USUAL_DELTA:
         raise InputError("delta is for noise. Set epsilon too, or leave it out.")
-    if settings.epsilon and method.name != "analytic":
+    if settings.epsilon and not method.takes_noise:
         raise InputError(
             f"Method {method.name} cannot honour epsilon, since only sums of rows can take the "
-            "noise. Use method=analytic, or leave epsilon out."
+            f"noise. Use method={DEFAULT_METHOD}, or leave epsilon out."
         )
     if settings.secure_aggregation and not method.only_totals:
         able = [name for name in METHODS if load_method(name).only_totals]

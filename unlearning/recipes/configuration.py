@@ -20,7 +20,6 @@ from unlearning.registry import METHODS, load_method
 from unlearning.rows.table import MAX_SHOWN
 from unlearning.settings import (
     AUTO,
-    NEWEST_READING,
     OWN_MODELS,
     USUAL_TOKENS,
     Recipe,
@@ -62,7 +61,7 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
     for method, own in options.items():
         checked = load_method(method).options.checked(own, f"{method}.")
         options[method] = checked.model_dump(by_alias=True, exclude_unset=True)
-    return settings.model_copy(update={"options": options, "reading": NEWEST_READING})
+    return settings.model_copy(update={"options": options})
 
 
 def complete(settings: Settings, found: Sequence[Description]) -> Settings:
@@ -145,8 +144,7 @@ def _image_size(settings: Settings, side: int) -> int:
 
 
 def _class_key(recipe: Recipe) -> Callable[[str], str]:
-    """In release 0.1.0's reading, each spelling is a class of its own."""
-    return class_key if recipe.reading > 1 else str
+    return class_key if recipe.rules.joins_spellings else str
 
 
 def fewest_classes(task: str) -> int:
@@ -205,10 +203,8 @@ def to_store(settings: Settings) -> dict[str, Any]:
 
 def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
     """The stored settings under the newly given ones, which must not contradict the recipe."""
-    stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options", "reading"})
+    stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options"})
     method = load_method(name := stored["method"])
-    # A key that an older state lacks has its default, which must mean the old behaviour.
-    stored = {"dropout": False, **stored}
     recipe = Settings.model_validate(stored)
     was, own = recipe.flat(), recipe.options_for(name, method.options).flat()
     pairs = [(key, was[key], stated[key]) for key in Recipe.names() if key in stated]

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from unlearning.audits import counting, language
-from unlearning.local import evaluation
 from unlearning.local.probing import empty_head_sums
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site, Step
 from unlearning.methods.fused import FUSED
+from unlearning.protocol.steps import STEPS, function_of
 from unlearning.registry import Method
 from unlearning.rehearsal.site import FORGOTTEN_CLASS
 from unlearning.tensors import Reply
@@ -41,7 +40,9 @@ def permuted_batch(site: Site) -> Reply:
 
 
 _FOR_CLASSIFIERS = (".inspect,", ".recheck", ", first round")  # parts of the scenes' names
-COMMON_STEPS: dict[str, Step] = evaluation.STEPS | counting.STEPS | language.STEPS
+COMMON_STEPS: dict[str, Step] = {
+    name: function_of(name) for name, step in STEPS.items() if step.place.startswith("unlearning.")
+}
 COMMON_STEPS["permuted"] = permuted_batch
 _COMMON_SCENES = {
     **dict.fromkeys(("evaluate", "progress", "permuted"), lambda form: Scene([form.zero()])),

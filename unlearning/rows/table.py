@@ -160,17 +160,9 @@ def _near_tokens(secret: bytes, kind: str, names: Sequence[str], folded: Iterabl
     return bare_pseudonyms(secret, kind, sorted({*folded}.difference(names)))
 
 
-def upgraded(stored: Rows) -> Rows:
-    """A table of format 1 lacks `near`, and one of format 2 has no groups."""
-    names = stored.dtype.names or ()
-    joined = {
-        name: [cell.decode() for cell in stored[name].tolist()] if name in names else []
-        for name in _MOST_TOKENS
-    }
-    rows = _table_of(subject=joined["subject"], near=joined["near"] or [""] * len(stored))
-    for name in {*names} - {*_MOST_TOKENS}:
-        rows[name] = stored[name]
-    return rows
+def table_with_ids(subjects: list[str], near: list[str]) -> Rows:
+    """Rows that have only these two columns, each cell given as its hashes joined."""
+    return _table_of(subject=subjects, near=near)
 
 
 def class_numbers(recipe: Recipe) -> dict[str, int]:
@@ -178,7 +170,9 @@ def class_numbers(recipe: Recipe) -> dict[str, int]:
     names: Sequence[str] = recipe.class_names
     if recipe.task == "segment":
         names = [str(number) for number in range(len(names))]
-    keys = {class_key(name): n for n, name in enumerate(names)} if recipe.reading > 1 else {}
+    keys = (
+        {class_key(name): n for n, name in enumerate(names)} if recipe.rules.joins_spellings else {}
+    )
     return {"": NO_LABEL} | keys | {name: n for n, name in enumerate(names)}
 
 

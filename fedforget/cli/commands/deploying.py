@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fedforget.cli import display
-from fedforget.cli.arguments import gather_settings
+from fedforget import display
+from fedforget.arguments import gather_settings
 from fedforget.cli.commands.options import AsJson, Assignments, Config, StateDir, emit
 from unlearning.errors import InputError
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fedforget.cli import display
-from fedforget.cli.arguments import gather_settings
+from fedforget import display
+from fedforget.arguments import gather_settings
 from fedforget.cli.commands.options import AsJson, emit, talking
 from fedforget.client.calling import Failed
 from fedforget.client.connection import Connection

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedforget.cli import display
+from fedforget import display
 from fedforget.cli.waking import is_simulated, woken
 from fedforget.client.calling import NotRunning
 from fedforget.client.connection import Connection, connect

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedforget.cli import display
+from fedforget import display
 from fedforget.cli.commands.options import (
     AsJson,
     Client,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from strategies.codec import ListChanges, entry_hash
+from unlearning.protocol.headers import ListChanges, entry_hash
 
 Audience = Collection[str] | None  # the clients that may see an entry; None for all
 _REMEMBERED = 4  # states that were sent to a client, since its replies may be lost or late

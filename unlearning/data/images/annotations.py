@@ -87,7 +87,7 @@ def of_mask(read: Callable[[], bytes], reading: Reading, size: tuple[int, int]) 
     """Its classes are named by their numbers."""
 
     def load() -> NDArray[Any]:
-        return decode_mask(read(), reading.masks == "binary", reading.is_first)
+        return decode_mask(read(), reading.masks == "binary", reading.rules)
 
     if (mask := load()).shape[::-1] != size:
         raise ValueError(

@@ -72,7 +72,7 @@ def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, 
             sample.annotator = functools.partial(
                 annotations.of_boxes,
                 own,
-                crowds=() if found.reading.is_first else crowd,
+                crowds=crowd if found.reading.rules.reads_all_of_coco else (),
                 stated_size=(image.get("width"), image.get("height")),
             )
         else:
@@ -83,7 +83,7 @@ def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, 
 def _as_table(found: Listing, images: list[dict[str, Any]], path: Path) -> Table:
     """An entry's `id` is only a link to its annotations, unless id-column names it."""
     reading, numbers = found.reading, range(1, len(images) + 1)
-    if reading.is_first:
+    if not reading.rules.reads_all_of_coco:
         names = [name for name in ("subject", "label") if any(name in image for image in images)]
         columns = {name: [str(image.get(name, "")) for image in images] for name in names}
         columns["file_name"] = [image["file_name"] for image in images]

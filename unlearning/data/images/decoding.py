@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from unlearning.data.images import dicom
 from unlearning.data.source import Pixels
+from unlearning.data.v1.rules import CURRENT, Rules
 
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 256 * 2**20
@@ -31,8 +32,8 @@ class Header(NamedTuple):
     issuer: str = ""  # of that id
 
 
-def is_image(path: Path, as_first: bool = False) -> bool:
-    return path.suffix.lower() in SUFFIXES or (not as_first and dicom.is_dicom_file(path))
+def is_image(path: Path, rules: Rules = CURRENT) -> bool:
+    return path.suffix.lower() in SUFFIXES or (rules.reads_dicom and dicom.is_dicom_file(path))
 
 
 @contextmanager
@@ -55,8 +56,8 @@ def _opened(encoded: bytes) -> Iterator[Image.Image]:
         raise ValueError(str(error)) from None
 
 
-def read_header(encoded: bytes, as_first: bool = False) -> Header:
-    if not as_first and dicom.is_dicom(encoded):
+def read_header(encoded: bytes, rules: Rules = CURRENT) -> Header:
+    if rules.reads_dicom and dicom.is_dicom(encoded):
         header = Header(*dicom.described(encoded))
         if header.size[0] * header.size[1] > MAX_PIXELS:
             raise ValueError(_TOO_LARGE)
@@ -67,7 +68,8 @@ def read_header(encoded: bytes, as_first: bool = False) -> Header:
         turned = exif.get(ExifTags.Base.Orientation) in _TURNED_ON_ITS_SIDE
         size, deep = (image.height, image.width) if turned else image.size, image.mode[0] == "I"
         # A photograph's second frame is only a preview.
-        several = not as_first and image.format != "MPO" and getattr(image, "is_animated", False)
+        is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
+        several = is_animated and rules.judges_images
         return Header(size, 2 if several else 1, deep)
 
 
@@ -103,7 +105,7 @@ def stretched(image: Image.Image, side: int) -> Pixels:
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 
-def decode_mask(encoded: bytes, binary: bool = False, as_first: bool = False) -> Pixels:
+def decode_mask(encoded: bytes, binary: bool = False, rules: Rules = CURRENT) -> Pixels:
     """Each pixel's class number. White is class 1 if `binary`, or in a mask saved as RGB."""
     with _opened(encoded) as stored:
         mask = ImageOps.exif_transpose(stored)
@@ -111,7 +113,7 @@ def decode_mask(encoded: bytes, binary: bool = False, as_first: bool = False) ->
             return np.asarray(mask).astype(np.uint8)
         colours = np.asarray(mask.convert("RGB"))
     white = colours.min(2) >= 128
-    if binary or (not as_first and (colours == 255 * white[..., None]).all()):
+    if binary or (rules.judges_images and (colours == 255 * white[..., None]).all()):
         return np.asarray(white, np.uint8)
     raise ValueError(
         "it must be a grey or palette PNG whose values are class numbers, unless masks=binary"

@@ -1,7 +1,7 @@
 """Image folders: a folder for each class, or `images` beside `masks`."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from unlearning.data.images import annotations
@@ -23,12 +23,15 @@ from unlearning.spelling import composed
 CLASS_LIST = "classes.txt"
 
 
-def list_class_folders(found: Listing, images: Sequence[Path]) -> Listing:
+Placing = Callable[[Collection[Path], Path], dict[Path, Place]]
+
+
+def list_class_folders(
+    found: Listing, images: Sequence[Path], placing: Placing = places_of
+) -> Listing:
     """A sample's class is its first folder, after any `train` or `test`."""
     plan, root = found.plan, found.plan.root
-    places = (_first_places if found.reading.is_first else places_of)(
-        {file.parent for file in images}, root
-    )
+    places = placing({file.parent for file in images}, root)
     named = {place.part for place in places.values()}
     split, test, homeless, unused = "train" in named, test_part_of(named), [], []
     for file in images:
@@ -55,14 +58,6 @@ def list_class_folders(found: Listing, images: Sequence[Path]) -> Listing:
     for name in sorted({*filter(is_visible, inner)} - labels):
         plan.warn("This folder has no images, so it is no class.", name)
     return found
-
-
-def _first_places(folders: Collection[Path], root: Path) -> dict[Path, Place]:
-    """For release 0.1.0, any folder named train at the top made parts of them all."""
-    paths = {f: tuple(name_within(f, root).split("/")) if f != root else () for f in folders}
-    if all(part_named(path[0]) != "train" for path in paths.values() if path):
-        return {folder: Place(None, path) for folder, path in paths.items()}
-    return {f: Place(part_named(path[0]) if path else None, path[1:]) for f, path in paths.items()}
 
 
 def list_mask_folders(found: Listing, files: Sequence[Path]) -> Listing:

@@ -29,7 +29,7 @@ def list_manifests(
     """`part` is what a manifest's own name gives."""
     reading, plan = found.reading, found.plan
     files = {table.path: _files(found, table, images, task) for table in tables}
-    places = {} if reading.is_first else _places(found, files)
+    places = _places(found, files) if reading.rules.finds_parts_in_folders else {}
 
     def parts(table: Table) -> list[str]:
         if (own := part(table.path)) != "train" or not places:
@@ -41,7 +41,7 @@ def list_manifests(
     in_test, empty, skipped = records.in_test_by_file(), [], set[tuple[Path, int]]()
     captioned: dict[Path, tuple[Sample, list[str]]] = {}
     listed: dict[Path | None, list[Sample]] = {}  # by the earlier manifests
-    joins = task == "classify" and not reading.is_first
+    joins = task == "classify" and reading.rules.joins_path_lists
     for table in sorted(records.tables, key=lambda table: joins and "label" not in table.columns):
         first, adds_columns = len(found.samples), joins and "label" not in table.columns
         plan.use([table.path], "manifest")
@@ -65,7 +65,7 @@ def list_manifests(
             elif task == "detect":
                 sample.annotator = annotations.of_objects(cells[row], ())
             elif task == "retrieve" and not _is_first_caption(found, captioned, sample, cells[row]):
-                if reading.is_first:  # it takes an image's subject from its first line alone
+                if not reading.rules.has_subject_lists:  # then the first line's counts
                     skipped.add((table.path, number))
                 continue
             found.samples.append(sample)
@@ -90,7 +90,8 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
     """Each row's file. One that is not where it is written may be found by its name."""
     if not (names := role_columns(table, "path", found.reading)):
         raise missing_column(table, "path", found.reading)
-    needed = _NEEDED.get(task, ())[: 1 if found.reading.is_first else None]
+    rules = found.reading.rules
+    needed = _NEEDED.get(task, ())[: None if rules.takes_caption_lists else 1]
     if needed and (
         table.columns.keys().isdisjoint(needed) or (task == "detect" and table.delimiter)
     ):
@@ -101,7 +102,7 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
     files = [located(text, directory) if text else None for text in written]
     missing = [row for row, file in enumerate(files) if file and not file.is_file()]
     taken, moved, several = {*files}, 0, []
-    for row in () if found.reading.is_first else missing:
+    for row in missing if rules.finds_moved_files else ():
         matches = [file for file in images.ending_in(written[row], directory) if file not in taken]
         if len(matches) > 1 and (part := part_of(table.path, directory)):
             matches = [
@@ -114,7 +115,7 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
     if moved:
         role = f"{moved:,} of the files were found by their names"
         found.plan.warn(f"{role}, since {table} lacks their folders or endings.")
-    if len(missing) - moved - len(several) == len(files) > 1 and not found.reading.is_first:
+    if len(missing) - moved - len(several) == len(files) > 1 and rules.finds_moved_files:
         found.problems.append(
             Problem(
                 f"The column {names[0]} of {table} names no file that is there. Check the folder "
@@ -157,7 +158,7 @@ def _is_first_caption(
     ]
     if first is sample:
         sample.annotator = annotations.captioner(captions, sample.columns.get("label", ""))
-    elif "subject" in sample.columns and not found.reading.is_first:
+    elif "subject" in sample.columns and found.reading.rules.has_subject_lists:
         first.columns["subject"] = joined(s.columns.get("subject", "") for s in (first, sample))
     return first is sample
 
@@ -171,7 +172,7 @@ def _complete_labels(found: Listing, tables: Sequence[Table], places: dict[Path,
             folders = places[sample.file.parent].folders if places else ()
             own = folders[0 if outermost else -1] if folders else composed(sample.file.parent.name)
             by_folder.add(sample.columns.setdefault("label", own))
-    if not by_folder or reading.is_first:
+    if not (by_folder and reading.rules.reports_folder_labels):
         return
     if outermost and any(len(place.folders) > 1 for place in places.values()):
         text = "There is no label column, so each image's outermost folder is its class."

@@ -58,11 +58,11 @@ class Sample:
     def examine(self, encoded: bytes, reading: Reading, wholly: bool = True) -> None:
         """Without `wholly`, the header is read only if the row needs it."""
         self.content = hashlib.sha256(encoded).hexdigest()
-        is_dicom = not reading.is_first and dicom.is_dicom(encoded)
+        is_dicom = reading.rules.reads_dicom and dicom.is_dicom(encoded)
         if not (wholly or self.annotator or is_dicom or reading.bit_depth):
             return None
         try:
-            self.header = header = read_header(encoded, reading.is_first)
+            self.header = header = read_header(encoded, reading.rules)
         except ValueError as cause:
             return self.unreadable(cause)
         if header.subject is not None:
@@ -156,7 +156,7 @@ def assembled(found: Listing, read: Reader) -> Source:
         checks.unusable,
         stated_classes=bool(found.classes),
     )
-    return source if reading.is_first else with_subjects_joined(source)
+    return with_subjects_joined(source) if reading.rules.joins_spellings else source
 
 
 def _require_one_issuer_each(samples: Sequence[Sample]) -> None:
@@ -183,8 +183,9 @@ def _content(sample: Sample, reading: Reading) -> str:
     whole = (
         hashlib.sha256(f"{sample.content}{more}".encode()).hexdigest() if more else sample.content
     )
-    # Copies are told by the first half, and an image with another mask is still a copy.
-    return whole if reading.is_first else sample.content[:32] + whole[32:]
+    if not reading.rules.copies_ignore_annotations:
+        return whole
+    return sample.content[:32] + whole[32:]  # copies are told by the first half
 
 
 def _checks(found: Listing) -> RowChecks:

@@ -42,7 +42,8 @@ class Records:
         self._require_ignored(tables)
         own = [self._with_roles(table) for table in tables]
         by_row = [_parts_of(t, parts(t)) if "split" in roles else parts(t) for t in own]
-        unlabelled = set() if reading.is_first or reading.generates else _unlabelled(own, by_row)
+        needs_labels = reading.rules.skips_unlabelled_parts and not reading.generates
+        unlabelled = _unlabelled(own, by_row) if needs_labels else set()
         test = test_part_of(part for some in by_row for part in {*some} - unlabelled)
         used = {"train", test} - unlabelled
         self.tables: list[Table] = []
@@ -125,7 +126,7 @@ class Records:
                 uses[name] = Use(f"{uses[name].role} and {role}" if name in uses else role)
                 _require_single_values(table, name, role, reading)
             by_role[role] = table.columns[names[0]]
-            if role == "subject" and not reading.is_first:
+            if role == "subject" and reading.rules.has_subject_lists:
                 cells = zip(*(table.columns[name] for name in names), strict=True)
                 by_role[role] = [joined(subjects_in(row)) for row in cells]
         if any("text and label" in use.role for use in uses.values()):
@@ -173,7 +174,7 @@ def role_columns(table: Table, role: str, reading: Reading) -> list[str]:
     taken = {*reading.ignored, *names_in(reading.feature_columns)}
     taken |= {*reading.inputs, *(reading.named("label") if role != "label" else ())}
     taken |= {*reading.named("subject")} if role == "id" else set()
-    if role == "path" and reading.is_table and not reading.is_first:
+    if role == "path" and reading.is_table and reading.rules.knows_tables:
         return []
     return [name for name in reading.candidates(role) if name in table.columns.keys() - taken][:1]
 
@@ -193,10 +194,10 @@ def no_such_column(table: Table, name: str, fix: str) -> InputError:
 
 
 def _require_single_values(table: Table, name: str, role: str, reading: Reading) -> None:
-    nested = (dict,) if role == "subject" and not reading.is_first else (list, dict)
+    nested = (dict,) if role == "subject" and reading.rules.has_subject_lists else (list, dict)
     if not {*map(type, table.columns[name])}.isdisjoint(nested):
         raise InputError(f"The {name} column of {table} must hold one text or number a row.")
-    if role in ("id", "subject") and not reading.is_first:
+    if role in ("id", "subject") and reading.rules.checks_ids:
         table.require_unrounded(name)
         table.require_as_shown(name)
     table.require_computed(name)

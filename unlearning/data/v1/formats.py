@@ -1,12 +1,8 @@
-"""What release 0.1.0 read differently, for the federations that it began.
-
-Their manifests and models rest on these rules, so nothing here may change. The other readers have
-small differences too, wherever they ask `Reading.is_first`.
-"""
+"""How the first rules of reading choose a format, and read a table."""
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +14,13 @@ from unlearning.data.images.decoding import is_image
 from unlearning.data.images.path_lists import list_manifests
 from unlearning.data.images.paths import Images
 from unlearning.data.images.samples import Listing
-from unlearning.data.layout import part_of, test_part_of
+from unlearning.data.layout import Place, name_within, part_named, part_of, test_part_of
 from unlearning.data.plan import Use
 from unlearning.data.reading import FORMAT, PATH_COLUMNS, TABLE_ROLES
 from unlearning.data.source import Source
 from unlearning.data.tables.features import NUMBER, table_source
 from unlearning.data.tables.records import Records, missing_column
+from unlearning.data.v1.rules import FIRST
 from unlearning.errors import InputError, listing
 from unlearning.io import delimited
 from unlearning.io.table import Table
@@ -35,7 +32,7 @@ def first_format(
     found: Listing, path: Path, files: Sequence[Path], task: str
 ) -> Listing | Callable[[], Source]:
     """The first of Parquet, JSON, CSV and folders that is there, whatever else is."""
-    root, images = found.plan.root, [file for file in files if is_image(file, as_first=True)]
+    root, images = found.plan.root, [file for file in files if is_image(file, FIRST)]
 
     def of_kind(*suffixes: str) -> dict[Path, str]:
         own = [file for file in files if file.suffix.lower() in suffixes]
@@ -58,9 +55,10 @@ def first_format(
         if task == "classify" and all(t.columns.keys().isdisjoint(PATH_COLUMNS) for t in tables):
             return functools.partial(_table, found, tables, parts)
         return list_manifests(found, tables, parts.__getitem__, Images(root, ()), task)
-    elif path.is_dir() and task in ("classify", "segment"):
-        lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
-        return lister(found, images)
+    elif path.is_dir() and task == "segment":
+        return folders.list_mask_folders(found, images)
+    elif path.is_dir() and task == "classify":
+        return folders.list_class_folders(found, images, _places)
     raise InputError(
         f"{path} holds no data for task={task}. docs/data-formats.md lists the formats."
     )
@@ -73,7 +71,7 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
             f"{path} has no header row with any of the columns {listing(wanted)}. Add one."
         )
     for name in ("id", "subject"):
-        table.require_unrounded(name, as_first=True)
+        table.require_unrounded(name, lenient=True)
     return table
 
 
@@ -122,3 +120,11 @@ def numbers_in(columns: dict[str, list[str]], checks: RowChecks) -> NDArray[np.f
         for fault, rows in faults.items():
             checks.refuse(rows, f"The {name} in {checks.place(rows[0])} {fault}", cells[rows[0]])
     return numbers
+
+
+def _places(folders: Collection[Path], root: Path) -> dict[Path, Place]:
+    """Any folder named train at the top makes parts of them all."""
+    paths = {f: tuple(name_within(f, root).split("/")) if f != root else () for f in folders}
+    if all(part_named(path[0]) != "train" for path in paths.values() if path):
+        return {folder: Place(None, path) for folder, path in paths.items()}
+    return {f: Place(part_named(path[0]) if path else None, path[1:]) for f, path in paths.items()}

@@ -1,6 +1,7 @@
 """A ridge head on frozen features, from integer sums (after Quan et al., arXiv 2603.12977)."""
 
 import math
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from unlearning import ridge
-from unlearning.errors import InputError, Unavailable
+from unlearning.errors import InputError, Unavailable, WorkError
 from unlearning.keyed import uniform
 from unlearning.local.scene import Scene
 from unlearning.local.site import Site
@@ -28,6 +29,8 @@ from unlearning.tensors import COUNT, Reply, Tensors, counted
 SUMS, WIDE_SUMS = "sums", "wide-sums"  # in 32 bits, or else in 64
 RELEASE = "release"  # the group that says which noise the sums hold
 RELEASE_FIELDS = ("stamp", "draws", "restarts", "withheld")
+SUBTRACT = "subtract"  # an argument of a search: the site may answer from its index
+RUNNING = "running"  # an argument of a replay: the site may go on from its last sums
 _NOISY_WIDTH = 256  # more features take more noise, and gained nothing on validation rows
 _MOST_NOISY_WIDTH = 2048  # a draw takes a minute then
 MAX_WIDTH = 8192  # whose sums take 128 MiB
@@ -77,7 +80,7 @@ class RidgeForm(Form):
             chances = uniform(np.arange(unfolded, dtype=np.uint64), "fold", recipe.seed)
             self._signs = torch.from_numpy(np.where(chances < 0.5, -1, 1)).float()
         self.length = _TYPICAL_VALUE * math.sqrt(self.width)
-        self.penalty = (options.penalty or _PENALTY) * self.length**2
+        self.penalty = self.ridge_penalty = (options.penalty or _PENALTY) * self.length**2
 
     @cached_property
     def noise(self) -> Noise | None:
@@ -85,7 +88,7 @@ class RidgeForm(Form):
         return Noise.calibrated(epsilon, self.recipe.delta, longest) if epsilon else None
 
     def head(self, sums: Tensors, secret: bytes | None) -> Tensor:
-        """Without a secret it has no noise, as the heads that earlier releases have published."""
+        """Without a secret it has no noise, for the audit of a stored head that has none."""
         solution = ridge.Solution(sums, self.penalty_for(sums) if secret else self.penalty)
         head = noised_head(solution, secret) if secret else solution.head
         return (head * (solution.calibration if self.recipe.calibrated else 1)).float().contiguous()
@@ -130,13 +133,36 @@ class RidgeForm(Form):
         return (ridge.SHARPNESS * scores).log_softmax(1)
 
 
+class KeepsSums(ABC):
+    """A site that keeps its sums from message to message."""
+
+    @abstractmethod
+    def retained_sums(self) -> Tensors:
+        """The ridge sums of the retained rows' integer features, with their count."""
+
+    @abstractmethod
+    def released_sums(self) -> tuple[Tensors, Tensors]:
+        """The same sums with noise, weighted by person, and the facts of that release."""
+
+
 def sums(site: Site) -> Reply:
     """The total over all that the client retains. Unlike a difference, it is safe to send twice."""
+    if not isinstance(site, KeepsSums):
+        return as_reply(_sums_from_nothing(site))
     if site.recipe.epsilon:
         noisy, facts = site.released_sums()
         return {WIDE_SUMS: counted(noisy, 0), RELEASE: facts}  # the count would need noise too
     total = site.retained_sums()
     return {WIDE_SUMS: total} if site.recipe.secure_aggregation else as_reply(total)
+
+
+def _sums_from_nothing(site: Site) -> Tensors:
+    if site.recipe.epsilon:
+        raise WorkError("With epsilon, it sends no sums without noise.")
+    form = site.form_as(RidgeForm)
+    examples = site.examples(site.retained(), form.encoder({}))
+    total = ridge.sums_of(examples.chunks(ridge.SUMMED_TOGETHER), form.empty_sums())
+    return counted(total, len(examples))
 
 
 def as_reply(total: Tensors) -> Reply:
@@ -155,7 +181,7 @@ def sums_if_concerned(site: Site) -> Reply:
 def _defaults(recipe: Recipe) -> dict[str, Any]:
     width = recipe.options_for("analytic", AnalyticOptions).suited_to(recipe).width
     width *= recipe.has_random_features
-    return {"rounds": 1, "feature_width": width, "calibrated": True}
+    return {"rounds": 1, "feature_width": width}
 
 
 ANALYTIC = Method(
@@ -163,6 +189,7 @@ ANALYTIC = Method(
     summary="Solve a linear head on frozen features again, from exact sums.",
     guarantee="exact",
     only_totals=True,
+    takes_noise=True,
     form=RidgeForm,
     preparation="frozen features",
     prepared_by=("analytic",),

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy.orm import Session
 
 from server_app.jobs.retrain import retrained
-from server_app.jobs.train import trained_version
+from server_app.jobs.scoring import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.tables import Version
 from server_app.server import Server
@@ -21,8 +21,8 @@ from unlearning.settings import Settings
 class RecipeChange:
     def __init__(self, server: Server, new: Settings) -> None:
         self._server, self._new = server, new
-        self._old, self._old_form = server.settings, server.form
-        self._form = with_new_head(new.recipe(), server.form)
+        self._old, self._old_form = server.settings, server.model.form
+        self._form = with_new_head(new.recipe(), server.model.form)
 
     @contextmanager
     def tried(self) -> Iterator[None]:
@@ -35,7 +35,7 @@ class RecipeChange:
             raise
         finally:
             with suppress(OSError):  # the next start would store it
-                store_form(self._server.form, self._server.state.base)
+                store_form(self._server.model.form, self._server.state.base)
 
     def converted(self, before: Version, context: JobContext, key: str) -> Version:
         """What the rounds of `before` give under the new recipe. It is retrained if it must be."""
@@ -47,17 +47,20 @@ class RecipeChange:
                 "The model would have other features, and every row would be released again, "
                 "beyond the budget of epsilon. Begin a new federation."
             )
-        trainer, model = server.strategy(new.method, context), server.store.load(before.model)
+        trainer, model = (
+            server.model.strategy(new.method, context),
+            server.model.store.load(before.model),
+        )
         kept = trainer.with_classes(model, old.class_names) if same_inputs and same_body else None
         if kept is None:
             return retrained(server, before, context, key)
         return trained_version(server, kept, before, context)[0]
 
     def record(self, session: Session) -> None:
-        facts = lookup.facts(session)
-        facts.settings, facts.base = to_store(self._new), self._form.network.digest
-        self._server.drop_checkpoints(session, references=True)
+        lookup.store_settings(session, to_store(self._new))
+        lookup.model(session).base = self._form.network.digest
+        self._server.model.drop_checkpoints(session, references=True)
 
     def _use(self, settings: Settings, form: Form) -> None:
         self._server.federation.configure(settings=settings, base=form.network.digest)
-        self._server.form = form
+        self._server.model.form = form

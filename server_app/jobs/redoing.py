@@ -10,7 +10,7 @@ from server_app.forgetting.batch import Outcome, apply_batch
 from server_app.forgetting.upgrades import upgrade
 from server_app.jobs.forget import record_outcome
 from server_app.jobs.retrain import retrained
-from server_app.jobs.train import trained_version
+from server_app.jobs.scoring import trained_version
 from server_app.ledger import lookup
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
@@ -53,17 +53,17 @@ class Redoing:
     def expanded_start(self) -> Version:
         """With all that its method needs to go on from it."""
         server, start = self._server, self._versions[0]
-        trainer = server.strategy(server.settings.method, JobContext())
-        model = server.store.load(self._versions[-1].model)
+        trainer = server.model.strategy(server.settings.method, JobContext())
+        model = server.model.store.load(self._versions[-1].model)
         for version in reversed(self._versions[:-1]):
-            model = trainer.expanded(server.store.load(version.model), model)
-        start.model = server.store.save(model)
+            model = trainer.expanded(server.model.store.load(version.model), model)
+        start.model = server.model.store.save(model)
         self._hold(start.number, start)
         return start
 
     def context_at(self, step: Version) -> JobContext:
         """With the rounds up to that version, and the requests that have been redone so far."""
-        whole = self._server.context(without=self.served)
+        whole = self._server.model.context(without=self.served)
         return replace(whole, undoable=list(self._taken), history=whole.history[: step.rounds])
 
     def redo(self, start: Version) -> None:
@@ -75,7 +75,7 @@ class Redoing:
             assert outcome.version is not None
             self._hold(step.number, outcome.version)
             if outcome.results:
-                version.model = self._server.compacted(version, outcome.version)
+                version.model = self._server.model.compacted(version, outcome.version)
                 self._hold(held, version)
             version, held = outcome.version, step.number
             self._outcomes.append(outcome)
@@ -111,7 +111,7 @@ class Redoing:
                 superseded += [request for request in replayed if not request.result.samples]
         for request in lookup.requests(session, [r for one in outcomes for r in one.results]):
             fall_back(server, session, request)
-        facts = lookup.facts(session)
+        facts = lookup.model(session)
         facts.training = (facts.training or {}) | self._training
 
     def _rests_on_replaced(self, request: Request) -> bool:
@@ -128,13 +128,13 @@ class Redoing:
         if step.requests:
             return None
         server.clients.rows.clear()
-        trainer = server.strategy(server.settings.method, context, "undo", key)
-        model = trainer.replay(server.store.load(before.model), after=before.rounds)
+        trainer = server.model.strategy(server.settings.method, context, "undo", key)
+        model = trainer.replay(server.model.store.load(before.model), after=before.rounds)
         trained, self._training = trained_version(server, model, before, context)
         return Outcome(trained)
 
     def _hold(self, number: int, version: Version) -> None:
-        self._server.hold(f"{self._job.id}/version-{number}", version)
+        self._server.model.hold(f"{self._job.id}/version-{number}", version)
 
 
 def _as_served(request: Request) -> Served:
@@ -163,7 +163,10 @@ def _served_again(
     assert outcome.version is not None
     if any(result.metrics is None for result in outcome.results.values()):
         measuring = replace(context, targets=list(outcome.matched.values()))
-        models = server.store.load(before.model), server.store.load(outcome.version.model)
+        models = (
+            server.model.store.load(before.model),
+            server.model.store.load(outcome.version.model),
+        )
         scores = scoring.compare(server.federation, measuring, *models)
         for place, (request, result) in enumerate(outcome.results.items()):
             outcome.results[request] = result.but(metrics=scores.of(place))

@@ -1,0 +1,78 @@
+"""The settings by which files are read. A site may have its own."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from unlearning.settings.section import AUTO, Section
+
+
+class DataSettings(Section):
+    """How files are read. The federation's hold wherever a site has none of its own."""
+
+    label_column: str = Field("", description="The column of the classes; `label` if empty.")
+    id_column: str = Field("", description="The column of the samples' ids; `id` if empty.")
+    subject_column: str = Field(
+        "", description="The columns that name people, in CSV; `subject` if empty."
+    )
+    path_column: str = Field(
+        "", description="The column of the images; `path`, `image` or the like if empty."
+    )
+    split_column: str = Field(
+        "", description="The column that says train, test or val; `split` if empty."
+    )
+    text_column: str = Field("", description="The column of the texts to classify or to learn.")
+    prompt_column: str = Field("", description="The column of the prompts; `prompt` if empty.")
+    completion_column: str = Field(
+        "", description="The column of their completions; `completion` if empty."
+    )
+    ignore_columns: str = Field("", description="Columns to leave unused, in CSV.")
+    feature_columns: str = Field(
+        "", description="A table's features, in CSV; all columns without a role if empty."
+    )
+    sheet: str = Field("", description="The sheet of a workbook that has several.")
+    encoding: str = Field("", description="Of the data's text files; UTF-8 if empty.")
+    decimal: Literal["auto", "point", "comma"] = Field(
+        "auto", description="A table's decimal mark, which decides what 1,234 means."
+    )
+    date_order: Literal["auto", "day-first", "month-first"] = Field(
+        "auto", description="What 01/02/2024 means in a table."
+    )
+    bit_depth: int = Field(AUTO, description="The bits that deep images use, from 8 to 32.")
+    masks: Literal["numbers", "binary"] = Field(
+        "numbers", description="Whether masks hold class numbers, or are black and white."
+    )
+    dicom_issuers: Literal["auto", "join", "apart"] = Field(
+        "auto", description="Whether one PatientID from two issuers is one person."
+    )
+
+    @field_validator("bit_depth")
+    @classmethod
+    def _bits(cls, value: int) -> int:
+        if value != AUTO and not 8 <= value <= 32:
+            raise ValueError("give from 8 to 32 bits, or auto")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            b"a".decode(value or "utf-8", "ignore")
+        except (LookupError, UnicodeError):
+            raise ValueError("name a text encoding, such as cp1252, latin-1 or utf-16") from None
+        return value
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], prefix: str = "") -> Self:
+        """An empty value of these settings, or a bit-depth of `auto`, states the default."""
+        fields = {field.alias: (name, field) for name, field in DataSettings.model_fields.items()}
+        reset = [k for k, v in given.items() if k in fields and v in ("", fields[k][1].default)]
+        reset += ["bit-depth"] * (given.get("bit-depth") == "auto")
+        settings = super().checked({k: v for k, v in given.items() if k not in reset}, prefix)
+        return settings.model_copy(update={fields[k][0]: fields[k][1].default for k in reset})
+
+    def stated(self) -> dict[str, Any]:
+        """Those of them that differ from their defaults."""
+        own = set(DataSettings.model_fields)
+        return self.model_dump(by_alias=True, include=own, exclude_defaults=True)
