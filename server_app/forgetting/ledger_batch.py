@@ -71,7 +71,7 @@ class LedgerBatch(Batch):
         named = [[request, target.to_json()] for request, target in targets.items()]
         digests = [record.digest for record in rebuilt.values()]
         key = hash_of([before.digest, before.rounds, named, digests, strategy.method.name])
-        strategy.checkpointer = LedgerCheckpointer(self._server, "forget", key)
+        strategy.checkpointer = LedgerCheckpointer(self._server.model, "forget", key)
         super().locate()
         removed = {request: targets[request] for request in self.removing}
         self.claims = Claims(self._server, [*targets], rebuilt, removed, strategy.method.guarantee)

@@ -59,7 +59,7 @@ def from_timm(recipe: Recipe, classes: int, download: bool) -> Built:
         config = timm.models.get_pretrained_cfg(name)
         sized: Json = {"img_size": recipe.image_size} if config and config.fixed_input_size else {}
         module = timm.create_model(name, pretrained=download, num_classes=classes, **sized)
-    scale = timm.data.resolve_model_data_config(module)  # type: ignore[attr-defined, no-untyped-call]
+    scale = timm.data.resolve_model_data_config(module)
     return Built(module, scale["mean"], scale["std"])
 
 
