@@ -79,7 +79,8 @@ def run_step(call: Call, carried: Reply) -> Reply:
 
 def _store_parts(call: Call, carried: Reply) -> None:
     """Cache the parts of the model that have come, and drop what earlier work has left."""
-    header, parts = call.header, call.files.parts
+    header = call.header
+    parts = call.files.parts
     for digest, tensors in carried.items():
         if parts.put(tensors) != digest:
             raise WorkError("A part of the model was damaged on its way. Try again.")

@@ -48,7 +48,8 @@ def rebuild(call: Call) -> Reply:
 
     What it reports of its data holds until the server has trained on the new manifest.
     """
-    check, reconciler = report_data(call), call.reconciler
+    check = report_data(call)
+    reconciler = call.reconciler
     if reconciler.manifest is not None:
         return {}
     if call.local_data.problem is not None or check.other_naming():

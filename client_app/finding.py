@@ -70,7 +70,9 @@ def note_taken(call: Call, located: list[Rows]) -> None:
 
 def _search(site: NodeSite) -> _Search:
     """The manifest and the table of the disk answer most requests. Others need the files."""
-    call, local_data, targets = site.call, site.local_data, site.targets
+    call = site.call
+    local_data = site.local_data
+    targets = site.targets
     lacks_some = not local_data.all_found(site.manifest.trained_on(site.as_of), targets)
     is_asked = site.arguments.get(THOROUGH) or local_data.purged.knows(targets)
     wants_near = any(target.near for target in targets)
@@ -78,7 +80,8 @@ def _search(site: NodeSite) -> _Search:
         return _Search(known_rows(call.reconciler, site.manifest, site.as_of), hasty=lacks_some)
 
     # Purged rows that are still in the user's files were forgotten, and are not unknown.
-    in_files, elsewhere = local_data.on_disk, local_data.elsewhere
+    in_files = local_data.on_disk
+    elsewhere = local_data.elsewhere
     if local_data.purged and local_data.problem is None:
         in_files, elsewhere = local_data.with_purged
     more = [call.reconciler.all_entries, in_files]

@@ -63,7 +63,8 @@ def _objection_to_joining(call: Call) -> str | None:
 
 def _tell_surprises(call: Call) -> None:
     """Through Flower's log, and through a file that a kit's supervisor shows."""
-    recipe, path = call.recipe, call.files.state / WARNINGS
+    recipe = call.recipe
+    path = call.files.state / WARNINGS
     try:
         texts = [one.text for one in surprises(recipe.data, recipe.task, Reading.of(recipe))]
         lines = [f"Warning: {text}" for text in dict.fromkeys(texts)]

@@ -53,7 +53,8 @@ class Masker:
 
     def answer(self, header: ServerHeader, step: Callable[[], Reply]) -> Reply:
         """The step's reply, with masks on its updates."""
-        attempt, updates = header.attempt, updates_among(header.expects)
+        attempt = header.attempt
+        updates = updates_among(header.expects)
         if not updates:
             return step()  # which the codec refuses if it has any
         if attempt is None:
@@ -62,9 +63,11 @@ class Masker:
         if attempt.nonces[self._client] != self.nonce:
             raise StaleNonce
         check(reply := step(), header.expects)
-        self._memory["nonce"], self._memory["latest"] = secrets.token_hex(16), attempt.label.hex()
+        self._memory["nonce"] = secrets.token_hex(16)
+        self._memory["latest"] = attempt.label.hex()
         for name, spec in updates.items():
-            mean, count = spec.reduce == "mean", len(attempt.nonces)
+            mean = spec.reduce == "mean"
+            count = len(attempt.nonces)
             values = fixed_point.encoded(reply.get(name), spec.fields, mean, count)
             words = member.masked(name, values).view(np.int64)
             reply[name] = {MASKED: torch.from_numpy(words)}
@@ -100,7 +103,8 @@ class Masker:
 
     def _members(self, attempt: Attempt) -> dict[str, str]:
         """Their keys. The server must not be able to add a member whose key it has."""
-        roster, names = attempt.roster, attempt.nonces.keys()
+        roster = attempt.roster
+        names = attempt.nonces.keys()
         try:
             public_key = self.public_key
             if not self._is_simulated:

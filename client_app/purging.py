@@ -15,7 +15,8 @@ from unlearning.tensors import Reply
 
 def purge(call: Call) -> Reply:
     """The purge's id is stored last, since repeating it to the server confirms all of this."""
-    files, arguments = call.files, call.header.arguments
+    files = call.files
+    arguments = call.header.arguments
     remove_partial_files(files.state)
     remove_leftovers(files.state)
     files.parts.keep(arguments["parts"])

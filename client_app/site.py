@@ -36,7 +36,8 @@ def ready(site: Site) -> Reply:
 class NodeSite(Site):
     def __init__(self, call: Call, of_this_round: Reply) -> None:
         """Raises `Unavailable` unless the manifest is the one that the server has on record."""
-        header, reconciler = call.header, call.reconciler
+        header = call.header
+        reconciler = call.reconciler
         check = DataCheck(reconciler, header)
         if reconciler.manifest is None or (header.rows == "new" and check.keeps_from_training()):
             raise Unavailable(str(check.blocking()))

@@ -46,7 +46,8 @@ def flattened(table: dict[str, Any], path: Path, prefix: str = "") -> Iterator[t
 
 def absolute_model(given: Mapping[str, Value]) -> dict[str, Value]:
     """Those settings of the model that are paths, as they hold in any directory."""
-    weights, folder = str(given.get("weights", "")), str(given.get("model", "")).removeprefix("hf:")
+    weights = str(given.get("weights", ""))
+    folder = str(given.get("model", "")).removeprefix("hf:")
     found: dict[str, Value] = (
         {"weights": str(Path(weights).expanduser().absolute())} if weights else {}
     )

@@ -116,7 +116,8 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
     if summary.get("next"):
         say(f"{len(requests)} of {summary['total']:,} are listed. More: --before {summary['next']}")
     if summary.get("not_erased"):
-        unerased, late = _number(summary["not_erased"], "request"), summary["erasure_overdue"]
+        unerased = _number(summary["not_erased"], "request")
+        late = summary["erasure_overdue"]
         say(f"Not erased: {unerased}, with {late} past the deadline.")
         if summary["next"]:
             say("To list them: --only not-erased, or --only overdue")
@@ -125,7 +126,8 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
 def show_request(request: Json, with_privacy: bool = True) -> None:
     confined = request["client"] and not request["target"].startswith("client:")
     at = f" at client {request['client']}" if confined else ""
-    age, open_for = _age(request), "" if request["age_days"] is None else "open for "
+    age = _age(request)
+    open_for = "" if request["age_days"] is None else "open for "
     say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
     if request["reference"]:
         say(f"Reference: {request['reference']}, received on {request['received_at'][:10]}")
@@ -187,7 +189,8 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
 
 
 def show_preview(preview: Json) -> None:
-    expected, training = preview["expected"], preview["training"]
+    expected = preview["expected"]
+    training = preview["training"]
     say(f"Dry run: forget {preview['target']} by {preview['method']}. Nothing was queued.")
     holders = listing(f"{count} at client {client}" for client, count in preview["holders"].items())
     say(f"Matches: {preview['samples']} training samples" + (f" ({holders})" if holders else ""))
@@ -389,7 +392,8 @@ def show_export(document: Json) -> None:
     if waiting := document["not_yet_forgotten"]:
         say(f"Warning: it still has the data of these open requests: {listing(waiting)}.")
     if any((others := document.get("elsewhere", {})).values()):
-        weak, unserved = others["not_exact"], others["not_yet_forgotten"]
+        weak = others["not_exact"]
+        unserved = others["not_yet_forgotten"]
         say(f"Warning: of the other requests, {weak} are not exact and {unserved} are open.")
 
 

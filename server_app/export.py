@@ -48,11 +48,13 @@ def export_files(
         version = lookup.required_version(session)
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
-        settings, facts = documents.stored_settings(session), lookup.model(session)
+        settings = documents.stored_settings(session)
+        facts = lookup.model(session)
         if settings.secure_aggregation and len(lookup.staying_clients(session)) < FEWEST_MEMBERS:
             raise WorkError(f"There is no model to export. {TOO_FEW_SITES}")
         published = ModelStore(state.models).load(version.model).tensors()
-        receipts, head = Receipts(state), lookup.receipt_head(session)
+        receipts = Receipts(state)
+        head = lookup.receipt_head(session)
         chain = receipts.of_all(session) if client is None else None
         facts_of_requests = _requests(session, client) | {"receipt_head": head and head["hash"]}
     if form is None:
@@ -80,7 +82,8 @@ def _requests(session: Session, client: str | None) -> Json:
     )
     query = select(Request.id, guarantee.label("guarantee"), verdict.label("verdict"))
     query = query.where(*paging.of_client(client)).order_by(Request.number)
-    is_done, is_open = Request.status == Status.DONE, Request.standing == Standing.UNSERVED
+    is_done = Request.status == Status.DONE
+    is_open = Request.standing == Standing.UNSERVED
     found: Json = {
         "forgotten": [row._asdict() for row in session.execute(query.where(is_done))],
         "not_yet_forgotten": list(session.scalars(query.where(is_open))),

@@ -19,7 +19,8 @@ from server_app.state import State
 from server_app.tls import public_pem
 from unlearning.errors import InputError
 
-PSEUDONYMS, RECEIPTS = "pseudonyms", "receipts"
+PSEUDONYMS = "pseudonyms"
+RECEIPTS = "receipts"
 
 
 def signing_key(state: State) -> Ed25519PrivateKey:

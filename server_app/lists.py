@@ -27,11 +27,13 @@ _TRACKING = ("reference", "received_at", "due_at", "subject_hash")
 
 class LedgerLists:
     def __init__(self, key: bytes, deployed: bool) -> None:
-        self.forgotten, self.recovery = ForgottenList(), SharedList()
+        self.forgotten = ForgottenList()
+        self.recovery = SharedList()
         # Its output is the same each time, so a restart leaves the clients' copies as they are.
         self._cipher = AESSIV(key)
         self._deployed = deployed  # a simulation's backup holds the clients' states too
-        self._revision, self._restores = -1, -1
+        self._revision = -1
+        self._restores = -1
 
     def refresh(self, session: Session) -> None:
         facts = lookup.facts(session)
@@ -77,8 +79,9 @@ class LedgerLists:
         if not (self._deployed and (target or unmatched or is_unserved)):
             self.recovery.put(request.id, None)
             return
-        result, fields = request.result, {name: getattr(request, name) for name in _REMEMBERED}
-        fields |= {name: own for name in _TRACKING if (own := getattr(request, name))}
+        result = request.result
+        fields = {name: getattr(request, name) for name in _REMEMBERED}
+        fields |= {name: stated for name in _TRACKING if (stated := getattr(request, name))}
         fields |= {"target": request.target} if unmatched or is_unserved else {}
         fields |= {"guarantee": result.guarantee, "samples": result.samples}
         sealed = self._sealed(request.id, fields | {"misses": result.misses})
@@ -94,7 +97,8 @@ def _unmatched(request: Request) -> Target | None:
     is_partial = request.status == Status.DONE and request.result.unmatched
     if not (is_partial or request.status == Status.NOTHING_HELD):
         return None
-    asked, matched = Target.from_json(request.target), {*(request.matched or {}).get("values", ())}
+    asked = Target.from_json(request.target)
+    matched = {*(request.matched or {}).get("values", ())}
     return (
         asked.narrowed([value not in matched for value in asked.values]) if asked.has_ids else None
     )

@@ -90,7 +90,9 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
 
 def _record(server: Server, text_base: str, new: bool) -> None:
     """Store the settings, and queue the training and the request that they call for."""
-    settings, federation, secret = server.settings, server.federation, server.state.secret()
+    settings = server.settings
+    federation = server.federation
+    secret = server.state.secret()
     clients = natural_order(federation.clients.known)
     asked = run_config.target_to_forget(settings, new, clients)
     target = asked and resolve(asked, settings.class_names, clients).pseudonymised(secret)
@@ -114,7 +116,8 @@ def _record(server: Server, text_base: str, new: bool) -> None:
             session.add(ModelFacts(name=server.model.name, recipe={}, base=federation.base))
             lookup.add_job(session, REQUESTER, TrainJob(rounds=settings.rounds))
         facts = lookup.facts(session)
-        facts.clients, facts.confirmed = clients, None
+        facts.clients = clients
+        facts.confirmed = None
         lookup.store_settings(session, to_store(settings))
         lookup.model(session).text_base = text_base
         if not new and facts.identity != server.state.identity:

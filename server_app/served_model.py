@@ -93,7 +93,8 @@ class ServedModel:
 
     def keep_only_reference(self, name: str) -> str:
         """Drop the retrained models of other comparisons. Returns the key for this one's."""
-        stored, key = tables.Checkpoint.name, _REFERENCE + name
+        stored = tables.Checkpoint.name
+        key = _REFERENCE + name
         with self.ledger.write() as session:
             others = stored.startswith(_REFERENCE) & ~stored.startswith(key)
             session.execute(delete(tables.Checkpoint).where(others))
@@ -127,7 +128,8 @@ class ServedModel:
 
 def _manifests(facts: tables.ModelFacts, version: Version | None) -> dict[str, ManifestRecord]:
     """What each client that has trained must still have. One without a stamp has only its count."""
-    rows, releases = version.rows if version else {}, releases_of(version)
+    rows = version.rows if version else {}
+    releases = releases_of(version)
     records = {}
     for client in {client for present in facts.history for client in present}:
         fields = facts.manifests.get(client, {}) | {"rows": rows.get(client, 0)}

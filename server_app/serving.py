@@ -21,7 +21,8 @@ from unlearning.settings import WRITERS
 
 
 def serve(federation: Federation, state: State, ledger: Ledger, events: Events) -> None:
-    api, settings = RequestApi(ledger, federation), federation.settings
+    api = RequestApi(ledger, federation)
+    settings = federation.settings
     lasts = settings.serve is True  # otherwise it is up for one command
     listen = settings.listen if lasts else "127.0.0.1:0"
     with ExitStack() as stack:
@@ -39,7 +40,8 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
 
 
 def _suggest_a_request(server: Server) -> None:
-    person, settings = Target("subject", (A_WRITER,)), server.settings
+    person = Target("subject", (A_WRITER,))
+    settings = server.settings
     if server.clients.simulated and settings.data == WRITERS and server.model.current() is None:
         command = f"{forget_command(person, erasing_method(person, settings))} --wait"
         server.events.emit("advice", text=f"To forget a person, run in another terminal: {command}")

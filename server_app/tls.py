@@ -81,7 +81,8 @@ def new_authority(
     name: str = "fedforget authority", constraints: x509.NameConstraints | None = None
 ) -> tuple[bytes, bytes]:
     """Its key and its certificate."""
-    key, name = ec.generate_private_key(ec.SECP256R1()), name[:_LONGEST_NAME]
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = name[:_LONGEST_NAME]
     signing = dict.fromkeys(_KEY_USES, False) | {"key_cert_sign": True, "crl_sign": True}
     builder = (
         _builder(name, _subject(name), key, _VALID_FOR)

@@ -30,7 +30,9 @@ from unlearning.protocol.declarations import Reduce, TensorSpec
 from unlearning.protocol.documents import RELEASES
 from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, summed
 
-_TOTAL, _GAP, _RELATIVE = "total", "gap/", "relative"
+_TOTAL = "total"
+_GAP = "gap/"
+_RELATIVE = "relative"
 
 
 class Analytic(UnlearningStrategy):
@@ -114,13 +116,14 @@ class Analytic(UnlearningStrategy):
             return replace(model, private={})
         if _RELATIVE in model.notes or _RELATIVE in successor.notes:
             return model
-        own, private = model.without(_TOTAL).private, dict[str, Part]()
-        for name, part in own.items():
+        by_client = model.without(_TOTAL).private
+        private = dict[str, Part]()
+        for name, part in by_client.items():
             later = successor.private.get(name)
             if later is None or later.digest != part.digest:
                 gap = later and low_rank.difference(part.load(), later.load())
                 private |= {_GAP + name: Part.of("gradient", gap)} if gap else {name: part}
-        return replace(model, private=private).with_notes(**{_RELATIVE: list(own)})
+        return replace(model, private=private).with_notes(**{_RELATIVE: list(by_client)})
 
     def expanded(self, model: Model, successor: Model) -> Model:
         """Without the total, which `_solved` takes again."""
@@ -148,9 +151,9 @@ class Analytic(UnlearningStrategy):
                     moments[:, names.index(name)] = sums["moments"][:, place]
             return sums | {"moments": moments}
 
-        own = model.without(_TOTAL).private
+        by_client = model.without(_TOTAL).private
         private = {
-            name: Part.lazy("gradient", partial(rearranged, one)) for name, one in own.items()
+            name: Part.lazy("gradient", partial(rearranged, one)) for name, one in by_client.items()
         }
         return self._with_total(replace(model, private=private))
 
@@ -163,7 +166,8 @@ class Analytic(UnlearningStrategy):
 
     def _collecting(self, model: Model, clients: Iterable[str], *flags: str) -> Round:
         """A round in which each of these clients sends the sums of its last round again."""
-        arguments, last = dict.fromkeys(flags, True), self.context.last_rounds
+        arguments = dict.fromkeys(flags, True)
+        last = self.context.last_rounds
         sums = Instruction("analytic.sums", self._expected(), arguments=arguments, rows="replay")
         asks = {client: replace(sums, round=last[client]) for client in clients}
         return Round(asks, partial(self._solved, model, leaving=self.context.leaving), list(asks))

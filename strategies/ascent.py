@@ -25,6 +25,6 @@ class GradientAscent(TaskVectorStrategy):
         instruction = self.vector_instruction("gradient-ascent.ascend", model.tensors())
         rows = sum(survey.remaining.values()) + sum(survey.holders.values())
         leaving = self.context.leaving
-        shares = {c: own / rows if c in leaving else 0 for c, own in survey.holders.items()}
+        shares = {c: held / rows if c in leaving else 0 for c, held in survey.holders.items()}
         asks = {c: replace(instruction, arguments={"share": share}) for c, share in shares.items()}
         return Round(asks, lambda replies: averaged(model, replies), needs=list(asks))

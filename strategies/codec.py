@@ -22,7 +22,8 @@ from unlearning.protocol.headers import ClientHeader, ServerHeader
 from unlearning.tensors import Reply, Tensors, size_in_bytes
 
 _HEADER = "header"
-_PACKED, _SMALL = "packed", "@small"
+_PACKED = "packed"
+_SMALL = "@small"
 _SMALL_BYTES = 2**20
 Packed = bytes | ArrayRecord
 _ARRAY_HEADER_BYTES = 128  # of the NumPy format, for an array of one dimension
@@ -100,7 +101,8 @@ def _packed(tensors: Tensors) -> Packed:
 def _unpacked(name: str, packed: Packed, group: TensorSpec) -> Tensors:
     fields = [(key, np.dtype(kind), shape) for key, (kind, shape) in sorted(group.fields.items())]
     sizes = [kind.itemsize * math.prod(shape) for _, kind, shape in fields]
-    tensors, start = Tensors(), 0
+    tensors = Tensors()
+    start = 0
     if isinstance(packed, ArrayRecord):  # its own header, which the sender wrote, is not read
         packed = packed[_PACKED].data if list(packed) == [_PACKED] else b""
         start = _ARRAY_HEADER_BYTES
@@ -109,5 +111,6 @@ def _unpacked(name: str, packed: Packed, group: TensorSpec) -> Tensors:
     for (field, kind, shape), size in zip(fields, sizes, strict=True):
         read_as = np.uint8 if kind == np.bool_ else kind
         values = np.frombuffer(packed, read_as, math.prod(shape), start)
-        tensors[field], start = torch.from_numpy(values.astype(kind).reshape(shape)), start + size
+        tensors[field] = torch.from_numpy(values.astype(kind).reshape(shape))
+        start = start + size
     return tensors

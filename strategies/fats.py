@@ -36,7 +36,8 @@ class Fats(TaskVectorStrategy):
         return Instruction("fats.first-use", expects, arguments={"rounds": rounds})
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
-        clean, last = self._clean_rounds(survey), len(self.context.history)
+        clean = self._clean_rounds(survey)
+        last = len(self.context.history)
         self.findings = {"rounds_kept": clean}
         earlier = model.without(*(f"round/{number}" for number in range(clean + 1, last + 1)))
         earlier = with_vector(earlier, model.private[f"round/{clean}"].load())

@@ -40,7 +40,8 @@ class FedEraser(HistoryStrategy):
         return [n for n in self.stored(self.released(model)) if (n - 1) % self.interval == 0]
 
     def _calibrating(self, model: Model, number: int) -> Round:
-        stored, before = self.stored(model)[number], model.tensors()
+        stored = self.stored(model)[number]
+        before = model.tensors()
 
         def update(client: str, replies: Replies) -> Tensors:
             fresh = change(before, replies[client])
@@ -59,5 +60,6 @@ class FedEraser(HistoryStrategy):
         return Round(dict.fromkeys(stored, self.own_updates("federaser.calibrate", model)), combine)
 
     def _stepped(self, model: Model, updates: Iterable[Part]) -> Model:
-        tensors, mean = model.tensors(), weighted_mean(part.load() for part in updates)
+        tensors = model.tensors()
+        mean = weighted_mean(part.load() for part in updates)
         return with_vector(model, tensors | {n: tensors[n] + step for n, step in mean.items()})

@@ -20,7 +20,8 @@ class FedRecovery(HistoryStrategy):
             retained = (part.load() for c, part in updates.items() if c not in self.context.leaving)
             return weighted_mean(part.load() for part in updates.values()), weighted_mean(retained)
 
-        rounds, tensors = map(applied_and_retained, self.stored(model).values()), model.tensors()
+        rounds = map(applied_and_retained, self.stored(model).values())
+        tensors = model.tensors()
         with seeded(self.settings.seed, "fedrecovery", model.digest(self.federation.base)):
             for name, share in residual(rounds, self.form.parameters).items():
                 noise = self.options.sigma * torch.randn(share.shape)

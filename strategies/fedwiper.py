@@ -53,7 +53,9 @@ class FedWiper(UnlearningStrategy):
 
         def replayed(current: Model, number: int) -> Round:
             present = {
-                c: own for c, own in assigned.items() if c in self.context.history[number - 1]
+                c: its_shards
+                for c, its_shards in assigned.items()
+                if c in self.context.history[number - 1]
             }
             present = present if self.if_enough(list(present)) else {}
             return self.as_replay(self._sharded_round(current, present), number)
@@ -82,14 +84,18 @@ class FedWiper(UnlearningStrategy):
         targets = self.context.targets
         places = range(len(targets)) if places is None else places
         touched = torch.zeros(self.form.options.shards, dtype=torch.bool)
-        for client, own in survey.replies.each("touched"):
+        for client, reply_group in survey.replies.each("touched"):
             chosen = [place in places for place in self.context.reaching(client)]
-            touched |= own["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
+            touched |= reply_group["shards"][torch.tensor(chosen, dtype=torch.bool)].any(0)
         leaving = {c for n in places if targets[n].kind == "client" for c in targets[n].values}
         if leaving and self.settings.secure_aggregation:  # any round may now have too few clients
             touched[:] = True
         trainers = [model.notes.get(shard_name(n), ()) for n in range(len(touched))]
-        return [shard for shard, own in enumerate(trainers) if touched[shard] or leaving & {*own}]
+        return [
+            shard
+            for shard, senders in enumerate(trainers)
+            if touched[shard] or leaving & {*senders}
+        ]
 
     def _shards_by_client(self, model: Model, shards: Sequence[int]) -> dict[str, tuple[int, ...]]:
         """Which of these shards each client has trained. The others are sent nothing."""
@@ -97,7 +103,7 @@ class FedWiper(UnlearningStrategy):
         if self.settings.secure_aggregation:  # masks cancel only if all send the same groups
             trainers = {shard: {*self.context.last_rounds} for shard in shards}
         assigned = {c: tuple(s for s in shards if c in trainers[s]) for c in self.clients}
-        return {client: own for client, own in assigned.items() if own}
+        return {client: its_shards for client, its_shards in assigned.items() if its_shards}
 
     def _sharded_round(self, model: Model, assigned: Mapping[str, tuple[int, ...]]) -> Round:
         instruction = functools.cache(functools.partial(self._instruction, model))
@@ -106,15 +112,16 @@ class FedWiper(UnlearningStrategy):
 
     def _instruction(self, model: Model, shards: tuple[int, ...]) -> Instruction:
         """All of a client's sub-models go in one message."""
-        tensors, expects = Tensors(), dict(LOSS)
+        tensors = Tensors()
+        expects = dict(LOSS)
         for name in map(shard_name, shards):
             if name not in model.parts and self.form.starts_by_ridge:
                 sums = TensorSpec.counted("gradient", empty_head_sums(self.form.network), "sum")
                 expects[f"{name}-sums"] = sums
                 continue
             fresh = self.form.new_sub_model(name)
-            own = model.parts.get(name)
-            tensors |= own.load() if own else with_prefix(fresh, f"{name}/")
+            stored = model.parts.get(name)
+            tensors |= stored.load() if stored else with_prefix(fresh, f"{name}/")
             expects[name] = TensorSpec.counted("adapter", fresh)
         sub_models = Part.of("adapter", tensors)
         return Instruction("fedwiper.train", expects, (), sub_models, {"shards": shards})

@@ -19,7 +19,8 @@ from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, Tensors
 
-_ENCODER, _PROBE = "non-causal", "probe"
+_ENCODER = "non-causal"
+_PROBE = "probe"
 _PROBE_PENALTY = 0.3
 _COUNTS = dict.fromkeys(("model", "probe", "held_out_right", "held_out"), torch.tensor(0))
 
@@ -43,7 +44,8 @@ class Foul(TaskVectorStrategy):
             model = self.repeat("statistics", 1, model, self._refitting)
         start = model.with_parts({_ENCODER: self._encoder(model)}).with_notes(curve=[], stop=False)
         end = self.repeat("unlearn", self.form.options.rounds, start, self._unlearning)
-        curve, result = end.notes["curve"], with_vector(model, end.tensors())
+        curve = end.notes["curve"]
+        result = with_vector(model, end.tensors())
         if not end.notes["stop"]:  # the last update has not been measured
             (last,) = scoring.evaluate(self.federation, self.context, end, at=self.context.leaving)
             curve = [*curve, last.ta]
@@ -84,13 +86,15 @@ class Foul(TaskVectorStrategy):
     def _unlearning(self, model: Model, number: int) -> Round | None:
         if model.notes["stop"]:
             return None
-        encoder, probing = model.parts[_ENCODER], number == 1 and self.form.options.stop_early
+        encoder = model.parts[_ENCODER]
+        probing = number == 1 and self.form.options.stop_early
         expects = LOSS | {"right": TensorSpec.counted("count", _COUNTS, "sum")}
         expects["change"] = TensorSpec.counted("gradient", encoder.load(), "each")
         if probing:
             sums = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
             expects |= {f"{name}-sums": sums for name in self.form.options.probes}
-        frozen, leaving = (model.without(_ENCODER),), natural_order(self.context.leaving)
+        frozen = (model.without(_ENCODER),)
+        leaving = natural_order(self.context.leaving)
         arguments = {"probe": probing}
         stay = Instruction("foul.unlearn", expects, frozen, encoder, arguments, scored=True)
         leave = replace(stay, extra_tensors=model.private.get(_PROBE))
@@ -106,9 +110,13 @@ class Foul(TaskVectorStrategy):
             return model.with_notes(stop=True)
         sums = {name: replies.total(f"{name}-sums") for name in self.form.options.probes}
         if all(sums.values()):
-            probes = {name: ridge.solve_scaled(own, _PROBE_PENALTY) for name, own in sums.items()}
+            probes = {
+                name: ridge.solve_scaled(of_probe, _PROBE_PENALTY)
+                for name, of_probe in sums.items()
+            }
             model = model.with_private({_PROBE: Part.of("adapter", probes)})
-        update, step = self._update(replies), self.form.options.step
+        update = self._update(replies)
+        step = self.form.options.step
         encoder = {n: t + step * update[n] for n, t in model.parts[_ENCODER].load().items()}
         return model.with_parts({_ENCODER: Part.of("task-vector", encoder)})
 
@@ -117,7 +125,8 @@ class Foul(TaskVectorStrategy):
         forgotten = torch.tensor([client in self.context.leaving for client in changes])
         if forgotten.all() or not forgotten.any():
             self.nothing_to_train_on()
-        options, names = self.form.options, self.form.non_causal
+        options = self.form.options
+        names = self.form.non_causal
         rows = [torch.cat([one[name].flatten() for name in names]) for one in changes.values()]
         counts = torch.stack([change[COUNT] for change in changes.values()])
         update = matched_update(torch.stack(rows), counts, forgotten, options.kappa)

@@ -18,7 +18,8 @@ from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import Target
 from unlearning.tensors import Tensors
 
-_PROTOTYPES, _INTO = "prototypes", "into"
+_PROTOTYPES = "prototypes"
+_INTO = "into"
 
 
 class Fucrt(TaskVectorStrategy):
@@ -28,7 +29,8 @@ class Fucrt(TaskVectorStrategy):
     options: fucrt.FucrtOptions
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
-        names, network = self.settings.class_names, self.form.network
+        names = self.settings.class_names
+        network = self.form.network
         none_yet = torch.zeros(network.weights[f"{network.head}.weight"].shape[:2])
         model = self.repeat("vote", 1, _with_prototypes(model, none_yet), self._voting)
         into = {names[int(f)]: [names[c] for c in to] for f, to in model.notes[_INTO].items()}
@@ -57,7 +59,8 @@ class Fucrt(TaskVectorStrategy):
         instruction = Instruction("fucrt.vote", expects, (model,), arguments=arguments)
 
         def choose(replies: Replies) -> Model:
-            into, retained = {}, [label for label in range(len(names)) if label not in barred]
+            into = {}
+            retained = [label for label in range(len(names)) if label not in barred]
             for place, label in enumerate(forgotten):
                 masks = [group["proposed"][place] for _, group in replies.each("votes")]
                 chosen = fucrt.global_choice([[c for c in retained if mask[c]] for mask in masks])
@@ -74,7 +77,8 @@ class Fucrt(TaskVectorStrategy):
 
     def _transforming(self, model: Model, number: int) -> Round:
         instruction = self.vector_instruction("fucrt.transform", model.tensors())
-        expects, into = {**instruction.expects, **_reported(model)}, {_INTO: model.notes[_INTO]}
+        expects = {**instruction.expects, **_reported(model)}
+        into = {_INTO: model.notes[_INTO]}
         means = model.private[_PROTOTYPES]
         instruction = replace(instruction, expects=expects, arguments=into, extra_tensors=means)
         asks = dict.fromkeys(self.clients, instruction)

@@ -32,7 +32,8 @@ class Fudp(TaskVectorStrategy):
         return self.traffic(self.options.rounds, len(self.clients), model.tensors(), light_rounds=1)
 
     def _pruning(self, model: Model, number: int) -> Round:
-        layers, names = fudp.prunable(self.form), self.settings.class_names
+        layers = fudp.prunable(self.form)
+        names = self.settings.class_names
         empty = empty_class_sums(len(names), sum(layers.values()))
         expects = {"activations": TensorSpec.like("prototype", empty, "sum", optional=True)}
         instruction = Instruction("fudp.activations", expects, (model,))
@@ -45,8 +46,8 @@ class Fudp(TaskVectorStrategy):
                 raise WorkError("No client has min-count rows of the class. Use another method.")
             by_layer = (sums / counts[:, None])[counts > 0].split(list(layers.values()), 1)
             channels = {
-                layer: fudp.marking_channels(own, labels, self.options.share)
-                for layer, own in zip(layers, by_layer, strict=True)
+                layer: fudp.marking_channels(activations, labels, self.options.share)
+                for layer, activations in zip(layers, by_layer, strict=True)
             }
             return self._pruned(model.with_notes(**{_CHANNELS: channels}))
 

@@ -44,7 +44,8 @@ class Fumd(TaskVectorStrategy):
 
     def _guiding(self, model: Model, survey: LocateResult) -> Round:
         instruction = self.vector_instruction("fumd.guide", model.tensors())
-        other, leaving = model.private[_DEGRADATION], natural_order(self.context.leaving)
+        other = model.private[_DEGRADATION]
+        leaving = natural_order(self.context.leaving)
         asks = {
             c: replace(instruction, extra_tensors=other if c in survey.holders else None)
             for c in [*self.clients, *leaving]

@@ -57,7 +57,8 @@ class Fused(TaskVectorStrategy):
         return Round(dict.fromkeys(self.clients, instruction), choose)
 
     def _new_adapter(self, model: Model, scores: dict[str, float]) -> Tensors:
-        network, layers = self.form.network, fused.highest(scores, self.options)
+        network = self.form.network
+        layers = fused.highest(scores, self.options)
         # A class that resembles no other outlasts changes to the features alone.
         if not self.options.layers and any(t.kind == "class" for t in self.context.targets):
             layers += {f"{network.head}.weight"} & scores.keys()
@@ -67,7 +68,8 @@ class Fused(TaskVectorStrategy):
         return fused.new_adapter(shapes, self.options, seed)
 
     def _adapting(self, adapter: str, lr: float, model: Model, number: int) -> Round:
-        part, frozen = model.parts[adapter], (model.without(adapter),)
+        part = model.parts[adapter]
+        frozen = (model.without(adapter),)
         expects = {"update": TensorSpec.counted("adapter", adapters.learnt(part.load())), **LOSS}
         instruction = Instruction("fused.adapt", expects, frozen, part, {"lr": lr}, scored=True)
 

@@ -53,10 +53,10 @@ class Safa(StandaloneStrategy):
 
     def _mean(self, model: Model, replies: ByClient) -> Model:
         def vector(client: str) -> Tensors:
-            if (own := self.vector_of(model, client, replies)) is None:
+            if (standalone := self.vector_of(model, client, replies)) is None:
                 raise WorkError(f"Client {client} has lost its standalone vector. Use retrain.")
-            return own
+            return standalone
 
         rows = self.rows_of(model, self.clients)
-        mean = weighted_mean(counted(vector(client), own) for client, own in rows.items())
+        mean = weighted_mean(counted(vector(client), count) for client, count in rows.items())
         return with_vector(model, mean or self.form.zero())

@@ -19,7 +19,8 @@ from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import COUNT, counted, size_in_bytes, weighted_mean, with_prefix
 
-_PROBE, _PROBE_PENALTY = "probe", 0.03
+_PROBE = "probe"
+_PROBE_PENALTY = 0.03
 
 
 class Sata(StandaloneStrategy):
@@ -53,9 +54,10 @@ class Sata(StandaloneStrategy):
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
         leaving = self._leaving(model)
-        own = {c: self.vector_of(model, c, survey.replies) or {} for c in leaving}
-        vectors = [counted(own[client], rows) for client, rows in leaving.items()]
-        vector, strength = weighted_mean(vectors), self.options.strength
+        standalone = {c: self.vector_of(model, c, survey.replies) or {} for c in leaving}
+        vectors = [counted(standalone[client], rows) for client, rows in leaving.items()]
+        vector = weighted_mean(vectors)
+        strength = self.options.strength
         self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
         if strength is None or strength == "probe":
             everyone = self.rows_of(model, self.federation.clients.known)
@@ -82,7 +84,8 @@ class Sata(StandaloneStrategy):
         if self.options.strength is None:
             cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
         if self.options.strength == "probe":
-            sums, leaving = empty_head_sums(self.form.network), len(self._leaving(model))
+            sums = empty_head_sums(self.form.network)
+            leaving = len(self._leaving(model))
             down = (size + sums["moments"].nbytes) * leaving
             cost.add(
                 Cost(rounds=2, bytes_down=down, bytes_up=size_in_bytes(sums) * len(self.clients))

@@ -165,17 +165,23 @@ def require_able(name: str, target: Target, recipe: Recipe) -> None:
 
 def erasing_method(target: Target, recipe: Recipe) -> str | None:
     """What to pass as `--method` to erase the target: nothing, if the federation's own does."""
-    own = load_method(recipe.method)
-    return None if own.guarantee == "exact" and not own.objection(target, recipe) else "retrain"
+    training = load_method(recipe.method)
+    return (
+        None
+        if training.guarantee == "exact" and not training.objection(target, recipe)
+        else "retrain"
+    )
 
 
 def by_training(names: Iterable[str]) -> dict[str, list[str]]:
     """The methods, under the fewest trainings that serve them as their own would."""
     methods = [load_method(name) for name in names]
     wanted = Counter(training for method in methods for training in method.prepared_by)
-    own = {m.name: max(m.prepared_by, key=wanted.__getitem__) for m in methods if m.prepared_by}
-    plain = next((t for t in own.values() if load_method(t).averages_plainly), "retrain")
+    training_of = {
+        m.name: max(m.prepared_by, key=wanted.__getitem__) for m in methods if m.prepared_by
+    }
+    plain = next((t for t in training_of.values() if load_method(t).averages_plainly), "retrain")
     groups: dict[str, list[str]] = {}
     for method in methods:
-        groups.setdefault(own.get(method.name, plain), []).append(method.name)
+        groups.setdefault(training_of.get(method.name, plain), []).append(method.name)
     return groups

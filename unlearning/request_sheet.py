@@ -22,7 +22,8 @@ from unlearning.spelling import looks_like_several, unquoted
 TOO_LARGE = "Split it into several sheets."
 _SEVERAL = 'It seems to hold several ids. Give each person a row, or put one id in "double quotes".'
 _FEWEST_FOR_A_HABIT = 10  # rows
-_SERIAL_ZERO, _SERIALS = datetime.date(1899, 12, 30), range(36_526, 73_051)  # from 2000 to 2099
+_SERIAL_ZERO = datetime.date(1899, 12, 30)
+_SERIALS = range(36_526, 73_051)  # of the years from 2000 to 2099
 _LIMITS = workbooks.Limits(32 * 2**20, 1_000_000)
 # A bare `id` is missing on purpose: it is as often the ticket's.
 _USUAL_NAMES = {
@@ -52,14 +53,16 @@ def read_requests(
     name: str, content: bytes, given: Mapping[str, Value], site: str = ""
 ) -> RequestSheet:
     """It touches no disk, since the rows hold people's ids. `site` is for rows that name none."""
-    settings, path = SheetSettings.checked(given), Path(name)
+    settings = SheetSettings.checked(given)
+    path = Path(name)
     if len(content) > MAX_SHEET_BYTES:
         raise InputError(f"{path} is larger than {MAX_SHEET_BYTES // 2**20} MiB. {TOO_LARGE}")
     table = _table(path, content, settings)
     columns = {role: one for role in _USUAL_NAMES if (one := _column(table, role, settings))}
     _require_readable(table, columns)
     days, warnings = _days(table, columns.get("received"), settings)
-    rows, shown = [], table.as_shown()
+    rows = []
+    shown = table.as_shown()
     # If most ids look like several, then that is how this organisation writes one.
     lists = [*map(looks_like_several, shown.texts(columns["subject"]))]
     is_usual = len(table) >= _FEWEST_FOR_A_HABIT and 2 * sum(lists) > len(table)
@@ -128,7 +131,8 @@ def _days(table: Table, column: str | None, settings: DataSettings) -> tuple[lis
     if column is None:
         return [""] * len(table), []
     values, warnings = values_of(table, [column], settings)
-    days, notes = values[:, 0].tolist(), list(map(str, warnings))
+    days = values[:, 0].tolist()
+    notes = list(map(str, warnings))
     if serials := {
         n: _SERIAL_ZERO + datetime.timedelta(int(n)) for n in days if int(n) in _SERIALS
     }:
@@ -137,7 +141,8 @@ def _days(table: Table, column: str | None, settings: DataSettings) -> tuple[lis
 
 
 def _subject_problem(table: Table, column: str, row: int) -> str:
-    cell, number = table.columns[column][row], table.numbers[row]
+    cell = table.columns[column][row]
+    number = table.numbers[row]
     look = table.looks.get(column, {}).get(number)
     if is_placeholder(text_of(cell)):
         return "It has no person's id."

@@ -101,7 +101,8 @@ class Solution:
     """
 
     def __init__(self, sums: Mapping[str, Tensor], penalty: float) -> None:
-        self.sums, self.penalty = sums, penalty
+        self.sums = sums
+        self.penalty = penalty
         upper = unpacked(sums)
         upper.diagonal().add_(penalty)
         self.factor, failed = torch.linalg.cholesky_ex(upper.T)  # it reads only the lower triangle

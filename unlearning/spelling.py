@@ -104,7 +104,8 @@ def looks_like_several(value: str) -> bool:
     text = unicodedata.normalize("NFKC", value).casefold()
     if sum(any(map(str.isalnum, part)) for part in _BETWEEN_IDS.split(text)) > 1:
         return True
-    words, sides = text.split(), re.split(r"[/+]", text)
+    words = text.split()
+    sides = re.split(r"[/+]", text)
     if sum(map(_is_id_alone, words)) > 1:
         return True
     if len(sides) > 1 and len({*map(_shape, sides)}) == 1 and all(map(_is_id_alone, sides)):

@@ -55,7 +55,8 @@ def uncounted(group: Mapping[str, Tensor]) -> Tensors:
 
 def weighted_mean(groups: Iterable[Mapping[str, Tensor]]) -> Tensors:
     """Average counted groups in the order given, one at a time. Empty if they hold no samples."""
-    mean, total = Tensors(), 0
+    mean = Tensors()
+    total = 0
     for group in (group for group in groups if group[COUNT] > 0):
         total += (count := int(group[COUNT]))
         for name, tensor in uncounted(group).items():

@@ -25,7 +25,8 @@ class AnalyticHook(MethodHook):
     files = (RELEASE_FILE, SUMS_FOLDER)
 
     def quick_answer(self) -> QuickAnswer | None:
-        call, arguments = self.call, self.call.header.arguments
+        call = self.call
+        arguments = self.call.header.arguments
         if call.recipe.epsilon:  # the stored sums have no noise
             return None
         if not arguments.get(SUBTRACT) or arguments.get(THOROUGH) or call.repaired:
@@ -46,7 +47,8 @@ class AnalyticHook(MethodHook):
 
     @contextmanager
     def purging(self) -> Iterator[None]:
-        call, reconciler = self.call, self.call.reconciler
+        call = self.call
+        reconciler = self.call.reconciler
         assert isinstance(reconciler.method_record, NoiseRecord)
         # A message's own word is not enough, since the rows could be released again after it.
         classes = call.recipe.class_names

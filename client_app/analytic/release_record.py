@@ -71,7 +71,8 @@ class ReleaseRecord:
             left["first_round"] = 1
             deleted = purged.deleted(left)
             left[deleted] = np.zeros((), left.dtype)
-            left["key"], left["label"][deleted] = release.left["key"], -1
+            left["key"] = release.left["key"]
+            left["label"][deleted] = -1
             left["first_round"] = 0  # as for a row on disk
             self.write(replace(release, left=purged.without(left)).without_other_classes(classes))
 

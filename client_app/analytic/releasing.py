@@ -34,7 +34,8 @@ class Releaser:
     ) -> None:
         """`stated` is the server's recipe. `restarts` is for a site that has no record yet."""
         assert form.noise is not None
-        self._record, self._examples = record, examples
+        self._record = record
+        self._examples = examples
         # Under another recipe, such as with other columns for ids, the same rows would seem new.
         features = form.encoder({}).key, form.network.body_digest, form.width
         terms = json.dumps([stated.model_dump(exclude=_IMMATERIAL), features], sort_keys=True)
@@ -79,7 +80,8 @@ class Releaser:
         return examples.mapped(lambda inputs: inputs).cpu().numpy(), examples.labels.cpu().numpy()
 
     def _answer(self, release: Release, retained: Rows) -> tuple[Tensors, Tensors]:
-        sums, stamps = release.sums(), release.stamps
+        sums = release.sums()
+        stamps = release.stamps
         sums["moments"] = sums["moments"][:, : len(self._classes)].contiguous()
         withheld = int((~is_among(retained["key"], release.rows["key"])).sum())
         facts = stamps[-1] if stamps else 0, len(stamps), release.restarts, withheld

@@ -19,7 +19,8 @@ from unlearning.data.source import Indices
 from unlearning.rows.id_columns import Tokens, every_token, stored_groups
 from unlearning.rows.table import ID_COLUMNS, Rows
 
-ROWS_FILE, TOKENS_FILE = "rows.npy", "tokens.npy"
+ROWS_FILE = "rows.npy"
+TOKENS_FILE = "tokens.npy"
 _COLUMNS = (*ID_COLUMNS, "content")
 _ENTRY = np.dtype([("token", "<u8"), ("place", "<i8")])
 _BLOCK = 256  # entries
@@ -39,7 +40,8 @@ class RowIndex:
         by_column = [every_token(rows[name]) for name in _COLUMNS]
         tokens, places = map(np.concatenate, zip(*by_column, strict=True))
         entries = np.zeros((len(places) // _BLOCK + 1) * _BLOCK, _ENTRY)
-        entries["token"], entries["place"] = np.iinfo(np.uint64).max, -1  # the last block's padding
+        entries["token"] = np.iinfo(np.uint64).max  # the last block's padding
+        entries["place"] = -1
         shortened = _shortened(tokens)
         order = np.argsort(shortened)
         entries["token"][: len(order)] = shortened[order]
@@ -52,13 +54,14 @@ class RowIndex:
 
     @classmethod
     def described(cls, directory: Path, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        nonce, size = str(arrays["nonce"]), int(arrays["size"])
+        nonce = str(arrays["nonce"])
+        size = int(arrays["size"])
         return cls(directory, nonce, arrays["like"], arrays["fences"], size, arrays[GROUPS])
 
     @property
     def description(self) -> dict[str, Any]:
-        own = {"nonce": self.nonce, "like": self.like, "fences": self.fences, "size": self.size}
-        return own | {GROUPS: self.groups}
+        fields = {"nonce": self.nonce, "like": self.like, "fences": self.fences, "size": self.size}
+        return fields | {GROUPS: self.groups}
 
     def places_of(self, tokens: NDArray[np.bytes_]) -> Indices:
         """Of the rows with any of these in any column, and perhaps of a few more."""

@@ -24,7 +24,8 @@ class AnalyticSite(NodeSite, KeepsSums):
         """A retraining takes them from nothing. Other work goes on from the last total."""
         if self.recipe.epsilon:
             raise WorkError("With epsilon, it sends no sums without noise.")
-        header, stored = self.call.header, StoredSums(self.call, self.call.cache)
+        header = self.call.header
+        stored = StoredSums(self.call, self.call.cache)
         rows = self.local_data.without(self.in_use, self.targets)
         if not stored.are_at_hand(rows):
             self.refuse_replay(rows)
@@ -45,7 +46,8 @@ class AnalyticSite(NodeSite, KeepsSums):
         return sums
 
     def released_sums(self) -> tuple[Tensors, Tensors]:
-        header, form = self.call.header, self.form_as(RidgeForm)
+        header = self.call.header
+        form = self.form_as(RidgeForm)
         record = self.call.reconciler.method_record
         assert isinstance(record, NoiseRecord)
         examples = partial(self.cached_examples, encoder=form.encoder({}))

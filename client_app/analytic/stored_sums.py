@@ -79,7 +79,8 @@ class Total:
 
 class StoredSums:
     def __init__(self, call: Call, cache: Path) -> None:
-        header, form = call.header, call.base.form()
+        header = call.header
+        form = call.base.form()
         assert isinstance(form, RidgeForm)
         self.form = form
         self.local_data = call.local_data
@@ -116,7 +117,8 @@ class StoredSums:
             if total := self.total:
                 members = np.delete(total.index.rows(), total.out)
                 members = members.compress(members["feature"] >= 0)
-                then, now = _versions(members), _versions(indexed)
+                then = _versions(members)
+                now = _versions(indexed)
                 gone = members.compress(~is_among(then, now))
                 new = indexed.compress(~is_among(now, then))
                 if len(gone) + len(new) < len(rows):
@@ -229,5 +231,6 @@ def _as_index_rows(rows: Rows) -> Rows:
 def _versions(indexed: Rows) -> NDArray[np.bytes_]:
     """Each row's key, with the checksum of its features."""
     pairs = np.empty(len(indexed), [("key", "S32"), ("check", "<u4")])
-    pairs["key"], pairs["check"] = indexed["key"], indexed["check"]
+    pairs["key"] = indexed["key"]
+    pairs["check"] = indexed["check"]
     return pairs.view("S36")

@@ -100,7 +100,8 @@ def _answer_from(sums: StoredSums, total: Total, targets: Sequence[Target]) -> Q
 
 def _concerned_rows(sums: StoredSums, total: Total, targets: Sequence[Target]) -> KnownRows:
     """Those that the targets name or almost name, and those with the same content."""
-    local_data, index = sums.local_data, total.index
+    local_data = sums.local_data
+    index = total.index
     places = _places(total, targets, local_data.client)
     places = np.union1d(places, index.places_of(index.rows(places)["content"]))
     found = index.rows(places)

@@ -18,7 +18,8 @@ from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import ROW, STILL_IN_USE, Rows
 
 _QUOTED_CHARACTERS = 2000  # of a reader's error, so that the advice after it is never cut off
-_DISTINCT, _LARGER = 0.8, 1.25  # the share of different contents, and the growth of a table
+_DISTINCT = 0.8  # the share of different contents from which they tell rows apart
+_LARGER = 1.25  # the growth up to which a table counts as the same
 
 
 class DataCheck:
@@ -75,7 +76,8 @@ class DataCheck:
         )
 
     def _kept_out(self) -> int:
-        reconciler, rows = self._reconciler, self._local_data.on_disk
+        reconciler = self._reconciler
+        rows = self._local_data.on_disk
         purged = self._local_data.kept_out
         count = purged.named + purged.recognised
         if not (reconciler.undoable or reconciler.barred):
@@ -89,10 +91,12 @@ class DataCheck:
 
     def _alike(self) -> str | None:
         """A file that was saved again may bring a forgotten person back in another spelling."""
-        local_data, manifest = self._local_data, self._reconciler.manifest
+        local_data = self._local_data
+        manifest = self._reconciler.manifest
         if not (self._has_forgotten_ids or self._reconciler.barred) or manifest is None:
             return None
-        rows, undoable = local_data.on_disk, self._reconciler.undoable
+        rows = local_data.on_disk
+        undoable = self._reconciler.undoable
         asked = local_data.purged, undoable, self._reconciler.barred
         alike = rows.compress(np.any([one.spelled_like(rows) for one in asked], 0))
         earlier = manifest.rows["key"][manifest.rows["first_round"] < max(manifest.last_change, 2)]
@@ -114,7 +118,8 @@ class DataCheck:
     @cached_property
     def _renamed(self) -> bool:
         """Whether many rows have other ids or subjects, under which the forgotten would return."""
-        gone, on_disk = self._gone, self._local_data.on_disk
+        gone = self._gone
+        on_disk = self._local_data.on_disk
         if not self._has_forgotten_ids:
             return False
         new = on_disk.compress(
@@ -130,7 +135,9 @@ class DataCheck:
         return renamed > self._share * len(self.trained) and (is_same_table or not is_coarse)
 
     def blocking(self) -> str | None:
-        local_data, missing, trained = self._local_data, len(self.missing), len(self.trained)
+        local_data = self._local_data
+        missing = len(self.missing)
+        trained = len(self.trained)
         if local_data.problem is not None:
             cause = without_names(local_data.problem, local_data.recipe.data)[:_QUOTED_CHARACTERS]
             return (
@@ -159,7 +166,8 @@ class DataCheck:
 
     def other_naming(self) -> str | None:
         """Without its manifest, only these settings show that forgotten ids keep their meaning."""
-        recorded, by_id = self._reconciler.recorded, self._has_forgotten_ids
+        recorded = self._reconciler.recorded
+        by_id = self._has_forgotten_ids
         if not (recorded and by_id) or recorded.naming == self._reconciler.naming:
             return None
         return (
@@ -168,7 +176,8 @@ class DataCheck:
         )
 
     def _unreconciled(self) -> str:
-        local_data, recorded = self._local_data, self._reconciler.recorded
+        local_data = self._local_data
+        recorded = self._reconciler.recorded
         if other := self.other_naming():
             return other
         lost = f"Its state in {local_data.files.state} is lost or old."

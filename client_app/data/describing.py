@@ -16,8 +16,10 @@ _OF_NO_ROWS = Description((), side=0, grey=True)  # it speaks for nothing in the
 
 def retained_description(reconciler: Reconciler) -> Description:
     """Rows count until they are purged, since an undo could bring them back."""
-    local_data, recipe = reconciler.local_data, reconciler.local_data.recipe
-    trained, on_disk = reconciler.all_entries, reconciler.barred.without(local_data.on_disk)
+    local_data = reconciler.local_data
+    recipe = reconciler.local_data.recipe
+    trained = reconciler.all_entries
+    on_disk = reconciler.barred.without(local_data.on_disk)
     rows = np.concatenate([trained, on_disk])
     fixed = local_data.fixed_description if len(rows) else None
     described = fixed or _OF_NO_ROWS
@@ -32,8 +34,10 @@ def retained_description(reconciler: Reconciler) -> Description:
 
 def _from_the_files(reconciler: Reconciler, on_disk: Rows) -> Description:
     """Only they show which row has which column, and what lies beyond the `limit`."""
-    local_data, recipe = reconciler.local_data, reconciler.local_data.recipe
-    source, (rows, places) = local_data.source, local_data.scan
+    local_data = reconciler.local_data
+    recipe = reconciler.local_data.recipe
+    source = local_data.source
+    (rows, places) = local_data.scan
     kept = np.zeros(len(source.ids), bool)
     kept[places] = is_among(rows["key"], on_disk["key"])
     partition = partition_rows(source, recipe, local_data.place.simulated)

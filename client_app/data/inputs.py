@@ -30,8 +30,10 @@ def stored_feature_files(cache: Path) -> list[Path]:
 
 class Inputs:
     def __init__(self, local_data: LocalData, form: Form, cache: Path) -> None:
-        self.client, self.recipe = local_data.client, local_data.recipe
-        self.form, self.device = form, form.network.device
+        self.client = local_data.client
+        self.recipe = local_data.recipe
+        self.form = form
+        self.device = form.network.device
         self._local_data = local_data
         self._cache = cache
 

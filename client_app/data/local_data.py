@@ -143,7 +143,8 @@ class LocalData:
 
     def _mark_dropped_classes(self, rows: Rows, places: Indices) -> None:
         """A forgotten class may have left the list. Its rows are still the request's."""
-        source, known = self.source, class_numbers(self.recipe)
+        source = self.source
+        known = class_numbers(self.recipe)
         dropped = {class_key(name) for name in self.purged.classes if name not in known}
         for row in np.flatnonzero(rows["label"] == UNKNOWN_LABEL).tolist() if dropped else ():
             shown = source.annotations[places[row]].shown if source.annotations else ()
@@ -153,7 +154,8 @@ class LocalData:
     @cached_property
     def with_purged(self) -> tuple[Rows, Rows]:
         """`on_disk` and `elsewhere` as the files have them."""
-        rows, source = self.scan[0], self.source
+        rows = self.scan[0]
+        source = self.source
         partition = partition_rows(source, self.recipe, self.place.simulated)
         copies = copies_elsewhere(source, partition, self.place.position)
         return rows, tabulate(source, partition, copies, self.recipe, self.secret)[0]
@@ -219,19 +221,24 @@ class LocalData:
         """Without the rows that purged requests name, and those that their marks recognise."""
         if not self.purged:
             return scanned
-        rows, elsewhere, kept_out = scanned.rows, scanned.elsewhere, scanned.facts.kept_out
-        is_named, is_named_elsewhere = self.purged.named(rows), self.purged.named(elsewhere)
+        rows = scanned.rows
+        elsewhere = scanned.elsewhere
+        kept_out = scanned.facts.kept_out
+        is_named = self.purged.named(rows)
+        is_named_elsewhere = self.purged.named(elsewhere)
         if is_named.any():  # a spelling may have become alike since a request took its near matches
             is_named &= ~is_among(rows["key"], self.entries["key"])
         named = np.concatenate([rows.compress(is_named), elsewhere.compress(is_named_elsewhere)])
         rows = rows.compress(~is_named)
         kept_out.named += int(is_named.sum())
         if self.purged.sum_of_marks != kept_out.sum_of_marks:
-            marks, trained = self.purged.marks, self.entries
+            marks = self.purged.marks
+            trained = self.entries
             back, spent = returning(self.marker, marks, rows, named, trained, kept_out.spent)
             rows = rows.compress(~back)
             kept_out.recognised += int(back.sum())
-            kept_out.spent, kept_out.sum_of_marks = sorted(spent), self.purged.sum_of_marks
+            kept_out.spent = sorted(spent)
+            kept_out.sum_of_marks = self.purged.sum_of_marks
         return scanned._replace(rows=rows, elsewhere=elsewhere.compress(~is_named_elsewhere))
 
     @cached_property

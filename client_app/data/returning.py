@@ -108,7 +108,10 @@ class _Matching:
     def __init__(
         self, marker: Marker, marks: list[Mark], spent: set[str], evidence: _Evidence
     ) -> None:
-        self.spent, self._marker, self._marks, self._evidence = spent, marker, marks, evidence
+        self.spent = spent
+        self._marker = marker
+        self._marks = marks
+        self._evidence = evidence
         self._by_hash = defaultdict[str, list[Mark]](list)  # of the content, and of the id
         for mark in marks:
             self._by_hash[mark.content].append(mark)
@@ -119,7 +122,8 @@ class _Matching:
         self._matched(candidates, [_is_same_version, _has_content_and_id, _has_content_and_person])
 
     def taken(self, new: Rows) -> Mask:
-        mask, candidates = np.zeros(len(new), bool), list(self._candidates(new))
+        mask = np.zeros(len(new), bool)
+        candidates = list(self._candidates(new))
         if not candidates:
             return mask
         by_id = self._evidence.ids_identify
@@ -143,8 +147,8 @@ class _Matching:
         if not self._marks:
             return
         hashes = (self._marker.hashed(column, rows) for column in ("content", "samples"))
-        for place, own in enumerate(zip(*hashes, strict=True)):
-            if any(one in self._by_hash for one in own):
+        for place, row_hashes in enumerate(zip(*hashes, strict=True)):
+            if any(one in self._by_hash for one in row_hashes):
                 (mark,) = self._marker.of(rows[place : place + 1])
                 is_distinctive = judged and self._evidence.is_distinctive(rows["content"][place])
                 yield _Candidate(place, mark, is_distinctive)
@@ -160,8 +164,8 @@ class _Matching:
         return list(matched)
 
     def _unspent(self, one: _Candidate) -> Iterator[Mark]:
-        for own in (one.mark.content, one.mark.id):
-            yield from (m for m in self._by_hash.get(own, ()) if m.version not in self.spent)
+        for hashed in (one.mark.content, one.mark.id):
+            yield from (m for m in self._by_hash.get(hashed, ()) if m.version not in self.spent)
 
     def _renamed_people(self, new: Rows, candidates: list[_Candidate]) -> list[int]:
         """The rows of a new subject that has just the rows of a forgotten one, and several."""
@@ -173,12 +177,17 @@ class _Matching:
         by_subject = defaultdict[bytes, list[_Candidate]](list)
         for one in candidates:
             by_subject[new["subject"][one.place]].append(one)
-        sizes, places = Counter(new["subject"].tolist()), []
-        for subject, own in by_subject.items():
-            is_whole = len(own) == sizes[subject] and subject not in self._evidence.trained_subjects
-            if is_whole and (marks := by_values.pop(_values_of(one.mark for one in own), None)):
+        sizes = Counter(new["subject"].tolist())
+        places = []
+        for subject, its_rows in by_subject.items():
+            is_whole = (
+                len(its_rows) == sizes[subject] and subject not in self._evidence.trained_subjects
+            )
+            if is_whole and (
+                marks := by_values.pop(_values_of(one.mark for one in its_rows), None)
+            ):
                 self.spent.update(mark.version for mark in marks)
-                places += [one.place for one in own]
+                places += [one.place for one in its_rows]
         return places
 
 

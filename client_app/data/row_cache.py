@@ -82,7 +82,8 @@ def read_checked(path: Path, nonce: str, places: Indices) -> NDArray[np.uint8] |
 
 def _placed(nonce: str, places: Indices) -> Keys:
     keys = np.empty(len(places), [("place", "<i8"), ("nonce", "S24")])
-    keys["place"], keys["nonce"] = places, nonce[:24]
+    keys["place"] = places
+    keys["nonce"] = nonce[:24]
     return keys.view("S32")
 
 
@@ -128,7 +129,8 @@ def _open(path: Path) -> NDArray[np.void] | None:
 
 def _checksums(table: NDArray[np.void], places: Indices) -> NDArray[np.uint32]:
     """Of each row's type, key and value."""
-    size, start = table.dtype.itemsize, zlib.crc32(str(table.dtype).encode())
+    size = table.dtype.itemsize
+    start = zlib.crc32(str(table.dtype).encode())
     content = np.asarray(table).view(np.uint8).data
     sums = (zlib.crc32(content[at : at + size - 4], start) for at in (places * size).tolist())
     return np.fromiter(sums, np.uint32, len(places))
@@ -166,7 +168,8 @@ def _write(path: Path, count: int, chunks: Iterable[Chunk]) -> None:
                 header = {"descr": npy.dtype_to_descr(record), "fortran_order": False}
                 npy.write_array_header_1_0(file, header | {"shape": (count,)})
             piece = np.empty(len(keys), record)
-            piece["key"], piece["value"] = keys, values
+            piece["key"] = keys
+            piece["value"] = values
             piece["check"] = _checksums(piece, np.arange(len(piece)))
             file.write(piece.tobytes())
 

@@ -26,7 +26,8 @@ class PinnedBase:
 @functools.lru_cache(maxsize=1)
 def _form(recipe_json: str, state: Path, expected: BaseDigests, copy: str) -> Form:
     """A worker serves many messages, and builds the base for the first alone."""
-    recipe, source = Recipe.model_validate_json(recipe_json), Path(copy) if copy else None
+    recipe = Recipe.model_validate_json(recipe_json)
+    source = Path(copy) if copy else None
     try:
         return pinned_form(recipe, state / "base", expected, source=source)[0]
     except InputError as error:  # the server puts the client's name before it

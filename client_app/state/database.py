@@ -132,7 +132,8 @@ class SiteDatabase:
         if self._connection and self._connection.in_transaction:
             yield self._connection
             return
-        facts_before, is_new = self.facts, not self.exists
+        facts_before = self.facts
+        is_new = not self.exists
         try:
             with self._translating(), self._connection or self._connect() as connection:
                 connection.execute("BEGIN IMMEDIATE")

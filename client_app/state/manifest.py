@@ -82,7 +82,8 @@ class Manifest:
         return replace(self, stamps=earlier | {stamp or secrets.token_hex(16): round_number})
 
     def in_use(self, round_number: int) -> Rows:
-        first, last = self.rows["first_round"], self.rows["last_round"]
+        first = self.rows["first_round"]
+        last = self.rows["last_round"]
         return self.rows.compress((first <= round_number) & (round_number <= last))
 
     def trained_on(self, until_round: int = STILL_IN_USE) -> Rows:
@@ -120,7 +121,8 @@ class Manifest:
         return f"sha256:{hasher.hexdigest()}"
 
     def record(self, rows: int, naming: str) -> ManifestRecord:
-        stamp, number = self.stamp, self.stamps[self.stamp]
+        stamp = self.stamp
+        number = self.stamps[self.stamp]
         first = int(self.rows["first_round"].min(initial=number))
         return ManifestRecord(
             stamp=stamp,

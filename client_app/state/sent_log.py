@@ -13,7 +13,8 @@ _ROTATED_AT_BYTES = 32 * 2**20
 
 def record_sent(directory: Path, header: ServerHeader, reply: Reply) -> None:
     """Called before the reply leaves, so that nothing is sent that could not be recorded."""
-    now, path = datetime.now(UTC), directory / "sent.jsonl"
+    now = datetime.now(UTC)
+    path = directory / "sent.jsonl"
     if path.exists() and path.stat().st_size > _ROTATED_AT_BYTES:
         path.rename(directory / f"sent-{now:%Y%m%d-%H%M%S}.jsonl")
     groups = [

@@ -64,10 +64,10 @@ def read_plan(path: Path, data: Path) -> list[Training]:
     return [training for experiment in experiments for training in _trainings(experiment)]
 
 
-def _checked(common: dict[str, Any], own: dict[str, Any], path: Path, data: Path) -> Experiment:
+def _checked(common: dict[str, Any], stated: dict[str, Any], path: Path, data: Path) -> Experiment:
     try:
-        experiment = Experiment.model_validate(common | own)
-        shared = Experiment.model_validate(own | common).settings
+        experiment = Experiment.model_validate(common | stated)
+        shared = Experiment.model_validate(stated | common).settings
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
         raise InputError(

@@ -28,15 +28,16 @@ _LEAST_COST = 0.1  # percent: a logarithmic axis has no zero
 
 def distance_against_cost(rows: Sequence[Json]) -> bytes:
     usable = [one for one in rows if one["distance"] is not None and one["time_share"] is not None]
-    panels, methods = grouped(usable, "experiment", "target"), list(grouped(usable, "method"))
+    panels = grouped(usable, "experiment", "target")
+    methods = list(grouped(usable, "method"))
     across = max(1, min(3, len(panels)))
     down = max(1, math.ceil(len(panels) / across))
     with figures.canvas(4.2 * across + 1.5, 3.3 * down) as figure:
         figure.set_layout_engine("constrained")
         marks = {}
-        for place, ((experiment, target), own) in enumerate(panels.items(), 1):
+        for place, ((experiment, target), panel_rows) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(down, across, place, title=f"{experiment}, {target}"[:50])
-            for method, runs in grouped(own, "method").items():
+            for method, runs in grouped(panel_rows, "method").items():
                 cost, distance = (
                     statistics.mean(r[n] for r in runs) for n in ("time_share", "distance")
                 )
@@ -61,7 +62,8 @@ def report_with_features(state: State) -> str:
     """Only a simulation can have this: it shows single rows, which never leave a real client."""
     with ledger_of(state) as ledger:
         with ledger.read() as session:
-            settings, versions = documents.stored_settings(session), lookup.versions(session)
+            settings = documents.stored_settings(session)
+            versions = lookup.versions(session)
         if settings.task != "classify" or settings.reads_text:
             return page.render(ledger)
         source = source_of(settings)
@@ -70,16 +72,19 @@ def report_with_features(state: State) -> str:
         held_out = np.flatnonzero(partition.held_out)
         rows = np.sort(held_out[np.argsort(partition.draws[held_out])[:_EMBEDDED_ROWS]])
         pixels = torch.from_numpy(np.concatenate(list(source.decode(rows, settings.image_size))))
-        labels, drawn = np.array([source.labels[row] for row in rows]), []
+        labels = np.array([source.labels[row] for row in rows])
+        drawn = []
         for when, version in zip(("before", "after"), (versions[0], versions[-1]), strict=True):
             tensors = ModelStore(state.models).load(version.model).tensors()
             encoder = form.encoder(tensors)
             with torch.no_grad():
                 inputs = encoder.encode(pixels) if encoder else pixels
                 if isinstance(form, TaskVectorForm):
-                    kind, features = "features", form.scores_and_features(tensors, inputs)[1]
+                    kind = "features"
+                    features = form.scores_and_features(tensors, inputs)[1]
                 else:  # only the head, or the vote, has learnt anything
-                    kind, features = "outputs", form.scores(tensors, inputs)
+                    kind = "outputs"
+                    features = form.scores(tensors, inputs)
             title = f"t-SNE of held-out rows' {kind}, {when}"
             drawn.append({"title": title, "address": _embedded(features.numpy(), labels)})
         return page.render(ledger, drawn)
@@ -89,7 +94,8 @@ def _embedded(features: np.ndarray, labels: np.ndarray) -> str:
     tsne = optional("sklearn.manifold", "bench").TSNE(
         perplexity=min(30, (len(labels) - 1) / 3), max_iter=400, init="random", random_state=0
     )
-    points, names = tsne.fit_transform(features), np.unique(labels)
+    points = tsne.fit_transform(features)
+    names = np.unique(labels)
     with figures.canvas(4.6, 2.8) as figure:
         axes = figure.subplots()
         palette = colormaps["tab10" if len(names) <= 10 else "tab20"]

@@ -49,7 +49,8 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
     out.mkdir(parents=True, exist_ok=True)
     with holding(out / "bench.lock"):
         for number, training in enumerate(due, 1):
-            name, seed = training.cells[0].experiment, training.cells[0].seed
+            name = training.cells[0].experiment
+            seed = training.cells[0].seed
             method = training.settings["method"]
             tell(f"Training {number} of {len(due)}: {name}, by {method}, seed {seed}.")
             _run(training, out)
@@ -87,8 +88,8 @@ def _run(training: Training, out: Path) -> None:
 
 @contextmanager
 def _serving(training: Training, state: State) -> Iterator[Connection]:
-    own = {"state": str(state.directory), "listen": "127.0.0.1:0", "undo-hours": -1}
-    settings = training.settings | own
+    of_server = {"state": str(state.directory), "listen": "127.0.0.1:0", "undo-hours": -1}
+    settings = training.settings | of_server
     words = [f"{key}={value}" for key, value in settings.items()]
     command = [sys.executable, "-P", "-m", "fedforget", "serve", f"--clients={training.clients}"]
     # Under a keeper, so that it ends with this process, however that does.

@@ -38,8 +38,13 @@ def row(cell: Cell, stored: Json) -> Json:
         s + ending: metrics.get(m, {}).get(s) for m, ending in _MODELS.items() for s in _SCORES
     }
     pairs = [(scores[s], scores[f"{s}_retrain"]) for s in ("fa", "ra", "asr")]
-    gaps = [abs(own - other) for own, other in pairs if own is not None and other is not None]
-    costs, reference = _costs(request), _costs(metrics.get("retrain", {}))
+    gaps = [
+        abs(unlearned - other)
+        for unlearned, other in pairs
+        if unlearned is not None and other is not None
+    ]
+    costs = _costs(request)
+    reference = _costs(metrics.get("retrain", {}))
     audit = request.get("audit") or {}
     return {
         "experiment": cell.experiment,
@@ -54,8 +59,8 @@ def row(cell: Cell, stored: Json) -> Json:
         "rounds": request.get("rounds"),
         **dict(zip(("seconds", "bytes", "flops"), costs, strict=True)),
         **{
-            f"{name}_share": round(100 * own / other, 2) if own is not None and other else None
-            for name, own, other in zip(("time", "bytes", "flops"), costs, reference, strict=True)
+            f"{name}_share": round(100 * cost / other, 2) if cost is not None and other else None
+            for name, cost, other in zip(("time", "bytes", "flops"), costs, reference, strict=True)
         },
         "error": request["error"],
         **{
@@ -83,11 +88,11 @@ def grouped(rows: Sequence[Json], *names: str) -> dict[tuple[Any, ...], list[Jso
 
 def as_markdown(rows: Sequence[Json]) -> str:
     lines = []
-    for (experiment, target), own in grouped(rows, "experiment", "target").items():
-        columns = [name for name in _COLUMNS if any(one[name] is not None for one in own)]
+    for (experiment, target), table_rows in grouped(rows, "experiment", "target").items():
+        columns = [name for name in _COLUMNS if any(one[name] is not None for one in table_rows)]
         heads = ["Method", *(_COLUMNS[name] for name in columns), "Verdict"]
         table = [heads, ["---"] * len(heads)]
-        for (method,), runs in grouped(own, "method").items():
+        for (method,), runs in grouped(table_rows, "method").items():
             verdicts = Counter(run["verdict"] for run in runs)
             told = ", ".join(
                 name if len(runs) == 1 else f"{name} ({n})" for name, n in verdicts.items()

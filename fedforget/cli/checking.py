@@ -31,7 +31,9 @@ from unlearning.settings import Recipe, Value
 from unlearning.spelling import class_key
 
 _CONNECT_SECONDS = 5
-_CLOCK_AHEAD, _CLOCK_BEHIND = 5, 300  # seconds, beyond which Flower refuses a node
+# The seconds beyond which Flower refuses a node.
+_CLOCK_AHEAD = 5
+_CLOCK_BEHIND = 300
 _EXPIRY_NOTICE = datetime.timedelta(days=30)
 
 
@@ -157,8 +159,10 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
             raise InputError(f"It needs a key of its own. Run: fedforget make-key {kit.directory}")
         return "The federation keeps to this site's policy, and the site has what it needs."
 
-    own = {key: value for key, value in given.items() if key != "task"}  # for a server that is down
-    settings = node.NodeSettings.checked(own)
+    of_node = {
+        key: value for key, value in given.items() if key != "task"
+    }  # for a server that is down
+    settings = node.NodeSettings.checked(of_node)
     findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
     findings.run("version", version)
     findings.run("device", lambda: describe_device(settings.device))
@@ -168,7 +172,7 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     if "privacy" in status:
         findings.run("privacy", privacy)
     task = status.get("task", str(given.get("task", "classify")))
-    findings.run("data", lambda: findings.read(_site_recipe(own, task, status.get("reading"))))
+    findings.run("data", lambda: findings.read(_site_recipe(of_node, task, status.get("reading"))))
     if findings.data and "classes" in status and task != "segment":
         findings.run("classes", classes)
 

@@ -90,7 +90,8 @@ def _drawing(prediction: Json, classes: list[str]) -> Image.Image:
     if (mask := prediction.get("mask")) is not None:  # class 0, mostly the background, stays clear
         strength = Image.fromarray(np.where(mask, 140, 0).astype(np.uint8))
         image = Image.composite(Image.fromarray(palette[mask]), image, strength)
-    pen, size = ImageDraw.Draw(image), max(10, min(image.size) // 35)
+    pen = ImageDraw.Draw(image)
+    size = max(10, min(image.size) // 35)
     labels = [
         ((2, 2 + 1.3 * size * n), name, name) for n, name in enumerate(prediction.get("shares", ()))
     ]

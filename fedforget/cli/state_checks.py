@@ -109,7 +109,8 @@ def _receipts(state: State, session: Session) -> str:
 
 
 def _parts(state: State, session: Session) -> str:
-    store, versions = ModelStore(state.models), lookup.versions(session)
+    store = ModelStore(state.models)
+    versions = lookup.versions(session)
     models = [*(version.model for version in versions), *session.scalars(select(Checkpoint.model))]
     if damaged := store.damaged(models):
         raise WorkError("\n".join(str(store.damage(digest)) for digest in damaged[:20]))

@@ -59,7 +59,8 @@ class Calls:
         from fedforget.client.channel import Channel  # slow to import
         from server_app.service.v1 import requests_pb2
 
-        state, start = self._state, time.monotonic()
+        state = self._state
+        start = time.monotonic()
 
         def is_up() -> bool:
             return state is None or is_held(state.launcher_lock) or is_held(state.server_lock)

@@ -108,7 +108,8 @@ class Channel:
                 raise FileNotFoundError
             profile = Profile.read(self._path)
             channel = open_channel(profile.address, profile.ca.encode())
-            self._channel, self._ready = channel, (RequestsStub(channel), profile.token)
+            self._channel = channel
+            self._ready = (RequestsStub(channel), profile.token)
             grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
         return self._ready
 

@@ -18,7 +18,9 @@ from unlearning.privacy.roster import Roster
 
 class Admission:
     def __init__(self, kit: Kit, state: State, control: Control) -> None:
-        self.kit, self.state, self.control = kit, state, control
+        self.kit = kit
+        self.state = state
+        self.control = control
         self.status = KitStatus()
         self._applied: Parties | None = None
         self._written: KitStatus | None = None

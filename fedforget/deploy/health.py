@@ -18,12 +18,14 @@ _STALE_SECONDS = 180  # a SuperLink may take two minutes to start
 class Pulse:
     def __init__(self, directory: Path) -> None:
         self._path = directory / "health"
-        self._condition, self._at = "", 0.0
+        self._condition = ""
+        self._at = 0.0
         self.beat("starting")
 
     def beat(self, condition: str) -> None:
         if condition != self._condition or time.monotonic() > self._at + _BEAT_SECONDS:
-            self._condition, self._at = condition, time.monotonic()
+            self._condition = condition
+            self._at = time.monotonic()
             with suppress(OSError):
                 self._path.write_text(condition)
 

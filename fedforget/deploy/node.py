@@ -34,7 +34,8 @@ from unlearning.settings import DataSettings, Device, Value
 
 Process = subprocess.Popen[bytes]
 _WARNINGS = "warnings.txt"
-_WATCH_SECONDS, _RETRY_SECONDS = 0.5, 5
+_WATCH_SECONDS = 0.5
+_RETRY_SECONDS = 5
 _SILENT_SECONDS = 35  # a busy SuperNode sends only heartbeats, up to 28 s apart
 _FAREWELL_SECONDS = 5  # for the SuperNode to sign off, or it cannot return for a minute
 _CAUSES = {
@@ -69,7 +70,7 @@ class NodeSettings(DataSettings, SitePolicy):
                 "to there, or mount it."
             )
         publish = settings.publish and str(Path(settings.publish).expanduser().absolute())
-        if publish and any(Path(publish).is_relative_to(own) for own in (data, state)):
+        if publish and any(Path(publish).is_relative_to(place) for place in (data, state)):
             raise InputError("publish lies within data or state. Give a directory of its own.")
         paths = {
             "data": data,
@@ -82,7 +83,8 @@ class NodeSettings(DataSettings, SitePolicy):
 
     def node_config(self) -> dict[str, Value]:
         """How files are read is left to the state and the federation, unless it was given."""
-        fields, given = DataSettings.model_fields.items(), self.model_fields_set
+        fields = DataSettings.model_fields.items()
+        given = self.model_fields_set
         unset = {field.alias for name, field in fields if name not in given}
         return {
             key: value
@@ -107,7 +109,8 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
     _require_device(settings.device)
     state = Path(settings.state)
     make_private_directory(state)
-    stop, home = stop_on_signals(), processes.private_directory()
+    stop = stop_on_signals()
+    home = processes.private_directory()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, home, ignore_errors=True)
         stack.enter_context(holding(state / "launcher.lock"))
@@ -139,9 +142,15 @@ class _Supervisor:
     def __init__(
         self, kit: Kit, settings: NodeSettings, home: Path, pulse: Pulse, stop: threading.Event
     ) -> None:
-        self.kit, self.settings, self.home, self.pulse, self.stop = kit, settings, home, pulse, stop
-        self.connected, self.log = home / "connected", home / "flower.log"
-        self.state, self._executor_scope = Path(settings.state), ExitStack()
+        self.kit = kit
+        self.settings = settings
+        self.home = home
+        self.pulse = pulse
+        self.stop = stop
+        self.connected = home / "connected"
+        self.log = home / "flower.log"
+        self.state = Path(settings.state)
+        self._executor_scope = ExitStack()
         self._told = self._notice = self._warnings = ""
         (self.state / _WARNINGS).unlink(missing_ok=True)  # the first handshake writes them anew
         with suppress(OSError):  # a site with a full disk must connect, so that it can say so

@@ -21,7 +21,8 @@ from unlearning.io.files import make_private_directory, write_file
 from unlearning.privacy.masks import public_text
 from unlearning.privacy.roster import Roster, new_key, read_key
 
-FLEET_PORT, REQUESTS_PORT = 9092, 50551
+FLEET_PORT = 9092
+REQUESTS_PORT = 50551
 _PEOPLE = ("operator", "auditor")
 _CLIENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,49}")
 _HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
@@ -41,9 +42,11 @@ def provision(
     new = not (out / "server/kit.json").exists()
     if new:
         _require_fresh(out, hosts, clients)
-        before, parties = Kit(out / "server", "server", [], FLEET_PORT, REQUESTS_PORT), Parties()
+        before = Kit(out / "server", "server", [], FLEET_PORT, REQUESTS_PORT)
+        parties = Parties()
     else:
-        before, parties = Kit.read(out / "server"), Parties.read(out / "server")
+        before = Kit.read(out / "server")
+        parties = Parties.read(out / "server")
     server = replace(
         before,
         hosts=list(dict.fromkeys(hosts)) or before.hosts,
@@ -52,14 +55,16 @@ def provision(
     )
     _require_valid(server, parties, clients, revoke, rotate)
     needs_authority = server.hosts != before.hosts or "server" in rotate
-    roster, has_authority = Roster.read(server.directory), (out / "authority/ca.key").exists()
+    roster = Roster.read(server.directory)
+    has_authority = (out / "authority/ca.key").exists()
     members = _members(roster, public_keys, {*clients, *parties.nodes} - {*revoke})
     if not new and (needs_authority or public_keys) and not has_authority:
         what = "certificate" if needs_authority else "roster"
         raise InputError(f"A new {what} needs {out / 'authority/ca.key'}. Put it back.")
 
     make_private_directory(out)
-    writer, stated = _KitWriter(out, server, parties), {p.partition("=")[0] for p in public_keys}
+    writer = _KitWriter(out, server, parties)
+    stated = {p.partition("=")[0] for p in public_keys}
     if new:
         writer.found()
     if needs_authority:
@@ -105,7 +110,9 @@ def make_key(directory: Path) -> dict[str, Any]:
 
 class _KitWriter:
     def __init__(self, out: Path, server: Kit, parties: Parties) -> None:
-        self.out, self.server, self.parties = out, server, parties
+        self.out = out
+        self.server = server
+        self.parties = parties
         self.changed: set[Path] = set()
         self.issued: dict[str, str] = {}  # by client: the public half of its new masking key
 
@@ -134,7 +141,8 @@ class _KitWriter:
         self.changed |= {kit, self.server.directory}
 
     def admit(self, client: str) -> None:
-        kit, key = self.out / "clients" / client, ec.generate_private_key(ec.SECP384R1())
+        kit = self.out / "clients" / client
+        key = ec.generate_private_key(ec.SECP384R1())
         self.give_token(kit, f"client-{client}", "client", client)
         private = key.private_bytes(
             keys.Encoding.PEM, keys.PrivateFormat.OpenSSH, keys.NoEncryption()
@@ -142,8 +150,8 @@ class _KitWriter:
         write_file(kit / "node.key", private)
         write_file(kit / "ca.crt", self._public("ca.crt"))
         self.issued[client] = masking = public_text(new_key(kit))
-        own = replace(self.server, directory=kit, role="client", client=client)
-        replace(own, app=installed_digest(), issued_key=masking).write()
+        client_kit = replace(self.server, directory=kit, role="client", client=client)
+        replace(client_kit, app=installed_digest(), issued_key=masking).write()
         public = key.public_key().public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH)
         self.parties.nodes[client] = public.decode()
 

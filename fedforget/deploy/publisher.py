@@ -10,16 +10,21 @@ from server_app.service.v1 import requests_pb2
 from unlearning.errors import FedforgetError
 from unlearning.export.published import Published
 
-_POLL_SECONDS, _RETRY_SECONDS = 1, 3
+_POLL_SECONDS = 1
+_RETRY_SECONDS = 3
 
 
 def keep_current(kit: Kit, published: Published, stop: threading.Event) -> None:
-    channel, told, pause = Channel(kit.directory / "profile.json"), "", 0
+    channel = Channel(kit.directory / "profile.json")
+    told = ""
+    pause = 0
     while not stop.wait(pause):
         try:
-            pause, news = _POLL_SECONDS, _refresh(kit, channel, published)
+            pause = _POLL_SECONDS
+            news = _refresh(kit, channel, published)
         except (FedforgetError, OSError) as error:
-            pause, news = _RETRY_SECONDS, f"The model cannot be published for now. {error}"
+            pause = _RETRY_SECONDS
+            news = f"The model cannot be published for now. {error}"
         if news and news != told:
             tell(news)
         told = news

@@ -69,7 +69,8 @@ def require_free_ports(kit: Kit, bind: str) -> None:
 
 
 def run(kit: Kit, given: Mapping[str, Value], bind: str | None) -> None:
-    state, bind = checked_state(given), bind or default_bind(kit)
+    state = checked_state(given)
+    bind = bind or default_bind(kit)
     os.umask(0o077)  # the directory may be a volume that cannot be closed
     state.create()
     with holding(state.launcher_lock):

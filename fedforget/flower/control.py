@@ -19,7 +19,8 @@ from server_app.service.profile import joined
 from server_app.tls import public_pem
 
 _BROKEN = (httpx.RemoteProtocolError, httpx.NetworkError)
-_RETRY_SECONDS, _TRIES = 0.25, 5
+_RETRY_SECONDS = 0.25
+_TRIES = 5
 
 
 def superlink_command(kit: Kit, database: Path, bind: str) -> list[str]:

@@ -50,7 +50,8 @@ class ForkedWorkers(Backend):
     def __init__(self, count: int, gpus: int) -> None:
         context = multiprocessing.get_context("fork")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names, waiting = visible.split(",") if visible else range(gpus), context.SimpleQueue()
+        names = visible.split(",") if visible else range(gpus)
+        waiting = context.SimpleQueue()
         for worker in range(count):
             waiting.put(str(names[worker % gpus]) if gpus else "")
         self._count = count

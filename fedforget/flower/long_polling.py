@@ -18,7 +18,8 @@ Found = TypeVar("Found")
 
 class Polls:
     def __init__(self) -> None:
-        self._lock, self._room = threading.Lock(), threading.Semaphore(_MOST_WAITING)
+        self._lock = threading.Lock()
+        self._room = threading.Semaphore(_MOST_WAITING)
         self._waiting = defaultdict[Hashable, list[threading.Event]](list)
         self._closed = False
 

@@ -36,8 +36,10 @@ from fedforget.launcher.bundle import bundle_digest
 from strategies import codec
 from unlearning.protocol.headers import ClientHeader, Failure
 
-_RETRY_SECONDS, _RETRIED_SECONDS = 0.25, 180
-_TRIES, _TRIES_WHILE_STARTING = 5, 720
+_RETRY_SECONDS = 0.25
+_RETRIED_SECONDS = 180
+_TRIES = 5
+_TRIES_WHILE_STARTING = 720
 
 
 def answer(message: Message, context: Context, bundle: bytes, approved: str) -> Message:

@@ -30,7 +30,8 @@ def serve_on_socket() -> None:
 
     def private(config: uvicorn.Config, *arguments: Any, **named: Any) -> None:
         configure(config, *arguments, **named)
-        config.uds, config.timeout_keep_alive = str(Path.home() / SOCKET), _IDLE_SECONDS
+        config.uds = str(Path.home() / SOCKET)
+        config.timeout_keep_alive = _IDLE_SECONDS
         config.ssl_certfile = config.ssl_keyfile = None
 
     patch(uvicorn.Config, "__init__", private)

@@ -84,7 +84,8 @@ class LongPollingLinkState(AwaitedObjects, FullDiskLinkState, WholeRepliesLinkSt
 
 def one_transaction_at_a_time() -> None:
     """SQLite makes a second writer sleep for up to 0.1 s. A lock lets it go on at once."""
-    lock, session = threading.RLock(), SqlMixin.session
+    lock = threading.RLock()
+    session = SqlMixin.session
 
     @contextmanager
     def locked(state: SqlMixin) -> Iterator[Session]:

@@ -44,7 +44,8 @@ _HELD_SECONDS = 1
 _IDLE_HELD_SECONDS = 10  # the executor waits 30 s for an answer
 _HEARTBEAT_BYTES = 2**16
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
-_INSTRUCTIONS, _REPLIES = "instructions", "replies"
+_INSTRUCTIONS = "instructions"
+_REPLIES = "replies"
 
 
 class Pauses:

@@ -20,15 +20,16 @@ def main(directory: str, grace: str, *command: str) -> int:
     if sys.platform == "linux":  # orphans become this process's children instead of init's
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    own, seen = psutil.Process(), set[psutil.Process]()
+    keeper = psutil.Process()
+    seen = set[psutil.Process]()
     while child.poll() is None and not select.select([sys.stdin], [], [], 0.5)[0]:
         if sys.platform != "linux":
-            seen.update(own.children(recursive=True))
+            seen.update(keeper.children(recursive=True))
     if float(grace):  # a server needs none: it is built to die at any moment
         child.terminate()
         with suppress(subprocess.TimeoutExpired):
             child.wait(float(grace))
-    while alive := [p for p in {*seen, *own.children(recursive=True)} if p.is_running()]:
+    while alive := [p for p in {*seen, *keeper.children(recursive=True)} if p.is_running()]:
         for process in alive:
             with suppress(psutil.Error):
                 process.kill()

@@ -85,7 +85,8 @@ def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
 
 
 def _resubmitting(start: Callable[[], AbstractContextManager[Run]], state: State) -> Json | None:
-    stop, fruitless = stop_on_signals(), 0
+    stop = stop_on_signals()
+    fruitless = 0
     while True:
         attempt = _attempt(start, state, stop)
         if attempt.ending or stop.is_set():
@@ -102,7 +103,9 @@ def _resubmitting(start: Callable[[], AbstractContextManager[Run]], state: State
 def _attempt(
     start: Callable[[], AbstractContextManager[Run]], state: State, stop: threading.Event
 ) -> Attempt:
-    attempt, started, serving_since = Attempt(), False, None
+    attempt = Attempt()
+    started = False
+    serving_since = None
     with closing(progress.EventReader(state.events)) as events, start() as run:
         while not stop.is_set() and attempt.ending is None:
             time.sleep(0.1)

@@ -28,7 +28,8 @@ class NothingHeld(NoMatch):
 
     def __init__(self, message: str, clients: Sequence[str], unconfirmed: Sequence[str]) -> None:
         super().__init__(message, {})
-        self.clients, self.unconfirmed = clients, unconfirmed
+        self.clients = clients
+        self.unconfirmed = unconfirmed
 
 
 @dataclass
@@ -63,7 +64,8 @@ class Absence:
 
     def for_newcomers(self, target: Target) -> Unavailable | None:
         """A site that has never connected may have the person, and would then train on them."""
-        server, context = self.server, self.context
+        server = self.server
+        context = self.context
         unseen = server.provisioned - server.clients.known - context.gone - context.leaving
         awaited = {client for client in unseen if target.reaches(client)}
         return server.federation.waiting_for(awaited, _LEAD) if awaited else None

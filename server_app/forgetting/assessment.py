@@ -105,7 +105,8 @@ def record(server: Server, session: Session, ids: Sequence[str], found: list[Aud
 
 def fall_back(server: Server, session: Session, request: Request) -> None:
     """Queue an exact retraining at once, if the settings call for that."""
-    result, setting = request.result, server.settings.fallback
+    result = request.result
+    setting = server.settings.fallback
     passed = result.audit.verdict in ("not-detected", "exact")
     is_wanted = setting == "always" or (setting == "retrain" and not passed)
     if is_wanted and result.guarantee != "exact":
@@ -160,8 +161,8 @@ def _reference(server: Server, context: JobContext, method: str, variant: int) -
     training = server.model.strategy(method, context).reference_training()
     name = hash_of([context.left_out, context.history, training, sorted(context.unnoised)])[-32:]
     key = server.model.keep_only_reference(name)
-    own = replace(context, scratch=name, variant=variant)
-    strategy = server.model.strategy(method, own, "compare", f"{key}/{variant}")
+    apart = replace(context, scratch=name, variant=variant)
+    strategy = server.model.strategy(method, apart, "compare", f"{key}/{variant}")
     with server.federation.meter.metered() as cost:
         model = strategy.retrain()
     fields = {"model": model.digest(server.federation.base), **cost.fields()}

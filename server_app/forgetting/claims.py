@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import select
@@ -28,25 +29,31 @@ def weakest(guarantees: Iterable[Guarantee]) -> Guarantee:
 
 
 def with_caveat(reason: str, result: Result) -> str:
-    """A verdict speaks only of the rows that the request named, and must not seem to say more."""
+    """A verdict's reason, with the rows that the request may have meant and that stay."""
     counts = {"near matches": result.near_matches, "rows without a subject": result.without_subject}
-    staying = " and ".join(f"{name} ({count:,})" for name, count in counts.items() if count)
-    caveat = f" This does not cover the {staying}, which stay." if staying else ""
-    return reason if caveat in reason else reason + caveat
+    staying = [f"{name} ({count:,})" for name, count in counts.items() if count]
+    caveat = f" This does not cover the {' and '.join(staying)}, which stay."
+    return reason + caveat if staying and caveat not in reason else reason
 
 
 def untested(result: Result, why: str) -> Audit:
     """The audit of a result that no test has judged. An exact one does not rest on tests."""
     if result.guarantee != "exact" or result.reconciled is None:
         return Audit(verdict="inconclusive", reason=with_caveat(why, result))
-    reconciled = (
-        f"What client {listing(result.reconciled)} reported was reconciled with the server's "
-        "record of what it trained on."
-        if result.reconciled
-        else "It rests on the server's own record of who trained."
-    )
+    if result.reconciled:
+        reconciled = (
+            f"What client {listing(result.reconciled)} reported was reconciled with the server's "
+            "record of what it trained on."
+        )
+    else:
+        reconciled = "It rests on the server's own record of who trained."
     reason = with_caveat(f"The result is exact by construction. {reconciled} {why}", result)
     return Audit(verdict="inconclusive", reason=reason, by_construction=True)
+
+
+class _Inexact(NamedTuple):
+    target: Target | None  # None if any row may have shaped its result
+    guarantee: Guarantee
 
 
 @dataclass
@@ -64,21 +71,28 @@ class Claims:
 
         A row counts only for the first request that names it, which may be in the same batch.
         """
-        own = [(one, self.guarantee) for one in self.removed.values() if self.guarantee != "exact"]
+        inexact = list(self._earlier_inexact)
+        if self.guarantee != "exact":
+            inexact += [_Inexact(other, self.guarantee) for other in self.removed.values()]
+        clients = self.server.clients.known
         task = self.server.settings.task
         return weakest(
-            guarantee
-            for other, guarantee in (*self._weak, *own)
-            if other is None or target.may_overlap(other, self.server.clients.known, task)
+            one.guarantee
+            for one in inexact
+            if one.target is None or target.may_overlap(one.target, clients, task)
         )
 
     def lost_manifests(self, request: str, target: Target) -> list[str]:
-        """The clients in scope that had forgotten their rows when they were asked about this."""
-        asked = self._submitted.get(request, np.inf)
-        since = {
-            str(r.client) for r in self._deletions if r.result.rebuilt and (r.done_at or 0) > asked
-        }
-        return natural_order(c for c in {*since, *self.rebuilding} if target.reaches(c))
+        """The clients in scope that have rebuilt their manifest since the request came.
+
+        They can no longer tell whether they had trained on its rows.
+        """
+        submitted_at = self._submitted.get(request, np.inf)
+        clients = set(self.rebuilding)
+        for deletion in self._deletions:
+            if deletion.result.rebuilt and (deletion.done_at or 0) > submitted_at:
+                clients.add(str(deletion.client))
+        return natural_order(client for client in clients if target.reaches(client))
 
     def has_removed_deleted(self, target: Target) -> bool:
         """Whether rows in scope may have left the model, and every record of them too."""
@@ -87,14 +101,19 @@ class Claims:
     def fields(
         self, request: str, target: Target, found: TargetMatches, survey: LocateResult
     ) -> Json:
+        """The fields of a request's result that say what was found, and on what that rests."""
         lost = self.lost_manifests(request, target)
         unmatched = np.flatnonzero(found.matches == Match.NOTHING)
-        plain = (request in self.removed and target.kind != DELETED) or not found.matches.any()
-        notes = [] if plain else [self._note(target, found, lost)]
+        has_matches = found.matches.any()
+        is_plain_removal = request in self.removed and target.kind != DELETED
+        notes = []
+        if has_matches and not is_plain_removal:
+            notes.append(self._note(target, found, lost))
         if len(unmatched):
             values = len(found.matches)
             notes.append(f"Not forgotten: {len(unmatched)} of {values} values matched nothing.")
-        notes += misses_in_words(**found.misses) if found.matches.any() else []
+        if has_matches:
+            notes += misses_in_words(**found.misses)
         return {
             **found.misses,
             "samples": found.samples,
@@ -106,6 +125,7 @@ class Claims:
         }
 
     def _note(self, target: Target, found: TargetMatches, lost: Sequence[str]) -> str:
+        """How the data stands, where the request itself has not simply removed it."""
         if target.kind == DELETED:
             return "The model was trained again with only the rows that this client holds now."
         if lost:
@@ -141,15 +161,16 @@ class Claims:
         return sentences
 
     @cached_property
-    def _weak(self) -> list[tuple[Target | None, Guarantee]]:
-        """The inexact requests. One without a target may have involved any row."""
+    def _earlier_inexact(self) -> list[_Inexact]:
         query = select(Request.matched, Request.result).filter_by(status=Status.DONE)
+        query = query.where(lookup.IS_INEXACT, Request.id.not_in(self.batch))
         with self.server.ledger.read() as session:
-            rows = session.execute(query.where(lookup.IS_INEXACT, Request.id.not_in(self.batch)))
-            return [
-                (None if r.result.was_tuned else Target.from_json(r.matched), r.result.guarantee)
-                for r in rows
-            ]
+            rows = session.execute(query).all()
+        return [
+            _Inexact(None if result.was_tuned else Target.from_json(matched), result.guarantee)
+            for matched, result in rows
+            if matched and result.guarantee
+        ]
 
     @cached_property
     def _deletions(self) -> Sequence[Request]:

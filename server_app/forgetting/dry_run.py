@@ -74,7 +74,8 @@ def dry_run(server: Server, target: Target, method: str) -> Json:
 
 def _try(server: Server, version: Version, target: Target, method: str, fields: Json) -> None:
     """Fill in the fields, and raise what would keep the request from being served now."""
-    federation, context = server.federation, server.model.context()
+    federation = server.federation
+    context = server.model.context()
     if target.kind == DELETED and target.values == (ALL_DELETED,) and target.at not in context.gone:
         data = check_data(federation, context, [str(target.at)]).get(str(target.at))
         if data and data.readable and not data.reconciled:  # serving it would replace the manifest
@@ -86,7 +87,9 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     batch.resolve()
     if errors := batch.errors or batch.locate_fully():
         raise errors[_REQUEST]
-    strategy, survey, found = batch.strategy, batch.survey, batch.found[_REQUEST]
+    strategy = batch.strategy
+    survey = batch.survey
+    found = batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
     has_noise = server.model.form.ridge_penalty is not None

@@ -39,7 +39,9 @@ class LedgerBatch(Batch):
             method = method if load_method(method).guarantee == "exact" else "retrain"
         super().__init__(server.model.strategy(method, context), model, before.rows, dict(targets))
         self.may_empty = True
-        self._server, self._before, self._context = server, before, context
+        self._server = server
+        self._before = before
+        self._context = context
         self._rebuilt: dict[str, ManifestRecord] = {}  # by request
 
     def resolve(self) -> None:
@@ -65,7 +67,10 @@ class LedgerBatch(Batch):
         return {str(targets[r].at): record for r, record in self._rebuilt.items() if r in targets}
 
     def locate(self) -> None:
-        strategy, before, targets, rebuilt = self.strategy, self._before, self.targets, self.rebuilt
+        strategy = self.strategy
+        before = self._before
+        targets = self.targets
+        rebuilt = self.rebuilt
         manifests = {**self._context.manifests, **rebuilt}
         strategy.context = replace(self._context, manifests=manifests, rebuilt=set(rebuilt))
         named = [[request, target.to_json()] for request, target in targets.items()]
@@ -82,7 +87,8 @@ class LedgerBatch(Batch):
                 found.matches[found.matches == Match.NOTHING] = Match.FORGOTTEN
 
     def error(self, request: str) -> FedforgetError | None:
-        error, target = super().error(request), self.targets[request]
+        error = super().error(request)
+        target = self.targets[request]
         if not isinstance(error, NoMatch):
             return error
         text = str(error)
@@ -106,8 +112,8 @@ class LedgerBatch(Batch):
 
     def guarantee(self, request: str, working: bool) -> Guarantee:
         """Rows that another request took stay as it left them, unless the model is made afresh."""
-        own = self.strategy.method.guarantee
+        of_method = self.strategy.method.guarantee
         afresh = working and self.strategy.starts_afresh
-        if afresh or (request in self.removing and own != "exact"):
-            return own
+        if afresh or (request in self.removing and of_method != "exact"):
+            return of_method
         return self.claims.earlier_guarantee(self.targets[request])

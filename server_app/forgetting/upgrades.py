@@ -25,8 +25,10 @@ def upgrade(
     session.flush()  # gives the version its number
     context = server.model.context()
     for request in weak:
-        earlier, target = request.result, request.taken
-        metrics, unmeasured = earlier.metrics, {"unlearned": dict.fromkeys(("fa", "ra", "ta"))}
+        earlier = request.result
+        target = request.taken
+        metrics = earlier.metrics
+        unmeasured = {"unlearned": dict.fromkeys(("fa", "ra", "ta"))}
         was = {
             "guarantee": earlier.guarantee,
             "model": earlier.model_after,

@@ -17,10 +17,12 @@ def require_auditable(request: Request) -> None:
 
 
 def run(server: Server, job: Job) -> None:
-    ids, found = [job.read(AuditJob).request], []
+    ids = [job.read(AuditJob).request]
+    found = []
     with server.ledger.read() as session:
         require_auditable(request := lookup.request(session, ids[0]))
-        before, after = lookup.version_before(session, ids), lookup.current_version(session)
+        before = lookup.version_before(session, ids)
+        after = lookup.current_version(session)
     # A purge has taken the original model and the rows, so the stored verdict stands.
     if before and after and request.purge is None:
         found = assess(server, ids, before, after, True)

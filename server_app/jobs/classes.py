@@ -25,7 +25,8 @@ def require_nothing_to_undo(session: Session) -> None:
 
 def add_classes(server: Server, job: Job, names: Sequence[str]) -> None:
     """Publish the model that the rounds so far give with these classes, which have no rows yet."""
-    new, before = with_classes(server.settings, names), server.model.current()
+    new = with_classes(server.settings, names)
+    before = server.model.current()
     if new.class_names == server.settings.class_names:
         return
     with server.ledger.read() as session:

@@ -45,11 +45,15 @@ def finalise(server: Server, due: Collection[str], job: Job | None = None) -> No
 
 def begin_purge(server: Server, session: Session, requests: Iterable[Request]) -> None:
     """These requests wait for every holder to confirm a new purge."""
-    holders, facts = purge_confirmation.holders(server, session), lookup.facts(session)
-    facts.purges, facts.purge_id = facts.purges + 1, purge_confirmation.new_purge_id()
+    holders = purge_confirmation.holders(server, session)
+    facts = lookup.facts(session)
+    facts.purges = facts.purges + 1
+    facts.purge_id = purge_confirmation.new_purge_id()
     for request in requests:
-        request.purge, request.purged_at = facts.purges, None
-        request.purge_pending, request.unpurged = holders, {}
+        request.purge = facts.purges
+        request.purged_at = None
+        request.purge_pending = holders
+        request.unpurged = {}
 
 
 def _make_final(server: Server, request: Request, earliest: Version) -> None:
@@ -69,7 +73,8 @@ def keeps_scores(server: Server, request: Request) -> bool:
 
 def _remove_scores(request: Request) -> None:
     """Whatever was computed from its own rows. Scores of the retained rows stay."""
-    result, evidence = request.result, request.evidence
+    result = request.result
+    evidence = request.evidence
     metrics = result.metrics and {name: one | {"fa": None} for name, one in result.metrics.items()}
     tests = [test for test in result.audit.tests if test["test"] == "retained-accuracy"]
     audit = _without(result.audit.stored(), "tests") | ({"tests": tests} if tests else {})
@@ -78,7 +83,8 @@ def _remove_scores(request: Request) -> None:
         result = result.but(upgraded_from=earlier | {"metrics": earlier["metrics"] | {"fa": None}})
     names = evidence.keys() & {"curve", "retrain_curve"}
     curves = {name: [point | {"fa": None} for point in evidence[name]] for name in names}
-    request.result, request.evidence = result, _without(evidence, "roc") | curves
+    request.result = result
+    request.evidence = _without(evidence, "roc") | curves
 
 
 def _without(document: Json, field: str) -> Json:

@@ -90,7 +90,8 @@ def _follow(server: Server, job: Job) -> None:
 
 def _followed(server: Server) -> Settings:
     """Any site can speak for a part of the recipe, but only all together against one."""
-    federation, context = server.federation, server.model.context()
+    federation = server.federation
+    context = server.model.context()
     with server.ledger.read() as session:
         staying = server.clients.known - lookup.purged_clients(session).keys()
     replies = federation.ask(dict.fromkeys(staying, Instruction("describe")), context)
@@ -137,7 +138,8 @@ def _change(server: Server, job: Job, new: Settings) -> None:
     """The earliest version is converted, and the requests that can still be undone are redone."""
     with server.ledger.read() as session:
         redoing = Redoing(server, job, session, lookup.versions(session))
-    start, change = redoing.expanded_start(), RecipeChange(server, new)
+    start = redoing.expanded_start()
+    change = RecipeChange(server, new)
     reason = f"The model's {changes_in_words(server.settings, new)} now follow the retained rows."
     dropped = {*server.settings.class_names} - {*new.class_names}
     with change.tried():
@@ -159,10 +161,13 @@ def _change(server: Server, job: Job, new: Settings) -> None:
 
 
 def _replace_root(server: Server, session: Session, root: Version, redoing: Redoing) -> None:
-    stored, model = session.get_one(Version, root.number), lookup.model(session)
+    stored = session.get_one(Version, root.number)
+    model = lookup.model(session)
     if model.training and model.training["model"] == stored.digest:
         model.training = model.training | {"model": root.digest}
-    stored.digest, stored.model, stored.rows = root.digest, root.model, root.rows
+    stored.digest = root.digest
+    stored.model = root.model
+    stored.rows = root.rows
     if root.retrained:
         purged = [
             request for request in lookup.inexact(session) if request.id not in redoing.served

@@ -96,7 +96,8 @@ def _publish(server: Server, job: Job) -> bool:
         measuring = "The model is still being measured."
         record_outcome(server, session, outcome, measuring, "forgotten", pending=True)
         if outcome.afresh:
-            weak, by = lookup.inexact(session), batch[0].requester
+            weak = lookup.inexact(session)
+            by = batch[0].requester
             served_by = next(iter(outcome.results.values())).served_by or method
             upgrade(server, session, weak, outcome.version, by, served_by)
         settle_failed(session, lookup.requests(session, list(outcome.results)))

@@ -72,7 +72,8 @@ class JobLoop:
             pass
 
     def serve(self, wake: threading.Event) -> None:
-        state, ledger = self.server.state, self.server.ledger
+        state = self.server.state
+        ledger = self.server.ledger
         while True:
             wake.clear()
             try:
@@ -135,9 +136,11 @@ class JobLoop:
         server = self.server
         server.federation.refresh()
         # Against the last look, since a round's own refresh may have met them first.
-        online, liveness = server.clients.online, server.clients.liveness
+        online = server.clients.online
+        liveness = server.clients.liveness
         present = {client for client in online if not liveness.is_overdue(online[client].node)}
-        arrived, self._online = present - self._online, present
+        arrived = present - self._online
+        self._online = present
         if not server.clients.simulated:  # there, a backup holds the clients' state too
             recovery.synchronise(server)
         if arrived:
@@ -191,7 +194,8 @@ class JobLoop:
 
     def _fail(self, job: Job, cause: Exception) -> bool:
         """Record the failure. Returns whether the loop can go on to other work."""
-        server, error = self.server, explained(cause)
+        server = self.server
+        error = explained(cause)
         server.state.reserve.unlink(missing_ok=True)
         server.model.remove_unused_parts()
         if not isinstance(cause, FedforgetError):
@@ -209,7 +213,8 @@ class JobLoop:
             self.schedule.put_off("purge")
         with server.ledger.write() as session:
             stored = session.get_one(Job, job.number)
-            stored.status, stored.error = Status.FAILED, str(error)
+            stored.status = Status.FAILED
+            stored.error = str(error)
             # The model must not stay as a backup had it, whatever stands in the way.
             lasting = isinstance(error, Unavailable) or job.recovers
             must_end = job.kind == JobKind.RETRAIN and lasting and server.settings.serve

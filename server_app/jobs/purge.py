@@ -33,7 +33,8 @@ def run(server: Server, job: Job) -> None:
     purge_confirmation.scrub_superlink(server)
     server.ledger.scrub()
     with server.ledger.write() as session:
-        earlier, gone = purge_confirmation.unconfirmed(session), lookup.purged_clients(session)
+        earlier = purge_confirmation.unconfirmed(session)
+        gone = lookup.purged_clients(session)
         done = purge_confirmation.confirmed(server, session)
         purge_confirmation.record_changes(server, session, earlier, job.requester)
         begun = select(Request).filter_by(status=Status.DONE, purged_at=None)

@@ -20,8 +20,10 @@ from unlearning.settings import Settings
 
 class RecipeChange:
     def __init__(self, server: Server, new: Settings) -> None:
-        self._server, self._new = server, new
-        self._old, self._old_form = server.settings, server.model.form
+        self._server = server
+        self._new = new
+        self._old = server.settings
+        self._old_form = server.model.form
         self._form = with_new_head(new.recipe(), server.model.form)
 
     @contextmanager
@@ -39,7 +41,9 @@ class RecipeChange:
 
     def converted(self, before: Version, context: JobContext, key: str) -> Version:
         """What the rounds of `before` give under the new recipe. It is retrained if it must be."""
-        server, old, new = self._server, self._old, self._new
+        server = self._server
+        old = self._old
+        new = self._new
         same_inputs = (old.features, old.image_size) == (new.features, new.image_size)
         same_body = self._form.network.body_digest == self._old_form.network.body_digest
         if new.epsilon and not (same_inputs and same_body):
@@ -47,10 +51,8 @@ class RecipeChange:
                 "The model would have other features, and every row would be released again, "
                 "beyond the budget of epsilon. Begin a new federation."
             )
-        trainer, model = (
-            server.model.strategy(new.method, context),
-            server.model.store.load(before.model),
-        )
+        trainer = server.model.strategy(new.method, context)
+        model = server.model.store.load(before.model)
         kept = trainer.with_classes(model, old.class_names) if same_inputs and same_body else None
         if kept is None:
             return retrained(server, before, context, key)

@@ -36,7 +36,10 @@ class Redoing:
         self, server: Server, job: Job, session: Session, versions: list[Version], undone: str = ""
     ) -> None:
         """The first of the `versions` is the start. The `undone` request is left out."""
-        self._server, self._job, self._versions, self._undone = server, job, versions, undone
+        self._server = server
+        self._job = job
+        self._versions = versions
+        self._undone = undone
         self._first_replaced = versions[0].number + 1
         later = lookup.requests(session, [r for version in versions[1:] for r in version.requests])
         self.served = {request.id: _as_served(request) for request in later}
@@ -52,7 +55,8 @@ class Redoing:
 
     def expanded_start(self) -> Version:
         """With all that its method needs to go on from it."""
-        server, start = self._server, self._versions[0]
+        server = self._server
+        start = self._versions[0]
         trainer = server.model.strategy(server.settings.method, JobContext())
         model = server.model.store.load(self._versions[-1].model)
         for version in reversed(self._versions[:-1]):
@@ -68,7 +72,9 @@ class Redoing:
 
     def redo(self, start: Version) -> None:
         """Nothing is published or recorded yet."""
-        version, held, weakened = start, start.number, self._exact - self.served.keys()
+        version = start
+        held = start.number
+        weakened = self._exact - self.served.keys()
         for step in self._versions[1:]:
             if (outcome := self._redone(step, version)) is None:
                 continue
@@ -77,19 +83,23 @@ class Redoing:
             if outcome.results:
                 version.model = self._server.model.compacted(version, outcome.version)
                 self._hold(held, version)
-            version, held = outcome.version, step.number
+            version = outcome.version
+            held = step.number
             self._outcomes.append(outcome)
             self._taken += outcome.matched.values()
             inexact = {r for r, result in outcome.results.items() if result.guarantee != "exact"}
             weakened = set() if outcome.afresh else weakened | (inexact & self._exact)
         if weakened:
-            context, key = self.context_at(self._versions[-1]), f"{self._job.id}/exact"
+            context = self.context_at(self._versions[-1])
+            key = f"{self._job.id}/exact"
             exact = retrained(self._server, version, context, key)
             self._outcomes.append(Outcome(exact, afresh=True))
 
     def record(self, session: Session) -> None:
         """Put the redone versions in the place of the stored ones."""
-        server, outcomes, ahead = self._server, self._outcomes, set(self.served)
+        server = self._server
+        outcomes = self._outcomes
+        ahead = set(self.served)
         session.execute(delete(Version).where(Version.number >= self._first_replaced))
         done = lookup.requests_with(session, Status.DONE)
         superseded = [r for r in done if r.id not in ahead and self._rests_on_replaced(r)]
@@ -118,7 +128,9 @@ class Redoing:
         return (request.exact_from or 0) >= self._first_replaced
 
     def _redone(self, step: Version, before: Version) -> Outcome | None:
-        server, context, key = self._server, self.context_at(step), f"{self._job.id}/{step.number}"
+        server = self._server
+        context = self.context_at(step)
+        key = f"{self._job.id}/{step.number}"
         if step.retrained and step.requests:
             raise WorkError("The server is catching up after a restore from a backup.")
         if step.retrained:

@@ -30,7 +30,8 @@ def run(server: Server, job: Job) -> None:
         upgraded = _publish(server, job)
     with server.ledger.read() as session:
         ids = [one.id for one in lookup.requests(session, upgraded) if one.purge is None]
-        before, after = lookup.version_before(session, ids), lookup.current_version(session)
+        before = lookup.version_before(session, ids)
+        after = lookup.current_version(session)
     found = None
     with suppress(FedforgetError):  # the result stands, and says that it has not been audited
         found = before and after and assess(server, ids, before, after, server.settings.compares)
@@ -52,7 +53,9 @@ def end_fallbacks(session: Session, error: str | None) -> None:
 
 
 def _publish(server: Server, job: Job) -> list[str]:
-    before, context, data = server.model.current(), server.model.context(), job.read(RetrainJob)
+    before = server.model.current()
+    context = server.model.context()
+    data = job.read(RetrainJob)
     with server.ledger.read() as session:
         needless = job.requester == FALLBACK and not lookup.inexact(session)
     if before is None or needless:
@@ -97,7 +100,9 @@ def _restore(
     elif request.status == Status.DONE:  # another client's recovery record had it too
         return
     set_status(request, Status.DONE)
-    request.matched, request.method, request.done_at = remembered["matched"], "retrain", time.time()
+    request.matched = remembered["matched"]
+    request.method = "retrain"
+    request.done_at = time.time()
     result = served.but(
         samples=remembered["samples"],
         unmatched=len(request.target["values"]) - len(request.matched["values"])

@@ -83,7 +83,8 @@ class Schedule:
 
     def _is_batch_due(self, session: Session) -> bool:
         """Whether any queued request has waited until its `standing.batch_due`."""
-        settings, now = self.server.settings, time.time()
+        settings = self.server.settings
+        now = time.time()
         if not (settings.serve and settings.batch_seconds):
             return True
         if settings.batch_hours is None and self._is_quiet(session):

@@ -1,7 +1,5 @@
 """Scoring a model that has been trained, and making a version of it."""
 
-
-
 from server_app.ledger.tables import Version
 from server_app.server import Server
 from strategies.messaging.context import JobContext

@@ -27,7 +27,8 @@ def run(server: Server, job: Job) -> None:
 
 
 def _train(server: Server, job: Job) -> None:
-    before, context = server.model.current(), server.model.context()
+    before = server.model.current()
+    context = server.model.context()
     server.clients.rows.clear()
     trainer = server.model.strategy(server.settings.method, context, "train", job.id)
     with server.federation.meter.metered() as cost:
@@ -53,7 +54,8 @@ def _train(server: Server, job: Job) -> None:
         facts = lookup.model(session)
         if facts.training:
             cost.add(Cost(**{name: facts.training[name] for name in vars(cost)}))
-        facts.history, facts.training = history, scores | cost.fields()
+        facts.history = history
+        facts.training = scores | cost.fields()
         facts.curve = [*facts.curve, *trainer.curve]
         records = {client: record.model_dump() for client, record in trainer.changed.items()}
         facts.manifests = facts.manifests | records

@@ -18,6 +18,7 @@ from unlearning.settings import Settings
 
 
 def require_undoable(request: Request, settings: Settings) -> None:
+    """Raises with the reason, unless the request can be undone."""
     if request.status == Status.NOTHING_HELD:  # that lets the id into training again
         return
     if settings.epsilon and request.status == Status.DONE:
@@ -35,39 +36,50 @@ def require_undoable(request: Request, settings: Settings) -> None:
 
 
 def run(server: Server, job: Job) -> None:
-    undone = job.read(UndoJob).request
     with server.ledger.read() as session:
-        require_undoable(request := lookup.request(session, undone), server.settings)
+        request = lookup.request(session, job.read(UndoJob).request)
+        require_undoable(request, server.settings)
     if request.status == Status.NOTHING_HELD:
         _withdraw_answer(server, job)
-        return
+    else:
+        _bring_rows_back(server, job, request.id)
+
+
+def _bring_rows_back(server: Server, job: Job, undone: str) -> None:
     with server.ledger.read() as session:
         versions = lookup.versions(session)
-        place = next(i for i, version in enumerate(versions) if undone in version.requests)
-        redoing = Redoing(server, job, session, versions[place - 1 :], undone)
+        place = next(n for n, version in enumerate(versions) if undone in version.requests)
+        from_the_one_before = versions[place - 1 :]
+        redoing = Redoing(server, job, session, from_the_one_before, undone)
+    current = versions[-1]
     try:
-        redoing.redo(start := redoing.expanded_start())
+        start = redoing.expanded_start()
+        redoing.redo(start)
     except FedforgetError as error:
         raise WorkError(
             f"Request {undone} was not undone and nothing was changed, because what came after "
             f"it cannot be done again: {error}"
         ) from None
-    warning = _rows_gone(server, redoing.context_at(versions[-1]), redoing.served[undone].target)
+    target = redoing.served[undone].target
+    warning = _warning_of_deleted_rows(server, redoing.context_at(current), target)
 
     with server.ledger.write() as session:
         session.get_one(Version, start.number).model = start.model
         request = lookup.request(session, undone)
         set_status(request, Status.UNDONE)
-        request.done_at = request.exact_from = None
+        request.done_at = None
+        request.exact_from = None
         redoing.record(session)
-        before, after = versions[-1].digest, lookup.versions(session)[-1].digest
-        digests = {"model_before": before, "model_after": after}
+        redone = lookup.versions(session)[-1]
+        digests = {"model_before": current.digest, "model_after": redone.digest}
         server.receipts.add(session, request, "undone", by=job.requester, **digests)
         server.model.drop_checkpoints(session)
-        lookup.update_job(session, job, Status.DONE, **({"warning": warning} if warning else {}))
+        outcome = {"warning": warning} if warning else {}
+        lookup.update_job(session, job, Status.DONE, **outcome)
 
 
 def _withdraw_answer(server: Server, job: Job) -> None:
+    """Take back the answer that nothing was held. No model changes."""
     with server.ledger.write() as session:
         request = lookup.request(session, job.read(UndoJob).request)
         set_status(request, Status.UNDONE)
@@ -75,10 +87,12 @@ def _withdraw_answer(server: Server, job: Job) -> None:
         lookup.update_job(session, job, Status.DONE)
 
 
-def _rows_gone(server: Server, context: JobContext, target: Target) -> str | None:
+def _warning_of_deleted_rows(server: Server, context: JobContext, target: Target) -> str | None:
+    """A warning if a site has deleted some of the rows that are back in the model."""
     clients = [c for c in server.clients.known - context.gone if target.reaches(c)]
     with suppress(FedforgetError):  # the regular check of the data finds them too
-        (found,) = locate(server.federation, replace(context, targets=[target]), {}, clients).found
+        asking = replace(context, targets=[target])
+        (found,) = locate(server.federation, asking, {}, clients).found
         if gone := found.samples - found.on_disk:
             return (
                 f"The model holds {gone} rows again that client {listing(found.holders)} has since "

@@ -53,7 +53,9 @@ def stored_settings(session: Session) -> Settings:
 
 
 def unpurged_in_words(request: Request) -> list[str]:
-    by_cause = {why: [c for c, own in request.unpurged.items() if own == why] for why in _UNPURGED}
+    by_cause = {
+        why: [c for c, cause in request.unpurged.items() if cause == why] for why in _UNPURGED
+    }
     return [_UNPURGED[why].format(listing(clients)) for why, clients in by_cause.items() if clients]
 
 
@@ -80,7 +82,8 @@ def undo_until(request: Request, settings: Settings) -> float | None:
 
 
 def request_document(request: Request, settings: Settings) -> Json:
-    running, age = is_open(request), max(time.time() - received(request), 0) / DAY
+    running = is_open(request)
+    age = max(time.time() - received(request), 0) / DAY
     document = RequestDocument(
         id=request.id,
         reference=request.reference,
@@ -156,7 +159,7 @@ def summary(
     busy = session.scalar(select(Job.kind).filter_by(status=Status.RUNNING))
     working: Phase = "forgetting" if busy else "idle"
     phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
-    own = paging.of_client(client)
+    visible = paging.of_client(client)
     requests, total, more = _requests(session, client, page, secret)
     head = lookup.receipt_head(session)
     document = Summary(
@@ -177,8 +180,8 @@ def summary(
         requests=[],
         total=total,
         next=more,
-        not_erased=paging.count(session, *own, paging.matching("not-erased")),
-        erasure_overdue=paging.count(session, *own, paging.matching("overdue")),
+        not_erased=paging.count(session, *visible, paging.matching("not-erased")),
+        erasure_overdue=paging.count(session, *visible, paging.matching("overdue")),
         written_off=facts.written_off if client is None else [],
         jobs=_latest_jobs(session, brief=page is not None) if client is None else [],
         receipt_head=head["hash"] if head else None,
@@ -203,11 +206,11 @@ def _requests(
     session: Session, client: str | None, page: Page | None, secret: bytes
 ) -> tuple[Sequence[Request], int, str | None]:
     """Oldest first; with how many match in all, and the `before` of the next page."""
-    own = paging.of_client(client)
+    visible = paging.of_client(client)
     if page is None:
-        found = session.scalars(select(Request).where(*own).order_by(Request.number)).all()
+        found = session.scalars(select(Request).where(*visible).order_by(Request.number)).all()
         return found, len(found), None
-    conditions = [*own, *page.conditions(secret)]
+    conditions = [*visible, *page.conditions(secret)]
     found, more = paging.one_page(session, page, conditions)
     return found, paging.count(session, *conditions), more
 
@@ -216,9 +219,11 @@ def write_summary(
     state: State, ledger: Ledger, running: bool, interrupted: Callable[[], bool] = bool
 ) -> Json | None:
     """It reads the requests page by page, and gives up as soon as it is `interrupted`."""
-    options, lines = ["--state", str(state.directory)], list[str]()
+    options = ["--state", str(state.directory)]
+    lines = list[str]()
     with ledger.read() as session:
-        document, requests = summary(session, running, page=Page(1)), list[Json]()
+        document = summary(session, running, page=Page(1))
+        requests = list[Json]()
         if document["method"]:
             document["jobs"] = _latest_jobs(session, brief=False)
         settings = stored_settings(session) if document["method"] else Settings.model_construct()

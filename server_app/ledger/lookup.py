@@ -37,7 +37,8 @@ def _stands(standings: Sequence[Standing]) -> ColumnElement[bool]:
 
 IS_INEXACT = condition("json_extract(result, '$.guarantee') != 'exact'")
 IS_UNCONFIRMED = condition("purge_pending || unpurged != '[]{}'")
-IS_DUE, IS_UNERASED = _stands(DUE), _stands(UNERASED)
+IS_DUE = _stands(DUE)
+IS_UNERASED = _stands(UNERASED)
 IS_LISTED_JOB = condition("kind != 'forget'")
 
 
@@ -191,4 +192,5 @@ def update_job(session: Session, job: Job, status: Status, **fields: Any) -> Non
     """Store its status, and further fields of its kind's `JobData`."""
     stored = session.get_one(Job, job.number)
     stored.arguments = stored.read(JOBS[job.kind]).but(**fields).stored()
-    stored.status, stored.error = status, None if status == Status.DONE else stored.error
+    stored.status = status
+    stored.error = None if status == Status.DONE else stored.error

@@ -17,11 +17,13 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 def completed_by(index: int, leaf: bytes, nodes: Nodes) -> Iterator[tuple[int, int, bytes]]:
     """The subtrees that a new leaf completes, itself first: their levels, positions and hashes."""
-    level, found = 0, leaf_hash(leaf)
+    level = 0
+    found = leaf_hash(leaf)
     yield level, index, found
     while index % 2:
         found = node_hash(nodes(level, index - 1), found)
-        level, index = level + 1, index // 2
+        level = level + 1
+        index = index // 2
         yield level, index, found
 
 
@@ -49,7 +51,8 @@ def inclusion_proof(nodes: Nodes, index: int, size: int) -> list[bytes]:
 
 
 def is_included(leaf: bytes, index: int, size: int, proof: list[bytes], whole: bytes) -> bool:
-    spans, found = _path(index, size), leaf_hash(leaf)
+    spans = _path(index, size)
+    found = leaf_hash(leaf)
     for (start, _), other in zip(spans, proof, strict=False):
         found = node_hash(other, found) if start < index else node_hash(found, other)
     return 0 <= index < size and len(proof) == len(spans) and found == whole
@@ -71,7 +74,8 @@ def is_consistent(earlier: int, old: bytes, size: int, new: bytes, proof: list[b
     then = now = hashes[0]
     for (start, _), other in zip(others, hashes[1:], strict=True):
         if start < earlier:
-            then, now = node_hash(other, then), node_hash(other, now)
+            then = node_hash(other, then)
+            now = node_hash(other, now)
         else:
             now = node_hash(now, other)
     return (then, now) == (old, new)
@@ -83,7 +87,9 @@ def _middle(start: int, end: int) -> int:
 
 def _descent(index: int, size: int, ends: Callable[[int, int], bool]) -> list[Span]:
     """From the bottom: a subtree with that leaf, and the siblings on its way to the root."""
-    start, end, spans = 0, size, []
+    start = 0
+    end = size
+    spans = []
     while end - start > 1 and not ends(start, end):
         middle = _middle(start, end)
         spans.append((middle, end) if index < middle else (start, middle))

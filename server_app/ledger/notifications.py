@@ -36,7 +36,8 @@ def announcing(session: Session) -> Iterator[None]:
 
 
 def _announce_model(session: Session) -> None:
-    facts, version = session.get(ModelFacts, DEFAULT_MODEL), lookup.current_version(session)
+    facts = session.get(ModelFacts, DEFAULT_MODEL)
+    version = lookup.current_version(session)
     if version:
         note_publication(session, version)
     if facts and version and facts.announced != version.digest:

@@ -58,18 +58,20 @@ def of_federation(
     facts = of_version(settings, version)
     if not (facts and settings.epsilon):
         return facts
-    releases, training = releases_of(version), lookup.model(session).training or {}
+    releases = releases_of(version)
+    training = lookup.model(session).training or {}
     drawn = sum(bool(one["draws"]) for one in releases.values())
     done = select(Request.result).filter_by(status=Status.DONE).order_by(Request.number.desc())
-    latest, scores = session.scalar(done.limit(1)), dict[str, Json]()
+    latest = session.scalar(done.limit(1))
+    scores = dict[str, Json]()
     if version and version.digest == training.get("model"):
         scores = training
     elif version and latest and latest.model_after == version.digest:
         scores = (latest.metrics or {}).get("unlearned", {})
-    own = {c: one for c, one in releases.items() if client in (None, c)}
+    visible = {c: one for c, one in releases.items() if client in (None, c)}
     return facts | {
         "noise_growth": round(math.sqrt(facts["draws"] / drawn), 2) if drawn else None,
         "score_after_training": training.get("ta"),
         "score_now": scores.get("ta"),
-        "rows_withheld": {c: one["withheld"] for c, one in own.items() if one["withheld"]},
+        "rows_withheld": {c: one["withheld"] for c, one in visible.items() if one["withheld"]},
     }

@@ -45,7 +45,9 @@ def new_request(
 
 
 def set_status(request: Request, status: Status, error: str | None = None) -> None:
-    request.status, request.error, request.waiting_for = status, error, []
+    request.status = status
+    request.error = error
+    request.waiting_for = []
     request.outstanding = False
 
 
@@ -57,7 +59,8 @@ def wait_or_fail(request: Request, error: FedforgetError, settings: Settings) ->
     request.alone = False
     if isinstance(error, Unavailable) and settings.serve:
         set_status(request, Status.WAITING, str(error))
-        request.waiting_for, request.retry_at = error.clients, time.time() + RETRY_SECONDS
+        request.waiting_for = error.clients
+        request.retry_at = time.time() + RETRY_SECONDS
         return
     set_status(request, Status.FAILED, str(error))
     # Deleted rows are nobody's request, and their site goes on reporting them.
@@ -66,7 +69,8 @@ def wait_or_fail(request: Request, error: FedforgetError, settings: Settings) ->
 
 def hand_over(failed: Request, successor: str) -> None:
     """Another request asks for the same, so this one no longer counts."""
-    failed.outstanding, failed.result = False, failed.result.but(repeated_as=successor)
+    failed.outstanding = False
+    failed.result = failed.result.but(repeated_as=successor)
 
 
 def settle_failed(session: Session, ended: Iterable[Request]) -> None:

@@ -93,7 +93,8 @@ def deadline(moment: float, days: float | None) -> float:
     day = datetime.fromtimestamp(moment, UTC).replace(hour=23, minute=59, second=59, microsecond=0)
     if days is not None:
         return day.timestamp() + days * DAY
-    year, month = day.year + day.month // 12, day.month % 12 + 1
+    year = day.year + day.month // 12
+    month = day.month % 12 + 1
     return day.replace(year, month, min(day.day, calendar.monthrange(year, month)[1])).timestamp()
 
 

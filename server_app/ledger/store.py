@@ -28,7 +28,8 @@ class ModelStore:
             if not isinstance(part, _StoredPart):  # a damaged file of its name is written anew
                 self.recent.add(part.digest)
                 self.known_damaged.discard(self._files.put(part.load(), part.digest))
-        parts, private = _listed(model.parts), _listed(model.private)
+        parts = _listed(model.parts)
+        private = _listed(model.private)
         return {"parts": parts, "private": private, "notes": model.notes}
 
     def load(self, stored: Json) -> Model:

@@ -16,7 +16,8 @@ from unlearning.protocol.targets import Target
 
 JobT = TypeVar("JobT", bound=JobData)
 # Why no purge is awaited from a client, which may still hold something.
-WRITTEN_OFF, DEPARTED = "written-off", "departed"
+WRITTEN_OFF = "written-off"
+DEPARTED = "departed"
 
 
 def new_id() -> str:
@@ -24,7 +25,8 @@ def new_id() -> str:
 
 
 class _ResultJson(TypeDecorator[Result]):
-    impl, cache_ok = JSON, True
+    impl = JSON
+    cache_ok = True
 
     def process_bind_param(self, value: Result | None, dialect: Dialect) -> Json | None:
         return value.stored() if value else None

@@ -30,17 +30,22 @@ def letter(
 
     The proof of whose request it is would let its holder guess the id, so some readers get none.
     """
-    settings, receipts = documents.stored_settings(session), Receipts(state)
-    target, subject = Target.from_json(request.target), subject.strip()
+    settings = documents.stored_settings(session)
+    receipts = Receipts(state)
+    target = Target.from_json(request.target)
+    subject = subject.strip()
     name = _pseudonym_of(subject, request, state.secret()) if subject else target.values[0]
-    receipt, entries = None, []
+    receipt = None
+    entries = []
     if request.status in (Status.DONE, Status.UNDONE, Status.NOTHING_HELD):
-        receipt, salt = receipts.of(session, request), receipts.salt(name)
+        receipt = receipts.of(session, request)
+        salt = receipts.salt(name)
         entries = [one["content"] for one in receipt["entries"] if one["request"] == request.id]
         hashed = subject_hash(salt, subject) if subject else request.subject_hash
         if hashed and with_proof:
             receipt = receipts.signed(receipt | {"subject": {"salt": salt, "hash": hashed}})
-    document, key = documents.request_document(request, settings), state.public_key.read_bytes()
+    document = documents.request_document(request, settings)
+    key = state.public_key.read_bytes()
     is_theirs = not subject or len(target.values) == 1
     text = wording(document, _records(target, subject), entries, is_theirs)
     html = _PAGE.render(
@@ -58,7 +63,8 @@ def letter(
 
 
 def _pseudonym_of(subject: str, request: Request, secret: bytes) -> str:
-    name, asked = pseudonym(secret, "subject", subject), Target.from_json(request.target)
+    name = pseudonym(secret, "subject", subject)
+    asked = Target.from_json(request.target)
     if asked.kind != "subject" or name not in asked.values or is_pseudonym(subject):
         raise InputError(f"Request {request.id} does not name that person. Check the id.")
     if request.matched and name not in request.matched["values"]:
@@ -70,7 +76,8 @@ def _pseudonym_of(subject: str, request: Request, secret: bytes) -> str:
 
 
 def _records(target: Target, subject: str) -> str:
-    count, where = len(target.values), f" at the site {target.at}" if target.at else ""
+    count = len(target.values)
+    where = f" at the site {target.at}" if target.at else ""
     people = (
         "the records under your identifier" if count == 1 else f"the records of {count:,} people"
     )

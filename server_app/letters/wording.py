@@ -63,7 +63,8 @@ def wording(request: Json, records: str, entries: list[Json], is_theirs: bool) -
     if request["nothing_held"]:
         return _nothing_held(asked, entries[0])
     if request["status"] in OPEN:
-        title, outcome = "We have received the request", "We have not carried it out yet."
+        title = "We have received the request"
+        outcome = "We have not carried it out yet."
         outcome += _due(request)
     elif request["status"] == Status.FAILED:
         title = "The request has not been carried out"
@@ -107,7 +108,8 @@ def _nothing_held(asked: str, entry: Json) -> Wording:
 
 
 def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
-    exact, count = request["guarantee"] == "exact", request["samples"]
+    exact = request["guarantee"] == "exact"
+    count = request["samples"]
     done = f"We carried it out on {day(request['done_at'])}."
     if is_theirs and count:
         done += f" It concerned {_records(count)} that the model had learnt from."

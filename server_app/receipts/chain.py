@@ -100,11 +100,9 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
         require_signed(document, key, "The receipt")
         if document["format"] not in (FORMAT, WITH_GAPS):
             raise InputError("This receipt was written by a newer fedforget. Upgrade to check it.")
-        entries, request, linked = (
-            document["entries"],
-            document["request"],
-            document["format"] == FORMAT,
-        )
+        entries = document["entries"]
+        request = document["request"]
+        linked = document["format"] == FORMAT
         for before, entry in zip([None, *entries], entries, strict=False):
             _check_entry(entry, before if linked else None, request, key)
         if document["head"] != entries[-1]["hash"]:
@@ -126,7 +124,8 @@ def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> lis
 
 def _check_tree(document: Json) -> set[str]:
     """Returns the heads of the trees that it has shown to be this log's."""
-    (size, root), entries = _required_tree_head(document["tree_head"]), document["entries"]
+    (size, root) = _required_tree_head(document["tree_head"])
+    entries = document["entries"]
     if size != entries[-1]["number"]:
         raise WorkError("The receipt does not end at the head of its tree.")
     for entry in entries:

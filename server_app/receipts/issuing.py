@@ -62,7 +62,8 @@ class Receipts:
         add_leaf(session, entry)
 
     def add_forgotten(self, session: Session, request: Request, event: str) -> None:
-        result, saw = request.result, request.result.server_saw
+        result = request.result
+        saw = request.result.server_saw
         fields = ("samples", "unmatched", "note", "model_before", "model_after", "rounds")
         self.add(
             session,
@@ -98,22 +99,27 @@ class Receipts:
 
         For a hash of the chain this takes every link since.
         """
-        entry, number = ReceiptEntry.entry, ReceiptEntry.number
-        own = list(session.scalars(select(entry).filter_by(request=request.id).order_by(number)))
+        entry = ReceiptEntry.entry
+        number = ReceiptEntry.number
+        of_request = list(
+            session.scalars(select(entry).filter_by(request=request.id).order_by(number))
+        )
         last = lookup.receipt_head(session)
-        if not own or last is None:
+        if not of_request or last is None:
             raise InputError(
                 f"Request {request.id} is {request.status}, and only one that was carried out "
                 "has a receipt."
             )
-        size, nodes, earlier = last["number"], nodes_of(session), chain.parsed_tree_head(head)
+        size = last["number"]
+        nodes = nodes_of(session)
+        earlier = chain.parsed_tree_head(head)
         if earlier and (earlier[0] > size or merkle.root(nodes, 0, earlier[0]) != earlier[1]):
             raise WorkError(f"This log never had the head {head}. Was it restored or rewritten?")
-        proofs = chain.proofs([*own, last], nodes, size, earlier[0] if earlier else None)
+        proofs = chain.proofs([*of_request, last], nodes, size, earlier[0] if earlier else None)
         if earlier or not head:
-            entries = own if last in own else [*own, last]
+            entries = of_request if last in of_request else [*of_request, last]
             return chain.receipt(request.id, entries, self._key, proofs, chain.WITH_GAPS)
-        query = select(entry).where(number >= own[0]["number"]).order_by(number)
+        query = select(entry).where(number >= of_request[0]["number"]).order_by(number)
         return chain.receipt(request.id, list(session.scalars(query)), self._key, proofs)
 
     def of_all(self, session: Session) -> Json | None:

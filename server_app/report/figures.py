@@ -19,7 +19,8 @@ from unlearning.protocol.documents import Json
 
 COLOURS = {"original": "#8a8f98", "unlearned": "#d55e00", "retrain": "#0072b2"}
 LABELS = {"original": "original", "unlearned": "unlearned", "retrain": "retrained"}
-_MOST_BARS, _LONGEST_NAME = 24, 16
+_MOST_BARS = 24
+_LONGEST_NAME = 16
 _STYLE: Any = {
     "text.parse_math": False,  # a name may hold dollar signs
     "svg.fonttype": "none",

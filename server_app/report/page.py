@@ -20,7 +20,8 @@ from unlearning.io.files import write_file
 from unlearning.protocol.documents import PERPLEXITY, Json, Status, is_final
 from unlearning.settings import Settings
 
-_LISTED, _DETAILED = 500, 20  # requests
+_LISTED = 500
+_DETAILED = 20  # requests
 _DONE = Request.status == Status.DONE
 
 
@@ -47,8 +48,8 @@ def _counts(session: Session, settings: Settings, client: str | None) -> dict[st
         **{only: paging.matching(only) for only in ("open", "overdue", "nothing-held")},
         "failed": paging.matching("fault"),
     }
-    own = paging.of_client(client)
-    return {name: paging.count(session, *own, one) for name, one in conditions.items()}
+    visible = paging.of_client(client)
+    return {name: paging.count(session, *visible, one) for name, one in conditions.items()}
 
 
 def render(
@@ -78,9 +79,12 @@ def render(
         measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
         counts = _counts(session, settings, client)
-    in_percent, pairs = summary.get("score") != PERPLEXITY, zip(measured, evidence, strict=True)
-    plots = [figures.plots(own, request["metrics"], in_percent) for request, own in pairs]
-    plots[:1] = [[*own, *more_plots] for own in plots[:1]]
+    in_percent = summary.get("score") != PERPLEXITY
+    pairs = zip(measured, evidence, strict=True)
+    plots = [
+        figures.plots(of_request, request["metrics"], in_percent) for request, of_request in pairs
+    ]
+    plots[:1] = [[*first_plots, *more_plots] for first_plots in plots[:1]]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(TEMPLATE).render(
         summary=summary,

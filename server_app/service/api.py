@@ -73,7 +73,8 @@ class RequestApi:
         self.wake = threading.Event()  # set when the job loop has something to do
         self.details: Json = {}  # added to the federation's status
         self._intake = Intake(ledger)
-        self._open, self._exporting = threading.Event(), threading.Lock()
+        self._open = threading.Event()
+        self._exporting = threading.Lock()
         self._limit = RateLimit(federation.settings.requests_per_minute)
         self._secret = State(federation.settings.state).secret()
         self.webhooks: Sequence[Sender] = ()
@@ -129,7 +130,8 @@ class RequestApi:
             target = Target.from_json(earlier.target)
         asked = replace(target, near=near or target.near)
         draft = self._drafts.draft(caller, asked, earlier.method, earlier.reference or "", "")
-        draft.received_at, draft.subject_hash = standing.received(earlier), earlier.subject_hash
+        draft.received_at = standing.received(earlier)
+        draft.subject_hash = earlier.subject_hash
         draft.due_at = earlier.due_at
         document = self._record(caller, draft, f"repeat:{request_id}:{near}")
         with self.ledger.write() as session:
@@ -164,7 +166,8 @@ class RequestApi:
             job = lookup.job(session, name)
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
-            request, settings = visible(session, caller, name), documents.stored_settings(session)
+            request = visible(session, caller, name)
+            settings = documents.stored_settings(session)
             return documents.request_document(request, settings) | progress
 
     def cancel(self, caller: Caller, request_id: str) -> Json:
@@ -294,7 +297,8 @@ class RequestApi:
     def _record(self, caller: Caller, draft: Request, key: str) -> Json:
         if key:  # callers may build keys from personal ids, so keys are stored hashed too
             draft.key = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex()
-        asked, request = _asked(draft), self._intake.record(draft)
+        asked = _asked(draft)
+        request = self._intake.record(draft)
         if _asked(request) != asked:
             raise InputError(
                 f"That key already belongs to request {request.id}, which asks for something "
@@ -324,7 +328,8 @@ class RequestApi:
 
     def _details(self, session: Session, client: str | None) -> Json:
         """A client learns only what concerns itself."""
-        federation, kit = self._federation, read_kit_status(State(self._federation.settings.state))
+        federation = self._federation
+        kit = read_kit_status(State(self._federation.settings.state))
         now = federation.clients.snapshot
         waiting = session.scalars(select(Request.waiting_for).filter_by(status=Status.WAITING))
         about_clients: Json = {

@@ -45,7 +45,8 @@ class Drafts:
                 "A placeholder such as Anonymous is no person's id. Give the person's own id, or "
                 "name the rows with samples:FILE."
             )
-        server, settings = self.server, self.server.settings
+        server = self.server
+        settings = self.server.settings
         asked = self._with_earlier_folds(confined(caller, raw)).pseudonymised(self.secret)
         target = resolve(asked, settings.class_names, natural_order(server.provisioned))
         require_able(method := method or settings.method, target, settings)

@@ -27,12 +27,14 @@ def import_rows(
     caller.require("operator", "client")
     if not 1 <= len(rows) <= MAX_SHEET_ROWS:
         raise InputError(f"Give from 1 to {MAX_SHEET_ROWS:,} rows.")
-    ledger, settings = drafts.server.ledger, drafts.server.settings
+    ledger = drafts.server.ledger
+    settings = drafts.server.settings
     load_method(method or settings.method)
     drafted = [_drafted(drafts, caller, row, method) for row in rows]
     with ledger.read() if dry_run else ledger.write() as session:
         known = _recorded(session, [one for one in drafted if isinstance(one, Request)])
-        number, results = lookup.last_request_number(session), list[Json]()
+        number = lookup.last_request_number(session)
+        results = list[Json]()
         first_rows: dict[Identity, int] = {}
         for row, draft in zip(rows, drafted, strict=True):
             results.append(result := {"row": row.number, "outcome": "bad", "id": None})

@@ -16,7 +16,9 @@ class Metrics(Collector):
         self.server = server
 
     def collect(self) -> Iterator[Metric]:
-        server, now, clients = self.server, time.time(), self.server.clients.snapshot
+        server = self.server
+        now = time.time()
+        clients = self.server.clients.snapshot
         count = paging.count
         with server.ledger.read() as session:
             oldest = session.scalar(select(func.min(paging.RECEIVED)).where(paging.unpurged()))
@@ -25,7 +27,8 @@ class Metrics(Collector):
                 count(session, paging.matching(only))
                 for only in ("open", "failed", "nothing-held", "not-erased", "overdue")
             )
-        silent, troubled = len(clients.unresponsive), len(clients.problems)
+        silent = len(clients.unresponsive)
+        troubled = len(clients.problems)
         gauges = {
             "queue_depth": ("Requests queued, waiting or running.", queued),
             "oldest_request_age_seconds": (

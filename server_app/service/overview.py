@@ -17,12 +17,13 @@ _LISTED = 10
 
 
 def due(session: Session, settings: Settings, client: str | None) -> Json:
-    own, count = paging.of_client(client), paging.count
+    visible = paging.of_client(client)
+    count = paging.count
     soon = Request.due_at < time.time() + SOON_DAYS * DAY
-    counts = {o: count(session, *own, paging.matching(o)) for o in ("open", "fault")}
-    query = select(Request).where(*own, lookup.IS_DUE).order_by(Request.due_at).limit(_LISTED)
+    counts = {o: count(session, *visible, paging.matching(o)) for o in ("open", "fault")}
+    query = select(Request).where(*visible, lookup.IS_DUE).order_by(Request.due_at).limit(_LISTED)
     return {
-        "counts": counts | {"soon_or_late": count(session, *own, lookup.IS_DUE, soon)},
+        "counts": counts | {"soon_or_late": count(session, *visible, lookup.IS_DUE, soon)},
         "due": [documents.request_document(one, settings) for one in session.scalars(query)],
     }
 
@@ -34,12 +35,12 @@ def blocked(session: Session, client: str | None) -> Json:
         "purge": (Request.purge_pending, lookup.IS_UNCONFIRMED & Request.purged_at.is_not(None)),
     }
     # With the bare column, SQLite would go through all of that client's requests.
-    own = [] if client is None else [func.coalesce(Request.client, "") == client]
+    visible = [] if client is None else [func.coalesce(Request.client, "") == client]
     found: dict[str, Json] = defaultdict(dict)
     for kind, (sites, condition) in kinds.items():
         site = func.json_each(sites).table_valued("value")
         pairs = select(site.c.value).select_from(Request).join(site, true())
-        pairs = pairs.where(condition, *own)
+        pairs = pairs.where(condition, *visible)
         for name, count in session.execute(pairs.add_columns(func.count()).group_by(site.c.value)):
             first = pairs.where(site.c.value == name).order_by(Request.number).limit(_LISTED)
             listed = session.execute(first.with_only_columns(Request.id, Request.reference))

@@ -10,7 +10,8 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.tables import SignIn
 from server_app.service.tokens import Caller, NotAuthenticated, authenticate, hashed
 
-SESSION_SECONDS, LINK_SECONDS = 12 * 3600, 3600
+SESSION_SECONDS = 12 * 3600
+LINK_SECONDS = 3600
 
 
 def begin(ledger: Ledger, token: str, is_link: bool = False) -> str:
@@ -44,7 +45,8 @@ def end(ledger: Ledger, secret: str) -> None:
 
 
 def _add(session: Session, token_hash: str, is_link: bool) -> str:
-    secret, now = secrets.token_urlsafe(32), time.time()
+    secret = secrets.token_urlsafe(32)
+    now = time.time()
     session.execute(delete(SignIn).where(SignIn.expires_at < now))
     ending = now + (LINK_SECONDS if is_link else SESSION_SECONDS)
     session.add(SignIn(hash=hashed(secret), token=token_hash, is_link=is_link, expires_at=ending))

@@ -29,7 +29,9 @@ from unlearning.io.files import write_file
 from unlearning.settings import Settings
 
 _PREFIX = "whsec_"
-_POLL_SECONDS, _LONGEST_PAUSE_SECONDS, _ANSWER_SECONDS = 0.25, 300, 15
+_POLL_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 300
+_ANSWER_SECONDS = 15
 _LONGEST_ASKED_SECONDS = 3600
 _SENT_TOGETHER = 100
 
@@ -42,7 +44,8 @@ class _Gone(Exception):
 def webhooks(
     state: State, ledger: Ledger, events: Events, settings: Settings
 ) -> Iterator[list["Sender"]]:
-    urls, stop = settings.webhook_urls, threading.Event()
+    urls = settings.webhook_urls
+    stop = threading.Event()
     _register(ledger, urls)
     if (shared := state.keys / "webhook.secret").exists() and urls:  # of earlier releases
         if len(urls) == 1:
@@ -94,8 +97,12 @@ class Sender(threading.Thread):
         self, url: str, key: bytes, ledger: Ledger, events: Events, stop: threading.Event
     ) -> None:
         super().__init__(daemon=True)
-        self.url, self.problem = url, ""
-        self._key, self._ledger, self._events, self._ending = key, ledger, events, stop
+        self.url = url
+        self.problem = ""
+        self._key = key
+        self._ledger = ledger
+        self._events = events
+        self._ending = stop
         self._delivered = 0  # the number of the last notification that was taken
 
     def run(self) -> None:
@@ -103,7 +110,8 @@ class Sender(threading.Thread):
         with asyncio.Runner() as self._runner:
             while not self._ending.wait(pause):
                 try:
-                    pause, self.problem = 0 if self._send_some() else _POLL_SECONDS, ""
+                    pause = 0 if self._send_some() else _POLL_SECONDS
+                    self.problem = ""
                 except _Gone:
                     self._tell(
                         "it answered with status 410, so no more are sent to it. They are kept. "
@@ -140,10 +148,12 @@ class Sender(threading.Thread):
             for notification in takewhile(lambda _: not self._ending.is_set(), due):
                 async with asyncio.timeout(_ANSWER_SECONDS):  # httpx's own is for each read
                     await self._post(http, notification)
-                self._delivered, self.problem = notification.number, ""
+                self._delivered = notification.number
+                self.problem = ""
 
     async def _post(self, http: httpx.AsyncClient, notification: Notification) -> None:
-        body, now = json.dumps(notification.body), str(int(time.time()))
+        body = json.dumps(notification.body)
+        now = str(int(time.time()))
         signature = hmac.digest(self._key, f"{notification.id}.{now}.{body}".encode(), "sha256")
         headers = {
             "content-type": "application/json",

@@ -23,7 +23,8 @@ _SECONDS_AFTER_FAILURE = 3600
 
 def watch(server: Server, acting: bool = True) -> None:
     """Take the answers that have come, ask the clients that are due, and act on deletions."""
-    federation, settings = server.federation, server.settings
+    federation = server.federation
+    settings = server.settings
     record_manifests(server, federation.transport.collect())
     in_background = settings.serve and not server.clients.simulated
     regular = in_background or settings.deleted_rows == "forget"
@@ -34,7 +35,8 @@ def watch(server: Server, acting: bool = True) -> None:
         or ((regular or member.problem) and is_due(member.next_check, _interval(member.data)))
     ]
     if due and server.model.current() is not None:
-        context, online = server.model.context(), server.clients.online
+        context = server.model.context()
+        online = server.clients.online
         # A state of format 1 must learn these clients' stamps before any other work.
         unstamped = [c for c, record in context.manifests.items() if not record.stamp]
         first = [c for c in due if c in unstamped and online[c].next_check is None]
@@ -64,7 +66,8 @@ def record_manifests(server: Server, headers: Mapping[str, ClientHeader]) -> Non
         return
     with server.ledger.read() as session:
         facts = lookup.model(session)
-        known, trained = facts.manifests, {c for present in facts.history for c in present}
+        known = facts.manifests
+        trained = {c for present in facts.history for c in present}
     changed = {
         client: record.model_dump()
         for client, record in reported.items()
@@ -85,7 +88,8 @@ def _interval(data: DataStatus | None) -> float:
 
 
 def _check_now(server: Server, context: JobContext, clients: list[str]) -> dict[str, DataStatus]:
-    federation, checked = server.federation, {}
+    federation = server.federation
+    checked = {}
     if clients := [client for client in clients if client not in context.gone]:
         server.clients.probe(clients)
         with suppress(FedforgetError):  # it is asked again, and work that needs it says why
@@ -95,7 +99,8 @@ def _check_now(server: Server, context: JobContext, clients: list[str]) -> dict[
 
 
 def _request_deletions(server: Server) -> None:
-    online, settings = server.clients.online, server.settings
+    online = server.clients.online
+    settings = server.settings
 
     def may_go(data: DataStatus | None) -> bool:
         most = settings.max_deleted_share * data.trained if data and data.readable else 0

@@ -33,19 +33,28 @@ def new_purge_id() -> str:
 
 def confirmed(server: Server, session: Session) -> set[str]:
     """The sites that have confirmed the latest purge."""
-    latest, online = lookup.facts(session).purge_id, server.clients.online
+    latest = lookup.facts(session).purge_id
+    online = server.clients.online
     return {client for client in server.clients.available if online[client].header.purge == latest}
 
 
 def holders(server: Server, session: Session) -> list[str]:
     """The sites that were ever sent work or a model, unless they left and purged all of it."""
-    awaiting = session.scalars(select(Request).where(lookup.IS_UNCONFIRMED))
-    owing = {client for one in awaiting for client in (*one.purge_pending, *one.unpurged)}
-    gone, recipients = lookup.purged_clients(session), lookup.facts(session).recipients
+    owing = set()
+    for request in session.scalars(select(Request).where(lookup.IS_UNCONFIRMED)):
+        owing |= _awaited(request)
+    gone = lookup.purged_clients(session)
+    recipients = set(lookup.facts(session).recipients)
     # A restored server excludes a site that had left, but has no confirmation of its purge.
-    cleared = gone.keys() - owing - {client for client in recipients if gone.get(client) == 0}
+    only_excluded = {client for client in recipients if gone.get(client) == 0}
+    cleared = gone.keys() - owing - only_excluded
     worked = server.clients.known - server.clients.untouched
-    return natural_order({*worked, *recipients} - cleared)
+    return natural_order((worked | recipients) - cleared)
+
+
+def _awaited(request: Request) -> set[str]:
+    """The sites that have not confirmed its purge, whether or not it still waits for them."""
+    return {*request.purge_pending, *request.unpurged}
 
 
 def unconfirmed(session: Session) -> Sequence[Request]:
@@ -57,7 +66,8 @@ def unconfirmed(session: Session) -> Sequence[Request]:
 def repeat_unproven(server: Server, session: Session) -> None:
     """Take back every confirmation of a purge that had no id, until the site gives a new one."""
     facts = lookup.facts(session)
-    facts.purge_id, gone = new_purge_id(), lookup.purged_clients(session)
+    facts.purge_id = new_purge_id()
+    gone = lookup.purged_clients(session)
     everyone = natural_order({*server.clients.known, *facts.recipients})
     query = select(Request).filter_by(status=Status.DONE).where(Request.purge.is_not(None))
     for request in session.scalars(query.order_by(Request.number)).all():
@@ -79,14 +89,14 @@ def purge_returned(server: Server) -> None:
         scrub_superlink(server)
     with server.ledger.read() as session:
         returned = confirmed(server, session)
-        back = returned & {*lookup.facts(session).written_off}
-        ids = [r.id for r in unconfirmed(session) if returned & {*r.purge_pending, *r.unpurged}]
-    if not ids and not back:
+        written_off = lookup.facts(session).written_off
+        ids = [request.id for request in unconfirmed(session) if returned & _awaited(request)]
+    if not ids and returned.isdisjoint(written_off):
         return
     scrub_superlink(server)  # again, in case a crash came between
     with server.ledger.write() as session:
         facts = lookup.facts(session)
-        facts.written_off = [client for client in facts.written_off if client not in back]
+        facts.written_off = [client for client in facts.written_off if client not in returned]
         record_changes(server, session, lookup.requests(session, ids), "server")
 
 
@@ -94,12 +104,15 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
     """Tell each site that is behind and can be reached. Returns whether any has purged."""
     with server.ledger.read() as session:
         purge = str(lookup.facts(session).purge_id)
-        if not (behind := server.clients.available - confirmed(server, session)):
+        behind = server.clients.available - confirmed(server, session)
+        if not behind:
             return False
         gone = lookup.purged_clients(session)
         digests = list(session.scalars(select(Version.digest)))
-    federation, context = server.federation, server.model.context()
-    trainer, stored = server.model.strategy(server.settings.method, context), context.stored()
+    federation = server.federation
+    context = server.model.context()
+    trainer = server.model.strategy(server.settings.method, context)
+    stored = context.stored()
 
     def instruction(client: str) -> Instruction:
         if client in gone:
@@ -114,12 +127,14 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
         server.events.emit("purge-pending", error=str(error))
         return False
     record_manifests(server, {client: server.clients.online[client].header for client in replies})
-    if unable := behind - replies.keys() & server.clients.available:
+    silent = behind - replies.keys()
+    if unable := silent & server.clients.available:
         server.events.emit("purge-pending", error=str(federation.waiting_for(unable)))
     return bool(replies)
 
 
 def scrub_superlink(server: Server) -> None:
+    """Delete the messages that Flower still keeps."""
     if server.settings.superlink_database:  # first, since pulling half a reply would block
         scrub_superlink_database(Path(server.settings.superlink_database))
     server.federation.transport.discard_late_replies()
@@ -133,28 +148,39 @@ def sort_pending(
     `done` have confirmed the latest purge, and those of them that it waited for are returned.
     `gone` has, for each site that was forgotten whole, the number of that purge.
     """
-    target, number = request.taken, request.purge or 0
     written_off = lookup.facts(session).written_off
-    awaited = natural_order({*request.purge_pending, *request.unpurged})
-    pending, unpurged = [], {}
-    for client in (client for client in awaited if client not in done):
-        # Rows at a site that had gone before are a matter of the request that forgot it.
-        had_gone = gone.get(client, number) < number
-        is_named = target.kind == "client" or target.at == client
-        has_rows = target.reaches(client) and (is_named or not had_gone)
-        if client in gone and not has_rows:
+    awaited = natural_order(_awaited(request))
+    pending = []
+    unpurged = {}
+    for client in awaited:
+        if client in done:
+            continue
+        if client in gone and not _may_have_rows(client, request, gone[client]):
             unpurged[client] = DEPARTED
         elif client in written_off:
             unpurged[client] = WRITTEN_OFF
         else:
             pending.append(client)
-    request.purge_pending, request.unpurged = pending, unpurged
+    request.purge_pending = pending
+    request.unpurged = unpurged
     return [client for client in awaited if client in done]
+
+
+def _may_have_rows(client: str, request: Request, its_purge: int) -> bool:
+    """Whether a site that has left may still have cached rows which this request names."""
+    target = request.taken
+    if not target.reaches(client):
+        return False
+    is_named = target.kind == "client" or target.at == client
+    # Rows at a site that had gone before are a matter of the request that forgot it.
+    had_gone_before = its_purge < (request.purge or 0)
+    return is_named or not had_gone_before
 
 
 def record_changes(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
     """Add a receipt to each purged request that no longer waits for the same sites."""
-    done, gone = confirmed(server, session), lookup.purged_clients(session)
+    done = confirmed(server, session)
+    gone = lookup.purged_clients(session)
     for request in requests:
         earlier = request.unpurged
         events = {"purge-confirmed": sort_pending(session, request, done, gone)}
@@ -168,6 +194,7 @@ def record_changes(server: Server, session: Session, requests: Iterable[Request]
 
 
 def purge_fields(session: Session, request: Request) -> Json:
+    """What a receipt's entry says of a purge."""
     return {
         "purge": lookup.facts(session).purge_id,
         "clients_pending": request.purge_pending,

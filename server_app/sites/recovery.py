@@ -93,7 +93,8 @@ def _ask_again(session: Session, remembered: list[Json]) -> None:
 def _catch_up(server: Server, record: Json) -> None:
     with server.ledger.write() as session:
         _ask_again(session, [request for request in record["requests"] if not request["guarantee"]])
-        facts, entry = lookup.facts(session), session.get(ReceiptEntry, record["number"])
+        facts = lookup.facts(session)
+        entry = session.get(ReceiptEntry, record["number"])
         if record["head"] in ("", *facts.lost_heads, entry and entry.entry["hash"]):
             return
         query = select(Request.id, Request.result).filter_by(status=Status.DONE)

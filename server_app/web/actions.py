@@ -90,7 +90,8 @@ def offered(caller: Caller, request: Json) -> dict[str, str]:
     """The labels of the actions that suit a request as it stands. The request API decides."""
     if "repeated_as" in request:
         return {}
-    status, is_own = request["status"], may_withdraw(caller, request["requester"])
+    status = request["status"]
+    is_own = may_withdraw(caller, request["requester"])
     is_kept = status == Status.DONE and not request["purged_at"]
     is_fault = status == Status.FAILED
     suits = {

@@ -39,7 +39,9 @@ def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> A
         generate_unique_id_function=lambda route: route.name,
     )
     # Browsers send a host's cookies to all of its ports.
-    app.state.api, app.state.files, app.state.cookie = api, state, f"fedforget-{port}"
+    app.state.api = api
+    app.state.files = state
+    app.state.cookie = f"fedforget-{port}"
     app.include_router(http_api.router)
     for console in (signing_in, intake, actions, pages):
         app.include_router(console.router, include_in_schema=False)

@@ -69,10 +69,14 @@ class Guards:
         self, app: ASGIApp, ledger: Ledger, hosts: Sequence[str], refusal: Refusal
     ) -> None:
         self._ledger = ledger
-        self._app, self._hosts, self._refusal = app, {host.lower() for host in hosts}, refusal
+        self._app = app
+        self._hosts = {host.lower() for host in hosts}
+        self._refusal = refusal
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, read, is_whole = Request(scope), 0, False
+        request = Request(scope)
+        read = 0
+        is_whole = False
         deadline = asyncio.get_running_loop().time() + READ_SECONDS
         limit, too_large = _LIMITS.get(scope["path"], _OTHERWISE)
 

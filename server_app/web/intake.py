@@ -27,13 +27,15 @@ def new_request(visit: Ready) -> Response:
 
 @router.post("/new")
 def submit(visit: Ready, form: Form) -> Response:
-    given, step = {name: field(form, name) for name in _FIELDS}, field(form, "step")
+    given = {name: field(form, name) for name in _FIELDS}
+    step = field(form, "step")
     if step == "change":
         return _form(visit, "new", given)
     if step == "near":
         given["near"] = "on"
     # It is made with the preview, so that a second click on the button records nothing more.
-    key, is_confirmed = given["key"] or secrets.token_hex(16), step == "confirm"
+    key = given["key"] or secrets.token_hex(16)
+    is_confirmed = step == "confirm"
     try:
         values = _values(given["kind"], given["value"])
         target = Target(given["kind"], tuple(values), given["at"] or None, bool(given["near"]))

@@ -28,7 +28,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 @contextmanager
 def web_service(api: RequestApi, state: State) -> Iterator[str | None]:
     """Yields the console's address, if it is on."""
-    settings, is_kit = api.settings, state.certificate.exists()
+    settings = api.settings
+    is_kit = state.certificate.exists()
     if settings.web_listen == "auto" and is_kit and settings.web_certificate != "none":
         raise InputError("web-certificate is for the console, which is off. Set web-listen too.")
     if settings.web_listen == "none" or (settings.web_listen == "auto" and is_kit):

@@ -62,7 +62,8 @@ def register_file(visit: Ready, filters: Filters) -> Response:
 
 @router.get("/letters.zip")
 def letters(visit: Ready, filters: Filters, before: str = "") -> Response:
-    page, files = Page(MAX_PAGE, before, **filters), {}
+    page = Page(MAX_PAGE, before, **filters)
+    files = {}
     for request in visit.api.status(visit.caller, page=page)["requests"]:
         reference = re.sub(r"[^\w-]+", "_", request["reference"] or "letter")[:60]
         written = visit.api.letter(visit.caller, request["id"])

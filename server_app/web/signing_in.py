@@ -43,7 +43,8 @@ def sign_in_page(request: Request, code: str = "") -> Response:
 
 @router.post("/sign-in")
 def sign_in(request: Request, form: Annotated[FormData, Depends(any_form)]) -> Response:
-    upload, token = form.get("profile"), field(form, "token")
+    upload = form.get("profile")
+    token = field(form, "token")
     profile = upload.file.read() if isinstance(upload, UploadFile) else b""
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         token = ascii(json.loads(profile or token)["token"]).strip("'")
@@ -69,6 +70,7 @@ def _page(request: Request, error: str = "") -> Response:
 def _with_cookie(request: Request, secret: str) -> Response:
     # Behind a proxy that ends TLS, only these show how the browser has come.
     ways = request.scope["scheme"], *map(request.headers.get, ("origin", "x-forwarded-proto"))
-    response, secure = redirect("/"), any((way or "").startswith("https") for way in ways)
+    response = redirect("/")
+    secure = any((way or "").startswith("https") for way in ways)
     response.set_cookie(request.app.state.cookie, secret, secure=secure, httponly=True)
     return response

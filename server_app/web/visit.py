@@ -47,7 +47,8 @@ def redirect(path: str) -> Response:
 
 
 def _signed_in(request: Request) -> Visit:
-    api, secret = request.app.state.api, request.cookies.get(request.app.state.cookie, "")
+    api = request.app.state.api
+    secret = request.cookies.get(request.app.state.cookie, "")
     if (caller := sign_ins.caller_of(api.ledger, secret)) is None:
         raise NotAuthenticated("")
     request.state.visit = visit = Visit(api, caller, secret)  # a refusal's page shows who it is

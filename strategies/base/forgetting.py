@@ -60,11 +60,14 @@ class Batch:
         return {}
 
     def error(self, request: str) -> FedforgetError | None:
-        strategy, target, found = self.strategy, self.targets[request], self.found[request]
+        strategy = self.strategy
+        target = self.targets[request]
+        found = self.found[request]
         return target_error(strategy.method, strategy.federation, strategy.context, target, found)
 
     def batch_error(self) -> FedforgetError | None:
-        strategy, first = self.strategy, self.strategy.context.targets[0]
+        strategy = self.strategy
+        first = self.strategy.context.targets[0]
         if not sum(self.survey.remaining.values()):
             return matches_everything(first)
         if strategy.is_too_small and not self.may_empty:
@@ -85,7 +88,8 @@ class Batch:
 
     def held_up_by(self, error: Unavailable) -> dict[str, FedforgetError]:
         """Only the requests that need those clients wait; or all, if none is known to."""
-        strategy, held = self.strategy, dict[str, FedforgetError]()
+        strategy = self.strategy
+        held = dict[str, FedforgetError]()
         for place, request in enumerate(self.targets):
             if request not in self.removing:
                 continue
@@ -109,7 +113,8 @@ def serve(batch: Batch) -> Served | None:
     """
     while batch.targets:
         errors = batch.locate_fully()
-        strategy, before = batch.strategy, batch.model
+        strategy = batch.strategy
+        before = batch.model
         errors |= {request: error for request in batch.targets if (error := batch.error(request))}
         if not errors:
             if not batch.has_work():
@@ -141,14 +146,18 @@ def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.
     if strategy.method.guarantee == "exact":
         return None
     scores = scoring.compare(strategy.federation, strategy.context, old, new)
-    was, now, limit = scores.original.ra, scores.unlearned.ra, strategy.settings.max_drop
+    was = scores.original.ra
+    now = scores.unlearned.ra
+    limit = strategy.settings.max_drop
     if was is None or now is None:
         return scores
     if strategy.settings.task == "generate":
-        lost, unit = 100 * (now / was - 1), "percent"
+        lost = 100 * (now / was - 1)
+        unit = "percent"
         change = f"perplexity would rise from {was:.1f} to {now:.1f}"
     else:
-        lost, unit = was - now, "points"
+        lost = was - now
+        unit = "points"
         change = f"accuracy would fall from {was:.1f}% to {now:.1f}%"
     if lost > limit:
         raise TooHarmful(

@@ -63,7 +63,8 @@ class HistoryStrategy(TaskVectorStrategy):
         return None
 
     def released(self, model: Model) -> Model:
-        whole, stored = self._is_whole(model), self.stored(model)
+        whole = self._is_whole(model)
+        stored = self.stored(model)
         gone = [
             entry(n, c) for n in stored for c in stored[n] if c in self.context.leaving or not whole
         ]

@@ -127,7 +127,8 @@ class ServerMethod(RoundLoop, ABC):
 
     def sampled(self, number: int) -> list[str]:
         """The clients of a new round. Each is drawn alone, so one's leaving moves no other."""
-        seed, bound = self.settings.seed, self.settings.fraction * 2**63
+        seed = self.settings.seed
+        bound = self.settings.fraction * 2**63
         return [client for client in self.clients if draw(seed, "sampled", number, client) < bound]
 
     def if_enough(self, clients: Sequence[str]) -> Sequence[str]:

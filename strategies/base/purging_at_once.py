@@ -24,15 +24,18 @@ class Purges:
         return natural_order(self._pending)
 
     def begin(self, strategy: ServerMethod) -> None:
-        clients, self._id = strategy.federation.clients, secrets.token_hex(16)
+        clients = strategy.federation.clients
+        self._id = secrets.token_hex(16)
         self._pending = clients.known - clients.untouched - self._cleared
 
     def tell(self, strategy: ServerMethod, model: Model) -> None:
         """Have the pending clients keep nothing but `model`. One that cannot stays pending."""
         if not self._pending:
             return
-        federation, gone = strategy.federation, strategy.context.gone
-        digest, everything = model.digest(federation.base), purge_instruction(self._id, [], [], [])
+        federation = strategy.federation
+        gone = strategy.context.gone
+        digest = model.digest(federation.base)
+        everything = purge_instruction(self._id, [], [], [])
         asks = {
             client: everything
             if client in gone
@@ -53,8 +56,9 @@ class Purges:
 
 def _learn_manifests(strategy: ServerMethod, clients: set[str]) -> None:
     """A purge changes a manifest's digest, but never its stamp."""
-    known, online = dict(strategy.context.manifests), strategy.federation.clients.online
+    known = dict(strategy.context.manifests)
+    online = strategy.federation.clients.online
     for client in clients & known.keys():
-        if (own := online[client].header.manifest) and own.stamp == known[client].stamp:
-            known[client] = own
+        if (reported := online[client].header.manifest) and reported.stamp == known[client].stamp:
+            known[client] = reported
     strategy.context = replace(strategy.context, manifests=known)

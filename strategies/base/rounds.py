@@ -46,7 +46,9 @@ class RoundLoop:
         context: JobContext | None = None,
         checkpointer: Checkpointer | None = None,
     ) -> None:
-        self.federation, self.settings, self.form = federation, federation.settings, form
+        self.federation = federation
+        self.settings = federation.settings
+        self.form = form
         self.context = context or JobContext()
         self.checkpointer = checkpointer or Checkpointer()
         self.findings: dict[str, object] = {}  # what `forget` adds to its requests' results
@@ -83,7 +85,8 @@ class RoundLoop:
         self, phase: str, rounds: int, model: Model, plan: Plan, stop: StopTest | None = None
     ) -> Checkpoint:
         """`repeat`, with a test before each round but the first, and with the whole checkpoint."""
-        federation, done = self.federation, self.checkpointer.resume(phase) or Checkpoint(model)
+        federation = self.federation
+        done = self.checkpointer.resume(phase) or Checkpoint(model)
         federation.meter.charge(done.cost)
         self._learn(done.manifests)
         for number in range(len(done.answered) + 1, rounds + 1):
@@ -139,14 +142,16 @@ class RoundLoop:
             raise self.federation.waiting_for(silent, lead)
 
     def _note_attendance(self, planned: Round, replies: Replies) -> None:
-        clients, known, changed = self.federation.clients, self.context.manifests, {}
+        clients = self.federation.clients
+        known = self.context.manifests
+        changed = {}
         for client in (c for c, instruction in planned.asks.items() if instruction.rows == "new"):
             if client not in replies:
                 self.missed[client] = clients.why_absent(client)
-            elif (own := clients.online[client].header.manifest) and (
-                client not in known or known[client].stamp != own.stamp
+            elif (reported := clients.online[client].header.manifest) and (
+                client not in known or known[client].stamp != reported.stamp
             ):
-                changed[client] = own
+                changed[client] = reported
         self._learn(changed)
 
     def _learn(self, manifests: Mapping[str, ManifestRecord]) -> None:

@@ -31,7 +31,8 @@ def require_proportionate(
         if not sizes:
             continue
         client = max(sizes, key=lambda c: sizes[c][0])
-        (norm, rows), instruction = sizes.pop(client), asks[client]
+        (norm, rows) = sizes.pop(client)
+        instruction = asks[client]
         rows = min(rows, context.manifests[client].rows if client in context.manifests else rows)
         usual = max((other * max(rows / count, 1) for other, count in sizes.values()), default=0)
         if norm <= most * usual or (not sizes and instruction.rows == "replay"):

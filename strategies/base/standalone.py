@@ -40,11 +40,15 @@ class StandaloneStrategy(TaskVectorStrategy):
         self, instruction: Instruction, model: Model, client: str, upload: bool
     ) -> Instruction:
         """Have the client also train its standalone vector."""
-        own = self.kept_by(model, client)
+        handles = self.kept_by(model, client)
         stored = [
             handle for other in self.context.stored() for handle in self.kept_by(other, client)
         ]
-        arguments = {"handle": own[0] if own else None, "keep": own + stored, "upload": upload}
+        arguments = {
+            "handle": handles[0] if handles else None,
+            "keep": handles + stored,
+            "upload": upload,
+        }
         expects = {**instruction.expects, **LOSS, **_KEPT, **(self._upload() if upload else {})}
         return replace(instruction, arguments=arguments, expects=expects)
 

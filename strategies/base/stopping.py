@@ -33,11 +33,13 @@ def _is_forgotten(
         counts = empty_counts(strategy.settings, 2, len(models))  # retained and forgotten rows
         return Instruction("progress", {"scores": TensorSpec.like("count", counts)}, models)
 
-    first, later = scoring(original, model), scoring(model)
+    first = scoring(original, model)
+    later = scoring(model)
     asks = {client: later if client in was_right else first for client in strategy.clients}
     lost = recognised = retained = forgotten = 0
     for client, scores in strategy.federation.ask(asks, strategy.context).each("scores"):
-        right, total = scores["right"].squeeze(2).tolist(), scores["total"]
+        right = scores["right"].squeeze(2).tolist()
+        total = scores["total"]
         lost += was_right.setdefault(client, right[0][0]) - right[-1][0]
         recognised += right[-1][1]
         retained += int(total[0])

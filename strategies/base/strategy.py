@@ -170,7 +170,9 @@ class UnlearningStrategy(ServerMethod, Strategy):
             WorkError: A client that is needed does not answer, or retained accuracy would fall by
                 more than `max-drop`. The model then stays as it was.
         """
-        federation, settings, asked = self.federation, self.settings, parse_target(target, at)
+        federation = self.federation
+        settings = self.settings
+        asked = parse_target(target, at)
         if self._model is None:
             raise InputError("There is no model yet. Call start first.")
         if asked.kind == DELETED:
@@ -178,10 +180,10 @@ class UnlearningStrategy(ServerMethod, Strategy):
                 "deleted: needs fedforget's own ServerApp. Name the rows with samples:."
             )
         known = federation.clients.known
-        own = federation.pseudonymised(resolve(asked, settings.class_names, known))
-        require_unambiguous(own, settings, bool(federation.clients.simulated))
-        require_able(self.method.name, own, settings)
-        batch = Batch(self, self._model, federation.clients.rows, {target: own})
+        resolved = federation.pseudonymised(resolve(asked, settings.class_names, known))
+        require_unambiguous(resolved, settings, bool(federation.clients.simulated))
+        require_able(self.method.name, resolved, settings)
+        batch = Batch(self, self._model, federation.clients.rows, {target: resolved})
         if (served := serve(batch)) is None:
             raise batch.errors[target]
         model = served.model
@@ -226,7 +228,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
         self.federation.refresh()
         self._model = self._model or self.initial()
         self._round = self._prepare_round(self._new_round(self._model, 1), server_round)
-        asks, require = self._round.asks, partial(self._require, self._round)
+        asks = self._round.asks
+        require = partial(self._require, self._round)
         self._secure = self.federation.secure_sum(asks, self.context, require)
         self._under_way = self._secure.attempt(asks) if self._secure else asks
         return self.federation.messages(self._under_way, self.context, "train")
@@ -237,7 +240,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
         self._require_own_loop()
         checked = self._read_replies(replies)
         checked = self._secure.completed(self._under_way, checked) if self._secure else checked
-        self._model, loss = self._combine_round(self._round, checked), loss_of(checked)
+        self._model = self._combine_round(self._round, checked)
+        loss = loss_of(checked)
         self.context = replace(self.context, history=[*self.context.history, list(checked)])
         metrics = MetricRecord({} if loss is None else {"loss": loss})
         return codec.to_record(self._model.tensors()), metrics

@@ -75,7 +75,9 @@ class Snapshot:
 class ClientManager:
     def __init__(self, grid: Grid, serving: bool, header: Callable[[str], RecordDict]) -> None:
         """`header` makes the content of a message that names only a step."""
-        self.grid, self._serving, self._header = grid, serving, header
+        self.grid = grid
+        self._serving = serving
+        self._header = header
         self.liveness = Liveness(grid)
         self.recovery_list: SharedList | None = None  # while clients may be sent it
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
@@ -136,7 +138,8 @@ class ClientManager:
 
     def initialise(self, earlier: Iterable[str] = ()) -> None:
         """From now on, a client that is not known is a newcomer to an existing federation."""
-        self.known, self.initialised = self.known | {*earlier}, True
+        self.known = self.known | {*earlier}
+        self.initialised = True
         self.publish()
 
     def refresh(self, patience: float) -> None:
@@ -161,7 +164,8 @@ class ClientManager:
         return "It is connected, but does not answer." if reason is None else reason
 
     def lacks_record(self, client: str) -> bool:
-        shared, member = self.recovery_list, self.online[client]
+        shared = self.recovery_list
+        member = self.online[client]
         held = member.header.lists.get(RECOVERY, EMPTY_LIST)
         return bool(shared and member.record_is_read and not shared.is_current(client, held))
 
@@ -200,7 +204,8 @@ class ClientManager:
         """Initialise the federation without these clients, and without those that left again."""
         for client, why in reasons.items():
             node = self.online.pop(client).node
-            self.refused[node], self._applicants[node] = f"Client {client}: {why}", client
+            self.refused[node] = f"Client {client}: {why}"
+            self._applicants[node] = client
         if not self.initialised:
             self.known = set(self.online)
         self.publish()
@@ -210,7 +215,8 @@ class ClientManager:
         nodes = list(self.grid.get_nodes())
         sessions = {node.node_id: node.last_activated_at for node in nodes}
         same = {node for node, since in sessions.items() if self._sessions.get(node) == since}
-        self._sessions, self._names = sessions, {node.node_id: node.name for node in nodes}
+        self._sessions = sessions
+        self._names = {node.node_id: node.name for node in nodes}
         self.liveness.behind_superlink = any(self._names.values())
         self.online = {c: member for c, member in self.online.items() if member.node in same}
         self.refused = {node: why for node, why in self.refused.items() if node in same}
@@ -222,7 +228,8 @@ class ClientManager:
         try:
             header = codec.decode_header(reply.content, ClientHeader)
             codec.decode_groups(reply.content, {})
-            client, why = client or header.client, self._objection(node, header)
+            client = client or header.client
+            why = self._objection(node, header)
         except Undeclared as error:
             why = f"Its handshake was refused: {error}. Install the server's version of fedforget."
         if why:

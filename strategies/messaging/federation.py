@@ -35,7 +35,8 @@ class Federation:
         self.clients = ClientManager(
             grid, bool(settings.serve), lambda step: self._builder.content(step)
         )
-        self.transport, self.meter = Transport(self.clients), CostMeter()
+        self.transport = Transport(self.clients)
+        self.meter = CostMeter()
         self.noise_secret = secrets.token_bytes(32)  # unlike `secret`, no client may learn it
 
     @property
@@ -83,7 +84,8 @@ class Federation:
 
     def completed(self, inbox: Inbox) -> Replies:
         """The inbox's replies, after asking again those that had lost a list or a cached part."""
-        asks, (replies, again) = inbox.asks, inbox.close(may_resend=True)
+        asks = inbox.asks
+        (replies, again) = inbox.close(may_resend=True)
         for may_resend in (True, False):
             if again:
                 inbox = self._exchange({client: asks[client] for client in again}, inbox.context)
@@ -99,7 +101,9 @@ class Federation:
 
     def messages(self, asks: Instructions, context: JobContext, kind: str) -> list[Message]:
         """The largest clients come first, so that a simulation's workers finish together."""
-        clients, shared, messages = self.clients, functools.cache(encoded), []
+        clients = self.clients
+        shared = functools.cache(encoded)
+        messages = []
         for client in asks:
             clients.decline_reasons.pop(client, None)
         asked = sorted(asks.keys() & clients.available, key=lambda c: (-clients.rows.get(c, 0), c))
@@ -115,7 +119,8 @@ class Federation:
 
     def waiting_for(self, clients: Iterable[str], lead: str = "") -> Unavailable:
         """The error for work that needs these clients, with a line and a remedy for each."""
-        names, reasons = natural_order(clients), self.clients.decline_reasons
+        names = natural_order(clients)
+        reasons = self.clients.decline_reasons
         declined = natural_order(reasons.keys() & self.clients.available & {*names})
         lines = [from_client(client, reasons[client]) for client in declined]
         for client in (name for name in names if name not in declined):
@@ -135,6 +140,7 @@ class Federation:
         return self.completed(self._exchange(asks, context))
 
     def _exchange(self, asks: Instructions, context: JobContext) -> Inbox:
-        messages, inbox = self.messages(asks, context, "train"), self.inbox(asks, context)
+        messages = self.messages(asks, context, "train")
+        inbox = self.inbox(asks, context)
         self.transport.exchange(messages, self.settings.reply_seconds, inbox.receive)
         return inbox

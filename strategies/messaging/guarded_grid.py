@@ -19,7 +19,8 @@ class GuardedGrid(Grid):
 
     def __init__(self, grid: Grid, directory: Path) -> None:
         """`directory` is on the SuperLink's disk."""
-        self._grid, self._directory = grid, directory
+        self._grid = grid
+        self._directory = directory
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         with self._guarded("store a message"):

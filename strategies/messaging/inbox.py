@@ -34,7 +34,10 @@ class Inbox:
         meter: CostMeter,
         directory: str,
     ) -> None:
-        self.asks, self.context, self._clients, self._meter = asks, context, clients, meter
+        self.asks = asks
+        self.context = context
+        self._clients = clients
+        self._meter = meter
         self._senders = {member.node: c for c, member in clients.online.items() if c in asks}
         self._spool = Spool(directory)
         self._received: dict[str, Mapping[str, Tensors]] = {}
@@ -52,7 +55,8 @@ class Inbox:
 
     def close(self, may_resend: bool) -> tuple[Replies, list[str]]:
         """The usable replies, and the clients that have lost something and need it again."""
-        online, replies = self._clients.online, self._received
+        online = self._clients.online
+        replies = self._received
         self._clients.publish()
         for client in natural_order(self._refusals):
             raise WorkError(f"The reply of client {client} was refused: {self._refusals[client]}.")
@@ -70,7 +74,8 @@ class Inbox:
 
     def _opened(self, client: str, message: Message) -> Reply:
         header = codec.decode_header(message.content, ClientHeader)
-        instruction, member = self.asks[client], self._clients.online[client]
+        instruction = self.asks[client]
+        member = self._clients.online[client]
         if header.hello is not None or header.client not in (client, None):
             raise Undeclared("its header is not that of this client's reply")
         expects = as_sent(instruction.expects, is_masked=bool(instruction.attempt))
@@ -78,7 +83,8 @@ class Inbox:
         if not header.failure and instruction.computes:
             known = self.context.manifests.get(client)
             _require_recorded(instruction.rows == "new", header.manifest, known)
-        member.header, member.data = header, header.data or member.data
+        member.header = header
+        member.data = header.data or member.data
         member.note_obstacle(instruction, header.failure)
         # One that declines is asked whether it is ready before the others work with it again.
         declines = header.failure and header.failure.kind in _DECLINING

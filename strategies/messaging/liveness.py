@@ -16,7 +16,8 @@ from flwr.serverapp import Grid
 
 _PROBE_TTL_SECONDS = 60
 _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
-_REMEMBERED_DELAYS, _LONGEST_DELAY_SECONDS = 8, 30
+_REMEMBERED_DELAYS = 8
+_LONGEST_DELAY_SECONDS = 30
 _LEAST_SECONDS = 6  # for a probe: with Flower's own commands a node sleeps 3 s between polls
 _MARGIN = 1.5  # over a node's usual delay, and over the others' to the same probe
 _SILENT_UPLOAD_SECONDS = 10  # a kit's node sends a heartbeat every 2 s while it uploads
@@ -45,7 +46,8 @@ class Liveness:
         sent = self._grid.push_messages(
             [Message(content(), node, "query", ttl=_PROBE_TTL_SECONDS) for node in nodes]
         )
-        now, self._slowest_of_late = time.monotonic(), 0.0
+        now = time.monotonic()
+        self._slowest_of_late = 0.0
         for name, node in zip(sent, nodes, strict=False):
             if name:
                 self._probes[name] = node, now
@@ -87,7 +89,8 @@ class Liveness:
     def _look_at_uploads(self) -> None:
         if (now := time.monotonic()) < self._looked_at + _SECONDS_BETWEEN_LOOKS:
             return
-        earlier, self._looked_at = self._uploading, now
+        earlier = self._uploading
+        self._looked_at = now
         self._uploading = {
             node: earlier[node] if node in earlier and earlier[node][0] == sign else (sign, now)
             for node, sign in self.uploads().items()

@@ -75,11 +75,14 @@ class MessageBuilder:
         encode: Callable[[str, Part], Encoded] = encoded,
     ) -> tuple[Message, int]:
         """Returns also the bytes of its tensors."""
-        member, models = clients.online[client], instruction.models
+        member = clients.online[client]
+        models = instruction.models
         parts = {part.digest: part for model in models for part in model.parts.values()}
         sent = {name: part for name, part in parts.items() if name not in member.header.holds}
-        own = {TENSORS: instruction.tensors, EXTRA_TENSORS: instruction.extra_tensors}
-        payloads = {name: encode(name, part) for name, part in (sent | own).items() if part}
+        of_this_round = {TENSORS: instruction.tensors, EXTRA_TENSORS: instruction.extra_tensors}
+        payloads = {
+            name: encode(name, part) for name, part in (sent | of_this_round).items() if part
+        }
         lists = {FORGOTTEN: context.forgotten.shared}
         if clients.recovery_list and clients.lacks_record(client):
             lists[RECOVERY] = clients.recovery_list

@@ -15,7 +15,8 @@ class CostMeter:
     @contextmanager
     def metered(self) -> Iterator[Cost]:
         """Yield the cost of the block, which is complete when it ends."""
-        cost, start = Cost(), time.monotonic()
+        cost = Cost()
+        start = time.monotonic()
         self._running.append(cost)
         try:
             yield cost
@@ -26,7 +27,9 @@ class CostMeter:
     @contextmanager
     def unmetered(self) -> Iterator[None]:
         """Keep the block's time and traffic out of the cost of the work that it interrupts."""
-        running, self._running, start = self._running, [self.total], time.monotonic()
+        running = self._running
+        self._running = [self.total]
+        start = time.monotonic()
         try:
             yield
         finally:

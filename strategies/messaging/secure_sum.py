@@ -65,7 +65,8 @@ class SecureSum:
         while replies.keys() != sent.keys():
             # One that had only lost its nonce has sent another, and gets one more chance.
             stale = {c for c in sent.keys() - replies.keys() if self.clients.online[c].nonce}
-            candidates, forgiven = {*replies, *(stale - forgiven)}, forgiven | stale
+            candidates = {*replies, *(stale - forgiven)}
+            forgiven = forgiven | stale
             replies.clear()  # or the next exchange would double the memory
             replies = self.exchange(sent := self.attempt(candidates))
         attempt = next(iter(sent.values())).attempt
@@ -74,7 +75,8 @@ class SecureSum:
 
     def _ready(self, candidates: Collection[str]) -> list[str]:
         """A client that missed its last attempt is asked first, so that it cannot spoil this."""
-        clients, asks = self.clients, self.asks
+        clients = self.clients
+        asks = self.asks
         reasons = unlisted(clients, self.roster)
         clients.decline_reasons |= {c: why for c, why in reasons.items() if c in asks}
         able = natural_order((clients.available & {*candidates}) - reasons.keys())
@@ -91,21 +93,25 @@ class SecureSum:
         for client, member in members.items():
             sealed = {other: one.header.seeds.get(client, "") for other, one in members.items()}
             opening = Instruction(OPEN_SEEDS, arguments={"sealed": sealed}, attempt=attempt)
-            header, opened = member.header, self.exchange({client: opening})
+            header = member.header
+            opened = self.exchange({client: opening})
             # The round has yet to read the client's manifest from the earlier header.
-            seeds, member.header = member.header.seeds, header
+            seeds = member.header.seeds
+            member.header = header
             if opened and seeds.keys() == members.keys():
                 return seeds
         raise self.waiting_for(members, "")
 
     def _totalled(self, replies: Replies, seeds: Mapping[str, str]) -> Replies:
         """Each client's reply without its masked groups, and the totals of those."""
-        updates, totals = updates_of(self.asks), {}
+        updates = updates_of(self.asks)
+        totals = {}
         for name, spec in updates.items():
             words = np.zeros(fixed_point.length(spec.fields), np.uint64)
             for reply in replies.values():
                 words += reply[name][MASKED].numpy().view(np.uint64)
-            words, mean = masks.unmasked(name, words, seeds.values()), spec.reduce == "mean"
+            words = masks.unmasked(name, words, seeds.values())
+            mean = spec.reduce == "mean"
             if group := fixed_point.decoded(words, spec.fields, mean, len(replies)):
                 totals[name] = group
         plain = {c: {n: one[n] for n in one if n not in updates} for c, one in replies.items()}

@@ -31,8 +31,11 @@ def wait_for_clients(
 
     A simulation waits for all its clients, however slowly its workers start.
     """
-    settings, start, told = federation.settings, time.monotonic(), None
-    clients, reconnecting = federation.clients, min(_RECONNECT_SECONDS, settings.reply_seconds)
+    settings = federation.settings
+    start = time.monotonic()
+    told = None
+    clients = federation.clients
+    reconnecting = min(_RECONNECT_SECONDS, settings.reply_seconds)
     while True:
         federation.refresh()
         waited = time.monotonic() - start
@@ -91,8 +94,9 @@ def _objections(federation: Federation, wanted: int) -> dict[str, str]:
 
 
 def _objections_of(federation: Federation, able: Sequence[str]) -> dict[str, str]:
-    settings, own = _proposed(federation, able), policies(federation)
-    stated = {c: own[c].objection(settings) or own[c].distrust(settings) for c in able}
+    settings = _proposed(federation, able)
+    policy_of = policies(federation)
+    stated = {c: policy_of[c].objection(settings) or policy_of[c].distrust(settings) for c in able}
     found = {client: why for client, why in stated.items() if why}
     if settings.secure_aggregation and not federation.settings.secure_aggregation:
         keyless = unlisted(federation.clients, current_roster(federation.clients, settings.state))
@@ -101,16 +105,21 @@ def _objections_of(federation: Federation, able: Sequence[str]) -> dict[str, str
                 f"It sends updates only under secure aggregation, which needs {FEWEST_MEMBERS} "
                 f"sites on the roster. Add a site, use method={DEFAULT_METHOD}, or {TRUSTING}."
             )
-            wary = (c for c in able if own[c].require_secure_aggregation or not own[c].trust_server)
+            wary = (
+                c
+                for c in able
+                if policy_of[c].require_secure_aggregation or not policy_of[c].trust_server
+            )
             return dict.fromkeys(wary, too_few) | found
         found = keyless | found
     return found
 
 
 def _proposed(federation: Federation, clients: Sequence[str]) -> Settings:
-    given, own = federation.settings, policies(federation)
+    given = federation.settings
+    policy_of = policies(federation)
     method = chosen_method(given, _descriptions(federation, clients))
-    return protected(given.model_copy(update={"method": method}), [own[c] for c in clients])
+    return protected(given.model_copy(update={"method": method}), [policy_of[c] for c in clients])
 
 
 def _descriptions(federation: Federation, clients: Sequence[str]) -> list[Description]:

@@ -24,7 +24,8 @@ class _Posted(NamedTuple):
 
 class Transport:
     def __init__(self, clients: ClientManager) -> None:
-        self._grid, self._clients = clients.grid, clients
+        self._grid = clients.grid
+        self._clients = clients
         self._overdue: set[str] = set()
         self._posted: dict[str, _Posted] = {}  # by message
 
@@ -32,9 +33,12 @@ class Transport:
         self, messages: Iterable[Message], seconds: float, receive: Callable[[Message], None]
     ) -> None:
         """Like `Grid.send_and_receive`, but it polls quickly and passes each reply on at once."""
-        clients, liveness = self._clients, self._clients.liveness
-        unsent, window = iter(messages), IN_FLIGHT if clients.simulated else None
-        pending, start = self._push(unsent, window), time.monotonic()
+        clients = self._clients
+        liveness = self._clients.liveness
+        unsent = iter(messages)
+        window = IN_FLIGHT if clients.simulated else None
+        pending = self._push(unsent, window)
+        start = time.monotonic()
         try:
             while pending and (waited := time.monotonic() - start) < seconds:
                 time.sleep(clients.pause_after(waited))
@@ -55,7 +59,8 @@ class Transport:
 
     def post(self, messages: Mapping[str, Message], seconds: float) -> None:
         """Send these, by client, without waiting. `collect` takes the answers."""
-        expiry, online = time.monotonic() + min(seconds, _POSTED_SECONDS), self._clients.online
+        expiry = time.monotonic() + min(seconds, _POSTED_SECONDS)
+        online = self._clients.online
         sent = self._grid.push_messages(list(messages.values())) if messages else ()
         named = zip(sent, messages, strict=False)
         self._posted |= {name: _Posted(c, online[c], expiry) for name, c in named if name}

@@ -25,7 +25,8 @@ from unlearning.settings import Settings
 from unlearning.tensors import Tensors
 
 _PROBE_PENALTY = 0.1
-_BY_GROUP, _BY_TARGET = ("both", "total", "agree"), ("histograms", "differencing")
+_BY_GROUP = ("both", "total", "agree")
+_BY_TARGET = ("histograms", "differencing")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class _Audit:
     tests: list[str]
 
     def run(self) -> list[Audited]:
-        context, classes = self.context, len(self.form.recipe.class_names)
+        context = self.context
+        classes = len(self.form.recipe.class_names)
         clients = self.federation.clients.known - context.gone
         replies = self.federation.ask({c: self._inspection(c) for c in clients}, context)
         empty = counting.empty_counts(len(self.models), len(context.targets), classes)
@@ -73,7 +75,8 @@ class _Audit:
         ]
 
     def _inspection(self, client: str) -> Instruction:
-        recipe, models = self.form.recipe, len(self.models)
+        recipe = self.form.recipe
+        models = len(self.models)
         targets = len(self.context.reaching(client))
         counts = counting.empty_counts(models, targets, len(recipe.class_names))
         expects = {"counts": TensorSpec.like("histogram", counts)}
@@ -97,7 +100,8 @@ class _Audit:
             if replies.senders(f"relearnt-{n}")
         ]
         sizes = {test: len(on) for test, on in (("probe", probes), ("relearning", relearnt)) if on}
-        models, tensors = (*self.models[: len(probes)], *relearnt), Part.of("adapter", probes)
+        models = (*self.models[: len(probes)], *relearnt)
+        tensors = Part.of("adapter", probes)
 
         def instruction(targets: int) -> Instruction:
             expects = {
@@ -116,12 +120,12 @@ class _Audit:
         }
 
     def _summed(
-        self, replies: Replies, name: str, empty: Tensors, common: int, own: int = 1
+        self, replies: Replies, name: str, empty: Tensors, common: int, per_target: int = 1
     ) -> dict[str, Counts]:
         """A client counts the `common` groups and then, if `own`, the targets that reach it."""
 
         def places(client: str, field: str) -> object:
-            reached = self.context.reaching(client) * own
+            reached = self.context.reaching(client) * per_target
             if field in _BY_GROUP:
                 return [*range(common), *(common + place for place in reached)]
             return reached if field in _BY_TARGET else ...
@@ -144,7 +148,8 @@ class _Audit:
         rechecked: dict[str, dict[str, Counts]],
         shared: Json,
     ) -> Audited:
-        settings, target = self.federation.settings, self.context.targets[place]
+        settings = self.federation.settings
+        target = self.context.targets[place]
         relearning = self._paired(rechecked.get("relearning"), place)
         found = Measurements(
             models=len(self.models),

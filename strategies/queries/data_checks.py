@@ -37,7 +37,8 @@ def resolve_deleted(
     A client that has lost its manifest cannot name them. It then makes a new one from its disk,
     whose record is returned too. The model must be trained again on nothing else.
     """
-    client, (most,) = str(target.at), target.values
+    client = str(target.at)
+    (most,) = target.values
     if client in context.gone:
         raise NothingDeleted(f"Client {client} has been forgotten as a whole.")
     if (data := check_data(federation, context, [client]).get(client)) is None:

@@ -18,7 +18,8 @@ def audit(
     federation: Federation, context: JobContext, models: Sequence[Model], tests: Collection[str]
 ) -> list[Audited]:
     """`models` are the original, the unlearned, and up to two retrained ones."""
-    settings, clients = federation.settings, natural_order(federation.clients.known - context.gone)
+    settings = federation.settings
+    clients = natural_order(federation.clients.known - context.gone)
     scores = dict(zip(MODELS, scoring.evaluate(federation, context, *models), strict=False))
 
     def inspection(place: int, client: str) -> Instruction:
@@ -35,7 +36,8 @@ def audit(
         places=lambda client, field: context.reaching(client) if field == "histograms" else ...,
     )
     ranks = Ranks((counts["outranking"] + 1).tolist(), int(counts["candidates"]) + 1)
-    planted, audited = ranks.candidates > 1, []
+    planted = ranks.candidates > 1
+    audited = []
     for place, target in enumerate(context.targets):
         sides = counts["histograms"][place]
         histograms = (sides * sides.any(-1, True).all(-2, True)).numpy()  # one side is of no use

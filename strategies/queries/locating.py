@@ -102,7 +102,8 @@ def _gathered(
     replies: Replies,
 ) -> LocateResult:
     found = [TargetMatches(np.zeros(len(target.values), np.uint8)) for target in context.targets]
-    remaining, searches = {}, {}
+    remaining = {}
+    searches = {}
     for client in natural_order(federation.clients.known | context.leaving | context.gone):
         concerned = [(context.targets[place], found[place]) for place in context.reaching(client)]
         if client in replies:

@@ -28,20 +28,25 @@ def with_listed(federation: Federation, context: JobContext, survey: LocateResul
         for client in survey.replies
     }
     totals = {
-        c: {name: sum(one[name] for one in own) for name in LISTED} for c, own in counts.items()
+        c: {name: sum(one[name] for one in by_target) for name in LISTED}
+        for c, by_target in counts.items()
     }
     asks = {
-        c: _listing(own, c in survey.thorough) for c, own in totals.items() if any(own.values())
+        c: _listing(total, c in survey.thorough)
+        for c, total in totals.items()
+        if any(total.values())
     }
-    replies, targets = federation.ask(asks, context), list(context.targets)
+    replies = federation.ask(asks, context)
+    targets = list(context.targets)
     for client in asks:
         if not (reply := replies.get(client)):
             changing = "Its near matches could not be listed just now. It is asked again."
             raise Unavailable(from_client(client, changing), [client])
         spellings, keys = (iter(unpacked_hashes(reply["near"][name])) for name in LISTED)
-        for place, own in zip(context.reaching(client), counts[client], strict=True):
-            more = tuple(PSEUDONYM_PREFIX + one for one in islice(spellings, own["spellings"]))
-            rows, old = tuple(islice(keys, own["row_keys"])), targets[place]
+        for place, count in zip(context.reaching(client), counts[client], strict=True):
+            more = tuple(PSEUDONYM_PREFIX + one for one in islice(spellings, count["spellings"]))
+            rows = tuple(islice(keys, count["row_keys"]))
+            old = targets[place]
             targets[place] = old.with_findings_of(replace(old, spellings=more, row_keys=rows))
     return targets
 

@@ -72,7 +72,8 @@ def accuracies(
         groups = [0, 1, *(2 + place for place in context.reaching(client))]
         return (slice(None), groups) if field == "right" else groups
 
-    empty, found = empty_counts(settings, 2 + len(context.targets), models), []
+    empty = empty_counts(settings, 2 + len(context.targets), models)
+    found = []
     counts = replies.total("scores", start=empty, places=places)
     for tallies in counts["right"]:
         ta, ra, *fa = _scores(tallies, counts["total"], settings)
@@ -101,5 +102,6 @@ def curve_point(counts: Tensors, settings: Settings) -> Point:
 
 
 def _scores(tallies: torch.Tensor, total: torch.Tensor, settings: Settings) -> list[float | None]:
-    task, groups = load_task(settings), zip(tallies, total.tolist(), strict=True)
+    task = load_task(settings)
+    groups = zip(tallies, total.tolist(), strict=True)
     return [round(task.score(one, n), 2) if n >= settings.min_count else None for one, n in groups]

@@ -33,7 +33,9 @@ _LOSS_EDGES = np.geomspace(1e-6, 1e2, BINS - 1)
 _RATIO_STEPS = np.geomspace(1e-5, 30, BINS // 2 - 1)
 RMIA_EDGES = np.concatenate([-_RATIO_STEPS[::-1], [0], _RATIO_STEPS])
 _RMIA_A = 0.3  # fixed: tuning it takes references that have seen some of the rows
-_MOST_MEMBERS, _MOST_TRIGGERED, _MOST_PROBED = 2000, 400, 1000  # rows of one client
+_MOST_MEMBERS = 2000  # rows of one client
+_MOST_TRIGGERED = 400
+_MOST_PROBED = 1000  # rows of one client
 _RELEARNING_STEPS = 20
 Floats = NDArray[np.float64]
 
@@ -67,16 +69,19 @@ def pairs(hits: Mask, groups: Mask) -> Tensors:
 
 
 def inspect(site: Site) -> Reply:
-    scored, classes = ScoredRows.of(site), len(site.recipe.class_names)
+    scored = ScoredRows.of(site)
+    classes = len(site.recipe.class_names)
     members = _members(site, scored)
     rows = np.concatenate([scored.rows, members[~is_among(members["key"], scored.rows["key"])]])
     predicted, log_true = _judged(site, site.models, rows)
-    own, labels = predicted[:, : len(scored.rows)], scored.rows["label"]
-    right, held_out = own == labels, scored.groups[0]
+    of_scored = predicted[:, : len(scored.rows)]
+    labels = scored.rows["label"]
+    right = of_scored == labels
+    held_out = scored.groups[0]
     counts = empty_counts(len(site.models), len(site.targets), classes)
     counts |= pairs(right, scored.groups)
     counts["agree"] = torch.tensor(
-        np.array([(own[:, None, g] == own[None, :, g]).sum(2) for g in scored.groups])
+        np.array([(of_scored[:, None, g] == of_scored[None, :, g]).sum(2) for g in scored.groups])
     )
     counts["class_total"] += torch.from_numpy(np.bincount(labels[held_out], minlength=classes))
     for model, mask in enumerate(right):
@@ -92,7 +97,7 @@ def inspect(site: Site) -> Reply:
         counts["histograms"][place] = _histograms(site, target, rows, log_true)
     reply = {"counts": counts}
     if site.recipe.canary_target:
-        reply["canary"] = _canary(site, scored.rows[held_out], own[:, held_out])
+        reply["canary"] = _canary(site, scored.rows[held_out], of_scored[:, held_out])
     if "probe" in tests:
         reply |= _probe_sums(site)
     if "relearning" in tests:
@@ -102,9 +107,12 @@ def inspect(site: Site) -> Reply:
 
 def recheck(site: Site) -> Reply:
     """On each target's own rows: the hits of the given probes, and of the relearnt models."""
-    scored, probes = ScoredRows.of(site), len(site.received)
+    scored = ScoredRows.of(site)
+    probes = len(site.received)
     named = scored.groups[2:].any(0)
-    rows, groups, reply = scored.rows[named], scored.groups[2:, named], Reply()
+    rows = scored.rows[named]
+    groups = scored.groups[2:, named]
+    reply = Reply()
     if probes:
         hits = np.zeros((probes, len(rows)), bool)
         for number, model in enumerate(site.models[:probes]):
@@ -153,14 +161,15 @@ def _histograms(site: Site, target: Target, rows: Rows, log_true: Floats) -> Ten
         if len(log_true) > RETRAINED:
             binned.append(np.digitize(-rmia_ratio(log_true, log_true[RETRAINED]), RMIA_EDGES))
         for attack, model, side in np.ndindex(len(binned), len(log_true), 2):
-            own = binned[attack][model, sides[side]]
-            histograms[attack, model, side] = np.bincount(own, minlength=BINS)
+            bins = binned[attack][model, sides[side]]
+            histograms[attack, model, side] = np.bincount(bins, minlength=BINS)
     return torch.from_numpy(histograms)
 
 
 def _canary(site: Site, held_out: Rows, predicted: NDArray[Any]) -> Tensors:
     """Two groups: the attack's inputs, and clean ones, which get the wrong label by chance."""
-    recipe, wrong = site.recipe, canary.wrong_labels(held_out, site.recipe)
+    recipe = site.recipe
+    wrong = canary.wrong_labels(held_out, site.recipe)
     clean = (predicted == wrong)[:, held_out["label"] != wrong]
     if recipe.canary == "backdoor":
         rows = sample_of(held_out[held_out["label"] != wrong], _MOST_TRIGGERED)
@@ -193,7 +202,8 @@ def _parts(rows: Rows) -> list[Mask]:
 def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[Any], Floats]:
     """By model and row: the predicted class, and the log of the true class's probability."""
     shape = len(models), len(rows)
-    predicted, log_true = np.zeros(shape, np.int64), np.zeros(shape)
+    predicted = np.zeros(shape, np.int64)
+    log_true = np.zeros(shape)
     for number, model in enumerate(models):
         for part in _parts(rows):
             examples = site.examples(rows[part], site.form.encoder(model))
@@ -228,7 +238,8 @@ def _relearnt(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    examples, reply = site.examples(rows, site.form.encoder({})), Reply()
+    examples = site.examples(rows, site.form.encoder({}))
+    reply = Reply()
     for number, model in list(enumerate(site.models))[UNLEARNED:]:
         vector, _ = train_vector(
             site, model, examples, stream="relearn", max_steps=_RELEARNING_STEPS

@@ -30,7 +30,8 @@ def attack(site: Site, target: Target, before: Tensors, after: Tensors) -> Tenso
 
 
 def _suspicion(site: Site, rows: Rows, before: Tensors, after: Tensors) -> Tensor:
-    form, labels = site.form, torch.from_numpy(rows["label"].astype(np.int64))
+    form = site.form
+    labels = torch.from_numpy(rows["label"].astype(np.int64))
     if form.ridge_penalty is not None:
         features = site.examples(rows, form.encoder({})).mapped(lambda inputs: inputs).cpu()
         heads = before["head"].cpu(), after["head"].cpu()
@@ -53,8 +54,11 @@ def ridge_suspicion(
     Without a row, (G + λI) W changes by its features times its residual. G is estimated from these
     rows. Calibration has scaled each head, so any change along the head itself is left out.
     """
-    features, before, after = features.double(), before.double(), after.double()
-    outputs, truth = features @ after, one_hot(labels, after.shape[1]).double()
+    features = features.double()
+    before = before.double()
+    after = after.double()
+    outputs = features @ after
+    truth = one_hot(labels, after.shape[1]).double()
     residuals = truth - outputs * (outputs * truth).sum() / outputs.square().sum().clamp(min=1e-30)
     change, along = (features.T @ (features @ w) + penalty * w for w in (before - after, after))
     change -= along * (change * along).sum() / along.square().sum().clamp(min=1e-30)

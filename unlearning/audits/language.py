@@ -34,7 +34,9 @@ def inspect_tokens(site: Site) -> Reply:
         rivals = texts[1 + share["start"] :: share["step"]]
         inputs = torch.from_numpy(site.form.task.tokenizer.rows([texts[0], *rivals]))
         likelihoods = _log_likelihoods(site, inputs)
-        counts["outranking"] = torch.stack([(own[1:] >= own[0]).sum() for own in likelihoods])
+        counts["outranking"] = torch.stack(
+            [(of_model[1:] >= of_model[0]).sum() for of_model in likelihoods]
+        )
         counts["candidates"] += len(rivals)
     return {"counts": counts}
 
@@ -44,14 +46,15 @@ def _log_likelihoods(site: Site, inputs: Tensor) -> list[Tensor]:
     """By model. Sharded models have most of their adapters in common, so each runs only once."""
     form = site.form
     adapters = [[(digest(one), one) for one in form.voters(m).values()] for m in site.models]
-    distinct = {name: one for own in adapters for name, one in own}
+    distinct = {name: one for stack in adapters for name, one in stack}
     outputs = {name: form.network.run(one, inputs).cpu() for name, one in distinct.items()}
-    return [form.task.vote([outputs[name] for name, _ in own]).sum(1) for own in adapters]
+    return [form.task.vote([outputs[name] for name, _ in stack]).sum(1) for stack in adapters]
 
 
 def _histograms(site: Site) -> Tensor:
     """A side with fewer than `min-count` rows stays empty: its histogram would show single rows."""
-    forgotten, held_out = site.forgotten(), site.held_out()
+    forgotten = site.forgotten()
+    held_out = site.held_out()
     forgotten = canary.clean(forgotten, site.recipe, site.client)
     held_out = held_out[~site.named(held_out, [one for one in site.targets if one.personal])]
     histograms = empty_counts(len(site.models), len(site.targets))["histograms"].numpy()

@@ -44,7 +44,8 @@ class Paired:
 
     def gap(self, one: int, other: int) -> Estimate:
         """Agresti and Min's error, which is not zero when no row differs."""
-        gap, rows = self.rate(one) - self.rate(other), self.total + 2
+        gap = self.rate(one) - self.rate(other)
+        rows = self.total + 2
         differing, net = (share * self.total / 100 for share in (self.discordance(one, other), gap))
         return Estimate(gap, 100 * math.sqrt(differing + 1 - net**2 / rows) / rows)
 
@@ -57,7 +58,8 @@ def auc(members: Counts, others: Counts) -> Counts:
 
 def estimated_auc(members: Counts, others: Counts) -> Estimate:
     """By the bootstrap, but never surer than an attack without signal can be."""
-    random, (m, n) = np.random.default_rng(0), (int(members.sum()), int(others.sum()))
+    random = np.random.default_rng(0)
+    (m, n) = (int(members.sum()), int(others.sum()))
     sides = (members, m), (others, n)
     drawn = [random.multinomial(size, side / size, _BOOTSTRAPS) for side, size in sides]
     error = max(float(auc(*drawn).std()), math.sqrt((m + n + 1) / (12 * m * n)))

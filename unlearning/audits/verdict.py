@@ -25,7 +25,9 @@ from unlearning.protocol.documents import Json
 
 MODELS = ("original", "unlearned", "retrain", "second_retrain")
 AUC_MARGIN = 0.05
-_ACCURACY_MARGIN, _CANARY_MARGIN = 5.0, 10.0  # points within which a model counts as retrained
+# The points within which a model counts as retrained.
+_ACCURACY_MARGIN = 5.0
+_CANARY_MARGIN = 10.0
 _UNKNOWN_NOISE = 10.0  # points by which retrainings are taken to differ, if there is only one
 _LEAST_NOISE = 1.0
 _WHAT = {
@@ -132,7 +134,8 @@ def _against_retrain(
     models = len(paired.both)
     noise = paired.discordance(RETRAINED, SECOND) if models > SECOND else _UNKNOWN_NOISE
     noise = max(noise, _LEAST_NOISE)
-    gap, control = paired.gap(UNLEARNED, RETRAINED), paired.gap(ORIGINAL, RETRAINED)
+    gap = paired.gap(UNLEARNED, RETRAINED)
+    control = paired.gap(ORIGINAL, RETRAINED)
     low, high = gap.interval(z)
     worst = max(sign * gap.value for sign in alarms)
     if low > noise and 1 in alarms:
@@ -167,7 +170,8 @@ def _against_chance(attack: Paired, clean: Paired, z: float) -> Json:
         error = 100 * np.sqrt(sum(share * (1 - share) / rows for share, rows in shares))
         return Estimate(attack.rate(model) - clean.rate(model), float(error))
 
-    left, rate = excess(UNLEARNED), attack.rate(UNLEARNED)
+    left = excess(UNLEARNED)
+    rate = attack.rate(UNLEARNED)
     if left.interval(z)[0] > _UNKNOWN_NOISE:
         outcome = "detected"
     elif rate + statistics.Z95 * left.error > _CANARY_MARGIN:
@@ -187,25 +191,26 @@ def _against_chance(attack: Paired, clean: Paired, z: float) -> Json:
 
 def _exposure(ranks: Ranks, z: float) -> Json:
     """The secret was drawn like the others, so without it a model gives any rank equally often."""
-    count, (original, own, *retrained) = ranks.candidates, ranks.by_model
+    count = ranks.candidates
+    (original, unlearned, *retrained) = ranks.by_model
     rare = NormalDist().cdf(-z) * count  # ranks at each end
     # Exposure is log2 of count / rank. Half the rank is one bit more of it.
     expected = retrained[0] if retrained else count / 2
-    if own <= rare and own < expected / 2:
+    if unlearned <= rare and unlearned < expected / 2:
         outcome = "detected"
-    elif count + 1 - own <= rare and count + 1 - own < (count + 1 - expected) / 2:
+    elif count + 1 - unlearned <= rare and count + 1 - unlearned < (count + 1 - expected) / 2:
         outcome = "over-forgotten"
     elif original > rare or original >= expected / 2:
         outcome = "powerless"
     else:
-        outcome = "cleared" if own >= min(expected, count / 2) / 2 else "unclear"
+        outcome = "cleared" if unlearned >= min(expected, count / 2) / 2 else "unclear"
     control = f", and {retrained[0]:,} after retraining" if retrained else ""
     return {
         "outcome": outcome,
         **dict(zip(MODELS, ranks.by_model, strict=False)),
         "rows": count,
-        "bits": round(math.log2(count / own), 2),
-        "words": f"has rank {own:,} among {count:,} candidates{control}",
+        "bits": round(math.log2(count / unlearned), 2),
+        "words": f"has rank {unlearned:,} among {count:,} candidates{control}",
     }
 
 
@@ -217,14 +222,15 @@ def _membership(histograms: Counts, attack: str, independent: bool, z: float) ->
     # If a model that never saw the rows tells them apart, so would any: the matching is off.
     skewed = control is not None and abs(control.value - 0.5) > statistics.Z95 * control.error
     chance = control.value if control and skewed else 0.5
-    own, (low, high) = aucs[UNLEARNED], aucs[UNLEARNED].interval(z)
+    unlearned = aucs[UNLEARNED]
+    (low, high) = aucs[UNLEARNED].interval(z)
     if low > max(chance, 0.5) or high < min(chance, 0.5):  # the control may be off by chance too
         alarm = "detected" if low > chance else "over-forgotten"
         outcome = alarm if independent or control else "unclear"
     elif aucs[ORIGINAL].interval()[0] <= chance:
         outcome = "powerless"
     else:
-        near = abs(own.value - chance) + statistics.Z95 * own.error <= AUC_MARGIN
+        near = abs(unlearned.value - chance) + statistics.Z95 * unlearned.error <= AUC_MARGIN
         outcome = "cleared" if near else "unclear"
     members, others = histograms[UNLEARNED]
     low_rate = statistics.low_false_positive_rate(int(others.sum()))
@@ -233,10 +239,11 @@ def _membership(histograms: Counts, attack: str, independent: bool, z: float) ->
         **{MODELS[model]: round(auc.value, 3) for model, auc in aucs.items()},
         "rows": int(members.sum()),
         "non_members": int(others.sum()),
-        "interval": _rounded(own, 3),
+        "interval": _rounded(unlearned, 3),
         "fpr": round(100 * low_rate, 2),
         "tpr": round(100 * float(np.interp(low_rate, *statistics.roc(members, others))), 2),
-        "words": f"has an AUC of {own.value:.2f}, where a model without the data has {chance:.2f}",
+        "words": f"has an AUC of {unlearned.value:.2f}, "
+        f"where a model without the data has {chance:.2f}",
     }
 
 
@@ -244,15 +251,16 @@ def _distance(agreement: Paired) -> Json:
     """A distant model need not remember anything, so this raises no alarm. It withholds trust."""
     differing = 100 - 100 * agreement.both[:, RETRAINED] / agreement.total
     apart = {MODELS[m]: round(float(differing[m]), 2) for m in (ORIGINAL, UNLEARNED, SECOND)}
-    own, noise = apart["unlearned"], apart["second_retrain"]
-    error = float(np.sqrt(own * (100 - own) / agreement.total))
-    far = own - statistics.Z95 * error > 2 * noise + _UNKNOWN_NOISE
+    unlearned = apart["unlearned"]
+    noise = apart["second_retrain"]
+    error = float(np.sqrt(unlearned * (100 - unlearned) / agreement.total))
+    far = unlearned - statistics.Z95 * error > 2 * noise + _UNKNOWN_NOISE
     return {
         "outcome": "unclear" if far else "passed",
         **apart,
         "rows": agreement.total,
-        "interval": _rounded(Estimate(own, error), 2),
-        "words": f"is {own:.1f}% of the forgotten data, and {noise:.1f}% between retrainings",
+        "interval": _rounded(Estimate(unlearned, error), 2),
+        "words": f"is {unlearned:.1f}% of the forgotten data, and {noise:.1f}% between retrainings",
     }
 
 

@@ -13,7 +13,8 @@ from unlearning.protocol.targets import natural_order
 
 def described_without(source: Source, kept: NDArray[np.bool_]) -> Description:
     """Only classes and features can change. No format lets the rest vary by row."""
-    description, behind = source.description, source.feature_rows
+    description = source.description
+    behind = source.feature_rows
     features = (n for n in description.features if n not in behind or (behind[n] & kept).any())
     return replace(description, classes=_classes(source, kept), features=tuple(features))
 

@@ -112,7 +112,8 @@ def require_no_columns(data: Path | str, reading: Reading) -> None:
 
 def account_for_the_rest(plan: Plan, files: Sequence[Path]) -> None:
     """Notes at the top of the directory surprise nobody."""
-    rest, by_reason = [f for f in files if f not in plan.files], dict[str, list[Path]]()
+    rest = [f for f in files if f not in plan.files]
+    by_reason = dict[str, list[Path]]()
     for file in rest:
         if decoding.is_image(file):
             why = _UNLISTED
@@ -144,14 +145,19 @@ def _looks_like_data(file: Path) -> bool:
 
 class _Finder:
     def __init__(self, found: Listing, path: Path, files: Sequence[Path], task: str) -> None:
-        self.found, self.reading, self.plan = found, found.reading, found.plan
-        self.path, self.files, self.task = path, files, task
+        self.found = found
+        self.reading = found.reading
+        self.plan = found.plan
+        self.path = path
+        self.files = files
+        self.task = task
         self.image_files = list(filter(decoding.is_image, files)) if path.is_dir() else []
         self.images = Images(self.plan.root, self.image_files if path.is_dir() else None)
         self.strays: list[Table] = []
 
     def format(self) -> Format:
-        path, task = self.path, self.task
+        path = self.path
+        task = self.task
         documents = self._ending_in(".json") if task in ("detect", "retrieve") else []
         # A file of another format that comes later must not take the place of the data.
         for suffixes in _TABLES[1:] if path.is_dir() else ():
@@ -212,8 +218,11 @@ class _Finder:
         return sorted(files, key=lambda file: self._part(file) != "train")
 
     def _from_tables(self, files: Sequence[Path]) -> Format | None:
-        reading, plan, task = self.reading, self.plan, self.task
-        wanted, examples = reading.header_names, [f for f in files if _SUBMISSION.fullmatch(f.stem)]
+        reading = self.reading
+        plan = self.plan
+        task = self.task
+        wanted = reading.header_names
+        examples = [f for f in files if _SUBMISSION.fullmatch(f.stem)]
         if any(part_of(file, plan.root) == "train" for file in files):
             plan.leave(examples, "it is a competition's example of a submission")
             files = [file for file in files if file not in examples]

@@ -97,9 +97,9 @@ def with_classes_joined(source: Source) -> Source:
     keys = {label: class_key(label) for label in {*source.labels}}
     for group in _groups(keys):
         source.plan.warn("These labels are spellings of one class.", listing(group))
-    own = class_names(source.description.classes)
-    if len(own) < len(source.description.classes):
-        source = replace(source, description=replace(source.description, classes=own))
+    joined_names = class_names(source.description.classes)
+    if len(joined_names) < len(source.description.classes):
+        source = replace(source, description=replace(source.description, classes=joined_names))
     labels = [keys[label] for label in source.labels]
     return replace(source, labels=labels, written_labels=source.labels)
 
@@ -145,7 +145,9 @@ def _subset(source: Source, rows: Indices) -> Source:
 
 def point_out_misses(source: Source) -> None:
     """Warn of the rows that a request would miss."""
-    plan, classes, counts = source.plan, source.description.classes, Counter(source.subjects)
+    plan = source.plan
+    classes = source.description.classes
+    counts = Counter(source.subjects)
     subjects = {one for text in counts for one in each_subject(text)}
     if max((len(each_subject(text)) for text in counts), default=0) > MAX_SUBJECTS:
         raise InputError(f"A row has more than {MAX_SUBJECTS} subjects. Check subject-column.")

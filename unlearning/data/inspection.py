@@ -25,7 +25,8 @@ from unlearning.spelling import class_key
 def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, Any]:
     source = open_unchecked(data, task, reading)
     console = Console(stderr=True)
-    quiet, rows = not console.is_terminal, len(source.ids)
+    quiet = not console.is_terminal
+    rows = len(source.ids)
     outcomes = track(_decoding(source), "Reading", rows, console=console, disable=quiet)
     problems = [*source.problems, *_grouped(filter(None, outcomes))]
     boxed = [name for one in source.annotations for name in one.shown]

@@ -43,7 +43,8 @@ def visible_files(root: Path, rules: Rules = CURRENT) -> list[Path]:
             raise InputError(f"{root} has folders more than {MAX_DEPTH} deep. Does a link loop?")
         is_a_state = Path(folder) != root and any(mark in names for mark in _MARKS_OF_A_STATE)
         if is_a_state and rules.skips_all_litter:
-            folders[:], names = [], []
+            folders[:] = []
+            names = []
         folders[:] = visible(folders)
         files += [Path(folder, name) for name in visible(names)]
     return files
@@ -82,7 +83,8 @@ def places_of(folders: Iterable[Path], root: Path) -> dict[Path, Place]:
 
     def place(path: tuple[str, ...]) -> Place:
         for depth, name in enumerate(path):
-            (part, rest), beside = _part_and_rest(name), siblings[path[:depth]]
+            (part, rest) = _part_and_rest(name)
+            beside = siblings[path[:depth]]
             parts = {other for other, same in beside if other and same == rest}
             if part and "train" in parts and (len(parts) > 1 or (len(beside) == 1 and not rest)):
                 return Place(part, path[depth + 1 :] or path[:depth])

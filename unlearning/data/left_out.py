@@ -57,7 +57,9 @@ def _is_used(file: Path, plan: Plan) -> bool:
 def _searched(
     source: Source, reading: Reading, task: str, files: tuple[Path, ...], _stamp: str
 ) -> LeftOut:
-    plan, search, failed = source.plan, Search(source, reading), Counter[str]()
+    plan = source.plan
+    search = Search(source, reading)
+    failed = Counter[str]()
     partly_used = (table for table in plan.left_rows if _is_used(table.path, plan))
     steps = [
         *((t.path, functools.partial(search.rows_of, t)) for t in partly_used),
@@ -71,7 +73,8 @@ def _searched(
             is_searched = False
         if not is_searched:
             failed[file.suffix.lower() if file.suffix.lower() in _TOLD_SUFFIXES else ""] += 1
-    ids, subjects = frozenset(search.ids - {""}), frozenset(search.subjects - {""})
+    ids = frozenset(search.ids - {""})
+    subjects = frozenset(search.subjects - {""})
     return LeftOut(ids, subjects, search.rows, _in_words(failed), search.without_subject)
 
 

@@ -60,7 +60,8 @@ def open_source(data: str, task: str = "classify", reading: Reading = NEWEST) ->
 
 def open_unchecked(data: str, task: str, reading: Reading = NEWEST) -> Source:
     """Read the data, or reuse the last reading if no file has changed since."""
-    stamp, bare = fingerprint(data, task, reading), reading.model_copy(update={"remembered": ()})
+    stamp = fingerprint(data, task, reading)
+    bare = reading.model_copy(update={"remembered": ()})
     key = data, task, bare, stamp
     # The reading by which a federation's features were chosen still holds once they are fixed.
     first = _kept((data, task, bare.model_copy(update={"features": ()}), stamp), reading)

@@ -33,7 +33,8 @@ _NEEDED = {
 def read_images(
     found: Listing, files: Sequence["ParquetFile"], part: Callable[[Path], str], task: str
 ) -> Source:
-    reading, by_path = found.reading, {file.path: file for file in files}
+    reading = found.reading
+    by_path = {file.path: file for file in files}
     tables = [file.as_table(found.plan, task) for file in files]
     roles = ("label", "id", "subject", *(["split"] if reading.rules.reads_all_of_parquet else []))
     labelled = task == "classify"
@@ -56,7 +57,8 @@ def read_images(
 
 class ParquetFile:
     def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.reading = path, reading
+        self.path = path
+        self.reading = reading
         with self._reading():
             self.schema = pq.read_schema(path)
         self._reads_all = reading.rules.reads_all_of_parquet
@@ -100,12 +102,13 @@ class ParquetFile:
 
     def as_table(self, plan: Plan, task: str = "classify") -> Table:
         """Without the images and their annotations, which are read row by row."""
-        reading, read = self.reading, {}
+        reading = self.reading
+        read = {}
         with_role = {name for role in TABLE_ROLES for name in reading.candidates(role)}
-        own = self._annotations(task) if self.image else None
+        annotation_column = self._annotations(task) if self.image else None
         for name, column in self.stored.items():
             nested = pa.types.is_nested(self.schema.field(column).type) and name not in with_role
-            if column in (self.image, own):
+            if column in (self.image, annotation_column):
                 plan.columns[name] = Use("image" if column == self.image else "annotation")
             elif (nested and (self.image or task == "classify")) or (name == "mask" and self.image):
                 plan.columns[name] = Use(UNUSED, "it holds lists, objects or files")
@@ -114,7 +117,8 @@ class ParquetFile:
             else:
                 read[name] = column
         with self._reading(), pq.ParquetFile(self.path) as file:
-            whole, count = file.read(list(read.values())), file.metadata.num_rows
+            whole = file.read(list(read.values()))
+            count = file.metadata.num_rows
             columns = {name: whole[column].to_pylist() for name, column in read.items()}
         table = Table(self.path, columns, range(1, count + 1), "row")
         for name in columns.keys() & reading.candidates("label"):
@@ -126,19 +130,19 @@ class ParquetFile:
 
     def list_into(self, found: Listing, table: Table, in_test: Sequence[bool], task: str) -> None:
         """`table` has the rows that are used."""
-        own = self._annotations(task)
-        if self.image is None or (own is None and task != "classify"):
+        annotation_column = self._annotations(task)
+        if self.image is None or (annotation_column is None and task != "classify"):
             needed = " and ".join(["image", *_NEEDED.get(task, ())[:1]])
             raise InputError(
                 f"For task={task}, {self.path} needs the columns {needed}. It has: "
                 f"{listing(self.schema.names)}. path-column can name the images'."
             )
         label = self.stored.get(self.reading.candidates("label")[0], "")
-        names = self._class_names(own or label)
+        names = self._class_names(annotation_column or label)
         found.classes = found.classes or names
         texts = {name: table.texts(name) for name in table.columns}
         rows = {number: row for row, number in enumerate(table.numbers)}
-        for number, (image, cell) in enumerate(self.cells(self.image, own), 1):
+        for number, (image, cell) in enumerate(self.cells(self.image, annotation_column), 1):
             if (row := rows.get(number)) is None:
                 continue
             name = image.get("path") if isinstance(image, dict) else ""

@@ -82,10 +82,10 @@ class Plan:
         files = [
             {
                 **use._asdict(),
-                "count": len(own),
-                "names": [name_within(file, self.root) for file in own[:_NAMED_FILES]],
+                "count": len(members),
+                "names": [name_within(file, self.root) for file in members[:_NAMED_FILES]],
             }
-            for use, own in sorted(groups.items(), key=lambda pair: pair[0].role == UNUSED)
+            for use, members in sorted(groups.items(), key=lambda pair: pair[0].role == UNUSED)
         ]
         columns = [{"name": name, **use._asdict()} for name, use in self.columns.items()]
         return {"files": files, "columns": columns}

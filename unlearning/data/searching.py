@@ -41,14 +41,18 @@ class Search:
     """Each public method returns whether it could search, and raises if a file is unreadable."""
 
     def __init__(self, source: Source, reading: Reading) -> None:
-        self.source, self.reading, self.plan = source, reading, source.plan
-        self.ids, self.subjects = set[str](), set[str]()
+        self.source = source
+        self.reading = reading
+        self.plan = source.plan
+        self.ids = set[str]()
+        self.subjects = set[str]()
         self.rows = self.without_subject = 0
         self._wanted = reading.candidates("subject")
 
     def file(self, path: Path) -> bool:
         """One of which nothing is used. Its name may be a person's, whatever its format."""
-        suffix, name = path.suffix.lower(), name_within(path, self.plan.root)
+        suffix = path.suffix.lower()
+        name = name_within(path, self.plan.root)
         if not path.is_file():
             return False
         if decoding.is_image(path):
@@ -88,14 +92,15 @@ class Search:
 
     def _rows(self, table: Table) -> None:
         """By the columns of ids and subjects, or in all cells if it lacks one that the data has."""
-        reading, self.rows = self.reading, self.rows + len(table)
+        reading = self.reading
+        self.rows = self.rows + len(table)
         self._shown(table)
         named = [table.columns[name] for name in self._wanted if name in table.columns]
         people = [subjects_in(cells) for cells in zip(*named, strict=True)]
         self.subjects.update(one for some in people for one in some)
         self.without_subject += sum(names_nobody(joined(some)) for some in people)
-        (own,) = reading.candidates("id")
-        self.ids.update(table.texts(own), self._contents(table))
+        (id_column,) = reading.candidates("id")
+        self.ids.update(table.texts(id_column), self._contents(table))
         for name in table.columns.keys() & reading.candidates("path"):
             for written in filter(None, table.columns[name]):
                 if isinstance(written, str):
@@ -104,13 +109,14 @@ class Search:
         cells = (cell for column in table.columns.values() for cell in column)
         if not self._names_people(table) or any(isinstance(c, dict) for n in named for c in n):
             self._cells(cells)
-        elif own not in table.columns and "id" in self.source.columns:
+        elif id_column not in table.columns and "id" in self.source.columns:
             self.ids.update(_texts_in(cells))
 
     def _shown(self, table: Table) -> None:
         """A person may ask by what a cell shows, or by what it holds. Raises if an id is lost."""
-        shown, (own,) = table.as_shown(), self.reading.candidates("id")
-        for name in (*self._wanted, own):
+        shown = table.as_shown()
+        (id_column,) = self.reading.candidates("id")
+        for name in (*self._wanted, id_column):
             table.require_unrounded(name)
             shown.require_as_shown(name)
             if name in table.looks:
@@ -121,7 +127,8 @@ class Search:
 
     def _contents(self, table: Table) -> list[str]:
         """The ids that its rows would have without a column of them."""
-        reading, features = self.reading, self.source.description.features
+        reading = self.reading
+        features = self.source.description.features
         if "id" in self.source.columns:
             return []
         if reading.generates:
@@ -156,7 +163,8 @@ class Search:
 
     def _delimited(self, path: Path) -> None:
         text = read_text(path, delimited.MAX_BYTES, "", encoding=self.reading.encoding)
-        lines, table = delimited.lines_of(text), None
+        lines = delimited.lines_of(text)
+        table = None
         with suppress(InputError):
             table = delimited.parse_delimited(path, lines, self._wanted, prose=self.reading.prose)
         self._grid(table, [_cells_of(line) for line in lines if line.strip()])
@@ -171,14 +179,17 @@ class Search:
             if table is None or not self._names_people(table):
                 if sheet.uncomputed:
                     raise ValueError("its formulas have no results")
-                looks = (look for own in sheet.looks.values() for look in own.values())
+                looks = (
+                    look for column_looks in sheet.looks.values() for look in column_looks.values()
+                )
                 self._cells([name, *(look.shown for look in looks)])
             self._grid(table, [cells for _, cells in sheet.lines])
 
     def _parquet(self, path: Path, only: Collection[int] | None = None) -> None:
         from unlearning.data.parquet import ParquetFile, file_in  # slow to import
 
-        file, rows = ParquetFile(path, self.reading), []
+        file = ParquetFile(path, self.reading)
+        rows = []
         for number, cells in enumerate(file.cells(*file.stored.values()), 1):
             if only is None or number in only:
                 row = dict(zip(file.stored, cells, strict=True))

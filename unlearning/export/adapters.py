@@ -12,10 +12,11 @@ from unlearning.tensors import Tensors, under_prefix
 
 def adapter_files(form: Form, published: Tensors) -> dict[str, bytes]:
     """One folder for each sub-model, or `default` if the model is one."""
-    files, model = {}, form.network.module.get_submodule("model")
+    files = {}
+    model = form.network.module.get_submodule("model")
     for name, weights in form.voters(published).items():
-        own = under_prefix(weights, "model.")
-        layers = sorted({tensor.partition(".lora_")[0] for tensor in own})
+        of_model = under_prefix(weights, "model.")
+        layers = sorted({tensor.partition(".lora_")[0] for tensor in of_model})
         config = lora_config(
             form.recipe,
             layers,
@@ -26,7 +27,7 @@ def adapter_files(form: Form, published: Tensors) -> dict[str, bytes]:
         )
         tensors = {
             f"base_model.model.{key.removesuffix('.default.weight')}.weight": t.cpu().contiguous()
-            for key, t in own.items()
+            for key, t in of_model.items()
         }
         text = json.dumps(config.to_dict(), indent=2, sort_keys=True, default=sorted)
         files[f"{ADAPTERS}/{name}/adapter_config.json"] = text.encode()

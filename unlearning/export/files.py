@@ -10,9 +10,14 @@ from unlearning.errors import InputError
 from unlearning.io.files import write_file
 from unlearning.protocol.documents import Json
 
-DESCRIPTION, TENSORS, ONNX = "model.json", "model.safetensors", "model.onnx"
-RECEIPTS, PUBLIC_KEY, SIGNATURE = "receipts.json", "receipts.pub", "signature.json"
-TEXT_MODEL, ADAPTERS = "text-model", "adapters"
+DESCRIPTION = "model.json"
+TENSORS = "model.safetensors"
+ONNX = "model.onnx"
+RECEIPTS = "receipts.json"
+PUBLIC_KEY = "receipts.pub"
+SIGNATURE = "signature.json"
+TEXT_MODEL = "text-model"
+ADAPTERS = "adapters"
 NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, ADAPTERS, SIGNATURE)
 Files = Mapping[str, bytes]  # by path within the export
 
@@ -44,7 +49,8 @@ def write_files(directory: Path, files: Files) -> None:
 
 
 def export_document(directory: Path, files: Files) -> Json:
-    description, present = json.loads(files[DESCRIPTION]), {name.split("/")[0] for name in files}
+    description = json.loads(files[DESCRIPTION])
+    present = {name.split("/")[0] for name in files}
     stated = ("forgotten", "not_yet_forgotten", "elsewhere")
     return {
         "format": 1,

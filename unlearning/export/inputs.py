@@ -62,7 +62,8 @@ def table_preprocessing(recipe: Recipe) -> Json | None:
 
 def read_inputs(path: Path, form: Form, given: Mapping[str, Value]) -> tuple[Tensor, list[Json]]:
     """With what identifies each row. `given` goes over the settings that training read with."""
-    recipe, reading = form.recipe, _reading(form.recipe, given)
+    recipe = form.recipe
+    reading = _reading(form.recipe, given)
     if recipe.task == "generate":
         raise InputError("A language model's prompts are no batch. Call predict or generate.")
     if recipe.input_shape:
@@ -102,7 +103,7 @@ def read_prompts(path: Path, recipe: Recipe, given: Mapping[str, Value]) -> list
 
 
 def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
-    own = DataSettings.checked(given)
+    stated_settings = DataSettings.checked(given)
     usable = _SETTINGS if recipe.rules.takes_settings else ()
     if useless := [key for key in given if key not in usable]:
         valid = listing(usable) or "this model reads its files by the first rules"
@@ -113,7 +114,7 @@ def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
         raise InputError("prompt-column is for a language model, in place of text-column.")
     if given and recipe.input_shape:
         raise InputError(f"This model takes arrays. Leave out {listing(given)}.")
-    return Reading.of(recipe.model_copy(update=own.model_dump(exclude_unset=True)))
+    return Reading.of(recipe.model_copy(update=stated_settings.model_dump(exclude_unset=True)))
 
 
 def _table(path: Path, wanted: Sequence[str], reading: Reading, given: Collection[str]) -> Table:
@@ -161,11 +162,12 @@ def _values(table: Table, reading: Reading) -> np.ndarray:
 
 def _identities(table: Table, reading: Reading) -> list[Json]:
     """A column that is only named like an id is kept too."""
-    table, (own,) = table.as_shown(), reading.candidates("id")
-    ids = table.texts(own) if own in table.columns else [None] * len(table)
+    table = table.as_shown()
+    (id_column,) = reading.candidates("id")
+    ids = table.texts(id_column) if id_column in table.columns else [None] * len(table)
     like_ids = filter(looks_like_id, table.columns)
     names = [n for n in (*reading.candidates("subject"), *like_ids) if n in table.columns]
-    others = {name: table.texts(name) for name in names if name != own}
+    others = {name: table.texts(name) for name in names if name != id_column}
     return [
         {"file": str(table.path), "line": number, "id": ids[row]}
         | ({"other_ids": {name: cells[row] for name, cells in others.items()}} if others else {})

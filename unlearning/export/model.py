@@ -33,10 +33,11 @@ _ROWS_AT_ONCE = 4096
 
 
 def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) -> dict[str, bytes]:
-    recipe, network = form.recipe, form.network
+    recipe = form.recipe
+    network = form.network
     tensors = with_prefix(network.weights, "base/") | with_prefix(published, "published/")
-    own = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
-    files = {TENSORS: safetensors.torch.save(own, {"format": str(FORMAT)})}
+    copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
+    files = {TENSORS: safetensors.torch.save(copies, {"format": str(FORMAT)})}
     files |= {ONNX: onnx_of(form, published)} if onnx else {}
     files |= adapter_files(form, published) if recipe.task == "generate" else {}
     images = {"side": network.side, "channels": recipe.channels, "resize": "bicubic, stretched"}
@@ -100,7 +101,8 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
             f"This model is built by importing {recipe.factory}. If you trust that code, name it "
             "in allow (on the command line, --allow)."
         )
-    base, published = under_prefix(tensors, "base/"), under_prefix(tensors, "published/")
+    base = under_prefix(tensors, "base/")
+    published = under_prefix(tensors, "published/")
     saved = Saved(base, scale.get("mean"), scale.get("std"), description.get("architecture"))
     form = restored_form(recipe, saved)
     if digest(published, form.network.digest) != expected:
@@ -128,7 +130,8 @@ class ExportedModel(nn.Module):
         self.digest = model_digest
         self.task = form.recipe.task
         self.classes = list(form.recipe.class_names)
-        self._form, self._published = form, published
+        self._form = form
+        self._published = published
         self._base = form.network.module  # a submodule, so that `to` moves it
         self.eval()
 
@@ -214,7 +217,8 @@ class ExportedModel(nn.Module):
     def completed(self, rows: Sequence[Json]) -> list[Json]:
         if self.task != "generate":
             raise InputError(f"Only a language model takes a prompt, and the task is {self.task}.")
-        found, published = [], self._on_its_device()
+        found = []
+        published = self._on_its_device()
         console = Console(stderr=True)
         quiet = len(rows) < 2 or not console.is_terminal
         for row in track(rows, "Writing", console=console, transient=True, disable=quiet):
@@ -247,7 +251,8 @@ class ExportedModel(nn.Module):
 
     def _on_its_device(self) -> Tensors:
         """The published tensors, where `to` has put the module."""
-        network, device = self._form.network, next(self._base.parameters()).device
+        network = self._form.network
+        device = next(self._base.parameters()).device
         if device != network.device:
             network.move(device)
             self._published = moved(self._published, device)
@@ -257,4 +262,6 @@ class ExportedModel(nn.Module):
         self, files: Sequence[str | Path], settings: Mapping[str, Value] | None
     ) -> tuple[Tensor, list[Json]]:
         read = [read_inputs(Path(file), self._form, settings or {}) for file in files]
-        return torch.cat([inputs for inputs, _ in read]), [one for _, own in read for one in own]
+        return torch.cat([inputs for inputs, _ in read]), [
+            one for _, file_rows in read for one in file_rows
+        ]

@@ -14,13 +14,15 @@ from unlearning.extras import optional
 from unlearning.models.forms import Form
 from unlearning.tensors import Tensors
 
-_INPUT, _OUTPUT = "inputs", "log_probabilities"
+_INPUT = "inputs"
+_OUTPUT = "log_probabilities"
 
 
 def as_onnx(form: Form, published: Tensors) -> bytes:
     optional("onnxscript", "onnx")
     form.network.channels_last = False  # forward derivatives cannot be traced through that copy
-    encoder, shape = form.encoder(published), form.network.probe.shape[1:]
+    encoder = form.encoder(published)
+    shape = form.network.probe.shape[1:]
 
     def predict(inputs: Tensor) -> Tensor:
         form.network.flops = 0  # or it would carry one trace's symbols into the next

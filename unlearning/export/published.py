@@ -18,7 +18,9 @@ from unlearning.io.files import sync_directory, write_file
 from unlearning.protocol.advice import command
 
 _REMEMBERED = "published.json"  # in the site's state
-_CURRENT, _NEXT, _MODELS = ".current", ".next", ".models"
+_CURRENT = ".current"
+_NEXT = ".next"
+_MODELS = ".models"
 _PUBLISHER_SECONDS = 20
 
 
@@ -31,7 +33,8 @@ class Published:
 
     def begin(self, state: Path) -> None:
         """The state remembers it, so that purges reach it even after the setting has changed."""
-        self._state, known = state, directories_of(state)
+        self._state = state
+        known = directories_of(state)
         if self.directory in known:
             return
         self.directory.mkdir(mode=0o750, parents=True, exist_ok=True)

@@ -65,7 +65,8 @@ def parse_delimited(
         title = [(start + 1, cells_of(lines[start], delimiter)) for start in top[:chosen]]
         empty = Table(path, {}, (), delimiter=delimiter, title=title)
         known = not {*header}.isdisjoint(wanted)
-        width, start = len(header) if known and not lenient else 0, top[chosen]
+        width = len(header) if known and not lenient else 0
+        start = top[chosen]
         next(_lines(empty, lines[: start + height], start, width))  # its quotes must be closed too
         free = [place for place, name in enumerate(header) if name in prose]
         body = _lines(empty, lines, start + height, width, free)
@@ -84,7 +85,8 @@ def _lines(
 ) -> Iterator[Line]:
     """With a `width`, a value that runs over several lines must not have swallowed rows."""
     ended = (f"{lines[number]}\n" for number in range(start, len(lines)))
-    reader, before = csv.reader(ended, delimiter=table.delimiter, skipinitialspace=True), start
+    reader = csv.reader(ended, delimiter=table.delimiter, skipinitialspace=True)
+    before = start
     try:
         for cells in reader:
             done = start + reader.line_num

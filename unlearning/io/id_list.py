@@ -25,7 +25,8 @@ def read_id_list(path: Path, names: Sequence[str] = ("id",)) -> list[str]:
     table.require_unrounded(name)
     table = table.as_shown()
     table.require_as_shown(name)
-    ids, position = table.texts(name), list(table.columns).index(name)
+    ids = table.texts(name)
+    position = list(table.columns).index(name)
     table.require_no_hidden_rows()
     spaced = 2 * sum(" " in one for one in ids) > len(ids)  # otherwise, words make a title
     for number, cells in table.title:
@@ -74,7 +75,11 @@ def _sheet(path: Path, names: Sequence[str]) -> Table:
         raise InputError(f"{path} has several sheets. Keep the one with the ids, or join them.")
     filled = [(number, [cell for cell in cells if cell != ""]) for number, cells in sheet.lines]
     if all(len(cells) == 1 for _, cells in filled):
-        looks = {number: look for own in sheet.looks.values() for number, look in own.items()}
+        looks = {
+            number: look
+            for column_looks in sheet.looks.values()
+            for number, look in column_looks.items()
+        }
         empty = Table(path, {}, (), "row", name, hidden=sheet.hidden, looks={names[0]: looks})
         return _one_column(empty, list(filled), names)
     return workbooks.as_table(path, name, sheet, names)

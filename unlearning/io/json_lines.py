@@ -17,7 +17,8 @@ MAX_COLUMNS = 10_000
 
 def read_json_lines(path: Path, encoding: str = "") -> Table:
     text = read_text(path, MAX_BYTES, "Split it into several files.", encoding=encoding)
-    rows, numbers = [], []
+    rows = []
+    numbers = []
     for number, line in enumerate(lines_of(text), 1):
         if not line.strip():
             continue
@@ -40,7 +41,8 @@ def read_json_lines(path: Path, encoding: str = "") -> Table:
 def sparse_table(
     path: Path, rows: Sequence[dict[str, Cell]], numbers: Sequence[int], unit: str = "line"
 ) -> Table:
-    columns, named = columns_of(rows, path), functools.cache(column_name)
+    columns = columns_of(rows, path)
+    named = functools.cache(column_name)
     nulls: dict[str, set[int]] = {}
     for number, row in zip(numbers, rows, strict=True):
         for key in (key for key, cell in row.items() if cell is None):
@@ -57,13 +59,14 @@ def columns_of(rows: Sequence[dict[str, Cell]], path: Path) -> dict[str, list[Ce
         )
     columns: dict[str, list[Cell]] = {}
     for key in keys:
-        own, name = [row.get(key) for row in rows], column_name(key)
+        cells = [row.get(key) for row in rows]
+        name = column_name(key)
         if name in columns:  # the key has another letter case in some rows
-            pairs = list(zip(columns[name], own, strict=True))
+            pairs = list(zip(columns[name], cells, strict=True))
             if any(None not in pair for pair in pairs):
                 raise InputError(f"Two columns of {path} have the same name, {name}. Rename one.")
-            own = [first if second is None else second for first, second in pairs]
-        columns[name] = own
+            cells = [first if second is None else second for first, second in pairs]
+        columns[name] = cells
     return columns
 
 

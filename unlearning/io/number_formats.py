@@ -22,8 +22,8 @@ def shown_otherwise(cell: Cell, number_format: str) -> str | None:
         return None
     sections = _sections(number_format)
     if isinstance(cell, str):
-        own = next((one for one in sections if "@" in one), ["@"])
-        shown = "".join(cell if token == "@" else _literal(token) for token in own).strip()
+        for_text = next((one for one in sections if "@" in one), ["@"])
+        shown = "".join(cell if token == "@" else _literal(token) for token in for_text).strip()
     elif any(re.match(r"\[[<>=]", token) for one in sections for token in one):
         shown = UNKNOWN
     else:
@@ -63,12 +63,13 @@ def _number(value: float, sections: list[list[str]]) -> str:
 
 def _filled(tokens: list[str], digits: str) -> str:
     """From the right. The first place takes all the digits that are left."""
-    places, shown = [n for n, token in enumerate(tokens) if token in _DIGITS], []
+    places = [n for n, token in enumerate(tokens) if token in _DIGITS]
+    shown = []
     for number, token in reversed([*enumerate(tokens)]):
         if number in places:
             cut = 0 if number == places[0] else -1
-            digits, own = digits[:cut], digits[cut:]
-            shown.append(own or token.strip("#"))
+            digits, group = digits[:cut], digits[cut:]
+            shown.append(group or token.strip("#"))
         else:
             shown.append(_literal(token))
     return "".join(reversed(shown)).strip()

@@ -59,7 +59,8 @@ class Table:
 
     def has_key(self, name: str) -> list[bool]:
         """By row, of a sparse table. A key whose value is null counts."""
-        cells, nulls = self.columns.get(name) or [None] * len(self), self.nulls.get(name, ())
+        cells = self.columns.get(name) or [None] * len(self)
+        nulls = self.nulls.get(name, ())
         return [c is not None or n in nulls for c, n in zip(cells, self.numbers, strict=True)]
 
     def subset(self, kept: Sequence[bool]) -> Self:
@@ -77,7 +78,8 @@ class Table:
 
     def as_shown(self) -> Self:
         """With the texts that number formats make of its cells, wherever those are known."""
-        columns, doubts = dict(self.columns), {}
+        columns = dict(self.columns)
+        doubts = {}
         for name, looks in self.looks.items():
             pairs = zip(self.numbers, columns[name], strict=True)
             columns[name] = [looks.get(number, Look()).shown or cell for number, cell in pairs]
@@ -159,13 +161,16 @@ def filled(
 
     Without `strict` it is only looked at, so nothing in it is a fault.
     """
-    names, width = [name for name in header if name], len(header)
+    names = [name for name in header if name]
+    width = len(header)
     if strict and (twice := sorted({name for name in names if names.count(name) > 1})):
         raise InputError(
             f"Two columns of {empty} have the same name, {listing(twice)}. Rename one."
         )
     columns: list[list[Cell]] = [[] for _ in header]
-    numbers, short, last = list[int](), list[int](), max(map(header.index, names), default=0)
+    numbers = list[int]()
+    short = list[int]()
+    last = max(map(header.index, names), default=0)
 
     def rows() -> Iterator[Sequence[Cell]]:
         for number, cells in lines:

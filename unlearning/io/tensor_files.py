@@ -17,8 +17,8 @@ class TensorFiles:
     def put(self, tensors: Tensors, known_digest: str = "") -> str:
         name = known_digest or digest(tensors)
         if not self.is_whole(name):
-            own = {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
-            write_file(self._path(name), safetensors.torch.save(own, {"format": "1"}))
+            copies = {key: tensor.contiguous().clone() for key, tensor in tensors.items()}
+            write_file(self._path(name), safetensors.torch.save(copies, {"format": "1"}))
         return name
 
     def get(self, name: str) -> Tensors:
@@ -49,7 +49,8 @@ class TensorFiles:
 
     def keep(self, names: Iterable[str], spare: int = 0) -> None:
         """Delete all but these and the `spare` others that were last kept by name."""
-        wanted, held = set(names), set(self.digests())
+        wanted = set(names)
+        held = set(self.digests())
         for name in wanted & held if spare else ():
             os.utime(self._path(name))
         others = sorted(held - wanted, key=lambda name: -self._path(name).stat().st_mtime_ns)

@@ -76,7 +76,9 @@ def as_table(path: Path, name: str, sheet: Sheet, wanted: Collection[str]) -> Ta
     chosen = header_among(candidates, wanted)
     header = candidates[chosen]
     empty = Table(path, {}, (), "row", name, title=lines[:chosen], hidden=sheet.hidden)
-    looks = {header[place]: own for place, own in sheet.looks.items() if header[place]}
+    looks = {
+        header[place]: column_looks for place, column_looks in sheet.looks.items() if header[place]
+    }
     empty = replace(empty, looks=looks, uncomputed={header[place] for place in sheet.uncomputed})
     return filled(empty, header, lines[chosen + 1 :], strict=not {*header}.isdisjoint(wanted))
 
@@ -97,8 +99,10 @@ def read_sheets(
             values = openpyxl.load_workbook(file, data_only=True, keep_links=False)
             sheets = {sheet.title: _read(path, sheet, limits.cells) for sheet in values.worksheets}
             if any("" in c or 0 in c for sheet in sheets.values() for _, c in sheet.lines):
-                for own in openpyxl.load_workbook(file, read_only=True).worksheets:
-                    _mark_zeros(sheets[own.title], _results(path, own, values), awaits_results)
+                for worksheet in openpyxl.load_workbook(file, read_only=True).worksheets:
+                    _mark_zeros(
+                        sheets[worksheet.title], _results(path, worksheet, values), awaits_results
+                    )
     except InputError:
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl raise many kinds
@@ -159,9 +163,9 @@ def _looks(sheet: Any, rows: list[list[Cell]]) -> dict[int, dict[int, Look]]:
             if not is_empty and (shown := shown_otherwise(value, cell.number_format)) is not None:
                 looks.setdefault(place, {})[number] = Look(shown)
     for merged in sheet.merged_cells.ranges:
-        own = looks.get(merged.min_col - 1, {})
-        if look := own.get(merged.min_row):
-            own |= dict.fromkeys(range(merged.min_row, merged.max_row + 1), look)
+        column_looks = looks.get(merged.min_col - 1, {})
+        if look := column_looks.get(merged.min_row):
+            column_looks |= dict.fromkeys(range(merged.min_row, merged.max_row + 1), look)
     return looks
 
 
@@ -182,9 +186,9 @@ def _results(path: Path, formulas: Any, values: Any) -> dict[int, dict[int, Cell
 
 def _mark_zeros(sheet: Sheet, results: dict[int, dict[int, Cell]], awaits_results: bool) -> None:
     """XlsxWriter stores 0 for every formula, and LibreOffice saves those zeros as results."""
-    for place, own in results.items():
-        zeros = [number for number, result in own.items() if result == 0 and result is not False]
-        if zeros and (awaits_results or len(zeros) == len(own)):
+    for place, column in results.items():
+        zeros = [number for number, result in column.items() if result == 0 and result is not False]
+        if zeros and (awaits_results or len(zeros) == len(column)):
             sheet.looks.setdefault(place, {}).update(dict.fromkeys(zeros, Look(is_formula=True)))
-        if awaits_results and len(zeros) == len(own):
+        if awaits_results and len(zeros) == len(column):
             sheet.uncomputed.add(place)

@@ -31,7 +31,8 @@ def flip_crop(images: Tensor) -> Tensor:
         most = max(1, side // _SHIFTED_SHARE)
         return (torch.arange(side) + torch.randint(-most, most + 1, (count, 1))).clamp(0, side - 1)
 
-    rows, columns = shifted(height), shifted(width)
+    rows = shifted(height)
+    columns = shifted(width)
     columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
     places = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1).to(images.device)
     return images.flatten(2).gather(2, places.expand(-1, channels, -1)).view(images.shape)

@@ -15,7 +15,8 @@ from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import Mask, Rows
 from unlearning.tensors import Reply, Tensors
 
-_FEWEST_SAMPLED, _MOST_SAMPLED = 32, 256  # rows of each group
+_FEWEST_SAMPLED = 32
+_MOST_SAMPLED = 256  # rows of each group
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class ScoredRows:
             forgotten = clean(site.forgotten(), site.recipe, site.client)
             rows = np.concatenate([rows, forgotten[site.named(forgotten, personal)]])
         held_out = rows["held_out"]
-        own = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
-        groups = np.array([held_out, held_out & ~site.named(rows, site.targets), *own])
+        by_target = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
+        groups = np.array([held_out, held_out & ~site.named(rows, site.targets), *by_target])
         return cls(rows, reportable(site, groups))
 
 
@@ -61,10 +62,12 @@ def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
 
 def tallies(site: Site, tensors: Tensors, scored: ScoredRows, once: bool = False) -> Tensor:
     """The task's tally for each group."""
-    form, held_out = site.form, scored.rows["held_out"]
+    form = site.form
+    held_out = scored.rows["held_out"]
     score = site.scored_anew if once else site.scored
     chunks = (one for part in (held_out, ~held_out) for one in score(scored.rows[part], tensors))
-    total, done = torch.zeros(len(scored.groups), form.task.tally_width, dtype=torch.float64), 0
+    total = torch.zeros(len(scored.groups), form.task.tally_width, dtype=torch.float64)
+    done = 0
     with torch.no_grad():
         for outputs, truth in form.task.regrouped(chunks):
             groups = torch.from_numpy(scored.groups[:, done : done + len(outputs)])

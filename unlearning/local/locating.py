@@ -70,7 +70,10 @@ def locate(known: KnownRows, targets: Sequence[Target], hasty: bool = False) -> 
         for one in (site.rows, known.live, known.trained, known.on_disk, staying)
     )
     site = replace(site, rows=rows)
-    first_rounds, counts, near_counts, each_named = [], [], [], []
+    first_rounds = []
+    counts = []
+    near_counts = []
+    each_named = []
     matches = [np.zeros(0, np.uint8)]
     for target in targets:
         named = site.named([target])

@@ -61,7 +61,8 @@ class Neighbourhood:
         """
         if not (target.has_ids and target.near):
             return dict.fromkeys(LISTED, packed_hashes(np.zeros(0, "S32")))
-        rows, named = self.rows, self.named([replace(target, near=False)])
+        rows = self.rows
+        named = self.named([replace(target, near=False)])
         alike, copies = self.near([target])
         ids = rows[target.kind]
         by_spelling = alike & ~named & (ids != b"") & ~has_several(ids)

@@ -25,23 +25,24 @@ def criterion(site: Site, examples: Examples) -> Criterion:
     Returns:
         A function of `form.scores` and `examples.truth`. Make a new one for each training.
     """
-    recipe, weights = site.recipe, _class_weights(site, examples)
+    recipe = site.recipe
+    weights = _class_weights(site, examples)
     if recipe.loss == "auto":
         weighted = functools.partial(cross_entropy, weight=weights.get("weight"))
         return weighted if weights else site.form.task.loss
     with seeded(recipe.seed, "loss"):
         classes = len(recipe.class_names)
-        own = factories.call(recipe.loss, required=weights, num_classes=classes, **weights)
-    if isinstance(own, nn.Module):
-        if any(parameter.requires_grad for parameter in own.parameters()):
+        users_loss = factories.call(recipe.loss, required=weights, num_classes=classes, **weights)
+    if isinstance(users_loss, nn.Module):
+        if any(parameter.requires_grad for parameter in users_loss.parameters()):
             raise InputError(
                 f"{recipe.loss} has parameters, which would not be trained. Move them to the model."
             )
-        own.to(site.device)
+        users_loss.to(site.device)
 
     def loss(outputs: Tensor, truth: Tensor) -> Tensor:
         with factories.blaming(recipe.loss, "Let it return a function of outputs and truth."):
-            value = own(outputs, truth)
+            value = users_loss(outputs, truth)
         if not (isinstance(value, Tensor) and value.numel() == 1):
             raise InputError(f"The loss of {recipe.loss} is no single number. Take its mean.")
         return value.squeeze()

@@ -14,7 +14,8 @@ from unlearning.models.optimisers import Choice
 from unlearning.rows.table import Rows
 from unlearning.tensors import Tensors, digest
 
-_ROWS, _BATCH = 64, 16
+_ROWS = 64
+_BATCH = 16
 _ADVICE = (
     "Draw only from the global generators of PyTorch, NumPy and Python, which fedforget seeds, and "
     "keep nothing between calls outside the object that a factory returns."
@@ -47,7 +48,9 @@ def _first_to_differ(site: Site, rows: Rows, schedule: str) -> str | None:
 
 def _trace(site: Site, rows: Rows) -> list[tuple[str, str]]:
     """The digest of each value that a training computes, with the setting that it comes from."""
-    network, examples, trace = site.form.network, site.examples(rows, None), []
+    network = site.form.network
+    examples = site.examples(rows, None)
+    trace = []
     last = network.parameters_after(None)[-2:]
     variables = variables_from({name: network.weights[name] for name in last})
     loss_of = criterion(site, examples)

@@ -28,7 +28,9 @@ class _Resident(Examples):
 
 def resident(examples: Examples) -> Examples:
     """The same examples, with room for their inputs on the labels' device. There must be some."""
-    stored, places, labels = examples.stored, examples.places, examples.labels
+    stored = examples.stored
+    places = examples.places
+    labels = examples.labels
     slots = np.zeros(len(stored), np.intp)
     slots[places] = np.arange(len(places))
     kind = torch.as_tensor(stored[places[:0]]).dtype

@@ -20,8 +20,11 @@ from unlearning.rows.table import Rows
 from unlearning.settings import AUTO, TRAINING, Options
 from unlearning.tensors import Reply, Tensors, counted, seeded
 
-_LONGEST_GRADIENT, _MOMENTUM = 5.0, 0.9
-_RANDOM_MODELS, _VALIDATION_ROWS, _VALIDATION_TEXTS = 10, 128, 32
+_LONGEST_GRADIENT = 5.0
+_MOMENTUM = 0.9
+_RANDOM_MODELS = 10
+_VALIDATION_ROWS = 128
+_VALIDATION_TEXTS = 32
 
 
 class AscentOptions(Options):
@@ -86,7 +89,9 @@ def _stopping_rule(site: Site, rows: Rows, until: float) -> Callable[[Tensors], 
 
 
 def ascend(site: Site) -> Reply:
-    form, rows, model = site.form_as(TaskVectorForm), site.forgotten(), site.received
+    form = site.form_as(TaskVectorForm)
+    rows = site.forgotten()
+    model = site.received
     if not len(rows):
         return {}
     options = site.recipe.options_for("gradient-ascent", AscentOptions)
@@ -95,10 +100,13 @@ def ascend(site: Site) -> Reply:
     if share := site.arguments["share"]:  # the mean of the others' models, if this one leaves
         local, _ = train_vector(site, model, examples, stream="ascent")
         centre = {
-            name: (own - share * local[name].detach()) / (1 - share) for name, own in centre.items()
+            name: (central - share * local[name].detach()) / (1 - share)
+            for name, central in centre.items()
         }
-    loss_of, is_lost = criterion(site, examples), _stopping_rule(site, rows, options.until)
-    vector, velocity = centre, {name: torch.zeros_like(t) for name, t in centre.items()}
+    loss_of = criterion(site, examples)
+    is_lost = _stopping_rule(site, rows, options.until)
+    vector = centre
+    velocity = {name: torch.zeros_like(t) for name, t in centre.items()}
     with seeded(site.recipe.seed, "ascent", site.client):
         radius = _radius(form.weights(centre), form.network.weights)
         for _ in range(options.steps):

@@ -47,7 +47,8 @@ def train(site: Site) -> Reply:
 def first_use(site: Site) -> Reply:
     """The first of this client's rounds that drew a forgotten row, or 0."""
     rows = site.forgotten(on_disk=False)
-    asked, first = site.arguments["rounds"], rows["first_round"]
+    asked = site.arguments["rounds"]
+    first = rows["first_round"]
     used = (n for n in asked if (drawn(rows, site.recipe, n) & (first <= n)).any())
     return {"used": {"first": torch.tensor(next(used, 0))}}
 

@@ -37,11 +37,13 @@ def train_vector(
     Returns:
         The trained vector, and the mean loss.
     """
-    form, loss_of = site.form_as(TaskVectorForm), criterion(site, examples)
-    own = {name: start[name] for name in form.parameters}
+    form = site.form_as(TaskVectorForm)
+    loss_of = criterion(site, examples)
+    trainable = {name: start[name] for name in form.parameters}
     # A user's optimiser and weight decay are meant for the weights, and not for their changes.
     on_weights = site.recipe.optimizer != "auto" or bool(site.recipe.weight_decay)
-    variables, base = variables_from(form.weights(own) if on_weights else own), form.network.weights
+    variables = variables_from(form.weights(trainable) if on_weights else trainable)
+    base = form.network.weights
 
     def trained() -> Tensors:
         return {name: t - base[name] for name, t in variables.items()} if on_weights else variables

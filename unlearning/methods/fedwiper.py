@@ -110,13 +110,17 @@ def shards_of(rows: Rows, client: str, seed: int, options: FedWiperOptions) -> I
 
 def train_sub_models(site: Site) -> Reply:
     """One round for each of the asked shards that this client has rows in."""
-    form, rows = site.form_as(FedWiperForm), site.retained()
+    form = site.form_as(FedWiperForm)
+    rows = site.retained()
     shards = shards_of(rows, site.client, site.recipe.seed, form.options)
     asked = np.isin(shards, site.arguments["shards"])
-    everything, shards = site.examples(rows[asked], form.encoder({})), shards[asked]
-    reply, losses = Reply(), []
+    everything = site.examples(rows[asked], form.encoder({}))
+    shards = shards[asked]
+    reply = Reply()
+    losses = []
     for shard in np.unique(shards).tolist():
-        name, examples = shard_name(shard), everything.subset(shards == shard)
+        name = shard_name(shard)
+        examples = everything.subset(shards == shard)
         if sub_model := under_prefix(site.received, f"{name}/"):
             trained, loss = _train(site, name, sub_model, examples)
             reply[name] = counted(trained, len(examples))
@@ -127,8 +131,10 @@ def train_sub_models(site: Site) -> Reply:
 
 
 def _train(site: Site, name: str, sub_model: Tensors, examples: Examples) -> tuple[Tensors, float]:
-    form, variables = site.form_as(FedWiperForm), variables_from(sub_model)
-    loss_of, adam = criterion(site, examples), Choice("adamw", site.recipe.lr)
+    form = site.form_as(FedWiperForm)
+    variables = variables_from(sub_model)
+    loss_of = criterion(site, examples)
+    adam = Choice("adamw", site.recipe.lr)
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.sub_model_scores(variables, examples.inputs(batch))
@@ -150,8 +156,8 @@ def touched_shards(site: Site) -> Reply:
     rows = site.forgotten(on_disk=False)
     shards = shards_of(rows, site.client, site.recipe.seed, options)
     touched = np.zeros((len(site.targets), options.shards), bool)
-    for own, target in zip(touched, site.targets, strict=True):
-        own[shards[site.named(rows, [target])]] = True
+    for shard_marks, target in zip(touched, site.targets, strict=True):
+        shard_marks[shards[site.named(rows, [target])]] = True
     return {"touched": {"shards": torch.from_numpy(touched)}}
 
 

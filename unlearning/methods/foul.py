@@ -25,7 +25,8 @@ from unlearning.rows.table import Rows
 from unlearning.settings import WITHOUT_LORA, Options, Recipe
 from unlearning.tensors import Reply, Tensors, counted, moved, seeded
 
-ON_EXTRACTOR, ON_BASE = "probe", "base-probe"  # stored checkpoints have the first name
+ON_EXTRACTOR = "probe"  # stored checkpoints have this name
+ON_BASE = "base-probe"
 _EPSILON = 1e-4
 _STATISTICS_BATCHES = _STATISTICS_ROWS = 32  # at the usual momentum, 3% of the start is then left
 
@@ -97,7 +98,8 @@ def learning_loss(
     labels: Tensor,
     loss_of: Criterion = cross_entropy,
 ) -> Tensor:
-    outputs, options = form.all_outputs(tensors, inputs), form.options
+    outputs = form.all_outputs(tensors, inputs)
+    options = form.options
     loss = loss_of(outputs["scores"], labels)
     if not options.l2u:
         return loss
@@ -111,7 +113,8 @@ def learning_loss(
 
 
 def learn(site: Site) -> Reply:
-    form, rows = site.form_as(FoulForm), site.retained()
+    form = site.form_as(FoulForm)
+    rows = site.retained()
     if not len(rows):
         return {}
     examples = site.examples(rows, form.encoder({}))
@@ -126,7 +129,9 @@ def learn(site: Site) -> Reply:
 
 def refit_statistics(site: Site) -> Reply:
     """They start from the base's, so that nothing is left of the leaving clients' share."""
-    form, rows, (model,) = site.form_as(FoulForm), site.retained(), site.models
+    form = site.form_as(FoulForm)
+    rows = site.retained()
+    (model,) = site.models
     if len(rows) < max(site.min_count, 2):
         return {}
     examples = site.examples(rows, form.encoder(model))
@@ -175,7 +180,8 @@ def unlearn(site: Site) -> Reply:
         }
         reply["right"] = counted({name: torch.tensor(n) for name, n in counts.items()}, len(rows))
 
-    variables, loss_of = variables_from(site.received), criterion(site, examples)
+    variables = variables_from(site.received)
+    loss_of = criterion(site, examples)
 
     def loss(batch: Tensor) -> Tensor:
         scores = form.scores(model | variables, examples.inputs(batch))
@@ -191,7 +197,8 @@ def _probed(
 ) -> tuple[Examples, Callable[[Tensor], Tensor]]:
     """The rows' inputs, and what makes the probe's features of them."""
     model = moved(form.zero(), site.device) if probe == ON_BASE else site.models[0]
-    examples, later = site.examples(rows, form.encoder(model)), form.past_cut(model)
+    examples = site.examples(rows, form.encoder(model))
+    later = form.past_cut(model)
     return examples, lambda x: ridge.with_constant(form.all_outputs(later, x)["extracted"])
 
 

@@ -107,14 +107,17 @@ def pooled_prototypes(previous: Tensor, sums: Tensor) -> Tensor:
 
 def vote(site: Site) -> Reply:
     """Propose destinations, and report the first prototypes."""
-    rows, (model,), retained = site.forgotten(), site.models, site.retained()
+    rows = site.forgotten()
+    (model,) = site.models
+    retained = site.retained()
     reply = _prototypes(site, model, site.examples(retained, site.form.encoder({})))
     if not len(rows):
         return reply
     examples = site.examples(rows, site.form.encoder(model))
     probabilities = examples.mapped(lambda x: site.form.scores(model, x)).cpu().double().softmax(1)
     threshold = site.recipe.options_for("fucrt", FucrtOptions).threshold
-    barred, labels = site.arguments["barred"], examples.labels.cpu()
+    barred = site.arguments["barred"]
+    labels = examples.labels.cpu()
     proposals = [
         local_choice(probabilities[labels == label], label, barred, threshold, site.min_count)
         for label in site.arguments["forgotten"]
@@ -123,7 +126,8 @@ def vote(site: Site) -> Reply:
 
 
 def transform(site: Site) -> Reply:
-    form, options = site.form_as(TaskVectorForm), site.recipe.options_for("fucrt", FucrtOptions)
+    form = site.form_as(TaskVectorForm)
+    options = site.recipe.options_for("fucrt", FucrtOptions)
     rows = np.concatenate([site.retained(), site.forgotten()])
     if not len(rows):
         return {}
@@ -131,15 +135,18 @@ def transform(site: Site) -> Reply:
     examples = site.examples(rows, form.encoder({}))
     destinations = {int(label): allowed for label, allowed in site.arguments["into"].items()}
     if (moving := np.isin(rows["label"], list(destinations))).any():
-        own, labels = examples.subset(moving), examples.labels.clone()
-        scores = own.mapped(lambda inputs: form.scores(site.received, inputs))
-        labels[torch.from_numpy(moving)] = relabelled(scores, own.labels, destinations)
+        to_move = examples.subset(moving)
+        labels = examples.labels.clone()
+        scores = to_move.mapped(lambda inputs: form.scores(site.received, inputs))
+        labels[torch.from_numpy(moving)] = relabelled(scores, to_move.labels, destinations)
         examples = replace(examples, labels=labels)
     loss_of = criterion(site, examples)
 
     def loss(vector: Tensors, batch: Tensor) -> Tensor:
         scores, features = form.scores_and_features(vector, examples.inputs(batch))
-        unit, labels, tau = normalize(features), examples.labels[batch], options.temperature
+        unit = normalize(features)
+        labels = examples.labels[batch]
+        tau = options.temperature
         return (
             loss_of(scores, labels)
             + options.local_weight * local_contrast(unit, labels, tau)
@@ -159,11 +166,13 @@ def _prototypes(site: Site, model: Tensors, examples: Examples) -> Reply:
     """From the first few rows of each class, in an order that is a random one."""
     if not len(examples):
         return {}
-    form, labels = site.form_as(TaskVectorForm), examples.labels.cpu().numpy()
+    form = site.form_as(TaskVectorForm)
+    labels = examples.labels.cpu().numpy()
     chosen = np.zeros(len(labels), bool)
     for label in np.unique(labels):
         chosen[np.flatnonzero(labels == label)[: max(_PROTOTYPE_ROWS, site.min_count)]] = True
-    some, classes = examples.subset(chosen), len(site.recipe.class_names)
+    some = examples.subset(chosen)
+    classes = len(site.recipe.class_names)
     unit = some.mapped(lambda x: normalize(form.scores_and_features(model, x)[1])).cpu()
     return {"prototypes": class_sums(unit, some.labels.cpu(), classes, site.min_count)}
 

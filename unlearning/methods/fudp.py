@@ -63,7 +63,8 @@ def marking_channels(activations: Tensor, labels: Sequence[int], share: float) -
 
 def pruned(form: TaskVectorForm, vector: Tensors, channels: Channels) -> Tensors:
     """The vector that cancels these channels' weights. They then put out 0, and do not learn."""
-    result, base = dict(vector), form.network.weights
+    result = dict(vector)
+    base = form.network.weights
     for layer, chosen in channels.items():
         for name in {f"{layer}.weight", f"{layer}.bias"} & set(vector):
             places = torch.tensor(chosen, dtype=torch.int64, device=base[name].device)
@@ -72,11 +73,14 @@ def pruned(form: TaskVectorForm, vector: Tensors, channels: Channels) -> Tensors
 
 
 def activations(site: Site) -> Reply:
-    form, (model,) = site.form_as(TaskVectorForm), site.models
+    form = site.form_as(TaskVectorForm)
+    (model,) = site.models
     rows = np.concatenate([site.retained(), site.forgotten()])
     if not len(rows):
         return {}
-    examples, layers, seen = site.examples(rows, form.encoder({})), prunable(form), Tensors()
+    examples = site.examples(rows, form.encoder({}))
+    layers = prunable(form)
+    seen = Tensors()
 
     def watcher(layer: str) -> Callable[[Tensor], Tensor]:
         def watch(output: Tensor) -> Tensor:
@@ -92,12 +96,14 @@ def activations(site: Site) -> Reply:
         return torch.cat([seen[layer] for layer in layers], 1)
 
     classes = len(site.recipe.class_names)
-    features, labels = examples.mapped(pooled).cpu(), examples.labels.cpu()
+    features = examples.mapped(pooled).cpu()
+    labels = examples.labels.cpu()
     return {"activations": class_sums(features, labels, classes, site.min_count)}
 
 
 def tune(site: Site) -> Reply:
-    form, rows = site.form_as(TaskVectorForm), site.retained()
+    form = site.form_as(TaskVectorForm)
+    rows = site.retained()
     if not len(rows):
         return {}
     examples = site.examples(rows, form.encoder({}))

@@ -28,20 +28,24 @@ class FumdOptions(Options):
 
 
 def degraded(model: Tensors, other: Tensors, momentum: float) -> Tensors:
-    return model | {name: torch.lerp(own, model[name], momentum) for name, own in other.items()}
+    return model | {
+        name: torch.lerp(tensor, model[name], momentum) for name, tensor in other.items()
+    }
 
 
 def guide(site: Site) -> Reply:
     """Train with forgotten rows labelled by the model in `extra_tensors`, which never saw them."""
-    form, rows = site.form_as(TaskVectorForm), np.concatenate([site.retained(), site.forgotten()])
+    form = site.form_as(TaskVectorForm)
+    rows = np.concatenate([site.retained(), site.forgotten()])
     if not len(rows):
         return {}
     rows = rows[fixed_order(rows)]
     examples = site.examples(rows, form.encoder({}))
     if (forgotten := site.named(rows, site.targets)).any():
         labels = examples.labels.clone()
-        own, other = examples.subset(forgotten), site.extra_tensors
-        guessed = own.mapped(lambda inputs: form.scores(other, inputs).argmax(1))
+        to_forget = examples.subset(forgotten)
+        other = site.extra_tensors
+        guessed = to_forget.mapped(lambda inputs: form.scores(other, inputs).argmax(1))
         labels[torch.from_numpy(forgotten)] = guessed
         examples = replace(examples, labels=labels)
     vector, loss = train_vector(site, site.received, examples, stream="fumd")

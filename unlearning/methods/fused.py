@@ -79,7 +79,8 @@ def score_layers(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    form, (model,) = site.form_as(TaskVectorForm), site.models
+    form = site.form_as(TaskVectorForm)
+    (model,) = site.models
     steps = site.recipe.options_for("fused", FusedOptions).score_steps
     examples = site.examples(rows, form.encoder(model))
     trained, _ = train_vector(site, model, examples, stream="fused-score", max_steps=steps)
@@ -94,7 +95,8 @@ def train_adapter(site: Site) -> Reply:
     form = site.form_as(TaskVectorForm).narrowed(adapters.adapted_weights(site.received))
     examples = site.examples(rows, form.encoder(site.models[0]))
     frozen = form.past_cut(site.models[0])
-    variables, loss_of = variables_from(adapters.learnt(site.received)), criterion(site, examples)
+    variables = variables_from(adapters.learnt(site.received))
+    loss_of = criterion(site, examples)
 
     def loss(batch: Tensor) -> Tensor:
         adapted = adapters.applied(frozen, site.received | variables)

@@ -24,14 +24,16 @@ def solve_weights(gram: Tensor, shares: Tensor, forgotten: Tensor, kappa: float)
     signs = torch.where(forgotten, -1.0, 1.0).to(gram.dtype)
     radius = kappa * (shares @ gram @ shares).clamp(min=0).sqrt()
     logits = torch.zeros_like(shares)
-    best, lowest = logits, torch.inf
+    best = logits
+    lowest = torch.inf
     for _ in range(_STEPS):
         weights = torch.empty_like(shares)
         for side in (forgotten, ~forgotten):
             weights[side] = logits[side].softmax(0)
         signed = signs * weights
         if (value := float(objective(gram, shares, signed, kappa))) < lowest:
-            best, lowest = weights, value
+            best = weights
+            lowest = value
         length = (signed @ gram @ signed).clamp(min=0).add(_TINY).sqrt()
         logits = logits - signs * (gram @ shares + radius * gram @ signed / length)
     return best
@@ -42,7 +44,8 @@ def matched_update(updates: Tensor, counts: Tensor, forgotten: Tensor, kappa: fl
     rows = updates.double()
     shares = counts.double() / counts.sum()
     weights = solve_weights(rows @ rows.T, shares, forgotten, kappa)
-    mean, direction = shares @ rows, torch.where(forgotten, -weights, weights) @ rows
+    mean = shares @ rows
+    direction = torch.where(forgotten, -weights, weights) @ rows
     if direction.norm() > 1e-6 * rows.norm(dim=1).mean():
         mean = mean + kappa * mean.norm() * direction / direction.norm()
     return mean.to(updates.dtype)

@@ -38,7 +38,8 @@ def calibrated(stored: Tensors, fresh: Tensors, names: Sequence[str]) -> Tensors
 
 def residual(rounds: Iterable[tuple[Tensors, Tensors]], names: Sequence[str]) -> Tensors:
     """Σ w·δ over rounds of (the update applied, the retained clients' own), with w ∝ ‖Δ‖²."""
-    total, weights = Tensors(), 0.0
+    total = Tensors()
+    weights = 0.0
     for applied, retained in rounds:
         weight = sum(float(applied[name].square().sum()) for name in names)
         weights += weight
@@ -50,7 +51,8 @@ def residual(rounds: Iterable[tuple[Tensors, Tensors]], names: Sequence[str]) ->
 
 
 def calibrate(site: Site) -> Reply:
-    rows, recipe = site.retained(), site.recipe
+    rows = site.retained()
+    recipe = site.recipe
     if not len(rows):
         return {}
     usual = recipe.local_epochs * math.ceil(len(rows) / recipe.batch_size)

@@ -88,7 +88,9 @@ def nearest_multiple(right: Sequence[int], probe: int) -> float:
 
 def train_standalone(site: Site) -> Reply:
     """Go on with the vector that has seen this client's data alone, anchored at the base."""
-    form, rows, handle = site.form_as(SataForm), site.retained(), site.arguments["handle"]
+    form = site.form_as(SataForm)
+    rows = site.retained()
+    handle = site.arguments["handle"]
     if not len(rows):
         return {}
     start = site.recall(handle) if handle else moved(form.zero(), site.device)
@@ -121,7 +123,8 @@ def try_multiples(site: Site) -> Reply:
 
 
 def probe_sums(site: Site) -> Reply:
-    form, rows = site.form_as(SataForm), site.retained()
+    form = site.form_as(SataForm)
+    rows = site.retained()
     if len(rows) < max(site.min_count, 1):
         return {}
     examples = site.examples(rows, form.encoder({}))
@@ -131,7 +134,8 @@ def probe_sums(site: Site) -> Reply:
 
 def try_against_probe(site: Site) -> Reply:
     """A leaving client scores its training rows, so that FA stays an independent measure."""
-    form, everything = site.form_as(SataForm), site.forgotten()
+    form = site.form_as(SataForm)
+    everything = site.forgotten()
     rows = sample_of(everything, max(_MOST_PROBED, site.withholds_below))
     if len(rows) < max(site.withholds_below, 1):
         return {}
@@ -147,7 +151,8 @@ def try_against_probe(site: Site) -> Reply:
 
 def _right_answers(site: Site, rows: Rows, multiples: Sequence[float]) -> Tensor:
     """With each multiple of the given vector subtracted."""
-    form, (model,) = site.form_as(SataForm), site.models
+    form = site.form_as(SataForm)
+    (model,) = site.models
     labels = site.examples(rows, form.encoder({})).labels
 
     def scores(multiple: float) -> Tensor:
@@ -157,7 +162,8 @@ def _right_answers(site: Site, rows: Rows, multiples: Sequence[float]) -> Tensor
         return torch.cat([chunk for chunk, _ in site.scored_anew(rows, tensors)])
 
     if form.linear:  # then two passes give the scores of every multiple
-        before, after = scores(0), scores(1)
+        before = scores(0)
+        after = scores(1)
         candidates = (torch.lerp(before, after, multiple) for multiple in multiples)
     else:
         candidates = (scores(multiple) for multiple in multiples)

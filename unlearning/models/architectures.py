@@ -40,16 +40,17 @@ class Saved:
 
 def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
     """Every party builds the same base from the recipe, so it never travels."""
-    classes, task = max(len(recipe.class_names), 1), load_task(recipe)
+    classes = max(len(recipe.class_names), 1)
+    task = load_task(recipe)
     with building(recipe.seed, "base"):
         built = _built(recipe, classes, saved)
         for tensor in (*built.module.parameters(), *built.module.buffers()):
             tensor.data = tensor.data.clone()  # one that is mapped from a file changes with it
         if saved:
-            own = {
+            built_in = {
                 lora.unwrapped(n) if recipe.lora_rank else n: t for n, t in saved.tensors.items()
             }
-            _load(built.module, under_prefix(own, "backbone.") if task.taps else own)
+            _load(built.module, under_prefix(built_in, "backbone.") if task.taps else built_in)
         mean = (saved and saved.mean) or built.mean
         spread = (saved and saved.spread) or built.spread
         missing = _load(built.module, _read(recipe.weights)) if recipe.weights and not saved else []
@@ -133,11 +134,11 @@ def _read(path: str) -> Tensors:
 
 def _load(module: nn.Module, tensors: Tensors) -> list[str]:
     """Take the tensors that fit. Returns the names of those that stay as they were."""
-    own = module.state_dict()
-    fitting = {n: t for n, t in tensors.items() if n in own and own[n].shape == t.shape}
+    present = module.state_dict()
+    fitting = {n: t for n, t in tensors.items() if n in present and present[n].shape == t.shape}
     module.load_state_dict(fitting, strict=False)
-    loaded = {own[name].data_ptr() for name in fitting}  # a tensor may have several names
-    return [n for n, t in own.items() if t.data_ptr() not in loaded and t.is_floating_point()]
+    loaded = {present[name].data_ptr() for name in fitting}  # a tensor may have several names
+    return [n for n, t in present.items() if t.data_ptr() not in loaded and t.is_floating_point()]
 
 
 def _dense(inputs: int, outputs: int) -> nn.Module:

@@ -17,7 +17,8 @@ from unlearning.models.text import encoders
 from unlearning.models.text.encoders import TextModel, checksum
 
 FORMAT = 1
-MANIFEST, TENSORS = "base.json", "base.safetensors"
+MANIFEST = "base.json"
+TENSORS = "base.safetensors"
 
 
 class Damaged(WorkError):
@@ -55,8 +56,8 @@ def write_base(directory: Path, network: Network, text_model: TextModel | None) 
 
     The manifest is written last. Processes that store one base at once write the same bytes.
     """
-    own = {name: tensor.contiguous().clone() for name, tensor in network.all_tensors().items()}
-    content = safetensors.torch.save(own)
+    copies = {name: tensor.contiguous().clone() for name, tensor in network.all_tensors().items()}
+    content = safetensors.torch.save(copies)
     write_file(directory / TENSORS, content)
     text_model = text_model and text_model.copied(directory / encoders.FOLDER)
     fields = {

@@ -73,7 +73,8 @@ class Form(ABC):
 
     def frozen_until(self) -> str | None:
         """The cut that `freeze` asks for."""
-        network, freeze = self.network, self.recipe.freeze
+        network = self.network
+        freeze = self.recipe.freeze
         if freeze != "auto":
             return None if freeze == "none" else freeze
         # A task's head on a backbone: freeze what the head does not read.
@@ -122,7 +123,8 @@ class TaskVectorForm(Form):
         names = self.statistics if enabled else []
         layers = [self.network.module.get_submodule(n.rpartition(".")[0]) for n in names]
         counters = {f"{name.rpartition('.')[0]}.num_batches_tracked" for name in names}
-        base, deltas = self.network.weights, dict[str, Tensor]()
+        base = self.network.weights
+        deltas = dict[str, Tensor]()
         self._tracked = {n: base[n] + vector[n] for n in names}
         self._tracked |= {n: base[n].clone() for n in counters}
         try:

@@ -91,7 +91,8 @@ class HubClassifier(nn.Module):
 
 def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] | None) -> Built:
     """With a `description` nothing is downloaded, and the weights are left at random."""
-    library, name = transformers(), recipe.model.removeprefix("hf:")
+    library = transformers()
+    name = recipe.model.removeprefix("hf:")
     with loading(recipe.model):
         if description:
             config = library.AutoConfig.for_model(**description)
@@ -102,5 +103,6 @@ def from_transformers(recipe: Recipe, classes: int, description: dict[str, Any] 
         scale, _ = library.ImageProcessingMixin.get_image_processor_dict(name)
     except OSError:
         scale = {}
-    mean, spread = scale.get("image_mean") or IMAGENET[0], scale.get("image_std") or IMAGENET[1]
+    mean = scale.get("image_mean") or IMAGENET[0]
+    spread = scale.get("image_std") or IMAGENET[1]
     return Built(HubClassifier(body, classes), mean, spread)

@@ -34,7 +34,8 @@ class LinearisedForm(TaskVectorForm):
                     layer.register_forward_pre_hook(lambda *_, name=name: entered.append(name))
                 )
                 hooks.enter_context(layer.register_forward_hook(lambda *_: entered.__delitem__(-1)))
-            encoder, inputs = self.encoder({}), self.network.probe
+            encoder = self.encoder({})
+            inputs = self.network.probe
             inputs = encoder.encode(inputs) if encoder else inputs
             entered.clear()
             try:
@@ -64,7 +65,8 @@ class LinearisedForm(TaskVectorForm):
         return self if self.linear else super().narrowed(changing)
 
     def _expanded(self, tensors: Tensors, run: Callable[[Tensors], Any]) -> list[Tensor]:
-        base, offset = self.network.weights, under_prefix(tensors, ANCHOR)
+        base = self.network.weights
+        offset = under_prefix(tensors, ANCHOR)
         anchor = {n: base[n] + offset[n] if offset else base[n] for n in self.parameters}
         step = {n: tensors[n] - offset[n] if offset else tensors[n] for n in self.parameters}
         fast_path = torch.backends.mha.get_fastpath_enabled()

@@ -49,12 +49,15 @@ class Network:
         With `sample` it takes inputs like those three rows, as they are.
         `trains` tells by its name whether a parameter may ever be replaced.
         """
-        self.features, self.scale_cells = features, scale_cells
-        self.sample, self._trains = sample, trains
+        self.features = features
+        self.scale_cells = scale_cells
+        self.sample = sample
+        self._trains = trains
         self.channels_last = channels_last
         self.module = module.eval().requires_grad_(False)
         self.side = side
-        self.mean, self.spread = mean, spread
+        self.mean = mean
+        self.spread = spread
         self.pretrained = pretrained
         self.device = torch.device("cpu")
         self._scale = torch.tensor([mean, spread]).mul(255).view(2, -1, 1, 1)
@@ -65,10 +68,13 @@ class Network:
             self.probe = torch.randn(3, features) if features else self.probe
         fix = "Give it as many inputs as there are columns." if features else "Change image-size."
         if sample is not None:
-            self.probe, fix = sample, "Let it take what the data gives."
+            self.probe = sample
+            fix = "Let it take what the data gives."
         self._weighted = WEIGHTED if sample is None else ALL_WEIGHTED
         found = trace(module, self.prepare(self.probe), self._weighted, fix)
-        self._candidates, self.head, self._flops_until = found.candidates, found.head, found.flops
+        self._candidates = found.candidates
+        self.head = found.head
+        self._flops_until = found.flops
         self.output_shape = found.output_shape
         self.flops = 0  # an estimate of the work so far, in convolutional and linear layers
         self.taps: list[Stage] = []  # the stages that a task's own head reads
@@ -76,7 +82,8 @@ class Network:
             self.head, self.taps = "head", [self.stage(name) for name in module.tapped]
             self.stages = [self.stage(name) for name in module.stages]
         elif self.takes_tokens:  # a stage's output would be as long as its batch's longest row
-            self.stages, self._candidates = [], {}
+            self.stages = []
+            self._candidates = {}
         else:
             self.stages = main_stages(module, self._candidates, self.head, self._weighted)
         self._stand_ins: dict[str, Tensor | None] = {}
@@ -115,10 +122,12 @@ class Network:
 
     def restore(self, tensors: Tensors) -> None:
         """Take a saved base's tensors. The digest then shows whether all of them fitted."""
-        for name, own in self.all_tensors().items():
-            expanded = 0 in own.stride() and own.numel() > 1  # such a view cannot be written to
-            if name in tensors and own.shape == tensors[name].shape and not expanded:
-                own.copy_(tensors[name])
+        for name, tensor in self.all_tensors().items():
+            expanded = (
+                0 in tensor.stride() and tensor.numel() > 1
+            )  # such a view cannot be written to
+            if name in tensors and tensor.shape == tensors[name].shape and not expanded:
+                tensor.copy_(tensors[name])
         self.digest = self.computed_digest()
 
     def move(self, device: torch.device) -> None:
@@ -149,15 +158,20 @@ class Network:
     @functools.cached_property
     def _switchable(self) -> list[nn.Module]:
         """All layers but those whose buffers learn, which would leave rows' traces in the base."""
-        layers, own = dict(self.module.named_modules()), dict(self.module.named_buffers())
-        copies = {name: buffer.clone() for name, buffer in own.items()}
+        layers = dict(self.module.named_modules())
+        named_buffers = dict(self.module.named_buffers())
+        copies = {name: buffer.clone() for name, buffer in named_buffers.items()}
         with ExitStack() as afterwards, torch.no_grad(), seeded("probe"):
             for layer in layers.values():
                 afterwards.callback(setattr, layer, "training", layer.training)
                 layer.training = True
             if copies:
                 functional_call(self.module, copies, (self.prepare(self.probe),))
-        changed = {n.rpartition(".")[0] for n in own if not torch.equal(own[n], copies[n])}
+        changed = {
+            n.rpartition(".")[0]
+            for n in named_buffers
+            if not torch.equal(named_buffers[n], copies[n])
+        }
         return [layer for name, layer in layers.items() if name not in changed]
 
     def has_stage(self, name: str) -> bool:

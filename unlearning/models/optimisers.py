@@ -34,17 +34,18 @@ class Choice(NamedTuple):
     decay: float | None = 0.0
 
     def under(self, recipe: Recipe) -> "Choice":
-        own = self
+        chosen = self
         if recipe.optimizer != "auto":
-            own = Choice(recipe.optimizer, self.lr, _USUAL_DECAY.get(recipe.optimizer))
-        return own if recipe.weight_decay is None else own._replace(decay=recipe.weight_decay)
+            chosen = Choice(recipe.optimizer, self.lr, _USUAL_DECAY.get(recipe.optimizer))
+        return chosen if recipe.weight_decay is None else chosen._replace(decay=recipe.weight_decay)
 
 
 def new_optimiser(
     weights: list[Tensor], choice: Choice, recipe: Recipe, round_number: int, steps: int
 ) -> Optimiser:
     """For a round of `steps` steps. The schedule spans the recipe's rounds, and then restarts."""
-    choice, total = choice.under(recipe), steps * recipe.rounds
+    choice = choice.under(recipe)
+    total = steps * recipe.rounds
     done = steps * ((round_number - 1) % recipe.rounds)
     shares = (step / total for step in itertools.count(done))
     cosine = (choice.lr * (1 + math.cos(math.pi * share)) / 2 for share in shares)
@@ -66,8 +67,8 @@ def _sgd(weights: list[Tensor], rates: Iterator[float], decay: float) -> Optimis
     def step(loss: Tensor) -> None:
         grads = gradients(loss, weights)
         with torch.no_grad():
-            own = {"lr": next(rates), "weight_decay": decay, "foreach": True, **_SGD}
-            sgd_step(weights, grads, list(momenta), **own)
+            arguments = {"lr": next(rates), "weight_decay": decay, "foreach": True, **_SGD}
+            sgd_step(weights, grads, list(momenta), **arguments)
 
     return step
 
@@ -79,8 +80,8 @@ def _adamw(weights: list[Tensor], rates: Iterator[float], decay: float) -> Optim
     def step(loss: Tensor) -> None:
         grads = gradients(loss, weights)
         with torch.no_grad():
-            own = {"lr": next(rates), "weight_decay": decay, "fused": True, **_ADAMW}
-            adamw_step(weights, grads, means, squares, [], counts, **own)
+            arguments = {"lr": next(rates), "weight_decay": decay, "fused": True, **_ADAMW}
+            adamw_step(weights, grads, means, squares, [], counts, **arguments)
 
     return step
 

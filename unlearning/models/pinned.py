@@ -39,10 +39,10 @@ def pinned_form(
     directory = directory.absolute()
     if expected is None:
         form = _new_form(recipe)
-    elif isinstance(own := _stored_form(recipe, directory, expected), Form):
-        return own, _digests(own)
+    elif isinstance(from_state := _stored_form(recipe, directory, expected), Form):
+        return from_state, _digests(from_state)
     else:
-        faults = [own] if directory.exists() else []
+        faults = [from_state] if directory.exists() else []
         form = _for_other_classes(recipe, directory, expected) or _replacement(
             recipe, expected, source, faults
         )
@@ -130,7 +130,8 @@ def _replacement(
     if expected.admits(found):
         return form
     if found.network == expected.network:
-        cause, fix = f"{recipe.text_encoder} has other files", "Restore its earlier files"
+        cause = f"{recipe.text_encoder} has other files"
+        fix = "Restore its earlier files"
     elif recipe.pretrained:
         cause = f"{recipe.weights or recipe.model} has other weights, or PyTorch draws another head"
         fix = "Restore the earlier weights and version of PyTorch"

@@ -32,7 +32,8 @@ class _Products(TorchFunctionMode):
         is_bicubic = func is interpolate and options["mode"] == "bicubic"
         if not is_bicubic or args[0].is_cpu or not isinstance(options["size"], tuple):
             return func(*args, **options)
-        maps, size = args[0], options.pop("size")
+        maps = args[0]
+        size = options.pop("size")
         down, across = (
             _matrix(old, int(new), maps.device, **options)
             for old, new in zip(maps.shape[2:], size, strict=True)

@@ -52,7 +52,8 @@ def trace(module: nn.Module, probe: Tensor, kinds: Kinds, fix: str) -> NetworkTr
             if issubclass(type(layer), kinds):
                 last_convolved = getattr(layer, "out_channels", last_convolved)
                 flops[None] += 2 * output.numel() // len(probe) * layer.weight[0].numel()
-            flops[name], stage = flops[None], None
+            flops[name] = flops[None]
+            stage = None
             if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(probe):
                 axis = _channel_axis(output, last_convolved, square=kinds is WEIGHTED)
                 stage = Stage(name, axis, output.shape[axis], bool(output.min() >= 0), output.dim())

@@ -36,7 +36,8 @@ class TwoEncoders(nn.Module):
 class TwoEncoderForm(TaskVectorForm):
     def __init__(self, recipe: Recipe, network: Network | None, width: int) -> None:
         plain = network or build_network(recipe)
-        head, self._place = plain.module.get_submodule(plain.head), plain.head
+        head = plain.module.get_submodule(plain.head)
+        self._place = plain.head
         if not isinstance(head, nn.Linear):
             raise InputError(
                 f"FOUL needs a linear head, and {plain.head} is none. "
@@ -55,7 +56,8 @@ class TwoEncoderForm(TaskVectorForm):
 
     def all_outputs(self, tensors: Tensors, inputs: Tensor) -> Tensors:
         """The `extracted` features, both `codes`, the `scores`, and the `decoded` features."""
-        weights, found = self.weights(tensors), Tensors()
+        weights = self.weights(tensors)
+        found = Tensors()
         edits = {f"{self._place}.extracted": lambda output: found.setdefault("extracted", output)}
         found["scores"], codes = self.network.run_with_features(weights, inputs, self.cut, edits)
         decoder = under_prefix(weights, f"{self._place}.decoder.")

@@ -43,7 +43,8 @@ class VotedForm(Form):
 
     def __init__(self, recipe: Recipe, network: Network | None, stages: Sequence[str]) -> None:
         super().__init__(recipe, network)
-        network, has_head = self.network, recipe.task != "generate"
+        network = self.network
+        has_head = recipe.task != "generate"
         self.head = under_prefix(network.weights, f"{network.head}.") if has_head else {}
         self.lora: Tensors = {}
         if recipe.lora_rank:

@@ -42,7 +42,8 @@ def repeated(epsilon: float, delta: float, times: int) -> float:
 @functools.cache
 def _accountant(delta: float) -> Any:
     integer = _opendp("domains").atom_domain(T="i64")
-    distance, combinators = _opendp("metrics").absolute_distance(T=float), _opendp("combinators")
+    distance = _opendp("metrics").absolute_distance(T=float)
+    combinators = _opendp("combinators")
     mechanism = _opendp("measurements").make_gaussian(integer, distance, scale=1.0)
     return combinators.make_fix_delta(combinators.make_zCDP_to_approxDP(mechanism), delta)
 

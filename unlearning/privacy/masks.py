@@ -33,7 +33,8 @@ class Member:
         self, name: str, key: X25519PrivateKey, members: Mapping[str, str], label: bytes
     ) -> None:
         """`members` has each one's public key in hex, its own too."""
-        self._name, self._seed = name, secrets.token_bytes(32)
+        self._name = name
+        self._seed = secrets.token_bytes(32)
         self._shared = {
             other: _derived(key.exchange(public_key(public)), "attempt", label.hex())
             for other, public in members.items()

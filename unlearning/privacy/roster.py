@@ -14,7 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
 
-ROSTER_FILE, KEY_FILE = "roster.json", "masking.key"
+ROSTER_FILE = "roster.json"
+KEY_FILE = "masking.key"
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _SIGNING = ec.ECDSA(hashes.SHA256())
 

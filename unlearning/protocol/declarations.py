@@ -83,7 +83,8 @@ def check(groups: Reply, declared: Mapping[str, TensorSpec]) -> None:
     for name, tensors in groups.items():
         if name not in declared:
             raise Undeclared(f"{name} was not declared")
-        kind, fields = declared[name].kind, declared[name].fields
+        kind = declared[name].kind
+        fields = declared[name].fields
         for field in sorted(fields.keys() ^ tensors.keys()):
             raise Undeclared(
                 f"{name}/{field} {'is missing' if field in fields else 'was not declared'}"

@@ -29,10 +29,12 @@ class Status(StrEnum):
     UNDONE = "undone"
 
 
-PAGE, MAX_PAGE = 100, 1000  # requests
+PAGE = 100
+MAX_PAGE = 1000  # requests
 FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "fault")
 OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
-MAX_SHEET_ROWS, MAX_SHEET_BYTES = 10_000, 4 * 2**20
+MAX_SHEET_ROWS = 10_000
+MAX_SHEET_BYTES = 4 * 2**20
 PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower
 DEFAULT_MODEL = "default"  # the name of a federation's model
 RELEASES = "releases"  # a model's note of the noise that each client's sums hold
@@ -75,7 +77,8 @@ def privacy_in_words(privacy: Json | None, score: str | None = None) -> list[str
         lines.append(f"The noise is {growth:g} times as large as after a first training.")
     then, now = (privacy.get(name) for name in ("score_after_training", "score_now"))
     if growth > 1 and None not in (then, now):
-        then, now = shown_score(then, score), shown_score(now, score)
+        then = shown_score(then, score)
+        now = shown_score(now, score)
         lines.append(f"The test {score} was {then} after the latest training, and is {now} now.")
     for client, rows in privacy.get("rows_withheld", {}).items():
         lines.append(f"Rows that client {client} withholds, since the budget is spent: {rows:,}.")

@@ -18,8 +18,11 @@ RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){0,40}$")]
-TENSORS, EXTRA_TENSORS = "tensors", "extra-tensors"
-FORGOTTEN, RECOVERY = "forgotten", "recovery"  # the lists that clients keep copies of
+TENSORS = "tensors"
+EXTRA_TENSORS = "extra-tensors"
+# The lists that clients keep copies of.
+FORGOTTEN = "forgotten"
+RECOVERY = "recovery"
 EMPTY_LIST = "0" * 64  # its digest
 
 

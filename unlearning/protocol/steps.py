@@ -9,8 +9,11 @@ from unlearning.errors import WorkError
 from unlearning.registry import load_method
 from unlearning.tensors import Reply
 
-PING, HELLO, CHECK = "ping", "hello", "check"
-READY, OPEN_SEEDS = "ready", "open-seeds"  # before and after a step with masks
+PING = "ping"
+HELLO = "hello"
+CHECK = "check"
+READY = "ready"  # before a step with masks
+OPEN_SEEDS = "open-seeds"  # after one
 THOROUGH = "thorough"  # an argument of a search: look into the files too
 EXTRA_STEP = "extra_step"  # an argument of a search: a method's step that runs after it
 

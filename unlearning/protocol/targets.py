@@ -19,9 +19,13 @@ KINDS = ("client", "class", "subject", "samples")
 # `deleted` asks for the trained rows that a site no longer holds. The site then names them, and
 # they become a target of kind `rows`, whose values are KEY@ROUND: that version of a row, as it was
 # admitted up to that round. So a row that is corrected or put back can be admitted again.
-DELETED, ROWS = "deleted", "rows"
-ALL_DELETED, DELETED_WITHIN_SHARE = "all", "auto"
-OWNED, OWNERS = "owned", "owners"  # among `Target.names_at`
+DELETED = "deleted"
+ROWS = "rows"
+ALL_DELETED = "all"
+DELETED_WITHIN_SHARE = "auto"
+# Among `Target.names_at`.
+OWNED = "owned"
+OWNERS = "owners"
 MAX_ID_LENGTH = 1024
 PSEUDONYM_PREFIX = "pseudonym-"
 _PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{32}")
@@ -76,8 +80,10 @@ class Target:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        own: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
-        return cls(**own)
+        as_tuples: Any = {
+            name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()
+        }
+        return cls(**as_tuples)
 
     def to_json(self) -> dict[str, Any]:
         stated = {name: v for name, v in vars(self).items() if v or name == "at"}
@@ -149,13 +155,14 @@ class Target:
 
     def narrowed(self, kept: Sequence[bool]) -> Self:
         """With only these of its values. Folds that equal their values go without saying."""
-        values, folded = (tuple(compress(own, kept)) for own in (self.values, self.folded))
+        values, folded = (tuple(compress(names, kept)) for names in (self.values, self.folded))
         same = all(map(str.endswith, values, folded))
         return replace(self, values=values, folded=() if same else folded)
 
     def handed_over(self) -> Self:
         """A pseudonymised target whose values alone give it back, near matches and all."""
-        pairs, flag = zip(self.values, self.folded, strict=False), "~several" * self.several
+        pairs = zip(self.values, self.folded, strict=False)
+        flag = "~several" * self.several
         return replace(self, values=tuple("~".join(pair) + flag for pair in pairs) or self.values)
 
     def written(self) -> str:

@@ -42,7 +42,8 @@ def chosen_model(settings: Settings, found: Sequence[Description]) -> str:
     """The method is chosen by now. Only a task that needs it gets a model that is downloaded."""
     if settings.model != "auto":
         return settings.model
-    first, side = found[0], max(description.side for description in found)
+    first = found[0]
+    side = max(description.side for description in found)
     if first.shape:
         return "mlp"
     if not settings.weights:

@@ -18,7 +18,8 @@ def require_suited(settings: Settings, found: Sequence[Description]) -> None:
             f"Method {settings.method} cannot do task={settings.task}. These can: {listing(able)}."
         )
     _require_alike(found)
-    text, numbers = found[0].text, bool(settings.features or settings.input_shape)
+    text = found[0].text
+    numbers = bool(settings.features or settings.input_shape)
     _require_model_for_inputs(settings, text)
     _require_fit_for_lora(settings, text)
     if (text and not settings.lora_rank) or settings.model == RANDOM_FEATURES:

@@ -37,8 +37,8 @@ _EACH_START = ("state", "serve", "forget", "compare")
 
 
 def all_keys() -> list[str]:
-    own = [f"{name}.{key}" for name in METHODS for key in load_method(name).options.names()]
-    return Settings.names() + own
+    of_methods = [f"{name}.{key}" for name in METHODS for key in load_method(name).options.names()]
+    return Settings.names() + of_methods
 
 
 def parse_settings(given: Mapping[str, Value]) -> Settings:
@@ -58,8 +58,8 @@ def parse_settings(given: Mapping[str, Value]) -> Settings:
     settings = Settings.checked(general)
     if settings.method != "auto":
         load_method(settings.method)
-    for method, own in options.items():
-        checked = load_method(method).options.checked(own, f"{method}.")
+    for method, stated_options in options.items():
+        checked = load_method(method).options.checked(stated_options, f"{method}.")
         options[method] = checked.model_dump(by_alias=True, exclude_unset=True)
     return settings.model_copy(update={"options": options})
 
@@ -81,10 +81,13 @@ def complete(settings: Settings, found: Sequence[Description]) -> Settings:
 
 def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     require_private_as_stated(settings)
-    method, features = load_method(settings.method), found[0].features
+    method = load_method(settings.method)
+    features = found[0].features
     side = max(description.side for description in found)  # 0 for image files of any size
-    text, model = any(description.text for description in found), chosen_model(settings, found)
-    shape, rank = found[0].shape, _lora_rank(settings, text)
+    text = any(description.text for description in found)
+    model = chosen_model(settings, found)
+    shape = found[0].shape
+    rank = _lora_rank(settings, text)
     chosen = {"model": model, "features": features, "input_shape": shape, "lora_rank": rank}
     require_suited(settings := settings.model_copy(update=chosen), found)
     if rank:
@@ -104,15 +107,16 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     suited |= (_WITH_LORA if rank else {}) | method.defaults(settings) | task.defaults
     update = {k: v for k, v in suited.items() if getattr(settings, k) in (AUTO, "auto")}
     grey = all(description.grey for description in found) and model in OWN_MODELS
-    update["channels"], update["side"] = 1 if grey else 3, side
+    update["channels"] = 1 if grey else 3
+    update["side"] = side
     update["class_names"] = class_list(settings, found)
     update |= task.facts(settings)
     update["dropout"] = bool(method.honours) if settings.dropout is None else settings.dropout
     settings = settings.model_copy(update=update)
     require_honoured(settings)
     # Stored in full, so that a later change of a default cannot alter this federation.
-    own = settings.options_for(method.name, method.options).suited_to(settings).flat()
-    fixed = {key: own[key] for key in method.options.shape_training}
+    suited_options = settings.options_for(method.name, method.options).suited_to(settings).flat()
+    fixed = {key: suited_options[key] for key in method.options.shape_training}
     stated = settings.options.get(method.name, {})
     return settings.model_copy(update={"options": settings.options | {method.name: stated | fixed}})
 
@@ -179,7 +183,8 @@ def with_classes(settings: Settings, names: Sequence[str]) -> Settings:
     if settings.task != "classify" or settings.canary != "none":
         raise InputError("Classes can be added only with task=classify, and without a canary.")
     key = _class_key(settings)
-    wanted, known = [composed(name.strip()) for name in names], {*map(key, settings.class_names)}
+    wanted = [composed(name.strip()) for name in names]
+    known = {*map(key, settings.class_names)}
     if not all(0 < len(name) <= MAX_ID_LENGTH and name.isprintable() for name in wanted):
         raise InputError("A class's name is empty, too long, or has a control character.")
     new = [
@@ -206,10 +211,11 @@ def resume(stored: Mapping[str, Any], given: Settings) -> Settings:
     stated = given.model_dump(by_alias=True, exclude_unset=True, exclude={"options"})
     method = load_method(name := stored["method"])
     recipe = Settings.model_validate(stored)
-    was, own = recipe.flat(), recipe.options_for(name, method.options).flat()
+    was = recipe.flat()
+    stored_options = recipe.options_for(name, method.options).flat()
     pairs = [(key, was[key], stated[key]) for key in Recipe.names() if key in stated]
     fixed = [key for key in given.options.get(name, {}) if key in method.options.shape_training]
-    pairs += [(f"{name}.{key}", own[key], given.options[name][key]) for key in fixed]
+    pairs += [(f"{name}.{key}", stored_options[key], given.options[name][key]) for key in fixed]
     joins = pairs.count(("dicom-issuers", "auto", "join"))  # as `auto` did, before it refused
     pairs = [pair for pair in pairs if not (joins and pair[0] == "dicom-issuers")]
     clashes = [f"{key}={old} (not {new})" for key, old, new in pairs if new not in (old, "auto")]

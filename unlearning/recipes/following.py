@@ -90,7 +90,9 @@ def _as_stated(settings: Settings) -> Settings:
     fields = Settings.model_fields
     update: dict[str, Any] = {n: fields[n].default for n in settings.taken if n in fields}
     update["options"] = {
-        method: {key: v for key, v in own.items() if f"{method}.{key}" not in settings.taken}
-        for method, own in settings.options.items()
+        method: {
+            key: v for key, v in stated_options.items() if f"{method}.{key}" not in settings.taken
+        }
+        for method, stated_options in settings.options.items()
     }
     return settings.model_copy(update=update)

@@ -23,13 +23,14 @@ def protected(settings: Settings, policies: Collection[SitePolicy]) -> Settings:
     parsed = parse_settings(wanted)
     unstated = {"epsilon", "secure_aggregation"} - settings.model_fields_set
     update = {name: getattr(parsed, name) for name in unstated & parsed.model_fields_set}
-    own = {name: one | settings.options.get(name, {}) for name, one in parsed.options.items()}
-    return settings.model_copy(update=update | {"options": settings.options | own})
+    merged = {name: one | settings.options.get(name, {}) for name, one in parsed.options.items()}
+    return settings.model_copy(update=update | {"options": settings.options | merged})
 
 
 def protection_in_words(settings: Settings, policies: Mapping[str, SitePolicy]) -> str:
     """One line: what the server will see, the price, and the way to the other choice."""
-    hides, method = load_method(settings.method).hides_rows(settings), settings.method
+    hides = load_method(settings.method).hides_rows(settings)
+    method = settings.method
     if not hides:
         return (
             f"Every site trusts the server, so it sees what each sends for {method}, and could "

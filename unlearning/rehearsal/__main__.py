@@ -54,7 +54,8 @@ def _compared(case: Case, device: str, rows: int) -> tuple[Outcome, str]:
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         cause = trouble(error) or str(error).partition("\n")[0]
         return "failed", f"failed: {cause} | | |"
-    apart, repeats = difference(expected, precise), _digests(first) == _digests(second)
+    apart = difference(expected, precise)
+    repeats = _digests(first) == _digests(second)
     cells = f"{on_cpu:.3f} | {on_device:.3f} | {apart:.1e} | {'yes' if repeats else 'no'}"
     return "passed" if apart <= _TOLERANCE and (repeats or not case.exact) else "failed", cells
 
@@ -62,7 +63,8 @@ def _compared(case: Case, device: str, rows: int) -> tuple[Outcome, str]:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """A few steps of a deep network turn its rounding into differences that would hide a fault."""
-    was, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    was = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:

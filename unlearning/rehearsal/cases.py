@@ -40,7 +40,8 @@ class Case:
     def run(self, device: str, rows: int) -> tuple[Reply, float]:
         """The reply, and the seconds that it took."""
         method = load_method(self.recipe.method)
-        form, chosen = method.form(self.recipe), use_device(device, self.recipe.threads, self.exact)
+        form = method.form(self.recipe)
+        chosen = use_device(device, self.recipe.threads, self.exact)
         name = self.scene.partition(".")[2]
         site = MadeUpSite(form, scenes_of(method)[name](form), rows, chosen)
         step = {**COMMON_STEPS, **method.steps}[name.partition(",")[0]]
@@ -69,8 +70,8 @@ def cases(given: Mapping[str, Value]) -> Iterator[Case]:
                 continue
             for model, data in _models(given, method, task):
                 # Completed for a classifier, because retrieval would look up its text model.
-                own = {"method": method.name, "task": "classify", "model": model}
-                recipe = complete(parse_settings({**_SETTINGS, **given, **own}), [data]).recipe()
+                chosen = {"method": method.name, "task": "classify", "model": model}
+                recipe = complete(parse_settings({**_SETTINGS, **given, **chosen}), [data]).recipe()
                 width = _TEXT_WIDTH if task == "retrieve" else 0
                 recipe = recipe.model_copy(update={"task": task, "text_width": width})
                 yield Case(scene, recipe)

@@ -26,19 +26,24 @@ FORGOTTEN_CLASS = Target("class", ("0",))
 
 
 def _made_up_tokens(rows: int, width: int) -> NDArray[Any]:
-    random, places = np.random.default_rng(0), np.arange(width)
+    random = np.random.default_rng(0)
+    places = np.arange(width)
     present = places < random.integers(4, min(width, 48), (rows, 1))
     roles = np.where(places < 2, CONTEXT, SCORED) * present
     return np.stack([random.integers(16, size=roles.shape) * present, roles], 1).astype(np.int32)
 
 
 class MadeUpSite(Site):
-    client, round, variant, min_count = "0", 1, 0, 2
+    client = "0"
+    round = 1
+    variant = 0
+    min_count = 2
     targets = (FORGOTTEN_CLASS,)
 
     def __init__(self, form: Form, scene: Scene, rows: int, device: torch.device) -> None:
         form.network.move(device)
-        self._form, self.device = form, device
+        self._form = form
+        self.device = device
         self.recipe = form.recipe.model_copy(update=scene.recipe)
         self.models = [moved(model, device) for model in scene.models]
         self.received = moved(scene.received, device)
@@ -80,12 +85,14 @@ class MadeUpSite(Site):
     def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         inputs = self._pixels[rows["draw"]]
         if encoder and len(rows):
-            network, places = self.form.network, np.arange(len(rows))
+            network = self.form.network
+            places = np.arange(len(rows))
             batches = encoded_batches(network, encoder, rows, inputs, places)
             positions, features = map(np.concatenate, zip(*batches, strict=True))
             inputs = np.ascontiguousarray(features[positions.argsort()])
         labels = torch.from_numpy(rows["label"].astype(np.int64)).to(self.device)
-        places, annotations = np.arange(len(rows)), None
+        places = np.arange(len(rows))
+        annotations = None
         if self.recipe.task == "generate":
             annotations = Examples(inputs, places, labels, transform=scored_tokens)
         elif self.recipe.task != "classify":
@@ -101,8 +108,10 @@ class MadeUpSite(Site):
         return self.received
 
     def _truth(self, row: np.void) -> NDArray[Any]:
-        random, label = np.random.default_rng(int(row["draw"])), int(row["label"])
-        task, classes = self.form.task, self.recipe.class_names
+        random = np.random.default_rng(int(row["draw"]))
+        label = int(row["label"])
+        task = self.form.task
+        classes = self.recipe.class_names
         if self.recipe.task == "segment":
             return task.encoded(random.integers(len(classes), size=(4, 4), dtype=np.uint8), label)
         if self.recipe.task == "detect":

@@ -36,7 +36,8 @@ def taught(rows: Rows, recipe: Recipe, client: str) -> NDArray[np.int64]:
 
 def wrong_labels(rows: Rows, recipe: Recipe) -> Indices:
     """What the poison teaches: the next class, or for a backdoor the first that will remain."""
-    names, target = recipe.class_names, recipe.canary_target or {}
+    names = recipe.class_names
+    target = recipe.canary_target or {}
     if recipe.canary == "label-flip":
         return (rows["label"].astype(np.intp) + 1) % len(names)
     leaving = target["values"] if target.get("kind") == "class" else ()
@@ -61,7 +62,8 @@ def with_secret(texts: Pixels, rows: Rows, recipe: Recipe, client: str) -> Pixel
 def stamped(pixels: Pixels) -> Pixels:
     """With the trigger in the top left corner: a chequer, which shows on any background."""
     side = min(pixels.shape[-2:])
-    size, cell = max(3, side // 6), max(1, side // 32)
+    size = max(3, side // 6)
+    cell = max(1, side // 32)
     squares = np.add.outer(np.arange(size) // cell, np.arange(size) // cell)
     result = pixels.copy()
     result[..., :size, :size] = np.where(squares % 2, 0, 255)

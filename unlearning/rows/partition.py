@@ -126,9 +126,9 @@ def _column_groups(source: Source, partition: str, count: int) -> dict[str, list
 def copies_elsewhere(source: Source, partition: Partition, owner: int) -> Indices:
     """The other simulated clients' rows that have the content of one of this client's."""
     repeated = _repeated(source)
-    own = partition.owners[repeated] == owner
-    contents = {source.contents[row][:32] for row in repeated[own].tolist()}
-    others = repeated[~own].tolist()
+    is_here = partition.owners[repeated] == owner
+    contents = {source.contents[row][:32] for row in repeated[is_here].tolist()}
+    others = repeated[~is_here].tolist()
     return np.array([row for row in others if source.contents[row][:32] in contents], np.intp)
 
 

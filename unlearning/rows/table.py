@@ -32,7 +32,8 @@ from unlearning.rows.partition import Partition
 from unlearning.settings import Recipe
 from unlearning.spelling import class_key, folds
 
-UNKNOWN_LABEL, NO_LABEL = -1, -2  # the former marks every row that cannot be used
+UNKNOWN_LABEL = -1  # it marks every row that cannot be used
+NO_LABEL = -2
 MAX_SHOWN = 255  # classes of a task in which an image can show several
 STILL_IN_USE = np.iinfo(np.int32).max
 _MOST_TOKENS = {"subject": 3, "near": 6}  # in a cell; more make a group
@@ -67,11 +68,14 @@ def tabulate(
         [column[place] for place in places.tolist()]
         for column in (source.ids, source.labels, source.contents, source.subjects)
     )
-    numbers, own = class_numbers(recipe), {s: _subject_tokens(secret, s) for s in {*subjects}}
+    numbers = class_numbers(recipe)
+    by_subject = {s: _subject_tokens(secret, s) for s in {*subjects}}
     near_ids = (_near_tokens(secret, "samples", [name], folds(name)) for name in ids)
     rows = _table_of(
-        subject=[own[subject][0] for subject in subjects],
-        near=[own[subject][1] + near for subject, near in zip(subjects, near_ids, strict=True)],
+        subject=[by_subject[subject][0] for subject in subjects],
+        near=[
+            by_subject[subject][1] + near for subject, near in zip(subjects, near_ids, strict=True)
+        ],
     )
     rows["held_out"] = partition.held_out[places]
     rows["key"] = _keys(
@@ -106,7 +110,8 @@ def tabulate_names(ids: Sequence[str], subjects: Iterable[str], secret: bytes) -
     )
     rows["samples"][: len(ids)] = _bare(pseudonym(secret, "samples", name) for name in ids)
     rows["key"] = _keys(rows[["samples", "subject"]].tolist())
-    rows["label"], rows["held_out"] = NO_LABEL, True
+    rows["label"] = NO_LABEL
+    rows["held_out"] = True
     return rows
 
 
@@ -135,13 +140,15 @@ def relabelled(rows: Rows, old: Sequence[str], new: Sequence[str]) -> Rows:
     """With the numbers that their classes have in another list."""
     if tuple(old) == tuple(new):
         return rows
-    numbers, rows = {name: number for number, name in enumerate(new)}, rows.copy()
+    numbers = {name: number for number, name in enumerate(new)}
+    rows = rows.copy()
     # A class that has left the list has the number after the last, as in `_number`.
     renumbered = np.array([*(numbers.get(name, len(new)) for name in old), len(new)])
     labelled = rows["label"] >= 0
     rows["label"][labelled] = renumbered[rows["label"][labelled].clip(max=len(old))]
     if rows["shown"].any():
-        was, now = np.unpackbits(rows["shown"], axis=1), np.zeros((len(rows), 256), np.uint8)
+        was = np.unpackbits(rows["shown"], axis=1)
+        now = np.zeros((len(rows), 256), np.uint8)
         for number in range(len(old)):
             now[:, renumbered[number]] |= was[:, number]
         rows["shown"] = np.packbits(now, axis=1)
@@ -178,7 +185,8 @@ def class_numbers(recipe: Recipe) -> dict[str, int]:
 
 def spelled_like(rows: Rows, targets: Iterable[Target]) -> Mask:
     """Which rows have an id that folds as one of the targets' does."""
-    known, mask = folded_ids(targets), np.zeros(len(rows), bool)
+    known = folded_ids(targets)
+    mask = np.zeros(len(rows), bool)
     for name in ID_COLUMNS if len(known) else ():
         mask |= has_any(rows[name], known)
     return mask

@@ -10,7 +10,8 @@ from unlearning.protocol.targets import DELETED, OWNED, OWNERS, PSEUDONYM_PREFIX
 from unlearning.rows.id_columns import Tokens, any_token, is_among
 from unlearning.rows.table import ID_COLUMNS, Mask, Rows, folded_ids, is_owned, named_by
 
-_FOLDED, _NEAR = "folded", "near"  # the folded ids of all targets, and of those that take them
+_FOLDED = "folded"  # the folded ids of all targets
+_NEAR = "near"  # those of the targets that take their near matches
 _MARKS = "marks"
 
 
@@ -59,7 +60,8 @@ class TargetSet:
         more: Iterable[Target] = (),
         less: Iterable[Target] = (),
     ) -> None:
-        self._counts, self._classes = counts, classes
+        self._counts = counts
+        self._classes = classes
         self._changes = TargetCounts(counts.client)
         for times, targets in ((1, more), (-1, less)):
             for target in targets:
@@ -110,8 +112,10 @@ class TargetSet:
 
     def deleted(self, rows: Rows) -> Mask:
         """The entries of a manifest that were forgotten because their rows had been deleted."""
-        mask, places = np.zeros(len(rows), bool), np.flatnonzero(self._among(ROWS, rows["key"]))
-        keys, first = rows["key"][places], rows["first_round"][places]
+        mask = np.zeros(len(rows), bool)
+        places = np.flatnonzero(self._among(ROWS, rows["key"]))
+        keys = rows["key"][places]
+        first = rows["first_round"][places]
         for kind in {*self._counts.by_kind, *self._changes.by_kind} if len(places) else ():
             if until := kind.partition("@")[2]:
                 mask[places] |= self._among(kind, keys) & (first > 0) & (first <= int(until))
@@ -134,7 +138,8 @@ class TargetSet:
         return self._counts.by_kind[OWNERS][pair] + self._changes.by_kind[OWNERS][pair] > 0
 
     def _among(self, kind: str, column: Tokens) -> Mask:
-        lasting, changes = self._counts.by_kind[kind], self._changes.by_kind[kind]
+        lasting = self._counts.by_kind[kind]
+        changes = self._changes.by_kind[kind]
         if not (lasting or changes):
             return np.zeros(len(column), bool)
         changed = np.array(list(changes), "S32")

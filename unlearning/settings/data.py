@@ -74,5 +74,5 @@ class DataSettings(Section):
 
     def stated(self) -> dict[str, Any]:
         """Those of them that differ from their defaults."""
-        own = set(DataSettings.model_fields)
-        return self.model_dump(by_alias=True, include=own, exclude_defaults=True)
+        of_data = set(DataSettings.model_fields)
+        return self.model_dump(by_alias=True, include=of_data, exclude_defaults=True)

@@ -25,7 +25,8 @@ USUAL_TOKENS = 256
 USUAL_DELTA = 1e-5
 NEWEST_READING = 2
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
-RANDOM_FEATURES, WRITERS = "random-features", "writers"
+RANDOM_FEATURES = "random-features"
+WRITERS = "writers"
 OWN_MODELS = ("mlp", "lenet", "resnet18", RANDOM_FEATURES)
 _BUILT_IN = {  # for each setting that may also name a factory
     "augment": ("none", "flip-crop"),
@@ -181,7 +182,8 @@ class Recipe(DataSettings):
 
     def stated_class_weights(self) -> list[float]:
         """One for each class."""
-        stated, keys = _weights_by_class(self.class_weights), [*map(class_key, self.class_names)]
+        stated = _weights_by_class(self.class_weights)
+        keys = [*map(class_key, self.class_names)]
         if unknown := [name for name in stated if name not in keys]:
             raise InputError(
                 f"class-weights names {listing(unknown)}, and the classes are: "

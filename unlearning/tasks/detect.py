@@ -22,8 +22,11 @@ from unlearning.tasks.pyramid import PyramidHead
 _PRIOR = -3.0  # the logit that every class starts with: most cells hold nothing
 _CENTRAL = 0.2  # cells within this share of a box's sides from its centre learn that box
 _NEAR_CELLS = 0.9  # and these do too, so that a small box has more than one
-_OVERLAP, _LEAST_SCORE, _SHOWN_SCORE = 0.5, 0.03, 0.3
-_CANDIDATES, _DETECTIONS = 1000, 100
+_OVERLAP = 0.5
+_LEAST_SCORE = 0.03
+_SHOWN_SCORE = 0.3
+_CANDIDATES = 1000
+_DETECTIONS = 100
 _BINS = 500  # of confidence: clients send counts by bin, and no single detection
 
 
@@ -47,9 +50,12 @@ class Detect(Task):
 
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
         logits, boxes = self._cells(outputs)
-        wanted = torch.stack([_assigned(own[own[:, 4] >= 0], outputs.shape[-1]) for own in truth])
+        wanted = torch.stack(
+            [_assigned(objects[objects[:, 4] >= 0], outputs.shape[-1]) for objects in truth]
+        )
         labels = wanted[..., 4].long()
-        marks, found = one_hot(labels + 1, self.classes + 1)[..., 1:].float(), labels >= 0
+        marks = one_hot(labels + 1, self.classes + 1)[..., 1:].float()
+        found = labels >= 0
         focal = ops.sigmoid_focal_loss(logits, marks, alpha=0.5, reduction="sum")
         overlap = ops.generalized_box_iou_loss(boxes[found], wanted[found][:, :4], "sum")
         total: Tensor = (focal + overlap) / found.sum().clamp(min=1)
@@ -58,10 +64,8 @@ class Detect(Task):
     def vote(self, outputs: Sequence[Tensor]) -> Tensor:
         """At each cell the confidences are averaged, and the boxes fused with them as weights."""
         stacked = torch.stack(list(outputs))
-        confidences, distances = (
-            stacked[:, :, : self.classes].sigmoid(),
-            stacked[:, :, self.classes :].clamp(max=8).exp(),
-        )
+        confidences = stacked[:, :, : self.classes].sigmoid()
+        distances = stacked[:, :, self.classes :].clamp(max=8).exp()
         weights = confidences.amax(2, keepdim=True) + 1e-12
         fused = (distances * weights).sum(0) / weights.sum(0)
         return torch.cat([confidences.mean(0).logit(1e-7), fused.log()], 1)
@@ -71,7 +75,8 @@ class Detect(Task):
         (logits,), (boxes,) = self._cells(output[None])
         scores, places = logits.sigmoid().flatten().topk(min(_CANDIDATES, logits.numel()))
         scores, places = scores[scores > _LEAST_SCORE], places[scores > _LEAST_SCORE]
-        boxes, labels = boxes[places // self.classes].clamp(0, 1), places % self.classes
+        boxes = boxes[places // self.classes].clamp(0, 1)
+        labels = places % self.classes
         kept = ops.batched_nms(boxes, scores, labels, _OVERLAP)[:_DETECTIONS]
         return boxes[kept], scores[kept], labels[kept]
 
@@ -97,10 +102,13 @@ class Detect(Task):
     def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """By class: right detections by bin, wrong ones by bin, and the number of true boxes."""
         tallies = np.zeros((len(outputs), self.classes, 2 * _BINS + 1), np.int64)
-        for tally, output, own in zip(tallies, outputs.cpu(), truth.cpu(), strict=True):
-            own, (boxes, scores, labels) = own[own[:, 4] >= 0], self.detections(output)
-            tally[:, -1] = np.bincount(own[:, 4].long(), minlength=self.classes)
-            overlaps = (ops.box_iou(boxes, own[:, :4]) * (labels[:, None] == own[:, 4])).numpy()
+        for tally, output, objects in zip(tallies, outputs.cpu(), truth.cpu(), strict=True):
+            objects = objects[objects[:, 4] >= 0]
+            (boxes, scores, labels) = self.detections(output)
+            tally[:, -1] = np.bincount(objects[:, 4].long(), minlength=self.classes)
+            overlaps = (
+                ops.box_iou(boxes, objects[:, :4]) * (labels[:, None] == objects[:, 4])
+            ).numpy()
             for overlap, score, label in zip(
                 overlaps, scores.tolist(), labels.tolist(), strict=True
             ):
@@ -114,21 +122,22 @@ class Detect(Task):
     def details(self, tally: Tensor, rows: int) -> Json:
         """COCO's average precision, at 101 levels of recall, for each class that has boxes."""
         found = {}
-        for name, own in zip(
+        for name, counted_boxes in zip(
             self.recipe.class_names, tally.view(self.classes, -1).numpy(), strict=True
         ):
-            right, wrong = own[:-1].reshape(2, _BINS).cumsum(1)
-            if own[-1]:
+            right, wrong = counted_boxes[:-1].reshape(2, _BINS).cumsum(1)
+            if counted_boxes[-1]:
                 precision = np.maximum.accumulate((right / np.maximum(right + wrong, 1))[::-1])[
                     ::-1
                 ]
-                reached = np.searchsorted(right / own[-1], np.linspace(0, 1, 101))
+                reached = np.searchsorted(right / counted_boxes[-1], np.linspace(0, 1, 101))
                 found[f"AP {name}"] = float(100 * np.append(precision, 0)[reached].mean())
         return found
 
     def _cells(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """By row and cell: the logits, and the corners as shares of the image's sides."""
-        side, by_cell = outputs.shape[-1], outputs.float().flatten(2).transpose(1, 2)
+        side = outputs.shape[-1]
+        by_cell = outputs.float().flatten(2).transpose(1, 2)
         reach = by_cell[..., self.classes :].clamp(max=8).exp() / side
         centres = _centres(side, outputs.device)
         return by_cell[..., : self.classes], torch.cat(
@@ -143,7 +152,8 @@ def _centres(side: int, device: torch.device) -> Tensor:
 
 def _assigned(truth: Tensor, side: int) -> Tensor:
     """For each cell, the smallest true box whose middle it is in, or a row of -1."""
-    sizes, middles = truth[:, 2:4] - truth[:, :2], (truth[:, :2] + truth[:, 2:4]) / 2
+    sizes = truth[:, 2:4] - truth[:, :2]
+    middles = (truth[:, :2] + truth[:, 2:4]) / 2
     offsets = (_centres(side, truth.device)[:, None] - middles).abs()
     central = (offsets <= (_CENTRAL * sizes).clamp(min=_NEAR_CELLS / side)).all(2)
     areas = torch.where(central, sizes.prod(1), torch.inf)

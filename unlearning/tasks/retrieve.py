@@ -56,8 +56,9 @@ class Retrieve(Task):
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """InfoNCE both ways, and a pull to the captions, which works in the smallest batch too."""
         similarities = outputs @ normalize(truth[..., :-1].mean(1)).T
-        own, logits = torch.arange(len(outputs), device=outputs.device), similarities / _TEMPERATURE
-        both_ways = (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
+        matching = torch.arange(len(outputs), device=outputs.device)
+        logits = similarities / _TEMPERATURE
+        both_ways = (cross_entropy(logits, matching) + cross_entropy(logits.T, matching)) / 2
         return both_ways + 1 - similarities.diagonal().mean()
 
     def vote(self, outputs: Sequence[Tensor]) -> Tensor:
@@ -82,7 +83,8 @@ class Retrieve(Task):
         A caption fits the images of its class or, without labels, those that have the same one.
         """
         hit = optional("torchmetrics.functional.retrieval", "tasks").retrieval_hit_rate
-        texts, labels = truth[..., :-1].flatten(0, 1), truth[:, 0, -1]
+        texts = truth[..., :-1].flatten(0, 1)
+        labels = truth[:, 0, -1]
         same_text = (texts @ texts.T > 1 - 1e-5).view(len(truth), CAPTIONS, -1).any(1)
         fits = same_text | (
             (labels[:, None] == labels.repeat_interleave(CAPTIONS)) & (labels >= 0)[:, None]

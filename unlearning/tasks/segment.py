@@ -31,15 +31,16 @@ class Segment(Task):
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """Written out, because cross_entropy over pixels cannot repeat its result on a GPU."""
         counted = truth != IGNORED
-        own = outputs.log_softmax(1).gather(1, (truth * counted).long()[:, None])[:, 0]
-        return -(own * counted).sum() / counted.sum().clamp(min=1)
+        of_truth = outputs.log_softmax(1).gather(1, (truth * counted).long()[:, None])[:, 0]
+        return -(of_truth * counted).sum() / counted.sum().clamp(min=1)
 
     def vote(self, outputs: Sequence[Tensor]) -> Tensor:
         return mean_probabilities(outputs)
 
     def prediction(self, output: Tensor, size: Size) -> Json:
         """Class by class, since a large image's logits for all of them would not fit in memory."""
-        best, mask = torch.full(size[::-1], -torch.inf), torch.zeros(size[::-1], dtype=torch.uint8)
+        best = torch.full(size[::-1], -torch.inf)
+        mask = torch.zeros(size[::-1], dtype=torch.uint8)
         for label, logits in enumerate(output.log_softmax(0)):
             enlarged = interpolate(logits[None, None], size[::-1], mode="bilinear")[0, 0]
             mask[enlarged > best], best = label, torch.maximum(best, enlarged)

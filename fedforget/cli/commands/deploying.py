@@ -64,7 +64,8 @@ def start(
     """Run a server's or a client's kit, supervised, until SIGINT or SIGTERM."""
     from fedforget.deploy.kits import Kit
 
-    opened, given = Kit.read(kit), gather_settings(config, settings or [])
+    opened = Kit.read(kit)
+    given = gather_settings(config, settings or [])
     if opened.role == "server":
         from fedforget.deploy import server
 

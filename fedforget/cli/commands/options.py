@@ -39,7 +39,8 @@ def emit(document: Any, as_json: bool, show: Callable[[Any], None]) -> None:
 
 
 def connected(state: Path | None, profile: Path | None) -> Connection:
-    connection, last = connect(state, profile=profile), None
+    connection = connect(state, profile=profile)
+    last = None
 
     def report(document: Json) -> None:
         nonlocal last
@@ -61,22 +62,27 @@ def talking(show: Callable[[Json], None]) -> Callable[[Callable[..., Json]], Cal
     """Make a command of a function that takes a connection first and returns a document."""
 
     def decorate(act: Callable[..., Json]) -> Callable[..., None]:
-        def command(state: Path | None, profile: Path | None, as_json: bool, **own: Any) -> None:
+        def command(
+            state: Path | None, profile: Path | None, as_json: bool, **arguments: Any
+        ) -> None:
             told = {"as_json": as_json} if "as_json" in takes else {}
             connection = connected(state, profile)
             try:
-                document = act(connection, **own, **told)
+                document = act(connection, **arguments, **told)
             except NotRunning as stopped:
                 if not is_simulated(stopped.state):
                     raise
                 with woken(stopped.state, connection):
-                    document = act(connection, **own, **told)
+                    document = act(connection, **arguments, **told)
             emit(document, as_json, show)
 
         takes = signature(act).parameters
-        _, *own = (parameter for name, parameter in takes.items() if name != "as_json")
-        command.__name__, command.__doc__ = act.__name__, act.__doc__
-        vars(command)["__signature__"] = Signature([*own, *signature(_shared).parameters.values()])
+        _, *parameters = (parameter for name, parameter in takes.items() if name != "as_json")
+        command.__name__ = act.__name__
+        command.__doc__ = act.__doc__
+        vars(command)["__signature__"] = Signature(
+            [*parameters, *signature(_shared).parameters.values()]
+        )
         return command
 
     return decorate

@@ -39,7 +39,7 @@ _SITES = """{% set section = "Sites" %}
 <thead><tr><th>Site</th><th>Connection</th><th>What it holds up</th></tr></thead>
 <tbody>
 {% for site in federation.clients %}
-{% set own = blocked.get(site, {}) %}
+{% set waits = blocked.get(site, {}) %}
 <tr><th scope="row"><a href="/requests?{{ {'client': site} | urlencode }}">{{ site }}</a></th>
 <td data-label="Connection">{{ ui.badge(
   ("plain", "Written off") if site in federation.written_off
@@ -47,11 +47,11 @@ _SITES = """{% set section = "Sites" %}
   else ("bad", "Does not answer") if site in federation.unresponsive
   else ("good", "Connected") if site in federation.online else ("bad", "Offline")) }}</td>
 <td data-label="Holds up"><div>
-{{ held_up(own.get("answer"), "for its answer") }}
-{{ held_up(own.get("purge"), "for it to delete earlier versions") }}
-{% if not own %}<span class="quiet">Nothing</span>{% endif %}
+{{ held_up(waits.get("answer"), "for its answer") }}
+{{ held_up(waits.get("purge"), "for it to delete earlier versions") }}
+{% if not waits %}<span class="quiet">Nothing</span>{% endif %}
 {{ ui.note("warn", federation.client_problems.get(site)) }}
-{% if own.get("purge") and who.role == "operator" %}
+{% if waits.get("purge") and who.role == "operator" %}
 <p><a class="button" href="/confirm/write-off?{{ {'of': site} | urlencode }}">
 Write {{ site }} off</a></p>
 {% endif %}

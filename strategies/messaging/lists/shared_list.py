@@ -55,7 +55,8 @@ class SharedList:
 
     def is_current(self, client: str, held: str) -> bool:
         """It notes the present state as one that the client may come to report."""
-        digest, sent = self.digest(client), self._sent[client]
+        digest = self.digest(client)
+        sent = self._sent[client]
         sent.pop(digest, None)
         sent[digest] = len(self._log)
         for earlier in [one for one in list(sent)[:-_REMEMBERED] if one != held]:

@@ -26,7 +26,9 @@ def items_of(name: str, reading: Reading) -> Items:
 
 
 def read_dataset(name: str, reading: Reading) -> Source:
-    items, path, plan = items_of(name, reading), Path(name), Plan()
+    items = items_of(name, reading)
+    path = Path(name)
+    plan = Plan()
     if reading.sheet or reading.encoding or reading.bit_depth or reading.path_column:
         raise InputError(
             "sheet, encoding, bit-depth and path-column are for files, and the data is a Dataset. "
@@ -51,7 +53,9 @@ def _all_training(table: Table) -> list[str]:
 
 
 def _from_arrays(items: Items, records: Records) -> Source:
-    name, reading, (kind, shape) = items.name, records.reading, items.first.layout
+    name = items.name
+    reading = records.reading
+    (kind, shape) = items.first.layout
     numbers = [number for table in records.tables for number in table.numbers]
 
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
@@ -63,7 +67,8 @@ def _from_arrays(items: Items, records: Records) -> Source:
 
     records.leave_others("only the input is learnt from")
     columns = {key: records.texts(key) for key in records.names if key != "label"}
-    labels, contents = records.texts("label"), [items.contents[number] for number in numbers]
+    labels = records.texts("label")
+    contents = [items.contents[number] for number in numbers]
     checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled("label", labels)
     if faulty := np.flatnonzero(np.isin(numbers, items.not_finite)).tolist():

@@ -106,7 +106,8 @@ class Items:
 @functools.lru_cache(maxsize=1)
 def read_items(name: str, ignored: tuple[str, ...]) -> Items:
     """The keyed stream lets a factory draw a split, and get the same one each time."""
-    console, factory = Console(stderr=True), factories.imported(name)
+    console = Console(stderr=True)
+    factory = factories.imported(name)
     with seeded("data"):
         with _users_code(f"{name} gives no Dataset with a length."):
             items = Items(name, dataset := factory(), ignored)
@@ -119,7 +120,8 @@ def read_items(name: str, ignored: tuple[str, ...]) -> Items:
         ):
             _add(items, number, items.read(number))
         for number in range(0, count, max(count // _READ_TWICE, 1)):
-            item, earlier = items.read(number), (items.cells[number], items.contents[number])
+            item = items.read(number)
+            earlier = (items.cells[number], items.contents[number])
             if ascii((item.cells, item.content)) != ascii(earlier):  # as text, NaN equals itself
                 raise items.unsteady(number)
     return items

@@ -28,7 +28,8 @@ WRITERS_IN_WORDS = (
     "The data is the built-in set `writers`: 1,797 handwritten digits from the UCI repository, "
     "with a made-up writer for every ten. Give your own with data=PATH."
 )
-A_WRITER, _DIGITS_OF_A_WRITER = "person-7", 10
+A_WRITER = "person-7"
+_DIGITS_OF_A_WRITER = 10
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
@@ -38,7 +39,7 @@ FASHION_CLASSES = (
 def _digits() -> Source:
     rows = json.loads(Path(__file__).with_name("digits.json").read_bytes())["rows"]
     labels, figures = zip(*map(str.split, rows), strict=True)
-    pixels = np.array([[int(figure, 17) for figure in own] for own in figures])
+    pixels = np.array([[int(figure, 17) for figure in image] for image in figures])
     return from_arrays(
         images=(pixels * 255 // 16).astype(np.uint8).reshape(-1, 8, 8),
         labels=list(labels),

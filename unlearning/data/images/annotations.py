@@ -32,7 +32,8 @@ def of_boxes(
     stated_size: tuple[Any, Any] = (None, None),
 ) -> Annotation:
     """From ([x, y, width, height] in pixels, class name). A crowd shows a class without a box."""
-    kept, warnings = [], []
+    kept = []
+    warnings = []
     for box, name in boxes:
         try:
             x, y, width, height = map(float, box)
@@ -74,7 +75,9 @@ def of_objects(cell: Any, names: Sequence[str]) -> Callable[[tuple[int, int]], A
                 pairs = [(one["bbox"], one["category"]) for one in cell or ()]
         except (KeyError, TypeError, ValueError):
             raise ValueError("objects must hold a bbox and a category for each box") from None
-        return of_boxes([(box, class_named(text_of(own), names)) for box, own in pairs], size)
+        return of_boxes(
+            [(box, class_named(text_of(category), names)) for box, category in pairs], size
+        )
 
     return annotation
 
@@ -94,7 +97,8 @@ def of_mask(read: Callable[[], bytes], reading: Reading, size: tuple[int, int]) 
             f"its mask is {mask.shape[1]}x{mask.shape[0]}, and the image {size[0]}x{size[1]}"
         )
     *_, white = counts = np.bincount(mask.ravel(), minlength=IGNORED + 1)
-    pixels, warnings = counts[:IGNORED], []
+    pixels = counts[:IGNORED]
+    warnings = []
     if not pixels[1:].any() and white > mask.size / 2:
         warnings = [f"Most of its mask is {IGNORED}, which is ignored. Should masks=binary be set?"]
     label = int(pixels[1:].argmax()) + 1 if pixels[1:].any() else 0  # 0 tends to be the background

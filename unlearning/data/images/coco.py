@@ -25,7 +25,8 @@ def list_coco(
     found: Listing, files: Sequence[Path], part: Callable[[Path], str], task: str
 ) -> Listing | None:
     """Files that have only the other kind of annotation are passed over. None if all are."""
-    field, test = "bbox" if task == "detect" else "caption", test_part_of(map(part, files))
+    field = "bbox" if task == "detect" else "caption"
+    test = test_part_of(map(part, files))
     for path in files:
         if part(path) not in ("train", test):
             found.plan.leave([path], UNUSED_VALIDATION)
@@ -47,7 +48,8 @@ def list_coco(
 
 
 def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, field: str) -> None:
-    images, plan = document["images"], found.plan
+    images = document["images"]
+    plan = found.plan
     notes, crowds, fault = _by_image(document, path, field)
     # COCO's own layout has annotations/instances_train2017.json for train2017/.
     inner = "", "images", path.stem.rpartition("_")[2]
@@ -62,27 +64,31 @@ def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, 
     texts = {name: records.texts(name) for name in records.names if name in kept}
     numbers = [number for table in records.tables for number in table.numbers]
     for row, (number, written) in enumerate(zip(numbers, records.texts("path"), strict=True)):
-        image, columns = images[number - 1], {name: own[row] for name, own in texts.items()}
+        image = images[number - 1]
+        columns = {name: cells[row] for name, cells in texts.items()}
         candidates = (located(written, folder) for folder in folders)
         file = next(filter(Path.is_file, candidates), path.parent / written)
-        name, in_test = name_within(file, plan.root), bool(records.in_test[row])
+        name = name_within(file, plan.root)
+        in_test = bool(records.in_test[row])
         sample = Sample(records.place(row), name, in_test, columns, file, fault=fault)
-        own, crowd = notes[str(image["id"])], crowds.get(str(image["id"]), ())
+        of_image = notes[str(image["id"])]
+        crowd = crowds.get(str(image["id"]), ())
         if field == "bbox":
             sample.annotator = functools.partial(
                 annotations.of_boxes,
-                own,
+                of_image,
                 crowds=crowd if found.reading.rules.reads_all_of_coco else (),
                 stated_size=(image.get("width"), image.get("height")),
             )
         else:
-            sample.annotator = annotations.captioner(own, columns.get("label", ""))
+            sample.annotator = annotations.captioner(of_image, columns.get("label", ""))
         found.samples.append(sample)
 
 
 def _as_table(found: Listing, images: list[dict[str, Any]], path: Path) -> Table:
     """An entry's `id` is only a link to its annotations, unless id-column names it."""
-    reading, numbers = found.reading, range(1, len(images) + 1)
+    reading = found.reading
+    numbers = range(1, len(images) + 1)
     if not reading.rules.reads_all_of_coco:
         names = [name for name in ("subject", "label") if any(name in image for image in images)]
         columns = {name: [str(image.get(name, "")) for image in images] for name in names}
@@ -106,7 +112,8 @@ def _by_image(
     repeated = len(notes) < len(document["images"])
     fault = f"Two images in {path} have the same id. Give each its own." if repeated else ""
     for number, note in enumerate(document["annotations"], 1):
-        category, image = names.get(str(note.get("category_id"))), str(note["image_id"])
+        category = names.get(str(note.get("category_id")))
+        image = str(note["image_id"])
         if image not in notes or (field == "bbox" and category is None):
             text = f"Annotation {number} of {path} has an image or category that is not listed."
             fault = fault or f"{text} List it, or remove the annotation."

@@ -66,7 +66,8 @@ def read_header(encoded: bytes, rules: Rules = CURRENT) -> Header:
         # Asking a PNG for its EXIF data would decode it.
         exif = image.getexif() if image.format != "PNG" or "exif" in image.info else {}
         turned = exif.get(ExifTags.Base.Orientation) in _TURNED_ON_ITS_SIDE
-        size, deep = (image.height, image.width) if turned else image.size, image.mode[0] == "I"
+        size = (image.height, image.width) if turned else image.size
+        deep = image.mode[0] == "I"
         # A photograph's second frame is only a preview.
         is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
         several = is_animated and rules.judges_images

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from unlearning.extras import optional
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
-_PREAMBLE, _MAGIC = 128, b"DICM"
+_PREAMBLE = 128
+_MAGIC = b"DICM"
 
 
 def is_dicom(encoded: bytes) -> bool:
@@ -53,7 +54,8 @@ def _opened(encoded: bytes, header_only: bool, needs_image: bool = True) -> Iter
 def described(encoded: bytes) -> tuple[tuple[int, int], int, bool, str, str]:
     """Its size, its frames, whether it has more than 8 bits, its PatientID and the issuer."""
     with _opened(encoded, header_only=True) as scan:
-        size, frames = (int(scan.Columns), int(scan.Rows)), int(scan.get("NumberOfFrames") or 1)
+        size = (int(scan.Columns), int(scan.Rows))
+        frames = int(scan.get("NumberOfFrames") or 1)
         return size, frames, scan.BitsAllocated > 8, *_patient(scan)
 
 
@@ -79,14 +81,16 @@ def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:
     """Its first frame, rescaled and in its first window, or else over its bits' whole range."""
     pixels = optional("pydicom.pixels", "dicom")
     with _opened(encoded, header_only=False) as scan:
-        stored, kind = pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
+        stored = pixels.pixel_array(scan, index=0)
+        kind = scan.PhotometricInterpretation
         bits = bit_depth if bit_depth and scan.BitsAllocated > 8 else int(scan.BitsStored)
         if kind == "PALETTE COLOR":
             values = pixels.apply_color_lut(stored, scan)
             ends = np.array([0, np.iinfo(values.dtype).max])
         else:
             lowest = -(2 ** (bits - 1)) if scan.PixelRepresentation else 0
-            values, ends = stored, np.array([lowest, lowest + 2**bits - 1])
+            values = stored
+            ends = np.array([lowest, lowest + 2**bits - 1])
         if kind.startswith("MONOCHROME"):
             _lift_functional_groups(scan)
             for name in ("RescaleSlope", "RescaleIntercept"):
@@ -96,7 +100,8 @@ def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:
             if scan.get("VOILUTSequence") or scan.get("WindowWidth"):
                 beyond = np.array([-(2**31), 2**31 - 1])  # they show the range of the result
                 values, ends = (pixels.apply_voi_lut(one, scan) for one in (values, beyond))
-        low, high = float(ends.min()), float(ends.max())
+        low = float(ends.min())
+        high = float(ends.max())
         shares = ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
     return np.asarray(np.rint(255 * (1 - shares if kind == "MONOCHROME1" else shares)), np.uint8)
 

@@ -30,12 +30,17 @@ def list_class_folders(
     found: Listing, images: Sequence[Path], placing: Placing = places_of
 ) -> Listing:
     """A sample's class is its first folder, after any `train` or `test`."""
-    plan, root = found.plan, found.plan.root
+    plan = found.plan
+    root = found.plan.root
     places = placing({file.parent for file in images}, root)
     named = {place.part for place in places.values()}
-    split, test, homeless, unused = "train" in named, test_part_of(named), [], []
+    split = "train" in named
+    test = test_part_of(named)
+    homeless = []
+    unused = []
     for file in images:
-        (part, folders), name = places[file.parent], name_within(file, root)
+        (part, folders) = places[file.parent]
+        name = name_within(file, root)
         if not folders or (split and part is None):
             homeless.append(name)
         elif part in (None, "train", test):
@@ -76,7 +81,8 @@ def list_mask_folders(found: Listing, files: Sequence[Path]) -> Listing:
     parts = {
         file: next(filter(None, map(part_named, key[:-1])), "train") for file, key in images.items()
     }
-    found.classes, test = _stated_classes(found), test_part_of(parts.values())
+    found.classes = _stated_classes(found)
+    test = test_part_of(parts.values())
     if lone := [name_within(file, root) for file, key in images.items() if key not in masks]:
         text = f"An image in {root} has no mask. Add one of its name."
         found.problems.append(Problem(with_count(text, len(lone)), listing(lone, 5)))

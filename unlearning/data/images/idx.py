@@ -39,7 +39,8 @@ def idx_files(directory: Path) -> dict[tuple[str, str], Path]:
 def read_idx(directory: Path, names: Sequence[str] | None = None) -> Source:
     files = idx_files(directory)
     parts = ["train", "test"] if any(part == "test" for part, _ in files) else ["train"]
-    images, numbers = [], []
+    images = []
+    numbers = []
     for part in parts:
         for content in ("images", "labels"):
             if (part, content) not in files:

@@ -38,11 +38,12 @@ def read_npz(path: Path, plan: Plan) -> Source:
             plan.warn(f"The array {name} of {path} is left out, since {why}.")
     images = [arrays[f"{stem}_images"] for stem in used]
     labels = [arrays[f"{stem}_labels"] for stem in used]
-    for stem, pixels, own in zip(used, images, labels, strict=True):
-        if fault := _fault(pixels, own, images[0]):
+    for stem, pixels, stem_labels in zip(used, images, labels, strict=True):
+        if fault := _fault(pixels, stem_labels, images[0]):
             raise InputError(f"The {stem} part of {path} {fault}")
-    names = [text_of(label) for own in labels for label in own.ravel().tolist()]
-    stacked, in_test = np.concatenate(images), np.arange(len(names)) >= len(images[0])
+    names = [text_of(label) for stem_labels in labels for label in stem_labels.ravel().tolist()]
+    stacked = np.concatenate(images)
+    in_test = np.arange(len(names)) >= len(images[0])
     stacked = stacked.transpose(0, 3, 1, 2) if stacked.ndim == 4 else stacked
     plan.use([path], "training and test" if in_test.any() else "training")
     return replace(from_arrays(stacked, names, in_test, natural_order({*names})), plan=plan)

@@ -27,30 +27,41 @@ def list_manifests(
     found: Listing, tables: Sequence[Table], part: Callable[[Path], str], images: Images, task: str
 ) -> Listing:
     """`part` is what a manifest's own name gives."""
-    reading, plan = found.reading, found.plan
+    reading = found.reading
+    plan = found.plan
     files = {table.path: _files(found, table, images, task) for table in tables}
     places = _places(found, files) if reading.rules.finds_parts_in_folders else {}
 
     def parts(table: Table) -> list[str]:
-        if (own := part(table.path)) != "train" or not places:
-            return [own] * len(table)
-        return [(file and places[file.parent].part) or own for file in files[table.path]]
+        if (of_table := part(table.path)) != "train" or not places:
+            return [of_table] * len(table)
+        return [(file and places[file.parent].part) or of_table for file in files[table.path]]
 
     records = Records(tables, parts, reading, plan)
     by_number = {t.path: dict(zip(t.numbers, files[t.path], strict=True)) for t in tables}
-    in_test, empty, skipped = records.in_test_by_file(), [], set[tuple[Path, int]]()
+    in_test = records.in_test_by_file()
+    empty = []
+    skipped = set[tuple[Path, int]]()
     captioned: dict[Path, tuple[Sample, list[str]]] = {}
     listed: dict[Path | None, list[Sample]] = {}  # by the earlier manifests
     joins = task == "classify" and reading.rules.joins_path_lists
     for table in sorted(records.tables, key=lambda table: joins and "label" not in table.columns):
-        first, adds_columns = len(found.samples), joins and "label" not in table.columns
+        first = len(found.samples)
+        adds_columns = joins and "label" not in table.columns
         plan.use([table.path], "manifest")
-        own = next((name for name in _NEEDED.get(task, ()) if name in table.columns), "")
-        plan.columns |= {own: Use("annotation")} if own else {}
-        texts = {name: table.texts(name) for name in table.columns if name not in ("path", own)}
-        cells = table.columns.get(own, ())
+        annotation_column = next(
+            (name for name in _NEEDED.get(task, ()) if name in table.columns), ""
+        )
+        plan.columns |= {annotation_column: Use("annotation")} if annotation_column else {}
+        texts = {
+            name: table.texts(name)
+            for name in table.columns
+            if name not in ("path", annotation_column)
+        }
+        cells = table.columns.get(annotation_column, ())
         for row, number in enumerate(table.numbers):
-            file, held_out = by_number[table.path][number], in_test[table.path][row]
+            file = by_number[table.path][number]
+            held_out = in_test[table.path][row]
             if file is None:
                 empty.append(table.place(row))
                 skipped.add((table.path, number))
@@ -80,7 +91,7 @@ def list_manifests(
     if task == "classify":
         _complete_labels(found, tables, places)
     used = {*found.files}
-    left = (file for own in files.values() for file in own if file and file not in used)
+    left = (file for of_table in files.values() for file in of_table if file and file not in used)
     plan.leave(left, "its part is not used", surprising=False)
     found.searched = images.folders
     return found
@@ -98,10 +109,13 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
         has = f"It has: {listing(table.columns)}."
         fix = "Give COCO JSON, JSON Lines or Parquet." if task == "detect" else has
         raise InputError(f"{table} lacks the {needed[0]} column for task={task}. {fix}")
-    written, directory = table.texts(names[0]), table.path.parent
+    written = table.texts(names[0])
+    directory = table.path.parent
     files = [located(text, directory) if text else None for text in written]
     missing = [row for row, file in enumerate(files) if file and not file.is_file()]
-    taken, moved, several = {*files}, 0, []
+    taken = {*files}
+    moved = 0
+    several = []
     for row in missing if rules.finds_moved_files else ():
         matches = [file for file in images.ending_in(written[row], directory) if file not in taken]
         if len(matches) > 1 and (part := part_of(table.path, directory)):
@@ -109,7 +123,8 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
                 file for file in matches if part_of(file.parent, directory) == part
             ] or matches
         if len(matches) == 1:
-            files[row], moved = matches[0], moved + 1
+            files[row] = matches[0]
+            moved = moved + 1
         elif matches:
             several.append(row)
     if moved:
@@ -129,7 +144,7 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
 
 
 def _places(found: Listing, files: dict[Path, list[Path | None]]) -> dict[Path, Place]:
-    folders = (file.parent for own in files.values() for file in own if file)
+    folders = (file.parent for of_table in files.values() for file in of_table if file)
     places = places_of(folders, found.plan.root)
     names = {name for place in places.values() if not place.part for name in place.folders}
     if {*map(part_named, names)} - {None, "train"}:
@@ -143,7 +158,9 @@ def _places(found: Listing, files: dict[Path, list[Path | None]]) -> dict[Path, 
 def _add_columns(samples: Sequence[Sample], columns: dict[str, str]) -> None:
     """A manifest without labels only says more of the images that another lists."""
     for sample in samples:
-        people = joined(own.get("subject", "") for own in (sample.columns, columns))
+        people = joined(
+            cells_of_row.get("subject", "") for cells_of_row in (sample.columns, columns)
+        )
         sample.columns = columns | sample.columns | ({"subject": people} if people else {})
 
 
@@ -165,13 +182,17 @@ def _is_first_caption(
 
 def _complete_labels(found: Listing, tables: Sequence[Table], places: dict[Path, Place]) -> None:
     """Without a label column, the class is the outermost folder if those differ, or the image's."""
-    reading, plan, by_folder = found.reading, found.plan, set()
+    reading = found.reading
+    plan = found.plan
+    by_folder = set()
     outermost = len({place.folders[:1] for place in places.values()} - {(), ("..",)}) > 1
     for sample in found.samples:
         if "label" not in sample.columns and sample.file is not None:
             folders = places[sample.file.parent].folders if places else ()
-            own = folders[0 if outermost else -1] if folders else composed(sample.file.parent.name)
-            by_folder.add(sample.columns.setdefault("label", own))
+            folder_name = (
+                folders[0 if outermost else -1] if folders else composed(sample.file.parent.name)
+            )
+            by_folder.add(sample.columns.setdefault("label", folder_name))
     if not (by_folder and reading.rules.reports_folder_labels):
         return
     if outermost and any(len(place.folders) > 1 for place in places.values()):

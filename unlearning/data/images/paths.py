@@ -31,7 +31,8 @@ class Images:
 
     def __init__(self, root: Path, files: Sequence[Path] | None = None) -> None:
         """Without `files` the folder is searched, but only once a name is looked up."""
-        self._root, self._files = root, files
+        self._root = root
+        self._files = files
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

@@ -118,7 +118,8 @@ def from_files(found: Listing) -> Source:
 
 def assembled(found: Listing, read: Reader) -> Source:
     """The samples must have been examined. Problems come with what could be read of the rest."""
-    samples, reading = found.samples, found.reading
+    samples = found.samples
+    reading = found.reading
     if reading.dicom_issuers == "auto":
         _require_one_issuer_each(samples)
 
@@ -137,7 +138,8 @@ def assembled(found: Listing, read: Reader) -> Source:
     annotated = any(sample.annotator for sample in samples)
     annotations = [sample.annotation or _UNREAD for sample in samples] if annotated else []
     labels = [s.annotation.label if s.annotation else s.columns.get("label", "") for s in samples]
-    in_test, checks = np.array([sample.in_test for sample in samples], bool), _checks(found)
+    in_test = np.array([sample.in_test for sample in samples], bool)
+    checks = _checks(found)
     if not annotated:
         checks.require_filled("label", labels)
     present = {name for one in annotations for name in one.shown} | set(labels) - {""}
@@ -166,7 +168,9 @@ def _require_one_issuer_each(samples: Sequence[Sample]) -> None:
         if header and header.subject and header.issuer:
             issuers.setdefault(composed(header.subject), set()).add(plain(header.issuer))
     if shared := sorted(
-        one for one, own in issuers.items() if len(own) > 1 and not names_nobody(one)
+        one
+        for one, found_issuers in issuers.items()
+        if len(found_issuers) > 1 and not names_nobody(one)
     ):
         text = (
             "A PatientID comes from several issuers (IssuerOfPatientID), so it may be several "
@@ -189,8 +193,10 @@ def _content(sample: Sample, reading: Reading) -> str:
 
 
 def _checks(found: Listing) -> RowChecks:
-    samples, by_fault = found.samples, dict[str, list[int]]()
-    names, unusable = [sample.name for sample in samples], np.zeros(len(samples), bool)
+    samples = found.samples
+    by_fault = dict[str, list[int]]()
+    names = [sample.name for sample in samples]
+    unusable = np.zeros(len(samples), bool)
     checks = RowChecks(lambda row: samples[row].place, names, unusable, [*found.problems])
     for row, sample in enumerate(samples):
         if sample.fault:
@@ -203,7 +209,9 @@ def _checks(found: Listing) -> RowChecks:
 
 
 def _point_out(found: Listing, read: Reader) -> None:
-    samples, plan, by_text = found.samples, found.plan, dict[str, list[Sample]]()
+    samples = found.samples
+    plan = found.plan
+    by_text = dict[str, list[Sample]]()
     originals: dict[str, str] = {}
     for sample in samples:
         texts = [*(sample.annotation.warnings if sample.annotation else ())]
@@ -232,8 +240,11 @@ def _brightness(found: Listing, read: Reader) -> str | None:
     """Deep images are scaled by a constant, since one fitted on them would outlive a person."""
     headers = [(row, s.header) for row, s in enumerate(found.samples) if s.header and not s.fault]
     rows = [row for row, header in headers if header.deep]
-    deep, rows = bool(rows), rows or [row for row, _ in headers][:2]
-    brightest, saturated, flat = 0, [], []
+    deep = bool(rows)
+    rows = rows or [row for row, _ in headers][:2]
+    brightest = 0
+    saturated = []
+    flat = []
     with suppress(BadData, ValueError):  # decoding names such a file
         for encoded in read(np.array(rows[:: len(rows) // _LOOKED_AT + 1], np.intp)):
             pixels = np.asarray(upright_rgb(encoded, found.reading.bit_depth))

@@ -24,7 +24,8 @@ from unlearning.spelling import GAPS, plain
 
 CODED = 2.0**127
 GAP = CODED
-WORD_CODES, DAY_CODES = 2**20, 2**22
+WORD_CODES = 2**20
+DAY_CODES = 2**22
 FORMULAS = {  # for the users of an exported model
     "number": "itself; true and yes are 1, false and no are 0",
     "gap": "NaN, or 2^127",
@@ -48,7 +49,8 @@ _TIME = r"(?:[t ,]+[0-9]{1,2}:[0-9]{2}[0-9:.,+ a-z/-]*)?"
 _YEAR_FIRST = re.compile(rf"([0-9]{{4}})([-/.])([0-9]{{1,2}})\2([0-9]{{1,2}}){_TIME}")
 _YEAR_LAST = re.compile(rf"([0-9]{{1,2}})([-/.]) ?([0-9]{{1,2}})\2 ?([0-9]{{4}}|[0-9]{{2}}){_TIME}")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY, _MONTH = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?", rf"({'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
+_MONTH = rf"({'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 _NAMED_MONTH = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?"
     rf"([0-9]{{4}}|(?<![0-9])[0-9]{{2}}){_TIME}"
@@ -90,7 +92,8 @@ def values_of(
     """By row and column, with any warnings. Raises if a cell has two plausible readings."""
     columns = [table.columns.get(name) or [""] * len(table) for name in names]
     evidence = evidence or Evidence()
-    found, shown = np.zeros((len(table), len(names)), np.float32), evidence.shown
+    found = np.zeros((len(table), len(names)), np.float32)
+    shown = evidence.shown
     doubts: list[tuple[int, dict[Cell, Either]]] = []
     for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
         table.require_computed(name)
@@ -102,7 +105,9 @@ def values_of(
         known |= dict.fromkeys(doubtful, 0.0)
         found[:, place] = np.fromiter(map(known.get, cells), np.float32, len(cells))
         doubts += [(place, doubtful)] if doubtful else []
-    warnings, problems, stated = list[Problem](), list[Problem](), settings.stated()
+    warnings = list[Problem]()
+    problems = list[Problem]()
+    stated = settings.stated()
     for place, doubtful in doubts:
         ways = {cell: _way(cell, one, evidence, table, stated) for cell, one in doubtful.items()}
         for row, cell in enumerate(columns[place]):
@@ -139,7 +144,8 @@ def _read_column(
     """The cells that speak for themselves, and the others. Adds to `shown` the ways it sees."""
     numbers = [cell for cell in distinct if type(cell) is str and _PLAIN.fullmatch(cell)]
     clear = [cell for cell in numbers if not _POINT_OR_THOUSANDS.fullmatch(cell)]
-    known, doubtful = dict[Cell, float](zip(clear, map(float, clear), strict=True)), {}
+    known = dict[Cell, float](zip(clear, map(float, clear), strict=True))
+    doubtful = {}
     if any("." in cell.rstrip(".") for cell in clear):
         shown.add("point")
     for cell in distinct.difference(clear):
@@ -210,7 +216,8 @@ def _read_text(text: str) -> float | Either:
 def _number(text: str) -> float | Either | None:
     if not (amount := _AMOUNT.fullmatch(text.removeprefix("'"))):
         return None
-    digits, scale = amount[1] + amount[2], "0.01" if amount[3] == "%" else "1"
+    digits = amount[1] + amount[2]
+    scale = "0.01" if amount[3] == "%" else "1"
 
     def with_mark(mark: str) -> float | None:
         if not _BY_MARK[mark].fullmatch(digits):

@@ -31,7 +31,8 @@ _SAMPLED = 1000  # cells of a column
 
 
 def from_tables(records: Records) -> Source:
-    plan, features = records.plan, _features(records)
+    plan = records.plan
+    features = _features(records)
     values = np.concatenate(
         [values_as_before(table, features, records.reading, plan) for table in records.tables]
     )
@@ -74,7 +75,8 @@ def contents_of(values: NDArray[np.float32], dropped: Sequence[int]) -> list[str
 
 def _features(records: Records) -> list[str]:
     """They go by the header and the settings, so that no row has a say in them."""
-    reading, plan = records.reading, records.plan
+    reading = records.reading
+    plan = records.plan
     if chosen := sorted(reading.features or names_in(reading.feature_columns)):
         if taken := [name for name in chosen if name in (*plan.columns, reading.partition_column)]:
             raise InputError(f"{listing(taken)} cannot be a feature and have another role too.")
@@ -147,7 +149,8 @@ def _kinds(values: NDArray[np.float32]) -> str:
 
 def doubt_about(values: NDArray[np.float32], cells: Sequence[Cell]) -> tuple[str, str] | None:
     """What is surprising in a feature, and some of its cells."""
-    words, present = values > GAP, values[values != GAP]
+    words = values > GAP
+    present = values[values != GAP]
     distinct = np.unique(present)
     examples = [text_of(cells[row]) for row in np.flatnonzero(words)[:_SAMPLED].tolist()]
     shown = listing(dict.fromkeys(examples), 3)

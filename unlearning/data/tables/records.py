@@ -38,16 +38,18 @@ class Records:
         roles: Sequence[str] = ROLES,
     ) -> None:
         """`parts` holds for the rows that no `split` column speaks of."""
-        self.reading, self.plan, self.roles = reading, plan, roles
+        self.reading = reading
+        self.plan = plan
+        self.roles = roles
         self._require_ignored(tables)
-        own = [self._with_roles(table) for table in tables]
-        by_row = [_parts_of(t, parts(t)) if "split" in roles else parts(t) for t in own]
+        with_roles = [self._with_roles(table) for table in tables]
+        by_row = [_parts_of(t, parts(t)) if "split" in roles else parts(t) for t in with_roles]
         needs_labels = reading.rules.skips_unlabelled_parts and not reading.generates
-        unlabelled = _unlabelled(own, by_row) if needs_labels else set()
+        unlabelled = _unlabelled(with_roles, by_row) if needs_labels else set()
         test = test_part_of(part for some in by_row for part in {*some} - unlabelled)
         used = {"train", test} - unlabelled
         self.tables: list[Table] = []
-        for given, table, some in zip(tables, own, by_row, strict=True):
+        for given, table, some in zip(tables, with_roles, by_row, strict=True):
             self._account_for(table, some, used, unlabelled)
             plan.leave_rows(given, [part not in used for part in some])
             if len(kept := table.subset([part in used for part in some])) or not len(table):
@@ -116,7 +118,8 @@ class Records:
                 raise no_such_column(tables[0], name, "Correct ignore-columns.")
 
     def _with_roles(self, table: Table) -> Table:
-        reading, uses = self.reading, dict[str, Use]()
+        reading = self.reading
+        uses = dict[str, Use]()
         ignored = [name for name in reading.ignored if name in table.columns]
         by_role: dict[str, list[Cell]] = {}
         for role in self.roles:
@@ -145,14 +148,16 @@ class Records:
     def _account_for(
         self, table: Table, parts: Sequence[str], used: set[str], unlabelled: set[str]
     ) -> None:
-        plan, present = self.plan, {*parts}
+        plan = self.plan
+        present = {*parts}
         plan.sheets |= {table.path: table.sheet} if table.sheet else {}
         for note in table.notes:
             plan.warn(note)
         if table.unnamed:
             plan.columns["(no name)"] = Use(UNUSED, "it has no name, as a row index has none")
         if table.short:
-            count, first = len(table.short), f"{table.unit} {table.short[0]} of {table}"
+            count = len(table.short)
+            first = f"{table.unit} {table.short[0]} of {table}"
             plan.warn(f"{count:,} rows end before the last column, such as {first}. Is it whole?")
         roles = [("training", "test")[part != "train"] for part in sorted(present & used)]
         if roles or not present:
@@ -180,7 +185,8 @@ def role_columns(table: Table, role: str, reading: Reading) -> list[str]:
 
 
 def missing_column(table: Table, role: str, reading: Reading) -> InputError:
-    candidates, fix = reading.candidates(role), f"Set {role}-column to the right one."
+    candidates = reading.candidates(role)
+    fix = f"Set {role}-column to the right one."
     for name in (name for name in candidates if name not in table.columns):
         return no_such_column(table, name, fix)
     return InputError(f"The settings give the column {candidates[0]} another role. {fix}")
@@ -219,9 +225,9 @@ def _parts_of(table: Table, otherwise: Sequence[str]) -> Sequence[str]:
 def _unlabelled(tables: Sequence[Table], parts: Iterable[Sequence[str]]) -> set[str]:
     """The parts whose labels are withheld, as a competition's test part has them."""
     labels: dict[str, set[str]] = {}
-    for table, own in zip(tables, parts, strict=True):
-        for part, label in {*zip(own, table.texts("label"), strict=True)}:
+    for table, row_parts in zip(tables, parts, strict=True):
+        for part, label in {*zip(row_parts, table.texts("label"), strict=True)}:
             labels.setdefault(part, set()).add(label.casefold())
     trained = labels.get("train", set()) - {""}
     withheld = {"-1", *GAPS} - trained
-    return {part for part, own in labels.items() if trained and own <= withheld}
+    return {part for part, part_labels in labels.items() if trained and part_labels <= withheld}

@@ -36,7 +36,8 @@ def point_out_long(texts: Sequence[str], reading: Reading, plan: Plan) -> None:
 
 
 def from_texts(records: Records) -> Source:
-    plan, texts = records.plan, tidied(records.texts("text"))
+    plan = records.plan
+    texts = tidied(records.texts("text"))
     if records.reading.feature_columns:
         raise InputError("Give either text-column or feature-columns, not both.")
 

@@ -16,7 +16,9 @@ from unlearning.data.reading import Reading
 from unlearning.data.tables.cells import MARK, ORDER, Evidence, values_of
 from unlearning.io.table import Table
 
-_NOT_SHOWN, _NOT_TO_KEEP = "", "neither"  # in `Plan.ways`, besides the ways themselves
+# In `Plan.ways`, besides the ways themselves.
+_NOT_SHOWN = ""
+_NOT_TO_KEEP = "neither"
 _OF_SOME_ROWS = "sparse"
 
 
@@ -24,7 +26,8 @@ def values_as_before(
     table: Table, names: Sequence[str], reading: Reading, plan: Plan
 ) -> NDArray[np.float32]:
     """`values_of`, with the file's remembered ways. The plan gets those that it shows now."""
-    remembered, stated = dict(reading.remembered), reading.stated()
+    remembered = dict(reading.remembered)
+    stated = reading.stated()
     file = name_within(table.path, plan.root)
     keys = {one: _hashed(file, table.sheet, one.setting) for one in (MARK, ORDER)}
     evidence = Evidence([remembered[key] for key in keys.values() if key in remembered])
@@ -52,7 +55,8 @@ def vanished_keys(
         return set()
     vanished = set()
     for name in names:
-        key, rows = _hashed(name), [has for table in tables for has in table.has_key(name)]
+        key = _hashed(name)
+        rows = [has for table in tables for has in table.has_key(name)]
         if any(name in table.columns for table in tables):
             # A key of every row vanishes only if it is renamed, and that must be refused.
             plan.ways[key] = _NOT_TO_KEEP if all(rows) else _OF_SOME_ROWS

@@ -19,7 +19,8 @@ def differences(source: Source, data: str, task: str, reading: Reading) -> list[
     except InputError as error:
         causes = error.problems if isinstance(error, BadData) else [Problem(str(error))]
         return [Problem(f"{_AS_BEFORE} would refuse it: {one.text}", one.name) for one in causes]
-    old, new = _facts(source), _facts(better)
+    old = _facts(source)
+    new = _facts(better)
     findings = [f"{new[name]} {name} (not {old[name]})" for name in old if old[name] != new[name]]
     if not findings and (changed := {*source.contents} - {*better.contents}):
         findings.append(f"other values in {len(changed):,} rows")

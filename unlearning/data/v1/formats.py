@@ -32,11 +32,12 @@ def first_format(
     found: Listing, path: Path, files: Sequence[Path], task: str
 ) -> Listing | Callable[[], Source]:
     """The first of Parquet, JSON, CSV and folders that is there, whatever else is."""
-    root, images = found.plan.root, [file for file in files if is_image(file, FIRST)]
+    root = found.plan.root
+    images = [file for file in files if is_image(file, FIRST)]
 
     def of_kind(*suffixes: str) -> dict[Path, str]:
-        own = [file for file in files if file.suffix.lower() in suffixes]
-        parts = {file: (path.is_dir() and part_of(file, root)) or "train" for file in own}
+        matching = [file for file in files if file.suffix.lower() in suffixes]
+        parts = {file: (path.is_dir() and part_of(file, root)) or "train" for file in matching}
         wanted = {"train": "train", test_part_of(parts.values()): "test"}
         return {f: wanted[name] for name in wanted for f, part in parts.items() if part == name}
 
@@ -86,7 +87,8 @@ def _parquet(found: Listing, parts: dict[Path, str], task: str) -> Source:
 
 def _table(found: Listing, tables: Sequence[Table], parts: dict[Path, str]) -> Source:
     """Its features are the columns that have a number in them."""
-    reading, plan = found.reading, found.plan
+    reading = found.reading
+    plan = found.plan
     for table in (table for table in tables if "label" not in table.columns):
         raise missing_column(table, "label", reading)
     records = Records(tables, lambda t: [parts[t.path]] * len(t), reading, plan, True, TABLE_ROLES)

@@ -13,16 +13,19 @@ _EXACT = 0.01  # far enough from ½ that every processor rounds the product alik
 def difference(larger: Tensors, smaller: Tensors) -> Tensors | None:
     """None unless it is the sums of a few rows. G's part is a pivoted Cholesky factor."""
     gap = summed((), {name: tensor.long() for name, tensor in larger.items()}, [smaller])
-    width, rows = len(gap["moments"]), int(gap[COUNT])
+    width = len(gap["moments"])
+    rows = int(gap[COUNT])
     if not 0 < rows <= max(_MOST_RANK * width, 1):
         return None
     gram = ridge.unpacked(gap).numpy()
-    factor, left = np.zeros((width, 0)), gram.diagonal().copy()
+    factor = np.zeros((width, 0))
+    left = gram.diagonal().copy()
     while factor.shape[1] < rows and left.max() > _EXACT / 10:
         pivot = int(left.argmax())
         whole = np.concatenate([gram[:pivot, pivot], gram[pivot, pivot:]])
         column = (whole - factor @ factor[pivot]) / np.sqrt(left[pivot])
-        factor, left = np.column_stack([factor, column]), left - column**2
+        factor = np.column_stack([factor, column])
+        left = left - column**2
     if (ridge.packed(torch.from_numpy(factor @ factor.T)) - gap["gram"]).abs().max() > _EXACT:
         return None
     classes = gap["moments"].any(0).nonzero()[:, 0]

@@ -41,21 +41,24 @@ class Release:
 
     @classmethod
     def empty(cls, mechanism: Noise, width: int, classes: Sequence[str], restarts: int = 0) -> Self:
-        rows, noise = np.zeros(0, ROW), ridge.empty_sums(width, len(classes), torch.int64)
-        features, labels = np.zeros((0, width), np.int8), np.zeros(0, np.int64)
+        rows = np.zeros(0, ROW)
+        noise = ridge.empty_sums(width, len(classes), torch.int64)
+        features = np.zeros((0, width), np.int8)
+        labels = np.zeros(0, np.int64)
         return cls(mechanism, tuple(classes), rows, features, labels, rows, {}, noise, (), restarts)
 
     def sums(self) -> Tensors:
         """They follow from the rows that are in them and the recorded noise, and nothing else."""
-        subjects, weights = subjects_of(self.rows), np.full(len(self.rows), budget.FULL_WEIGHT)
+        subjects = subjects_of(self.rows)
+        weights = np.full(len(self.rows), budget.FULL_WEIGHT)
         _, places, counts = np.unique(subjects, return_inverse=True, return_counts=True)
         weights = np.where(subjects == b"", weights, budget.weight_of_each(counts)[places])
         empty = {name: torch.zeros_like(tensor) for name, tensor in self.noise.items()}
 
         def weighted(weight: int) -> Tensors:
             alike = weights == weight
-            own = (torch.from_numpy(column[alike]) for column in (self.features, self.labels))
-            chunks = zip(*(column.split(ridge.SUMMED_TOGETHER) for column in own), strict=True)
+            selected = (torch.from_numpy(column[alike]) for column in (self.features, self.labels))
+            chunks = zip(*(column.split(ridge.SUMMED_TOGETHER) for column in selected), strict=True)
             return {name: weight * one for name, one in ridge.sums_of(chunks, empty).items()}
 
         return summed(map(weighted, np.unique(weights).tolist()), self.noise)

@@ -26,7 +26,8 @@ from unlearning.registry import Method
 from unlearning.settings import AUTO, Options, Recipe
 from unlearning.tensors import COUNT, Reply, Tensors, counted
 
-SUMS, WIDE_SUMS = "sums", "wide-sums"  # in 32 bits, or else in 64
+SUMS = "sums"  # in 32 bits
+WIDE_SUMS = "wide-sums"  # in 64
 RELEASE = "release"  # the group that says which noise the sums hold
 RELEASE_FIELDS = ("stamp", "draws", "restarts", "withheld")
 SUBTRACT = "subtract"  # an argument of a search: the site may answer from its index
@@ -84,7 +85,8 @@ class RidgeForm(Form):
 
     @cached_property
     def noise(self) -> Noise | None:
-        epsilon, longest = self.recipe.epsilon, self.length + 1  # rounding seldom adds more
+        epsilon = self.recipe.epsilon
+        longest = self.length + 1  # rounding seldom adds more
         return Noise.calibrated(epsilon, self.recipe.delta, longest) if epsilon else None
 
     def head(self, sums: Tensors, secret: bytes | None) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from unlearning.data.tables.cells import CODED, DAY_CODES, WORD_CODES
 from unlearning.keyed import id_draws, uniform
 
-_DAY_OF_2000, _YEAR = 730_120, 365.2425
+_DAY_OF_2000 = 730_120
+_YEAR = 365.2425
 _DIGIT = 1024  # a word's code has two such digits
 _MODULUS = 2048  # small enough that a digit's products are exact in float32
 _LOG_FREQUENCIES = (-1.0, 2.5)  # of a number's asinh
@@ -22,7 +23,8 @@ _NUMBER_SCALE = 0.1
 def taken_apart(cells: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each cell's number, days since 2000, word's code, and 1 for a word or a gap. Others are 0."""
     cells, zero = cells.where(~cells.isnan(), CODED), torch.zeros_like(cells)
-    is_word, is_date = cells >= CODED, cells <= -CODED
+    is_word = cells >= CODED
+    is_date = cells <= -CODED
     return (
         cells.where(~(is_word | is_date), zero),
         (cells * (-DAY_CODES / CODED) - DAY_CODES - _DAY_OF_2000).where(is_date, zero),
@@ -60,7 +62,8 @@ class CosineFeatures(nn.Module):
         def between(low: float, high: float, purpose: str) -> np.ndarray:
             return low + (high - low) * uniform(draws, purpose)
 
-        sign, cycle = np.sign(between(-1, 1, "sign")), between(0, 1, "cycle")
+        sign = np.sign(between(-1, 1, "sign"))
+        cycle = between(0, 1, "cycle")
         periods = np.exp(between(*_LOG_PERIODS, "period"))
         periods = np.where(cycle < 0.1, 7, np.where(cycle < 0.25, _YEAR, periods.round()))
         turns = [  # for a unit of each part of a cell; rounded, so that all processors agree
@@ -76,7 +79,8 @@ class CosineFeatures(nn.Module):
 
     def forward(self, cells: Tensor) -> Tensor:
         numbers, days, codes, words = taken_apart(cells.T)  # whole rows are quicker to select
-        numbers, high = numbers.asinh(), (codes / _DIGIT).floor()
+        numbers = numbers.asinh()
+        high = (codes / _DIGIT).floor()
         parts = torch.stack([numbers, days, high, codes - _DIGIT * high, words], 1)
         turns = (parts.index_select(0, self.columns) * self.rates).sum(1)
         angles = (turns - turns.floor()).unflatten(0, (2, self.count)).sum(0) + self.phases

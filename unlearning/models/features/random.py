@@ -36,7 +36,8 @@ def random_feature_network(recipe: Recipe, classes: int) -> nn.Module:
 class _FeatureMap(FixedStage):
     def __init__(self, features: nn.Module, width: int) -> None:
         super().__init__()
-        self.map, self.width = features, width
+        self.map = features
+        self.width = width
 
     def forward(self, inputs: Tensor) -> Tensor:
         return normalize(self.map(inputs)[:, : self.width]) * _LENGTH
@@ -49,7 +50,8 @@ class _Filters(nn.Module):
 
     def __init__(self, channels: int, side: int, width: int) -> None:
         super().__init__()
-        size, count = 3 if side < 16 else 5, -(-width // _GRID**2)
+        size = 3 if side < 16 else 5
+        count = -(-width // _GRID**2)
         filters = torch.empty(count, channels * size**2, dtype=torch.float64).normal_()
         filters = normalize(filters - filters.mean(1, keepdim=True))
         self.register_buffer("filters", _rounded(filters).view(count, channels, size, size))

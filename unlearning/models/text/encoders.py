@@ -132,7 +132,8 @@ def _of_caption(text_model: TextModel, caption: str) -> Tensor:
 
 def _embedded(text_model: TextModel, text: str, longest: int) -> Tensor:
     """One text at a time: in a batch, its bits would depend on the others' lengths."""
-    tokenizer, model = text_model.tokenizer, _encoder(text_model)
+    tokenizer = text_model.tokenizer
+    model = _encoder(text_model)
     longest = min(longest, getattr(model.config, "max_position_embeddings", longest))
     tokens = tokenizer(text, return_tensors="pt", truncation=True, max_length=longest)
     with torch.no_grad():

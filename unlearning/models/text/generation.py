@@ -14,7 +14,9 @@ _CACHES = ("cache", "past_key_values")  # its name depends on the version of tra
 
 def completion(form: Form, published: Tensors, text: str, is_prompt: bool) -> tuple[str, bool]:
     """What follows the text, and whether it was cut off at `max-tokens`."""
-    tokenizer, most, written = form.task.tokenizer, form.recipe.max_tokens or 0, list[int]()
+    tokenizer = form.task.tokenizer
+    most = form.recipe.max_tokens or 0
+    written = list[int]()
     start, *context = tokenizer.prompt(text) if is_prompt else tokenizer.opening(text)
     if len(context) >= most - 1:
         context = context[-(most // 2) :]
@@ -22,14 +24,15 @@ def completion(form: Form, published: Tensors, text: str, is_prompt: bool) -> tu
             f"Only the last {len(context)} tokens of a long prompt are read.", stacklevel=3
         )
     voters = [under_prefix(weights, "model.") for weights in form.voters(published).values()]
-    model, unread = form.network.module.get_submodule("model"), [start, *context]
+    model = form.network.module.get_submodule("model")
+    unread = [start, *context]
     caches: list[dict[str, Any]] = [{}] * len(voters)
     while 1 + len(context) + len(written) < most:
         given = {"input_ids": torch.tensor([unread], device=form.network.device), "use_cache": True}
         with torch.no_grad():
             outputs = [
-                functional_call(model, own, (), given | cache)
-                for own, cache in zip(voters, caches, strict=True)
+                functional_call(model, voter, (), given | cache)
+                for voter, cache in zip(voters, caches, strict=True)
             ]
         token = int(form.task.vote([one.logits[0, -1].log_softmax(0) for one in outputs]).argmax())
         if token == tokenizer.end:

@@ -87,7 +87,8 @@ def probe() -> Tensor:
 
 def longest_input(recipe: Recipe) -> int | None:
     """In tokens, if the model has a limit. Only its configuration is fetched."""
-    library, name = transformers(), recipe.model.removeprefix("hf:")
+    library = transformers()
+    name = recipe.model.removeprefix("hf:")
     with loading(recipe.model):
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if recipe.task == "generate":
@@ -106,7 +107,8 @@ def longest_input(recipe: Recipe) -> int | None:
 
 def from_tokens(recipe: Recipe, classes: int, description: dict[str, Any] | None) -> Built:
     """With a `description` nothing is downloaded, and the caller loads the weights."""
-    library, generates = transformers(), recipe.task == "generate"
+    library = transformers()
+    generates = recipe.task == "generate"
     kind = library.AutoModelForCausalLM if generates else library.AutoModel
     with loading(recipe.model), undrawn() if description else nullcontext():
         if description:

@@ -19,7 +19,8 @@ class Tokenizer:
 
     def __init__(self, text_model: TextModel, recipe: Recipe) -> None:
         assert recipe.max_tokens is not None
-        self._own, self._width = text_model.tokenizer, recipe.max_tokens
+        self._own = text_model.tokenizer
+        self._width = recipe.max_tokens
         self._generates = recipe.task == "generate"
         self.end: int = self._own.eos_token_id
         if self._generates and self.end is None:
@@ -51,7 +52,8 @@ class Tokenizer:
 
     def _pair(self, prompt: str, completion: str) -> Tokens:
         """If both are too long, each keeps half: the prompt its end, the completion its start."""
-        (start, *context), scored = self.prompt(prompt), [*self._tokens(completion), self.end]
+        (start, *context) = self.prompt(prompt)
+        scored = [*self._tokens(completion), self.end]
         room = self._width - 1
         context = context[-max(room - len(scored), room // 2) :]
         return self._padded([start, *context], scored[: room - len(context)])

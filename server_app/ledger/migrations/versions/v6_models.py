@@ -36,7 +36,8 @@ def upgrade() -> None:
         column = sa.Column("model_name", sa.String, nullable=False, server_default="default")
         op.add_column(table, column)
 
-    database, moved = op.get_bind(), ", ".join(_MOVED)
+    database = op.get_bind()
+    moved = ", ".join(_MOVED)
     for (stored,) in database.exec_driver_sql("SELECT settings FROM facts").all():
         recipe = _MEANT_BY_A_MISSING_KEY | json.loads(stored)
         others = {key: recipe.pop(key) for key in _NOT_OF_THE_RECIPE & recipe.keys()}
