@@ -8,6 +8,7 @@ services:
     build: {context: ../.., dockerfile: docker/Dockerfile, target: server, args: [EXTRAS]}
     restart: unless-stopped
     init: true
+    stop_grace_period: 30s
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

@@ -6,6 +6,7 @@ name: fedforget-local
 x-party: &party
   restart: unless-stopped
   init: true
+  stop_grace_period: 30s
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

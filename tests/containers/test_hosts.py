@@ -19,7 +19,7 @@ def test_three_sites_erase_a_person_under_the_protected_defaults(engine, tmp_pat
         for party in ("server", *SITES):
             container = federation[party]
             assert container.run("id", "-u").strip() == USER
-            assert "Read-only" in container.attempt("touch", "/var/tmp/file").stderr
+            assert "Read-only" in container.attempt("touch", "/file").stderr
             assert "CapBnd:\t0000000000000000" in container.run("cat", "/proc/self/status")
 
         request = federation.ask("forget", "subject:P301", "--at", "north", "--wait")
@@ -41,7 +41,7 @@ def test_three_sites_erase_a_person_under_the_protected_defaults(engine, tmp_pat
 
 
 def test_training_outlasts_a_killed_client_and_a_recreated_server(engine, tmp_path):
-    (settings := tmp_path / "settings.toml").write_text('model = "mlp"\nrounds = 60\n')
+    (settings := tmp_path / "settings.toml").write_text('model = "mlp"\nrounds = 20\n')
     with hosts(engine, tmp_path, SETTINGS=settings) as federation:
         federation.up()
         north, server = federation["north"], federation["server"].facts["Id"]
@@ -54,11 +54,11 @@ def test_training_outlasts_a_killed_client_and_a_recreated_server(engine, tmp_pa
         north.attempt("sh", "-c", "kill -9 -1")  # all of this container's processes
         until(lambda: north.facts["State"]["StartedAt"] != began, pause=1)
         answered = rounds_answered()
-        assert answered < 60
+        assert answered < 20
         until(lambda: rounds_answered() > answered, pause=0.2)
 
         federation.projects["server"]("down")
-        assert rounds_answered() < 60
+        assert rounds_answered() < 20
         federation.up()
         assert federation["server"].facts["Id"] != server
         status = federation.status_when(lambda now: now["model"])

@@ -1,5 +1,6 @@
 """The manifests as kustomize renders them, as far as Podman can play them."""
 
+import base64
 import json
 import shutil
 import subprocess
@@ -25,14 +26,26 @@ def as_pod(documents, name):
     """Podman knows no StatefulSet and no Service, so it gets the one pod that they would make."""
     (spec,) = (one["spec"] for one in documents if one["kind"] == "StatefulSet")
     pod = spec["template"]["spec"]
+    (container,) = pod["containers"]
     for claim in spec["volumeClaimTemplates"]:
-        volume = claim["metadata"]["name"]
-        claimed = {"claimName": f"{volume}-{name}"}
-        pod["volumes"].append({"name": volume, "persistentVolumeClaim": claimed})
-    for port in pod["containers"][0].get("ports", ()):
+        title = claim["metadata"]["name"]
+        claimed = {"claimName": f"{title}-{name}"}
+        pod["volumes"].append({"name": title, "persistentVolumeClaim": claimed})
+    for volume in (*pod["volumes"], *container["volumeMounts"]):
+        volume["name"] += f"-{name}"  # or pods would share their empty directories
+        if "secret" in volume:
+            volume["configMap"] = {"name": volume.pop("secret")["secretName"]}
+    for port in container.get("ports", ()):
         port["hostPort"] = port["containerPort"]
-    others = [one for one in documents if one["kind"] in ("Secret", "ConfigMap")]
-    return [*others, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": pod}]
+    maps = [one for one in documents if one["kind"] == "ConfigMap"]
+    maps += [as_config_map(one) for one in documents if one["kind"] == "Secret"]
+    return [*maps, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": pod}]
+
+
+def as_config_map(secret):
+    """Podman 4.3 would mount a Secret's files without decoding them."""
+    files = {name: base64.b64decode(text).decode() for name, text in secret["data"].items()}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": secret["metadata"], "data": files}
 
 
 @pytest.fixture
@@ -54,6 +67,7 @@ def play(engine, tmp_path):
             place = engine("volume", "inspect", "--format", "{{.Mountpoint}}", f"data-{name}")
             shutil.copy(data[party] / "visits.csv", place.strip())
         engine("kube", "play", file)
+        engine.open_published_ports()
         return played[file]
 
     yield start
@@ -61,7 +75,6 @@ def play(engine, tmp_path):
         print(container.log, file=sys.stderr)
         engine.attempt("kube", "down", file)
     engine("volume", "prune", "--force")
-    engine("secret", "rm", "--all")
 
 
 def is_ready(container):
