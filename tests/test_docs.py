@@ -72,7 +72,8 @@ def test_every_page_and_benchmark_is_mentioned():
     assert all(f"{page.name})" in everything for page in ROOT.glob("docs/**/*.md"))
     for path in [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("benchmarks/speed/*.py")]:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        assert "arguments(__doc__" not in path.read_text() or module in everything, module
+        mention = f"| `{path.stem}` |" if path.parent.name == "speed" else module
+        assert "arguments(__doc__" not in path.read_text() or mention in everything, module
 
 
 def test_method_in_the_guide_works(federate, monkeypatch):
@@ -84,3 +85,10 @@ def test_method_in_the_guide_works(federate, monkeypatch):
     request = federate(method="shrink", shrink__factor=0.1, audits="none").forget("class:one")
     assert request["rounds"] == 2
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
+
+
+def test_only_the_changelog_names_a_release():
+    for page in PAGES:
+        assert page.name == "CHANGELOG.md" or not re.search(r"[Rr]elease \d", page.read_text()), (
+            page
+        )

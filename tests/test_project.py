@@ -47,7 +47,7 @@ def test_flower_app_is_the_one_that_the_launcher_builds():
 
 
 def test_docs_list_every_setting_and_method():
-    pages = [ROOT / "docs/settings.md", *(ROOT / "docs/methods").glob("*.md")]
+    pages = [ROOT / "docs/settings.md", *(ROOT / "docs/methods").glob("[a-z]*.md")]
     rows = re.findall(
         r"^\| `([\w.-]+)` \|", "".join(page.read_text() for page in pages), re.MULTILINE
     )

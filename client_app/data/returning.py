@@ -3,6 +3,9 @@
 A mark stands for one row. While that row is on the disk under a name that a request knows, the mark
 is spent, and takes no other. Otherwise it takes the one new row that is most surely the same. A row
 that the model has been trained on is never taken, since only a request removes such a row.
+
+An equal content counts where the site's rows seldom share theirs, as with images and measurements.
+An equal id counts where the site's ids seldom change hands.
 """
 
 from collections import Counter, defaultdict

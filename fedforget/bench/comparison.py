@@ -71,7 +71,7 @@ def _checked(common: dict[str, Any], stated: dict[str, Any], path: Path, data: P
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
         raise InputError(
-            f"{path} is no benchmark ({listing(problems)}). See docs/results.md."
+            f"{path} is no benchmark ({listing(problems)}). See docs/methods/README.md."
         ) from None
     settings = {
         **_DEFAULTS,

@@ -3,6 +3,10 @@
 A node answers its messages in order. So a job first sends each node a probe, which takes no work.
 A node whose probe is overdue is not waited for, and any other has `reply-seconds`.
 Nor is a node waited for that has fallen silent in the middle of uploading a reply.
+
+With kits, a request allows a probe 6 s, or longer for a slow site or network: 1.5 times that site's
+usual delay, or 1.5 times the slowest answer of the other sites. A job that a person has started
+allows eight times as long.
 """
 
 import math

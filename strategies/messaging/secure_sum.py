@@ -1,4 +1,19 @@
-"""The server's side of secure aggregation: attempts, until one has every member's reply."""
+"""The server's side of secure aggregation: attempts, until one has every member's reply.
+
+1. The server names the members of an attempt, each with a random number that it has sent before. A
+   site accepts its number once, and keeps it only in memory. So no mask is used twice, even by a
+   site that was killed or restored from a backup.
+
+2. Each two members agree on a secret by X25519, derive keys for the attempt by HKDF, and expand
+   them by AES-CTR into a mask, which one adds and the other subtracts modulo 2⁶⁴. Floats are in
+   fixed point with 24 binary places, and a value that could overflow the total is refused.
+
+3. Each member also adds a mask from a fresh seed of its own, and seals that seed for every member.
+
+4. Once all members have answered, the server has one of them open the seeds, and takes those masks
+   off the total. Otherwise it begins a new attempt without the missing. The first attempt's seeds
+   stay sealed, so a late reply tells it nothing.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace

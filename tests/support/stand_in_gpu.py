@@ -1,4 +1,8 @@
-"""A device named cuda that computes on the CPU, and refuses what CUDA refuses."""
+"""A device named cuda that computes on the CPU, and refuses what CUDA refuses.
+
+It finds mixed devices, NumPy on the device, products of integers, and some gradients that CUDA
+cannot repeat. It shows nothing of drivers, rounding, real kernels, speed or memory.
+"""
 
 from contextlib import contextmanager
 from types import SimpleNamespace

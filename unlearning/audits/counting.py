@@ -1,6 +1,10 @@
 """What a client counts for an audit. No value of a single row leaves it.
 
 The models are the original, the unlearned, and any retrained ones, in that order.
+
+For the membership tests, a client pairs up to 2,000 forgotten rows with its own held-out rows,
+class by class. It sends a histogram of 64 fixed bins for each side, or nothing if it has fewer than
+`min-count` pairs. Intervals come from the bootstrap.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,9 @@
 
 A head is uncertain anyway, so a draw from around the solution is published in its place, as in
 posterior sampling (Wang, Fienberg and Smola, 2015). It is no formal guarantee.
+
+The draw is W + √(κ h e) L⁻ᵀ Z. Here L Lᵀ = G + λI, h is the mean leverage of a row, e is the cross-
+validated squared error, κ is `strength`, and Z is standard normal.
 """
 
 import hashlib

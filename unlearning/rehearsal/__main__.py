@@ -1,4 +1,12 @@
-"""Run every client step on a device and on the CPU. Compare and time them."""
+"""Run every client step on a device and on the CPU. Compare and time them.
+
+It needs neither Flower nor Ray, and makes up its own data. Giving `method`, `task` or `freeze`
+narrows it, and a language model is rehearsed only if one is named, with `task=generate`.
+
+It exits with 1 if a step raises or changes the base, if its reply without TF32 differs from the
+CPU's by more than a tenth of its norm, if an exact method's step gives other bits the second time,
+or if a row's frozen features depend on its place in the batch.
+"""
 
 import argparse
 import sys

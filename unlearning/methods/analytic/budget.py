@@ -5,6 +5,9 @@ has that weight. It enters the sums once and leaves them once, which makes the b
 
 A subject's rows share half that weight. Any of them may be erased alone, which raises the weights
 of the others, and the lower weight leaves room for erasures in any order and number.
+
+A site charges each subject for each change by a bound that depends only on numbers of rows, and
+keeps in reserve the cost of the dearest way to erase the rest.
 """
 
 import functools

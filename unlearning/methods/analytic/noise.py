@@ -1,4 +1,15 @@
-"""The noise on a ridge regression's sums: how much, and how the head is solved despite it."""
+"""The noise on a ridge regression's sums: how much, and how the head is solved despite it.
+
+Each stage's features lose their mean, and are added with random signs into `width` features. L
+bounds the length of a row's rounded features. G and L times B count as one vector, to which a row
+adds at most √2 L². No count of rows is in it. The budget is twice the square of that sensitivity,
+and `budget.py` says how a subject's rows share it.
+
+The noise is a discrete Gaussian from the operating system's randomness. OpenDP samples it, and
+converts its zero-concentrated privacy into ε and δ. Noisy G is not positive definite, so the server
+raises its eigenvalues to half the largest that the noise alone would have. The design follows Mehta
+et al., arXiv 2211.13403.
+"""
 
 import math
 from dataclasses import dataclass
