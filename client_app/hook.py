@@ -22,11 +22,11 @@ class QuickAnswer(NamedTuple):
 
 
 class MethodHook:
-    """A method names its subclass in the registry. This one adds nothing."""
+    """The method that trains names its subclass in the registry. This one adds nothing."""
 
     site: ClassVar[type[NodeSite]] = NodeSite  # what the steps get
     record: ClassVar[type[MethodRecord]] = MethodRecord
-    files: ClassVar[tuple[str, ...]] = ()  # the names of its own, in the model's folder
+    migrated_files: ClassVar[tuple[str, ...]] = ()  # those that a state before format 4 may have
 
     def __init__(self, call: Call) -> None:
         self.call = call

@@ -116,7 +116,8 @@ class Node:
     def _read_state(self, database: SiteDatabase) -> tuple[str, Memory]:
         if migration.is_due(database):
             self._client(migration.earlier_facts(self._state))
-            migration.migrate(database, self._files, self._recipe, hook_of(self._recipe).files)
+            of_the_method = hook_of(self._recipe).migrated_files
+            migration.migrate(database, self._files, self._recipe, of_the_method)
         client = self._client(database.facts)
         return client, Memory(database, client, deployed=not self._simulated)
 

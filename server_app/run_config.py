@@ -37,7 +37,8 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
 
 def require_servable(given: Settings) -> None:
     stated = [key for key in _OF_SERVING if given.flat()[key] not in ("none", "auto")]
-    stated += ["batch-hours"] * bool(given.batch_hours)
+    if given.batch_hours:
+        stated.append("batch-hours")
     if stated and not given.serve:
         raise InputError(f"{stated[0]} needs a server that stays up. Use `fedforget serve`.")
 

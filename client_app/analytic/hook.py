@@ -22,7 +22,7 @@ from unlearning.tensors import Reply
 class AnalyticHook(MethodHook):
     site = AnalyticSite
     record = NoiseRecord
-    files = (RELEASE_FILE, SUMS_FOLDER)
+    migrated_files = (RELEASE_FILE, SUMS_FOLDER)
 
     def quick_answer(self) -> QuickAnswer | None:
         call = self.call

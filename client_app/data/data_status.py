@@ -152,7 +152,8 @@ class DataCheck:
         if self._forgets and missing <= self._share * trained:
             return f"{gone}. They are about to be forgotten (deleted-rows=forget)."
         limit = f" That is more than max-deleted-share ({self._share:g})"
-        many = f"{limit}: check that its disks are mounted." * (missing > self._share * trained)
+        are_many = missing > self._share * trained
+        many = f"{limit}: check that its disks are mounted." if are_many else ""
         if many and self._renamed:
             many = (
                 " They are there under other ids or subjects, which earlier requests do not name: "

@@ -1,4 +1,4 @@
-"""Bringing a site's state of format 1, 2 or 3 to the present one, at its first message.
+"""Bringing a site's state of format 1, 2 or 3 to format 4, at its first message.
 
 Those formats had a file for each fact and list, and the model's files beside them. `node.json`
 stays behind with just the new format's number, so that earlier code refuses the state.
@@ -16,7 +16,7 @@ import numpy as np
 from client_app.data.row_cache import remove_unchecked
 from client_app.state.arrays import GROUPS, read_arrays
 from client_app.state.database import Facts, SiteDatabase
-from client_app.state.files import FORMAT, Damaged, ModelFiles, require_known_format
+from client_app.state.files import Damaged, ModelFiles, require_known_format
 from client_app.state.manifest import Manifest
 from unlearning.io.files import sync_directory, write_file
 from unlearning.protocol.documents import Json
@@ -26,6 +26,7 @@ from unlearning.rows.target_set import TargetSet
 from unlearning.settings import Recipe
 
 _MARKER = "node.json"
+_WITH_DATABASE = 4  # the format that this leads to. A later one needs a migration of its own.
 _FACTS = {  # by file and key: the fact
     _MARKER: {
         "federation": "federation",
@@ -50,7 +51,7 @@ def is_due(database: SiteDatabase) -> bool:
     state = database.path.parent
     if stated := _read(state / _MARKER).get("format"):
         require_known_format(stated, state)
-        return bool(stated < FORMAT)
+        return bool(stated < _WITH_DATABASE)
     names = (*_FACTS, *_LISTS.values(), *_OF_THE_MODEL)
     return not database.exists and any((state / name).exists() for name in names)
 
@@ -91,7 +92,7 @@ def migrate(
         for name, file in _LISTS.items():
             for change in _changes_in(state / file):
                 database.add_change(name, change)
-    write_file(state / _MARKER, json.dumps({"format": FORMAT}))
+    write_file(state / _MARKER, json.dumps({"format": _WITH_DATABASE}))
     remove_leftovers(state)
 
 

@@ -1,13 +1,13 @@
 """A purge's point of no return: one transaction drops the earlier versions from the ledger."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
-from server_app.ledger.tables import Job, Request, Version
+from server_app.ledger.tables import UNCHECKED, Job, Request, Version
 from server_app.server import Server
 from server_app.sites import purge_confirmation
 from unlearning.protocol.documents import Json, Status
@@ -17,10 +17,7 @@ def finalise(server: Server, due: Collection[str], job: Job | None = None) -> No
     """Begin to purge these requests and all earlier ones. The `job` is marked as begun."""
     with server.ledger.read() as session:
         versions = lookup.versions(session)
-    # What stays is the version before the first request that can still be undone, and all later.
-    last_due = max((i for i, one in enumerate(versions) if {*due} & {*one.requests}), default=0)
-    kept = (i for i, version in enumerate(versions) if i > last_due and version.requests)
-    root = next(kept, len(versions)) - 1
+    root = _earliest_kept(versions, due)
     models = _merged(server, versions[root:])
 
     with server.ledger.write() as session:
@@ -43,6 +40,16 @@ def finalise(server: Server, due: Collection[str], job: Job | None = None) -> No
             lookup.update_job(session, job, Status.RUNNING, begun=True)
 
 
+def _earliest_kept(versions: Sequence[Version], due: Collection[str]) -> int:
+    """The place of the version before the first request that can still be undone, or the last."""
+    places_due = [place for place, one in enumerate(versions) if {*due} & {*one.requests}]
+    last_due = max(places_due, default=0)
+    for place in range(last_due + 1, len(versions)):
+        if versions[place].requests:
+            return place - 1
+    return len(versions) - 1
+
+
 def begin_purge(server: Server, session: Session, requests: Iterable[Request]) -> None:
     """These requests wait for every holder to confirm a new purge."""
     holders = purge_confirmation.holders(server, session)
@@ -61,8 +68,9 @@ def _make_final(server: Server, request: Request, earliest: Version) -> None:
         request.exact_from = None
     if request.result.guarantee == "reversible":
         request.result = request.result.but(guarantee="approximate")
-    if request.result.guarantee == "exact" and request.exact_from is None:
-        request.unfollowed = request.unfollowed or ""
+    is_exact = request.result.guarantee == "exact" and request.exact_from is None
+    if is_exact and request.unfollowed is None:
+        request.unfollowed = UNCHECKED
     if not keeps_scores(server, request):
         _remove_scores(request)
 

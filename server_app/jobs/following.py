@@ -93,7 +93,7 @@ def _followed(server: Server) -> Settings:
     federation = server.federation
     context = server.model.context()
     with server.ledger.read() as session:
-        staying = server.clients.known - lookup.purged_clients(session).keys()
+        staying = server.clients.known - lookup.departed_clients(session).keys()
     replies = federation.ask(dict.fromkeys(staying, Instruction("describe")), context)
     headers = {client: server.clients.online[client].header for client in replies}
     new = following(server.settings, [one.described for one in headers.values() if one.described])

@@ -34,7 +34,7 @@ def run(server: Server, job: Job) -> None:
     server.ledger.scrub()
     with server.ledger.write() as session:
         earlier = purge_confirmation.unconfirmed(session)
-        gone = lookup.purged_clients(session)
+        gone = lookup.departed_clients(session)
         done = purge_confirmation.confirmed(server, session)
         purge_confirmation.record_changes(server, session, earlier, job.requester)
         begun = select(Request).filter_by(status=Status.DONE, purged_at=None)
@@ -43,7 +43,7 @@ def run(server: Server, job: Job) -> None:
         )
         for request in purged:
             request.purged_at = time.time()
-            confirmed_by = purge_confirmation.sort_pending(session, request, done, gone)
+            confirmed_by = purge_confirmation.apply_confirmations(session, request, done, gone)
             server.receipts.add(
                 session,
                 request,

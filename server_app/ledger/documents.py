@@ -16,10 +16,10 @@ from server_app.ledger.standing import (
     DAY,
     batch_due,
     days_allowed,
+    deadline_runs,
     is_erased,
     is_erasure_overdue,
     is_late,
-    is_open,
     received,
     timestamp,
 )
@@ -82,7 +82,7 @@ def undo_until(request: Request, settings: Settings) -> float | None:
 
 
 def request_document(request: Request, settings: Settings) -> Json:
-    running = is_open(request)
+    running = deadline_runs(request)
     age = max(time.time() - received(request), 0) / DAY
     document = RequestDocument(
         id=request.id,

@@ -36,10 +36,12 @@ def _stands(standings: Sequence[Standing]) -> ColumnElement[bool]:
 
 
 IS_INEXACT = condition("json_extract(result, '$.guarantee') != 'exact'")
+# Joined, the two are `[]{}` if both are empty. A partial index has this very expression.
 IS_UNCONFIRMED = condition("purge_pending || unpurged != '[]{}'")
 IS_DUE = _stands(DUE)
 IS_UNERASED = _stands(UNERASED)
 IS_LISTED_JOB = condition("kind != 'forget'")
+NO_PURGE = 0  # in place of a purge's number, for a client that only a site's memory says has left
 
 
 def facts(session: Session) -> Facts:
@@ -135,12 +137,12 @@ def deletions(session: Session) -> list[Request]:
     return list(session.scalars(select(Request).where(_of_kind(DELETED))))
 
 
-def purged_clients(session: Session) -> dict[str, int]:
+def departed_clients(session: Session) -> dict[str, int]:
     """The clients that were forgotten whole and for good, each with the number of its purge."""
     query = select(Request.matched, Request.purge).where(
         Request.purge.is_not(None), _of_kind("client")
     )
-    excluded = [(target, 0) for target in facts(session).excluded if target["kind"] == "client"]
+    excluded = [(one, NO_PURGE) for one in facts(session).excluded if one["kind"] == "client"]
     purged = [*session.execute(query.order_by(Request.purge.desc())), *excluded]
     return {client: number for target, number in purged for client in target["values"]}
 

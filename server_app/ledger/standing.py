@@ -32,7 +32,7 @@ UNERASED = (*DUE, Standing.WRITTEN_OFF)
 
 
 def standing_of(request: Request) -> Standing:
-    """A site leaves `purge_pending` only by confirming the purge's id, or into `unpurged`."""
+    """It is erased once it is served and purged, and none of the later objections holds."""
     status = request.status or Status.QUEUED  # a new row has no defaults yet
     if status in OPEN or (status == Status.FAILED and request.outstanding):
         return Standing.UNSERVED
@@ -40,11 +40,17 @@ def standing_of(request: Request) -> Standing:
         return Standing.CLOSED
     if request.purged_at is None or request.purge_pending:
         return Standing.UNPURGED
-    if request.result.guarantee != "exact" or request.exact_from is not None:
+    is_exact = request.result.guarantee == "exact"
+    keeps_inexact_versions = request.exact_from is not None
+    if not is_exact or keeps_inexact_versions:
         return Standing.INEXACT
+    # The other sites in `unpurged` have left, and never had the request's rows.
     if WRITTEN_OFF in (request.unpurged or {}).values():
         return Standing.WRITTEN_OFF
-    return Standing.ERASED if request.unfollowed is None else Standing.INEXACT
+    recipe_may_hold_its_rows = request.unfollowed is not None
+    if recipe_may_hold_its_rows:
+        return Standing.INEXACT
+    return Standing.ERASED
 
 
 @event.listens_for(Request, "before_insert")
@@ -54,12 +60,15 @@ def _store_standing(_mapper: object, _connection: object, request: Request) -> N
 
 
 def is_erased(request: Request) -> bool:
-    """Whether the result is exact, and no earlier model or cache with its data is left."""
+    """Whether the result is exact, and the federation keeps no earlier model or cache of it.
+
+    A site that had left may keep an earlier model. The request then names it in `unpurged`.
+    """
     return standing_of(request) == Standing.ERASED
 
 
-def is_open(request: Request) -> bool:
-    """Whether its deadline still runs: until every copy is purged."""
+def deadline_runs(request: Request) -> bool:
+    """It runs until every copy is purged."""
     return standing_of(request) in WITH_COPIES
 
 

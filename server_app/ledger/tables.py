@@ -18,6 +18,7 @@ JobT = TypeVar("JobT", bound=JobData)
 # Why no purge is awaited from a client, which may still hold something.
 WRITTEN_OFF = "written-off"
 DEPARTED = "departed"
+UNCHECKED = ""  # a value of `unfollowed`: the recipe has yet to be compared with the retained rows
 
 
 def new_id() -> str:
@@ -117,7 +118,7 @@ class Request(Table):
     unpurged: Mapped[Json] = mapped_column(default=dict)  # by client: why it is not waited for
     # The version that made it exact, for as long as an earlier one that holds its data is kept.
     exact_from: Mapped[int | None]
-    # Set until the recipe is known to hold nothing of its rows: empty, or what stands in the way.
+    # Set until the recipe is known to hold nothing of its rows: UNCHECKED, or an obstacle.
     unfollowed: Mapped[str | None]
     # A trigger raises it above all others whenever a request changes.
     revision: Mapped[int] = mapped_column(default=0)

@@ -116,7 +116,8 @@ def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
     elif is_theirs and exact:
         done += " The model held nothing from these records, and will not learn from them."
     strength = [STRENGTHS[request["guarantee"]]]
-    strength += [_NOISE] * bool((request.get("privacy") or {}).get("epsilon"))
+    if (request.get("privacy") or {}).get("epsilon"):
+        strength.append(_NOISE)
     strength += filter(None, [SEEN_IN_WORDS.get(request.get("server_saw", ""))])
     if not request["audit"].get("stale"):
         strength += filter(None, [_VERDICTS.get(request["audit"]["verdict"])])
@@ -128,9 +129,11 @@ def _served(request: Json, asked: str, is_theirs: bool) -> Wording:
     else:
         title = "The records' influence on the model has been reduced"
     missed = _missed(request, is_theirs)
+    if missed and exact:
+        title += ", but others may remain"
     remains = [*missed, *_earlier_versions(request), _COPIES, _OWN_FILES, _ENTRY]
     return Wording(
-        title + ", but others may remain" * bool(missed and exact),
+        title,
         {
             "The request": [asked],
             "What we did": [done],
@@ -176,4 +179,6 @@ def _earlier_versions(request: Json) -> list[str]:
     if awaits_recipe(request):
         return [_RECIPE, *found]
     is_exact = request["guarantee"] == "exact"
-    return found or ["Some earlier versions of the model have yet to be deleted."] * is_exact
+    if is_exact and not found:
+        return ["Some earlier versions of the model have yet to be deleted."]
+    return found

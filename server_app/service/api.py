@@ -285,7 +285,7 @@ class RequestApi:
         if client not in self.server.provisioned:
             raise NotAllowed(f"Client {client} is no site of this federation, and gets no model.")
         with self.ledger.write() as session:
-            if client in lookup.purged_clients(session):
+            if client in lookup.departed_clients(session):
                 raise NotAllowed(f"Client {client} has left, and gets no further model.")
             facts = lookup.facts(session)
             facts.recipients = natural_order({*facts.recipients, client})

@@ -85,7 +85,8 @@ def _recorded(session: Session, drafts: Sequence[Request]) -> dict[Identity, Req
 
 
 def _why_known(request: Request, draft: Request, first_rows: dict[Identity, int]) -> str:
-    dates = " The first date of receipt stands." * (request.received_at != draft.received_at)
+    is_same_day = request.received_at == draft.received_at
+    dates = "" if is_same_day else " The first date of receipt stands."
     if first := first_rows.get(_identity(draft)):
         return f"It repeats row {first}.{dates}"
     outcome = (

@@ -1,4 +1,4 @@
-"""The sites' side of a purge: who must confirm it, telling them, and recording who has.
+"""The server's record of a purge at the sites: who must confirm it, and who has.
 
 Each purge has a random id. A site has confirmed a purge only if it repeats that id, which it does
 once it has deleted all that the purge covers. A purge also covers all earlier ones.
@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from server_app.ledger import lookup
 from server_app.ledger.documents import unpurged_in_words
 from server_app.ledger.standing import is_erased
-from server_app.ledger.tables import DEPARTED, WRITTEN_OFF, Request, Version
+from server_app.ledger.tables import DEPARTED, UNCHECKED, WRITTEN_OFF, Request, Version
 from server_app.server import Server
 from server_app.sites.data_watch import record_manifests
 from server_app.superlink_database import scrub_superlink_database
@@ -42,17 +42,17 @@ def holders(server: Server, session: Session) -> list[str]:
     """The sites that were ever sent work or a model, unless they left and purged all of it."""
     owing = set()
     for request in session.scalars(select(Request).where(lookup.IS_UNCONFIRMED)):
-        owing |= _awaited(request)
-    gone = lookup.purged_clients(session)
+        owing |= _unconfirmed_sites(request)
+    gone = lookup.departed_clients(session)
     recipients = set(lookup.facts(session).recipients)
     # A restored server excludes a site that had left, but has no confirmation of its purge.
-    only_excluded = {client for client in recipients if gone.get(client) == 0}
+    only_excluded = {client for client in recipients if gone.get(client) == lookup.NO_PURGE}
     cleared = gone.keys() - owing - only_excluded
     worked = server.clients.known - server.clients.untouched
     return natural_order((worked | recipients) - cleared)
 
 
-def _awaited(request: Request) -> set[str]:
+def _unconfirmed_sites(request: Request) -> set[str]:
     """The sites that have not confirmed its purge, whether or not it still waits for them."""
     return {*request.purge_pending, *request.unpurged}
 
@@ -67,15 +67,15 @@ def repeat_unproven(server: Server, session: Session) -> None:
     """Take back every confirmation of a purge that had no id, until the site gives a new one."""
     facts = lookup.facts(session)
     facts.purge_id = new_purge_id()
-    gone = lookup.purged_clients(session)
+    gone = lookup.departed_clients(session)
     everyone = natural_order({*server.clients.known, *facts.recipients})
     query = select(Request).filter_by(status=Status.DONE).where(Request.purge.is_not(None))
     for request in session.scalars(query.order_by(Request.number)).all():
         request.purge_pending = everyone
         if request.result.guarantee == "exact":
-            request.unfollowed = ""
+            request.unfollowed = UNCHECKED
         if request.purged_at is not None:
-            sort_pending(session, request, set(), gone)
+            apply_confirmations(session, request, set(), gone)
             fields = purge_fields(session, request)
             server.receipts.add(session, request, "purge-repeated", reason=_REPEATED, **fields)
 
@@ -90,7 +90,9 @@ def purge_returned(server: Server) -> None:
     with server.ledger.read() as session:
         returned = confirmed(server, session)
         written_off = lookup.facts(session).written_off
-        ids = [request.id for request in unconfirmed(session) if returned & _awaited(request)]
+        ids = [
+            request.id for request in unconfirmed(session) if returned & _unconfirmed_sites(request)
+        ]
     if not ids and returned.isdisjoint(written_off):
         return
     scrub_superlink(server)  # again, in case a crash came between
@@ -107,7 +109,7 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
         behind = server.clients.available - confirmed(server, session)
         if not behind:
             return False
-        gone = lookup.purged_clients(session)
+        gone = lookup.departed_clients(session)
         digests = list(session.scalars(select(Version.digest)))
     federation = server.federation
     context = server.model.context()
@@ -140,7 +142,7 @@ def scrub_superlink(server: Server) -> None:
     server.federation.transport.discard_late_replies()
 
 
-def sort_pending(
+def apply_confirmations(
     session: Session, request: Request, done: set[str], gone: dict[str, int]
 ) -> list[str]:
     """Keep waiting only for sites that may yet purge something of this request.
@@ -149,7 +151,7 @@ def sort_pending(
     `gone` has, for each site that was forgotten whole, the number of that purge.
     """
     written_off = lookup.facts(session).written_off
-    awaited = natural_order(_awaited(request))
+    awaited = natural_order(_unconfirmed_sites(request))
     pending = []
     unpurged = {}
     for client in awaited:
@@ -180,10 +182,10 @@ def _may_have_rows(client: str, request: Request, its_purge: int) -> bool:
 def record_changes(server: Server, session: Session, requests: Iterable[Request], by: str) -> None:
     """Add a receipt to each purged request that no longer waits for the same sites."""
     done = confirmed(server, session)
-    gone = lookup.purged_clients(session)
+    gone = lookup.departed_clients(session)
     for request in requests:
         earlier = request.unpurged
-        events = {"purge-confirmed": sort_pending(session, request, done, gone)}
+        events = {"purge-confirmed": apply_confirmations(session, request, done, gone)}
         for client, why in request.unpurged.items():
             if why != earlier.get(client):
                 events.setdefault(why, []).append(client)

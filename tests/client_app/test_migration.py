@@ -32,14 +32,25 @@ def stored(request, tmp_path):
     return tmp_path
 
 
-def test_facts_and_lists_move_into_the_database(stored):
-    earlier = json.loads((stored / "north/node.json").read_text())
-    rig = federation(stored)
-    rig.close()
-    facts = dict(at_site(stored / "north", "SELECT name, value FROM facts"))
-    assert json.loads(facts["federation"]) == earlier["federation"]
-    has_lists = earlier["format"] > 1
-    assert bool(at_site(stored / "north", "SELECT * FROM changes")) == has_lists
+def test_facts_and_lists_move_into_the_database(stored, monkeypatch):
+    north = stored / "north"
+    earlier = json.loads((north / "node.json").read_text())
+    lines = [line for path in north.glob("*.jsonl") for line in path.read_text().splitlines()]
+    assert bool(lines) == (earlier["format"] > 1)
+    # The server would send what is missing, so the database is read before it can.
+    migrated, remove_leftovers = {}, migration.remove_leftovers
+
+    def looking_first(state):
+        if state == north and not migrated:
+            migrated["facts"] = dict(at_site(north, "SELECT name, value FROM facts"))
+            migrated["changes"] = at_site(north, "SELECT change FROM changes")
+        remove_leftovers(state)
+
+    monkeypatch.setattr(migration, "remove_leftovers", looking_first)
+    federation(stored).close()
+    assert json.loads(migrated["facts"]["federation"]) == earlier["federation"]
+    digests = sorted(json.loads(change)["digest"] for (change,) in migrated["changes"])
+    assert digests == sorted(json.loads(line)["digest"] for line in lines)
     assert forgets_again(stored)
 
 

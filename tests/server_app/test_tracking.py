@@ -129,7 +129,7 @@ def test_filters_and_documents_agree_on_what_is_erased(clinic):
         ]
         late = [r.id for r in requests if standing.is_erasure_overdue(r)]
         assert found(clinic, only="overdue") == late
-        assert unpurged == sum(map(standing.is_open, requests))
+        assert unpurged == sum(map(standing.deadline_runs, requests))
         seen.add((len(late), len(found(clinic, only="not-erased"))))
     assert seen == {(0, 0), (1, 1), (2, 2), (1, 2)}
 

@@ -61,4 +61,4 @@ def test_one_exchange_in_which_only_holders_send_sums(deploy):
 def test_dry_run_warns_that_the_server_can_infer_a_sample(deploy):
     (warning,) = deploy(method="analytic").preview("subject:person-1", at="north")["warnings"]
     assert "client north" in warning
-    assert "infer" in warning
+    assert "can work out the features" in warning

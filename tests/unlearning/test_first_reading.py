@@ -77,5 +77,5 @@ def test_stored_federation_keeps_its_rules_and_counts_near_matches(tmp_path):
     preview = rig.preview("subject:NORTH-person-4", "north")
     assert (preview["samples"], preview["near_matches"]) == (0, 6)
     rig.grid.nodes[next(iter(rig.grid.nodes))]["label-column"] = "a"
-    assert "as release 0.1.0 did" in str(rig.open().status()["refused_nodes"])
+    assert "by the first rules" in str(rig.open().status()["refused_nodes"])
     rig.close()

@@ -3,10 +3,9 @@ import sys
 
 import torch
 
-from unlearning.audits import counting
-from unlearning.local import evaluation
 from unlearning.methods import fedavg
 from unlearning.models.network import Network
+from unlearning.protocol.steps import STEPS
 from unlearning.registry import METHODS, load_method
 from unlearning.rehearsal.__main__ import difference, main
 from unlearning.rehearsal.scenes import scenes_of, suits
@@ -15,7 +14,10 @@ SCENES = [name for method in METHODS for name in scenes_of(load_method(method))]
 
 
 def test_every_common_step_has_a_scene():
-    assert {name.partition(",")[0] for name in SCENES} >= {*evaluation.STEPS, *counting.STEPS}
+    places = ("unlearning.local.evaluation:", "unlearning.audits.counting:")
+    common = {name for name, entry in STEPS.items() if entry.place.startswith(places)}
+    assert len(common) == 5
+    assert {name.partition(",")[0] for name in SCENES} >= common
 
 
 def test_it_runs_without_flower_or_ray():

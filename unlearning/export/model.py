@@ -212,7 +212,9 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: It is no language model.
         """
-        return str(self.completed([{"prompt" if is_prompt else "text": encoders}])[0]["completion"])
+        column = "prompt" if is_prompt else "text"
+        (row,) = self.completed([{column: text}])
+        return str(row["completion"])
 
     def completed(self, rows: Sequence[Json]) -> list[Json]:
         if self.task != "generate":

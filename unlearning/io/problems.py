@@ -18,7 +18,8 @@ class Problem:
     detail: str = ""  # a sentence that quotes the file
 
     def __str__(self) -> str:
-        return f"{self.name}: " * bool(self.name) + f"{self.text} {self.detail}".rstrip()
+        said = f"{self.text} {self.detail}".rstrip()
+        return f"{self.name}: {said}" if self.name else said
 
 
 class BadData(InputError):

@@ -68,7 +68,8 @@ class DataSettings(Section):
         """An empty value of these settings, or a bit-depth of `auto`, states the default."""
         fields = {field.alias: (name, field) for name, field in DataSettings.model_fields.items()}
         reset = [k for k, v in given.items() if k in fields and v in ("", fields[k][1].default)]
-        reset += ["bit-depth"] * (given.get("bit-depth") == "auto")
+        if given.get("bit-depth") == "auto":
+            reset.append("bit-depth")
         settings = super().checked({k: v for k, v in given.items() if k not in reset}, prefix)
         return settings.model_copy(update={fields[k][0]: fields[k][1].default for k in reset})
 

@@ -119,7 +119,7 @@ def plainly(text: str) -> list[tuple[str, str]]:
     text = re.sub(r"^sheet ", "Sheet ", text)
     text = re.sub(rf"The target \w+:{PSEUDONYM_PREFIX}\w+", "The id", text)
     lines = (line.partition(": fedforget ") for line in text.splitlines())
-    return [(said + ":" * bool(rest), rest and f"fedforget {rest}") for said, _, rest in lines]
+    return [(f"{said}:", f"fedforget {rest}") if rest else (said, "") for said, _, rest in lines]
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -31,7 +31,7 @@ def text_contents(texts: Sequence[str]) -> list[str]:
 def point_out_long(texts: Sequence[str], reading: Reading, plan: Plan) -> None:
     most = reading.max_tokens or LONGEST_TEXT
     if long := sum(len(text.encode()) > _BYTES_PER_TOKEN * most for text in texts):
-        setting = " (max-tokens)" * bool(reading.max_tokens)
+        setting = " (max-tokens)" if reading.max_tokens else ""
         plan.warn(f"{long:,} texts are long. Only {most} tokens of each are read{setting}.")
 
 
