@@ -52,7 +52,7 @@ class Training:
     illustrated: bool  # whether its cells get reports
 
 
-def read_plan(path: Path, data: Path) -> list[Training]:
+def read_trainings(path: Path, data: Path) -> list[Training]:
     """Keys outside `[[experiments]]` are defaults for each of them."""
     common = read_toml(path)
     listed = common.pop("experiments", [{"name": path.stem}])

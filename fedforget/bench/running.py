@@ -1,4 +1,4 @@
-"""Running a plan. A rerun goes on from the files of the results and the states of the trainings."""
+"""Running a comparison. A rerun goes on from the stored results and states."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from fedforget.bench import plots, tables
-from fedforget.bench.comparison import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_plan
+from fedforget.bench.comparison import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_trainings
 from fedforget.client.calling import Failed
 from fedforget.client.connection import Connection, connect
 from fedforget.launcher import preflight
@@ -31,11 +31,11 @@ _STOPPING_SECONDS = 20
 
 
 def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
-    plan = read_plan(path, data)
+    trainings = read_trainings(path, data)
     out = (out or Path("bench-results") / path.stem).absolute()
-    cells = [cell for training in plan for cell in training.cells]
-    due = [t for t in plan if not all(_result(out, cell).exists() for cell in t.cells)]
-    document: Json = {"format": 1, "results": len(cells), "trainings": len(plan)}
+    cells = [cell for training in trainings for cell in training.cells]
+    due = [t for t in trainings if not all(_result(out, cell).exists() for cell in t.cells)]
+    document: Json = {"format": 1, "results": len(cells), "trainings": len(trainings)}
     document["trainings_due"] = len(due)
     if dry_run:
         return document

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from fedforget.bench import tables
-from fedforget.bench.comparison import Cell, read_plan
+from fedforget.bench.comparison import Cell, read_trainings
 from unlearning.registry import METHODS
 
 PROTOCOLS = sorted((Path(__file__).parents[2] / "benchmarks/protocols").glob("*.toml"))
 
 
 def test_shipped_protocols_are_valid_and_cover_every_method():
-    plans = {path.stem: read_plan(path, Path()) for path in PROTOCOLS}
+    plans = {path.stem: read_trainings(path, Path()) for path in PROTOCOLS}
     for paper in ("fused", "fedwiper", "foul", "fucrt", "sata"):
         assert {f"{paper}-two-core", f"{paper}-full"} <= set(plans)
     run = [plan for name, plan in plans.items() if "full" not in name]
@@ -25,11 +25,11 @@ def test_methods_share_a_training_where_they_can(tmp_path):
         'methods = ["fused", "fucrt", "federaser", "fedrecovery", "safa", "sata", "analytic"]\n'
         'targets = ["class:3", "client:0"]\nseeds = [0, 1]\n'
     )
-    plan = read_plan(path, tmp_path)
+    plan = read_trainings(path, tmp_path)
     assert [one.settings["method"] for one in plan] == ["fedrecovery", "sata", "analytic"] * 2
     assert [len(one.cells) for one in plan] == [5, 2, 2] * 2
     path.write_text(path.read_text() + "[settings]\nrounds = 3\n")
-    assert {one.key for one in plan}.isdisjoint(one.key for one in read_plan(path, tmp_path))
+    assert {one.key for one in plan}.isdisjoint(one.key for one in read_trainings(path, tmp_path))
 
 
 @pytest.mark.parametrize(

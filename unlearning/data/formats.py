@@ -10,16 +10,16 @@ from pathlib import Path
 from unlearning.data.images import coco, decoding, dicom, folders
 from unlearning.data.images.idx import idx_files, read_idx
 from unlearning.data.images.npz import read_npz
-from unlearning.data.images.path_lists import list_manifests
+from unlearning.data.images.path_lists import read_path_lists
 from unlearning.data.images.paths import Images
 from unlearning.data.images.samples import Listing
-from unlearning.data.layout import part_of, visible_files
+from unlearning.data.layout import split_of, visible_files
 from unlearning.data.plan import Plan
 from unlearning.data.reading import FORMAT, TABLE_ROLES, Reading
 from unlearning.data.source import Source
 from unlearning.data.tables.completions import from_completions
 from unlearning.data.tables.features import from_tables
-from unlearning.data.tables.records import Parts, Records, missing_column, role_columns
+from unlearning.data.tables.records import Records, Splits, missing_column, role_columns
 from unlearning.data.tables.texts import from_texts
 from unlearning.data.v1.formats import first_format
 from unlearning.errors import InputError, listing
@@ -79,13 +79,13 @@ def read_table(
     return ParquetFile(path, reading).as_table(plan, task)
 
 
-def from_columns(tables: Sequence[Table], parts: Parts, reading: Reading, plan: Plan) -> Source:
+def from_columns(tables: Sequence[Table], splits: Splits, reading: Reading, plan: Plan) -> Source:
     """Data whose inputs are in its tables' cells."""
     if reading.generates:
-        return from_completions(tables, parts, reading, plan)
+        return from_completions(tables, splits, reading, plan)
     if reading.text_column:
-        return from_texts(Records(tables, parts, reading, plan, True, ("text", *TABLE_ROLES)))
-    return from_tables(Records(tables, parts, reading, plan, needs_label=True))
+        return from_texts(Records(tables, splits, reading, plan, True, ("text", *TABLE_ROLES)))
+    return from_tables(Records(tables, splits, reading, plan, needs_label=True))
 
 
 def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) -> Format:
@@ -94,8 +94,8 @@ def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) ->
         idx = idx_files(found.plan.root)
         if idx and (path.is_dir() or path in idx.values()):
             require_no_columns(path, reading)
-            for (part, _), file in idx.items():
-                found.plan.use([file], "training" if part == "train" else "test")
+            for (split, _), file in idx.items():
+                found.plan.use([file], "training" if split == "train" else "test")
             return lambda: replace(read_idx(found.plan.root), plan=found.plan)
     if not reading.rules.weighs_formats:
         return first_format(found, path, files, task)
@@ -105,7 +105,8 @@ def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) ->
 def require_no_columns(data: Path | str, reading: Reading) -> None:
     if settings := reading.column_settings:
         raise InputError(
-            f"{data} has no table or manifest, so {listing(settings)} cannot apply. Add one, or "
+            f"{data} has no table or list of paths, so {listing(settings)} cannot apply. "
+            "Add one, or "
             f"leave that out. A site can unset the federation's with {settings[0]}="
         )
 
@@ -166,7 +167,7 @@ class _Finder:
         if packed := self._with_images():
             self.plan.ways[FORMAT] = ".parquet"
             return packed
-        if documents and coco.list_coco(self.found, documents, self._part, task):
+        if documents and coco.list_coco(self.found, documents, self._split, task):
             return self.found
         if path.is_file() and path.suffix.lower() not in (".npz", ".json"):
             return self._from_tables([path]) or self._refuse()
@@ -193,8 +194,8 @@ class _Finder:
             self.plan.ways[FORMAT] = suffixes[0]
         return listed
 
-    def _part(self, file: Path) -> str:
-        return (self.path.is_dir() and part_of(file, self.plan.root)) or "train"
+    def _split(self, file: Path) -> str:
+        return (self.path.is_dir() and split_of(file, self.plan.root)) or "train"
 
     def _with_images(self) -> Format | None:
         """Parquet files that hold the images themselves."""
@@ -206,16 +207,16 @@ class _Finder:
         files = [ParquetFile(path, self.reading) for path in self._training_first(paths)]
         if self.reading.is_table or not any(file.image for file in files):
             return None
-        return functools.partial(read_images, self.found, files, self._part, self.task)
+        return functools.partial(read_images, self.found, files, self._split, self.task)
 
     def _training_first(self, files: Sequence[Path]) -> list[Path]:
-        named = [part_of(file, self.plan.root) for file in files if self.path.is_dir()]
-        if "train" not in named and (held_out := [f for f in files if self._part(f) != "train"]):
+        named = [split_of(file, self.plan.root) for file in files if self.path.is_dir()]
+        if "train" not in named and (held_out := [f for f in files if self._split(f) != "train"]):
             self.plan.warn(
                 "A file with test or val in its name is not trained on. To use it, rename it.",
                 listing((file.name for file in held_out), 3),
             )
-        return sorted(files, key=lambda file: self._part(file) != "train")
+        return sorted(files, key=lambda file: self._split(file) != "train")
 
     def _from_tables(self, files: Sequence[Path]) -> Format | None:
         reading = self.reading
@@ -223,7 +224,7 @@ class _Finder:
         task = self.task
         wanted = reading.header_names
         examples = [f for f in files if _SUBMISSION.fullmatch(f.stem)]
-        if any(part_of(file, plan.root) == "train" for file in files):
+        if any(split_of(file, plan.root) == "train" for file in files):
             plan.leave(examples, "it is a competition's example of a submission")
             files = [file for file in files if file not in examples]
         tables = [read_table(f, wanted, reading, plan, task) for f in self._training_first(files)]
@@ -243,17 +244,17 @@ class _Finder:
         if not (tables := [table for table in tables if table not in strays]):
             return None
         if with_paths:
-            return list_manifests(self.found, tables, self._part, self.images, task)
+            return read_path_lists(self.found, tables, self._split, self.images, task)
         if len(self.image_files) > sum(map(len, tables)) and not reading.is_table:
             raise InputError(
                 f"{self.path} holds both a table, {tables[0].path.name}, and images that it does "
                 "not name. To use the table, give it as data. To use the images, move it away, or "
                 "set path-column."
             )
-        return functools.partial(from_columns, tables, self._parts, reading, plan)
+        return functools.partial(from_columns, tables, self._splits, reading, plan)
 
-    def _parts(self, table: Table) -> list[str]:
-        return [self._part(table.path)] * len(table)
+    def _splits(self, table: Table) -> list[str]:
+        return [self._split(table.path)] * len(table)
 
     def _has(self, table: Table, role: str) -> bool:
         known = not table.columns.keys().isdisjoint(self.reading.candidates(role))

@@ -1,4 +1,4 @@
-"""The files of a data set's directory, and the parts that their names give them."""
+"""The files of a data set's directory, and the splits that their names give them."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from unlearning.data.v1.rules import CURRENT, Rules
 from unlearning.errors import InputError
 from unlearning.spelling import composed
 
-_PARTS = {
+_SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
@@ -59,47 +59,47 @@ def name_within(path: Path, root: Path) -> str:
     return composed(Path(os.path.relpath(path, root)).as_posix())
 
 
-def part_named(word: str) -> str | None:
-    return _PARTS.get(word.strip().lower())
+def split_named(word: str) -> str | None:
+    return _SPLITS.get(word.strip().lower())
 
 
-def test_part_of(parts: Iterable[str | None]) -> str:
-    """Validation rows serve as the test part where there is none; otherwise they are not used."""
-    return "test" if "test" in set(parts) else "validation"
+def test_split_of(splits: Iterable[str | None]) -> str:
+    """Validation rows serve as the test split where there is none; otherwise they are not used."""
+    return "test" if "test" in set(splits) else "validation"
 
 
 class Place(NamedTuple):
-    part: str | None  # None if no folder on the way is a part
-    folders: tuple[str, ...]  # those that may name a class: after the part's, or else before it
+    split: str | None  # None if no folder on the way is a split
+    folders: tuple[str, ...]  # those that may name a class: after the split's, or else before it
 
 
 def places_of(folders: Iterable[Path], root: Path) -> dict[Path, Place]:
-    """seg_test is the test part only beside seg_train, and beside bus and car, train is a class."""
+    """seg_test is a split only beside seg_train. Beside bus and car, train is a class."""
     paths = {f: tuple(name_within(f, root).split("/")) if f != root else () for f in {*folders}}
     siblings: dict[tuple[str, ...], set[tuple[str | None, str]]] = {}
     for path in paths.values():
         for depth, name in enumerate(path):
-            siblings.setdefault(path[:depth], set()).add(_part_and_rest(name))
+            siblings.setdefault(path[:depth], set()).add(_split_and_rest(name))
 
     def place(path: tuple[str, ...]) -> Place:
         for depth, name in enumerate(path):
-            (part, rest) = _part_and_rest(name)
+            (split, rest) = _split_and_rest(name)
             beside = siblings[path[:depth]]
-            parts = {other for other, same in beside if other and same == rest}
-            if part and "train" in parts and (len(parts) > 1 or (len(beside) == 1 and not rest)):
-                return Place(part, path[depth + 1 :] or path[:depth])
+            splits = {other for other, same in beside if other and same == rest}
+            if split and "train" in splits and (len(splits) > 1 or (len(beside) == 1 and not rest)):
+                return Place(split, path[depth + 1 :] or path[:depth])
         return Place(None, path)
 
     return {folder: place(path) for folder, path in paths.items()}
 
 
-def _part_and_rest(name: str) -> tuple[str | None, str]:
+def _split_and_rest(name: str) -> tuple[str | None, str]:
     words = re.split(r"([^a-z]+)", name.strip().lower())
-    part = next(filter(None, map(part_named, words)), None)
-    return part, "".join(word for word in words if not part_named(word))
+    split = next(filter(None, map(split_named, words)), None)
+    return split, "".join(word for word in words if not split_named(word))
 
 
-def part_of(file: Path, root: Path) -> str | None:
+def split_of(file: Path, root: Path) -> str | None:
     """Of a file that holds many samples, by the words in its path."""
     words = re.split(r"[^a-z]+", name_within(file, root).lower())
-    return next(filter(None, map(part_named, words)), None)
+    return next(filter(None, map(split_named, words)), None)

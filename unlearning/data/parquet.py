@@ -31,7 +31,7 @@ _NEEDED = {
 
 
 def read_images(
-    found: Listing, files: Sequence["ParquetFile"], part: Callable[[Path], str], task: str
+    found: Listing, files: Sequence["ParquetFile"], split: Callable[[Path], str], task: str
 ) -> Source:
     reading = found.reading
     by_path = {file.path: file for file in files}
@@ -39,7 +39,7 @@ def read_images(
     roles = ("label", "id", "subject", *(["split"] if reading.rules.reads_all_of_parquet else []))
     labelled = task == "classify"
     records = Records(
-        tables, lambda t: [part(t.path)] * len(t), reading, found.plan, labelled, roles
+        tables, lambda t: [split(t.path)] * len(t), reading, found.plan, labelled, roles
     )
     records.leave_others("a model of images takes no other columns")
     spans: list[tuple[ParquetFile, int, Indices]] = []

@@ -1,4 +1,4 @@
-"""A base model in a directory: its tensors, any text model, and the manifest that names them."""
+"""A base model in a directory: its tensors, any text model, and the file that names them."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from unlearning.models.text import encoders
 from unlearning.models.text.encoders import TextModel, checksum
 
 FORMAT = 1
-MANIFEST = "base.json"
+INDEX = "base.json"
 TENSORS = "base.safetensors"
 
 
@@ -32,7 +32,7 @@ class Damaged(WorkError):
         )
 
 
-class _Manifest(BaseModel):
+class _Index(BaseModel):
     network: str  # its digest
     mean: list[int | float]
     std: list[int | float]
@@ -43,18 +43,18 @@ class _Manifest(BaseModel):
 
 class StoredBase(NamedTuple):
     directory: Path
-    manifest: _Manifest
+    index: _Index
     text_model: TextModel | None
 
     def saved(self) -> Saved:
         tensors = safetensors.torch.load_file(self.directory / TENSORS)
-        return Saved(tensors, self.manifest.mean, self.manifest.std, self.manifest.architecture)
+        return Saved(tensors, self.index.mean, self.index.std, self.index.architecture)
 
 
 def write_base(directory: Path, network: Network, text_model: TextModel | None) -> TextModel | None:
     """Returns the text model in its new place.
 
-    The manifest is written last. Processes that store one base at once write the same bytes.
+    The index is written last. Processes that store one base at once write the same bytes.
     """
     copies = {name: tensor.contiguous().clone() for name, tensor in network.all_tensors().items()}
     content = safetensors.torch.save(copies)
@@ -69,30 +69,30 @@ def write_base(directory: Path, network: Network, text_model: TextModel | None) 
         "tensors": hashlib.sha256(content).hexdigest(),
         "text_model": dict(text_model.checksums) if text_model else {},
     }
-    write_file(directory / MANIFEST, json.dumps(fields | {"checksum": _sum_of(fields)}, indent=2))
+    write_file(directory / INDEX, json.dumps(fields | {"checksum": _sum_of(fields)}, indent=2))
     return text_model
 
 
 def read_base(directory: Path) -> StoredBase:
     """Checks every file, and builds nothing."""
-    manifest = _read_manifest(directory / MANIFEST)
-    if not (directory / TENSORS).is_file() or checksum(directory / TENSORS) != manifest.tensors:
+    index = _read_index(directory / INDEX)
+    if not (directory / TENSORS).is_file() or checksum(directory / TENSORS) != index.tensors:
         raise Damaged(directory / TENSORS)
-    if not manifest.text_model:
-        return StoredBase(directory, manifest, None)
+    if not index.text_model:
+        return StoredBase(directory, index, None)
     text_model = TextModel.at(directory / encoders.FOLDER)
-    if differing := set(text_model.checksums) ^ set(manifest.text_model.items()):
+    if differing := set(text_model.checksums) ^ set(index.text_model.items()):
         raise Damaged(text_model.folder / min(differing)[0])
-    return StoredBase(directory, manifest, text_model)
+    return StoredBase(directory, index, text_model)
 
 
-def _read_manifest(path: Path) -> _Manifest:
+def _read_index(path: Path) -> _Index:
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > FORMAT:
             raise InputError(f"{path.parent} was written by a newer fedforget. Upgrade.")
         if fields.pop("checksum") == _sum_of(fields):
-            return _Manifest.model_validate(fields)
+            return _Index.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         pass
     raise Damaged(path)

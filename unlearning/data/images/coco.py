@@ -9,7 +9,7 @@ from typing import Any
 from unlearning.data.images import annotations
 from unlearning.data.images.paths import located
 from unlearning.data.images.samples import Listing, Sample
-from unlearning.data.layout import name_within, test_part_of
+from unlearning.data.layout import name_within, test_split_of
 from unlearning.data.plan import Use
 from unlearning.data.tables.records import UNUSED_VALIDATION, Records
 from unlearning.errors import InputError
@@ -22,13 +22,13 @@ _OWN_FIELDS = ("id", "file_name", "width", "height")
 
 
 def list_coco(
-    found: Listing, files: Sequence[Path], part: Callable[[Path], str], task: str
+    found: Listing, files: Sequence[Path], split: Callable[[Path], str], task: str
 ) -> Listing | None:
     """Files that have only the other kind of annotation are passed over. None if all are."""
     field = "bbox" if task == "detect" else "caption"
-    test = test_part_of(map(part, files))
+    test = test_split_of(map(split, files))
     for path in files:
-        if part(path) not in ("train", test):
+        if split(path) not in ("train", test):
             found.plan.leave([path], UNUSED_VALIDATION)
             continue
         try:
@@ -37,7 +37,7 @@ def list_coco(
             notes = document.get("annotations", ()) if isinstance(document, dict) else ()
             if any(field in note for note in notes):
                 _list_file(
-                    found, document, path, "train" if part(path) == "train" else "test", field
+                    found, document, path, "train" if split(path) == "train" else "test", field
                 )
             else:
                 found.plan.leave([path], f"no annotation in it has a {field}", surprising=False)
@@ -47,7 +47,9 @@ def list_coco(
     return found if found.samples else None
 
 
-def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, field: str) -> None:
+def _list_file(
+    found: Listing, document: dict[str, Any], path: Path, split: str, field: str
+) -> None:
     images = document["images"]
     plan = found.plan
     notes, crowds, fault = _by_image(document, path, field)
@@ -55,7 +57,7 @@ def _list_file(found: Listing, document: dict[str, Any], path: Path, part: str, 
     inner = "", "images", path.stem.rpartition("_")[2]
     folders = [f / s for f in dict.fromkeys([path.parent, path.parent.parent]) for s in inner]
     records = Records(
-        [_as_table(found, images, path)], lambda t: [part] * len(t), found.reading, plan
+        [_as_table(found, images, path)], lambda t: [split] * len(t), found.reading, plan
     )
     plan.use([path], "annotations")
     plan.columns |= {name: Use("COCO's own") for name in _OWN_FIELDS if name not in plan.columns}

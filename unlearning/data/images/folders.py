@@ -10,9 +10,9 @@ from unlearning.data.layout import (
     Place,
     is_visible,
     name_within,
-    part_named,
     places_of,
-    test_part_of,
+    split_named,
+    test_split_of,
 )
 from unlearning.data.tables.records import UNUSED_VALIDATION
 from unlearning.errors import InputError, listing
@@ -33,32 +33,36 @@ def list_class_folders(
     plan = found.plan
     root = found.plan.root
     places = placing({file.parent for file in images}, root)
-    named = {place.part for place in places.values()}
-    split = "train" in named
-    test = test_part_of(named)
+    named = {place.split for place in places.values()}
+    is_split = "train" in named
+    test = test_split_of(named)
     homeless = []
     unused = []
     for file in images:
-        (part, folders) = places[file.parent]
+        (split, folders) = places[file.parent]
         name = name_within(file, root)
-        if not folders or (split and part is None):
+        if not folders or (is_split and split is None):
             homeless.append(name)
-        elif part in (None, "train", test):
-            found.samples.append(Sample(str(root), name, part == test, {"label": folders[0]}, file))
+        elif split in (None, "train", test):
+            found.samples.append(
+                Sample(str(root), name, split == test, {"label": folders[0]}, file)
+            )
         else:
             unused.append(file)
     plan.leave(unused, UNUSED_VALIDATION)
     if homeless:
-        where = "train/CLASS or test/CLASS" if split else "a folder named after its class"
-        text = f"An image in {root} has no class. Move it into {where}, or add a manifest."
+        where = "train/CLASS or test/CLASS" if is_split else "a folder named after its class"
+        text = f"An image in {root} has no class. Move it into {where}, or add a list of paths."
         found.problems.append(Problem(with_count(text, len(homeless)), listing(homeless, 5)))
     labels = {sample.columns["label"] for sample in found.samples}
-    if doubtful := sorted(filter(part_named, labels)):
+    if doubtful := sorted(filter(split_named, labels)):
         plan.warn(
-            f"The folder {listing(doubtful)} is taken as a class. To make it a part, have only "
+            f"The folder {listing(doubtful)} is taken as a class. To make it a split, have only "
             "train/CLASS and test/CLASS."
         )
-    parents = [p for p in root.iterdir() if p.is_dir() and part_named(p.name)] if split else [root]
+    parents = (
+        [p for p in root.iterdir() if p.is_dir() and split_named(p.name)] if is_split else [root]
+    )
     inner = [composed(p.name) for parent in parents for p in parent.iterdir() if p.is_dir()]
     for name in sorted({*filter(is_visible, inner)} - labels):
         plan.warn("This folder has no images, so it is no class.", name)
@@ -78,18 +82,19 @@ def list_mask_folders(found: Listing, files: Sequence[Path]) -> Listing:
     images = {file: key for file in files if (key := twin(file, "images"))}
     if not images:
         raise InputError(f"For task=segment, {root} needs folders named images and masks.")
-    parts = {
-        file: next(filter(None, map(part_named, key[:-1])), "train") for file, key in images.items()
+    splits = {
+        file: next(filter(None, map(split_named, key[:-1])), "train")
+        for file, key in images.items()
     }
     found.classes = _stated_classes(found)
-    test = test_part_of(parts.values())
+    test = test_split_of(splits.values())
     if lone := [name_within(file, root) for file, key in images.items() if key not in masks]:
         text = f"An image in {root} has no mask. Add one of its name."
         found.problems.append(Problem(with_count(text, len(lone)), listing(lone, 5)))
     unused = []
     for file, key in images.items():
-        if key in masks and parts[file] in ("train", test):
-            sample = Sample(str(root), name_within(file, root), parts[file] == test, {}, file)
+        if key in masks and splits[file] in ("train", test):
+            sample = Sample(str(root), name_within(file, root), splits[file] == test, {}, file)
             add_mask(found, sample, masks[key])
             found.samples.append(sample)
         elif key in masks:

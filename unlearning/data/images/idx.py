@@ -20,14 +20,14 @@ _NAME = re.compile(r"(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-_.]idx\d.*
 
 
 def idx_files(directory: Path) -> dict[tuple[str, str], Path]:
-    """The files by part (train, test) and content (images, labels)."""
+    """The files by split (train, test) and content (images, labels)."""
     files: dict[tuple[str, str], Path] = {}
     for path in sorted(directory.iterdir()):
         found = _NAME.fullmatch(path.name)
         if not found or path.name.startswith("."):
             continue
-        part = "train" if found[1].lower() == "train" else "test"
-        first = files.setdefault((part, found[2].lower()), path)
+        split = "train" if found[1].lower() == "train" else "test"
+        first = files.setdefault((split, found[2].lower()), path)
         if path.name not in (first.name, first.name + ".gz"):
             raise InputError(
                 f"{directory} holds both {first.name} and {path.name}. Give each data set "
@@ -38,21 +38,21 @@ def idx_files(directory: Path) -> dict[tuple[str, str], Path]:
 
 def read_idx(directory: Path, names: Sequence[str] | None = None) -> Source:
     files = idx_files(directory)
-    parts = ["train", "test"] if any(part == "test" for part, _ in files) else ["train"]
+    splits = ["train", "test"] if any(split == "test" for split, _ in files) else ["train"]
     images = []
     numbers = []
-    for part in parts:
+    for split in splits:
         for content in ("images", "labels"):
-            if (part, content) not in files:
+            if (split, content) not in files:
                 raise InputError(
-                    f"{directory} has no IDX file of {part} {content}. Add one, named like "
-                    f"{part}-{content}-idx{3 if content == 'images' else 1}-ubyte.gz."
+                    f"{directory} has no IDX file of {split} {content}. Add one, named like "
+                    f"{split}-{content}-idx{3 if content == 'images' else 1}-ubyte.gz."
                 )
-        images.append(_read_array(files[part, "images"], dimensions=3))
-        numbers.append(_read_array(files[part, "labels"], dimensions=1))
+        images.append(_read_array(files[split, "images"], dimensions=3))
+        numbers.append(_read_array(files[split, "labels"], dimensions=1))
         if len(images[-1]) != len(numbers[-1]) or images[-1].shape[1:] != images[0].shape[1:]:
             raise InputError(
-                f"The IDX files in {directory} do not belong together: {part} has images of "
+                f"The IDX files in {directory} do not belong together: {split} has images of "
                 f"shape {images[-1].shape} and {len(numbers[-1])} labels. Copy them again."
             )
     labels = [

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.data.images.idx import MAX_BYTES
-from unlearning.data.layout import part_named, test_part_of
+from unlearning.data.layout import split_named, test_split_of
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.source import Source, from_arrays
 from unlearning.data.tables.records import UNUSED_VALIDATION
@@ -21,16 +21,16 @@ from unlearning.protocol.targets import natural_order
 def read_npz(path: Path, plan: Plan) -> Source:
     arrays = arrays_in(path)
     stems = [name.removesuffix("_images") for name in arrays if name.endswith("_images")]
-    parts = {part_named(stem): stem for stem in stems if f"{stem}_labels" in arrays}
-    if "train" not in parts:
+    splits = {split_named(stem): stem for stem in stems if f"{stem}_labels" in arrays}
+    if "train" not in splits:
         raise InputError(
             f"{path} needs the arrays train_images and train_labels, as MedMNIST has them. It has: "
             f"{listing(arrays)}."
         )
-    used = [parts[part] for part in ("train", test_part_of(parts)) if part in parts]
+    used = [splits[split] for split in ("train", test_split_of(splits)) if split in splits]
     for name in arrays:
         stem, _, content = name.rpartition("_")
-        known = stem in parts.values() and content in ("images", "labels")
+        known = stem in splits.values() and content in ("images", "labels")
         why = UNUSED_VALIDATION if known else "MedMNIST has no such array"
         is_used = known and stem in used
         plan.columns[name] = Use(content.removesuffix("s")) if is_used else Use(UNUSED, why)
@@ -40,7 +40,7 @@ def read_npz(path: Path, plan: Plan) -> Source:
     labels = [arrays[f"{stem}_labels"] for stem in used]
     for stem, pixels, stem_labels in zip(used, images, labels, strict=True):
         if fault := _fault(pixels, stem_labels, images[0]):
-            raise InputError(f"The {stem} part of {path} {fault}")
+            raise InputError(f"The {stem} split of {path} {fault}")
     names = [text_of(label) for stem_labels in labels for label in stem_labels.ravel().tolist()]
     stacked = np.concatenate(images)
     in_test = np.arange(len(names)) >= len(images[0])

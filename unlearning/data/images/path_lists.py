@@ -1,4 +1,4 @@
-"""Manifests: tables with a line for each image file."""
+"""Lists of paths: tables with a line for each image file."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from unlearning.data.images import annotations
 from unlearning.data.images.folders import add_mask
 from unlearning.data.images.paths import Images, located
 from unlearning.data.images.samples import Listing, Sample
-from unlearning.data.layout import Place, name_within, part_named, part_of, places_of
+from unlearning.data.layout import Place, name_within, places_of, split_named, split_of
 from unlearning.data.plan import UNUSED, Use
 from unlearning.data.subjects import joined
 from unlearning.data.tables.records import Records, missing_column, role_columns
@@ -23,32 +23,32 @@ _NEEDED = {
 }
 
 
-def list_manifests(
-    found: Listing, tables: Sequence[Table], part: Callable[[Path], str], images: Images, task: str
+def read_path_lists(
+    found: Listing, tables: Sequence[Table], split: Callable[[Path], str], images: Images, task: str
 ) -> Listing:
-    """`part` is what a manifest's own name gives."""
+    """`split` is what a list's own name gives."""
     reading = found.reading
     plan = found.plan
     files = {table.path: _files(found, table, images, task) for table in tables}
-    places = _places(found, files) if reading.rules.finds_parts_in_folders else {}
+    places = _places(found, files) if reading.rules.finds_splits_in_folders else {}
 
-    def parts(table: Table) -> list[str]:
-        if (of_table := part(table.path)) != "train" or not places:
+    def splits(table: Table) -> list[str]:
+        if (of_table := split(table.path)) != "train" or not places:
             return [of_table] * len(table)
-        return [(file and places[file.parent].part) or of_table for file in files[table.path]]
+        return [(file and places[file.parent].split) or of_table for file in files[table.path]]
 
-    records = Records(tables, parts, reading, plan)
+    records = Records(tables, splits, reading, plan)
     by_number = {t.path: dict(zip(t.numbers, files[t.path], strict=True)) for t in tables}
     in_test = records.in_test_by_file()
     empty = []
     skipped = set[tuple[Path, int]]()
     captioned: dict[Path, tuple[Sample, list[str]]] = {}
-    listed: dict[Path | None, list[Sample]] = {}  # by the earlier manifests
+    listed: dict[Path | None, list[Sample]] = {}  # by the earlier lists
     joins = task == "classify" and reading.rules.joins_path_lists
     for table in sorted(records.tables, key=lambda table: joins and "label" not in table.columns):
         first = len(found.samples)
         adds_columns = joins and "label" not in table.columns
-        plan.use([table.path], "manifest")
+        plan.use([table.path], "list of paths")
         annotation_column = next(
             (name for name in _NEEDED.get(task, ()) if name in table.columns), ""
         )
@@ -92,7 +92,7 @@ def list_manifests(
         _complete_labels(found, tables, places)
     used = {*found.files}
     left = (file for of_table in files.values() for file in of_table if file and file not in used)
-    plan.leave(left, "its part is not used", surprising=False)
+    plan.leave(left, "its split is not used", surprising=False)
     found.searched = images.folders
     return found
 
@@ -118,9 +118,9 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
     several = []
     for row in missing if rules.finds_moved_files else ():
         matches = [file for file in images.ending_in(written[row], directory) if file not in taken]
-        if len(matches) > 1 and (part := part_of(table.path, directory)):
+        if len(matches) > 1 and (split := split_of(table.path, directory)):
             matches = [
-                file for file in matches if part_of(file.parent, directory) == part
+                file for file in matches if split_of(file.parent, directory) == split
             ] or matches
         if len(matches) == 1:
             files[row] = matches[0]
@@ -146,17 +146,17 @@ def _files(found: Listing, table: Table, images: Images, task: str) -> list[Path
 def _places(found: Listing, files: dict[Path, list[Path | None]]) -> dict[Path, Place]:
     folders = (file.parent for of_table in files.values() for file in of_table if file)
     places = places_of(folders, found.plan.root)
-    names = {name for place in places.values() if not place.part for name in place.folders}
-    if {*map(part_named, names)} - {None, "train"}:
+    names = {name for place in places.values() if not place.split for name in place.folders}
+    if {*map(split_named, names)} - {None, "train"}:
         found.plan.warn(
-            "A folder named test or val has none named train beside it, so it is no part. A "
+            "A folder named test or val has none named train beside it, so it is no split. A "
             "split column can hold its images out."
         )
     return places
 
 
 def _add_columns(samples: Sequence[Sample], columns: dict[str, str]) -> None:
-    """A manifest without labels only says more of the images that another lists."""
+    """A list without labels only says more of the images that another lists."""
     for sample in samples:
         people = joined(
             cells_of_row.get("subject", "") for cells_of_row in (sample.columns, columns)
@@ -198,7 +198,7 @@ def _complete_labels(found: Listing, tables: Sequence[Table], places: dict[Path,
     if outermost and any(len(place.folders) > 1 for place in places.values()):
         text = "There is no label column, so each image's outermost folder is its class."
         plan.warn(text, listing(sorted(by_folder), 5))
-    if all(part_of(Path(name), Path()) for name in by_folder) or by_folder == {
+    if all(split_of(Path(name), Path()) for name in by_folder) or by_folder == {
         composed(plan.root.name)
     }:
         raise missing_column(next(t for t in tables if "label" not in t.columns), "label", reading)

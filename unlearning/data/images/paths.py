@@ -1,4 +1,4 @@
-"""Finding the files that a manifest names."""
+"""Finding the files that a list names."""
 
 import os
 import unicodedata

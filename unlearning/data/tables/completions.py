@@ -10,7 +10,7 @@ from unlearning.data.identity import RowChecks, with_subjects_joined
 from unlearning.data.plan import Plan
 from unlearning.data.reading import Reading
 from unlearning.data.source import Description, Indices, Pixels, Source
-from unlearning.data.tables.records import Parts, Records, missing_column, no_such_column
+from unlearning.data.tables.records import Records, Splits, missing_column, no_such_column
 from unlearning.data.tables.texts import DECODED_TOGETHER, point_out_long
 from unlearning.errors import InputError, listing
 from unlearning.io.table import Table
@@ -29,9 +29,11 @@ def pair_contents(prompts: Sequence[str], completions: Sequence[str]) -> list[st
     return [hashlib.sha256(ascii([*pair]).encode()).hexdigest() for pair in pairs]
 
 
-def from_completions(tables: Sequence[Table], parts: Parts, reading: Reading, plan: Plan) -> Source:
+def from_completions(
+    tables: Sequence[Table], splits: Splits, reading: Reading, plan: Plan
+) -> Source:
     learnt = _learnt_roles(tables, reading)
-    records = Records(tables, parts, reading, plan, roles=(*learnt, "id", "subject", "split"))
+    records = Records(tables, splits, reading, plan, roles=(*learnt, "id", "subject", "split"))
     for given, table in zip(tables, records.tables, strict=False):
         for role in (role for role in learnt if role not in table.columns):
             raise missing_column(given, role, reading)

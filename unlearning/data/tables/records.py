@@ -1,4 +1,4 @@
-"""The rows of a data set's tables, with each column in its role and each row in its part."""
+"""The rows of a data set's tables, with each column in its role and each row in its split."""
 
 import bisect
 import itertools
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from unlearning.data.identity import RowChecks
-from unlearning.data.layout import part_named, test_part_of
+from unlearning.data.layout import split_named, test_split_of
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.reading import PERSON, ROLES, Reading, names_in
 from unlearning.data.source import Decoder, Description, Source
@@ -20,9 +20,9 @@ from unlearning.io.problems import BadData, Problem
 from unlearning.io.table import Cell, Table
 from unlearning.spelling import GAPS
 
-Parts = Callable[[Table], Sequence[str]]  # for each row: train, test or validation
+Splits = Callable[[Table], Sequence[str]]  # for each row: train, test or validation
 _VALUE = re.compile(r"[-+.,\d]+|.*\.\w{3,4}|.*@.*")  # a number, a file or an address
-UNUSED_VALIDATION = "it is for validation, and the test part is held out instead"
+UNUSED_VALIDATION = "it is for validation, and the test split is held out instead"
 
 
 class Records:
@@ -31,28 +31,28 @@ class Records:
     def __init__(
         self,
         tables: Sequence[Table],
-        parts: Parts,
+        splits: Splits,
         reading: Reading,
         plan: Plan,
         needs_label: bool = False,
         roles: Sequence[str] = ROLES,
     ) -> None:
-        """`parts` holds for the rows that no `split` column speaks of."""
+        """`splits` holds for the rows that no `split` column speaks of."""
         self.reading = reading
         self.plan = plan
         self.roles = roles
         self._require_ignored(tables)
         with_roles = [self._with_roles(table) for table in tables]
-        by_row = [_parts_of(t, parts(t)) if "split" in roles else parts(t) for t in with_roles]
-        needs_labels = reading.rules.skips_unlabelled_parts and not reading.generates
+        by_row = [_splits_of(t, splits(t)) if "split" in roles else splits(t) for t in with_roles]
+        needs_labels = reading.rules.skips_unlabelled_splits and not reading.generates
         unlabelled = _unlabelled(with_roles, by_row) if needs_labels else set()
-        test = test_part_of(part for some in by_row for part in {*some} - unlabelled)
+        test = test_split_of(split for some in by_row for split in {*some} - unlabelled)
         used = {"train", test} - unlabelled
         self.tables: list[Table] = []
         for given, table, some in zip(tables, with_roles, by_row, strict=True):
             self._account_for(table, some, used, unlabelled)
-            plan.leave_rows(given, [part not in used for part in some])
-            if len(kept := table.subset([part in used for part in some])) or not len(table):
+            plan.leave_rows(given, [split not in used for split in some])
+            if len(kept := table.subset([split in used for split in some])) or not len(table):
                 if "label" not in table.columns and (needs_label or reading.label_column):
                     raise missing_column(given, "label", reading)
                 self.tables.append(kept)
@@ -146,10 +146,10 @@ class Records:
         return replace(table, columns=others | by_role)
 
     def _account_for(
-        self, table: Table, parts: Sequence[str], used: set[str], unlabelled: set[str]
+        self, table: Table, splits: Sequence[str], used: set[str], unlabelled: set[str]
     ) -> None:
         plan = self.plan
-        present = {*parts}
+        present = {*splits}
         plan.sheets |= {table.path: table.sheet} if table.sheet else {}
         for note in table.notes:
             plan.warn(note)
@@ -159,13 +159,13 @@ class Records:
             count = len(table.short)
             first = f"{table.unit} {table.short[0]} of {table}"
             plan.warn(f"{count:,} rows end before the last column, such as {first}. Is it whole?")
-        roles = [("training", "test")[part != "train"] for part in sorted(present & used)]
+        roles = [("training", "test")[split != "train"] for split in sorted(present & used)]
         if roles or not present:
             plan.use([table.path], " and ".join(sorted(roles, reverse=True)) or "training")
-        for part in sorted(present - used):
-            why = f"its {part} part has no labels" if part in unlabelled else UNUSED_VALIDATION
+        for split in sorted(present - used):
+            why = f"its {split} split has no labels" if split in unlabelled else UNUSED_VALIDATION
             if roles:
-                plan.warn(f"{parts.count(part):,} {part} rows of {table} are left out.")
+                plan.warn(f"{splits.count(split):,} {split} rows of {table} are left out.")
             else:
                 plan.leave([table.path], why)
 
@@ -209,25 +209,25 @@ def _require_single_values(table: Table, name: str, role: str, reading: Reading)
     table.require_computed(name)
 
 
-def _parts_of(table: Table, otherwise: Sequence[str]) -> Sequence[str]:
+def _splits_of(table: Table, otherwise: Sequence[str]) -> Sequence[str]:
     if "split" not in table.columns:
         return otherwise
     stated = table.texts("split")
-    known = {text: part_named(text) for text in {*stated} - {""}}
+    known = {text: split_named(text) for text in {*stated} - {""}}
     for row in (row for row, text in enumerate(stated) if text and not known[text]):
         raise InputError(
             f"The split in {table.place(row)} is none of train, test and val. Correct it, or name "
             "that column in ignore-columns."
         )
-    return [known.get(text) or part for text, part in zip(stated, otherwise, strict=True)]
+    return [known.get(text) or split for text, split in zip(stated, otherwise, strict=True)]
 
 
-def _unlabelled(tables: Sequence[Table], parts: Iterable[Sequence[str]]) -> set[str]:
-    """The parts whose labels are withheld, as a competition's test part has them."""
+def _unlabelled(tables: Sequence[Table], splits: Iterable[Sequence[str]]) -> set[str]:
+    """The splits whose labels are withheld, as a competition's test split has them."""
     labels: dict[str, set[str]] = {}
-    for table, row_parts in zip(tables, parts, strict=True):
-        for part, label in {*zip(row_parts, table.texts("label"), strict=True)}:
-            labels.setdefault(part, set()).add(label.casefold())
+    for table, row_splits in zip(tables, splits, strict=True):
+        for split, label in {*zip(row_splits, table.texts("label"), strict=True)}:
+            labels.setdefault(split, set()).add(label.casefold())
     trained = labels.get("train", set()) - {""}
     withheld = {"-1", *GAPS} - trained
-    return {part for part, part_labels in labels.items() if trained and part_labels <= withheld}
+    return {split for split, split_labels in labels.items() if trained and split_labels <= withheld}

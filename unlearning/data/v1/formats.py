@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from unlearning.data.identity import RowChecks
 from unlearning.data.images import coco, folders
 from unlearning.data.images.decoding import is_image
-from unlearning.data.images.path_lists import list_manifests
+from unlearning.data.images.path_lists import read_path_lists
 from unlearning.data.images.paths import Images
 from unlearning.data.images.samples import Listing
-from unlearning.data.layout import Place, name_within, part_named, part_of, test_part_of
+from unlearning.data.layout import Place, name_within, split_named, split_of, test_split_of
 from unlearning.data.plan import Use
 from unlearning.data.reading import FORMAT, PATH_COLUMNS, TABLE_ROLES
 from unlearning.data.source import Source
@@ -37,25 +37,25 @@ def first_format(
 
     def of_kind(*suffixes: str) -> dict[Path, str]:
         matching = [file for file in files if file.suffix.lower() in suffixes]
-        parts = {file: (path.is_dir() and part_of(file, root)) or "train" for file in matching}
-        wanted = {"train": "train", test_part_of(parts.values()): "test"}
-        return {f: wanted[name] for name in wanted for f, part in parts.items() if part == name}
+        splits = {file: (path.is_dir() and split_of(file, root)) or "train" for file in matching}
+        wanted = {"train": "train", test_split_of(splits.values()): "test"}
+        return {f: wanted[name] for name in wanted for f, split in splits.items() if split == name}
 
     others = (*delimited.SUFFIXES, ".json")
     if path.is_file() and not images and path.suffix.lower() not in others:
         return functools.partial(_parquet, found, {path: "train"}, task)
     stays = found.reading.last_format == ".csv" and of_kind(*delimited.SUFFIXES)
-    if not stays and (parts := of_kind(".parquet")):
-        return functools.partial(_parquet, found, parts, task)
-    if task in ("detect", "retrieve") and (parts := of_kind(".json")):
-        if coco.list_coco(found, list(parts), parts.__getitem__, task):
+    if not stays and (splits := of_kind(".parquet")):
+        return functools.partial(_parquet, found, splits, task)
+    if task in ("detect", "retrieve") and (splits := of_kind(".json")):
+        if coco.list_coco(found, list(splits), splits.__getitem__, task):
             return found
-    elif parts := of_kind(*delimited.SUFFIXES):
+    elif splits := of_kind(*delimited.SUFFIXES):
         found.plan.ways[FORMAT] = ".csv"
-        tables = [read_table(file, (*PATH_COLUMNS, "label")) for file in parts]
+        tables = [read_table(file, (*PATH_COLUMNS, "label")) for file in splits]
         if task == "classify" and all(t.columns.keys().isdisjoint(PATH_COLUMNS) for t in tables):
-            return functools.partial(_table, found, tables, parts)
-        return list_manifests(found, tables, parts.__getitem__, Images(root, ()), task)
+            return functools.partial(_table, found, tables, splits)
+        return read_path_lists(found, tables, splits.__getitem__, Images(root, ()), task)
     elif path.is_dir() and task == "segment":
         return folders.list_mask_folders(found, images)
     elif path.is_dir() and task == "classify":
@@ -76,22 +76,22 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
     return table
 
 
-def _parquet(found: Listing, parts: dict[Path, str], task: str) -> Source:
+def _parquet(found: Listing, splits: dict[Path, str], task: str) -> Source:
     from unlearning.data.parquet import ParquetFile, read_images  # slow to import
 
-    files = [ParquetFile(path, found.reading) for path in parts]
+    files = [ParquetFile(path, found.reading) for path in splits]
     if task == "classify" and all(file.image is None for file in files):
-        return _table(found, [file.as_table(found.plan) for file in files], parts)
-    return read_images(found, files, parts.__getitem__, task)
+        return _table(found, [file.as_table(found.plan) for file in files], splits)
+    return read_images(found, files, splits.__getitem__, task)
 
 
-def _table(found: Listing, tables: Sequence[Table], parts: dict[Path, str]) -> Source:
+def _table(found: Listing, tables: Sequence[Table], splits: dict[Path, str]) -> Source:
     """Its features are the columns that have a number in them."""
     reading = found.reading
     plan = found.plan
     for table in (table for table in tables if "label" not in table.columns):
         raise missing_column(table, "label", reading)
-    records = Records(tables, lambda t: [parts[t.path]] * len(t), reading, plan, True, TABLE_ROLES)
+    records = Records(tables, lambda t: [splits[t.path]] * len(t), reading, plan, True, TABLE_ROLES)
     free = {name: records.texts(name) for name in sorted(records.names) if name not in TABLE_ROLES}
     features = {name: cells for name, cells in free.items() if any(map(NUMBER.fullmatch, cells))}
     if not features:
@@ -125,8 +125,8 @@ def numbers_in(columns: dict[str, list[str]], checks: RowChecks) -> NDArray[np.f
 
 
 def _places(folders: Collection[Path], root: Path) -> dict[Path, Place]:
-    """Any folder named train at the top makes parts of them all."""
+    """Any folder named train at the top makes splits of them all."""
     paths = {f: tuple(name_within(f, root).split("/")) if f != root else () for f in folders}
-    if all(part_named(path[0]) != "train" for path in paths.values() if path):
+    if all(split_named(path[0]) != "train" for path in paths.values() if path):
         return {folder: Place(None, path) for folder, path in paths.items()}
-    return {f: Place(part_named(path[0]) if path else None, path[1:]) for f, path in paths.items()}
+    return {f: Place(split_named(path[0]) if path else None, path[1:]) for f, path in paths.items()}

@@ -17,12 +17,12 @@ class Rules(NamedTuple):
     joins_spellings: bool  # of one class or one subject
 
     reads_cells: bool  # of any kind, or only numbers, which a network then takes as asinh
-    skips_unlabelled_parts: bool
+    skips_unlabelled_splits: bool
     has_subject_lists: bool  # several in a cell, in several columns, or over an image's captions
     checks_ids: bool  # that a spreadsheet has not rounded or reformatted them
     knows_tables: bool  # so that a feature named `file` is not taken for a path
 
-    finds_parts_in_folders: bool  # of the images that a list of paths names
+    finds_splits_in_folders: bool  # of the images that a list of paths names
     joins_path_lists: bool  # so that one may add columns to another
     finds_moved_files: bool
     takes_caption_lists: bool
