@@ -40,12 +40,7 @@ _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("bytes_down", "flops", "metrics", "audit", "fallback", "note"),
     *("near_matches", "same_content", "without_subject"),  # null also where they were not counted
 )
-_UNPURGED = {
-    WRITTEN_OFF: "No purge was confirmed by client {}, which was written off. It may keep cached "
-    "rows of this data, or a copy of an earlier model.",
-    DEPARTED: "No purge was confirmed by client {}, which has left. It may keep a copy of an "
-    "earlier model.",
-}
+_UNPURGED = {WRITTEN_OFF: "was written off", DEPARTED: "has left"}
 
 
 def stored_settings(session: Session) -> Settings:
@@ -53,10 +48,17 @@ def stored_settings(session: Session) -> Settings:
 
 
 def unpurged_in_words(request: Request) -> list[str]:
-    by_cause = {
-        why: [c for c, cause in request.unpurged.items() if cause == why] for why in _UNPURGED
-    }
-    return [_UNPURGED[why].format(listing(clients)) for why, clients in by_cause.items() if clients]
+    """Any site in the request's scope may have had its rows, since a departed one is not asked."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for client, why in request.unpurged.items():
+        kept = "a copy of an earlier model"
+        if why == WRITTEN_OFF or request.taken.reaches(client):
+            kept = f"cached rows of this data, or {kept}"
+        groups.setdefault((_UNPURGED[why], kept), []).append(client)
+    return [
+        f"No purge was confirmed by client {listing(clients)}, which {cause}. It may keep {kept}."
+        for (cause, kept), clients in groups.items()
+    ]
 
 
 def advice(request: Request) -> str | None:

@@ -44,7 +44,7 @@ def standing_of(request: Request) -> Standing:
     keeps_inexact_versions = request.exact_from is not None
     if not is_exact or keeps_inexact_versions:
         return Standing.INEXACT
-    # The other sites in `unpurged` have left, and never had the request's rows.
+    # The other sites in `unpurged` have left. Their caches count under the requests for them.
     if WRITTEN_OFF in (request.unpurged or {}).values():
         return Standing.WRITTEN_OFF
     recipe_may_hold_its_rows = request.unfollowed is not None
@@ -62,7 +62,7 @@ def _store_standing(_mapper: object, _connection: object, request: Request) -> N
 def is_erased(request: Request) -> bool:
     """Whether the result is exact, and the federation keeps no earlier model or cache of it.
 
-    A site that had left may keep an earlier model. The request then names it in `unpurged`.
+    A site that has left the federation may keep either. The request then names it in `unpurged`.
     """
     return standing_of(request) == Standing.ERASED
 

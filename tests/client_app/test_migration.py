@@ -35,7 +35,8 @@ def stored(request, tmp_path):
 def test_facts_and_lists_move_into_the_database(stored, monkeypatch):
     north = stored / "north"
     earlier = json.loads((north / "node.json").read_text())
-    lines = [line for path in north.glob("*.jsonl") for line in path.read_text().splitlines()]
+    lists = [name for name in ("forgotten.jsonl", "recovery.jsonl") if (north / name).exists()]
+    lines = [line for name in lists for line in (north / name).read_text().splitlines()]
     assert bool(lines) == (earlier["format"] > 1)
     # The server would send what is missing, so the database is read before it can.
     migrated, remove_leftovers = {}, migration.remove_leftovers

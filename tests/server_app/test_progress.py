@@ -166,6 +166,19 @@ def test_nonsense_sums_name_their_site(method, deploy, sites, tmp_path, federate
         rig.drain()
 
 
+@pytest.mark.parametrize(("at", "may_have_rows"), [(None, True), ("north", False)])
+def test_receipt_says_what_a_site_that_left_earlier_may_keep(at, may_have_rows, deploy):
+    rig = deploy(method="analytic")
+    rig.grid.offline = {"west"}
+    rig.forget("client:west")
+    rig.purge()
+    request = rig.forget("subject:person-1", at)
+    rig.purge()
+    (said,) = entries_of(rig, request)[-1]["unconfirmed"]
+    assert "west, which has left" in said
+    assert ("cached rows of this data" in said) == may_have_rows
+
+
 def test_site_that_left_holds_up_only_its_own_purge_until_it_is_written_off(deploy, monkeypatch):
     rig = deploy(method="analytic")
     others, own = rig.forget("subject:person-1", "north"), rig.forget("subject:person-40", "west")

@@ -106,8 +106,7 @@ def require_no_columns(data: Path | str, reading: Reading) -> None:
     if settings := reading.column_settings:
         raise InputError(
             f"{data} has no table or list of paths, so {listing(settings)} cannot apply. "
-            "Add one, or "
-            f"leave that out. A site can unset the federation's with {settings[0]}="
+            f"Add one, or leave that out. A site can unset the federation's with {settings[0]}="
         )
 
 

@@ -43,12 +43,12 @@ class _Index(BaseModel):
 
 class StoredBase(NamedTuple):
     directory: Path
-    index: _Index
+    listed: _Index
     text_model: TextModel | None
 
     def saved(self) -> Saved:
         tensors = safetensors.torch.load_file(self.directory / TENSORS)
-        return Saved(tensors, self.index.mean, self.index.std, self.index.architecture)
+        return Saved(tensors, self.listed.mean, self.listed.std, self.listed.architecture)
 
 
 def write_base(directory: Path, network: Network, text_model: TextModel | None) -> TextModel | None:

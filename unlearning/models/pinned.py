@@ -73,7 +73,7 @@ def _keeps_its_body(recipe: Recipe) -> bool:
 
 def verify_base(directory: Path) -> str:
     """The network's digest, if every file is as it was stored. No model's code is imported."""
-    return read_base(directory).index.network
+    return read_base(directory).listed.network
 
 
 def restored_form(recipe: Recipe, saved: Saved) -> Form:
@@ -93,7 +93,7 @@ def _stored_form(recipe: Recipe, directory: Path, expected: BaseDigests) -> Form
     except Damaged as error:
         return error.cause
     text = stored.text_model.digest if stored.text_model else ""
-    if not expected.admits(BaseDigests(stored.index.network, text)):
+    if not expected.admits(BaseDigests(stored.listed.network, text)):
         return f"{directory} holds another base model."
     form = restored_form(recipe, stored.saved())
     if form.network.digest != expected.network:
