@@ -168,7 +168,7 @@ def test_nonsense_sums_name_their_site(method, deploy, sites, tmp_path, federate
 
 @pytest.mark.parametrize(("at", "may_have_rows"), [(None, True), ("north", False)])
 def test_receipt_says_what_a_site_that_left_earlier_may_keep(at, may_have_rows, deploy):
-    rig = deploy(method="analytic")
+    rig = deploy(method="analytic", shared_ids=True)
     rig.grid.offline = {"west"}
     rig.forget("client:west")
     rig.purge()
