@@ -17,7 +17,8 @@ for copies in (1, 10):
             training = until(lambda: operator.status()["training"], 3600, pause=1)["seconds"]
             whole = time.monotonic() - start
             forgetting = operator.forget("class:Bag", method="fucrt", wait=True)["seconds"]
-            workers = [p for p in descendants(launcher) if "ClientAppActor" in p.cmdline()[0]]
+            engine = [p for p in descendants(launcher) if "fedforget.flower.engine" in p.cmdline()]
+            workers = [process for process in engine if not process.children()]
             found.append([whole, training, forgetting, max(map(peak_mib, workers))])
 
 header("Rows", "Start to model, s", "The round, s", "Forgetting a class, s", "Client, MiB")
