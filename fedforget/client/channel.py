@@ -93,7 +93,7 @@ class Channel:
             if not may_wait():
                 raise WorkError(
                     f"Cannot reach the server of {self._path}: {cause}. Check that "
-                    "`fedforget serve` is running and, behind a proxy, https_proxy and no_proxy."
+                    "the server is running and, behind a proxy, https_proxy and no_proxy."
                 )
             time.sleep(0.5)
 
