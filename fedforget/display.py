@@ -24,7 +24,6 @@ from unlearning.protocol.targets import KINDS
 
 _LISTED_CLASSES = 50
 _NAMED_FILES = 4
-_LISTED_KNOWN = 5  # rows of a sheet
 _GUARANTEES = {
     "exact": "exact",
     "approximate": "approximate (traces may remain; not erasure)",
@@ -42,10 +41,11 @@ def say(text: str = "") -> None:
     _out.print(Text(printable(text)), soft_wrap=True)
 
 
-def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def table(columns: Iterable[str], rows: Iterable[Iterable[object]], whole: int = 0) -> None:
+    """The first `whole` columns are never folded, so that their ids can be copied."""
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        shown.add_column(column, overflow="fold")
+    for place, column in enumerate(columns):
+        shown.add_column(column, overflow="fold", no_wrap=place < whole)
     for row in rows:
         shown.add_row(*(Text("-" if cell is None else printable(cell)) for cell in row))
     _out.print(shown)
@@ -131,6 +131,8 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
     say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
     if request["reference"]:
         say(f"Reference: {request['reference']}, received on {request['received_at'][:10]}")
+    if request["case"] != request["id"]:
+        say(f"It is a further attempt of case {request['case']}.")
     say(f"Status: {_status(request)}" + (f", {open_for}{age}" if age else ""))
     for line in filter(None, [request["error"], batch_in_words(request)]):
         say(line)
@@ -194,6 +196,8 @@ def show_preview(preview: Json) -> None:
     say(f"Dry run: forget {preview['target']} by {preview['method']}. Nothing was queued.")
     holders = listing(f"{count} at client {client}" for client, count in preview["holders"].items())
     say(f"Matches: {preview['samples']} training samples" + (f" ({holders})" if holders else ""))
+    if preview["untrained"]:
+        say(f"Further rows, which the model is not trained on: {preview['untrained']}")
     _show_notes(preview)
     say(f"Guarantee: {preview['guarantee']}. {preview['meaning']}")
     say(
@@ -400,21 +404,6 @@ def show_export(document: Json) -> None:
 def show_export_check(document: Json) -> None:
     newer = "" if document["current"] else " There is a newer model all the same."
     say(f"No data has been forgotten since this export.{newer}")
-
-
-def show_import(document: Json, asking: bool = False) -> None:
-    say("Columns: " + listing(f"{name} ({role})" for role, name in document["columns"].items()))
-    if document["unused"]:
-        say(f"Not used: {listing(document['unused'])}")
-    for warning in document["warnings"]:
-        say(f"Warning: {warning}")
-    known = [row for row in document["rows"] if row["outcome"] == "known"][:_LISTED_KNOWN]
-    for row in [*known, *(row for row in document["rows"] if row["outcome"] == "bad")]:
-        say(f"Row {row['row']}: {row['note']}")
-    new = "Would be recorded" if document["dry_run"] else "Recorded"
-    say(f"{new}: {document['new']:,}. Known: {document['known']:,}. Bad: {document['bad']:,}.")
-    if document["dry_run"] and document["new"] and not asking:
-        say("Nothing was recorded. To go ahead, add --yes.")
 
 
 def show_predictions(document: Json) -> None:

@@ -22,7 +22,7 @@ from unlearning.protocol.targets import Target
 
 HEAD = "head"  # the entry of the recovery list that is no request
 _REMEMBERED = ("id", "matched", "shown", "client", "requester", "method", "submitted_at")
-_TRACKING = ("reference", "received_at", "due_at", "subject_hash")
+_TRACKING = ("case_id", "reference", "received_at", "due_at", "subject_hash")
 
 
 class LedgerLists:

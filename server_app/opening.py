@@ -11,6 +11,7 @@ from server_app.forgetting.assessment import fall_back_where_final
 from server_app.jobs import following
 from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
+from server_app.ledger.cases import keeping
 from server_app.ledger.database import Ledger
 from server_app.ledger.records import TrainJob
 from server_app.ledger.requests import new_request
@@ -30,7 +31,7 @@ from strategies.queries.preconditions import (
 from unlearning.devices import use_device
 from unlearning.errors import InputError, listing
 from unlearning.models.pinned import BaseDigests, pinned_form
-from unlearning.protocol.documents import Status
+from unlearning.protocol.documents import CaseState, Status
 from unlearning.protocol.targets import Target, natural_order, resolve
 from unlearning.recipes.configuration import to_store
 from unlearning.recipes.protection import protection_in_words
@@ -118,7 +119,10 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         facts = lookup.facts(session)
         facts.clients = clients
         facts.confirmed = None
+        undo_hours = facts.settings.get("undo-hours")
         lookup.store_settings(session, to_store(settings))
+        if facts.settings.get("undo-hours") != undo_hours:  # it decides which cases are blocked
+            keeping.restate_where(session, CaseState.INEXACT, CaseState.REMOVED)
         lookup.model(session).text_base = text_base
         if not new and facts.identity != server.state.identity:
             recovery.suspect_all(server, facts)

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import torch
@@ -245,3 +246,13 @@ def test_stored_requests_are_found_and_get_letters(path, tmp_path):
     rig.drain()  # the request that was queued
     rig.close()
     assert stored.check_export(tmp_path / "model")["erasures"] == 1
+
+
+@archives("federation-fedwiper.zip")
+def test_stored_requests_become_cases(path, tmp_path):
+    requests = unpacked(path, tmp_path)["status"]["requests"]
+    found = fedforget.connect(tmp_path / "server").cases()
+    assert [case["id"] for case in found["cases"]] == [one["id"] for one in reversed(requests)]
+    states = [case["state"] for case in found["cases"]]
+    assert {state: found["counts"][state] for state in states} == Counter(states)
+    assert {"erased", "waiting"} <= set(states)

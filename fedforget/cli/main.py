@@ -7,7 +7,7 @@ import typer
 import typer.core
 
 from fedforget import display
-from fedforget.cli.commands import deploying, models, requesting, simulating, tracking
+from fedforget.cli.commands import cases, deploying, models, requesting, simulating, tracking
 from fedforget.client.calling import Failed
 from unlearning.errors import FedforgetError, InputError
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (simulating, requesting, tracking, models, deploying):
+for group in (simulating, requesting, tracking, cases, models, deploying):
     app.add_typer(group.app)
 
 

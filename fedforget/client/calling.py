@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from server_app.state import State, is_held
 from unlearning.errors import InputError, WorkError
+from unlearning.io.files import write_file
 from unlearning.protocol.advice import with_options, with_texts
-from unlearning.protocol.documents import OPEN, Json, Status
+from unlearning.protocol.documents import MAX_PAGE, OPEN, Json, Status
 
 if TYPE_CHECKING:
     from fedforget.client.channel import Channel
 
+DEFAULT_TIMEOUT = 7 * 86_400.0
 _RESTART_SECONDS = 180
-_VERBATIM = ("Receipt", "Report", "Register", "Letter")
+_VERBATIM = ("Receipt", "Report", "Register", "CaseRegister", "Letter")
+_STREAMED = ("Export", "Letters")
 
 
 class Failed(WorkError):
@@ -79,8 +82,8 @@ class Calls:
             raise InputError(
                 "An argument is not valid UTF-8 text. Check the terminal's encoding."
             ) from None
-        if name == "Export":
-            return self._channel.files(message, may_wait)
+        if name in _STREAMED:
+            return self._channel.files(name, message, may_wait)
         document = self._channel.call(name, message, may_wait, repeatable)
         return document if name in _VERBATIM else self._with_commands(document)
 
@@ -114,3 +117,22 @@ def _measuring(document: Json) -> bool:
     auditing = (document.get("audit") or {}).get("pending")
     retraining = document["status"] == Status.DONE and document.get("fallback") == "pending"
     return bool(auditing or retraining)
+
+
+def written(path: str | Path, content: str | bytes) -> str:
+    write_file(full := Path(path).expanduser().absolute(), content)
+    return str(full)
+
+
+def given_texts(**fields: object) -> Json:
+    """Those that are not None. The server would take an empty one for one that is left out."""
+    for name, value in fields.items():
+        if value is not None and not str(value).strip():
+            raise InputError(f"The {name.replace('_', ' ')} is empty. Give one, or leave it out.")
+    return {name: str(value) for name, value in fields.items() if value is not None}
+
+
+def checked_limit(limit: int) -> int:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InputError(f"Give a limit from 1 to {MAX_PAGE:,}.")
+    return limit

@@ -55,8 +55,8 @@ class Channel:
             name, message, may_wait, repeatable, lambda one: dict(json.loads(one.json))
         )
 
-    def files(self, message: Message, may_wait: Callable[[], bool]) -> dict[str, bytes]:
-        return self._call("Export", message, may_wait, True, _joined)
+    def files(self, name: str, message: Message, may_wait: Callable[[], bool]) -> dict[str, bytes]:
+        return self._call(name, message, may_wait, True, _joined)
 
     def _call(
         self,

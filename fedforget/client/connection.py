@@ -6,7 +6,8 @@ from datetime import date
 from pathlib import Path
 from typing import Self
 
-from fedforget.client.calling import Calls, Failed
+from fedforget.client.calling import DEFAULT_TIMEOUT, Failed, checked_limit, given_texts, written
+from fedforget.client.cases import CaseCalls
 from fedforget.client.loading import load
 from fedforget.client.verifying import verify
 from server_app.service.profile import Profile
@@ -15,10 +16,8 @@ from unlearning.errors import InputError
 from unlearning.export.files import ONNX, PUBLIC_KEY, export_document, require_room, write_files
 from unlearning.io.files import write_file
 from unlearning.io.text_files import read_bytes
-from unlearning.protocol.documents import MAX_PAGE, MAX_SHEET_BYTES, PAGE, Json, Status
+from unlearning.protocol.documents import MAX_SHEET_BYTES, PAGE, Json, Status
 from unlearning.protocol.targets import Target, parse_target
-
-DEFAULT_TIMEOUT = 7 * 86_400.0
 
 
 def connect(state: str | Path | None = None, *, profile: str | Path | None = None) -> "Connection":
@@ -44,7 +43,7 @@ def connect(state: str | Path | None = None, *, profile: str | Path | None = Non
     return Connection(Path(profile), None)
 
 
-class Connection(Calls):
+class Connection(CaseCalls):
     """A federation, as `connect` returns it. Use one connection in each thread.
 
     Each call returns the document that its command prints with --json. docs/reference.md explains
@@ -163,14 +162,11 @@ class Connection(Calls):
             InputError: There is no such id or filter, or the token may not see it.
             WorkError: The server cannot be reached.
         """
-        page = _filters(
-            before=before, only=only, client=client, reference=reference, subject=subject
-        )
-        page |= {} if limit is None else {"limit": limit}
+        page = given_texts(reference=reference, subject=subject)
+        page |= given_texts(before=before or None, only=only or None, client=client or None)
+        page |= {} if limit is None else {"limit": checked_limit(limit)}
         if page and id:
             raise InputError("A page is of the whole federation. Leave out the id, or the filters.")
-        if limit is not None and not 1 <= limit <= MAX_PAGE:
-            raise InputError(f"Give a limit from 1 to {MAX_PAGE:,}.")
         page = page and {"limit": PAGE} | page
         if state := self._unserved():
             from fedforget.client import stored
@@ -331,7 +327,7 @@ class Connection(Calls):
         else:
             html = self._call("Report", "ReportCall")["html"]
         path = out or (self._state.report if self._state else "report.html")
-        return {"format": 1, "report": _written(path, html)}
+        return {"format": 1, "report": written(path, html)}
 
     def import_sheet(
         self,
@@ -342,14 +338,14 @@ class Connection(Calls):
         settings: Mapping[str, str | int | float] | None = None,
         dry_run: bool = False,
     ) -> Json:
-        """Make a request of each row of a sheet of people, unless it has been recorded before.
+        """Open a case for each row of a sheet of people, unless it has been recorded before.
 
         Args:
             file: A CSV file or an Excel workbook. Only the columns that are used are sent.
             at: The client of the rows that name none.
             method: Another method than the federation's own.
             settings: How to read it, such as `subject-column` or `date-order`.
-            dry_run: Only say what would become of each row.
+            dry_run: Only say what would become of each row, and what the sites hold of it.
 
         Returns:
             The `rows`, each of which is `new`, `known` or `bad`, and how many are which.
@@ -391,26 +387,28 @@ class Connection(Calls):
             InputError: There is no such filter.
             WorkError: The server cannot be reached.
         """
-        filters = _filters(only=only, client=client, reference=reference, subject=subject)
+        filters = given_texts(
+            only=only or None, client=client or None, reference=reference, subject=subject
+        )
         if state := self._unserved():
             from fedforget.client import stored
 
             document = stored.register(state, filters)
         else:
             document = self._call("Register", "PageCall", **filters)
-        path = _written(out or "register.csv", document.pop("csv"))
+        path = written(out or "register.csv", document.pop("csv"))
         return document | {"register": path}
 
     def letter(self, id: str, out: str | Path | None = None, *, subject: str | None = None) -> Json:
-        """Write the letter on a request, as one HTML file. It works on a stopped state too.
+        """Write the letter of a case, as one HTML file. It works on a stopped state too.
 
         Args:
-            id: The request's id.
+            id: The id of the case, or of any of its requests.
             out: The file to write; by default `letter-ID.html`.
             subject: The id of the one person to write to. The letter then shows it.
 
         Returns:
-            A document whose `letter` is the file's path, with the letter's `title`.
+            A document whose `letter` is the file's path, with the letter's `title` and `state`.
 
         Raises:
             InputError: The token may not see the request, or it does not name that person.
@@ -422,7 +420,7 @@ class Connection(Calls):
             document = stored.letter(state, id, str(subject or ""))
         else:
             document = self._call("Letter", "LetterCall", id=id, subject=str(subject or ""))
-        path = _written(out or f"letter-{id}.html", document.pop("html"))
+        path = written(out or f"letter-{id}.html", document.pop("html"))
         return document | {"letter": path}
 
     def export(
@@ -515,19 +513,6 @@ class Connection(Calls):
 
             return stored.receipt(state, id, head or "")
         return self._call("Receipt", "ReceiptCall", id=id, head=head)
-
-
-def _filters(**given: str | None) -> Json:
-    """An empty one would match everything."""
-    for name in ("reference", "subject"):
-        if given[name] is not None and not str(given[name]).strip():
-            raise InputError(f"The {name} is empty. Give one, or leave it out.")
-    return {name: str(value) for name, value in given.items() if value is not None}
-
-
-def _written(path: str | Path, content: str) -> str:
-    write_file(full := Path(path).expanduser().absolute(), content)
-    return str(full)
 
 
 def _with_unmatched_values(document: Json, target: Target) -> Json:

@@ -35,13 +35,12 @@ def verified(files: Files, pinned_key: Path) -> str:
 
 def identity_of(directory: Path) -> tuple[Json, str]:
     """What an export's holder asks the server, and the public key of its federation."""
-    folder = names.version_of(directory)
     try:
-        description = json.loads((folder / names.DESCRIPTION).read_bytes())
+        with names.opened(directory) as folder:
+            description = json.loads((folder / names.DESCRIPTION).read_bytes())
+            key_file = folder / names.PUBLIC_KEY
+            key = key_file.read_text() if key_file.exists() else ""
         asked = {"model": description["digest"], "receipt_head": description["receipt_head"] or ""}
-        key = (
-            (folder / names.PUBLIC_KEY).read_text() if (folder / names.PUBLIC_KEY).exists() else ""
-        )
         return {name: str(value) for name, value in asked.items()}, key
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(

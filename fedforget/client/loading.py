@@ -12,7 +12,7 @@ def load(directory: str | Path, *, allow: str | Sequence[str] = ()) -> "Exported
     """Load a model that `export` wrote, and check its digest.
 
     Args:
-        directory: The export.
+        directory: The export, or the ZIP file of one that the console has saved.
         allow: The factories, as `MODULE:FUNCTION`, that may be imported. A model that is built by
             one loads only if it is named here, because importing it runs its code.
 

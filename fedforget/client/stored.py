@@ -7,6 +7,8 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from server_app.ledger import documents, lookup
+from server_app.ledger.cases.documents import CaseDocuments
+from server_app.ledger.cases.listing import CasePage, Selection
 from server_app.ledger.database import FORMAT, Ledger
 from server_app.ledger.erasures import erasures_since
 from server_app.ledger.paging import Page
@@ -94,18 +96,51 @@ def report(state: State) -> str:
 
 
 def register(state: State, filters: Json) -> Json:
+    with _selecting(state) as selection:
+        return register_of(selection.session, Page(**filters), None, state.secret())
+
+
+@contextmanager
+def _selecting(state: State) -> Iterator[Selection]:
     with _reading(state) as session:
         if session.get(Facts, 1) is None:
             raise InputError(f"The federation in {state.directory} has not started yet.")
-        return register_of(session, Page(**filters), None, state.secret())
+        yield Selection(session, None, state.secret())
 
 
-def letter(state: State, request_id: str, subject: str) -> Json:
-    from server_app.letters import page  # slow to import
+def _case_documents(selection: Selection) -> CaseDocuments:
+    return CaseDocuments(selection, documents.stored_settings(selection.session))
 
-    with _reading(state) as session:
-        _require_keys(state, session)
-        return page.letter(state, session, lookup.request(session, request_id), subject)
+
+def cases(state: State, page: Json) -> Json:
+    with _selecting(state) as selection:
+        return _case_documents(selection).listed(CasePage(**page))
+
+
+def case(state: State, name: str) -> Json:
+    with _selecting(state) as selection:
+        return _case_documents(selection).whole(lookup.case(selection.session, name))
+
+
+def case_register(state: State, filters: Json) -> Json:
+    with _selecting(state) as selection:
+        return _case_documents(selection).register(CasePage(**filters))
+
+
+def letter(state: State, name: str, subject: str) -> Json:
+    from server_app.letters.page import Letters  # slow to import
+
+    with _selecting(state) as selection:
+        _require_keys(state, selection.session)
+        return Letters(state, selection).letter(lookup.case(selection.session, name), subject)
+
+
+def letters(state: State, page: Json) -> dict[str, bytes]:
+    from server_app.letters.batch import batch_of_page  # slow to import
+
+    with _selecting(state) as selection:
+        _require_keys(state, selection.session)
+        return batch_of_page(state, selection, CasePage(**page))
 
 
 def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:

@@ -53,7 +53,8 @@ def verify(
                 "This receipt does not say whose it is. Use the one in the request's letter, or "
                 "ask for a letter that names the id."
             )
-        if chain.subject_hash(proof["salt"], str(subject)) != proof["hash"]:
+        exact, *folded = chain.subject_hashes(proof["salt"], str(subject))
+        if exact != proof["hash"] and {*folded}.isdisjoint(proof.get("near", ())):
             raise WorkError("The receipt is valid, but not about that id. Check how it is written.")
         result["about_subject"] = True
     return result | {"events": events}

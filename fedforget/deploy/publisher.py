@@ -37,7 +37,7 @@ def _refresh(kit: Kit, channel: Channel, published: Published) -> str:
         return ""
     published.require_ready()
     with published.lock:
-        files = channel.files(requests_pb2.ExportCall(), lambda: False)
+        files = channel.files("Export", requests_pb2.ExportCall(), lambda: False)
         digest = downloading.verified(files, kit.directory / "receipts.pub")
         published.install(digest, files)
     return f"Published the model {digest} in {published.directory}."

@@ -117,6 +117,7 @@ class Claims:
         return {
             **found.misses,
             "samples": found.samples,
+            "untrained": found.untrained,
             "unmatched": len(unmatched),
             "unmatched_positions": unmatched[:_LISTED_UNMATCHED].tolist(),
             "note": " ".join(notes) or None,

@@ -11,6 +11,7 @@ from server_app.server import Server
 from strategies.queries.data_checks import check_data
 from unlearning.audits.differencing import FEW_ROWS
 from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.local.locating import Match
 from unlearning.privacy.masks import TOO_FEW_SITES
 from unlearning.protocol.documents import Guarantee, Json
 from unlearning.protocol.targets import ALL_DELETED, DELETED, Target
@@ -35,6 +36,8 @@ class DryRun(BaseModel, extra="forbid"):
     guarantee: Guarantee
     meaning: str
     samples: int = 0
+    untrained: int = 0
+    forgotten: bool = False  # whether an earlier request has taken all that it names
     unmatched: int = 0
     unmatched_positions: list[int] = []
     near_matches: int = 0
@@ -52,12 +55,17 @@ class DryRun(BaseModel, extra="forbid"):
     warnings: list[str] = []
 
 
-def dry_run(server: Server, target: Target, method: str) -> Json:
+def current_version(server: Server) -> Version:
     if (version := server.model.current()) is None:
         raise NoModelYet(
             "The first training is still running, so there is no model to try the request on. "
             "Submit it without --dry-run to queue it, or wait."
         )
+    return version
+
+
+def dry_run(server: Server, target: Target, method: str) -> Json:
+    version = current_version(server)
     with server.ledger.read() as session:
         training = lookup.model(session).training or {}
     server.clients.probe()
@@ -92,6 +100,7 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     found = batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
     fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
+    fields["forgotten"] = bool(found.matches.max() == Match.FORGOTTEN)
     has_noise = server.model.form.ridge_penalty is not None
     if target.personal and 0 < found.samples <= FEW_ROWS and not has_noise:
         fields["warnings"].append(_COMPARABLE)

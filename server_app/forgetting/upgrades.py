@@ -41,6 +41,7 @@ def upgrade(
         result = earlier.but(guarantee="exact", upgraded_from=was, metrics=metrics, **now)
         request.result = result.but(audit=untested(result, RETRAINED))
         request.exact_from = version.number
+        request.waiting_for = []
         now |= guarantee_fields("exact")
         server.receipts.add(session, request, "upgraded", by=by, method=method, **now)
     return [request.id for request in weak]

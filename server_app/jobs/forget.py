@@ -152,5 +152,6 @@ def _assess(server: Server, job: Job) -> None:
     with server.ledger.write() as session:
         record(server, session, after.requests, found)
         session.get_one(Version, before.number).model = compact
+        session.get_one(Version, after.number).score = found[0].metrics["unlearned"]["ta"]
         server.model.drop_checkpoints(session)
         lookup.update_job(session, job, Status.DONE)

@@ -221,6 +221,8 @@ class JobLoop:
             if must_end or job.kind == JobKind.FOLLOW:
                 stored.status = Status.QUEUED
                 self.schedule.put_off(job.kind)
+                if must_end and isinstance(error, Unavailable):
+                    retrain.note_wait(session, error.clients)
                 return True
             if job.kind == JobKind.RETRAIN:
                 retrain.end_fallbacks(session, str(error))

@@ -83,8 +83,12 @@ def _expired(server: Server, request: Request) -> bool:
 def _begin(server: Server, job: Job) -> None:
     with server.ledger.read() as session:
         undoable = lookup.undoable(session)
-    everything = job.read(PurgeJob).all
-    due = {request.id for request in undoable if everything or _expired(server, request)}
+    asked = job.read(PurgeJob)
+    due = {
+        request.id
+        for request in undoable
+        if asked.all or request.id == asked.through or _expired(server, request)
+    }
     finalising.finalise(server, due, job)
 
 

@@ -182,4 +182,6 @@ def _served_again(
         scores = scoring.compare(server.federation, measuring, *models)
         for place, (request, result) in enumerate(outcome.results.items()):
             outcome.results[request] = result.but(metrics=scores.of(place))
+    first = next(iter(outcome.results.values()))
+    outcome.version.score = (first.metrics or {})["unlearned"]["ta"]
     return outcome

@@ -1,6 +1,7 @@
 """One exact retraining, which upgrades every approximate request and any that a restore lost."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -43,8 +44,16 @@ def run(server: Server, job: Job) -> None:
         lookup.update_job(session, job, Status.DONE, upgraded=upgraded)
 
 
+def note_wait(session: Session, clients: Sequence[str]) -> None:
+    """The sites that hold up a retraining hold up every inexact request."""
+    for request in lookup.inexact(session):
+        if request.waiting_for != list(clients):
+            request.waiting_for = list(clients)
+
+
 def end_fallbacks(session: Session, error: str | None) -> None:
     """End the wait of the requests whose fallback this was."""
+    note_wait(session, [])
     for request in lookup.requests_with(session, Status.DONE):
         done = request.result.guarantee == "exact"
         if request.result.fallback == "pending" and (done or error):

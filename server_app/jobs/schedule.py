@@ -71,7 +71,7 @@ class Schedule:
         eligible = select(Request).where(Request.status.in_((Status.QUEUED, Status.WAITING)))
         if job:
             eligible = eligible.where(Request.number <= job.after_request)
-        elif not self._is_batch_due(session):
+        if not ((job and _ends_the_wait(job)) or self._is_batch_due(session)):
             eligible = eligible.where(Request.status == Status.WAITING)
         eligible = eligible.order_by(Request.number)
         ahead = Request.retry_at - time.time()
@@ -124,3 +124,13 @@ class Schedule:
             available = self.server.clients.available  # asking for the others would be in vain
             batch[1:] = [r for r, is_ready in others if is_ready or {*r.waiting_for} <= available]
         return sorted(batch, key=lambda request: request.number)
+
+
+def _ends_the_wait(job: Job) -> bool:
+    """Whether the requests that wait for their batch are served before this job.
+
+    Training would learn from their rows again, and a purge of everything is to cover them.
+    """
+    if job.kind == JobKind.PURGE:
+        return job.read(PurgeJob).all
+    return job.kind in (JobKind.TRAIN, JobKind.RETRAIN)

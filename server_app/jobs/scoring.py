@@ -20,5 +20,6 @@ def trained_version(
         rounds=len(context.history),
         rows=(before.rows if before else {}) | rows,
         requests=[],
+        score=scores.ta,
     )
     return version, {"model": version.digest} | scores.overall

@@ -3,8 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from sqlalchemy.orm import Session
+
 from server_app.jobs.redoing import Redoing
 from server_app.ledger import lookup
+from server_app.ledger.cases.holding import holding_of
 from server_app.ledger.records import UndoJob
 from server_app.ledger.requests import set_status
 from server_app.ledger.tables import Job, Request, Version
@@ -74,7 +77,8 @@ def _bring_rows_back(server: Server, job: Job, undone: str) -> None:
         digests = {"model_before": current.digest, "model_after": redone.digest}
         server.receipts.add(session, request, "undone", by=job.requester, **digests)
         server.model.drop_checkpoints(session)
-        outcome = {"warning": warning} if warning else {}
+        warnings = [warning, _warning_of_other_request(session, request)]
+        outcome = {"warning": " ".join(filter(None, warnings))} if any(warnings) else {}
         lookup.update_job(session, job, Status.DONE, **outcome)
 
 
@@ -85,6 +89,14 @@ def _withdraw_answer(server: Server, job: Job) -> None:
         set_status(request, Status.UNDONE)
         server.receipts.add(session, request, "undone", by=job.requester)
         lookup.update_job(session, job, Status.DONE)
+
+
+def _warning_of_other_request(session: Session, undone: Request) -> str | None:
+    holding = holding_of(session, lookup.case(session, undone.id))
+    if holding.standing or not holding.removals:
+        return None
+    other = holding.removals[0].request.id
+    return f"The person stays out of the model all the same, because of request {other}."
 
 
 def _warning_of_deleted_rows(server: Server, context: JobContext, target: Target) -> str | None:

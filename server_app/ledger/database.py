@@ -12,7 +12,9 @@ from sqlalchemy import QueuePool, create_engine, event
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
-from server_app.ledger.notifications import announcing
+from server_app.ledger.cases import keeping
+from server_app.ledger.notifications import announce
+from server_app.ledger.tables import Case, Request, Version
 from unlearning.errors import InputError, WorkError
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -55,7 +57,7 @@ class Ledger:
     def write(self) -> Iterator[Session]:
         with self._writer, Session(self._engine, expire_on_commit=False) as session:
             session.connection().exec_driver_sql("BEGIN IMMEDIATE")
-            with announcing(session):
+            with _with_consequences(session):
                 yield session
             session.commit()
 
@@ -85,6 +87,24 @@ class Ledger:
                 settings = config.Config(attributes={"connection": session.connection()})
                 settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
                 command.upgrade(settings, "head")
+                keeping.restate_where(session, "")
+
+
+@contextmanager
+def _with_consequences(session: Session) -> Iterator[None]:
+    """Cases and notifications follow the state at a transaction's end, and no step on the way."""
+    changed: set[object] = set()
+
+    def collect(*_: object) -> None:
+        keeping.open_cases(session, [row for row in session.new if isinstance(row, Request)])
+        changed.update(session.new, session.dirty, session.deleted)
+
+    event.listen(session, "before_flush", collect)
+    yield
+    session.flush()
+    requests = [row for row in changed if isinstance(row, Request)]
+    keeping.follow(session, requests, [row for row in changed if isinstance(row, Case)])
+    announce(session, requests, has_new_model=any(isinstance(row, Version) for row in changed))
 
 
 def format_of(database: sqlite3.Connection) -> int:

@@ -34,7 +34,15 @@ from unlearning.settings import SCORES, Settings
 
 FORMAT = 1
 _LISTED_JOBS = 20
-_INTERNAL = {"requests", "published", "recovered", "lost_head", "all", "begun"}  # of a job
+_INTERNAL = {
+    "requests",
+    "published",
+    "recovered",
+    "lost_head",
+    "all",
+    "through",
+    "begun",
+}  # of a job
 _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("guarantee", "samples", "model_before", "model_after", "rounds", "seconds", "bytes_up"),
     *("bytes_down", "flops", "metrics", "audit", "fallback", "note"),
@@ -88,6 +96,7 @@ def request_document(request: Request, settings: Settings) -> Json:
     age = max(time.time() - received(request), 0) / DAY
     document = RequestDocument(
         id=request.id,
+        case=request.case_id,
         reference=request.reference,
         target=request.shown,
         client=request.client,
@@ -153,6 +162,23 @@ def summary(
     secret: bytes = b"",
 ) -> Json:
     """The whole federation or, for a client, only its own requests. `secret` finds subjects."""
+    document = outline(session, running, client, brief=page is not None)
+    if not document["method"]:
+        return document
+    settings = stored_settings(session)
+    visible = paging.of_client(client)
+    requests, total, more = _requests(session, client, page, secret)
+    return document | {
+        "requests": [request_document(request, settings) for request in requests],
+        "total": total,
+        "next": more,
+        "not_erased": paging.count(session, *visible, paging.matching("not-erased")),
+        "erasure_overdue": paging.count(session, *visible, paging.matching("overdue")),
+    }
+
+
+def outline(session: Session, running: bool, client: str | None, brief: bool = True) -> Json:
+    """The federation, without its requests and their counts."""
     facts = session.get(Facts, 1)
     if facts is None:
         return uninitialised("starting" if running else "stopped")
@@ -161,10 +187,8 @@ def summary(
     busy = session.scalar(select(Job.kind).filter_by(status=Status.RUNNING))
     working: Phase = "forgetting" if busy else "idle"
     phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
-    visible = paging.of_client(client)
-    requests, total, more = _requests(session, client, page, secret)
     head = lookup.receipt_head(session)
-    document = Summary(
+    return Summary(
         format=FORMAT,
         method=settings.method,
         phase=phase if running else "stopped",
@@ -172,6 +196,10 @@ def summary(
         task=settings.task,
         score=SCORES[settings.task],
         classes=list(settings.class_names),
+        forgotten_classes=[
+            c for c in lookup.forgotten_classes(session) if c in settings.class_names
+        ],
+        test_score=version.score if version else None,
         reading={
             "version": settings.reading,
             "settings": settings.stated(),
@@ -180,19 +208,14 @@ def summary(
         clients=facts.clients if client is None else [client],
         training=lookup.model(session).training,
         requests=[],
-        total=total,
-        next=more,
-        not_erased=paging.count(session, *visible, paging.matching("not-erased")),
-        erasure_overdue=paging.count(session, *visible, paging.matching("overdue")),
         written_off=facts.written_off if client is None else [],
-        jobs=_latest_jobs(session, brief=page is not None) if client is None else [],
+        jobs=_latest_jobs(session, brief) if client is None else [],
         receipt_head=head["hash"] if head else None,
         tree_head=tree_head(session, head["number"]) if head else None,
         catching_up=lookup.is_catching_up(session),
         privacy=privacy.of_federation(session, settings, version, client),
         server_sees=privacy.seen_by_server(settings),
     ).stored()
-    return document | {"requests": [request_document(request, settings) for request in requests]}
 
 
 def _latest_jobs(session: Session, brief: bool) -> list[Json]:

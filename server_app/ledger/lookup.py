@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, String, cast, func, literal_column, select
+from sqlalchemy import ColumnElement, Select, String, cast, func, literal_column, select, true
 from sqlalchemy.orm import Session, undefer
 
-from server_app.ledger.records import JOBS, JobData
+from server_app.ledger.records import JOBS, JobData, JobKind, UndoJob
 from server_app.ledger.standing import DUE, UNERASED, Standing
 from server_app.ledger.tables import (
+    Case,
     Checkpoint,
     Facts,
     Job,
@@ -98,6 +99,15 @@ def request(session: Session, request_id: str) -> Request:
     return found
 
 
+def case(session: Session, name: str) -> Case:
+    """By its own id, or by that of any of its requests."""
+    of_request = select(Request.case_id).filter_by(id=name).scalar_subquery()
+    found = session.scalar(select(Case).where(Case.id == func.coalesce(of_request, name)))
+    if found is None:
+        raise NotFound(f"There is no case {name[:40]!r}. `fedforget case list` lists them.")
+    return found
+
+
 def requests(session: Session, ids: Sequence[str]) -> list[Request]:
     query = select(Request).where(Request.id.in_(ids)).order_by(Request.number)
     return list(session.scalars(query.options(undefer(Request.target))))
@@ -123,6 +133,18 @@ def undoable(session: Session) -> list[Request]:
     return list(session.scalars(query.order_by(Request.done_at)))
 
 
+def undoable_through(session: Session, request_id: str) -> Select[Request]:
+    """Those that its purge would take along: its own batch and the earlier ones. Or all."""
+    query = select(Request).filter_by(status=Status.DONE, purged_at=None, purge=None)
+    if not request_id:
+        return query
+    served = func.json_each(Version.requests).table_valued("value")
+    pairs = select(served.c.value).select_from(Version).join(served, true())
+    own = pairs.with_only_columns(Version.number).where(served.c.value == request_id)
+    earlier = pairs.where(Version.number <= own.correlate(None).scalar_subquery())
+    return query.where(Request.id.in_(earlier))
+
+
 def can_undo(session: Session) -> bool:
     query = select(Request.id).filter_by(status=Status.DONE, purged_at=None, purge=None)
     return session.scalar(query.limit(1)) is not None
@@ -135,6 +157,13 @@ def _of_kind(kind: str) -> ColumnElement[bool]:
 def deletions(session: Session) -> list[Request]:
     """The requests for rows that a site has deleted."""
     return list(session.scalars(select(Request).where(_of_kind(DELETED))))
+
+
+def forgotten_classes(session: Session) -> list[str]:
+    """Those that were forgotten at every site."""
+    query = select(Request.matched, Request.status, Request.client).where(_of_kind("class"))
+    served = [t for t, status, at in session.execute(query) if status == Status.DONE and not at]
+    return sorted({name for target in filter(None, served) for name in target["values"]})
 
 
 def departed_clients(session: Session) -> dict[str, int]:
@@ -163,6 +192,13 @@ def receipt_head(session: Session) -> Json | None:
     return session.scalar(select(ReceiptEntry.entry).order_by(ReceiptEntry.number.desc()).limit(1))
 
 
+def first_entry(session: Session, request: Request) -> Json:
+    """What the first entry of its receipt says."""
+    query = select(ReceiptEntry.entry).filter_by(request=request.id).order_by(ReceiptEntry.number)
+    content: Json = session.scalars(query.limit(1)).one()["content"]
+    return content
+
+
 def entry_number(session: Session, entry_hash: str) -> int | None:
     hashes = literal_column("json_extract(entry, '$.hash')", String)
     return session.scalar(select(ReceiptEntry.number).where(hashes == entry_hash))
@@ -175,6 +211,11 @@ def job(session: Session, job_id: str) -> Job | None:
 def open_jobs(session: Session) -> list[Job]:
     query = select(Job).where(Job.status.in_((Status.RUNNING, Status.QUEUED)))
     return list(session.scalars(query.order_by(Job.number)))
+
+
+def open_undo(session: Session, request_id: str) -> Job | None:
+    undoing = (job for job in open_jobs(session) if job.kind == JobKind.UNDO)
+    return next((job for job in undoing if job.read(UndoJob).request == request_id), None)
 
 
 def is_catching_up(session: Session) -> bool:

@@ -41,6 +41,7 @@ class Result(Record):
     unconfirmed: list[str] = []
     rebuilt: bool = False
     samples: int = 0
+    untrained: int = 0  # its other rows, such as held-out ones
     first_round: int = 1  # of training in which one of them was used
     uncounted: bool = False  # whether it took rows that are not among `samples`
     unmatched: int = 0
@@ -131,7 +132,8 @@ class UndoJob(JobData):
 
 class PurgeJob(JobData):
     kind = JobKind.PURGE
-    all: bool  # or only the requests whose time for undoing has run out
+    all: bool  # or the requests whose time for undoing has run out
+    through: str = ""  # or this request, and those that were served before it or with it
     begun: bool = False
     purged: list[str] = []
 

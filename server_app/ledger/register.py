@@ -14,7 +14,7 @@ from unlearning.protocol.documents import Json
 COLUMNS = (
     *("id", "reference", "target", "client", "requester", "received_at", "deadline", "status"),
     *("nothing_held", "erased", "erasure_overdue", "guarantee", "method", "samples", "unmatched"),
-    *("near_matches", "without_subject", "submitted_at", "done_at", "purged_at"),
+    *("near_matches", "without_subject", "submitted_at", "done_at", "purged_at", "case"),
 )
 
 

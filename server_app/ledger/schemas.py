@@ -3,7 +3,7 @@
 from typing import Literal
 
 from server_app.ledger.records import JobKind, Record
-from unlearning.protocol.documents import Json, Seen, Status
+from unlearning.protocol.documents import CaseState, Guarantee, Json, Seen, Status
 
 Phase = Literal["starting", "training", "forgetting", "idle", "stopped"]
 
@@ -12,6 +12,7 @@ class RequestDocument(Record):
     """The fields of its `Result` stand beside these."""
 
     id: str
+    case: str | None
     reference: str | None
     target: str
     client: str | None
@@ -39,6 +40,68 @@ class RequestDocument(Record):
     score: str
 
 
+class NextStep(Record):
+    who: Literal["officer", "operator", "site", "nobody"]
+    what: str
+    action: Literal["near", "correct", "retry", "take-back", "retrain", "purge", "send"] | None
+
+
+class CaseDocument(Record):
+    id: str
+    reference: str | None
+    target: str
+    client: str | None
+    person: str | None
+    near: bool
+    requester: str
+    sheet: str | None
+    sheet_row: int | None
+    state: CaseState
+    outcome: str
+    request: str
+    basis: str | None
+    first_case: str | None
+    guarantee: Guarantee | None
+    samples: int | None
+    untrained: int | None
+    near_matches: int
+    without_subject: int
+    unmatched: int
+    unconfirmed: dict[str, str]
+    received_at: str | None
+    opened_at: str | None
+    deadline: str | None
+    extension: str | None
+    overdue: bool
+    batch_due: str | None
+    served_at: str | None
+    removed_at: str | None
+    undo_until: str | None
+    purged: bool
+    erased_at: str | None
+    obstacle: str | None
+    held_by: list[str]
+    step: NextStep | None
+    error: str | None
+    advice: str | None
+    letter: str | None
+    sent_at: str | None
+    # Only where one case is asked for.
+    requests: list[Json] = []
+    changes: list[Json] = []
+    same_reference: list[str] = []
+    same_person: list[str] = []
+
+
+class CaseList(Record):
+    format: int
+    cases: list[CaseDocument]
+    total: int
+    next: str | None
+    counts: dict[str, int]
+    held_up: dict[str, dict[str, int]]
+
+
 class JobDocument(Record):
     """The inputs and results of its `JobData` stand beside these."""
 
@@ -58,6 +121,8 @@ class Summary(Record):
     task: str = ""
     score: str = ""
     classes: list[str] = []
+    forgotten_classes: list[str] = []
+    test_score: float | None = None
     reading: Json = {}
     clients: list[str] = []
     training: Json | None

@@ -65,6 +65,7 @@ class Facts(Table):
     confirmed: Mapped[str | None]  # the copy of the state that the clients last found up to date
     fingerprints: Mapped[Json] = mapped_column(default=dict)  # of the keys
     written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
+    letterheads: Mapped[Json] = mapped_column(default=dict)  # by site, and "" for the operator's
 
 
 class ModelFacts(Table):
@@ -87,6 +88,7 @@ class Request(Table):
     __table_args__ = (UniqueConstraint("requester", "key"),)
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    case_id: Mapped[str | None] = mapped_column(index=True)  # None only until its first commit
     requester: Mapped[str]
     key: Mapped[str | None]
     target: Mapped[Json] = mapped_column(deferred=True)
@@ -94,10 +96,12 @@ class Request(Table):
     client: Mapped[str | None]  # the one client that it concerns, if so
     method: Mapped[str]
     submitted_at: Mapped[float] = mapped_column(default=lambda: time.time())
+    # Copies of its case's three, for its receipt and for the sites' recovery lists.
     reference: Mapped[str | None]
-    received_at: Mapped[float | None]  # if it was stated
-    due_at: Mapped[float]  # its deadline, which no later setting moves
-    subject_hash: Mapped[str | None]  # of its one person's id, for the letter
+    received_at: Mapped[float | None]
+    due_at: Mapped[float]
+    # For the letter: the hash of its one person's id and, after spaces, those of the id's folds.
+    subject_hash: Mapped[str | None]
 
     status: Mapped[Status] = mapped_column(default=Status.QUEUED, index=True)
     error: Mapped[str | None]
@@ -129,8 +133,59 @@ class Request(Table):
         return Target.from_json(self.matched or self.target)
 
 
+class CaseColumns:
+    """What filters and counts ask about. `cases/keeping.py` derives it from the requests."""
+
+    client: Mapped[str] = mapped_column(default="")  # the one that it concerns, if so
+    state: Mapped[str] = mapped_column(default="")
+    obstacle: Mapped[str] = mapped_column(default="")
+    held_by: Mapped[list[str]] = mapped_column(default=list)  # the sites that are that obstacle
+    letter: Mapped[str] = mapped_column(default="")
+    urgent_at: Mapped[float] = mapped_column(default=0)  # its deadline; 0 if nothing is left to do
+
+
+class Case(CaseColumns, Table):
+    """One person's matter, or one category's or site's. Requests are its attempts."""
+
+    __tablename__ = "cases"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)  # that of the request which opened it
+    requester: Mapped[str]
+    opened_at: Mapped[float]
+    reference: Mapped[str | None]
+    received_at: Mapped[float | None]  # if it was stated
+    due_at: Mapped[float]  # its deadline, which no later setting moves
+    extension: Mapped[str | None]  # why the deadline was extended, if it was
+    sheet: Mapped[str | None]  # a hash of the sheet that it came from
+    sheet_row: Mapped[int | None]
+    sent: Mapped[Json | None]  # when its letter was last sent, and what that said
+    # These are derived too.
+    request: Mapped[str] = mapped_column(default="")  # the attempt that says what it asks for
+    basis: Mapped[str | None]  # the request on which its answer rests, which may be another's
+    person: Mapped[str | None]  # the pseudonym, if it is about one person
+    answer: Mapped[str] = mapped_column(default="")  # it differs whenever the letter's gist does
+
+
+class CaseCount(CaseColumns, Table):
+    """Triggers count the cases with the same such columns, so that no page has to."""
+
+    __tablename__ = "case_counts"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    cases: Mapped[int]
+
+
+class CaseChange(Table):
+    __tablename__ = "case_changes"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[str] = mapped_column(index=True)
+    time: Mapped[float] = mapped_column(default=lambda: time.time())
+    by: Mapped[str]
+    change: Mapped[str]
+    details: Mapped[Json]
+
+
 class Subject(Table):
-    """A trigger lists the people of each request."""
+    """Triggers list the people of each request, also in the other spellings that it took."""
 
     __tablename__ = "subjects"
     pseudonym: Mapped[str] = mapped_column(primary_key=True)
@@ -169,6 +224,7 @@ class Version(Table):
     rows: Mapped[Json]  # by client: the rows that it has trained on and not forgotten
     requests: Mapped[list[str]]  # the batch that made it from the one before; none for training
     retrained: Mapped[bool] = mapped_column(default=False)  # made by a job of retraining
+    score: Mapped[float | None]  # on the test rows, if it has been measured
 
 
 class Publication(Table):

@@ -1,4 +1,4 @@
-"""A letter as one printable HTML file, with its receipt inside."""
+"""A case's letter as one printable HTML file, with its receipt inside."""
 
 import base64
 import hashlib
@@ -6,73 +6,141 @@ import json
 import time
 
 from jinja2 import Environment, StrictUndefined
-from sqlalchemy.orm import Session
 
-from server_app.ledger import documents
+from server_app.ledger import documents, lookup
+from server_app.ledger.cases.documents import CaseDocuments
+from server_app.ledger.cases.holding import Attempt, Holding, holding_of
+from server_app.ledger.cases.listing import Selection
 from server_app.ledger.standing import timestamp
-from server_app.ledger.tables import Request
+from server_app.ledger.tables import Case
 from server_app.letters.template import TEMPLATE
-from server_app.letters.wording import day, wording
+from server_app.letters.wording import Matter, day, wording
 from server_app.receipts.chain import subject_hash
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from unlearning.errors import InputError, listing
-from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.documents import CaseState, Json, Status
 from unlearning.protocol.targets import Target, is_pseudonym, pseudonym
 
 _PAGE = Environment(autoescape=True, undefined=StrictUndefined).from_string(TEMPLATE)
+_WITH_RECEIPTS = (Status.DONE, Status.UNDONE, Status.NOTHING_HELD)
 
 
-def letter(
-    state: State, session: Session, request: Request, subject: str = "", with_proof: bool = True
-) -> Json:
-    """`subject` is the id of the one person to write to. It is shown, and stored nowhere.
+def fingerprint(state: State) -> str:
+    return hashlib.sha256(state.public_key.read_bytes()).hexdigest()
 
-    The proof of whose request it is would let its holder guess the id, so some readers get none.
+
+class Letters:
+    """For one reader. The proof of whose case it is would let an auditor guess the id.
+
+    So a `selection` that finds no people gets none.
     """
-    settings = documents.stored_settings(session)
-    receipts = Receipts(state)
-    target = Target.from_json(request.target)
-    subject = subject.strip()
-    name = _pseudonym_of(subject, request, state.secret()) if subject else target.values[0]
-    receipt = None
-    entries = []
-    if request.status in (Status.DONE, Status.UNDONE, Status.NOTHING_HELD):
-        receipt = receipts.of(session, request)
-        salt = receipts.salt(name)
-        entries = [one["content"] for one in receipt["entries"] if one["request"] == request.id]
-        hashed = subject_hash(salt, subject) if subject else request.subject_hash
-        if hashed and with_proof:
-            receipt = receipts.signed(receipt | {"subject": {"salt": salt, "hash": hashed}})
-    document = documents.request_document(request, settings)
-    key = state.public_key.read_bytes()
-    is_theirs = not subject or len(target.values) == 1
-    text = wording(document, _records(target, subject), entries, is_theirs)
-    html = _PAGE.render(
-        text=text,
-        request=document,
-        organisation=settings.organisation,
-        today=day(str(timestamp(time.time()))),
-        receipt=receipt and base64.b64encode(json.dumps(receipt, indent=2).encode()).decode(),
-        has_proof=bool(receipt and "subject" in receipt),
-        head=receipt and receipt["head"],
-        key=base64.b64encode(key).decode(),
-        fingerprint=hashlib.sha256(key).hexdigest(),
-    )
-    return {"format": 1, "id": request.id, "title": text.title, "html": html}
 
+    def __init__(self, state: State, selection: Selection) -> None:
+        self._state = state
+        self._selection = selection
+        self._session = selection.session
+        self._settings = documents.stored_settings(self._session)
+        self._receipts = Receipts(state)
 
-def _pseudonym_of(subject: str, request: Request, secret: bytes) -> str:
-    name = pseudonym(secret, "subject", subject)
-    asked = Target.from_json(request.target)
-    if asked.kind != "subject" or name not in asked.values or is_pseudonym(subject):
-        raise InputError(f"Request {request.id} does not name that person. Check the id.")
-    if request.matched and name not in request.matched["values"]:
-        raise InputError(
-            f"That id matched nothing in request {request.id}, so nothing was removed for it. "
-            "Make a request for it alone, to get an answer that you can send."
+    @property
+    def letterhead(self) -> dict[str, str]:
+        """The reader's own, or else the operator's, or else what the settings say."""
+        stored = lookup.facts(self._session).letterheads
+        given = {"sender": self._settings.organisation, "contact": self._settings.contact}
+        for owner in ("", self._selection.client or ""):
+            given |= {name: text for name, text in stored.get(owner, {}).items() if text}
+        return given
+
+    def letter(self, case: Case, subject: str = "") -> Json:
+        """`subject` is the id of the one person to write to. It is shown, and stored nowhere."""
+        holding = holding_of(self._session, case)
+        (document,) = CaseDocuments(self._selection, self._settings).of([case])
+        subject = subject.strip()
+        name = self._pseudonym_of(subject, case, holding) if subject else case.person
+        receipt = self._receipt(holding, name, subject)
+        text = wording(self._matter(document, holding, subject))
+        client = self._selection.client
+        letterhead = self.letterhead
+        html = _PAGE.render(
+            text=text,
+            case=document,
+            sender=letterhead["sender"]
+            or (f"The site {client}" if client else "The model's operator"),
+            contact=letterhead["contact"],
+            today=day(str(timestamp(time.time()))),
+            receipt=receipt and base64.b64encode(json.dumps(receipt, indent=2).encode()).decode(),
+            has_proof=bool(receipt and "subject" in receipt),
+            head=receipt and receipt["head"],
+            key=base64.b64encode(self._state.public_key.read_bytes()).decode(),
+            fingerprint=fingerprint(self._state),
         )
-    return name
+        stated = {name: document[name] for name in ("id", "reference", "state", "outcome")}
+        return {"format": 1, **stated, "title": text.title, "html": html}
+
+    def _matter(self, document: Json, holding: Holding, subject: str) -> Matter:
+        asked = holding.current.asked
+        basis = None
+        searched = []
+        if holding.basis:
+            request = holding.basis.request
+            basis = documents.request_document(request, self._settings)
+            basis["doubts"] = request.result.unconfirmed
+            if document["state"] == CaseState.NOTHING_HELD:
+                searched = lookup.first_entry(self._session, request)["confirmed_by"]
+        return Matter(
+            document,
+            basis,
+            _records(asked, subject),
+            searched,
+            is_theirs=not subject or len(asked.values) == 1,
+            is_own=holding.basis in holding.attempts,
+            has_begun=bool(holding.removals),
+        )
+
+    def _receipt(self, holding: Holding, name: str | None, subject: str) -> Json | None:
+        """That of the request on which the answer rests, if the reader may see that one."""
+        candidates = [holding.basis if holding.standing else None, holding.current]
+        for attempt in filter(None, candidates):
+            request = attempt.request
+            if request.status in _WITH_RECEIPTS and self._selection.client in (
+                None,
+                request.client,
+            ):
+                receipt = self._receipts.of(self._session, request)
+                proof = self._proof(holding.current, name, subject) if name else None
+                return self._receipts.signed(receipt | {"subject": proof}) if proof else receipt
+        return None
+
+    def _proof(self, current: Attempt, name: str, subject: str) -> Json | None:
+        if self._selection.secret is None:
+            return None
+        salt = self._receipts.salt(name)
+        if subject:
+            return {"salt": salt, "hash": subject_hash(salt, subject)}
+        if not current.request.subject_hash:
+            return None
+        exact, *folded = current.request.subject_hash.split()
+        is_near = current.asked.near and folded
+        return {"salt": salt, "hash": exact} | ({"near": folded} if is_near else {})
+
+    def _pseudonym_of(self, subject: str, case: Case, holding: Holding) -> str:
+        name = pseudonym(self._state.secret(), "subject", subject)
+        current = holding.current
+        asked = current.asked
+        spellings = {one for attempt in holding.standing for one in attempt.taken.spellings}
+        is_named = asked.kind == "subject" and (name in asked.values or name in spellings)
+        if not is_named or is_pseudonym(subject):
+            raise InputError(
+                f"Case {case.id} does not name that person. Check the id. If it is right, then the "
+                "case has a mistyped one, and needs to be corrected."
+            )
+        if current.request.matched and not current.person and name not in current.people:
+            raise InputError(
+                f"That id matched nothing in case {case.id}, so nothing was removed for it. "
+                "Make a request for it alone, to get an answer that you can send."
+            )
+        return name
 
 
 def _records(target: Target, subject: str) -> str:

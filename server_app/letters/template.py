@@ -7,7 +7,7 @@ TEMPLATE = """\
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Letter on request {{ request.reference or request.id }}</title>
+<title>Letter on case {{ case.reference or case.id }}</title>
 <style>
 body { font: 11pt/1.45 Georgia, "Times New Roman", serif; color: #111; background: #fff;
   max-width: 42rem; margin: 2.5rem auto; padding: 0 1.2rem; overflow-wrap: anywhere }
@@ -19,17 +19,17 @@ h1 { font-size: 15pt; line-height: 1.25; margin: 1.5rem 0 .8rem }
 h2 { font-size: 10.5pt; margin: 1rem 0 .15rem; break-after: avoid }
 p { margin: .35rem 0 } a { color: #0b4f8a }
 footer { margin-top: 1.5rem; border-top: 1px solid #888; font-size: 9pt; break-inside: avoid }
-code { font-size: 8.5pt }
+code { font-size: 8.5pt } .contact { white-space: pre-line; break-inside: avoid }
 @page { margin: 18mm }
 @media print { body { margin: 0; max-width: none; padding: 0 } a { color: inherit } }
 </style>
 </head>
 <body>
 <header>
-<p><b>{{ organisation }}</b></p>
+<p><b>{{ sender }}</b></p>
 <p>{{ today }}<br>
-{% if request.reference %}Reference: {{ request.reference }}<br>{% endif %}
-Request: {{ request.id }}</p>
+{% if case.reference %}Reference: {{ case.reference }}<br>{% endif %}
+Case: {{ case.id }}</p>
 </header>
 <main>
 <h1>{{ text.title }}</h1>
@@ -37,6 +37,11 @@ Request: {{ request.id }}</p>
 <h2>{{ heading }}</h2>
 {% for paragraph in paragraphs %}<p>{{ paragraph }}</p>{% endfor %}
 {% endfor %}
+<h2>Questions</h2>
+<p>If you have a question, or if anything here is wrong,
+{{ "contact us" if contact else "reply to whoever sent you this letter" }}, and quote
+{{ case.reference or case.id }}.</p>
+<p class="contact">{{ sender }}{% if contact %}<br>{{ contact }}{% endif %}</p>
 </main>
 {% if receipt %}
 <footer>

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from server_app.ledger import merkle
 from unlearning.errors import InputError, WorkError
 from unlearning.protocol.documents import Json
+from unlearning.spelling import folds
 
 FORMAT = 1  # of an entry, and of a receipt that has every link since its first
 WITH_GAPS = 2
@@ -90,6 +91,12 @@ def require_signed(document: Json, key: Ed25519PublicKey, name: str) -> None:
 
 def subject_hash(salt: str, raw_id: str) -> str:
     return hash_of([salt, unicodedata.normalize("NFC", raw_id.strip())])
+
+
+def subject_hashes(salt: str, raw_id: str) -> list[str]:
+    """That of the id, and then those that its near matches share."""
+    near = (hash_of([salt, "near", one]) for one in folds(raw_id.strip()))
+    return [subject_hash(salt, raw_id), *near]
 
 
 def verify(document: Any, key: Ed25519PublicKey, head: str | None = None) -> list[Json]:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.paging import Page
-from server_app.ledger.tables import Request
+from server_app.ledger.tables import Case, Request
 from server_app.service.tokens import Caller, NotAllowed
 from unlearning.errors import InputError
 from unlearning.protocol.targets import Target
@@ -70,13 +70,25 @@ def visible(session: Session, caller: Caller, request_id: str) -> Request:
     return request
 
 
+def visible_case(session: Session, caller: Caller, name: str) -> Case:
+    case = lookup.case(session, name)
+    if caller.client not in (None, case.client):
+        raise NotAllowed(f"This token may ask only about the cases of client {caller.client}.")
+    return case
+
+
 def may_withdraw(caller: Caller, requester: str) -> bool:
     return caller.role == "operator" or (caller.role == "client" and requester == caller.name)
+
+
+def require_may_withdraw(caller: Caller, requester: str) -> None:
+    caller.require("operator", "client")
+    if not may_withdraw(caller, requester):
+        raise NotAllowed("A client may take back only what it has asked for. Ask the operator.")
 
 
 def changeable(session: Session, caller: Caller, request_id: str) -> Request:
     caller.require("operator", "client")
     request = visible(session, caller, request_id)
-    if not may_withdraw(caller, request.requester):
-        raise NotAllowed("A client may withdraw only the requests that it made. Ask the operator.")
+    require_may_withdraw(caller, request.requester)
     return request

@@ -4,15 +4,16 @@ import hmac
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.export import export_files, is_confirmed
-from server_app.forgetting.dry_run import dry_run
+from server_app.forgetting.dry_run import NoModelYet, dry_run
+from server_app.forgetting.searching import search
 from server_app.jobs.audit import require_auditable
 from server_app.jobs.classes import require_nothing_to_undo
 from server_app.jobs.undo import require_undoable
@@ -32,22 +33,20 @@ from server_app.ledger.records import (
     WriteOffJob,
 )
 from server_app.ledger.register import register
-from server_app.ledger.requests import hand_over, set_status
-from server_app.ledger.tables import Request
-from server_app.letters.page import letter
+from server_app.ledger.requests import set_status
+from server_app.ledger.tables import CaseChange, Request
 from server_app.report.page import render
 from server_app.server import Server
-from server_app.service import overview
 from server_app.service.access import (
     RateLimit,
     changeable,
-    require_may_name_people,
     searchable,
     visible,
 )
+from server_app.service.cases import CaseApi
 from server_app.service.confidentiality import shown_to
 from server_app.service.drafting import Drafts
-from server_app.service.importing import import_rows
+from server_app.service.importing import Import, sheet_id
 from server_app.service.intake import Intake
 from server_app.service.tokens import Caller, NotAllowed
 from server_app.service.webhooks import Sender
@@ -60,9 +59,12 @@ from unlearning.protocol.targets import Target, natural_order, resolve
 from unlearning.recipes.configuration import with_classes
 from unlearning.settings import Settings
 
+T = TypeVar("T")
+Asked = tuple[Target, str, str | None, float | None]
 MAX_ROUNDS = 10_000
 _STARTING_SECONDS = 60
 _PREVIEW_SECONDS = 600
+_STARTING: Json = {"phase": "starting", "progress": None}
 _UNSERVED = (Status.QUEUED, Status.WAITING, Status.FAILED, Status.CANCELLED)
 
 
@@ -100,6 +102,10 @@ class RequestApi:
             raise Unavailable("The federation is still waiting for its clients. Try again later.")
         return self._server
 
+    @property
+    def cases(self) -> CaseApi:
+        return CaseApi(self._drafts, self.wake.set)
+
     def admit(self, caller: Caller) -> Caller:
         """Count a call against its token's limit, whichever way it came."""
         self._limit.take(caller.name)
@@ -122,35 +128,32 @@ class RequestApi:
             return shown_to(caller, {"target": draft.shown} | preview)
         return self._record(caller, draft, key)
 
-    def repeat(self, caller: Caller, request_id: str, near: bool = False) -> Json:
-        """Ask anew what an earlier request asked, under its reference and its deadline."""
-        caller.require("operator", "client")
-        with self.ledger.read() as session:
-            earlier = visible(session, caller, request_id)
-            target = Target.from_json(earlier.target)
-        asked = replace(target, near=near or target.near)
-        draft = self._drafts.draft(caller, asked, earlier.method, earlier.reference or "", "")
-        draft.received_at = standing.received(earlier)
-        draft.subject_hash = earlier.subject_hash
-        draft.due_at = earlier.due_at
-        document = self._record(caller, draft, f"repeat:{request_id}:{near}")
-        with self.ledger.write() as session:
-            earlier = lookup.request(session, request_id)
-            if earlier.status == Status.FAILED:  # the job loop may yet change any other's result
-                hand_over(earlier, document["id"])
-        return document
-
     def import_rows(
         self, caller: Caller, rows: Sequence[SheetRow], method: str = "", dry_run: bool = False
     ) -> Json:
-        document = import_rows(self._drafts, caller, rows, method, dry_run)
-        if not dry_run:
-            self.server.events.emit("imported", requests=document["new"], by=caller.name)
-            self.wake.set()
+        sheet = Import(self._drafts, caller, rows, method)
+        if dry_run:
+            return sheet.preview(self._search)
+        document = sheet.record()
+        self.server.events.emit("imported", requests=document["new"], by=caller.name)
+        self.wake.set()
         return document
+
+    def sheet_id(self, rows: Sequence[SheetRow]) -> str:
+        return sheet_id(self._secret, rows)
 
     def status(self, caller: Caller, name: str = "", page: Page | None = None) -> Json:
         return shown_to(caller, self._status(caller, name, page))
+
+    def outline(self, caller: Caller) -> Json:
+        """The federation's status, without all that grows with the number of requests."""
+        with self.ledger.read() as session:
+            document = documents.outline(session, True, caller.client)
+        return shown_to(caller, document | self._as_it_runs(caller.client))
+
+    def _as_it_runs(self, client: str | None) -> Json:
+        phase = {"progress": self._server.progress} if self.is_open else _STARTING
+        return phase | self._details(client) | {"time": time.time()}
 
     def _status(self, caller: Caller, name: str, page: Page | None) -> Json:
         progress = {"progress": self._server.progress if self.is_open else None}
@@ -160,9 +163,8 @@ class RequestApi:
                 if page and page.before:
                     visible(session, caller, page.before)
                 document = documents.summary(session, True, caller.client, page, self._secret)
-                starting = {} if self.is_open else {"phase": "starting"}
-                details = self._details(session, caller.client)
-                return document | starting | progress | details | {"time": time.time()}
+                holding_up = {"holding_up": _holding_up(session, caller.client)}
+                return document | holding_up | self._as_it_runs(caller.client)
             job = lookup.job(session, name)
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
@@ -178,6 +180,8 @@ class RequestApi:
                 fix = " Once it is done, undo it." if now in (Status.RUNNING, Status.DONE) else ""
                 fix = " Undo it instead." if now == Status.NOTHING_HELD else fix
                 raise InputError(f"Request {request.id} is {now}: too late to cancel.{fix}")
+            if now != Status.CANCELLED:
+                _note_taken_back(session, caller, request)
             set_status(request, Status.CANCELLED)
         self.server.events.emit("request", id=request.id, status=Status.CANCELLED, by=caller.name)
         return documents.request_document(request, settings)
@@ -193,7 +197,9 @@ class RequestApi:
                     f"Request {request.id} could be undone until {standing.timestamp(until)} "
                     "(undo-hours), and is about to be purged."
                 )
-            job = lookup.add_job(session, caller.name, UndoJob(request=request.id))
+            if (job := lookup.open_undo(session, request.id)) is None:
+                job = lookup.add_job(session, caller.name, UndoJob(request=request.id))
+                _note_taken_back(session, caller, request)
         self.wake.set()
         return documents.job_document(job)
 
@@ -210,8 +216,9 @@ class RequestApi:
         html = render(self.server.ledger, client=caller.client, shown=partial(shown_to, caller))
         return {"format": 1, "html": html}
 
-    def purge(self, caller: Caller) -> Json:
-        return self._queue(caller, PurgeJob(all=True))
+    def purge(self, caller: Caller, through: str = "") -> Json:
+        """`through` a request, it leaves alone all that was served later, and all that waits."""
+        return self._queue(caller, PurgeJob(all=not through, through=through))
 
     def train(self, caller: Caller, rounds: int, classes: Sequence[str] = ()) -> Json:
         caller.require("operator")
@@ -238,27 +245,13 @@ class RequestApi:
         with self.ledger.read() as session:
             return receipts.of(session, visible(session, caller, request_id), head)
 
-    def letter(self, caller: Caller, request_id: str, subject: str = "") -> Json:
-        state = self.server.state
-        if subject:
-            require_may_name_people(caller)
-        with self.ledger.read() as session:
-            request = visible(session, caller, request_id)
-            return letter(state, session, request, subject, with_proof=caller.may_name_people)
+    def letter(self, caller: Caller, name: str, subject: str = "") -> Json:
+        return self.cases.letter(caller, name, subject)
 
     def register(self, caller: Caller, page: Page) -> Json:
         secret = self.server.state.secret()
         with self.ledger.read() as session:
             return register(session, searchable(caller, page), caller.client, secret)
-
-    def due(self, caller: Caller) -> Json:
-        settings = self.server.settings
-        with self.ledger.read() as session:
-            return shown_to(caller, overview.due(session, settings, caller.client))
-
-    def blocked(self, caller: Caller) -> Json:
-        with self.ledger.read() as session:
-            return overview.blocked(session, caller.client)
 
     def export(self, caller: Caller, unconfirmed: bool = False) -> Files:
         caller.require("operator", *([] if unconfirmed else ["client"]))
@@ -299,7 +292,7 @@ class RequestApi:
             draft.key = hmac.digest(self._secret, f"key:{key}".encode(), "sha256").hex()
         asked = _asked(draft)
         request = self._intake.record(draft)
-        if _asked(request) != asked:
+        if _asked(request) != asked and not self._is_redated(request, asked):
             raise InputError(
                 f"That key already belongs to request {request.id}, which asks for something "
                 "else. Use a new key."
@@ -309,6 +302,13 @@ class RequestApi:
         self.wake.set()
         return shown_to(caller, documents.request_document(request, self.server.settings))
 
+    def _is_redated(self, request: Request, asked: Asked) -> bool:
+        """Whether only its case has given it another reference or date than it was sent with."""
+        with self.ledger.read() as session:
+            query = select(CaseChange.number).filter_by(case_id=request.case_id, change="corrected")
+            is_corrected = session.scalar(query.limit(1)) is not None
+        return _asked(request)[:2] == asked[:2] and (is_corrected or request.id != request.case_id)
+
     def _queue(self, caller: Caller, data: JobData) -> Json:
         caller.require("operator")
         with self.server.ledger.write() as session:
@@ -317,26 +317,34 @@ class RequestApi:
         return documents.job_document(job)
 
     def _preview(self, target: Target, method: str) -> Json:
-        future = self.server.defer(lambda: dry_run(self.server, target, method))
+        return self._between_rounds(lambda: dry_run(self.server, target, method))
+
+    def _search(self, targets: Sequence[Target]) -> list[Json]:
+        """A sheet can be recorded even if the sites cannot be asked."""
+        try:
+            return self._between_rounds(lambda: search(self.server, targets))
+        except (Unavailable, NoModelYet):
+            return [{"found": "unknown", "waiting_for": []} for _ in targets]
+
+    def _between_rounds(self, task: Callable[[], T]) -> T:
+        future = self.server.defer(task)
         self.wake.set()
         try:
-            document: Json = future.result(_PREVIEW_SECONDS)
+            found: T = future.result(_PREVIEW_SECONDS)
         except TimeoutError:
             future.cancel()
             raise Unavailable("A dry run waits for the current round to end. Try later.") from None
-        return document
+        return found
 
-    def _details(self, session: Session, client: str | None) -> Json:
+    def _details(self, client: str | None) -> Json:
         """A client learns only what concerns itself."""
         federation = self._federation
         kit = read_kit_status(State(self._federation.settings.state))
         now = federation.clients.snapshot
-        waiting = session.scalars(select(Request.waiting_for).filter_by(status=Status.WAITING))
         about_clients: Json = {
             "unresponsive": natural_order(now.unresponsive),
             "client_problems": dict(now.problems),
             "kept_out": dict(now.kept_out),
-            "holding_up": Counter(name for names in waiting for name in names),
         }
         if client is not None:
             return {
@@ -361,5 +369,18 @@ class RequestApi:
         }
 
 
-def _asked(request: Request) -> tuple[Target, str, str | None, float | None]:
+def _holding_up(session: Session, client: str | None) -> Json:
+    waiting = session.scalars(select(Request.waiting_for).filter_by(status=Status.WAITING))
+    return Counter(name for names in waiting for name in names if client in (None, name))
+
+
+def _note_taken_back(session: Session, caller: Caller, request: Request) -> None:
+    details = {"request": request.id}
+    change = CaseChange(
+        case_id=request.case_id, by=caller.name, change="taken-back", details=details
+    )
+    session.add(change)
+
+
+def _asked(request: Request) -> Asked:
     return Target.from_json(request.target), request.method, request.reference, request.received_at

@@ -16,6 +16,6 @@ def shown_to(caller: Caller, document: Json) -> Json:
     others = re.compile(rf"(Client (?!{re.escape(caller.client)}: )[^\n]+?: )[^\n]*")
     shown: Json = with_texts(document, lambda text: others.sub(rf"\1{_WITHHELD}", text))
     # Only the operator can retrain, or write a client off.
-    for one in (shown, *shown.get("requests", ()), *shown.get("due", ())):
+    for one in (shown, *shown.get("requests", ()), *shown.get("cases", ())):
         one |= {"advice": None} if "advice" in one else {}
     return shown

@@ -1,6 +1,7 @@
 """Checking what a caller asks to be forgotten, and making a request of it that has no raw id."""
 
 import itertools
+import re
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from datetime import UTC, datetime
 from server_app.ledger import lookup
 from server_app.ledger.requests import new_request
 from server_app.ledger.tables import Request
-from server_app.receipts.chain import subject_hash
+from server_app.receipts.chain import subject_hashes
 from server_app.server import Server
 from server_app.service.access import confined
 from server_app.service.tokens import Caller
@@ -18,14 +19,18 @@ from unlearning.io.placeholders import is_placeholder
 from unlearning.protocol.targets import (
     PSEUDONYM_PREFIX,
     Target,
+    bare_pseudonyms,
     is_pseudonym,
     natural_order,
     resolve,
 )
 from unlearning.registry import require_able
-from unlearning.spelling import GAPS, composed, plain
+from unlearning.spelling import GAPS, composed, folds, plain
 
-MAX_REFERENCE = 200  # characters
+MAX_TEXT = 200  # characters
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+|\d+")
+_PIECES_OF_AN_ID = 32
+_BY_CHANCE = re.compile(r"0*\d{1,3}|\D{1,2}")  # a ticket has such pieces, whoever it is about
 _EARLIEST = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
 _AHEAD_SECONDS = 14 * 3600  # a day begins that much earlier in the first time zone
 
@@ -51,13 +56,25 @@ class Drafts:
         target = resolve(asked, settings.class_names, natural_order(server.provisioned))
         require_able(method := method or settings.method, target, settings)
         require_unambiguous(target, settings, self.simulated)
-        request = new_request(target, str(asked), method, caller.name, settings, _moment(received))
-        request.reference = _reference(reference, raw)
+        request = new_request(target, str(asked), method, caller.name, settings, moment(received))
+        request.reference = self.stored_text("reference", reference, asked)
         is_one_person = raw.kind == "subject" and len(raw.values) == 1
         if is_one_person and not raw.values[0].startswith(PSEUDONYM_PREFIX):
             salt = server.receipts.salt(target.values[0])
-            request.subject_hash = subject_hash(salt, raw.values[0])
+            request.subject_hash = " ".join(subject_hashes(salt, raw.values[0]))
         return request
+
+    def stored_text(self, name: str, given: str, target: Target) -> str | None:
+        """A reference or a reason. It is stored and shown, so it must not hold the target's id."""
+        text = composed(" ".join(given.split()))
+        if len(text) > MAX_TEXT or not text.isprintable():
+            raise InputError(f"A {name} has up to {MAX_TEXT} printable characters. Retype it.")
+        if text and target.has_ids and _holds_id(text, target, self.secret):
+            raise InputError(
+                f"The {name} holds the id. A {name} is stored and shown, and an id must not be. "
+                "Write it without the id."
+            )
+        return text or None
 
     def _with_earlier_folds(self, target: Target) -> Target:
         """A pseudonym does not show how its id is spelt, but the request that it came from does."""
@@ -77,27 +94,32 @@ def _names_nobody(value: str) -> bool:
     return is_placeholder(value) and plain(value) not in GAPS
 
 
-def _reference(given: str, target: Target) -> str | None:
-    text = composed(" ".join(given.split()))
-    if len(text) > MAX_REFERENCE or not text.isprintable():
-        raise InputError(f"A reference has up to {MAX_REFERENCE} printable characters. Retype it.")
-    if text and target.has_ids and plain(text) in map(plain, target.values):
-        raise InputError(
-            "The reference is the same as the id. A reference is stored and shown, and an id must "
-            "not be. Give another, such as the ticket's number."
-        )
-    return text or None
+def _holds_id(text: str, target: Target, secret: bytes) -> bool:
+    """In any spelling that would be a near match. The target has only pseudonyms."""
+    spans = [found.span() for found in _PIECE.finditer(text)]
+    parts = {
+        text[start:end]
+        for place, (start, _) in enumerate(spans)
+        for _, end in spans[place : place + _PIECES_OF_AN_ID]
+    }
+    candidates = [text, *(part for part in parts if not _BY_CHANCE.fullmatch(part))]
+    folded = {one[at : at + 32] for one in target.folded for at in range(0, len(one), 32)}
+    spellings = {one for part in candidates for one in folds(part)}
+    return any(bare_pseudonyms(secret, target.kind, [one]) in folded for one in spellings)
 
 
-def _moment(given: str) -> float | None:
+def moment(
+    given: str, name: str = "date of receipt", latest: float = _AHEAD_SECONDS
+) -> float | None:
+    """`latest` is in seconds from now."""
     if not given.strip():
         return None
     try:
-        moment = datetime.fromisoformat(given.strip())
+        stated = datetime.fromisoformat(given.strip())
     except ValueError:
-        raise InputError("Write the date of receipt as YYYY-MM-DD, such as 2026-03-31.") from None
-    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    if not _EARLIEST <= seconds <= time.time() + _AHEAD_SECONDS:
-        when = "before the year 2000" if seconds < _EARLIEST else "in the future"
-        raise InputError(f"The date of receipt, {moment.date()}, lies {when}. Correct it.")
+        raise InputError(f"Write the {name} as YYYY-MM-DD, such as 2026-03-31.") from None
+    seconds = (stated if stated.tzinfo else stated.replace(tzinfo=UTC)).timestamp()
+    if not _EARLIEST <= seconds <= time.time() + latest:
+        when = "before the year 2000" if seconds < _EARLIEST else "too far in the future"
+        raise InputError(f"The {name}, {stated.date()}, lies {when}. Correct it.")
     return seconds

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from server_app.ledger.cases.listing import CasePage
 from server_app.ledger.database import DISK_ERRORS, Ledger, unwritable
 from server_app.ledger.paging import Page
 from server_app.service.access import TooFast
@@ -16,6 +17,7 @@ from server_app.service.tokens import Caller, NotAllowed, NotAuthenticated, auth
 from server_app.service.v1 import requests_pb2 as pb
 from server_app.service.v1.requests_pb2_grpc import RequestsServicer
 from unlearning.errors import FedforgetError, InputError, Unavailable
+from unlearning.export.files import Files
 from unlearning.protocol.documents import PAGE, Json, SheetRow
 from unlearning.protocol.targets import Target
 
@@ -54,6 +56,21 @@ def _status(api: RequestApi, caller: Caller, call: pb.StatusCall) -> Json:
     return api.status(caller, call.id, _page(call.page) if call.HasField("page") else None)
 
 
+def _cases(call: pb.CasesCall) -> CasePage:
+    filters = call.only, call.client, call.held_by, call.sheet, call.search
+    return CasePage(call.limit or PAGE, call.after, *filters)
+
+
+def _correct(api: RequestApi, caller: Caller, call: pb.CorrectCall) -> Json:
+    return api.cases.correct(caller, call.id, call.subject, call.at, call.received, call.reference)
+
+
+def _chunks(files: Files) -> Iterator[pb.Chunk]:
+    for name, content in files.items():
+        for start in range(0, len(content) or 1, _CHUNK_BYTES):
+            yield pb.Chunk(file=name, data=content[start : start + _CHUNK_BYTES])
+
+
 def _import(api: RequestApi, caller: Caller, call: pb.ImportCall) -> Json:
     rows = [SheetRow(*(getattr(row, name) for name in SheetRow._fields)) for row in call.rows]
     return api.import_rows(caller, rows, call.method, call.dry_run)
@@ -75,6 +92,14 @@ _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Retrain": lambda api, caller, call: api.retrain(caller),
     "Report": lambda api, caller, call: api.report(caller),
     "WriteOff": lambda api, caller, call: api.write_off(caller, call.client),
+    "Cases": lambda api, caller, call: api.cases.listed(caller, _cases(call)),
+    "CaseRegister": lambda api, caller, call: api.cases.register(caller, _cases(call)),
+    "Case": lambda api, caller, call: api.cases.one(caller, call.id),
+    "CorrectCase": _correct,
+    "RetryCase": lambda api, caller, call: api.cases.retry(caller, call.id, call.near, call.method),
+    "WithdrawCase": lambda api, caller, call: api.cases.withdraw(caller, call.id),
+    "ExtendCase": lambda api, caller, c: api.cases.extend(caller, c.id, c.until, c.reason),
+    "MarkSent": lambda api, caller, call: api.cases.mark_sent(caller, call.id, call.state),
 }
 
 
@@ -110,14 +135,17 @@ class Servicer(RequestsServicer):
     def Export(self, request: pb.ExportCall, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with self._calling(context) as caller:
             files = self.api.export(caller, request.unconfirmed)
-        for name, content in files.items():
-            for start in range(0, len(content) or 1, _CHUNK_BYTES):
-                yield pb.Chunk(file=name, data=content[start : start + _CHUNK_BYTES])
+        yield from _chunks(files)
+
+    def Letters(self, request: pb.CasesCall, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        with self._calling(context) as caller:
+            files = self.api.cases.letters(caller, _cases(request))
+        yield from _chunks(files)
 
     def _answer(self, rpc: str, call: Any, context: grpc.ServicerContext) -> pb.Document:
         with self._calling(context) as caller:
             document = _RPCS[rpc](self.api, caller, call)
-        status = document.get("status") or document.get("phase")
+        status = document.get("status") or document.get("state") or document.get("phase")
         return pb.Document(id=document.get("id"), status=status, json=json.dumps(document))
 
     @contextmanager

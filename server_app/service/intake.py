@@ -5,11 +5,13 @@ import threading
 from concurrent.futures import Future
 
 from sqlalchemy import select
-from sqlalchemy.orm import undefer
+from sqlalchemy.orm import Session, undefer
 
 from server_app.ledger import lookup
+from server_app.ledger.cases.holding import Attempt
+from server_app.ledger.cases.keeping import attach, opened_by
 from server_app.ledger.database import Ledger
-from server_app.ledger.tables import Request
+from server_app.ledger.tables import Case, Request
 
 
 class Intake:
@@ -50,5 +52,21 @@ class Intake:
             last = lookup.last_request_number(session)
             for number, request in enumerate(new, last + 1):  # numbered, they go in one statement
                 request.number = number
+            _join_cases(session, list(new))
             session.add_all(new)
         return stored
+
+
+def _join_cases(session: Session, requests: list[Request]) -> None:
+    """One more request for a person, under the same reference, is an attempt of the same case."""
+    people = {r: Attempt(r).person for r in requests if r.reference}
+    query = select(Case).where(Case.person.in_(people.values()), Case.reference.is_not(None))
+    found = session.scalars(query.order_by(Case.number.desc())) if people else ()
+    cases = {(one.person, one.client, str(one.reference).casefold()): one for one in found}
+    for request in requests:
+        identity = people.get(request), request.client or "", str(request.reference).casefold()
+        if people.get(request) and identity in cases:
+            attach(request, cases[identity])
+        else:
+            cases[identity] = opened_by(request)
+            session.add(cases[identity])

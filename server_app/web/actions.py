@@ -1,135 +1,139 @@
-"""What the console's buttons do. Each is explained and confirmed on a page of its own."""
+"""What the console's buttons do. Each is confirmed on a page that names all it will affect."""
 
 from collections.abc import Callable
 from typing import NamedTuple
+from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
+from server_app.ledger.cases.holding import DUE
+from server_app.ledger.cases.listing import CasePage
 from server_app.service.access import may_withdraw
-from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller
-from server_app.web.visit import Form, Ready, field, redirect
+from server_app.web.visit import Form, Kept, Ready, Visit, field, redirect
 from unlearning.errors import NotFound
-from unlearning.protocol.documents import Json, Status, is_final
+from unlearning.protocol.documents import CaseState, Json
 
 
 class Action(NamedTuple):
     label: str
-    effect: str
-    call: Callable[[RequestApi, Caller, str], Json]  # with a request's id, or a site's name
-    back: str = "/requests/{of}"
-    roles: tuple[str, ...] = ("operator",)
+    # With a case's id or a site's name, and with what the confirmation has `pinned`.
+    call: Callable[[Visit, str, str], Json]
+    back: str = "/requests/{of}"  # the page of a case, whenever it is `of` one
+    roles: tuple[str, ...] = ("operator", "client")
 
 
-_BOTH = ("operator", "client")
+def _purge(visit: Visit, _: str, through: str) -> Json:
+    if not through:
+        raise NotFound("The confirmation did not say which cases are meant. Open it again.")
+    return visit.api.purge(visit.caller, through)
+
+
+_OPERATOR = ("operator",)
 ACTIONS = {
-    "cancel": Action(
-        "Withdraw the request",
-        "It will not be carried out, and the model keeps what it has learnt from this data.",
-        RequestApi.cancel,
-        roles=_BOTH,
-    ),
-    "undo": Action(
-        "Undo the request",
-        "The data goes back into the model. Do this only if the request was a mistake.",
-        RequestApi.undo,
-        roles=_BOTH,
-    ),
-    "admit": Action(
-        "Allow this id again",
-        "Records that arrive under this id will be trained on. Do this only if the request was a "
-        "mistake, such as a mistyped id.",
-        RequestApi.undo,
-        roles=_BOTH,
-    ),
-    "repeat": Action(
-        "Try again",
-        "This makes a new request for the same data, with the same reference and deadline.",
-        RequestApi.repeat,
-        roles=_BOTH,
-    ),
     "near": Action(
-        "Remove the near matches too",
-        "This makes a new request that also takes the records whose id is spelt almost alike, and "
-        "copies of the records. They may be another person's, so ask the site if in doubt.",
-        lambda api, caller, of: api.repeat(caller, of, near=True),
-        roles=_BOTH,
+        "Remove the near matches too", lambda v, of, _: v.api.cases.retry(v.caller, of, near=True)
+    ),
+    "retry": Action("Ask again", lambda v, of, _: v.api.cases.retry(v.caller, of)),
+    "take-back": Action(
+        "Take the mistake back",
+        lambda v, of, _: v.api.cases.withdraw(v.caller, of, only_mistaken=True),
+    ),
+    "withdraw": Action("Withdraw the case", lambda v, of, _: v.api.cases.withdraw(v.caller, of)),
+    "sent": Action(
+        "Mark the letter as sent", lambda v, of, state: v.api.cases.mark_sent(v.caller, of, state)
     ),
     "audit": Action(
-        "Compare with retraining",
-        "The sites train a model without this data, to test the result against. That takes at "
-        "least as long as training did, and other requests wait meanwhile.",
-        RequestApi.audit,
+        "Compare with retraining", lambda v, _, basis: v.api.audit(v.caller, basis), roles=_OPERATOR
     ),
-    "purge": Action(
-        "Delete earlier versions now",
-        "The server and the sites delete every earlier version of the model. After that, none of "
-        "the requests that have been carried out can be undone.",
-        lambda api, caller, of: api.purge(caller),
-        "/model",
-    ),
+    "purge": Action("Delete earlier versions now", _purge, "/model", _OPERATOR),
     "retrain": Action(
-        "Retrain the model",
-        "The sites train the model again without all that was forgotten, which makes every removal "
-        "exact. That takes as long as training did.",
-        lambda api, caller, of: api.retrain(caller),
-        "/model",
+        "Retrain the model", lambda v, *_: v.api.retrain(v.caller), "/model", _OPERATOR
     ),
     "write-off": Action(
-        "Write the site off",
-        "Requests stop waiting for this site to delete its copies. Their receipts and letters say "
-        "so, and they do not count as erased. Do this only if the site will never return.",
-        RequestApi.write_off,
-        "/sites",
+        "Write the site off", lambda v, of, _: v.api.write_off(v.caller, of), "/sites", _OPERATOR
     ),
 }
 router = APIRouter()
 
 
-def offered(caller: Caller, request: Json) -> dict[str, str]:
-    """The labels of the actions that suit a request as it stands. The request API decides."""
-    if "repeated_as" in request:
-        return {}
-    status = request["status"]
-    is_own = may_withdraw(caller, request["requester"])
-    is_kept = status == Status.DONE and not request["purged_at"]
-    is_fault = status == Status.FAILED
+def offered(caller: Caller, case: Json) -> dict[str, tuple[str, str]]:
+    """The label and the address of what suits a case as it stands. The request API decides."""
+    state = case["state"]
+    is_own = may_withdraw(caller, case["requester"])
+    is_withdrawn = state == CaseState.WITHDRAWN
+    meant = [one for one in case["requests"] if not one["mistaken"]]
+    is_final = any(one["status"] == "done" and not one["can_be_taken_back"] for one in meant)
+    is_kept = case["basis"] and case["guarantee"] and not (case["purged"] or is_withdrawn)
     suits = {
-        "near": request["near_matches"] and status in (Status.DONE, Status.FAILED),
-        "repeat": is_fault,
-        "retrain": status == Status.DONE and request["guarantee"] != "exact",
+        "near": case["near_matches"] and not is_withdrawn,
+        "retry": state in (CaseState.FAILED, CaseState.NO_MATCH) or is_withdrawn,
+        "take-back": is_own and case["obstacle"] == "mistake",
+        "retrain": state == CaseState.INEXACT,
         "purge": is_kept,
         "audit": is_kept,
-        "cancel": is_own and status in (Status.QUEUED, Status.WAITING, Status.FAILED),
-        "undo": is_own and is_kept and not is_final(request),
-        "admit": is_own and status == Status.NOTHING_HELD,
+        "withdraw": is_own and not (is_withdrawn or is_final),
+        "sent": case["letter"] != "sent",
     }
-    return {
-        n: ACTIONS[n].label for n, does in suits.items() if does and caller.role in ACTIONS[n].roles
+    found = {
+        name: (ACTIONS[name].label, f"/confirm/{name}?of={case['id']}")
+        for name, does in suits.items()
+        if does and caller.role in ACTIONS[name].roles
     }
+    if state in DUE and caller.role != "auditor":
+        found = {"extend": ("Extend the deadline", f"/requests/{case['id']}/extend")} | found
+    if is_own:
+        found = {"correct": ("Correct the case", f"/requests/{case['id']}/correct")} | found
+    return found
 
 
 @router.get("/confirm/{name}")
-def confirm(visit: Ready, name: str, of: str = "") -> Response:
-    action = _named(name)
-    visit.caller.require(*action.roles)
-    request = visit.api.status(visit.caller, of) if "{of}" in action.back else None
-    if request is not None and "target" not in request:
-        raise NotFound("That is no request.")
-    back = action.back.format(of=of)
-    return visit.page("confirm", name=name, action=action, of=of, request=request, back=back)
+def confirm(visit: Ready, filled: Kept, name: str, of: str = "") -> Response:
+    action = _named(visit, name)
+    case = visit.api.cases.one(visit.caller, of) if _is_of_a_case(name, of) else None
+    values: Json = {"name": name, "action": action, "of": of, "case": case, "back": _back(name, of)}
+    return visit.page("confirm", filled=filled, **values, **_consequences(visit, name, of, case))
 
 
 @router.post("/confirm/{name}")
-def act(visit: Ready, form: Form, name: str) -> Response:
-    action = _named(name)
-    document = action.call(visit.api, visit.caller, of := field(form, "of"))
-    if "kind" not in document:
-        return redirect(f"/requests/{document['id']}")
-    return redirect(f"{action.back.format(of=of)}?job={document['id']}")
+def act(visit: Ready, form: Form, filled: Kept, name: str) -> Response:
+    action = _named(visit, name)
+    of = field(form, "of")
+    with filled.lock:
+        if not filled.result:  # or else this is a second click
+            document = action.call(visit, of, field(form, "pinned"))
+            jobs = [document] if "kind" in document else document.get("jobs", ())
+            filled.result = {"job": next((job["id"] for job in jobs), "")}
+    return redirect(_back(name, of), job=filled.result.get("job"))
 
 
-def _named(name: str) -> Action:
+def _consequences(visit: Visit, name: str, of: str, case: Json | None) -> Json:
+    """The cases that it has `affected`, and what is `pinned` so that it can affect no others."""
+    cases = visit.api.cases
+    if name == "purge":
+        affected = cases.undoable(visit.caller, (case and case["basis"]) or "")
+        return {"affected": affected, "pinned": (case and case["basis"]) or affected["last"]}
+    if name == "retrain":
+        return {
+            "affected": cases.listed(visit.caller, CasePage(only=CaseState.INEXACT)),
+            "pinned": "",
+        }
+    if name == "write-off":
+        return {"affected": cases.listed(visit.caller, CasePage(held_by=of)), "pinned": ""}
+    assert case is not None
+    return {"affected": None, "pinned": case["basis"] if name == "audit" else case["state"]}
+
+
+def _is_of_a_case(name: str, of: str) -> bool:
+    return "{of}" in ACTIONS[name].back or (bool(of) and name != "write-off")
+
+
+def _back(name: str, of: str) -> str:
+    return f"/requests/{quote(of, safe='')}" if _is_of_a_case(name, of) else ACTIONS[name].back
+
+
+def _named(visit: Visit, name: str) -> Action:
     if name not in ACTIONS:
         raise NotFound("There is no such action.")
+    visit.caller.require(*ACTIONS[name].roles)
     return ACTIONS[name]

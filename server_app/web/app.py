@@ -1,5 +1,6 @@
 """The web application: its routes, and errors as each adapter shows them."""
 
+import hmac
 from collections.abc import Sequence
 
 from fastapi import FastAPI, Request, Response
@@ -12,7 +13,8 @@ from server_app.service.access import TooFast
 from server_app.service.api import RequestApi
 from server_app.service.tokens import NotAllowed, NotAuthenticated
 from server_app.state import State
-from server_app.web import actions, http_api, intake, pages, signing_in
+from server_app.web import actions, editing, http_api, intake, letters, pages, sheets, signing_in
+from server_app.web.forms import Forms
 from server_app.web.guards import Guards
 from server_app.web.visit import error_page
 from unlearning.errors import FedforgetError, InputError, NotFound
@@ -38,19 +40,25 @@ def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> A
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    # Browsers send a host's cookies to all of its ports.
     app.state.api = api
     app.state.files = state
+    app.state.forms = Forms()
+    app.state.form_secret = hmac.digest(state.secret(), b"forms", "sha256")
+    # Browsers send a host's cookies to all of its ports.
     app.state.cookie = f"fedforget-{port}"
     app.include_router(http_api.router)
-    for console in (signing_in, intake, actions, pages):
+    for console in (signing_in, intake, sheets, editing, actions, letters, pages):
         app.include_router(console.router, include_in_schema=False)
     for kind in (FedforgetError, RequestValidationError, HTTPException, *DISK_ERRORS):
         app.add_exception_handler(kind, _handled)
     return Guards(app, api.ledger, hosts, _refusal)
 
 
-def _handled(request: Request, error: Exception) -> Response:
+async def _handled(request: Request, error: Exception) -> Response:
+    if isinstance(error, NotAuthenticated) and not _is_of_the_api(request):
+        return await signing_in.session_ended(request)
+    if isinstance(error, HTTPException) and error.status_code == 303:
+        return Response(status_code=303, headers=error.headers)
     if isinstance(error, HTTPException):
         response = _refusal(request, error.status_code, f"{error.detail.rstrip('.')}.")
         response.headers.update(error.headers or {})
@@ -65,7 +73,11 @@ def _handled(request: Request, error: Exception) -> Response:
     return _refusal(request, 503, unwritable(error))
 
 
+def _is_of_the_api(request: Request) -> bool:
+    return str(request.scope["path"]).startswith(("/v1", "/openapi"))
+
+
 def _refusal(request: Request, status: int, text: str) -> Response:
-    if request.scope["path"].startswith(("/v1", "/openapi")):
+    if _is_of_the_api(request):
         return http_api.Document({"error": text}, status, _HEADERS.get(status))
     return error_page(request, status, text)

@@ -1,12 +1,11 @@
 """Answers that are files."""
 
-import io
-import zipfile
 from collections.abc import Mapping
 
 from fastapi import Response
 
 from server_app.web.guards import OF_DOCUMENTS
+from unlearning.io.archives import zipped
 
 
 def attachment(name: str, content: str | bytes, media_type: str) -> Response:
@@ -16,10 +15,7 @@ def attachment(name: str, content: str | bytes, media_type: str) -> Response:
 
 
 def archive(name: str, files: Mapping[str, str | bytes]) -> Response:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as packed:
-        for path, content in files.items():
-            packed.writestr(path, content)
-    return attachment(name, buffer.getvalue(), "application/zip")
+    return attachment(name, zipped(files), "application/zip")
 
 
 def document_page(html: str) -> Response:

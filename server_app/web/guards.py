@@ -22,7 +22,7 @@ _SHEET_LIMIT = f"A sheet may have up to {MAX_SHEET_BYTES // 2**20} MiB. Split it
 _LIMITS = {
     "/v1/requests": (MAX_MESSAGE_BYTES, "A request may have up to 16 MiB. Split it into several."),
     "/v1/imports": (MAX_SHEET_BYTES, _SHEET_LIMIT),
-    "/import": (3 * MAX_SHEET_BYTES // 2, _SHEET_LIMIT),  # the confirmation has it in base64
+    "/import": (MAX_SHEET_BYTES + 2**17, _SHEET_LIMIT),  # with the rest of its form
 }
 _OTHERWISE = (2**18, "This call may have up to 256 KiB. Send less.")
 _TOO_SLOW = "The call did not arrive whole in time. Send it again."

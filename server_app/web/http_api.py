@@ -1,20 +1,38 @@
 """The HTTP adapter of the request API. A person's id is only ever in a body, never in a URL."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
+from server_app.ledger.cases.listing import CasePage
 from server_app.ledger.paging import Page
-from server_app.ledger.schemas import JobDocument, RequestDocument, Summary
-from server_app.service.api import MAX_ROUNDS, RequestApi
+from server_app.ledger.schemas import CaseDocument, CaseList, JobDocument, RequestDocument, Summary
+from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, authenticate
 from server_app.web.downloads import archive, attachment
+from server_app.web.http_inputs import (
+    CaseFilters,
+    CaseSearch,
+    Correction,
+    Extension,
+    Filters,
+    Forget,
+    Paged,
+    PagedCases,
+    Person,
+    Reading,
+    Retry,
+    Search,
+    Sent,
+    Training,
+    WriteOff,
+)
 from unlearning.errors import InputError, NotFound, listing
-from unlearning.protocol.documents import FILTERS, MAX_PAGE, PAGE, Json
+from unlearning.protocol.documents import Json
 from unlearning.protocol.targets import Target
 from unlearning.request_sheet import read_requests
 
@@ -32,63 +50,6 @@ class Document(JSONResponse):
 
 class Error(BaseModel):
     error: str = Field(description="The cause and the fix.")
-
-
-class _Input(BaseModel, extra="forbid", str_max_length=4096):
-    """Whatever is not understood is refused, as is text that is not Unicode."""
-
-
-class Forget(_Input, strict=True):
-    kind: Literal["subject", "samples", "class", "client", "deleted"]
-    values: list[str] = Field(description="Ids, class names or clients: at most 100,000.")
-    at: str | None = Field(None, description="Confines it to this client.")
-    method: str = Field("", description="Empty for the federation's.")
-    key: str = Field("", description="Repeating a key returns the first request.")
-    dry_run: bool = Field(False, description="Report what would happen, and queue nothing.")
-    near: bool = Field(False, description="Take the near matches too.")
-    reference: str = Field("", description="Such as a ticket's number. It is stored and shown.")
-    received: str = Field("", description="In ISO 8601. The deadline runs from then.")
-
-
-class Filters(_Input):
-    only: str = Field("", json_schema_extra={"enum": ["", *FILTERS]})
-    client: str = ""
-    reference: str = ""
-
-
-class Paged(Filters):
-    limit: int = Field(PAGE, ge=1, le=MAX_PAGE)
-    before: str = Field("", description="The `next` of the last page.")
-
-
-class Person(_Input):
-    subject: str = Field(pattern=r"\S", description="A person's id.")
-
-
-class Search(Paged, Person):
-    pass
-
-
-class Reading(_Input):
-    dry_run: bool = False
-    at: str = Field("", description="The client of the rows that name none.")
-    method: str = ""
-    subject_column: str = ""
-    reference_column: str = ""
-    received_column: str = ""
-    site_column: str = ""
-    sheet: str = ""
-    encoding: str = ""
-    date_order: Literal["auto", "day-first", "month-first"] = "auto"
-
-
-class Training(_Input, strict=True):
-    rounds: int = Field(ge=1, le=MAX_ROUNDS)
-    classes: list[str] = Field([], description="Classes to add first.")
-
-
-class WriteOff(_Input):
-    client: str
 
 
 def _api(request: Request) -> RequestApi:
@@ -127,6 +88,10 @@ Who = Annotated[Caller, Depends(_caller)]
 Answers = dict[int | str, dict[str, Any]]
 _REQUEST: Answers = {200: {"model": RequestDocument}}
 _JOB: Answers = {200: {"model": JobDocument}}
+_CASE: Answers = {200: {"model": CaseDocument}}
+_CASES: Answers = {200: {"model": CaseList}}
+_CSV: Answers = {200: {"content": {"text/csv": {}}}}
+_ZIP: Answers = {200: {"content": {"application/zip": {}}}}
 _SUMMARY: Answers = {200: {"model": Summary}}
 router = APIRouter(
     prefix="/v1",
@@ -190,7 +155,7 @@ def receipt(api: Api, caller: Who, id: str, head: str = "") -> Json:
 
 @router.get("/requests/{id}/letter")
 def letter(api: Api, caller: Who, id: str) -> Json:
-    """A request's letter, under `html`."""
+    """The letter of a request's case, under `html`. A case's id is its first request's."""
     return api.letter(caller, id)
 
 
@@ -224,11 +189,72 @@ def import_sheet(
     return api.import_rows(caller, sheet.rows, how.method, how.dry_run) | sheet.reading
 
 
-@router.get("/register", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+@router.get("/register", response_class=Response, responses=_CSV)
 def register(api: Api, caller: Who, filters: Annotated[Filters, Query()]) -> Response:
     """All requests that match, as CSV."""
     text = api.register(caller, Page(**filters.model_dump()))["csv"]
     return attachment("register.csv", text, "text/csv")
+
+
+@router.get("/cases", responses=_CASES)
+def list_cases(api: Api, caller: Who, page: Annotated[PagedCases, Query()]) -> Json:
+    """A page of cases, with the counts of all filters."""
+    return api.cases.listed(caller, CasePage(**page.model_dump()))
+
+
+@router.post("/case-search", responses=_CASES)
+def search_cases(api: Api, caller: Who, page: CaseSearch) -> Json:
+    """The cases with a reference, or of a person."""
+    return api.cases.listed(caller, CasePage(**page.model_dump()))
+
+
+@router.get("/case-register", response_class=Response, responses=_CSV)
+def case_register(api: Api, caller: Who, filters: Annotated[CaseFilters, Query()]) -> Response:
+    """All cases that match, as CSV."""
+    text = api.cases.register(caller, CasePage(**filters.model_dump()))["csv"]
+    return attachment("register.csv", text, "text/csv")
+
+
+@router.get("/letters", response_class=Response, responses=_ZIP)
+def letters(api: Api, caller: Who, page: Annotated[PagedCases, Query()]) -> Response:
+    """The letters of a page of cases, and their index."""
+    return archive("letters.zip", api.cases.letters(caller, CasePage(**page.model_dump())))
+
+
+@router.get("/cases/{id}", responses=_CASE)
+def get_case(api: Api, caller: Who, id: str) -> Json:
+    """One case, by its own id or by that of any of its requests."""
+    return api.cases.one(caller, id)
+
+
+@router.post("/cases/{id}/correct", responses=_CASE)
+def correct_case(api: Api, caller: Who, id: str, call: Correction) -> Json:
+    """Correct a case. What it had asked for by mistake is taken back, if it still can be."""
+    return api.cases.correct(caller, id, **call.model_dump())
+
+
+@router.post("/cases/{id}/retry", responses=_CASE)
+def retry_case(api: Api, caller: Who, id: str, call: Retry) -> Json:
+    """Ask anew for what a case asks."""
+    return api.cases.retry(caller, id, call.near, call.method)
+
+
+@router.post("/cases/{id}/withdraw", responses=_CASE)
+def withdraw_case(api: Api, caller: Who, id: str) -> Json:
+    """Cancel or undo a case's requests."""
+    return api.cases.withdraw(caller, id)
+
+
+@router.post("/cases/{id}/extend", responses=_CASE)
+def extend_case(api: Api, caller: Who, id: str, call: Extension) -> Json:
+    """Extend a case's deadline."""
+    return api.cases.extend(caller, id, call.until, call.reason)
+
+
+@router.post("/cases/{id}/sent", responses=_CASE)
+def mark_sent(api: Api, caller: Who, id: str, call: Sent) -> Json:
+    """Record that a case's letter has been sent."""
+    return api.cases.mark_sent(caller, id, call.state)
 
 
 @router.get("/report")
@@ -269,9 +295,7 @@ def write_off(api: Api, caller: Who, call: WriteOff) -> Json:
     return api.write_off(caller, call.client)
 
 
-@router.get(
-    "/model", response_class=Response, responses={200: {"content": {"application/zip": {}}}}
-)
+@router.get("/model", response_class=Response, responses=_ZIP)
 def export(api: Api, caller: Who, unconfirmed: bool = False) -> Response:
     """The current model's export. Check its files against `signature.json`."""
     return archive("model.zip", api.export(caller, unconfirmed))

@@ -1,110 +1,96 @@
-"""The console's two ways to make requests: a form and a sheet. Each shows a preview first."""
-
-import base64
-import secrets
-from pathlib import PurePosixPath
+"""The console's form for a new case, and its preview."""
 
 from fastapi import APIRouter, Response
-from starlette.datastructures import FormData, UploadFile
 
 from server_app.forgetting.dry_run import NoModelYet
-from server_app.service.tokens import NotAllowed
-from server_app.web.visit import Form, Ready, Visit, field, redirect
+from server_app.web.forms import Filled
+from server_app.web.visit import Form, Kept, Ready, Visit, field, keep, redirect, refused
 from unlearning.errors import InputError, Unavailable
-from unlearning.protocol.documents import MAX_SHEET_BYTES
+from unlearning.protocol.documents import Json
 from unlearning.protocol.targets import Target
-from unlearning.request_sheet import SheetSettings, read_requests
 from unlearning.spelling import looks_like_several, unquoted
 
-_FIELDS = ("kind", "value", "at", "reference", "received", "method", "near", "key")
+_FIELDS = ("kind", "value", "at", "reference", "received", "method", "near")
 router = APIRouter()
 
 
 @router.get("/new")
-def new_request(visit: Ready) -> Response:
-    return _form(visit, "new", dict.fromkeys(_FIELDS, "") | {"kind": "subject"})
+def new_case(visit: Ready, filled: Kept) -> Response:
+    visit.caller.require("operator", "client")
+    return visit.form_page("new", filled, given=_given(filled), federation=visit.federation)
 
 
 @router.post("/new")
-def submit(visit: Ready, form: Form) -> Response:
-    given = {name: field(form, name) for name in _FIELDS}
-    step = field(form, "step")
-    if step == "change":
-        return _form(visit, "new", given)
-    if step == "near":
-        given["near"] = "on"
-    # It is made with the preview, so that a second click on the button records nothing more.
-    key = given["key"] or secrets.token_hex(16)
-    is_confirmed = step == "confirm"
+def submit(visit: Ready, form: Form, filled: Kept) -> Response:
+    visit.caller.require("operator", "client")
+    keep(filled, form, *_FIELDS)
+    if (step := field(form, "step")) == "near":
+        filled.fields["near"] = "on"
+    if step != "confirm":
+        return redirect("/new/preview", form=filled.key)
+    given = _given(filled)
+    key = repr([filled.key, given])  # so that a second click on the button records nothing more
     try:
-        values = _values(given["kind"], given["value"])
-        target = Target(given["kind"], tuple(values), given["at"] or None, bool(given["near"]))
         tracking = given["reference"], given["received"]
-        found = visit.api.forget(
-            visit.caller, target, given["method"], key, not is_confirmed, *tracking
+        request = visit.api.forget(
+            visit.caller, _target(given), given["method"], key, False, *tracking
         )
-    except NotAllowed:
-        raise
-    except (Unavailable, NoModelYet) as error:  # it can still be queued
-        found = {"untried": str(error)}
     except InputError as error:
-        return _form(visit, "new", given, str(error))
-    if "id" in found:
-        return redirect(f"/requests/{found['id']}")
-    return visit.page("preview", given=given | {"key": key}, values=values, found=found)
+        return refused(filled, error, "/new")
+    filled.result = {"given": given, "case": request["case"]}
+    return redirect(f"/requests/{request['case']}")
 
 
-def _values(kind: str, typed: str) -> list[str]:
-    lines = [line.strip() for line in typed.splitlines() if line.strip()]
+@router.get("/new/preview")
+def preview(visit: Ready, filled: Kept) -> Response:
+    given = _given(filled)
+    if filled.result.get("given") == given:
+        return visit.page("recorded", case=visit.api.cases.one(visit.caller, filled.result["case"]))
+    try:
+        target = _target(given)
+        found = tried(visit, target, given["method"], given["reference"], given["received"])
+    except InputError as error:
+        return refused(filled, error, "/new")
+    related: Json = {"person": [], "reference": []}
+    if target.kind == "subject":
+        named = target.values[0], target.at, given["reference"]
+        related = visit.api.cases.related(visit.caller, *named)
+    values: Json = {"given": given, "values": target.values, "found": found, "related": related}
+    return visit.page("preview", filled=filled, **values)
+
+
+def tried(
+    visit: Visit, target: Target, method: str = "", reference: str = "", received: str = ""
+) -> Json:
+    """Its dry run. That is empty if the sites cannot be asked, and it can then still be queued."""
+    try:
+        return visit.api.forget(visit.caller, target, method, "", True, reference, received)
+    except (Unavailable, NoModelYet):
+        return {}
+
+
+def typed_ids(kind: str, typed: str) -> list[str]:
+    lines = list(dict.fromkeys(line.strip() for line in typed.splitlines() if line.strip()))
     if not lines:
         raise InputError("Say who or what is to be forgotten.")
-    if kind in ("subject", "samples"):
-        if any(unquoted(line) is None and looks_like_several(line) for line in lines):
-            raise InputError(
-                "That looks like several ids. Give each a line of its own. If it is one id, put "
-                'it in "double quotes".'
-            )
-        lines = [unquoted(line) or line for line in lines]
-    return list(dict.fromkeys(lines))
+    if kind not in ("subject", "samples"):
+        return lines
+    is_list = any(unquoted(line) is None and looks_like_several(line) for line in lines)
+    if is_list or (kind == "subject" and len(lines) > 1):
+        each = "person a case of their own, or upload a sheet"
+        each = each if kind == "subject" else "a line of its own"
+        raise InputError(
+            f"That looks like several ids. Give each {each}. If it is one id, put it in "
+            '"double quotes".'
+        )
+    return list(dict.fromkeys(unquoted(line) or line for line in lines))
 
 
-def _form(visit: Visit, template: str, given: dict[str, str], error: str = "") -> Response:
-    visit.caller.require("operator", "client")
-    values = {"federation": visit.federation, "given": given, "error": error}
-    return visit.page(template, 400 if error else 200, **values)
+def _given(filled: Filled) -> dict[str, str]:
+    given = {name: filled.fields.get(name, "") for name in _FIELDS}
+    return given | {"kind": given["kind"] or "subject"}
 
 
-@router.get("/import")
-def choose_sheet(visit: Ready) -> Response:
-    empty = dict.fromkeys(["name", "content", "at", *SheetSettings.names()], "")
-    return _form(visit, "import", empty)
-
-
-@router.post("/import")
-def import_sheet(visit: Ready, form: Form) -> Response:
-    """Between the steps the file stays in the officer's page, and not on the server."""
-    visit.caller.require("operator", "client")
-    name, content = _file(form)
-    settings = {key: field(form, key) for key in SheetSettings.names()}
-    given = settings | {"at": field(form, "at"), "name": name}
-    given["content"] = base64.b64encode(content).decode() if len(content) <= MAX_SHEET_BYTES else ""
-    if (step := field(form, "step")) == "change":
-        return _form(visit, "import", given)
-    try:
-        if not name:
-            raise InputError("Choose a file.")
-        sheet = read_requests(name, content, settings, given["at"])
-        result = visit.api.import_rows(visit.caller, sheet.rows, dry_run=step != "confirm")
-    except InputError as error:
-        return _form(visit, "import", given, str(error))
-    rows = [row._asdict() | one for row, one in zip(sheet.rows, result["rows"], strict=True)]
-    return visit.page("imported", given=given, result=result | sheet.reading | {"rows": rows})
-
-
-def _file(form: FormData) -> tuple[str, bytes]:
-    if isinstance(upload := form.get("file"), UploadFile) and upload.filename:
-        return PurePosixPath(upload.filename).name, upload.file.read()
-    try:
-        return field(form, "name"), base64.b64decode(field(form, "content"), validate=True)
-    except ValueError:
-        raise InputError("The form did not arrive whole. Choose the file again.") from None
+def _target(given: dict[str, str]) -> Target:
+    values = tuple(typed_ids(given["kind"], given["value"]))
+    return Target(given["kind"], values, given["at"] or None, bool(given["near"]))

@@ -1,101 +1,99 @@
 """The console's pages and downloads that change nothing."""
 
 import json
-import re
 from typing import Annotated
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from server_app.ledger.paging import Page
-from server_app.service.overview import SOON_DAYS
+from server_app.ledger.cases.listing import SOON_DAYS, CasePage
+from server_app.letters.page import fingerprint
 from server_app.web.actions import offered
 from server_app.web.downloads import archive, attachment, document_page
-from server_app.web.visit import Form, Ready, SignedIn, Visit, field, redirect
-from unlearning.errors import InputError, NotFound
-from unlearning.protocol.documents import MAX_PAGE, Json
+from server_app.web.visit import (
+    Form,
+    Kept,
+    Ready,
+    SignedIn,
+    Visit,
+    error_page,
+    field,
+    keep,
+    redirect,
+)
+from unlearning.protocol.documents import MAX_PAGE, Json, Status
 from unlearning.registry import load_method
 
-_LISTED = 25  # requests on a page
+_LISTED = 25  # cases on a page
+_UNDER_WAY = 5
 router = APIRouter()
 
 
-def _filters(only: str = "", client: str = "") -> Json:
-    return {name: value for name, value in (("only", only), ("client", client)) if value}
+def _filters(
+    only: str = "", client: str = "", held_by: str = "", sheet: str = "", form: str = ""
+) -> Json:
+    """A search may be for a person's id, so a URL has only the key of its `form`."""
+    given = {"only": only, "client": client, "held_by": held_by, "sheet": sheet, "form": form}
+    return {name: value for name, value in given.items() if value}
 
 
 Filters = Annotated[Json, Depends(_filters)]
+
+
+def page_of(visit: Visit, filters: Json, limit: int, after: str = "") -> CasePage:
+    stated = {name: value for name, value in filters.items() if name != "form"}
+    search = visit.filled(filters["form"]).fields.get("search", "") if "form" in filters else ""
+    return CasePage(limit, after, **stated, search=search)
 
 
 @router.get("/")
 def overview(visit: SignedIn) -> Response:
     if not visit.api.is_open:
         return visit.page("starting", federation=visit.federation)
-    due = visit.api.due(visit.caller)
-    return visit.page("overview", federation=visit.federation, soon_days=SOON_DAYS, **due)
+    cases = visit.api.cases
+    return visit.page(
+        "overview",
+        federation=visit.federation,
+        soon_days=SOON_DAYS,
+        to_do=cases.listed(visit.caller, CasePage(_LISTED, only="to-do")),
+        under_way=cases.listed(visit.caller, CasePage(_UNDER_WAY, only="under-way")),
+    )
 
 
 @router.get("/requests")
-def register(visit: Ready, filters: Filters, before: str = "") -> Response:
-    return _register(visit, Page(_LISTED, before, **filters), filters)
+def register(visit: Ready, filters: Filters, after: str = "") -> Response:
+    page = page_of(visit, filters, _LISTED, after)
+    found = visit.api.cases.listed(visit.caller, page)
+    values: Json = {"found": found, "page": page, "filters": filters, "soon_days": SOON_DAYS}
+    return visit.page("register", federation=visit.federation, **values)
 
 
 @router.post("/requests")
 def search(visit: Ready, form: Form) -> Response:
-    """A search may be for a person's id, so it travels in a form and never in a URL."""
-    filters = _filters(field(form, "only"), field(form, "client"))
-    if not (text := field(form, "search")):
-        return redirect(f"/requests?{urlencode(filters)}".rstrip("?"))
-    return _register(visit, Page(MAX_PAGE, search=text, **filters), filters)
-
-
-def _register(visit: Visit, page: Page, filters: Json) -> Response:
-    federation = visit.api.status(visit.caller, page=page)
-    return visit.page("register", federation=federation, page=page, filters=filters)
+    keep(filled := visit.filled(), form, "search")
+    key = filled.key if filled.fields["search"] else ""
+    return redirect("/requests", only=field(form, "only"), client=field(form, "client"), form=key)
 
 
 @router.get("/register.csv")
 def register_file(visit: Ready, filters: Filters) -> Response:
-    text = visit.api.register(visit.caller, Page(MAX_PAGE, **filters))["csv"]
+    text = visit.api.cases.register(visit.caller, page_of(visit, filters, MAX_PAGE))["csv"]
     return attachment("register.csv", text, "text/csv")
 
 
-@router.get("/letters.zip")
-def letters(visit: Ready, filters: Filters, before: str = "") -> Response:
-    page = Page(MAX_PAGE, before, **filters)
-    files = {}
-    for request in visit.api.status(visit.caller, page=page)["requests"]:
-        reference = re.sub(r"[^\w-]+", "_", request["reference"] or "letter")[:60]
-        written = visit.api.letter(visit.caller, request["id"])
-        files[f"{reference}-{request['id']}.html"] = written["html"]
-    return archive("letters.zip", files)
-
-
 @router.get("/requests/{id}")
-def one_request(visit: Ready, id: str, job: str = "") -> Response:
-    if "kind" in (request := visit.api.status(visit.caller, id)):
-        raise NotFound("That is a job, and no request.")
-    actions = offered(visit.caller, request)
-    values: Json = {"request": request, "actions": actions, "job": _job(visit, job)}
-    return visit.page("request", **values)
-
-
-@router.get("/requests/{id}/letter")
-def letter(visit: Ready, id: str, save: bool = False) -> Response:
-    return _letter(visit.api.letter(visit.caller, id), save)
-
-
-@router.post("/requests/{id}/letter")
-def letter_to(visit: Ready, form: Form, id: str) -> Response:
-    if not (subject := field(form, "subject")):
-        raise InputError("Give the id of the person to write to.")
-    return _letter(visit.api.letter(visit.caller, id, subject), save=True)
-
-
-def _letter(written: Json, save: bool) -> Response:
-    if save:
-        return attachment(f"letter-{written['id']}.html", written["html"], "text/html")
-    return document_page(written["html"])
+def one_case(visit: Ready, id: str, job: str = "", form: str = "") -> Response:
+    case = visit.api.cases.one(visit.caller, id)
+    basis = visit.api.status(visit.caller, case["basis"]) if case["basis"] else None
+    return visit.page(
+        "case",
+        case=case,
+        evidence=basis if basis and basis["status"] == Status.DONE else None,
+        actions=offered(visit.caller, case),
+        job=_job(visit, job),
+        filled=visit.filled(form) if form else None,
+        progress=visit.api.server.progress,
+        letterhead=visit.api.cases.letterhead(visit.caller),
+    )
 
 
 @router.get("/requests/{id}/receipt")
@@ -107,14 +105,19 @@ def receipt(visit: Ready, id: str) -> Response:
 
 @router.get("/sites")
 def sites(visit: Ready, job: str = "") -> Response:
-    values: Json = {"blocked": visit.api.blocked(visit.caller), "job": _job(visit, job)}
-    return visit.page("sites", federation=visit.federation, **values)
+    held_up = visit.api.cases.held_up(visit.caller)
+    return visit.page("sites", federation=visit.federation, held_up=held_up, job=_job(visit, job))
 
 
 @router.get("/model")
-def model(visit: Ready) -> Response:
-    guarantee = load_method(visit.api.settings.method).guarantee
-    return visit.page("model", federation=visit.federation, guarantee=guarantee)
+def model(visit: Ready, job: str = "") -> Response:
+    return visit.page(
+        "model",
+        federation=visit.federation,
+        guarantee=load_method(visit.api.settings.method).guarantee,
+        fingerprint=fingerprint(visit.api.server.state),
+        job=_job(visit, job),
+    )
 
 
 @router.get("/model.zip")
@@ -123,13 +126,19 @@ def export(visit: Ready) -> Response:
 
 
 @router.get("/receipts.pub")
-def public_key(visit: Ready, request: Request) -> Response:
-    return attachment("receipts.pub", request.app.state.files.public_key.read_bytes(), "text/plain")
+def public_key(visit: Ready) -> Response:
+    return attachment("receipts.pub", visit.api.server.state.public_key.read_bytes(), "text/plain")
 
 
 @router.get("/report")
 def report(visit: Ready) -> Response:
     return document_page(visit.api.report(visit.caller)["html"])
+
+
+@router.get("/problem")
+def problem(request: Request, filled: Kept) -> Response:
+    """Why a form was refused."""
+    return error_page(request, **filled.result) if "text" in filled.result else redirect("/")
 
 
 def _job(visit: Visit, name: str) -> Json | None:

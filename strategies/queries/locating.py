@@ -27,6 +27,7 @@ class TargetMatches:
     matches: NDArray[np.uint8]  # a `Match` for each of its values
     samples: int = 0  # rows that were trained on
     on_disk: int = 0  # those of them that are still there
+    untrained: int = 0  # further rows on the disks, such as held-out ones
     holders: dict[str, int] = field(default_factory=dict)  # `samples`, by client
     silent: set[str] = field(default_factory=set)
     near: dict[str, dict[str, int]] = field(default_factory=dict)  # `NEAR_COUNTS`, by client
@@ -125,7 +126,7 @@ def _locating(
 ) -> Instruction:
     sizes = [len(target.values) for target in context.targets if target.reaches(client)]
     example = {
-        "rows": torch.zeros(len(sizes), 2, dtype=torch.int64),
+        "rows": torch.zeros(len(sizes), 3, dtype=torch.int64),
         "first_round": torch.zeros(len(sizes), dtype=torch.int64),
         "near": torch.zeros(len(sizes), len(NEAR_COUNTS), dtype=torch.int64),
         "matches": torch.zeros(sum(sizes), dtype=torch.uint8),
@@ -144,9 +145,10 @@ def _add_reply(
 ) -> int:
     matches = reply["matches"].split([len(target.values) for target, _ in concerned])
     for place, (_, one) in enumerate(concerned):
-        samples, on_disk = reply["rows"][place].tolist()
+        samples, on_disk, untrained = reply["rows"][place].tolist()
         one.samples += samples
         one.on_disk += on_disk
+        one.untrained += untrained
         one.first_round = min(one.first_round, int(reply["first_round"][place]))
         one.matches = np.maximum(one.matches, matches[place].numpy())
         one.near[client] = dict(zip(NEAR_COUNTS, reply["near"][place].tolist(), strict=True))

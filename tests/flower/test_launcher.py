@@ -23,8 +23,8 @@ from tests.flower.processes import (
 
 ROOT = Path(__file__).parents[2]
 WITH_RAY = (  # as on macOS
-    "from fedforget import cli; from fedforget.launcher import flower\n"
-    "flower.Resources.forks_workers = False; cli.main()"
+    "from fedforget.cli.main import main; from fedforget.launcher.processes import Resources\n"
+    "Resources.forks_workers = False; main()"
 )
 
 
@@ -82,7 +82,7 @@ def test_installed_wheel_runs_the_main_job_on_loopback_and_leaves_nothing(worker
 def test_plain_flwr_run(tmp_path, federate, data):
     home, state = processes.private_directory(), tmp_path / "plain"
     config = f"state='{state}' data='{data}' model='mlp' image-size=8 rounds=3"
-    config += " forget='class:one' fused.rounds=2"
+    config += " forget='class:one' method='fused' fused.rounds=2 max-drop=100"
     command = [
         "env",
         f"FLWR_LOCAL_SUPERLINK_HTTP_API_PORT={lasting_port()}",

@@ -19,6 +19,7 @@ def test_kits_and_simulation_forget_as_if_never_there(method, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     settings = samples.QUICK | CODE | {"method": method, "lr": 0.01}
+    settings["fedwiper__head_start"] = "zero"  # a solved head has noise from each server's own key
 
     def simulated(name, **more):
         data = f"{DATASETS}:{name}"

@@ -103,8 +103,7 @@ def test_server_never_has_a_sites_update(tmp_path, files, with_kits, updates):  
         assert labels_of(federation, "south")[:2] == (used := labels_of(federation, "north"))
         assert len(labels_of(federation, "south")) == 3
         assert federation.ask("operator", "status")["model"] == twin.digest
-        assert len(updates) == 4 * (4 + 3)
-        with_kits(**SETTINGS, secure_aggregation=True).train()  # which makes the late update too
+        assert len(updates) == 4 * (4 + 4 + 3)  # with the late update
         assert not found_at_server(federation, updates)
 
         # The site is killed and restored. It has the same key, and replays the same round.

@@ -27,6 +27,7 @@ from server_app.service.metrics import Metrics
 from server_app.service.tokens import Caller
 from strategies import codec
 from tests.histories import disks
+from tests.histories.desk import Desk, day
 from tests.histories.fresh import FreshFederation
 from tests.histories.oracle import Oracle, Removal
 from tests.histories.sites import CLASSES, MODEL, Site
@@ -128,6 +129,7 @@ class History:
         self.sites = {name: Site(self.directory, name, rare.get(name)) for name in names}
         self.oracle = Oracle(keeps_deleted_rows=self.method == "analytic")
         self.statements = Statements(self.oracle, self.sites, self.directory / "server", tally)
+        self.desk = Desk(self)
         self.fresh = functools.cache(self.fresh_federation)
         given = self.recipe() | RUNNING | {"deleted-rows": "forget" if self.forgets else "wait"}
         given |= {"classes": ",".join(CLASSES) if self.states_classes else ""}
@@ -199,9 +201,10 @@ class History:
             site.joined = True
             self.rig.grid.nodes[10 + len(self.rig.grid.nodes)] = site.config
 
-    def submit(self, removal, retrain=False):
+    def submit(self, removal, retrain=False, reference=""):
         target = Target(removal.kind, (removal.value,), removal.at, near=removal.near)
-        name = self.rig.api.forget(OPERATOR, target, "retrain" if retrain else "")["id"]
+        tracking = {"reference": reference, "received": day(-(len(self.asked) * 13 % 40))}
+        name = self.rig.api.forget(OPERATOR, target, "retrain" if retrain else "", **tracking)["id"]
         self.asked[name] = removal
         self.log.append(f"    {name}: {target} at {removal.at}, {removal.near=}, {retrain=}")
 
@@ -266,6 +269,7 @@ class History:
         shutil.copytree(self.directory / "backup", self.rig.directory)
         self.oracle.rounds, self.seen, self.receipts = copy.deepcopy(self.backup[0]), {}, {}
         self.is_catching_up = True
+        self.desk.meant.clear()
         self.doubt_copies()
         self.reopen()
         self.seen = {r["id"]: () for r in self.rig.status()["requests"] if r["status"] == "failed"}
@@ -478,12 +482,12 @@ class History:
         lost = self.ended - {request["id"] for request in self.requests()}
         asked = {name: removal for name, removal in self.asked.items() if name not in lost}
         statements.check_counts(status, asked, {request["id"] for request in listed}, gauges)
+        self.desk.check()
 
     def check_changed(self, request):
-        letter = self.rig.api.letter(OPERATOR, request["id"])["html"]
         has_receipt = request["status"] in ("done", "nothing-held")
         receipt = self.receipt_of(request) if has_receipt else {}
-        self.statements.check_documents(request, letter, receipt, self.ledger)
+        self.statements.check_documents(request, receipt, self.ledger)
         if "narrowed" in receipt.get("events", ()):
             self.doubt_copies()
         is_first = request["id"] not in self.answered

@@ -59,7 +59,7 @@ class Statements:
         for site in (site for site in self.sites.values() if site.name not in gone):
             found = [row for row in site.lines if removal.asks_for(row, loosely=True)]
             assert not found, f"nothing is said to be held of {found}"
-        self._check_gone(lambda row, _=0: removal.asks_for(row, True), request, self._contents())
+        self.check_gone(lambda row, _=0: removal.asks_for(row, True), request)
         self.tally["nothing held, checked against the disks"] += 1
 
     def check_classes(self, request, status):
@@ -116,16 +116,15 @@ class Statements:
                 assert name not in listed
         assert len(listed) == status["not_erased"] == gauges["fedforget_not_erased_requests"]
 
-    def check_documents(self, request, letter, receipt, ledger):
-        """The letter, the receipt and the webhook say what the status says."""
-        title = re.search("<h1>(.*)</h1>", letter)[1]
-        assert ("have been erased" in title) == request["erased"], title
-        assert ("holds nothing" in title) == (request["status"] == "nothing-held"), title
+    def check_documents(self, request, receipt, ledger):
+        """The receipt and the webhook say what the status says."""
         assert receipt.get("erased", False) == request["erased"], receipt
         if request["status"] not in OPEN:
             kind = "erased" if request["erased"] else request["status"].replace("-", "_")
             assert ledger.last_notification(request["id"]) == f"request.{kind}"
-        self.tally["letters read"] += 1
+
+    def check_gone(self, names, request):
+        self._check_gone(names, request, self._contents())
 
     def _check_gone(self, names, request, contents):
         own = {use for use in self.oracle.uses() if names(*use)}

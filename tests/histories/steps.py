@@ -1,5 +1,6 @@
 """The steps of a history. Each takes the history, and draws what it needs from its `chance`."""
 
+from tests.histories.desk import day
 from tests.histories.oracle import Removal
 from tests.histories.sites import CLASSES, LATE, PEOPLE, PLACEHOLDER
 from tests.support.rig import OPERATOR
@@ -73,6 +74,47 @@ def withdraw(h):
     ]
     if unserved:
         h.rig.api.cancel(OPERATOR, h.chance.choice(unserved)["id"])
+
+
+@step(3)
+def ask_again(h):
+    """Under the same reference, or a new one; at the same site, or at all."""
+    if case := h.desk.any_case():
+        asked = h.asked[case["request"]]
+        reference = h.chance.choice([case["reference"] or "", f"Ticket {h.steps}"])
+        h.submit(
+            Removal("subject", asked.value, asked.at if h.maybe(0.8) else None), False, reference
+        )
+
+
+@step(2)
+def correct_a_case(h):
+    if case := h.desk.any_case():
+        site = h.any_site()
+        h.desk.correct(case, site.person(h.chance.randrange(PEOPLE + 1)), site.name)
+
+
+@step(1)
+def retry_a_case(h):
+    if case := h.desk.any_case():
+        h.desk.retry(case, near=h.maybe())
+
+
+@step(2)
+def withdraw_a_case(h):
+    if case := h.desk.any_case():
+        h.desk.change(case, "withdraw")
+
+
+@step(2)
+def keep_a_case_up(h):
+    if case := h.desk.any_case():
+        changes = {
+            "correct": {"received": day(-h.chance.randrange(45))},
+            "extend": {"until": day(h.chance.randrange(60)), "reason": "It takes longer."},
+            "mark_sent": {},
+        }
+        h.desk.change(case, name := h.chance.choice(list(changes)), **changes[name])
 
 
 @step(6)

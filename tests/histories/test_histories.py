@@ -14,6 +14,7 @@ from client_app.state.manifest import Manifest
 from client_app.state.reconciling import Reconciler
 from server_app.jobs import finalising
 from server_app.ledger import erasures, lookup
+from server_app.ledger.cases import holding
 from server_app.ledger.tables import ReceiptEntry
 from server_app.sites import purge_confirmation
 from strategies.base.forgetting import Batch
@@ -43,7 +44,7 @@ def test_histories_with_noise_and_secure_aggregation(method, histories):
     assert (tally - before).keys() > {"digests compared", "masked replies", "rounds"}
 
 
-@pytest.mark.parametrize("name", ["oracle", "statements", "disks", "sites"])
+@pytest.mark.parametrize("name", ["oracle", "letters", "statements", "disks", "sites"])
 def test_oracle_shares_no_code_with_the_product(name):
     tree = ast.parse(Path(__file__).with_name(f"{name}.py").read_text())
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
@@ -101,6 +102,13 @@ def training_drops_deleted_rows(patch):
     patch.setattr(Manifest, "admitting", admitting)
 
 
+def cases_know_only_their_own_requests(patch):
+    def own(attempts, named, original=holding.Holding):
+        return original(attempts, [one for one in named if one in attempts])
+
+    patch.setattr(holding, "Holding", own)
+
+
 ASKING = [steps.forget_subject, steps.purge]
 FAULTS = {  # with the steps of the histories, and what the oracle says
     purges_are_counted: ([steps.join, steps.restore_server], "still has|has a model"),
@@ -108,6 +116,10 @@ FAULTS = {  # with the steps of the histories, and what the oracle says
     copies_are_judged_by_changes_of_the_digest: (
         [steps.take_a_copy, steps.add_a_row_of_someone_new, steps.delete_people],
         "a copy|a clean copy",
+    ),
+    cases_know_only_their_own_requests: (
+        [steps.forget_subject, steps.ask_again, steps.withdraw_a_case],
+        "said to be in the model|the count is wrong",
     ),
     training_drops_deleted_rows: ([*ASKING, steps.replace_the_export], "without a request"),
 }

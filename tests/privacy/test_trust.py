@@ -71,7 +71,7 @@ def test_default_is_noise_from_which_the_server_cannot_rebuild_the_row(begin):
     request, likeness = forgotten_and_seen(rig)
     assert (request["guarantee"], request["server_saw"]) == ("exact", "noise")
     assert likeness < 0.3
-    assert "only sums with random noise" in rig.api.letter(OPERATOR, request["id"])["html"]
+    assert "only totals with random noise" in rig.api.letter(OPERATOR, request["id"])["html"]
     assert rig.forget("subject:P362", "east")["batch_due"]  # only the first needs no batch
 
 

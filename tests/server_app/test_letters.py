@@ -114,7 +114,7 @@ def test_nothing_held_is_a_signed_answer_and_no_fault(deploy, tmp_path):
     (event,) = checked["events"]
     assert (event["event"], event["confirmed_by"]) == ("nothing-held", ["north", "south"])
     assert "holds nothing under this identifier" in text(rig, request)
-    assert rig.api.due(OPERATOR)["counts"]["fault"] == 0
+    assert rig.cases("to-do") == []
 
     rig.forget("client:south")  # it can still be undone, and is not asked
     waiting = rig.forget("subject:no-one")
@@ -144,12 +144,15 @@ def test_nothing_held_is_not_signed_in_doubt(doubt, deploy, tmp_path):
     with pytest.raises(InputError, match="has a receipt"):
         rig.api.receipt(OPERATOR, request["id"])
     if doubt == "near match":
-        assert rig.api.due(OPERATOR)["counts"]["fault"] == request["near_matches"] == 1
-        again = rig.api.repeat(OPERATOR, request["id"], near=True)
-        assert rig.api.due(OPERATOR)["counts"]["fault"] == 0
-        assert rig.api.repeat(OPERATOR, request["id"], near=True)["id"] == again["id"]
+        assert (rig.cases("failed"), request["near_matches"]) == ([request["id"]], 1)
+        again = rig.api.cases.retry(OPERATOR, request["id"], near=True)["request"]
+        assert rig.cases("failed") == []
+        assert rig.api.cases.retry(OPERATOR, request["id"], near=True)["request"] == again
         rig.drain()
-        assert (rig.status(again["id"])["samples"], again["deadline"]) == (1, request["deadline"])
+        assert (rig.status(again)["samples"], rig.status(again)["deadline"]) == (
+            1,
+            request["deadline"],
+        )
 
 
 def test_nothing_held_is_not_signed_while_traces_may_remain(deploy, sites):

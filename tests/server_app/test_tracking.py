@@ -9,8 +9,8 @@ import pytest
 
 import fedforget
 from server_app.ledger import documents, lookup, paging, standing
+from server_app.ledger.cases.listing import CasePage, Selection
 from server_app.ledger.paging import Page
-from server_app.service import overview
 from server_app.service.tokens import Caller
 from tests.server_app.test_membership_changes import restored
 from tests.support import samples
@@ -35,12 +35,12 @@ def test_deadline_runs_from_the_day_of_receipt(clinic):
     assert timely["received_at"] == f"{days_ago(27)}T01:30:00Z"
     assert (late["overdue"], late["erasure_overdue"], timely["overdue"]) == (True, True, False)
     assert found(clinic, only="overdue") == [late["id"]]
-    assert [one["id"] for one in clinic.api.due(OPERATOR)["due"]] == [late["id"], timely["id"]]
+    assert clinic.cases("removed") == [late["id"], timely["id"]]
     receipt = clinic.api.receipt(OPERATOR, late["id"])
     first = fedforget.verify(receipt, clinic.state.public_key)["events"][0]
     assert (first["reference"], first["received_at"]) == ("DSR 1", late["received_at"])
     clinic.purge()
-    assert found(clinic, only="overdue") == clinic.api.due(OPERATOR)["due"] == []
+    assert found(clinic, only="overdue") == clinic.cases("overdue") == []
 
 
 def test_bad_references_and_dates_are_refused(clinic):
@@ -50,7 +50,7 @@ def test_bad_references_and_dates_are_refused(clinic):
         ({"received": "0001-01-01T00:00+14:00"}, "2000"),
         ({"reference": "x" * 201}, "200"),
         ({"reference": "a\x1b[2J"}, "printable"),
-        ({"reference": "p1"}, "same as the id"),
+        ({"reference": "p1"}, "holds the id"),
     ]:
         with pytest.raises(InputError, match=message):
             clinic.submit("subject:P1", "north", **options)
@@ -144,8 +144,8 @@ def test_erased_requests_cost_the_overview_nothing(clinic):
                 documents.summary(session, True, "north", Page(only=only))
                 documents.summary(session, True, None, Page(only=only))
             for client in (None, "north"):
-                overview.due(session, clinic.server.settings, client)
-                overview.blocked(session, client)
+                (selection := Selection(session, client)).page(CasePage(only="to-do"))
+                selection.counts(), selection.held_up()
             connection.set_progress_handler(None, 0)
         return len(counted)
 

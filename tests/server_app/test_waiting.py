@@ -6,6 +6,7 @@ from datetime import date, timedelta
 import pytest
 
 from client_app import answering
+from server_app.ledger.cases.listing import CasePage
 from server_app.ledger.paging import Page
 from server_app.ledger.store import ModelStore
 from server_app.service.metrics import Metrics
@@ -21,11 +22,11 @@ def counts(rig):
     return {
         rig.status()["erasure_overdue"],
         rig.api.status(OPERATOR, page=Page(only="overdue"))["total"],
-        rig.api.due(OPERATOR)["counts"]["soon_or_late"],
+        rig.api.cases.listed(OPERATOR, CasePage())["counts"]["overdue"],
         sum(request["overdue"] for request in rig.status()["requests"]),
         gauges["fedforget_overdue_requests"],
         gauges["fedforget_erasure_overdue_requests"],
-        len(rig.api.due(OPERATOR)["due"]),
+        len(rig.cases("to-do")),
     }
 
 

@@ -18,6 +18,7 @@ from client_app.app import app as client_app
 from fedforget.deploy.provisioning import make_key, provision
 from server_app.app import opened
 from server_app.jobs.loop import JobLoop
+from server_app.ledger.cases.listing import CasePage
 from server_app.opening import open_server
 from server_app.run_config import settings_for
 from server_app.service.api import RequestApi
@@ -172,6 +173,14 @@ class Rig:
 
     def status(self, name=""):
         return self.api.status(OPERATOR, name)
+
+    def case(self, request, caller=OPERATOR):
+        return self.api.cases.one(caller, request["id"] if isinstance(request, dict) else request)
+
+    def cases(self, only="", caller=OPERATOR, **filters):
+        found = self.api.cases.listed(caller, CasePage(1000, only=only, **filters))
+        assert found["total"] == len(found["cases"])
+        return [case["id"] for case in found["cases"]]
 
     @property
     def digest(self):

@@ -32,17 +32,16 @@ def listening(rig, working=True, web=False):
         stack.enter_context(request_service(rig.api, rig.state, rig.server.settings.listen))
         if web:
             rig.api.details["console"] = stack.enter_context(web_service(rig.api, rig.state))
-        if working:
-            stop = threading.Event()
+        stop = threading.Event()
 
-            def work():
-                while not stop.wait(0.01):
-                    rig.drain()
+        def work():  # previews are answered either way
+            while not stop.wait(0.01):
+                rig.drain() if working else rig.server.run_deferred()
 
-            worker = threading.Thread(target=work)
-            worker.start()
-            stack.callback(worker.join)
-            stack.callback(stop.set)
+        worker = threading.Thread(target=work)
+        worker.start()
+        stack.callback(worker.join)
+        stack.callback(stop.set)
         yield rig
 
 

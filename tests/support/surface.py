@@ -74,6 +74,10 @@ def signature(name, function):
     return f"{name}{inspect.Signature(bare)}"
 
 
+def verbs():
+    return [n for kind in fedforget.Connection.__mro__ for n in vars(kind) if n[0] != "_"]
+
+
 def described(name, thing):
     """Each call that it offers."""
     if thing in FIELDS:
@@ -82,8 +86,7 @@ def described(name, thing):
         return [signature(name, thing)]
     if not inspect.isclass(thing):
         return [name]
-    own = [member for member in vars(thing) if not member.startswith("_")]
-    members = own if thing is fedforget.Connection else MEMBERS.get(thing, "").split()
+    members = verbs() if thing is fedforget.Connection else MEMBERS.get(thing, "").split()
     return [signature(f"{name}.{member}", getattr(thing, member)) for member in members] or [name]
 
 
@@ -94,8 +97,8 @@ def calls(module):
 def functions():
     things = [getattr(m, name) for m in (fedforget, extending) for name in m.__all__]
     members = [getattr(kind, name) for kind, own in MEMBERS.items() for name in own.split()]
-    verbs = [one for name, one in vars(fedforget.Connection).items() if name[0] != "_"]
-    return [*dict.fromkeys(filter(inspect.isroutine, [*things, *members, *verbs]))]
+    own = [getattr(fedforget.Connection, name) for name in verbs()]
+    return [*dict.fromkeys(filter(inspect.isroutine, [*things, *members, *own]))]
 
 
 def rpcs():
@@ -107,8 +110,8 @@ def rpcs():
 def routes():
     (app := FastAPI()).include_router(http_api.router)
     document = app.openapi()
-    for path, verbs in document["paths"].items():
-        for verb, call in verbs.items():
+    for path, by_verb in document["paths"].items():
+        for verb, call in by_verb.items():
             names = [one["name"] for one in call.get("parameters", ()) if one["in"] == "query"]
             if body := call.get("requestBody", {}).get("content", {}).get("application/json"):
                 model = body["schema"]["$ref"].rpartition("/")[2]

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from unlearning.errors import InputError
+from unlearning.io.archives import unpack
 from unlearning.io.files import write_file
 from unlearning.protocol.documents import Json
 
@@ -61,7 +64,16 @@ def export_document(directory: Path, files: Files) -> Json:
     }
 
 
-def version_of(directory: Path) -> Path:
-    """A published model may be swapped while it is read, so its link is followed only once."""
-    description = directory / DESCRIPTION
-    return description.resolve().parent if description.is_symlink() else directory
+@contextmanager
+def opened(export: Path) -> Iterator[Path]:
+    """The directory with its files. A ZIP file is unpacked for the length of the block.
+
+    A published model may be swapped while it is read, so its link is followed only once.
+    """
+    description = export / DESCRIPTION
+    if not export.is_file():
+        yield description.resolve().parent if description.is_symlink() else export
+        return
+    with tempfile.TemporaryDirectory(prefix="fedforget-") as directory:
+        unpack(export, Path(directory))
+        yield Path(directory)

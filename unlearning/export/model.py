@@ -1,7 +1,9 @@
 """An exported model: its files, and the module that predicts from them."""
 
 import json
+import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import safetensors.torch
@@ -14,7 +16,7 @@ from unlearning.data.tables.completions import with_plain_breaks
 from unlearning.data.tables.texts import tidied
 from unlearning.errors import InputError
 from unlearning.export.adapters import adapter_files
-from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, version_of
+from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, opened
 from unlearning.export.inputs import read_inputs, read_prompts, table_preprocessing, text_inputs
 from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
@@ -73,12 +75,20 @@ def onnx_of(form: Form, published: Tensors) -> bytes:
     return as_onnx(form, published)
 
 
-def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
-    directory = version_of(directory)
+def read_model(export: Path, allow: Sequence[str]) -> "ExportedModel":
+    with ExitStack() as stack:
+        directory = stack.enter_context(opened(export))
+        model = _read_model(export, directory, allow)
+        if (directory / TEXT_MODEL).exists():  # it is read only when it is first used
+            weakref.finalize(model, stack.pop_all().close)
+        return model
+
+
+def _read_model(export: Path, directory: Path, allow: Sequence[str]) -> "ExportedModel":
     try:
         description = json.loads((directory / DESCRIPTION).read_bytes())
         if description["format"] > FORMAT:
-            raise InputError(f"{directory} was written by a newer fedforget. Upgrade to load it.")
+            raise InputError(f"{export} was written by a newer fedforget. Upgrade to load it.")
         recipe = Recipe.model_validate(EARLIER_DEFAULTS | description["recipe"])
         scale = description["preprocessing"]
         # Not mapped, or a file that is copied over this one would change the loaded model.
@@ -94,7 +104,7 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
     ) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"{directory} is no whole export ({cause}). Run `fedforget export`."
+            f"{export} is no whole export ({cause}). Run `fedforget export`."
         ) from None
     if recipe.factory and recipe.factory not in allow:
         raise InputError(
@@ -107,13 +117,13 @@ def read_model(directory: Path, allow: Sequence[str]) -> "ExportedModel":
     form = restored_form(recipe, saved)
     if digest(published, form.network.digest) != expected:
         raise InputError(
-            f"The model in {directory} does not have the digest that it states. Export it again."
+            f"The model in {export} does not have the digest that it states. Export it again."
         )
     if "text_model" in description:  # an export of format 1 has none
         form.task.text_model = encoders.TextModel.at(directory.absolute() / TEXT_MODEL)
         if form.task.text_model.digest != description["text_model"]:
             raise InputError(
-                f"{directory / TEXT_MODEL} does not have the digest that the model states. "
+                f"{export / TEXT_MODEL} does not have the digest that the model states. "
                 "Export it again."
             )
     return ExportedModel(form, published, expected)

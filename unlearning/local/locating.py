@@ -78,7 +78,8 @@ def locate(known: KnownRows, targets: Sequence[Target], hasty: bool = False) -> 
     for target in targets:
         named = site.named([target])
         leaving = named & live & trained
-        counts.append([leaving.sum(), (leaving & on_disk).sum()])
+        untrained = named & live & ~trained & on_disk
+        counts.append([leaving.sum(), (leaving & on_disk).sum(), untrained.sum()])
         first_rounds.append(rows["first_round"][leaving].min(initial=STILL_IN_USE))
         each_named.append(rows[named])
         matches.append(_matches(site, target, named, live))
@@ -86,7 +87,7 @@ def locate(known: KnownRows, targets: Sequence[Target], hasty: bool = False) -> 
         live &= ~named
     found = {
         "first_round": torch.tensor(first_rounds, dtype=torch.int64),
-        "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 2),
+        "rows": torch.tensor(counts, dtype=torch.int64).reshape(-1, 3),
         "near": torch.tensor(near_counts, dtype=torch.int64).reshape(-1, len(NEAR_COUNTS)),
         "matches": torch.from_numpy(np.concatenate(matches)),
         "remaining": torch.tensor(remaining),

@@ -11,7 +11,7 @@ SEEN_IN_WORDS = {
     "and so could have worked out much of what the records held.",
     "totals": "The central server saw only totals over several sites, and no site's own "
     "contribution. It could see how those totals changed.",
-    "noise": "The central server saw only sums with random noise in them, which limits what it "
+    "noise": "The central server saw only totals with random noise in them, which limits what it "
     "could learn about the records.",
 }
 
@@ -29,6 +29,24 @@ class Status(StrEnum):
     UNDONE = "undone"
 
 
+class CaseState(StrEnum):
+    """What the model holds of a case's person now."""
+
+    WAITING = "waiting"
+    FAILED = "failed"
+    INEXACT = "inexact"  # the data is suppressed, or its influence is reduced
+    REMOVED = "removed"  # from the current model, while copies or the recipe may still hold it
+    WRITTEN_OFF = "written-off"  # removed, but a site that may keep a copy is not waited for
+    ERASED = "erased"
+    NOTHING_HELD = "nothing-held"
+    NO_MATCH = "no-match"  # of a category, a site or deleted rows: there was no such data
+    WITHDRAWN = "withdrawn"
+
+
+CASE_FILTERS = (
+    *("to-do", "under-way", "overdue", "due-soon", "not-erased", "to-send"),
+    *map(str, CaseState),
+)
 PAGE = 100
 MAX_PAGE = 1000  # requests
 FILTERS = (*map(str, Status), "open", "not-erased", "overdue", "fault")
@@ -83,6 +101,40 @@ def privacy_in_words(privacy: Json | None, score: str | None = None) -> list[str
     for client, rows in privacy.get("rows_withheld", {}).items():
         lines.append(f"Rows that client {client} withholds, since the budget is spent: {rows:,}.")
     return lines
+
+
+def change_in_words(change: Json) -> str:
+    """One of a case's `changes`."""
+    was, now = change.get("was"), change.get("now")
+    match change["change"], change.get("field"):
+        case "corrected", "site":
+            return f"Corrected the site from {was or 'all sites'} to {now or 'all sites'}."
+        case "corrected", "received":
+            return f"Corrected the date of receipt from {str(was)[:10]} to {str(now)[:10]}."
+        case "corrected", field:
+            return f"Corrected the {'id' if field == 'subject' else field}."
+        case "extended", _:
+            return f"Extended the deadline to {str(now)[:10]}. The reason: {change['reason']}"
+        case "retried", _:
+            return "Included the near matches." if change["near"] else "Asked again."
+        case "taken-back", _:
+            return f"Took back request {change['request']}."
+    return "Marked the letter as sent." if change["change"] == "sent" else "Withdrew the case."
+
+
+def finding_in_words(row: Json) -> list[str]:
+    """What is to be noted of a sheet's new row."""
+    silent = ", ".join(row.get("waiting_for", ())) or "the sites"
+    near = row.get("near_matches", 0)
+    remarks = {
+        "Nothing was found under this id.": row.get("found") == "not-found",
+        "It has been forgotten already.": row.get("found") == "forgotten",
+        f"No answer came from {silent}.": row.get("found") == "unknown" or row.get("waiting_for"),
+        f"Records with a similar id or the same content: {near:,}.": near,
+        f"The same person has case {row['first_case']}.": row["first_case"],
+        "It is overdue already.": row["overdue"],
+    }
+    return [remark for remark, applies in remarks.items() if applies]
 
 
 class SheetRow(NamedTuple):

@@ -16,6 +16,7 @@ class ServiceSettings(Section):
     web_key: str = Field("none", description="A PEM file with its key, if that is apart.")
     webhook_url: str = Field("none", description="Where to send notifications, by spaces.")
     organisation: str = Field("", max_length=200, description="The sender's name on letters.")
+    contact: str = Field("", max_length=500, description="Where a letter's reader can ask.")
     undo_hours: float = Field(
         24, le=1e6, description="Time until a request is purged; 0 at once, -1 only on `purge`."
     )

@@ -20,7 +20,8 @@ from fedforget.cli.commands.options import (
     emit,
     talking,
 )
-from fedforget.client.connection import DEFAULT_TIMEOUT, Connection
+from fedforget.client.calling import DEFAULT_TIMEOUT
+from fedforget.client.connection import Connection
 from fedforget.client.verifying import verify as verify_receipt
 from unlearning.protocol.documents import PAGE, Json
 

@@ -8,6 +8,7 @@ import typer
 
 from fedforget import display
 from fedforget.arguments import gather_settings
+from fedforget.cli.case_display import show_import
 from fedforget.cli.commands.options import (
     AsJson,
     Client,
@@ -26,7 +27,7 @@ app = typer.Typer()
 
 
 @app.command("import")
-@talking(display.show_import)
+@talking(show_import)
 def import_sheet(
     federation: Connection,
     file: Path,
@@ -36,7 +37,7 @@ def import_sheet(
     yes: Annotated[bool, typer.Option("--yes", help="Record them without asking.")] = False,
     as_json: AsJson = False,
 ) -> Json:
-    """Make a request of each row of a CSV or Excel file. It is safe to repeat.
+    """Open a case for each row of a CSV or Excel file. It is safe to repeat.
 
     Without --yes it shows what it would do, and asks if it runs in a terminal.
     """
@@ -48,13 +49,13 @@ def import_sheet(
         )
 
     document = send(dry_run=not yes)
-    if not yes and document["new"] and sys.stdin.isatty() and not as_json:
-        display.show_import(document, asking=True)
+    if not yes and (document["new"] or document["dated"]) and sys.stdin.isatty() and not as_json:
+        show_import(document, asking=True)
         typer.confirm(f"Record {document['new']:,} requests?", abort=True)
         document = send(dry_run=False)
     if document["bad"]:
         if not as_json:
-            display.show_import(document)
+            show_import(document)
         error = "Not every row can be used. Correct the bad ones, and import the file again."
         raise Failed(document | {"error": error})
     return document
@@ -82,5 +83,5 @@ def letter(
     out: Out = None,
     subject: Annotated[str | None, typer.Option(help="The id of the person to write to.")] = None,
 ) -> Json:
-    """Write a request's letter: one printable HTML file, with its receipt inside."""
+    """Write a case's letter: one printable HTML file, with its receipt inside."""
     return federation.letter(request, out, subject=subject)

@@ -58,6 +58,66 @@ class PageCall(_message.Message):
     subject: str
     def __init__(self, limit: _Optional[int] = ..., before: _Optional[str] = ..., only: _Optional[str] = ..., client: _Optional[str] = ..., reference: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
 
+class CasesCall(_message.Message):
+    __slots__ = ("limit", "after", "only", "client", "held_by", "sheet", "search")
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    HELD_BY_FIELD_NUMBER: _ClassVar[int]
+    SHEET_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    limit: int
+    after: str
+    only: str
+    client: str
+    held_by: str
+    sheet: str
+    search: str
+    def __init__(self, limit: _Optional[int] = ..., after: _Optional[str] = ..., only: _Optional[str] = ..., client: _Optional[str] = ..., held_by: _Optional[str] = ..., sheet: _Optional[str] = ..., search: _Optional[str] = ...) -> None: ...
+
+class CorrectCall(_message.Message):
+    __slots__ = ("id", "subject", "at", "received", "reference")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    subject: str
+    at: str
+    received: str
+    reference: str
+    def __init__(self, id: _Optional[str] = ..., subject: _Optional[str] = ..., at: _Optional[str] = ..., received: _Optional[str] = ..., reference: _Optional[str] = ...) -> None: ...
+
+class RetryCall(_message.Message):
+    __slots__ = ("id", "near", "method")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NEAR_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    near: bool
+    method: str
+    def __init__(self, id: _Optional[str] = ..., near: _Optional[bool] = ..., method: _Optional[str] = ...) -> None: ...
+
+class ExtendCall(_message.Message):
+    __slots__ = ("id", "until", "reason")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    until: str
+    reason: str
+    def __init__(self, id: _Optional[str] = ..., until: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class SentCall(_message.Message):
+    __slots__ = ("id", "state")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    state: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ...) -> None: ...
+
 class ImportCall(_message.Message):
     __slots__ = ("rows", "method", "dry_run")
     class Row(_message.Message):

@@ -114,6 +114,51 @@ class RequestsStub:
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
+        self.Cases = channel.unary_unary(
+                '/fedforget.v1.Requests/Cases',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.CaseRegister = channel.unary_unary(
+                '/fedforget.v1.Requests/CaseRegister',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.Letters = channel.unary_stream(
+                '/fedforget.v1.Requests/Letters',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.Case = channel.unary_unary(
+                '/fedforget.v1.Requests/Case',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.CorrectCase = channel.unary_unary(
+                '/fedforget.v1.Requests/CorrectCase',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.CorrectCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.RetryCase = channel.unary_unary(
+                '/fedforget.v1.Requests/RetryCase',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetryCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.WithdrawCase = channel.unary_unary(
+                '/fedforget.v1.Requests/WithdrawCase',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.ExtendCase = channel.unary_unary(
+                '/fedforget.v1.Requests/ExtendCase',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ExtendCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
+        self.MarkSent = channel.unary_unary(
+                '/fedforget.v1.Requests/MarkSent',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.SentCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
 
 
 class RequestsServicer:
@@ -211,7 +256,7 @@ class RequestsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Letter(self, request, context):
-        """A request's letter, as the document's field `html`.
+        """The letter of a case, or of a request's case, as the document's field `html`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -226,6 +271,69 @@ class RequestsServicer:
 
     def Erasures(self, request, context):
         """Whether data has left the model since an export.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cases(self, request, context):
+        """Wherever a call takes a case's id, the id of any of its requests will do.
+        A page of cases, with the counts of all filters.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CaseRegister(self, request, context):
+        """All cases that match the filters, as the document's field `csv`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Letters(self, request, context):
+        """The letters of a page of cases, and their index.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Case(self, request, context):
+        """One case, with its requests and its changes. The calls that follow return that too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CorrectCase(self, request, context):
+        """Correct a case. What it had asked for by mistake is taken back, if it still can be.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryCase(self, request, context):
+        """Ask anew for what a case asks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WithdrawCase(self, request, context):
+        """Cancel or undo a case's requests.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExtendCase(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkSent(self, request, context):
+        """Record that a case's letter has been sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -312,6 +420,51 @@ def add_RequestsServicer_to_server(servicer, server):
             'Erasures': grpc.unary_unary_rpc_method_handler(
                     servicer.Erasures,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Cases': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cases,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'CaseRegister': grpc.unary_unary_rpc_method_handler(
+                    servicer.CaseRegister,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Letters': grpc.unary_stream_rpc_method_handler(
+                    servicer.Letters,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.SerializeToString,
+            ),
+            'Case': grpc.unary_unary_rpc_method_handler(
+                    servicer.Case,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'CorrectCase': grpc.unary_unary_rpc_method_handler(
+                    servicer.CorrectCase,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.CorrectCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'RetryCase': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryCase,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetryCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'WithdrawCase': grpc.unary_unary_rpc_method_handler(
+                    servicer.WithdrawCase,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'ExtendCase': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtendCase,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.ExtendCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'MarkSent': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkSent,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.SentCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
     }
@@ -746,6 +899,249 @@ class Requests:
             target,
             '/fedforget.v1.Requests/Erasures',
             server__app_dot_service_dot_v1_dot_requests__pb2.ErasuresCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Cases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Cases',
+            server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CaseRegister(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/CaseRegister',
+            server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Letters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedforget.v1.Requests/Letters',
+            server__app_dot_service_dot_v1_dot_requests__pb2.CasesCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Case(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Case',
+            server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CorrectCase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/CorrectCase',
+            server__app_dot_service_dot_v1_dot_requests__pb2.CorrectCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryCase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/RetryCase',
+            server__app_dot_service_dot_v1_dot_requests__pb2.RetryCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WithdrawCase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/WithdrawCase',
+            server__app_dot_service_dot_v1_dot_requests__pb2.IdCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExtendCase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/ExtendCase',
+            server__app_dot_service_dot_v1_dot_requests__pb2.ExtendCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkSent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/MarkSent',
+            server__app_dot_service_dot_v1_dot_requests__pb2.SentCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

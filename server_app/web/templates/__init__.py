@@ -4,16 +4,28 @@ from typing import Any
 
 from jinja2 import DictLoader, Environment, StrictUndefined
 
+from server_app.ledger.cases.steps import OUTCOMES
 from server_app.letters.wording import STRENGTHS
-from server_app.web.templates import federation, forms, layout, requests, words
+from server_app.web.templates import (
+    case,
+    confirming,
+    federation,
+    forms,
+    layout,
+    lists,
+    sheets,
+    words,
+)
 from unlearning.protocol.documents import MAX_PAGE, MAX_SHEET_BYTES
 
-_TEMPLATES = layout.TEMPLATES | requests.TEMPLATES | forms.TEMPLATES | federation.TEMPLATES
+_MODULES = (layout, lists, case, forms, sheets, confirming, federation)
+_TEMPLATES = {name: text for module in _MODULES for name, text in module.TEMPLATES.items()}
 _ENVIRONMENT = Environment(
     loader=DictLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _ENVIRONMENT.filters |= words.FILTERS
 _ENVIRONMENT.globals |= {"meanings": STRENGTHS, "max_sheet": MAX_SHEET_BYTES, "max_page": MAX_PAGE}
+_ENVIRONMENT.globals |= {"outcomes": OUTCOMES, "sheet_fields": words.SHEET_FIELDS, "reach": []}
 
 
 def render(template: str, caller: object, **values: Any) -> str:

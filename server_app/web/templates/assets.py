@@ -11,7 +11,7 @@ stroke-dasharray="2 1.56"/>
 """
 
 SCRIPT = """\
-const focusable = (root) => [...root.querySelectorAll("a, button, input")];
+const focusable = (root) => [...root.querySelectorAll("a, button, input, summary")];
 const nameOf = (element) => element.id || element.getAttribute("href") || element.textContent;
 let shown = document.getElementById("live")?.innerHTML;
 
@@ -19,6 +19,12 @@ function replace(live, fresh) {
   const focused = live.contains(document.activeElement) && nameOf(document.activeElement);
   const before = document.getElementById("standing")?.textContent;
   shown = fresh.innerHTML;
+  // What is being typed stays, and so does what has been unfolded.
+  for (const input of live.querySelectorAll("input[id]")) {
+    fresh.querySelector(`#${input.id}`)?.replaceWith(input);
+  }
+  const folds = fresh.querySelectorAll("details");
+  live.querySelectorAll("details").forEach((one, n) => folds[n]?.toggleAttribute("open", one.open));
   live.replaceWith(fresh);
   if (focused) {
     const same = focusable(fresh).find((element) => nameOf(element) === focused);
@@ -34,8 +40,7 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   const [live, fresh] = [document, page].map((one) => one.getElementById("live"));
   if (!fresh) throw new Error(answer.statusText);
-  const typed = [...live.querySelectorAll("input:not([type=hidden])")].some((one) => one.value);
-  if (fresh.innerHTML !== shown && !typed) replace(live, fresh);
+  if (fresh.innerHTML !== shown) replace(live, fresh);
 }
 
 async function follow() {
@@ -46,6 +51,13 @@ async function follow() {
 }
 
 if (shown !== undefined) setTimeout(follow, 500);
+
+// A page that the browser has kept would show what is no longer so.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+addEventListener("submit", ({ submitter }) => {
+  if (submitter?.dataset.busy) submitter.textContent = submitter.dataset.busy;
+});
 
 document.querySelector("[data-most]")?.addEventListener("change", ({ target }) => {
   const tooLarge = target.files[0]?.size > target.dataset.most;
@@ -81,9 +93,12 @@ code { font: .85rem ui-monospace, Consolas, monospace }
   border-block: 3px solid transparent; white-space: nowrap }
 .top nav a:hover, .top nav [aria-current] { color: #fff }
 .top nav [aria-current] { border-bottom-color: #5fd0d8; font-weight: 600 }
-.user { display: flex; align-items: center; gap: .9rem; margin-left: auto; padding: .4rem 0 }
-.user span { font-size: .8rem; line-height: 1.25; text-align: right; color: #cfe0e5 }
-.user b { display: block; font-size: .9rem; color: #fff }
+.user { display: flex; flex: 1 1 0; min-width: 0; align-items: center; justify-content: end;
+  gap: .9rem; padding: .4rem 0 }
+.user > span { min-width: 0; font-size: .8rem; line-height: 1.25; text-align: right;
+  color: #cfe0e5 }
+.user > span > * { display: block; overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
+.user b { font-size: .9rem; color: #fff }
 .user button, .user button:hover { background: none; color: #fff; border-color: #6b8891;
   padding: .3rem .7rem; min-height: 0; white-space: nowrap }
 main { padding-block: 1.6rem 3rem }
@@ -99,6 +114,12 @@ main { padding-block: 1.6rem 3rem }
 .narrow { max-width: 30rem; margin-top: 2rem } .medium { max-width: 44rem }
 .panel form.buttons, .panel > .buttons { margin-top: 1.1rem }
 .columns { display: grid; grid-template-columns: minmax(0, 1fr) 21rem; gap: 0 1rem }
+.case { grid-template-rows: auto 1fr } .side { grid-row: span 2 }
+.next { box-shadow: inset 4px 0 var(--accent) } .lines { white-space: pre-line }
+.plain-list { list-style: none; margin: .8rem 0; padding: 0 }
+.plain-list li { padding: .35rem 0; border-top: 1px solid #e8edf0 }
+.engineer { margin-top: .5rem; font-size: .9rem } .engineer summary { font-weight: 400 }
+dd small { display: block }
 .stack { display: grid; gap: .5rem }
 .empty { padding: 2.2rem 1rem; text-align: center; color: var(--quiet) }
 .empty b { display: block; font-size: 1.05rem; color: var(--ink) }
@@ -126,6 +147,7 @@ th, td { padding: .55rem .9rem .55rem 0; text-align: left; vertical-align: basel
 thead th { border: 0; padding-top: 0; font-size: .8rem; color: var(--quiet); white-space: nowrap }
 tbody th { font-weight: 600; min-width: 5.5rem; max-width: 18rem }
 .rows td { min-width: 5rem } .rows td:first-of-type { max-width: 18rem }
+.steps td:nth-of-type(3) { width: 36% } tbody th.quiet { font-weight: 400 }
 caption { text-align: left; font-weight: 600; padding: .6rem 0 .3rem }
 .figures td, .figures th + th { text-align: right; font-variant-numeric: tabular-nums }
 .figures tbody th { font-weight: 400 }
@@ -167,15 +189,13 @@ legend { padding: 0; margin-bottom: .3rem }
   gap: 1.05rem }
 .search { display: flex; flex-wrap: wrap; align-items: end; gap: .8rem }
 .search > div { max-width: 100% } .search .wide { flex: 1 1 18rem }
-.search label, .inline label { font-size: .85rem }
-.inline { margin-top: .9rem } .inline div { display: flex; align-items: end; gap: .5rem }
-.inline button { flex: none }
+.search label { font-size: .85rem }
 
 @media (max-width: 52rem) {
   .columns { grid-template-columns: minmax(0, 1fr) }
   .top > div { gap: 0 .8rem } .top > div, main { padding-inline: .8rem }
   .top nav { order: 3; width: 100%; justify-content: space-between }
-  .top nav a { padding-inline: .5rem } .user { flex: 1; justify-content: end }
+  .top nav a { padding-inline: .35rem }
   .panel { padding: 1rem } .cards { grid-template-columns: 1fr 1fr }
   .rows thead { display: none }
   .rows tr { display: block; padding: .7rem 0; border-top: 1px solid #e8edf0 }
@@ -184,6 +204,7 @@ legend { padding: 0; margin-bottom: .3rem }
     border: 0 }
   .rows td, .rows td:first-of-type { display: grid; grid-template-columns: 6rem minmax(0, 1fr);
     justify-items: start }
+  .steps td:nth-of-type(3) { width: auto }
   .rows td::before { content: attr(data-label); color: var(--quiet) }
   .figures thead th { white-space: normal }
 }

@@ -5,52 +5,61 @@ from server_app.web.templates.layout import PAGE
 _STARTING = """{% set section = "Overview" %}
 {% block title %}Starting{% endblock %}
 {% block main %}
+<div id="live">
 <div class="heading"><h1>Overview</h1></div>
-<div id="live" class="panel">
-<p class="empty"><b>The federation is starting.</b> Requests can be made once its sites have
+<div class="panel">
+<p class="empty"><b>The federation is starting.</b> Cases can be recorded once its sites have
 connected. Connected so far: {{ federation.online | listing or "none" }}.</p>
-{% for why in federation.get("refused_nodes", ()) %}{{ ui.note("warn", why) }}{% endfor %}
-{% for site, why in federation.client_problems.items() %}{{ ui.note("warn", site ~ ": " ~ why) }}
+{% for why in federation.get("refused_nodes", ()) %}
+{{ ui.note("warn", "A site's computer was turned away.", why) }}
 {% endfor %}
+{% for site, why in federation.client_problems.items() %}
+{{ ui.note("warn", site ~ " reports a fault.", why) }}
+{% endfor %}
+</div>
 </div>
 {% endblock %}
 """
 
 _SITES = """{% set section = "Sites" %}
-{% macro held_up(found, what) %}
-{% if found %}
-<p><b>{{ found.count | counted("request") }}</b> {{ "waits" if found.count == 1 else "wait" }}
-{{ what }}:
-{% for r in found.requests %}<a href="/requests/{{ r.id }}">{{ r.reference or r.id }}</a>
-{{- ", " if not loop.last }}{% endfor %}
-{{ " and more" if found.count > found.requests | length }}</p>
-{% endif %}
-{% endmacro %}
 {% block title %}Sites{% endblock %}
 {% block main %}
 <div class="heading"><h1>Sites</h1></div>
 <div id="live">
 {{ ui.job_note(job) }}
 {% for why in federation.get("refused_nodes", ()) %}
-{{ ui.note("warn", "A node was turned away. " ~ why) }}
+{{ ui.note("warn", "A site's computer was turned away.", why) }}
 {% endfor %}
 <div class="panel">
 <table class="rows" aria-label="Sites">
 <thead><tr><th>Site</th><th>Connection</th><th>What it holds up</th></tr></thead>
 <tbody>
-{% for site in federation.clients %}
-{% set waits = blocked.get(site, {}) %}
+{% for site in (federation.clients + held_up | list) | unique(true) %}
+{% set waits = held_up.get(site, {}) %}
 <tr><th scope="row"><a href="/requests?{{ {'client': site} | urlencode }}">{{ site }}</a></th>
 <td data-label="Connection">{{ ui.badge(
   ("plain", "Written off") if site in federation.written_off
   else ("plain", "Shut out") if site in federation.get("revoked", ())
+  else ("bad", "Has not joined") if site not in federation.clients
   else ("bad", "Does not answer") if site in federation.unresponsive
   else ("good", "Connected") if site in federation.online else ("bad", "Offline")) }}</td>
 <td data-label="Holds up"><div>
-{{ held_up(waits.get("answer"), "for its answer") }}
-{{ held_up(waits.get("purge"), "for it to delete earlier versions") }}
-{% if not waits %}<span class="quiet">Nothing</span>{% endif %}
-{{ ui.note("warn", federation.client_problems.get(site)) }}
+{% if waits %}
+{% for kind, what in [("answer", "for its answer"), ("purge", "for it to delete earlier versions")]
+  if waits[kind] %}
+<p><b>{{ waits[kind] | counted("case") }}</b> {{ "waits" if waits[kind] == 1 else "wait" }}
+{{ what }}.</p>
+{% endfor %}
+{% if waits.visible %}
+<p><a href="/requests?{{ {'held_by': site} | urlencode }}">See
+{{ waits.visible | counted("case") }}{{ " of yours" if who.client }}</a></p>
+{% endif %}
+{% else %}<span class="quiet">Nothing</span>
+{% endif %}
+{% if site in federation.client_problems %}
+{{ ui.note("warn", "It reports a fault, which its engineer needs to mend.",
+  federation.client_problems[site]) }}
+{% endif %}
 {% if waits.get("purge") and who.role == "operator" %}
 <p><a class="button" href="/confirm/write-off?{{ {'of': site} | urlencode }}">
 Write {{ site }} off</a></p>
@@ -69,7 +78,8 @@ _MODEL = """{% set section = "Model" %}
 {% block main %}
 <div class="heading"><h1>Model</h1></div>
 <div id="live">
-{{ ui.note("info", federation.progress) }}
+{{ ui.job_note(job) }}
+{{ ui.note("info", federation.progress and "The model is being worked on.", federation.progress) }}
 {% if guarantee != "exact" %}
 <p class="note warn">This federation's method does not erase by itself. Its removals become exact
 when the model is retrained.</p>
@@ -80,31 +90,38 @@ when the model is retrained.</p>
 <dl>
 <dt>Method</dt><dd>{{ federation.method }} {{ ui.badge(("good" if guarantee == "exact" else "warn",
   guarantee | capitalize)) }}</dd>
-<dt>Categories</dt><dd>{{ federation.classes | listing }}</dd>
+{% if federation.classes %}
+<dt>Categories</dt>
+<dd>{{ federation.classes | reject("in", federation.forgotten_classes) | listing }}</dd>
+{% endif %}
+{% if federation.forgotten_classes %}
+<dt>Forgotten categories</dt><dd>{{ federation.forgotten_classes | listing }}</dd>
+{% endif %}
 {% if federation.training %}
-<dt>Test {{ federation.score }}</dt>
-<dd>{{ federation.training.ta | score(federation.score) }} after the latest
-training</dd>
-<dt>Digest</dt><dd><code>{{ federation.model }}</code></dd>
+<dt>Test {{ federation.score }}</dt><dd>{{ "Not measured for this version"
+  if federation.test_score is none else federation.test_score | score(federation.score) }}</dd>
 {% else %}<dt>Training</dt><dd>Under way</dd>
 {% endif %}
-<dt>Head of the log</dt><dd>{% if federation.tree_head %}<code>{{ federation.tree_head }}</code>
-{% else %}No receipt yet{% endif %}</dd>
-</dl>
-</section>
 {% if federation.privacy %}
-<section class="panel" aria-labelledby="privacy"><h2 id="privacy">Privacy</h2>
-{% for sentence in federation.privacy | privacy(federation.score) %}<p>{{ sentence }}</p>
-{% endfor %}
-</section>
+<dt>Privacy</dt><dd>{{ "Random noise protects each person." if federation.privacy.epsilon
+  else "The server sees no single site's contribution." }}</dd>
 {% endif %}
+</dl>
+{{ ui.engineer(([federation.model and "The model's digest: " ~ federation.model,
+  federation.tree_head and "The head of the receipts' log: " ~ federation.tree_head]
+  + federation.privacy | privacy(federation.score)) | select | join("\\n")) }}
+</section>
+<section class="panel" aria-labelledby="key"><h2 id="key">The key that signs letters</h2>
+<p>Publish its fingerprint, so that people can compare it with the one on their letter.</p>
+<p><code>{{ fingerprint }}</code></p>
+</section>
 {% if federation.jobs %}
 <section class="panel" aria-labelledby="jobs"><h2 id="jobs">Recent work</h2>
 <table class="rows"><thead><tr><th>Work</th><th>Status</th></tr></thead><tbody>
 {% for job in federation.jobs[:8] %}
 <tr><th scope="row">{{ ui.job_name(job) }}</th>
-<td data-label="Status"><div>{{ ui.badge(job | job_standing) }}
-{{ ui.message(job.error or "") }}</div></td></tr>
+<td data-label="Status"><div>{{ ui.badge(job | status) }}
+{{ ui.engineer(job.error) }}</div></td></tr>
 {% endfor %}
 </tbody></table>
 </section>
@@ -117,7 +134,7 @@ training</dd>
 <a class="button" href="/receipts.pub">Save the receipts' public key</a>
 {% if federation.model and who.role != "auditor" %}
 <a class="button" href="/model.zip">Save the model</a>
-<small>A saved model keeps what later requests remove. Replace it after each.</small>
+<small>A saved model keeps what later cases remove. Replace it after each.</small>
 {% endif %}
 </div>
 </section>

@@ -17,8 +17,8 @@ _LAYOUT = """\
 <a class="brand" href="/"><img src="/icon.svg" alt="" width="26" height="26">fedforget</a>
 {% if who %}
 <nav aria-label="Main">
-{% for path, name in [("/", "Overview"), ("/requests", "Requests"), ("/sites", "Sites"),
-  ("/model", "Model")] %}
+{% for path, name in [("/", "Overview"), ("/requests", "Cases"), ("/letters", "Letters"),
+  ("/sites", "Sites"), ("/model", "Model")] %}
 <a href="{{ path }}"{% if name == section | default("") %} aria-current="page"{% endif %}>
 {{- name }}</a>
 {% endfor %}
@@ -26,8 +26,8 @@ _LAYOUT = """\
 <form class="user" method="post" action="/sign-out">
 <input type="hidden" name="form_token" value="{{ form_token }}">
 <span><b>{{ who.name }}</b>
-{{ "Officer of " ~ who.client if who.client else who.role | capitalize }}
-{{- ", " ~ organisation if organisation }}</span>
+<span>{{ "Officer of " ~ who.client if who.client else who.role | capitalize }}
+{{- ", " ~ organisation if organisation }}</span></span>
 <button>Sign out</button>
 </form>
 {% endif %}
@@ -53,29 +53,45 @@ _PIECES = """\
 {% endfor %}
 {% endmacro %}
 
-{% macro message(text) %}
-{% for said, command in text | plainly %}
+{% macro engineer(text) %}
+{% if text %}
+<details class="engineer"><summary>For your engineer</summary>
+{% for said, command in text | with_commands(reach) %}
 <p>{{ said }}{% if command %}<code class="command">{{ command }}</code>{% endif %}</p>
 {% endfor %}
+{% if ": fedforget " in text %}
+<p>{{ "Run it on the server's machine." if "--state" in reach
+  else "Run it in the folder of your kit." }}</p>
+{% endif %}
+</details>
+{% endif %}
 {% endmacro %}
 
-{% macro note(tone, text, alert=false) %}
+{% macro note(tone, text, technical="") %}
 {% if text %}
-<div class="note {{ tone }}"{% if alert %} role="alert"{% endif %}>{{ message(text) }}</div>
+<div class="note {{ tone }}"><p>{{ text }}</p>{{ engineer(technical) }}</div>
+{% endif %}
+{% endmacro %}
+
+{% macro refusal(text, tone="bad") %}
+{% if text %}
+{% set plain, technical = text | plainly %}
+<div class="note {{ tone }}" role="alert"><p>{{ plain }}</p>{{ engineer(technical) }}</div>
 {% endif %}
 {% endmacro %}
 
 {% macro job_name(job) %}
-{{- {"train": "Training", "retrain": "Retraining", "undo": "Undo", "audit": "Comparison",
-  "purge": "Deleting earlier versions", "write-off": "Write-off"}.get(job.kind, "Removal") -}}
+{{- {"train": "Training", "retrain": "Retraining", "undo": "Taking back", "audit": "Comparison",
+  "purge": "Deleting earlier versions", "write-off": "Write-off",
+  "follow": "Checking the categories"}.get(job.kind, "Removal") -}}
 {% endmacro %}
 
 {% macro job_note(job) %}
 {% if job %}
-<div class="note {{ (job | job_standing)[0] }}">
-<p><b>{{ job_name(job) }}: {{ (job | job_standing)[1] | lower }}.</b>
-{{ job.get("progress") or "" if job.status == "running" }}</p>
-{{ message(job.error or job.get("warning", "")) }}
+<div class="note {{ (job | status)[0] }}">
+<p><b>{{ job_name(job) }}: {{ (job | status)[1] | lower }}.</b>
+{{ "Nothing was changed." if job.status == "failed" }}</p>
+{{ engineer(job.error or job.get("warning") or job.get("progress")) }}
 </div>
 {% endif %}
 {% endmacro %}
@@ -83,9 +99,16 @@ _PIECES = """\
 {% macro intake_buttons() %}
 {% if who.role != "auditor" %}
 <a class="button" href="/import">Upload a sheet</a>
-<a class="button primary" href="/new">New request</a>
+<a class="button primary" href="/new">New case</a>
 {% endif %}
 {% endmacro %}
+
+{% macro link(case) %}<a href="/requests/{{ case.id }}">{{ case.reference or case.id }}</a>
+{%- endmacro %}
+
+{% macro links(ids) %}
+{% for id in ids %}<a href="/requests/{{ id }}">{{ id }}</a>{{ ", " if not loop.last }}{% endfor %}
+{%- endmacro %}
 
 {% macro options(pairs, chosen) %}
 {% for value, name in pairs %}
@@ -98,28 +121,46 @@ _PIECES = """\
 {% for site in federation.clients %}{{ options([(site, site)], chosen) }}{% endfor %}
 {% endmacro %}
 
-{% macro request_table(requests, name) %}
+{% macro deadline(case) %}
+<span>{{ case.deadline | day }}
+{% if case | time_left %}{{ badge(case | time_left) }}{% endif %}</span>
+{% endmacro %}
+
+{% macro case_table(cases, name) %}
 <table class="rows" aria-label="{{ name }}">
-<thead><tr><th>Request</th><th>To forget</th><th>Site</th><th>Received</th><th>Deadline</th>
-<th>Status</th></tr></thead>
+<thead><tr><th>Case</th><th>To forget</th><th>Site</th><th>Received</th><th>Deadline</th>
+<th>State</th></tr></thead>
 <tbody>
-{% for r in requests %}
+{% for case in cases %}
 <tr>
-<th scope="row"><a href="/requests/{{ r.id }}">{{ r.reference or r.id }}</a></th>
-<td data-label="To forget">{{ r | about }}</td>
-<td data-label="Site">{{ r.client or "All" }}</td>
-<td data-label="Received">{{ r.received_at | day }}</td>
-<td data-label="Deadline"><span>{{ r.deadline | day }}
-{% if r | time_left %}{{ badge(r | time_left) }}{% endif %}</span></td>
-<td data-label="Status">{{ badge(r | standing) }}</td>
+<th scope="row">{{ link(case) }}</th>
+<td data-label="To forget"><span>{{ case | about }}
+{% if case.first_case %}<small>asked before</small>{% endif %}</span></td>
+<td data-label="Site">{{ case.client or "All" }}</td>
+<td data-label="Received">{{ case.received_at | day }}</td>
+<td data-label="Deadline">{{ deadline(case) }}</td>
+<td data-label="State"><span>{{ badge(case | standing) }}
+{% if case.letter == "sent" %}<small>letter sent</small>{% endif %}</span></td>
 </tr>
 {% endfor %}
 </tbody>
 </table>
 {% endmacro %}
+
+{% macro short_list(found) %}
+<ul class="plain-list">
+{% for case in found.cases %}
+<li>{{ link(case) }} <span class="quiet">{{ case | about }}</span> {{ badge(case | standing) }}</li>
+{% endfor %}
+{% if found.total > found.cases | length %}
+<li>and {{ (found.total - found.cases | length) | number }} more</li>
+{% endif %}
+</ul>
+{% endmacro %}
 """
 
-PAGE = """{% extends "layout" %}{% import "pieces" as ui with context %}"""
+PIECE = """{% import "pieces" as ui with context %}"""
+PAGE = """{% extends "layout" %}""" + PIECE
 
 _SIGN_IN = """
 {% block title %}Sign in{% endblock %}
@@ -127,8 +168,9 @@ _SIGN_IN = """
 <div class="panel narrow">
 <h1>Sign in</h1>
 <p class="quiet">Requests to be forgotten{{ " at " ~ organisation if organisation }}</p>
-{{ ui.note("bad", error, true) }}
+{{ ui.refusal(error) }}
 <form method="post" action="/sign-in" enctype="multipart/form-data" class="fields">
+{{ ui.carried(carried) }}
 <div><label for="profile">Your profile file</label>
 <small id="profile-help">The operator gave it to you. Its name ends in .json.</small>
 <input id="profile" type="file" name="profile" accept=".json" aria-describedby="profile-help"></div>
@@ -145,8 +187,9 @@ _ERROR = """
 {% block main %}
 <div class="panel narrow">
 <h1>{{ title }}</h1>
-{{ ui.note("bad", text, true) }}
-<p><a class="button" href="/">Go to the overview</a></p>
+{{ ui.refusal(text) }}
+<p><a class="button" href="{{ back }}">
+{{- "Go to the overview" if back == "/" else "Go back" }}</a></p>
 </div>
 {% endblock %}
 """

@@ -8,6 +8,7 @@ import threading
 import time
 import zipfile
 from contextlib import suppress
+from datetime import date, timedelta
 from html.parser import HTMLParser
 
 import grpc
@@ -25,10 +26,11 @@ from server_app import tls
 from server_app.service import sign_ins
 from server_app.service.profile import Profile
 from server_app.web import guards
+from server_app.web.actions import ACTIONS
 from server_app.web.certificates import console_certificate
 from server_app.web.listener import _tls_files, web_service
 from tests.support.files import as_csv, visits, write
-from tests.support.rig import Done
+from tests.support.rig import OPERATOR, Done
 from tests.support.serving import QUICK, http, listening, profile_of, signed_in
 from unlearning.errors import InputError
 from unlearning.protocol.targets import Target
@@ -76,7 +78,8 @@ def test_link_signs_in_once_and_is_no_session(web):
 
 
 def test_forged_and_foreign_calls_change_nothing(web):
-    (browser, form), (_, others) = signed_in(web), signed_in(web)
+    browser, form = signed_in(web)
+    _, others = signed_in(web, profile_of(web.directory, "other", "operator"))
     own = web.api.details["console"]
     for status, data, headers in [
         (403, {}, {}),
@@ -104,20 +107,11 @@ def test_auditor_and_other_sites_change_nothing_in_the_console(web):
         browser, form = signed_in(web, profile_of(web.directory, name, *role))
         assert browser.post("/new", data=PERSON | form).status_code == 403
         browser.post("/import", data=form | {"step": "confirm"}, files=sheet)
-        for action in (
-            "cancel",
-            "undo",
-            "admit",
-            "repeat",
-            "near",
-            "audit",
-            "purge",
-            "retrain",
-            "write-off",
-        ):
-            assert (
-                browser.post(f"/confirm/{action}", data=form | {"of": request}).status_code == 403
-            )
+        given = form | {"of": request, "pinned": request, "subject": "P3", "step": "confirm"}
+        given |= {"until": "2030-01-01", "reason": "Why"}
+        paths = [f"/requests/{request}/{name}" for name in ("correct", "extend")]
+        for path in [*paths, *(f"/confirm/{action}" for action in ACTIONS)]:
+            assert browser.post(path, data=given).status_code == 403, path
     for path in ("/", "/requests", "/requests?client=north", "/register.csv", "/report", "/sites"):
         assert request not in browser.get(path).text
     assert browser.get(f"/requests/{request}").status_code == 403
@@ -143,7 +137,7 @@ def test_upload_never_reaches_the_disk(web, monkeypatch):
     page = browser.post(
         "/import", data=form, files={"file": ("a.csv", f"subject,site,note\n{rows}")}
     )
-    assert "Record 2,000 requests" in page.text
+    assert "Record all 2,000 cases" in page.text
 
 
 def test_what_the_api_does_not_understand_is_refused(web):
@@ -188,6 +182,8 @@ def test_markup_in_any_field_stays_text(deploy, tmp_path):
     data, site = write(tmp_path / "site.csv", as_csv(rows)), MARKUP.replace("/", "")
     rig = deploy({site: data}, **QUICK, organisation=MARKUP, listen="127.0.0.1:0")
     person = rig.forget(Target("subject", (MARKUP,)).written(), site, reference=f"={MARKUP}")
+    rig.api.cases.extend(OPERATOR, person["id"], str(date.today() + timedelta(90)), f"{MARKUP}?")
+    rig.api.cases.set_letterhead(OPERATOR, MARKUP, MARKUP)
     category = rig.forget(Target("class", (MARKUP,)).written())
     assert (person["status"], category["target"].count("<script>")) == ("done", 1)
     with listening(rig, web=True):
@@ -195,14 +191,17 @@ def test_markup_in_any_field_stays_text(deploy, tmp_path):
         asked = form | {"kind": "subject", "value": MARKUP, "at": site, "reference": f"{MARKUP}!"}
         sheet = as_csv([{"subject": MARKUP, "reference": f"{MARKUP}!", "site": MARKUP, MARKUP: ""}])
         paths = ["/", "/requests", "/sites", "/model", "/new", "/import", "/report"]
+        paths += ["/letters", "/letterhead", "/confirm/purge"]
         paths += [
-            f"/requests/{r['id']}{end}" for r in (person, category) for end in ("", "/letter")
+            f"/requests/{r['id']}{end}"
+            for r in (person, category)
+            for end in ("", "/letter", "/correct", "/extend")
         ]
         answers = [
             *map(browser.get, paths),
             *(
                 browser.get(path, params={"of": MARKUP, "only": MARKUP})
-                for path in ("/confirm/write-off", "/confirm/undo", "/requests")
+                for path in ("/confirm/write-off", "/confirm/withdraw", "/requests")
             ),
             *(browser.post("/new", data=asked | {"step": step}) for step in ("preview", "change")),
             browser.post("/requests", data=form | {"search": MARKUP}),
@@ -213,7 +212,7 @@ def test_markup_in_any_field_stays_text(deploy, tmp_path):
     for answer in answers:
         page = Page(answer.text)
         assert (page.injected, "<script>alert(1)" in page.text) == ([], True), answer.url
-    assert len(letters.namelist()) == 2 and not {*"</="} & {*"".join(letters.namelist())}
+    assert len(letters.namelist()) == 3 and not {*"</="} & {*"".join(letters.namelist())}
 
 
 def test_tls_with_the_organisations_certificate_or_else_the_states(clinic, tmp_path):

@@ -17,13 +17,16 @@ def test_several_ids_on_a_line_are_refused_and_any_id_can_be_given(deploy, tmp_p
             given = {"kind": kind, "value": value, "at": "north", "step": "confirm"}
             return browser.post("/new", data=form | given)
 
-        for kind, value in [("subject", "MRN0070 MRN0071"), ("samples", "v1\nv2, v3")]:
+        for kind, value in [
+            ("subject", "MRN0070 MRN0071"),
+            ("samples", "v1\nv2, v3"),
+            ("subject", "P4\nP5"),
+        ]:
             page = send(kind, value)
             assert page.status_code == 400 and "looks like several ids" in page.text
-        recorded = send("subject", '"Lee, Ann"\r\n999 000 1007')
-        assert recorded.url.path.startswith("/requests/")
+        recorded = [send("subject", value) for value in ('"Lee, Ann"\r\n', "999 000 1007")]
     rig.drain()
-    assert rig.status(recorded.url.path.rpartition("/")[2])["samples"] == 20
+    assert sum(rig.status(page.url.path.rpartition("/")[2])["samples"] for page in recorded) == 20
 
 
 def test_mistyped_id_can_be_allowed_again(wards):
@@ -33,6 +36,6 @@ def test_mistyped_id_can_be_allowed_again(wards):
     assert rig.train()["kept_out"] == {"north": 3}
     with listening(rig, working=False, web=True):
         browser, form = signed_in(rig)
-        assert "Allow this id again" in browser.get(f"/requests/{request}").text
-        browser.post("/confirm/admit", data=form | {"of": request})
+        assert "will be trained on" in browser.get("/confirm/withdraw", params={"of": request}).text
+        browser.post("/confirm/withdraw", data=form | {"of": request})
     assert rig.train()["admitted"] == {"north": 3}

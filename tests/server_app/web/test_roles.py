@@ -1,6 +1,7 @@
 """One table of who may do what, over gRPC and over HTTP."""
 
 import json
+from datetime import date, timedelta
 
 import grpc
 import pytest
@@ -25,6 +26,8 @@ EVERYONE, READERS, MAKERS = (
 )
 WHO = {"subject": "P1"}
 PERSON = {"kind": "subject", "values": ["P9"], "at": "north"}
+SEARCH = {"search": "north"}
+LATER = {"until": str(date.today() + timedelta(80)), "reason": "A site is down."}
 SHEET = {"content": "subject,site\nP8,north\n", "headers": {"content-type": "text/csv"}}
 # A call by gRPC, the same by HTTP, and who may make it. DONE and OPEN are requests of north's.
 TABLE = [
@@ -49,6 +52,16 @@ TABLE = [
     ("Export", {}, "GET /model", {}, "operator north south"),
     ("Export", {"unconfirmed": True}, "GET /model?unconfirmed=true", {}, "operator"),
     ("Erasures", {"model": "x"}, "GET /erasures?model=x", {}, EVERYONE),
+    ("Cases", {}, "GET /cases", {}, EVERYONE),
+    ("Cases", SEARCH, "POST /case-search", {"json": SEARCH}, EVERYONE),
+    ("CaseRegister", {}, "GET /case-register", {}, EVERYONE),
+    ("Letters", {}, "GET /letters", {}, EVERYONE),
+    ("Case", {"id": "DONE"}, "GET /cases/DONE", {}, READERS),
+    ("ExtendCase", {"id": "DONE"} | LATER, "POST /cases/DONE/extend", {"json": LATER}, MAKERS),
+    ("MarkSent", {"id": "DONE"}, "POST /cases/DONE/sent", {"json": {}}, MAKERS),
+    ("RetryCase", {"id": "OPEN"}, "POST /cases/OPEN/retry", {"json": {}}, MAKERS),
+    ("CorrectCase", {"id": "OPEN"} | WHO, "POST /cases/OPEN/correct", {"json": WHO}, "operator"),
+    ("WithdrawCase", {"id": "OPEN"}, "POST /cases/OPEN/withdraw", {}, "operator"),
 ]  # fmt: skip
 SERVICE = pb.DESCRIPTOR.services_by_name["Requests"]
 CODES = {grpc.StatusCode.PERMISSION_DENIED: 403, grpc.StatusCode.UNAUTHENTICATED: 401}
@@ -60,7 +73,7 @@ def by_grpc(profile, rpc, fields):
         try:
             metadata = [("authorization", f"Bearer {profile.token}")]
             reply = getattr(RequestsStub(channel), rpc)(message, metadata=metadata)
-            return 200, list(reply) if rpc == "Export" else json.loads(reply.json)
+            return 200, list(reply) if rpc in ("Export", "Letters") else json.loads(reply.json)
         except grpc.RpcError as error:
             return CODES.get(error.code(), error.code()), {"error": error.details()}
 
@@ -87,7 +100,7 @@ def test_both_adapters_allow_the_same(role, clinic, command):
             assert {status, answer.status_code} == expected, (route, document)
             if status != 200 or rpc == "Letter" or "Receipt" in rpc:
                 assert answer.json() == document
-            elif rpc not in ("Export", "Register"):
+            elif rpc not in ("Export", "Register", "Letters", "CaseRegister"):
                 assert answer.json().keys() >= document.keys()
             if role == "south":
                 assert "Of-the-north" not in answer.text + str(document)

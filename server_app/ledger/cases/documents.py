@@ -1,0 +1,192 @@
+"""The documents of cases, which every interface shares."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, aliased
+
+from server_app.ledger import documents
+from server_app.ledger.cases.holding import DUE, Holding, holding_of, holdings
+from server_app.ledger.cases.listing import CasePage, Selection
+from server_app.ledger.cases.steps import next_step, outcome
+from server_app.ledger.schemas import CaseDocument
+from server_app.ledger.standing import batch_due, is_erased, timestamp
+from server_app.ledger.tables import Case, CaseChange, ReceiptEntry, Request, Subject
+from unlearning.io.csv_out import csv_text
+from unlearning.protocol.documents import CaseState, Json, Status
+from unlearning.settings import Settings
+
+COLUMNS = (
+    *("id", "reference", "target", "client", "requester", "received_at", "deadline", "extension"),
+    *("state", "outcome", "overdue", "samples", "untrained", "near_matches", "without_subject"),
+    *("removed_at", "erased_at", "letter", "sent_at", "first_case", "sheet_row"),
+)
+_AT_ONCE = 500
+_LISTED_ALIKE = 20
+
+
+@dataclass
+class Dates:
+    """Since when a request's signed entries have said each of these, without a break.
+
+    Entries of the first format do not say that it is erased.
+    """
+
+    served: str | None = None
+    exact: str | None = None
+    erased: str | None = None
+
+
+class CaseDocuments:
+    def __init__(self, selection: Selection, settings: Settings) -> None:
+        self._selection = selection
+        self._session = selection.session
+        self._settings = settings
+
+    def listed(self, page: CasePage) -> Json:
+        selection = self._selection
+        cases, total, more = selection.page(page)
+        found = {"cases": self.of(cases), "total": total, "next": more}
+        return {"format": 1, **found, "counts": selection.counts(), "held_up": selection.held_up()}
+
+    def of(self, cases: Sequence[Case]) -> list[Json]:
+        if not cases:
+            return []
+        held = holdings(self._session, cases)
+        dates = _dates(self._session, [case.basis for case in cases if case.basis])
+        first = dict(reversed(self._of_the_same_person(cases, only_earlier=True)))
+        return [self._one(c, held[c.id], dates[c.basis], first.get(c.id)) for c in cases]
+
+    def whole(self, case: Case) -> Json:
+        """With its attempts and its changes."""
+        session = self._session
+        holding = holding_of(session, case)
+        requests = [
+            documents.request_document(one.request, self._settings)
+            | {"mistaken": one in holding.mistaken, "can_be_taken_back": one.can_be_taken_back}
+            for one in holding.attempts
+            if self._may_see(one.request)
+        ]
+        query = select(CaseChange).filter_by(case_id=case.id).order_by(CaseChange.number)
+        changes = [
+            {"time": timestamp(one.time), "by": one.by, "change": one.change, **one.details}
+            for one in session.scalars(query)
+        ]
+        alike = self._selection.with_reference(case.reference, _LISTED_ALIKE)
+        others = [one.id for one in alike if one is not case]
+        more = {"requests": requests, "changes": changes, "same_reference": others}
+        more["same_person"] = [other for _, other in self._of_the_same_person([case])]
+        return self.of([case])[0] | more
+
+    def register(self, page: CasePage) -> Json:
+        """All that match, whatever the page's limit, as CSV."""
+        query = self._selection.query(page).execution_options(yield_per=_AT_ONCE)
+        count = 0
+
+        def lines() -> Iterator[Sequence[object]]:
+            nonlocal count
+            yield COLUMNS
+            for part in self._session.scalars(query).partitions():
+                count += len(part)
+                yield from ([one[name] for name in COLUMNS] for one in self.of(part))
+
+        text = "\ufeff" + csv_text(lines())  # without the mark, Excel takes another encoding
+        return {"format": 1, "csv": text, "cases": count}
+
+    def _one(self, case: Case, holding: Holding, dates: Dates, first: str | None) -> Json:
+        settings = self._settings
+        current = holding.current.request
+        basis = holding.basis.request if holding.basis else None
+        served = basis if holding.takers else None
+        samples, untrained = (served and holding.records) or (None, None)
+        is_late = case.state in DUE and case.due_at < time.time()
+        is_batched = current.status == Status.QUEUED and settings.batch_seconds and not basis
+        is_exact = served is not None and served.result.guarantee == "exact"
+        misses = holding.misses
+        decisive = basis or current
+        is_seen = self._may_see(decisive)
+        return CaseDocument(
+            id=case.id,
+            reference=case.reference,
+            target=current.shown,
+            client=current.client,
+            person=case.person,
+            near=holding.current.asked.near,
+            requester=case.requester,
+            sheet=case.sheet,
+            sheet_row=case.sheet_row,
+            state=CaseState(case.state),
+            outcome=outcome(case, holding),
+            request=current.id,
+            basis=case.basis if is_seen else None,
+            first_case=first,
+            guarantee=served.result.guarantee if served else None,
+            samples=samples,
+            untrained=untrained,
+            near_matches=misses["near_matches"],
+            without_subject=misses["without_subject"],
+            unmatched=misses["unmatched"],
+            unconfirmed=served.unpurged if served else {},
+            received_at=timestamp(case.received_at or case.opened_at),
+            opened_at=timestamp(case.opened_at),
+            deadline=timestamp(case.due_at),
+            extension=case.extension,
+            overdue=is_late,
+            batch_due=timestamp(batch_due(current, settings)) if is_batched else None,
+            served_at=dates.served,
+            removed_at=(dates.exact or timestamp(served.done_at)) if served and is_exact else None,
+            undo_until=timestamp(documents.undo_until(served, settings)) if served else None,
+            purged=served is not None and served.purge is not None,
+            erased_at=(dates.erased or timestamp(served.purged_at))
+            if served and is_erased(served)
+            else None,
+            obstacle=case.obstacle or None,
+            held_by=case.held_by,
+            step=next_step(case, holding, settings, is_late),
+            error=decisive.error if is_seen and case.state != CaseState.NOTHING_HELD else None,
+            advice=documents.advice(decisive) if is_seen and case.state in DUE else None,
+            letter=case.letter or None,
+            sent_at=timestamp(case.sent["time"]) if case.sent else None,
+        ).stored()
+
+    def _may_see(self, request: Request) -> bool:
+        return self._selection.client in (None, request.client)
+
+    def _of_the_same_person(
+        self, cases: Sequence[Case], only_earlier: bool = False
+    ) -> list[tuple[str, str]]:
+        """Pairs of ids: a case's, and another's that stands and names its person at its site."""
+        other = aliased(Case)
+        is_in_scope = (other.client == Case.client) | (other.client == "") | (Case.client == "")
+        client = self._selection.client
+        query = (
+            select(Case.id, other.id)
+            .join(Subject, Subject.pseudonym == Case.person)
+            .join(Request, Request.number == Subject.request)
+            .join(other, other.request == Request.id)
+            .where(Case.number.in_(case.number for case in cases), is_in_scope)
+            .where(other.number < Case.number if only_earlier else other.number != Case.number)
+            .where(other.state.concat("") != CaseState.WITHDRAWN)
+            .where(*([] if client is None else [other.client == client]))
+        )
+        return [
+            (one, another) for one, another in self._session.execute(query.order_by(other.number))
+        ]
+
+
+def _dates(session: Session, requests: Sequence[str]) -> dict[str | None, Dates]:
+    names = ("time", "guarantee", "erased")
+    fields = (func.json_extract(ReceiptEntry.entry, f"$.content.{name}") for name in names)
+    query = select(ReceiptEntry.request, *fields).where(ReceiptEntry.request.in_(requests))
+    found = defaultdict[str | None, Dates](Dates)
+    for request, moment, guarantee, erased in session.execute(query.order_by(ReceiptEntry.number)):
+        dates = found[request]
+        dates.served = dates.served or moment
+        if guarantee is not None:
+            dates.exact = (dates.exact or moment) if guarantee == "exact" else None
+        if erased is not None:
+            dates.erased = (dates.erased or moment) if erased else None
+    return found
