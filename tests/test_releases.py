@@ -17,6 +17,7 @@ import fedforget
 from fedforget.deploy.kits import Kit, Parties
 from fedforget.deploy.provisioning import make_key, provision
 from server_app.ledger import lookup
+from server_app.ledger.cases.listing import CasePage
 from server_app.service.profile import Profile
 from server_app.service.tokens import hashed
 from tests import storing
@@ -229,6 +230,9 @@ def test_reference_names_every_field_of_the_documents(federate):
     status, metrics = rig.status(), request["metrics"]
     documents = [preview, request, request["audit"], metrics, *metrics.values()]
     documents += [status, status["training"], *status["jobs"]]
+    listed = rig.api.cases.listed(OPERATOR, CasePage())
+    case = rig.case(request)
+    documents += [listed, case, case["requests"][0]]
     named = set(re.findall(r"`(\w+)`", surface.PAGE.read_text().partition("## Documents")[2]))
     assert {field for document in documents for field in document} - named == set()
 

@@ -1,4 +1,8 @@
-"""The console's pages with 50 requests and with 50,000, all of them really served."""
+"""The console's pages with 50 cases and with 50,000, all of them really served.
+
+A third are erased, a third wait for an absent site's purge, and of the rest some wait for
+its answer and some can still be undone.
+"""
 
 import datetime
 import logging
@@ -39,10 +43,15 @@ def pages(rig: Rig) -> dict:
         "A site's overview": lambda: desk.get("/"),
         "Register": lambda: browser.get("/requests"),
         "A site's register": lambda: desk.get("/requests"),
+        "Those to do": lambda: browser.get("/requests?only=to-do"),
+        "Those of a site": lambda: browser.get("/requests?client=south"),
+        "Those erased": lambda: browser.get("/requests?only=erased"),
         "Those not erased": lambda: browser.get("/requests?only=not-erased"),
         "Those overdue": lambda: browser.get("/requests?only=overdue"),
         "Search for a person": lambda: browser.post("/requests", data=form | {"search": "p0"}),
-        "A request": lambda: browser.get(f"/requests/{request['id']}"),
+        "Search for a part": lambda: browser.post("/requests", data=form | {"search": "-1"}),
+        "Letters to send": lambda: browser.get("/letters"),
+        "A case": lambda: browser.get(f"/requests/{request['id']}"),
         "Its letter": lambda: browser.get(f"/requests/{request['id']}/letter"),
         "Sites": lambda: browser.get("/sites"),
         "Model": lambda: browser.get("/model"),
@@ -65,11 +74,14 @@ with scratch() as directory, ExitStack() as stack:
         nodes = deployed(directory / f"nodes-{size}", files)
         rig = Rig(directory / str(size), nodes, **QUICK, **own)
         stack.callback(rig.close)
-        serve(rig, range(size // 2))
-        rig.purge()  # and the other half can still be undone
-        serve(rig, range(size // 2, size))
+        serve(rig, range(size // 3))
+        rig.purge()
+        serve(rig, range(size // 3, 2 * size // 3))
+        rig.grid.offline = {"south"}
+        rig.purge()
+        serve(rig, range(2 * size // 3, size))
         small_and_large.append(pages(stack.enter_context(listening(rig, False, web=True))))
-    header("Page", *(f"{size:,} requests, ms" for size in SIZES), "Ratio")
+    header("Page", *(f"{size:,} cases, ms" for size in SIZES), "Ratio")
     for name in small_and_large[0]:
         times = [[milliseconds(one[name]) for one in small_and_large] for _ in range(REPEATS)]
         small, large = map(statistics.median, zip(*times, strict=True))

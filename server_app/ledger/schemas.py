@@ -91,6 +91,7 @@ class CaseDocument(Record):
     changes: list[Json] = []
     same_reference: list[str] = []
     same_person: list[str] = []
+    references: dict[str, str | None] = {}
 
 
 class CaseList(Record):

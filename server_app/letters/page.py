@@ -14,12 +14,12 @@ from server_app.ledger.cases.listing import Selection
 from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Case
 from server_app.letters.template import TEMPLATE
-from server_app.letters.wording import Matter, day, wording
+from server_app.letters.wording import Matter, wording
 from server_app.receipts.chain import subject_hash
 from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from unlearning.errors import InputError, listing
-from unlearning.protocol.documents import CaseState, Json, Status
+from unlearning.protocol.documents import CaseState, Json, Status, day_in_words
 from unlearning.protocol.targets import Target, is_pseudonym, pseudonym
 
 _PAGE = Environment(autoescape=True, undefined=StrictUndefined).from_string(TEMPLATE)
@@ -68,7 +68,7 @@ class Letters:
             sender=letterhead["sender"]
             or (f"The site {client}" if client else "The model's operator"),
             contact=letterhead["contact"],
-            today=day(str(timestamp(time.time()))),
+            today=day_in_words(str(timestamp(time.time()))),
             receipt=receipt and base64.b64encode(json.dumps(receipt, indent=2).encode()).decode(),
             has_proof=bool(receipt and "subject" in receipt),
             head=receipt and receipt["head"],

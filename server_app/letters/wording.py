@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
 
 from server_app.ledger.tables import DEPARTED
 from unlearning.errors import listing
 from unlearning.protocol.documents import SEEN_IN_WORDS, CaseState, Json, awaits_recipe
+from unlearning.protocol.documents import day_in_words as day
 
 _OWN_FILES = (
     "This letter is about the model only. The records themselves, in each site's own systems, are "
@@ -61,11 +61,6 @@ class Matter:
     is_theirs: bool  # or else the case's counts cover other people too
     is_own: bool  # whether the basis is one of the case's own attempts
     has_begun: bool  # whether some of the records have gone, although the case is not served
-
-
-def day(moment: str) -> str:
-    date = datetime.fromisoformat(moment)
-    return f"{date.day} {date:%B %Y}"
 
 
 def wording(matter: Matter) -> Wording:

@@ -9,6 +9,7 @@ from server_app.web.visit import Form, Kept, Ready, field, keep, redirect, refus
 from unlearning.errors import InputError
 from unlearning.protocol.documents import MAX_PAGE
 
+_AT_ONCE = 100
 _LISTED = ("id", "reference", "target", "client", "state", "outcome")
 router = APIRouter()
 
@@ -44,7 +45,7 @@ def letters(visit: Ready, filters: Filters, after: str = "") -> Response:
 def to_send(visit: Ready, filled: Kept) -> Response:
     """The list is fixed when it is first shown, so that just what was saved is marked as sent."""
     if not filled.result:
-        found = visit.api.cases.listed(visit.caller, CasePage(only="to-send"))
+        found = visit.api.cases.listed(visit.caller, CasePage(_AT_ONCE, only="to-send"))
         cases = [{name: case[name] for name in _LISTED} for case in found["cases"]]
         filled.result = {"cases": cases, "total": found["total"], "is_sent": False}
     return visit.form_page("to_send", filled, letterhead=visit.api.cases.letterhead(visit.caller))

@@ -26,7 +26,7 @@ class Ledger:
 
     def last_notification(self, request):
         bodies = (json.loads(body) for (body,) in reversed(self._notified) if request in body)
-        return next(bodies, {}).get("type")
+        return next((body["type"] for body in bodies if body["data"]["id"] == request), None)
 
 
 def bare(digest):

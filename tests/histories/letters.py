@@ -112,7 +112,7 @@ class Letters:
         self.tally["overviews counted"] += 1
 
     def check_obstacle(self, case, requests):
-        """Once the server rests, a case that is not finished is blocked or has a step of its own."""
+        """Once the server rests."""
         request = requests[case["basis"] or case["request"]]
         sites = request["waiting_for"] or (request["purge_pending"] if request["purged_at"] else [])
         if case["state"] in _DUE:

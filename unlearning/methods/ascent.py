@@ -81,6 +81,12 @@ def _stopping_rule(site: Site, rows: Rows, until: float) -> Callable[[Tensors], 
         rows = sample_of(genuine if len(genuine) else rows, _VALIDATION_TEXTS)
         perplexity = until or _perplexity_if_unseen(site, rows)
         return lambda model: score_of(site, model, rows) >= perplexity
+    is_personal = all(target.personal for target in site.targets)
+    if is_personal and not until and len(unseen := sample_of(site.held_out(), _VALIDATION_ROWS)):
+        # Such rows are like the others, so driving them down to chance would take those along.
+        level = answered_right(site, site.received, unseen).mean()
+        own = sample_of(rows, _VALIDATION_ROWS)
+        return lambda model: bool(answered_right(site, model, own).mean() <= level)
     scored = ScoredRows.of(site)
     validation = scored.rows[scored.groups[2:].any(0) & scored.groups[0]]
     validation = sample_of(validation if len(validation) else rows, _VALIDATION_ROWS)

@@ -1,5 +1,6 @@
 """The words that the ledger, the server's documents and the command line have in common."""
 
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
@@ -103,18 +104,23 @@ def privacy_in_words(privacy: Json | None, score: str | None = None) -> list[str
     return lines
 
 
+def day_in_words(moment: str) -> str:
+    date = datetime.fromisoformat(moment)
+    return f"{date.day} {date:%B %Y}"
+
+
 def change_in_words(change: Json) -> str:
     """One of a case's `changes`."""
-    was, now = change.get("was"), change.get("now")
+    was, now = change.get("was", ""), change.get("now", "")
     match change["change"], change.get("field"):
         case "corrected", "site":
             return f"Corrected the site from {was or 'all sites'} to {now or 'all sites'}."
         case "corrected", "received":
-            return f"Corrected the date of receipt from {str(was)[:10]} to {str(now)[:10]}."
+            return f"Corrected the date of receipt from {day_in_words(was)} to {day_in_words(now)}."
         case "corrected", field:
             return f"Corrected the {'id' if field == 'subject' else field}."
         case "extended", _:
-            return f"Extended the deadline to {str(now)[:10]}. The reason: {change['reason']}"
+            return f"Extended the deadline to {day_in_words(now)}. The reason: {change['reason']}"
         case "retried", _:
             return "Included the near matches." if change["near"] else "Asked again."
         case "taken-back", _:

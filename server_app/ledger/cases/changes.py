@@ -13,7 +13,7 @@ from server_app.ledger.requests import hand_over, set_status
 from server_app.ledger.standing import deadline, timestamp
 from server_app.ledger.tables import Case, CaseChange, Job, Request, new_id
 from unlearning.errors import InputError, Unavailable
-from unlearning.protocol.documents import CaseState, Status
+from unlearning.protocol.documents import CaseState, Status, day_in_words
 from unlearning.protocol.targets import Target
 from unlearning.settings import Settings
 
@@ -82,7 +82,7 @@ class Changes:
             raise InputError(f"Case {case.id} has ended, so its deadline needs no extension.")
         if due_at <= case.due_at:
             raise InputError(
-                f"The deadline is {str(timestamp(case.due_at))[:10]}. Give a later day."
+                f"The deadline is {day_in_words(str(timestamp(case.due_at)))}. Give a later day."
             )
         self.record("extended", was=timestamp(case.due_at), now=timestamp(due_at), reason=reason)
         case.due_at = due_at

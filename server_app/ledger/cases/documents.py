@@ -77,9 +77,15 @@ class CaseDocuments:
         ]
         alike = self._selection.with_reference(case.reference, _LISTED_ALIKE)
         others = [one.id for one in alike if one is not case]
-        more = {"requests": requests, "changes": changes, "same_reference": others}
-        more["same_person"] = [other for _, other in self._of_the_same_person([case])]
-        return self.of([case])[0] | more
+        same = [other for _, other in self._of_the_same_person([case])]
+        names = session.execute(select(Case.id, Case.reference).where(Case.id.in_(same)))
+        return self.of([case])[0] | {
+            "requests": requests,
+            "changes": changes,
+            "same_reference": others,
+            "same_person": same,
+            "references": dict(names.tuples().all()),
+        }
 
     def register(self, page: CasePage) -> Json:
         """All that match, whatever the page's limit, as CSV."""

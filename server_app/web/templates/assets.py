@@ -132,7 +132,8 @@ dd small { display: block }
 .badge.quiet { color: var(--quiet); font-weight: 400 } .badges .badge { font-size: .95rem }
 .note { margin: .8rem 0; padding: .65rem .95rem; border-radius: 8px; background: var(--tint);
   border-left: 4px solid var(--tone) }
-.note p, td p { margin: .15rem 0 } .note a { color: var(--tone); font-weight: 600 }
+.note p, td p { margin: .15rem 0 } .note button { margin-top: .4rem }
+.note a { color: var(--tone); font-weight: 600 }
 .cards { display: grid; grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)); gap: .8rem;
   list-style: none; margin: 0 0 1rem; padding: 0 }
 .cards li > * { display: block; height: 100%; padding: .85rem 1.1rem; background: #fff;
@@ -147,7 +148,8 @@ th, td { padding: .55rem .9rem .55rem 0; text-align: left; vertical-align: basel
 thead th { border: 0; padding-top: 0; font-size: .8rem; color: var(--quiet); white-space: nowrap }
 tbody th { font-weight: 600; min-width: 5.5rem; max-width: 18rem }
 .rows td { min-width: 5rem } .rows td:first-of-type { max-width: 18rem }
-.steps td:nth-of-type(3) { width: 36% } tbody th.quiet { font-weight: 400 }
+.steps tbody th { min-width: 8.6rem } .steps .badge { white-space: nowrap }
+.steps td:nth-of-type(3) { width: 31% } tbody th.quiet { font-weight: 400 }
 caption { text-align: left; font-weight: 600; padding: .6rem 0 .3rem }
 .figures td, .figures th + th { text-align: right; font-variant-numeric: tabular-nums }
 .figures tbody th { font-weight: 400 }
@@ -204,7 +206,7 @@ legend { padding: 0; margin-bottom: .3rem }
     border: 0 }
   .rows td, .rows td:first-of-type { display: grid; grid-template-columns: 6rem minmax(0, 1fr);
     justify-items: start }
-  .steps td:nth-of-type(3) { width: auto }
+  .steps td:nth-of-type(3) { width: auto } .steps .badge { white-space: normal }
   .rows td::before { content: attr(data-label); color: var(--quiet) }
   .figures thead th { white-space: normal }
 }

@@ -4,7 +4,7 @@ from server_app.web.templates.layout import PAGE
 
 _NOTES = """
 {{ ui.job_note(job) }}
-{% if case.first_case %}
+{% if case.first_case and case.state != "withdrawn" %}
 <p class="note plain">This person has asked before, in case {{ ui.links([case.first_case]) }}.</p>
 {% endif %}
 {% if case.state == "withdrawn" and case.guarantee %}
@@ -13,7 +13,7 @@ have not gone back into the model. {{ ui.links(case.same_person) }}</p>
 {% endif %}
 {% set others = case.same_reference | reject("in", case.same_person) | list %}
 {% if others %}
-<p class="note plain">Other cases have the same reference: {{ ui.links(others) }}</p>
+<p class="note plain">Other cases have the same reference: {{ ui.links(others, false) }}</p>
 {% endif %}
 {% for r in case.requests if r.mistaken and r.status == "done" and not r.can_be_taken_back %}
 <p class="note warn">Before it was corrected, this case removed {{ r.samples | counted("record") }}

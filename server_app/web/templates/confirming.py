@@ -11,13 +11,13 @@ _TAKING_BACK = """
 back into the model.</p>
 {% elif r.status == "done" and case.same_person and not r.mistaken %}
 <p class="note warn">This case's removal is undone. The same person has another case, which stands:
-{{ ui.links(case.same_person) }}. What that one covers stays out of the model.</p>
+{{ ui.links(case.same_person) }}. What that one covers is still removed.</p>
 {% elif r.status == "done" %}
 <p class="note warn">The {{ r.samples | counted("record") }} that this case has removed
 {{- " by mistake" if r.mistaken }} will go back into the model. Other cases stay as they are.</p>
 {% elif r.status == "nothing-held" %}
-<p class="note plain">The answer that nothing is held is taken back. Records that arrive under that
-id will be trained on.</p>
+<p class="note plain">The answer that nothing is held is taken back. Records that arrive under the
+id and at the site that it was about will be trained on.</p>
 {% else %}
 <p class="note plain">An attempt that has not been carried out is dropped.</p>
 {% endif %}

@@ -95,7 +95,7 @@ its own deadline and letter.</p>
 {% for place in found.unmatched_positions %}{{ values[place] }}{{ "," if not loop.last }}
 {% endfor %}</p>
 {% endif %}
-{{ ui.engineer((found.warnings + found.unconfirmed) | join("\\n")) }}
+{{ ui.engineer((found.warnings + found.unconfirmed) | join("\\n")) if not found.error }}
 {% endif %}
 """
 

@@ -106,8 +106,9 @@ _PIECES = """\
 {% macro link(case) %}<a href="/requests/{{ case.id }}">{{ case.reference or case.id }}</a>
 {%- endmacro %}
 
-{% macro links(ids) %}
-{% for id in ids %}<a href="/requests/{{ id }}">{{ id }}</a>{{ ", " if not loop.last }}{% endfor %}
+{% macro links(ids, named=true) %}
+{% for id in ids %}{{ link({"id": id, "reference": named and case.references.get(id)}) }}
+{{- ", " if not loop.last }}{% endfor %}
 {%- endmacro %}
 
 {% macro options(pairs, chosen) %}
