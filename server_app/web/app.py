@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from server_app.ledger.database import DISK_ERRORS, unwritable
@@ -49,7 +50,8 @@ def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> A
     app.include_router(http_api.router)
     for console in (signing_in, intake, sheets, editing, actions, letters, pages):
         app.include_router(console.router, include_in_schema=False)
-    for kind in (FedforgetError, RequestValidationError, HTTPException, *DISK_ERRORS):
+    refusals = FedforgetError, RequestValidationError, HTTPException, ClientDisconnect
+    for kind in (*refusals, *DISK_ERRORS):
         app.add_exception_handler(kind, _handled)
     return Guards(app, api.ledger, hosts, _refusal)
 
@@ -57,6 +59,8 @@ def web_app(api: RequestApi, state: State, hosts: Sequence[str], port: int) -> A
 async def _handled(request: Request, error: Exception) -> Response:
     if isinstance(error, NotAuthenticated) and not _is_of_the_api(request):
         return await signing_in.session_ended(request)
+    if isinstance(error, ClientDisconnect):  # as a browser does at a double click
+        return Response(status_code=400)
     if isinstance(error, HTTPException) and error.status_code == 303:
         return Response(status_code=303, headers=error.headers)
     if isinstance(error, HTTPException):

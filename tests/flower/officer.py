@@ -11,7 +11,7 @@ DESK, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 JARGON = re.compile(
     r"`|(?<!\w)--\w|\w=\w|\w-(hours|days|column|order)\b|\b(sums|clients?(?!-)|epsilon|digest|pseudonym)\b"
 )
-expect.set_options(timeout=int(__import__("os").environ.get("PW", 120_000)))
+expect.set_options(timeout=120_000)
 
 
 class Officer:

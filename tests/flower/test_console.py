@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 import fedforget
 from fedforget.cli import access
+from server_app import tls
 from server_app.state import State
 from tests.flower.deployment import deployed
 from tests.flower.officer import Officer
@@ -163,7 +164,7 @@ def sheet_with_slips(chief, directory):
     chief.type("Column of the people's ids", "MRN")
     chief.go("Preview")
     chief.sees("Nothing was found for 1 row", "sheet")
-    chief.twice("Record the 12 others")
+    chief.twice("Record the other 12")
     chief.sees("12 Recorded")
     chief.page.reload()
     chief.sees("12 Recorded", "recorded")
@@ -173,7 +174,7 @@ def sheet_with_slips(chief, directory):
     chief.type("Column of the dates", "Came")
     chief.go("Preview")
     chief.sees("Its case had no date of receipt, and gets this one")
-    chief.go("Record all 1 case")
+    chief.go("Record 1 case")
     with zipfile.ZipFile(chief.save("Save the letters")) as letters:
         index = list(csv.DictReader(io.StringIO(letters.read("index.csv").decode("utf-8-sig"))))
         assert [line["Person's id"] for line in index] == [line[0] for line in lines]
@@ -257,17 +258,23 @@ def letters_at_the_end(chief, state):
 
 
 @pytest.mark.timeout(600)
-def test_link_signs_in_and_a_webhooks_fault_shows(tmp_path, capfd):
+def test_link_signs_in_over_tls_and_a_webhooks_fault_shows(tmp_path, capfd):
     state, data = tmp_path / "state", site_files(tmp_path)["north"]
     with Receiver() as receiver, chromium() as browser:
         receiver.status = 503
         settings = QUICK | {"data": data, "web_listen": "127.0.0.1:0", "webhook_url": receiver.url}
+        pem = b"".join(tls.new_certificate(*tls.new_authority(), ["127.0.0.1"]))
+        settings["web_certificate"] = write(tmp_path / "web.pem", pem)
         with serving(state, 2, **settings) as (process, operator):
             request = operator.forget("subject:MRN0005", wait=True)
             link = re.search(r"Console: (\S+)", capfd.readouterr().err)[1]
-            first, second = (Officer(browser, tmp_path, name) for name in ("first", "second"))
+            first, second = (
+                Officer(browser, tmp_path, name, ignore_https_errors=True)
+                for name in ("first", "second")
+            )
             first.page.goto(link)
             first.sees("The server has a fault", "fault")
+            assert link.startswith("https") and first.page.context.cookies()[0]["secure"]
             second.page.goto(link)
             second.sees("That link has been used")
             server_app(process, state).kill()

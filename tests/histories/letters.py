@@ -94,7 +94,9 @@ class Letters:
 
         tests = {
             "overdue": is_late,
-            "due-soon": lambda case: case["state"] in _DUE and 0 <= left(case) <= 7 * 86_400,
+            "due-soon": lambda case: (
+                case["state"] in _DUE and 0 <= left(case) < 8 * 86_400 - now % 86_400
+            ),
             "to-do": lambda case: is_late(case) or case["obstacle"],
             "under-way": lambda c: c["state"] in _DUE and not (is_late(c) or c["obstacle"]),
             "not-erased": lambda case: case["state"] in (*_DUE, "written-off"),

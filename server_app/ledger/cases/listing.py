@@ -11,7 +11,7 @@ from server_app.ledger import lookup
 from server_app.ledger.cases.holding import DUE, UNERASED
 from server_app.ledger.cases.keeping import Letter
 from server_app.ledger.paging import by_subject
-from server_app.ledger.standing import DAY
+from server_app.ledger.standing import deadline
 from server_app.ledger.tables import Case, CaseCount, Request
 from unlearning.errors import InputError, listing
 from unlearning.protocol.documents import CASE_FILTERS, MAX_PAGE, PAGE
@@ -136,7 +136,7 @@ class Selection:
             case "overdue":
                 return is_due & (table.urgent_at < now)
             case "due-soon":
-                return is_due & table.urgent_at.between(now, now + SOON_DAYS * DAY)
+                return is_due & table.urgent_at.between(now, deadline(now, SOON_DAYS))
             case "to-do":
                 return (table.urgent_at > 0) & ((table.obstacle != "") | (table.urgent_at < now))
             case "under-way":

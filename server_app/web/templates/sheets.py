@@ -61,7 +61,7 @@ _IMPORTED = """{% set section = "Cases" %}
 <td data-label="Site">{{ row.get("client") or row.at }}</td>
 <td data-label="Received">{{ row.received | day if row.received }}</td>
 <td data-label="Remarks"><span>{{ (row.note | plainly)[0] if row.note }}
-{% if row.remarks %}<b>{{ row.remarks | join(" ") }}</b>{% endif %}
+{% if row.remarks %}<b>{{ row.remarks | join(" ") }}</b> {% endif %}
 {{ row | records ~ "." if row.get("found") == "found" }}
 {{ "Due by " ~ row.deadline | day ~ "." if row.outcome == "new" }}</span></td></tr>
 {% endfor %}
@@ -76,7 +76,7 @@ _IMPORTED = """{% set section = "Cases" %}
 {% block main %}
 <div class="heading"><h1>{{ heading }}</h1></div>
 <ul class="cards">
-{% for count, tone, name in ([(groups.new | length, "good", "New, and found"),
+{% for count, tone, name in ([(groups.new | length, "good", "New, and in order"),
   (groups.noted | length, "warn", "New, to be looked at")] if result.dry_run
   else [(result.new, "good", "Recorded")])
   + [(result.known, "plain", "Recorded before, or repeated"),
@@ -108,12 +108,12 @@ the site of each. If you record one as it is, its letter will say that nothing i
 {% if result.dry_run %}
 {% if unfound and unfound | length < result.new %}
 <button class="primary" name="step" value="found">
-Record the {{ (result.new - unfound | length) | number }} others</button>
+Record the other {{ (result.new - unfound | length) | number }}</button>
 {% endif %}
 {% if result.new or result.dated %}
 <button{{ ' class=primary' if not unfound }} name="step" value="confirm">
-{{- "Record " ~ "all " * (unfound | length > 0) ~ result.new | counted("case") if result.new
-  else "Correct " ~ result.dated | counted("date") }}</button>
+{{- "Record " ~ "all " * (0 < unfound | length < result.new) ~ result.new | counted("case")
+  if result.new else "Correct " ~ result.dated | counted("date") }}</button>
 {% endif %}
 <a class="button" href="/import?form={{ filled.key }}">Read it differently</a>
 {% else %}

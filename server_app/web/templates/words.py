@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from server_app.ledger.cases.holding import DUE
@@ -91,7 +91,7 @@ def time_left(case: Json) -> Badge | None:
     days = (datetime.fromisoformat(case["deadline"]).date() - datetime.now(UTC).date()).days
     if case["overdue"]:
         return "bad", f"{counted(-days, 'day')} overdue" if days else "Overdue"
-    is_soon = datetime.fromisoformat(case["deadline"]) - datetime.now(UTC) <= timedelta(SOON_DAYS)
+    is_soon = days <= SOON_DAYS
     return "warn" if is_soon else "quiet", f"{counted(days, 'day')} left" if days else "Due today"
 
 
