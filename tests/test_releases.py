@@ -6,9 +6,11 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import torch
@@ -260,3 +262,26 @@ def test_stored_requests_become_cases(path, tmp_path):
     states = [case["state"] for case in found["cases"]]
     assert {state: found["counts"][state] for state in states} == Counter(states)
     assert {"erased", "waiting"} <= set(states)
+
+
+@archives("federation-fedwiper.zip")
+def test_stored_repeats_become_one_case(path, tmp_path):
+    first, *others = unpacked(path, tmp_path)["status"]["requests"]
+    with closing(sqlite3.connect(tmp_path / "server/ledger.db")) as ledger, ledger:
+        ledger.execute(
+            "CREATE TEMP TABLE again AS SELECT * FROM requests WHERE id = ?", [first["id"]]
+        )
+        for number, later in ((100, 0), (101, 60)):  # only the first has the same date
+            changes = "number = ?, id = ?, key = NULL, status = 'cancelled'"
+            ledger.execute(
+                f"UPDATE again SET {changes}, submitted_at = submitted_at + ?",
+                [number, f"copy-{number}", later],
+            )
+            ledger.execute("INSERT INTO requests SELECT * FROM again")
+    stored = fedforget.connect(tmp_path / "server")
+    assert (stored.case("copy-100")["id"], stored.case("copy-100")["state"]) == (
+        first["id"],
+        "erased",
+    )
+    assert stored.case("copy-101")["same_person"] == [first["id"]]
+    assert stored.cases()["total"] == len(others) + 2

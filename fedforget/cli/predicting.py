@@ -46,7 +46,9 @@ def predict(
     if {path.resolve() for path in drawn} & {path.resolve() for path in files}:
         raise InputError("The drawings would replace the images. Give another directory as --draw.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        predictions = (model.completed(asked) if asked else []) + model.predict(files, settings)
+        predictions = (model.completed(asked) if asked else []) + (
+            model.predict(files, settings) if files else []
+        )
     for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
         tell(f"Warning: {message}")
     for prediction, path in zip(predictions, drawn, strict=False):
@@ -70,6 +72,8 @@ def predict(
 
 def _as_csv(predictions: Sequence[Json]) -> str:
     rows = [{"id": one.get("id"), **one.get("other_ids", {}), **one} for one in predictions]
+    for row in rows:
+        row |= {f"probability {name}": one for name, one in row.pop("probabilities", {}).items()}
     filled = dict.fromkeys(name for row in rows for name in row if row[name] is not None)
     names = [name for name in filled if name not in ("other_ids", "width", "height")]
     lines = [names, *([row.get(name) for name in names] for row in rows)]

@@ -166,8 +166,10 @@ def _removed(matter: Matter, basis: Json) -> Wording:
         done = [f"Since {since} at the latest, the model has held nothing from these records."]
     elif basis.get("upgraded_from"):
         done = [f"On {since} we trained the model again without the records, which removed them."]
-    else:
+    elif basis["samples"] == case["samples"]:
         done = [f"We removed the records from the model on {since}."]
+    else:  # an earlier request may have taken some or all of them
+        done = [f"By {since} we had removed the records from the model."]
     if not matter.is_own:
         done.append("That followed another request for the same records.")
     done += _counted(matter)

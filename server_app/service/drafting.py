@@ -57,19 +57,22 @@ class Drafts:
         require_able(method := method or settings.method, target, settings)
         require_unambiguous(target, settings, self.simulated)
         request = new_request(target, str(asked), method, caller.name, settings, moment(received))
-        request.reference = self.stored_text("reference", reference, asked)
+        request.reference = self.stored_text("reference", reference, asked, raw)
         is_one_person = raw.kind == "subject" and len(raw.values) == 1
         if is_one_person and not raw.values[0].startswith(PSEUDONYM_PREFIX):
             salt = server.receipts.salt(target.values[0])
             request.subject_hash = " ".join(subject_hashes(salt, raw.values[0]))
         return request
 
-    def stored_text(self, name: str, given: str, target: Target) -> str | None:
+    def stored_text(
+        self, name: str, given: str, target: Target, raw: Target | None = None
+    ) -> str | None:
         """A reference or a reason. It is stored and shown, so it must not hold the target's id."""
         text = composed(" ".join(given.split()))
         if len(text) > MAX_TEXT or not text.isprintable():
             raise InputError(f"A {name} has up to {MAX_TEXT} printable characters. Retype it.")
-        if text and target.has_ids and _holds_id(text, target, self.secret):
+        may_hold = text and target.has_ids and (raw is None or _may_hold_id(text, raw))
+        if may_hold and _holds_id(text, target, self.secret):
             raise InputError(
                 f"The {name} holds the id. A {name} is stored and shown, and an id must not be. "
                 "Write it without the id."
@@ -92,6 +95,17 @@ class Drafts:
 def _names_nobody(value: str) -> bool:
     """A gap such as `NA` may be someone's initials."""
     return is_placeholder(value) and plain(value) not in GAPS
+
+
+def _may_hold_id(text: str, raw: Target) -> bool:
+    """A quick look, which spares a sheet's rows the search by pseudonyms."""
+    if len(raw.values) > 1 or raw.values[0].startswith(PSEUDONYM_PREFIX):
+        return True
+
+    def bare(spelling: str) -> str:
+        return "".join(filter(str.isalnum, spelling)).lstrip("0")
+
+    return any(bare(one) in bare(whole) for one in folds(raw.values[0]) for whole in folds(text))
 
 
 def _holds_id(text: str, target: Target, secret: bytes) -> bool:

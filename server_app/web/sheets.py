@@ -53,7 +53,7 @@ def record(visit: Ready, form: Form, filled: Kept) -> Response:
     with filled.lock:
         try:
             rows = _read(filled).rows
-            if field(form, "sheet") != visit.api.sheet_id(rows):
+            if field(form, "shown") != visit.api.sheet_id(rows):
                 raise InputError("The sheet has changed since that preview. Look at it again.")
             numbers = {*left_out}
             rows = [r._replace(problem=_LEFT_OUT) if str(r.number) in numbers else r for r in rows]

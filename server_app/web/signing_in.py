@@ -91,7 +91,7 @@ async def session_ended(request: Request) -> Response:
         return redirect("/sign-in", to=address if address != "/" else "")
     to = origin_of(request)
     is_typed = request.headers.get("content-type", "").startswith(_TYPED)
-    if not is_typed or "form=" not in to:
+    if not (is_typed and to.startswith(f"{request.url.path}?form=")):  # a preview's is kept already
         return redirect("/sign-in", to=to)
     form = await any_form(request)
     typed = {name: field(form, name) for name in form if name not in ("form_token", "step")}

@@ -47,6 +47,7 @@ _DATA_SUFFIXES = (*INDEX_SUFFIXES, ".npz", ".tab", *FOREIGN_SUFFIXES)
 _UNLISTED = "the data does not list that image"
 _SUBMISSION = re.compile(r".*submission", re.IGNORECASE)
 _PROSE = ("", ".md", ".txt", ".rst", ".pdf", ".html", ".py", ".ipynb", ".toml", ".yaml", ".names")
+_VOLUMES = (".nii", ".nrrd", ".mha", ".mhd", ".mgz")
 
 
 def files_of(path: Path, reading: Reading) -> list[Path]:
@@ -177,7 +178,9 @@ class _Finder:
         if self.image_files and task in ("classify", "segment"):
             lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
             self._require_no_settings()
-            return lister(self.found, self.image_files)
+            documents = {*filter(dicom.is_document, self.image_files)}
+            self.found.plan.leave(sorted(documents), "it is a DICOM document, and no image")
+            return lister(self.found, [one for one in self.image_files if one not in documents])
         if len(archives) > 1:
             raise InputError(f"{path} holds several .npz files. Give the path of one as data.")
         if archives:
@@ -307,7 +310,14 @@ def _unknown_format(file: Path, data: Path | None = None) -> InputError:
         return InputError(f"{file} is a single image. Give the folder that holds the classes.")
     ending = "".join(file.suffixes[-2:] if file.suffix in (".gz", ".xz", ".bz2") else file.suffix)
     what = f"{data} holds" if data and data != file else f"{file} is one of the"
+    fix = f"Unpack or convert it to one of these: {FORMATS}."
+    if ending.lower().startswith(_VOLUMES):
+        fix = "Give volumes such as NIfTI through a Dataset of your own, as data=MODULE:FUNCTION."
+    elif ending.lower() == ".json":
+        fix = (
+            "If it is a list of rows, save it as JSON Lines (.jsonl), with one object on each line."
+        )
     return InputError(
         f"{what} {ending.lower() or 'ending-less'} files, which fedforget does not read as data. "
-        f"Unpack or convert it to one of these: {FORMATS}."
+        f"{fix}"
     )

@@ -15,7 +15,7 @@ from unlearning.data.reading import NEWEST, Reading
 from unlearning.data.source import Source
 from unlearning.data.subjects import LIST_MARK, people_in
 from unlearning.data.v1.differences import differences
-from unlearning.data.v1.rules import CURRENT
+from unlearning.data.v1.rules import FIRST
 from unlearning.errors import listing
 from unlearning.io.problems import BadData, Problem, with_count
 from unlearning.protocol.targets import natural_order
@@ -49,7 +49,7 @@ def inspect_data(data: str, task: str, reading: Reading = NEWEST) -> dict[str, A
 def surprises(data: str, task: str, reading: Reading) -> Sequence[Problem]:
     """The warnings about a data set."""
     source = open_unchecked(data, task, reading)
-    if reading.rules == CURRENT:
+    if reading.rules != FIRST:
         return source.warnings
     return [*source.warnings, *differences(source, data, task, reading)]
 

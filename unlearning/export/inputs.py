@@ -21,7 +21,8 @@ from unlearning.data.tables.records import missing_column, no_such_column
 from unlearning.data.tables.texts import tidied
 from unlearning.data.v1 import formats as v1
 from unlearning.errors import InputError, listing
-from unlearning.io.problems import BadData
+from unlearning.export.sources import ROWS, Source
+from unlearning.io.problems import BadData, with_count
 from unlearning.io.table import Table
 from unlearning.models.forms import Form
 from unlearning.protocol.documents import Json
@@ -60,23 +61,28 @@ def table_preprocessing(recipe: Recipe) -> Json | None:
     }
 
 
-def read_inputs(path: Path, form: Form, given: Mapping[str, Value]) -> tuple[Tensor, list[Json]]:
+def read_inputs(
+    source: Source, form: Form, given: Mapping[str, Value]
+) -> tuple[Tensor, list[Json]]:
     """With what identifies each row. `given` goes over the settings that training read with."""
     recipe = form.recipe
     reading = _reading(form.recipe, given)
     if recipe.task == "generate":
         raise InputError("A language model's prompts are no batch. Call predict or generate.")
-    if recipe.input_shape:
-        return _read_floats(path, recipe.input_shape)
-    if not (recipe.features or recipe.reads_text):
-        return _read_image(path, recipe, reading.bit_depth)
+    if not (recipe.features or recipe.reads_text) or recipe.input_shape:
+        if isinstance(source, Table):
+            raise InputError("This model takes no table. Give the paths of its files.")
+        if recipe.input_shape:
+            return _read_floats(source, recipe.input_shape)
+        return _read_image(source, recipe, reading)
     wanted = reading.candidates("text") if recipe.reads_text else recipe.features
-    table = _table(path, wanted, reading, given)
+    table = _table(source, wanted, reading, given)
     if recipe.reads_text:
         texts = _texts(table, "text", reading, tidied)
         return text_inputs(form, texts), _identities(table, reading)
     missing = [name for name in recipe.features if name not in table.columns]
-    if missing and not (table.sparse and len(missing) < len(recipe.features)):
+    may_lack = table.sparse and table.path != ROWS  # a caller's mistyped name is no gap
+    if missing and not (may_lack and len(missing) < len(recipe.features)):
         raise no_such_column(table, listing(missing), "Add it.")
     if missing:
         warnings.warn(f"No row of {table} has {listing(missing)}, so that is a gap.", stacklevel=3)
@@ -89,10 +95,10 @@ def text_inputs(form: Form, texts: Sequence[str]) -> Tensor:
     return form.task.text_model.vectors(texts)
 
 
-def read_prompts(path: Path, recipe: Recipe, given: Mapping[str, Value]) -> list[Json]:
+def read_prompts(source: Source, recipe: Recipe, given: Mapping[str, Value]) -> list[Json]:
     """Each row has a `prompt` to answer, or else a `text` to go on with."""
     reading = _reading(recipe, given)
-    table = _table(path, reading.prose, reading, given)
+    table = _table(source, reading.prose, reading, given)
     has_prompts = "prompt-column" in given or reading.candidates("prompt")[0] in table.columns
     has_texts = "text-column" in given or reading.candidates("text")[0] in table.columns
     role = "text" if "text-column" in given or (has_texts and not has_prompts) else "prompt"
@@ -117,11 +123,15 @@ def _reading(recipe: Recipe, given: Mapping[str, Value]) -> Reading:
     return Reading.of(recipe.model_copy(update=stated_settings.model_dump(exclude_unset=True)))
 
 
-def _table(path: Path, wanted: Sequence[str], reading: Reading, given: Collection[str]) -> Table:
-    if not reading.rules.reads_cells:
-        table = v1.read_table(path, reading.features)
+def _table(
+    source: Source, wanted: Sequence[str], reading: Reading, given: Collection[str]
+) -> Table:
+    if isinstance(source, Table):
+        table = source
+    elif not reading.rules.reads_cells:
+        table = v1.read_table(source, reading.features)
     else:
-        table = read_table(path, wanted, reading, Plan(), "classify")
+        table = read_table(source, wanted, reading, Plan(), "classify")
     for role in ("id", "subject"):
         if f"{role}-column" in given and not {*reading.named(role)} <= table.columns.keys():
             raise missing_column(table, role, reading)
@@ -155,6 +165,9 @@ def _values(table: Table, reading: Reading) -> np.ndarray:
     for name, column in zip(reading.features, values.T, strict=True):
         if (column != GAP).any() and (doubt := doubt_about(column, table.columns[name])):
             texts.append(f"The column {name} {doubt[0]}")
+    if len(empty := np.flatnonzero((values == GAP).all(1))):
+        text = f"No feature has a value in {table.place(int(empty[0]))}, so its result is a guess."
+        texts.append(with_count(text, len(empty), "rows"))
     for text in texts:
         warnings.warn(text, stacklevel=4)
     return values
@@ -168,8 +181,9 @@ def _identities(table: Table, reading: Reading) -> list[Json]:
     like_ids = filter(looks_like_id, table.columns)
     names = [n for n in (*reading.candidates("subject"), *like_ids) if n in table.columns]
     others = {name: table.texts(name) for name in names if name != id_column}
+    file = {} if table.path == ROWS else {"file": str(table.path)}
     return [
-        {"file": str(table.path), "line": number, "id": ids[row]}
+        {**file, "line": number, "id": ids[row]}
         | ({"other_ids": {name: cells[row] for name, cells in others.items()}} if others else {})
         for row, number in enumerate(table.numbers)
     ]
@@ -190,11 +204,11 @@ def _read_floats(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, list[Json]
     return rows, [{"file": str(path), "line": number + 1} for number in range(len(rows))]
 
 
-def _read_image(path: Path, recipe: Recipe, bit_depth: int) -> tuple[Tensor, list[Json]]:
+def _read_image(path: Path, recipe: Recipe, reading: Reading) -> tuple[Tensor, list[Json]]:
     try:
         encoded = read_file(path)
         width, height = image_size(encoded)
-        pixels = decode_image(encoded, recipe.image_size, bit_depth).copy()
+        pixels = decode_image(encoded, recipe.image_size, reading.bit_depth, reading.rules).copy()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the image {path}: {cause}. Leave it out.") from None

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -18,6 +19,7 @@ from unlearning.errors import InputError
 from unlearning.export.adapters import adapter_files
 from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, opened
 from unlearning.export.inputs import read_inputs, read_prompts, table_preprocessing, text_inputs
+from unlearning.export.sources import Source, sources_of
 from unlearning.models.architectures import Saved
 from unlearning.models.forms import Form
 from unlearning.models.pinned import restored_form
@@ -163,14 +165,13 @@ class ExportedModel(nn.Module):
         outputs = form.outputs(self._on_its_device(), inputs)
         return form.log_probabilities(outputs) if self.task == "classify" else outputs
 
-    def prepare(
-        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None = None
-    ) -> Tensor:
+    def prepare(self, files: Any, settings: Mapping[str, Value] | None = None) -> Tensor:
         """Read files as training read them.
 
         Args:
             files: Image files; tables, for a model of a table or of texts; or `.npy` files, for a
-                model of a Dataset's floats.
+                model of a Dataset's floats. It is one path or a list of them. In the place of a
+                table's file it may be a DataFrame, a list of dicts, or a dict of cells or columns.
             settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
@@ -179,11 +180,11 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: A file cannot be read or lacks a column, or this is a language model.
         """
-        return self._read(files, settings)[0]
+        if not (sources := sources_of(files)):
+            raise InputError("There is nothing to prepare. Give at least one file or row.")
+        return self._read(sources, settings)[0]
 
-    def predict(
-        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None = None
-    ) -> list[Json]:
+    def predict(self, files: Any, settings: Mapping[str, Value] | None = None) -> list[Json]:
         """Read files, and say what the model makes of each image or line.
 
         Args:
@@ -191,17 +192,19 @@ class ExportedModel(nn.Module):
             settings: How to read them where that differs from training, such as `encoding`.
 
         Returns:
-            For each row its `file` and the task's answer, such as `class` and `probability`.
+            For each row its `file` and the task's answer. A classifier gives the likeliest `class`,
+            its `probability`, and the `probabilities` of all classes.
 
         Raises:
             InputError: A file cannot be read, or lacks a column.
         """
+        sources = sources_of(files)
         if self.task == "generate":
-            asked = (read_prompts(Path(file), self._form.recipe, settings or {}) for file in files)
+            asked = (read_prompts(one, self._form.recipe, settings or {}) for one in sources)
             return self.completed([row for rows in asked for row in rows])
         found = []
-        for start in range(0, len(files), _PREDICTED_TOGETHER):
-            inputs, rows = self._read(files[start : start + _PREDICTED_TOGETHER], settings)
+        for start in range(0, len(sources), _PREDICTED_TOGETHER):
+            inputs, rows = self._read(sources[start : start + _PREDICTED_TOGETHER], settings)
             with torch.no_grad():
                 outputs = torch.cat([self(some).cpu() for some in inputs.split(_ROWS_AT_ONCE)])
             for output, about in zip(outputs, rows, strict=True):
@@ -271,9 +274,9 @@ class ExportedModel(nn.Module):
         return self._published
 
     def _read(
-        self, files: Sequence[str | Path], settings: Mapping[str, Value] | None
+        self, sources: Sequence[Source], settings: Mapping[str, Value] | None
     ) -> tuple[Tensor, list[Json]]:
-        read = [read_inputs(Path(file), self._form, settings or {}) for file in files]
+        read = [read_inputs(one, self._form, settings or {}) for one in sources]
         return torch.cat([inputs for inputs, _ in read]), [
             one for _, file_rows in read for one in file_rows
         ]

@@ -23,7 +23,7 @@ SCORES = {  # by task: what `fa`, `ra` and `ta` hold
 }
 USUAL_TOKENS = 256
 USUAL_DELTA = 1e-5
-NEWEST_READING = 2
+NEWEST_READING = 3
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 RANDOM_FEATURES = "random-features"
 WRITERS = "writers"

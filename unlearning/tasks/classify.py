@@ -19,9 +19,12 @@ class Classify(Task):
         return mean_probabilities(outputs)
 
     def prediction(self, output: Tensor, size: Size) -> Json:
-        probability, label = output.softmax(0).max(0)
-        name = self.recipe.class_names[int(label)]
-        return {"class": name, "probability": round(float(probability), 4)}
+        names = self.recipe.class_names
+        # By digits and not by places, so that a small risk is not shown as none.
+        shares = [float(f"{share:.4g}") for share in output.double().softmax(0).tolist()]
+        label = int(output.argmax())
+        probabilities = dict(zip(names, shares, strict=True))
+        return {"class": names[label], "probability": shares[label], "probabilities": probabilities}
 
     def tallies(self, outputs: Tensor, truth: Tensor) -> Tensor:
         return (outputs.argmax(1) == truth).long()[:, None]

@@ -61,8 +61,9 @@ _COURSE = """
 {% if case.state == "nothing-held" %}{{ step("past", "Nothing is held", case.served_at | moment) }}
 {% elif case.state in ("withdrawn", "no-match") %}{{ step("ended", case.outcome) }}
 {% else %}
-{% if case.served_at and case.served_at != case.removed_at %}
-{{ step("past", "Suppressed, which is no removal", case.served_at | moment) }}
+{% if case.state == "inexact"
+  or evidence and (evidence.get("upgraded_from") or {}).get("guarantee") %}
+{{ step("past", "A first step, which is no removal", case.served_at | moment) }}
 {% endif %}
 {% if case.removed_at %}{{ step("past", "Removed from the model", case.removed_at | moment) }}
 {% else %}

@@ -104,7 +104,7 @@ the site of each. If you record one as it is, its letter will say that nothing i
 <p class="note warn">Correct the rows that are not recorded, and upload the whole sheet again.</p>
 {% endif %}
 <form method="post" action="/import/preview?form={{ filled.key }}" class="buttons">
-{{ ui.token() }}{{ ui.carried({"sheet": result.sheet, "unfound": unfound | join(" ")}) }}
+{{ ui.token() }}{{ ui.carried({"shown": result.sheet, "unfound": unfound | join(" ")}) }}
 {% if result.dry_run %}
 {% if unfound and unfound | length < result.new %}
 <button class="primary" name="step" value="found">

@@ -78,11 +78,11 @@ def image_size(encoded: bytes) -> tuple[int, int]:
     return read_header(encoded).size
 
 
-def upright_rgb(encoded: bytes, bit_depth: int = 0) -> Image.Image:
+def upright_rgb(encoded: bytes, bit_depth: int = 0, rules: Rules = CURRENT) -> Image.Image:
     """Its first frame. What is transparent becomes white."""
     if dicom.is_dicom(encoded):
         read_header(encoded)  # it refuses one that is too large
-        return Image.fromarray(dicom.displayed(encoded, bit_depth)).convert("RGB")
+        return Image.fromarray(dicom.displayed(encoded, bit_depth, rules)).convert("RGB")
     with _opened(encoded) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F":
@@ -97,8 +97,8 @@ def upright_rgb(encoded: bytes, bit_depth: int = 0) -> Image.Image:
         return image.convert("RGB")
 
 
-def decode_image(encoded: bytes, side: int, bit_depth: int = 0) -> Pixels:
-    return stretched(upright_rgb(encoded, bit_depth), side)
+def decode_image(encoded: bytes, side: int, bit_depth: int = 0, rules: Rules = CURRENT) -> Pixels:
+    return stretched(upright_rgb(encoded, bit_depth, rules), side)
 
 
 def stretched(image: Image.Image, side: int) -> Pixels:

@@ -3,16 +3,18 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unlearning.data.v1.rules import Rules
 from unlearning.extras import optional
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
+_DOCUMENTS = ("SR", "KO", "PR", "DOC", "REG", "ECG", "RTSTRUCT", "RTPLAN", "RTRECORD")
 _PREAMBLE = 128
 _MAGIC = b"DICM"
 
@@ -36,6 +38,17 @@ def is_dicom_file(path: Path) -> bool:
             return is_dicom(file.read(_PREAMBLE + len(_MAGIC)))
     except OSError:
         return False
+
+
+def is_document(path: Path) -> bool:
+    """Whether it is a report or the like, which an archive exports beside the images."""
+    if not is_dicom_file(path):
+        return False
+    pydicom = optional("pydicom", "dicom")
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # reading it says why
+        found = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["Modality", "Rows"])
+        return "Rows" not in found and found.get("Modality") in _DOCUMENTS
+    return False
 
 
 @contextmanager
@@ -77,7 +90,7 @@ def _patient(scan: Any) -> tuple[str, str]:
     return str(scan.get("PatientID") or "").strip(), str(issuer or "").strip()
 
 
-def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:
+def displayed(encoded: bytes, bit_depth: int, rules: Rules) -> NDArray[np.uint8]:
     """Its first frame, rescaled and in its first window, or else over its bits' whole range."""
     pixels = optional("pydicom.pixels", "dicom")
     with _opened(encoded, header_only=False) as scan:
@@ -97,13 +110,42 @@ def displayed(encoded: bytes, bit_depth: int) -> NDArray[np.uint8]:
                 if name in scan and scan[name].is_empty:
                     del scan[name]
             values, ends = (pixels.apply_modality_lut(one, scan) for one in (values, ends))
-            if scan.get("VOILUTSequence") or scan.get("WindowWidth"):
+            ends = np.sort(ends)
+            if rules.follows_dicom_display and (table := _grey_table(scan)) is not None:
+                values = _looked_up(values, table, scan.VOILUTSequence[0], ends[0] < 0)
+                ends = np.array([table.min(), table.max()])
+            elif scan.get("VOILUTSequence") or scan.get("WindowWidth"):
                 beyond = np.array([-(2**31), 2**31 - 1])  # they show the range of the result
                 values, ends = (pixels.apply_voi_lut(one, scan) for one in (values, beyond))
-        low = float(ends.min())
-        high = float(ends.max())
+        # With a negative slope, pydicom's result falls towards the window's bright end.
+        low, high = map(float, ends if rules.follows_dicom_display else np.sort(ends))
         shares = ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1)
     return np.asarray(np.rint(255 * (1 - shares if kind == "MONOCHROME1" else shares)), np.uint8)
+
+
+def _grey_table(scan: Any) -> NDArray[Any] | None:
+    """The first VOI table. pydicom's own look-up overflows the type of its entries."""
+    item = next(iter(scan.get("VOILUTSequence") or ()), {})
+    if item.get("LUTDescriptor") is None or (data := item.get("LUTData")) is None:
+        return None
+    entries = item.LUTDescriptor[0] or 2**16
+    if isinstance(data, bytes):
+        is_little = scan.file_meta.TransferSyntaxUID.is_little_endian
+        kind = "u1" if len(data) < 2 * entries else "<u2" if is_little else ">u2"
+        data = np.frombuffer(data, kind)
+    if len(table := np.atleast_1d(data)) < entries:
+        raise ValueError("its table of grey values is shorter than it says")
+    return table[:entries]
+
+
+def _looked_up(
+    values: NDArray[Any], table: NDArray[Any], item: Any, is_signed: bool
+) -> NDArray[Any]:
+    first = int(item.LUTDescriptor[1])
+    if is_signed and first >= 2**15:  # a file may store it without its sign
+        first -= 2**16
+    found: NDArray[Any] = table[(np.rint(values).astype(np.int64) - first).clip(0, len(table) - 1)]
+    return found
 
 
 def _lift_functional_groups(scan: Any) -> None:

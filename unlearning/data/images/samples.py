@@ -128,7 +128,7 @@ def assembled(found: Listing, read: Reader) -> Source:
             try:
                 if hashlib.sha256(encoded).hexdigest() != samples[row].content:
                     raise ValueError("it changed while it was read")
-                yield decode_image(encoded, side, reading.bit_depth)[None]
+                yield decode_image(encoded, side, reading.bit_depth, reading.rules)[None]
             except ValueError as cause:
                 samples[row].unreadable(cause)
                 raise BadData(samples[row].problem()) from None
@@ -247,7 +247,7 @@ def _brightness(found: Listing, read: Reader) -> str | None:
     flat = []
     with suppress(BadData, ValueError):  # decoding names such a file
         for encoded in read(np.array(rows[:: len(rows) // _LOOKED_AT + 1], np.intp)):
-            pixels = np.asarray(upright_rgb(encoded, found.reading.bit_depth))
+            pixels = np.asarray(upright_rgb(encoded, found.reading.bit_depth, found.reading.rules))
             brightest = max(brightest, int(pixels.max()))
             flat.append(np.ptp(np.percentile(pixels, (1, 99))) < _FLAT)
             saturated.append((pixels == 255).mean())

@@ -1,4 +1,4 @@
-"""Every way in which the first rules of reading differ from today's.
+"""Every way in which earlier rules of reading differ from today's.
 
 The rows of the federations that began under them have their ids and hashes from these rules, so
 nothing in this folder may change. A reader asks for a rule by its name, and never for a version.
@@ -33,10 +33,14 @@ class Rules(NamedTuple):
     reads_all_of_coco: bool  # crowds, and an entry's further fields
     reads_all_of_parquet: bool  # `split`, paths in the place of files, and -1 for no label
 
+    # The second rules lack these too.
+    follows_dicom_display: bool  # with a table of grey values, and with a negative slope
+
 
 FIRST = Rules(*[False] * len(Rules._fields))
 CURRENT = Rules(*[True] * len(Rules._fields))
+SECOND = CURRENT._replace(follows_dicom_display=False)
 
 
 def rules_of(version: int) -> Rules:
-    return FIRST if version == 1 else CURRENT
+    return {1: FIRST, 2: SECOND}.get(version, CURRENT)
