@@ -163,7 +163,7 @@ class JobLoop:
         for kind in WAITING_KINDS:
             self.schedule.put_off(kind, 0)
         with self.server.ledger.read() as session:
-            if not lookup.requests_with(session, Status.WAITING):
+            if not session.scalar(select(Request.id).filter_by(status=Status.WAITING).limit(1)):
                 return
         with self.server.ledger.write() as session:
             session.execute(update(Request).filter_by(status=Status.WAITING).values(retry_at=0))

@@ -117,7 +117,9 @@ class Schedule:
             methods = [name for name in asked if load_method(name).guarantee == "exact"]
         joins = or_(Request.method == first.method, Request.status == Status.WAITING)
         alike = eligible.where(Request.method.in_(methods), joins, Request.id != first.id)
-        alike = alike.where(~Request.alone)
+        # Those that wait for an absent site must not crowd out those that can be served.
+        order = Request.status == Status.WAITING, ~due, Request.number
+        alike = alike.where(~Request.alone).order_by(None).order_by(*order)
         others = session.execute(alike.add_columns(due).limit(MAX_BATCH - 1)).all()
         batch = [first, *(request for request, _ in others)]
         if not any(request.shown.startswith("client:") for request in batch):

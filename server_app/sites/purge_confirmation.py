@@ -24,6 +24,7 @@ from unlearning.errors import FedforgetError
 from unlearning.protocol.documents import Json, Status
 from unlearning.protocol.targets import natural_order
 
+_UNCONFIRMED = lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None)
 _REPEATED = "The earlier purge was confirmed by a count, which is no proof. Each site purges again."
 
 
@@ -59,8 +60,7 @@ def _unconfirmed_sites(request: Request) -> set[str]:
 
 def unconfirmed(session: Session) -> Sequence[Request]:
     """The purged requests that some site has not confirmed."""
-    query = select(Request).where(lookup.IS_UNCONFIRMED, Request.purged_at.is_not(None))
-    return session.scalars(query).all()
+    return session.scalars(select(Request).where(*_UNCONFIRMED)).all()
 
 
 def repeat_unproven(server: Server, session: Session) -> None:
@@ -90,8 +90,11 @@ def purge_returned(server: Server) -> None:
     with server.ledger.read() as session:
         returned = confirmed(server, session)
         written_off = lookup.facts(session).written_off
+        awaited = select(Request.id, Request.purge_pending, Request.unpurged)
         ids = [
-            request.id for request in unconfirmed(session) if returned & _unconfirmed_sites(request)
+            request_id
+            for request_id, pending, unpurged in session.execute(awaited.where(*_UNCONFIRMED))
+            if not returned.isdisjoint([*pending, *unpurged])
         ]
     if not ids and returned.isdisjoint(written_off):
         return

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 import pytest
 
 from client_app import answering
+from server_app.jobs import schedule
 from server_app.ledger.cases.listing import CasePage
 from server_app.ledger.paging import Page
 from server_app.ledger.store import ModelStore
@@ -75,3 +76,15 @@ def test_failed_request_counts_until_a_person_has_dealt_with_it(end, clinic, mon
         assert clinic.status(request["id"])["repeated_as"] == later["id"]
         clinic.purge()
     assert counts(clinic) == {0}
+
+
+def test_requests_that_wait_for_an_absent_site_do_not_crowd_out_the_others(clinic, monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_BATCH", 3)
+    clinic.grid.offline = {"south"}
+    for n in range(4):
+        assert clinic.forget(f"subject:S{n}", "south")["status"] == "waiting"
+    asked = [clinic.submit(f"subject:P{n}", "north") for n in (1, 2, 3)]
+    clinic.drain()
+    served = [clinic.status(one) for one in asked]
+    assert [one["status"] for one in served] == ["done"] * 3
+    assert len({one["model_after"] for one in served}) == 1
