@@ -28,7 +28,7 @@ def of_analytic(name: str, settings: dict[str, str]) -> None:
     data = head_attack.Data.of(settings)
     trials = TRIALS * (4 if len(data.labels) < FEW_ROWS else 1)
     heads, named = zip(*head_attack.trials(data, trials, (1, VERSIONS)), strict=True)
-    plain = data.accuracy(data.form.head(data.sums, None))
+    plain = data.accuracy(data.plain())
     noised = float(np.mean([data.accuracy(head) for head in heads]))
     scores = (f"{x:.2f}" for x in (plain, noised, plain - noised))
     row(name, trials, *(100 * np.mean(named, 0)).tolist(), *scores)
@@ -36,7 +36,7 @@ def of_analytic(name: str, settings: dict[str, str]) -> None:
 
 def by_odds(rig: Rig, inputs: torch.Tensor, labels: torch.Tensor, *models: Tensors) -> int:
     """The row whose label's odds have fallen furthest."""
-    form, odds = rig.server.model.form, []
+    form, odds = rig.server.model.form.under(rig.model.summary), []
     for model in models:
         logs = form.log_probabilities(form.outputs(model, inputs).double())
         is_true = one_hot(labels, logs.shape[1]).bool()
@@ -48,7 +48,7 @@ def by_head(
     rig: Rig, inputs: torch.Tensor, labels: torch.Tensor, ids: list[str], *models: Tensors
 ) -> int:
     """The row of the changed shard that best explains the change of its head."""
-    form = rig.server.model.form
+    form = rig.server.model.form.under(rig.model.summary)
     assert isinstance(form, FedWiperForm)
     changed = next(n for n in models[0] if not torch.equal(models[0][n], models[1][n]))
     shard = changed.partition("/")[0]

@@ -36,6 +36,7 @@ class Report:
     taken: list[Taken] = field(default_factory=list)
     unsearched: str | None = None
     described: Description | None = None
+    groups: list[str] = field(default_factory=list)
     hello: Hello | None = None
 
 

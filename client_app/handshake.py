@@ -3,13 +3,16 @@
 from contextlib import suppress
 from logging import WARNING
 
+import numpy as np
 from flwr.common import log
 
 from client_app.call import Call
 from client_app.state.files import WARNINGS
 from unlearning.data.inspection import surprises
+from unlearning.data.labels import require_classes
 from unlearning.data.opening import source_of
 from unlearning.data.reading import Reading
+from unlearning.data.tables.agreement import Sketch, sketches_of
 from unlearning.errors import InputError
 from unlearning.io.files import write_file
 from unlearning.io.problems import listed, without_names
@@ -22,8 +25,14 @@ def introduce(call: Call) -> Reply:
     has_begun = bool(call.header.base)
     description = public_key = None
     unreadable = keyless = faulty = None
+    sketches: tuple[Sketch, ...] = ()
     try:
-        description = source_of(call.recipe).description
+        source = source_of(call.recipe)
+        if not has_begun:
+            require_classes(source.description, call.recipe)
+        description = source.description
+        if description.features and not call.place.simulated:
+            sketches = sketches_of(next(source.decode(np.arange(len(source.ids)), 0)))
     except InputError as error:
         unreadable = without_names(error, call.recipe.data)
     objection = _objection_to_joining(call) if has_begun else None
@@ -45,6 +54,7 @@ def introduce(call: Call) -> Reply:
     call.report.hello = Hello(
         simulated_clients=call.place.simulated,
         data=None if objection else description,
+        sketches=() if objection else sketches,
         policy=call.policy,
         public_key=public_key,
         problem=problem and problem[:4000],

@@ -1,15 +1,18 @@
 """A node's rows and model, as a method's step sees them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from client_app.call import Call
 from client_app.data.data_status import DataCheck
 from client_app.data.inputs import Inputs
+from unlearning.data.reading import names_in
 from unlearning.devices import use_device
 from unlearning.errors import InputError, Unavailable
 from unlearning.io.problems import without_names
@@ -20,8 +23,11 @@ from unlearning.models.forms import Encoder, Form
 from unlearning.protocol.headers import EXTRA_TENSORS, TENSORS
 from unlearning.protocol.targets import Target
 from unlearning.registry import load_method
-from unlearning.rows.table import Mask, Rows
+from unlearning.rows.id_columns import every_token, has_any
+from unlearning.rows.table import Mask, Rows, without_subject
 from unlearning.tensors import Reply, Tensors, moved
+
+_LONGEST_GROUP = 60  # characters of its name
 
 
 class PartsMissing(Exception):
@@ -61,14 +67,15 @@ class NodeSite(Site):
         self.received = moved(of_this_round[TENSORS], self.device)
         self.extra_tensors = moved(of_this_round[EXTRA_TENSORS], self.device)
         self.models = [self._assembled(digests) for digests in header.models]
+        self.summaries = header.summaries
         if header.rows == "new":
             self._admit()
 
     def _follow_policy(self) -> None:
         policy = self.call.policy
         self.min_count = max(self.call.header.min_count, policy.min_count or 0)
-        is_guarded = self.recipe.epsilon or not policy.trust_server
-        self.withholds_below = self.min_count if is_guarded else policy.min_count or 0
+        self.is_guarded = bool(self.recipe.epsilon or not policy.trust_server)
+        self.withholds_below = self.min_count if self.is_guarded else policy.min_count or 0
         self.reports_ranks = not policy.min_count
 
     def _admit(self) -> None:
@@ -146,6 +153,20 @@ class NodeSite(Site):
 
     def cached_examples(self, rows: Rows, encoder: Encoder | None) -> Examples:
         return self._inputs.examples(rows, encoder)
+
+    def grouped(self, rows: Rows, column: str, most: int) -> list[Mask]:
+        allowed = names_in(self.call.policy.group_columns)
+        if not (self.call.place.simulated or column in allowed):
+            return []
+        values = np.array(self.local_data.column_of(rows, column))
+        sizes = Counter(values.tolist()).most_common(most)
+        names = [name for name, size in sizes if size >= self.min_count]
+        self.call.report.groups = [name[:_LONGEST_GROUP] for name in names]
+        return [values == name for name in names]
+
+    def trained_on_any_of(self, rows: Rows) -> int:
+        trained = self.trained_on.compress(~without_subject(self.trained_on))
+        return int(has_any(rows["subject"], every_token(trained["subject"])[0]).sum())
 
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         if self.form.scores_are_cached and len(rows) and rows["held_out"].all():

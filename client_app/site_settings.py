@@ -38,6 +38,8 @@ def require_permitted(
 ) -> None:
     if objection := policy.objection(recipe, restarts):
         raise Unavailable(objection)
+    if recipe.summarised and load_method(recipe.method).hides_rows(recipe):
+        raise WorkError("Where it is to hide its rows, it sends no totals for a summary.")
     steps = (header.step, header.arguments.get(EXTRA_STEP, ""))
     methods = [load_method(method_of(step)) for step in steps if method_of(step)]
     if recipe.epsilon and not all(method.takes_noise for method in methods):

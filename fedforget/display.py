@@ -20,6 +20,7 @@ from unlearning.protocol.documents import (
     privacy_in_words,
     shown_score,
 )
+from unlearning.protocol.evaluations import evaluation_tables, headline
 from unlearning.protocol.targets import KINDS
 
 _LISTED_CLASSES = 50
@@ -121,6 +122,10 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
         say(f"Not erased: {unerased}, with {late} past the deadline.")
         if summary["next"]:
             say("To list them: --only not-erased, or --only overdue")
+    if evaluation := summary.get("evaluation"):
+        say(f"On held-out rows: {headline(evaluation)}. `fedforget evaluate` says more.")
+        for note in evaluation["notes"]:
+            say(note)
 
 
 def show_request(request: Json, with_privacy: bool = True) -> None:
@@ -414,6 +419,10 @@ def show_predictions(document: Json) -> None:
             return _plain(Counter(box["class"] for box in one["boxes"])) or "nothing"
         if "embedding" in one:
             return "a vector, which --json prints; or give --text to compare it with"
+        if "value" in one:
+            return str(one["value"])
+        if "classes" in one:
+            return _plain(one["probabilities"])
         return _plain(
             one.get("shares") or one.get("similarities") or {one["class"]: one["probability"]}
         )
@@ -426,3 +435,16 @@ def show_predictions(document: Json) -> None:
         line += f" ({one['id']})" if one.get("id") else ""
         drawing = f" (drawn in {one['drawing']})" if "drawing" in one else ""
         say(f"{one['file']}{line}: {answer(one)}{drawing}" if "file" in one else answer(one))
+        if explanation := one.get("explanation"):
+            say(f"  The {explanation['of']}: {explanation['baseline']:g} for a typical row, and")
+            for name, part in explanation["columns"].items():
+                say(f"  {part:+10.3g} from {name}")
+
+
+def show_evaluation(evaluation: Json) -> None:
+    say(f"Model: {evaluation['model']}")
+    for title, columns, rows in evaluation_tables(evaluation):
+        say(title)
+        table(columns, rows)
+    for note in evaluation["notes"]:
+        say(note)

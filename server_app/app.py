@@ -11,6 +11,7 @@ from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
 from server_app.events import Events
+from server_app.forgetting import evaluation
 from server_app.jobs.loop import JobLoop, explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS, Ledger
@@ -56,6 +57,7 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             (loop := JobLoop(server)).drain()
             if _queued_last_purge(server, pending):
                 loop.drain()
+            evaluation.keep_current(server)
             summary = write_summary(state, ledger, running=False) or {}
             write_report(state, ledger)
             for request in summary["requests"]:

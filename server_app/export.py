@@ -14,6 +14,7 @@ from server_app.ledger.standing import Standing, timestamp
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Request
 from server_app.receipts.issuing import Receipts
+from server_app.report.evaluation import model_card
 from server_app.state import State
 from unlearning.errors import Unavailable, WorkError
 from unlearning.export import files as names
@@ -52,7 +53,9 @@ def export_files(
         facts = lookup.model(session)
         if settings.secure_aggregation and len(lookup.staying_clients(session)) < FEWEST_MEMBERS:
             raise WorkError(f"There is no model to export. {TOO_FEW_SITES}")
-        published = ModelStore(state.models).load(version.model).tensors()
+        model = ModelStore(state.models).load(version.model)
+        published = model.tensors()
+        card = model_card(settings, version.digest, lookup.evaluation(session, client))
         receipts = Receipts(state)
         head = lookup.receipt_head(session)
         chain = receipts.of_all(session) if client is None else None
@@ -60,9 +63,10 @@ def export_files(
     if form is None:
         expected = BaseDigests(facts.base, facts.text_base)
         form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)
-    files = model_files(form, published, facts_of_requests, onnx)
+    files = model_files(form.under(model.summary), published, facts_of_requests, onnx)
     if json.loads(files[names.DESCRIPTION])["digest"] != version.digest:
         raise Unavailable("The model changed while it was being exported. Try again.")
+    files[names.CARD] = card.encode()
     files[names.PUBLIC_KEY] = state.public_key.read_bytes()
     if chain:
         files[names.RECEIPTS] = json.dumps(chain, indent=2).encode()

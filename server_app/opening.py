@@ -152,7 +152,8 @@ def _check_data(federation: Federation, excluded: list[Target], target: Target |
     if silent := federation.clients.known - survey.replies.keys():
         raise federation.waiting_for(silent)
     for one, found in zip(context.targets, survey.found, strict=True):
-        if not (found.samples if one is target else found.matches.any()):
+        must_be_trained = one is target and not one.has_ids  # a person may be held out
+        if not (found.samples if must_be_trained else found.matches.any()):
             raise matches_nothing(one, found)
     if not sum(survey.remaining.values()):
         if context.targets:

@@ -22,6 +22,7 @@ from unlearning.models.forms import Form
 from unlearning.protocol.documents import DEFAULT_MODEL, Json
 from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import Target
+from unlearning.summary.rounded import summary_in
 
 _REFERENCE = "reference/"
 _RECENT = 20_000  # parts, which fit into one query
@@ -56,12 +57,14 @@ class ServedModel:
         with self.ledger.read() as session:
             facts = lookup.model(session)
             self.host.lists.refresh(session)
+            version = lookup.current_version(session)
             return JobContext(
                 forgotten=self.host.lists.forgotten,
                 lifted=frozenset(without),
                 targets=targets,
                 history=facts.history,
-                manifests=_manifests(facts, lookup.current_version(session)),
+                manifests=_manifests(facts, version),
+                summary=summary_in(version.model["notes"]) if version else None,
                 stored=self._stored,
             )
 

@@ -32,6 +32,7 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
         server = open_server(federation, state, ledger, events)
         metrics = stack.enter_context(metrics_service(server)) if lasts else None
         api.details |= {"address": address, "metrics": metrics}
+        api.has_job_loop = True
         api.open(server)
         if lasts:
             events.emit("serving", **api.details)

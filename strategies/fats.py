@@ -44,7 +44,7 @@ class Fats(TaskVectorStrategy):
         return self.replay(earlier.with_notes(rounds=clean), after=clean)
 
     def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
-        later = self.context.history[self._clean_rounds(survey) :]
+        later = self.context.history[0 if self.checks_summary else self._clean_rounds(survey) :]
         return {client for present in later for client in present} & set(self.clients)
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:

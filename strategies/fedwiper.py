@@ -64,6 +64,8 @@ class FedWiper(UnlearningStrategy):
         return self.repeat("replay", len(self.context.history), reset, replayed)
 
     def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
+        if self.checks_summary:
+            return super().needs(model, survey, place)
         return set(self._shards_by_client(model, self._touched(model, survey, [place])))
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
@@ -71,7 +73,7 @@ class FedWiper(UnlearningStrategy):
         trainings = sum(map(len, assigned.values()))
         return self.traffic(len(self.context.history), trainings, self.form.new_sub_model(""))
 
-    def warnings(self, survey: LocateResult) -> list[str]:
+    def warnings(self, model: Model, survey: LocateResult) -> list[str]:
         rows = [group["shards"] for _, group in survey.replies.each("touched")]
         if len(rows) and self.form.options.shards > 1 and torch.cat(rows).any(0).all():
             return ["The data is in every shard, so all sub-models will be trained again."]

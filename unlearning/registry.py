@@ -87,7 +87,7 @@ class Method:
     name: str
     summary: str
     guarantee: Guarantee
-    form: "type[Form]"
+    form: "Callable[..., Form]"
     targets: tuple[str, ...] = KINDS
     tasks: tuple[str, ...] = ("classify",)
     honours: tuple[str, ...] = ()

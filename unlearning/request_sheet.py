@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from unlearning.data.reading import Reading
 from unlearning.data.tables.cells import date_of, values_of
 from unlearning.errors import InputError, listing
 from unlearning.io import workbooks
@@ -130,7 +131,7 @@ def _days(table: Table, column: str | None, settings: DataSettings) -> tuple[lis
     """For each row in ISO 8601, or empty; with any warnings."""
     if column is None:
         return [""] * len(table), []
-    values, warnings = values_of(table, [column], settings)
+    values, warnings = values_of(table, [column], Reading.model_construct(**dict(settings)))
     days = values[:, 0].tolist()
     notes = list(map(str, warnings))
     if serials := {

@@ -17,6 +17,7 @@ from unlearning.tensors import COUNT, Tensors
 _WHOLE_NUMBERS = 2**24  # float32 holds all of them up to here
 SUMMED_TOGETHER = 8192  # rows
 _PROBES = 32
+NAMES = ("gram", "moments")
 SHARPNESS = 10.0  # turns ridge outputs, which are near 0 or 1, into logits
 
 
@@ -39,11 +40,11 @@ def empty_sums(width: int, classes: int, dtype: torch.dtype) -> Tensors:
 
 
 def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
-    """The sums over chunks of (features, labels), in the type of `empty`.
+    """The sums over chunks of features with their labels or targets, in the type of `empty`.
 
     For int8 features, in chunks of up to 100,000 rows, they are exact, so no order matters.
     """
-    sums = {name: zero.clone() for name, zero in empty.items()}
+    sums = {name: empty[name].clone() for name in NAMES}
     classes = sums["moments"].shape[1]
     for features, labels in chunks:
         if features.is_floating_point():
@@ -53,8 +54,11 @@ def sums_of(chunks: Iterable[tuple[Tensor, Tensor]], empty: Tensors) -> Tensors:
             wide = features.float()
             gram = _exact_gram(wide.numpy()) if wide.is_cpu else _exact_gram_on_device(wide)
         sums["gram"] += gram.to(sums["gram"].dtype)
-        members = one_hot(labels.to(wide.device), classes).float()
-        moments = (members.T @ wide).cpu()  # Bᵀ is far quicker than B
+        if labels.dim() == 1:
+            members = one_hot(labels.to(wide.device), classes).float()
+            moments = (members.T @ wide).cpu()  # Bᵀ is far quicker than B
+        else:
+            moments = labels.cpu().double().T @ wide.cpu().double()
         sums["moments"] += moments.T.to(sums["moments"].dtype)
     return sums
 
@@ -74,7 +78,7 @@ def narrowed(sums: Tensors) -> Tensors:
     """Integer sums in 32 bits, if they fit. G's largest values are on its diagonal."""
     largest = max(int(diagonal(sums).max()), int(sums["moments"].abs().max()))
     kind = torch.int32 if largest < 2**31 else torch.int64
-    return sums | {name: sums[name].to(kind) for name in ("gram", "moments")}
+    return sums | {name: sums[name].to(kind) for name in NAMES}
 
 
 def _exact_gram(wide: NDArray[np.float32]) -> Tensor:
@@ -93,6 +97,22 @@ def _exact_gram_on_device(wide: Tensor) -> Tensor:
     return packed(gram.cpu())
 
 
+def factorised(lower: Tensor) -> Tensor:
+    """Cholesky's factor of a matrix, from its lower triangle."""
+    factor: Tensor
+    factor, failed = torch.linalg.cholesky_ex(lower)
+    if failed:
+        raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
+    return factor
+
+
+@functools.lru_cache(maxsize=2)
+def probes(width: int, count: int) -> Tensor:
+    """Fixed random signs, for estimating a trace."""
+    draws = scrambled(np.arange(width * count, dtype=np.uint64), "probe") % np.uint64(2)
+    return torch.from_numpy(draws.astype(np.float64) * 2 - 1).view(width, count)
+
+
 class Solution:
     """W = (G + λI)⁻¹ B, with a row for each feature and a column for each class.
 
@@ -105,9 +125,7 @@ class Solution:
         self.penalty = penalty
         upper = unpacked(sums)
         upper.diagonal().add_(penalty)
-        self.factor, failed = torch.linalg.cholesky_ex(upper.T)  # it reads only the lower triangle
-        if failed:
-            raise Unsolvable("The sums have no solution, so some of them are not sums over rows.")
+        self.factor = factorised(upper.T)
         self.head: Tensor = torch.cholesky_solve(sums["moments"].double(), self.factor)
         self.present = sums["moments"].any(0)  # the classes that have rows
 
@@ -119,8 +137,7 @@ class Solution:
     def leverage(self) -> float:
         """How far a row's own label moves its output, on average."""
         width = len(self.head)
-        draws = scrambled(np.arange(width * _PROBES, dtype=np.uint64), "probe") % np.uint64(2)
-        signs = torch.from_numpy(draws.astype(np.float64) * 2 - 1).view(width, _PROBES)
+        signs = probes(width, _PROBES)
         # Hutchinson's estimate of the trace of (G + λI)⁻¹, whose exact value would triple the time.
         solved = torch.linalg.solve_triangular(self.factor, signs, upper=False)
         trace = float(solved.square().sum()) / _PROBES

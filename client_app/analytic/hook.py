@@ -15,7 +15,9 @@ from client_app.site import NodeSite
 from client_app.state.files import ModelFiles
 from unlearning.errors import FedforgetError, Unavailable, WorkError
 from unlearning.methods.analytic.steps import SUBTRACT
+from unlearning.methods.analytic.targets import Targets
 from unlearning.protocol.steps import THOROUGH
+from unlearning.summary.rounded import Summary
 from unlearning.tensors import Reply
 
 
@@ -52,7 +54,8 @@ class AnalyticHook(MethodHook):
         assert isinstance(reconciler.method_record, NoiseRecord)
         # A message's own word is not enough, since the rows could be released again after it.
         classes = call.recipe.class_names
-        reconciler.method_record.releases.purge(call.memory.purged_for_good(classes), classes)
+        columns = Targets(call.recipe, Summary()).names
+        reconciler.method_record.releases.purge(call.memory.purged_for_good(classes), columns)
         manifest = reconciler.manifest
         with ExitStack() as stack:
             with suppress(FedforgetError):  # a purge must work even without the base model

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from client_app.analytic.release_record import ReleaseRecord
 from unlearning.errors import WorkError
 from unlearning.local.site import Examples
+from unlearning.methods.analytic.forms import RidgeForm
 from unlearning.methods.analytic.release import Features, Release
-from unlearning.methods.analytic.steps import RELEASE_FIELDS, RidgeForm
+from unlearning.methods.analytic.steps import RELEASE_FIELDS
 from unlearning.protocol.documents import Json
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import Rows
@@ -37,7 +38,7 @@ class Releaser:
         self._record = record
         self._examples = examples
         # Under another recipe, such as with other columns for ids, the same rows would seem new.
-        features = form.encoder({}).key, form.network.body_digest, form.width
+        features = form.stored_encoder.key, form.network.body_digest, form.width
         terms = json.dumps([stated.model_dump(exclude=_IMMATERIAL), features], sort_keys=True)
         if record.release is None:
             record.terms = terms
@@ -46,7 +47,8 @@ class Releaser:
                 "Its rows were released under another recipe, and it would "
                 "spend their budget again. Restore the server's state."
             )
-        self._classes = stated.class_names
+        self._targets = form.targets
+        self._classes = form.targets.names
         empty = Release.empty(form.noise, form.width, self._classes, restarts)
         self._release = (record.release or empty).with_classes(self._classes)
 
@@ -77,7 +79,8 @@ class Releaser:
 
     def _encoded(self, rows: Rows) -> tuple[Features, NDArray[np.int64]]:
         examples = self._examples(rows)
-        return examples.mapped(lambda inputs: inputs).cpu().numpy(), examples.labels.cpu().numpy()
+        targets = self._targets.of(examples.truth(torch.arange(len(rows))))
+        return examples.mapped(lambda inputs: inputs).cpu().numpy(), targets.cpu().numpy()
 
     def _answer(self, release: Release, retained: Rows) -> tuple[Tensors, Tensors]:
         sums = release.sums()

@@ -7,8 +7,10 @@ from client_app.analytic.releasing import Releaser
 from client_app.analytic.stored_sums import StoredSums
 from client_app.site import NodeSite
 from unlearning.errors import WorkError
+from unlearning.methods.analytic.forms import RidgeForm
 from unlearning.methods.analytic.release import require_protectable
-from unlearning.methods.analytic.steps import RUNNING, SUBTRACT, KeepsSums, RidgeForm
+from unlearning.methods.analytic.steps import RUNNING, SUBTRACT, KeepsSums
+from unlearning.rows.table import Rows
 from unlearning.settings import Recipe
 from unlearning.tensors import Tensors, summed
 
@@ -25,11 +27,7 @@ class AnalyticSite(NodeSite, KeepsSums):
         if self.recipe.epsilon:
             raise WorkError("With epsilon, it sends no sums without noise.")
         header = self.call.header
-        stored = StoredSums(self.call, self.call.cache)
-        rows = self.local_data.without(self.in_use, self.targets)
-        if not stored.are_at_hand(rows):
-            self.refuse_replay(rows)
-        _ = self.form  # on its device, for any features that must be computed
+        stored, rows = self._stored_and_retained()
         if header.scratch:
             return stored.from_nothing(rows)
         may_go_on = SUBTRACT in header.arguments or RUNNING in header.arguments
@@ -45,12 +43,24 @@ class AnalyticSite(NodeSite, KeepsSums):
             stored.keep(self.manifest, self.in_use, summed([stored.from_nothing(leaving)], sums))
         return sums
 
+    def retained_totals(self) -> Tensors:
+        stored, rows = self._stored_and_retained()
+        return stored.totals(rows)
+
+    def _stored_and_retained(self) -> tuple[StoredSums, Rows]:
+        stored = StoredSums(self.call, self.call.cache)
+        rows = self.local_data.without(self.in_use, self.targets)
+        if not stored.are_at_hand(rows):
+            self.refuse_replay(rows)
+        _ = self.form  # on its device, for any features that must be computed
+        return stored, rows
+
     def released_sums(self) -> tuple[Tensors, Tensors]:
         header = self.call.header
         form = self.form_as(RidgeForm)
         record = self.call.reconciler.method_record
         assert isinstance(record, NoiseRecord)
-        examples = partial(self.cached_examples, encoder=form.encoder({}))
+        examples = partial(self.cached_examples, encoder=form.stored_encoder)
         stated = Recipe.model_validate(header.recipe)
         releaser = Releaser(record.releases, form, stated, record.restarts, examples)
         rows = self.local_data.without(self.in_use, self.targets)

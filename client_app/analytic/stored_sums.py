@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from client_app.analytic.row_index import RowIndex
 from client_app.call import Call
@@ -30,11 +31,12 @@ from unlearning import ridge
 from unlearning.data.source import Indices
 from unlearning.errors import FedforgetError
 from unlearning.io.files import sync_directory
-from unlearning.methods.analytic.steps import RidgeForm
-from unlearning.rows import canary
+from unlearning.local.truth import truth_of
+from unlearning.methods.analytic.forms import RidgeForm
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import STILL_IN_USE, Mask, Rows, without_subject
-from unlearning.tensors import COUNT, Tensors, counted, summed
+from unlearning.summary.totals import TOTALS, empty_totals, totals_of
+from unlearning.tensors import Tensors, counted, summed
 
 SUMS_FOLDER = "sums"
 TOTAL_FILE = "total.npz"
@@ -63,9 +65,11 @@ class Total:
         names = ("facts", "out", "gram", "moments", "count", "nonce", "like", "fences", "size")
         with suppress(Damaged):
             if stored := read_arrays(directory / TOTAL_FILE, *names, GROUPS):
-                sums = {name: torch.from_numpy(stored[name]) for name in ("gram", "moments")}
-                index = RowIndex.described(directory, stored)
                 facts = json.loads(str(stored["facts"]))
+                sums = {
+                    n: torch.from_numpy(stored[n]) for n in (*ridge.NAMES, TOTALS) if n in stored
+                }
+                index = RowIndex.described(directory, stored)
                 return cls(index, counted(sums, int(stored["count"])), stored["out"], facts)
         return None
 
@@ -90,7 +94,7 @@ class StoredSums:
         self._reconciler = call.reconciler
         self._directory = call.files.directory / SUMS_FOLDER
         self._inputs = Inputs(self.local_data, form, cache)
-        self._encoder = form.encoder({})
+        self._encoder = form.stored_encoder
         self._features = self._inputs.stored_file(self._encoder, held_out=False)
 
     @cached_property
@@ -109,6 +113,11 @@ class StoredSums:
 
     def from_nothing(self, rows: Rows) -> Tensors:
         return self._sums_of(self._with_features(rows))
+
+    def totals(self, rows: Rows) -> Tensors:
+        recipe = self.local_data.recipe
+        each = (totals_of(*chunk, recipe) for chunk in self._chunks(self._with_features(rows)))
+        return counted({TOTALS: sum(each, empty_totals(recipe))}, len(rows))
 
     def updated(self, rows: Rows) -> Tensors:
         """The sums over these rows, by adding to the last total and subtracting from it."""
@@ -186,7 +195,8 @@ class StoredSums:
 
     @property
     def _kind(self) -> list[Any]:
-        return [self._features.name, list(self.local_data.recipe.class_names)]
+        summary = [self.form.summary.digest] if self.form.summary else []
+        return [self._features.name, list(self.local_data.recipe.class_names), *summary]
 
     def _with_features(self, rows: Rows) -> Rows:
         """With the places and checksums of their features. Those that are missing are computed."""
@@ -197,21 +207,16 @@ class StoredSums:
         return indexed
 
     def _sums_of(self, indexed: Rows) -> Tensors:
-        empty = self.form.empty_sums()
-        if not len(indexed):
-            return counted(empty, 0)
-        values = np.load(self._features, mmap_mode="r")["value"]
-        labels = canary.taught(indexed, self.local_data.recipe, self.local_data.client)
-        starts = range(0, len(indexed), ridge.SUMMED_TOGETHER)
-        spans = (slice(start, start + ridge.SUMMED_TOGETHER) for start in starts)
-        chunks = (
-            (
-                torch.from_numpy(np.asarray(values[indexed["feature"][s]])).to(self._inputs.device),
-                torch.from_numpy(labels[s]),
-            )
-            for s in spans
-        )
-        return ridge.sums_of(chunks, empty) | {COUNT: torch.tensor(len(indexed))}
+        each = (self.form.sums_of(*chunk) for chunk in self._chunks(indexed))
+        return counted(summed(each, self.form.empty_sums()), len(indexed))
+
+    def _chunks(self, indexed: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """What is stored of the rows, with their truth."""
+        for start in range(0, len(indexed), ridge.SUMMED_TOGETHER):
+            some = indexed[start : start + ridge.SUMMED_TOGETHER]
+            values = np.load(self._features, mmap_mode="r")["value"][some["feature"]]
+            truth = truth_of(some, self.local_data.recipe, self.local_data.client)
+            yield torch.from_numpy(np.asarray(values)).to(self._inputs.device), truth
 
 
 def discard_sums(files: ModelFiles) -> None:

@@ -17,6 +17,7 @@ from unlearning.devices import has_room
 from unlearning.local.encoding import encoded_batches
 from unlearning.local.resident import resident
 from unlearning.local.site import Examples
+from unlearning.local.truth import truth_of
 from unlearning.models.forms import Encoder, Form
 from unlearning.rows import canary
 from unlearning.rows.table import Mask, Rows
@@ -45,6 +46,9 @@ class Inputs:
         annotations = Examples(*self._annotations(rows), labels) if self.form.task.taps else None
         if self.recipe.task == "generate":
             annotations = Examples(stored, places, labels, transform=scored_tokens)
+        if self.recipe.has_outcomes:
+            truth = truth_of(rows, self.recipe, self.client)
+            annotations = Examples(truth, np.arange(len(rows)), labels)
         examples = Examples(stored, places, labels, annotations)
         fits = has_room(self.device, stored[0].nbytes * len(rows))
         return resident(examples) if fits else examples

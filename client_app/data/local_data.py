@@ -16,7 +16,7 @@ from client_app.state.files import Damaged, ModelFiles
 from client_app.state.manifest import Manifest
 from client_app.state.marks import Marker
 from unlearning.data.describing import described_without
-from unlearning.data.opening import fingerprint, is_dataset, open_unchecked, watched_files
+from unlearning.data.opening import fingerprint, is_slow_to_watch, open_unchecked, watched_files
 from unlearning.data.reading import Reading
 from unlearning.data.source import Description, Indices, Pixels, Source
 from unlearning.data.tables.ways import to_remember
@@ -38,7 +38,7 @@ from unlearning.rows.table import (
 )
 from unlearning.rows.target_set import TargetSet
 from unlearning.settings import Recipe
-from unlearning.spelling import class_key
+from unlearning.spelling import GAPS, class_key, plain
 
 _QUOTED_CHARACTERS = 2500
 
@@ -135,6 +135,9 @@ class LocalData:
         if found.text != recipe.reads_text:
             takes = "takes texts" if recipe.reads_text else "takes no text"
             raise InputError(f"The federation's model {takes}. Correct its text-column.")
+        if found.chats != recipe.chats:
+            takes = "takes conversations" if recipe.chats else "takes no conversations"
+            raise InputError(f"The federation's model {takes}. Give the site's rows that form.")
         if found.shape != recipe.input_shape:
             raise InputError(
                 f"The shape of its floats is {found.shape or 'none'}, and the federation's is "
@@ -214,7 +217,7 @@ class LocalData:
         return scanned
 
     def _is_current(self, stamp: str) -> bool:
-        is_trusted = self.as_last_read and is_dataset(self.recipe.data)
+        is_trusted = self.as_last_read and is_slow_to_watch(self.recipe.data)
         return (is_trusted and stamp.startswith(self._reading_stamp)) or stamp == self.stamp
 
     def _screened(self, scanned: _Scanned) -> _Scanned:
@@ -320,6 +323,17 @@ class LocalData:
         scanned, places = self._placed(rows)
         for row, place in enumerate(places.tolist()):
             yield scanned[row : row + 1], self.source.annotations[place].load()
+
+    def column_of(self, rows: Rows, name: str) -> list[str]:
+        """The rows' cells as plain texts; none if the data has no such column."""
+        scanned, places = self._placed(rows)
+        reading = Reading.of(self.recipe).model_copy(update={"group_column": name})
+        source = open_unchecked(self.recipe.data, self.recipe.task, reading)
+        if name in ("id", "subject") or name not in source.columns:
+            return []
+        cells = dict(zip(scanned["key"].tolist(), places.tolist(), strict=True))
+        texts = (plain(source.columns[name][cells[key]]) for key in rows["key"].tolist())
+        return ["(empty)" if text in GAPS else class_key(text) for text in texts]
 
     def _placed(self, rows: Rows) -> tuple[Rows, Indices]:
         scanned, places = self.scan

@@ -20,7 +20,8 @@ class PinnedBase:
 
     def form(self) -> Form:
         expected = BaseDigests(self.header.base, self.header.text_base)
-        return _form(self.recipe.model_dump_json(by_alias=True), self.state, expected, self.copy)
+        form = _form(self.recipe.model_dump_json(by_alias=True), self.state, expected, self.copy)
+        return form.under(self.header.summary)
 
 
 @functools.lru_cache(maxsize=1)

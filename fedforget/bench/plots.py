@@ -75,8 +75,9 @@ def report_with_features(state: State) -> str:
         labels = np.array([source.labels[row] for row in rows])
         drawn = []
         for when, version in zip(("before", "after"), (versions[0], versions[-1]), strict=True):
-            tensors = ModelStore(state.models).load(version.model).tensors()
-            encoder = form.encoder(tensors)
+            model = ModelStore(state.models).load(version.model)
+            tensors = model.tensors()
+            encoder = form.under(model.summary).encoder(tensors)
             with torch.no_grad():
                 inputs = encoder.encode(pixels) if encoder else pixels
                 if isinstance(form, TaskVectorForm):

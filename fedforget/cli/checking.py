@@ -172,7 +172,8 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     if "privacy" in status:
         findings.run("privacy", privacy)
     task = status.get("task", str(given.get("task", "classify")))
-    findings.run("data", lambda: findings.read(_site_recipe(of_node, task, status.get("reading"))))
+    reading = status.get("reading")
+    findings.run("data", lambda: findings.read(_site_recipe(of_node, task, reading)))
     if findings.data and "classes" in status and task != "segment":
         findings.run("classes", classes)
 

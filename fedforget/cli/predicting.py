@@ -15,7 +15,7 @@ from unlearning.errors import InputError
 from unlearning.io.csv_out import csv_text
 from unlearning.io.files import write_file
 from unlearning.protocol.documents import Json
-from unlearning.settings import Value
+from unlearning.settings import LABELLED_TASKS, Value
 
 
 def predict(
@@ -27,6 +27,7 @@ def predict(
     allow: Sequence[str],
     out: Path | None,
     settings: Mapping[str, Value],
+    explain: bool = False,
 ) -> Json:
     model = load(directory, allow=allow)
     generates = model.task == "generate"
@@ -37,8 +38,8 @@ def predict(
         raise InputError(
             f"--draw is for boxes and masks, and the task is {model.task}. Leave it out."
         )
-    if out and (model.task not in ("classify", "generate") or out.suffix.lower() != ".csv"):
-        raise InputError("--out writes classes or completions to a .csv file. Or use --json.")
+    if out and (model.task not in (*LABELLED_TASKS, "generate") or out.suffix.lower() != ".csv"):
+        raise InputError("--out writes labels or completions to a .csv file. Or use --json.")
     if out and out.resolve() in {path.resolve() for path in files}:
         raise InputError("The predictions would replace the data. Give another file as --out.")
     vectors = model.embed_text(texts) if texts and not generates else None
@@ -47,7 +48,7 @@ def predict(
         raise InputError("The drawings would replace the images. Give another directory as --draw.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         predictions = (model.completed(asked) if asked else []) + (
-            model.predict(files, settings) if files else []
+            model.predict(files, settings, explain=explain) if files else []
         )
     for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
         tell(f"Warning: {message}")
@@ -74,6 +75,11 @@ def _as_csv(predictions: Sequence[Json]) -> str:
     rows = [{"id": one.get("id"), **one.get("other_ids", {}), **one} for one in predictions]
     for row in rows:
         row |= {f"probability {name}": one for name, one in row.pop("probabilities", {}).items()}
+        explanation = row.pop("explanation", {"columns": {}})
+        row |= {"explained": explanation.get("of"), "baseline": explanation.get("baseline")}
+        row |= {f"effect of {name}": one for name, one in sorted(explanation["columns"].items())}
+        row["flags"] = "; ".join(f"{n} is {w}" for n, w in row.pop("flags", {}).items()) or None
+        row |= {"classes": "|".join(row["classes"])} if "classes" in row else {}
     filled = dict.fromkeys(name for row in rows for name in row if row[name] is not None)
     names = [name for name in filled if name not in ("other_ids", "width", "height")]
     lines = [names, *([row.get(name) for name in names] for row in rows)]

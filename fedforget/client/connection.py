@@ -269,6 +269,24 @@ class Connection(CaseCalls):
         """
         return self._job(self._call("Retrain", "RetrainCall"), wait, timeout)
 
+    def evaluate(self, *, threshold: float = 0.5, positive: str = "", by: str = "") -> Json:
+        """Judge the current model on the sites' held-out rows.
+
+        Args:
+            threshold: The risk from which a row counts, for sensitivity and specificity.
+            positive: The class that the threshold is for. By default it is the rarer of two.
+            by: A column to group the rows by. Each site must allow it, in `group-columns`.
+
+        Returns:
+            The evaluation, with its `figures`, `curves`, `sites`, `groups`, `columns` and `notes`.
+
+        Raises:
+            InputError: The token is not an operator's, the task has no evaluation, there is no
+                such class, or no site reports by that column.
+            WorkError: The server cannot be reached.
+        """
+        return self._call("Evaluate", "EvaluateCall", threshold=threshold, positive=positive, by=by)
+
     def write_off(self, client: str, *, timeout: float = DEFAULT_TIMEOUT) -> Json:
         """Stop waiting for a client that will never purge. Each receipt concerned says so.
 

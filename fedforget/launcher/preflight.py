@@ -18,6 +18,7 @@ from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.data.datasets.named import NAMED, WRITERS_IN_WORDS
 from unlearning.data.inspection import inspect_data, surprises
+from unlearning.data.labels import require_classes
 from unlearning.data.opening import absolute, source_of
 from unlearning.data.reading import Reading
 from unlearning.devices import use_device
@@ -127,6 +128,7 @@ def require_cluster(address: str) -> None:
 
 def _new_federation(settings: Settings, clients: int | None) -> tuple[Settings, list[str]]:
     source = source_of(settings)
+    require_classes(source.description, settings)
     settings = complete(settings, [source.description])
     if clients is None:
         by_column = settings.partition.startswith("column:")

@@ -99,9 +99,9 @@ def _try(server: Server, version: Version, target: Target, method: str, fields: 
     survey = batch.survey
     found = batch.found[_REQUEST]
     fields |= batch.claims.fields(_REQUEST, batch.targets[_REQUEST], found, survey)
-    fields |= {"holders": found.holders, "warnings": strategy.warnings(survey)}
+    fields |= {"holders": found.holders, "warnings": strategy.warnings(batch.model, survey)}
     fields["forgotten"] = bool(found.matches.max() == Match.FORGOTTEN)
-    has_noise = server.model.form.ridge_penalty is not None
+    has_noise = server.model.form.has_noised_head
     if target.personal and 0 < found.samples <= FEW_ROWS and not has_noise:
         fields["warnings"].append(_COMPARABLE)
     fields["waiting_for"] = sorted(found.silent)

@@ -54,6 +54,7 @@ def begin_purge(server: Server, session: Session, requests: Iterable[Request]) -
     """These requests wait for every holder to confirm a new purge."""
     holders = purge_confirmation.holders(server, session)
     facts = lookup.facts(session)
+    lookup.model(session).evaluation = None  # it may count their rows, or name their class
     facts.purges = facts.purges + 1
     facts.purge_id = purge_confirmation.new_purge_id()
     for request in requests:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from sqlalchemy import select, update
 
+from server_app.forgetting import evaluation
 from server_app.jobs import (
     audit,
     following,
@@ -29,6 +30,7 @@ from server_app.report.page import write_report
 from server_app.server import Server
 from server_app.sites import data_watch, purge_confirmation, recovery
 from strategies.messaging.inbox import RuntimeLost
+from strategies.messaging.startup import doubts
 from unlearning.devices import is_out_of_memory
 from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
 from unlearning.io.files import write_file
@@ -58,6 +60,7 @@ class JobLoop:
         self.schedule = Schedule(server)
         self._started = time.time()
         self._online: set[str] = set()
+        self._doubts: set[str] = set()  # that have been logged
         self._problems: dict[str, str] = {}  # as they were last logged
         with server.ledger.read() as session:
             # A crash must not fail these, though clients may take minutes to find the server again.
@@ -81,6 +84,7 @@ class JobLoop:
                 self.server.stalled = ""
                 if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
                     self._report_is_stale = False
+                    evaluation.keep_current(self.server)
                     write_report(state, ledger)
                 if self._summary_is_stale and not wake.is_set():
                     self._summary_is_stale = not write_summary(state, ledger, True, wake.is_set)
@@ -145,6 +149,10 @@ class JobLoop:
             recovery.synchronise(server)
         if arrived:
             server.events.emit("clients-arrived", clients=natural_order(arrived))
+            for doubt in doubts(server.federation):
+                if doubt not in self._doubts:
+                    self._doubts.add(doubt)
+                    server.events.emit("warning", error=doubt)
             with server.ledger.write() as session:
                 lookup.facts(session).clients = natural_order(server.clients.known)
             self._try_again()

@@ -188,6 +188,7 @@ def outline(session: Session, running: bool, client: str | None, brief: bool = T
     working: Phase = "forgetting" if busy else "idle"
     phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
     head = lookup.receipt_head(session)
+    evaluation = lookup.evaluation(session)
     return Summary(
         format=FORMAT,
         method=settings.method,
@@ -200,6 +201,7 @@ def outline(session: Session, running: bool, client: str | None, brief: bool = T
             c for c in lookup.forgotten_classes(session) if c in settings.class_names
         ],
         test_score=version.score if version else None,
+        evaluation=evaluation and {name: evaluation[name] for name in ("figures", "notes")},
         reading={
             "version": settings.reading,
             "settings": settings.stated(),

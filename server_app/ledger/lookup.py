@@ -21,6 +21,7 @@ from server_app.ledger.tables import (
 )
 from unlearning.errors import InputError, NotFound
 from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
+from unlearning.protocol.evaluations import for_site
 from unlearning.protocol.targets import DELETED
 from unlearning.settings import Recipe
 
@@ -237,3 +238,12 @@ def update_job(session: Session, job: Job, status: Status, **fields: Any) -> Non
     stored.arguments = stored.read(JOBS[job.kind]).but(**fields).stored()
     stored.status = status
     stored.error = None if status == Status.DONE else stored.error
+
+
+def evaluation(session: Session, client: str | None = None) -> Json | None:
+    """That of the current model, if it has one."""
+    version = current_version(session)
+    found = model(session).evaluation if version else None
+    return (
+        for_site(found, client) if version and found and found["model"] == version.digest else None
+    )

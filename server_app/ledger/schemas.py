@@ -124,6 +124,7 @@ class Summary(Record):
     classes: list[str] = []
     forgotten_classes: list[str] = []
     test_score: float | None = None
+    evaluation: Json | None = None  # its figures and notes
     reading: Json = {}
     clients: list[str] = []
     training: Json | None

@@ -79,6 +79,7 @@ class ModelFacts(Table):
     history: Mapped[list[list[str]]] = mapped_column(default=list, deferred=True)
     curve: Mapped[list[Json]] = mapped_column(default=list, deferred=True)  # of the training
     training: Mapped[Json | None]
+    evaluation: Mapped[Json | None] = mapped_column(deferred=True)  # the latest, until a purge
     manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
     announced: Mapped[str | None]  # the digest in the latest notification
 

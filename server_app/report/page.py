@@ -14,6 +14,7 @@ from server_app.ledger.paging import Page
 from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Request
 from server_app.receipts.issuing import GUARANTEES
+from server_app.report.evaluation import as_html
 from server_app.report.template import TEMPLATE
 from server_app.state import State
 from unlearning.io.files import write_file
@@ -79,6 +80,7 @@ def render(
         measured = latest(_DETAILED, _DONE, _field("metrics").is_not(None))
         evidence = [lookup.request(session, request["id"]).evidence for request in measured]
         counts = _counts(session, settings, client)
+        evaluation = lookup.evaluation(session, client) if begun else None
     in_percent = summary.get("score") != PERPLEXITY
     pairs = zip(measured, evidence, strict=True)
     plots = [
@@ -95,6 +97,7 @@ def render(
         detailed=list(zip(measured, plots, strict=True)),
         detailed_ids={request["id"] for request in measured},
         training_plot=curve and figures.training_plot(curve, in_percent),
+        evaluation=as_html(evaluation),
         in_percent=in_percent,
         meanings=GUARANTEES,
         removed_rows=_removed_rows,

@@ -52,6 +52,8 @@ th, td { padding: .3rem .9rem .3rem 0; border-bottom: 1px solid #e4e8ec; text-al
 tbody th { font-weight: 400 } .figures td, .figures thead th + th { text-align: right }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(330px, 1fr)); gap: 1rem;
   margin-top: 1rem }
+.curves { display: flex; flex-wrap: wrap; gap: 1rem } .curves figure { width: 17rem }
+#evaluation table { margin: 1.2rem 0 }
 figure { margin: 0 } img { width: 100% }
 </style>
 </head>
@@ -196,6 +198,8 @@ Head of the receipts: {{ summary.receipt_head or "none" }}</small>
 <div class="plots">{{ plot("Training: score by round, on a sample", training_plot) }}</div>
 {% endif %}
 {% endif %}
+{% if evaluation %}<h2>How well the model predicts</h2>
+<div id="evaluation">{{ evaluation }}</div>{% endif %}
 </body>
 </html>
 """

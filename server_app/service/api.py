@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from server_app.export import export_files, is_confirmed
+from server_app.forgetting import evaluation
 from server_app.forgetting.dry_run import NoModelYet, dry_run
 from server_app.forgetting.searching import search
 from server_app.jobs.audit import require_auditable
@@ -52,8 +54,10 @@ from server_app.service.tokens import Caller, NotAllowed
 from server_app.service.webhooks import Sender
 from server_app.state import State
 from strategies.messaging.federation import Federation
+from strategies.queries.evaluating import Question, require_answerable
 from unlearning.errors import InputError, Unavailable
 from unlearning.export.files import Files
+from unlearning.io.table import column_name
 from unlearning.protocol.documents import Json, SheetRow, Status
 from unlearning.protocol.targets import Target, natural_order, resolve
 from unlearning.recipes.configuration import with_classes
@@ -64,6 +68,7 @@ Asked = tuple[Target, str, str | None, float | None]
 MAX_ROUNDS = 10_000
 _STARTING_SECONDS = 60
 _PREVIEW_SECONDS = 600
+_CARD_SECONDS = 10
 _STARTING: Json = {"phase": "starting", "progress": None}
 _UNSERVED = (Status.QUEUED, Status.WAITING, Status.FAILED, Status.CANCELLED)
 
@@ -74,6 +79,7 @@ class RequestApi:
         self._federation = federation
         self.wake = threading.Event()  # set when the job loop has something to do
         self.details: Json = {}  # added to the federation's status
+        self.has_job_loop = False  # which runs by itself
         self._intake = Intake(ledger)
         self._open = threading.Event()
         self._exporting = threading.Lock()
@@ -216,6 +222,16 @@ class RequestApi:
         html = render(self.server.ledger, client=caller.client, shown=partial(shown_to, caller))
         return {"format": 1, "html": html}
 
+    def evaluate(self, caller: Caller, threshold: float, positive: str, by: str) -> Json:
+        caller.require("operator")
+        question = Question(threshold, positive, column_name(by))
+        require_answerable(question, self.server.settings)
+        return self._between_rounds(lambda: evaluation.evaluate(self.server, question))
+
+    def latest_evaluation(self, caller: Caller) -> Json | None:
+        with self.server.ledger.read() as session:
+            return lookup.evaluation(session, caller.client)
+
     def purge(self, caller: Caller, through: str = "") -> Json:
         """`through` a request, it leaves alone all that was served later, and all that waits."""
         return self._queue(caller, PurgeJob(all=not through, through=through))
@@ -258,6 +274,11 @@ class RequestApi:
         server = self.server
         if caller.client is not None:
             self._note_recipient(caller.client)
+        if self.has_job_loop and self.latest_evaluation(caller) is None:
+            evaluating = server.defer(lambda: evaluation.keep_current(server))
+            self.wake.set()
+            wait([evaluating], _CARD_SECONDS)  # otherwise its card says that it has none
+            evaluating.cancel()
         with self._exporting:  # each holds the whole model in memory
             return export_files(
                 server.state, self.ledger, server.model.form, caller.client, unconfirmed=unconfirmed

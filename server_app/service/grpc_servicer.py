@@ -90,6 +90,9 @@ _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Erasures": lambda api, caller, call: api.erasures(caller, call.model, call.receipt_head),
     "Audit": lambda api, caller, call: api.audit(caller, call.id),
     "Retrain": lambda api, caller, call: api.retrain(caller),
+    "Evaluate": lambda api, caller, call: api.evaluate(
+        caller, call.threshold if call.HasField("threshold") else 0.5, call.positive, call.by
+    ),
     "Report": lambda api, caller, call: api.report(caller),
     "WriteOff": lambda api, caller, call: api.write_off(caller, call.client),
     "Cases": lambda api, caller, call: api.cases.listed(caller, _cases(call)),

@@ -18,6 +18,7 @@ from server_app.web.http_inputs import (
     CaseFilters,
     CaseSearch,
     Correction,
+    Evaluating,
     Extension,
     Filters,
     Forget,
@@ -287,6 +288,12 @@ def train(api: Api, caller: Who, call: Training) -> Json:
 def retrain(api: Api, caller: Who) -> Json:
     """Queue one retraining, which makes all approximate requests exact."""
     return api.retrain(caller)
+
+
+@router.post("/evaluate")
+def evaluate(api: Api, caller: Who, call: Evaluating) -> Json:
+    """Judge the current model on the sites' held-out rows."""
+    return api.evaluate(caller, call.threshold, call.positive, call.by)
 
 
 @router.post("/write-off", responses=_JOB)

@@ -61,6 +61,12 @@ class Training(_Input, strict=True):
     classes: list[str] = Field([], description="Classes to add first.")
 
 
+class Evaluating(_Input):
+    threshold: float = Field(0.5, description="The risk from which a row counts.")
+    positive: str = Field("", description="The class that the threshold is for.")
+    by: str = Field("", description="A column to group the rows by.")
+
+
 class CaseFilters(_Input):
     only: str = Field("", json_schema_extra={"enum": ["", *CASE_FILTERS]})
     client: str = Field("", description="With the cases that are for all clients.")

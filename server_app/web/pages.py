@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from server_app.ledger.cases.listing import SOON_DAYS, CasePage
 from server_app.letters.page import fingerprint
+from server_app.report.evaluation import as_html
 from server_app.web.actions import offered
 from server_app.web.downloads import archive, attachment, document_page
 from server_app.web.visit import (
@@ -116,6 +117,7 @@ def model(visit: Ready, job: str = "") -> Response:
         federation=visit.federation,
         guarantee=load_method(visit.api.settings.method).guarantee,
         fingerprint=fingerprint(visit.api.server.state),
+        evaluation=as_html(visit.api.latest_evaluation(visit.caller), for_engineers=False),
         job=_job(visit, job),
     )
 

@@ -36,7 +36,7 @@ class Batch:
 
     def locate(self) -> None:
         old = self.strategy
-        context = replace(old.context, targets=list(self.targets.values()))
+        context = replace(old.context, targets=[*self.targets.values()], summary=self.model.summary)
         self.strategy = strategy = type(old)(old.federation, old.form, context, old.checkpointer)
         self.survey = strategy.locate(self.model, self.rows, self.dry_run)
         self.found = dict(zip(self.targets, self.survey.found, strict=True))
@@ -138,8 +138,11 @@ def _forgotten(batch: Batch) -> Model:
     strategy = batch.strategy
     if strategy.is_too_small:  # every round is skipped
         return strategy.trainer().initial()
-    forget = strategy.with_rebuilt if strategy.context.rebuilt else strategy.forget
-    return forget(batch.model, batch.survey)
+    if strategy.context.rebuilt:
+        return strategy.with_rebuilt(batch.model, batch.survey)
+    if strategy.outlives_summary(batch.model):
+        return strategy.retrain()
+    return strategy.forget(batch.model, batch.survey)
 
 
 def _within_max_drop(strategy: ServerMethod, old: Model, new: Model) -> scoring.Comparison | None:

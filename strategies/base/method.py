@@ -20,6 +20,7 @@ from unlearning.privacy.masks import FEWEST_MEMBERS
 from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
 from unlearning.registry import METHODS, Method, load_method
+from unlearning.summary.rounded import Summary
 from unlearning.tensors import Tensors, size_in_bytes
 
 LOSS = {"loss": TensorSpec.counted("metric", {"mean": torch.tensor(0.0)})}
@@ -30,6 +31,7 @@ class ServerMethod(RoundLoop, ABC):
 
     method: ClassVar[Method]
     starts_afresh: ClassVar[bool] = False  # whether its result holds nothing ever forgotten
+    summary_step: ClassVar[str] = "summarise"
 
     @cached_property
     def options(self) -> Any:
@@ -88,7 +90,7 @@ class ServerMethod(RoundLoop, ABC):
         """`forget`, when nothing can be kept of what the clients in `context.rebuilt` trained."""
         return self.retrain()
 
-    def warnings(self, survey: LocateResult) -> list[str]:
+    def warnings(self, model: Model, survey: LocateResult) -> list[str]:
         """What a dry run should point out."""
         return []
 
@@ -118,6 +120,30 @@ class ServerMethod(RoundLoop, ABC):
     def kept_by(self, model: Model, client: str) -> list[str]:
         """The handles of what a client stores for this model."""
         return []
+
+    def rivals(self, model: Model) -> Mapping[str, Mapping[str, Model]]:
+        """By client: the model of its rows `alone`, and one that has it `unseen`, where cheap."""
+        return {}
+
+    def settled(self, model: Model) -> Model:
+        """The model after any work that its last round has left to do."""
+        return model
+
+    def outlives_summary(self, model: Model) -> bool:
+        """Whether its summary would differ without the targets, so that nothing of it can stay."""
+        if not self.checks_summary:
+            return False
+        for number in range(1, len(self.context.history) + 1):
+            if summary := self._replayed_summary(number):
+                return summary != model.summary
+        return True
+
+    @property
+    def checks_summary(self) -> bool:
+        """An exact method that keeps a part of the model must."""
+        return (
+            self.settings.summarised and self.method.guarantee == "exact" and not self.starts_afresh
+        )
 
     # What is made of those.
 
@@ -164,7 +190,8 @@ class ServerMethod(RoundLoop, ABC):
     def replay(self, model: Model, after: int = 0) -> Model:
         """The recorded rounds that came after round `after`, with the same clients."""
         rounds = len(self.context.history) - after
-        return self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
+        model = self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
+        return self.settled(model)
 
     def reference_training(self) -> str:
         """The method whose training `retrain` replays."""
@@ -177,8 +204,22 @@ class ServerMethod(RoundLoop, ABC):
         return model
 
     def replayed(self, model: Model, number: int) -> Round:
-        clients = [client for client in self.clients if client in self.context.history[number - 1]]
-        return self.as_replay(self.training_round(model, self.if_enough(clients)), number)
+        if self.settings.summarised and model.summary is None:
+            model = self._under(model, self._replayed_summary(number))
+        return self.as_replay(self.training_round(model, self._present_in(number)), number)
+
+    def _present_in(self, number: int) -> Sequence[str]:
+        return self.if_enough([c for c in self.clients if c in self.context.history[number - 1]])
+
+    def _replayed_summary(self, number: int) -> Summary | None:
+        clients = self._present_in(number)
+        instruction = Instruction(self.summary_step, round=number, rows="replay")
+        return self.summary_from(dict.fromkeys(clients, instruction), clients)[0]
+
+    def _under(self, model: Model, summary: Summary | None) -> Model:
+        """The next exchange computes under this summary."""
+        self.context = replace(self.context, summary=summary)
+        return model.with_summary(summary)
 
     def as_replay(self, planned: Round, number: int) -> Round:
         """A round as the replay of a recorded one: all its clients, with all their rows."""
@@ -201,7 +242,14 @@ class ServerMethod(RoundLoop, ABC):
         # A federation that is too small for any round must fail, and not skip them all.
         drawn = self.sampled(number)
         clients = self.if_enough(drawn) if self.if_enough(self.clients) else drawn
-        return numbered(self.training_round(model, clients), number, "new")
+        if self.settings.summarised and model.summary is None:
+            # The first round with any rows takes the summary, and must train on the very same ones.
+            instruction = Instruction(self.summary_step, round=number, rows="new")
+            summary, clients = self.summary_from(dict.fromkeys(clients, instruction), ())
+            return self.as_replay(self.training_round(self._under(model, summary), clients), number)
+        return numbered(
+            self.training_round(self._under(model, model.summary), clients), number, "new"
+        )
 
 
 def load_strategy(method: str) -> type[ServerMethod]:

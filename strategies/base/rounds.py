@@ -14,8 +14,12 @@ from strategies.messaging.model import Model
 from strategies.queries import scoring
 from unlearning.errors import listing
 from unlearning.models.forms import Form
+from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.headers import ManifestRecord, RowChoice
 from unlearning.protocol.targets import natural_order
+from unlearning.summary.rounded import Summary
+from unlearning.summary.rounding import summary_of
+from unlearning.summary.totals import TOTALS, empty_totals
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,7 @@ class RoundLoop:
         for number in range(len(done.answered) + 1, rounds + 1):
             with federation.meter.metered() as cost:
                 federation.refresh()
+                self.context = replace(self.context, summary=done.model.summary)
                 if number > 1 and stop and stop(done.model):
                     break
                 if (planned := plan(done.model, number)) is None:
@@ -109,6 +114,20 @@ class RoundLoop:
             self.checkpointer.between_rounds()
         self.curve += done.curve
         return done
+
+    def summary_from(
+        self, asks: Instructions, needs: Sequence[str]
+    ) -> tuple[Summary | None, list[str]]:
+        """The summary of the asked clients' rows, and who has answered. It counts as no round."""
+        empty = {TOTALS: empty_totals(self.settings)}
+        expects = {TOTALS: TensorSpec.counted("totals", empty, "sum")}
+        asks = {client: replace(one, expects=expects) for client, one in asks.items()}
+        planned = Round(asks, lambda _: Model(), needs)
+        self._require(planned, self.federation.clients.available)
+        replies = self.federation.ask(asks, self.context, partial(self._require, planned))
+        self._require(planned, replies)
+        self._note_attendance(planned, replies)
+        return summary_of(replies.total(TOTALS), self.settings), list(replies)
 
     def _prepare_round(self, planned: Round, number: int) -> Round:
         """Scoring travels with the training, since an exchange of its own would cost far more."""

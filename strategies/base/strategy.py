@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from logging import INFO
+from logging import INFO, WARNING
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ from strategies.messaging.federation import Federation
 from strategies.messaging.instruction import Instructions
 from strategies.messaging.model import Model
 from strategies.messaging.secure_sum import SecureSum
-from strategies.messaging.startup import agreed_settings, policies, wait_for_clients
+from strategies.messaging.startup import agreed_settings, doubts, policies, wait_for_clients
 from strategies.queries import scoring
 from strategies.queries.preconditions import require_unambiguous
 from unlearning.errors import InputError
@@ -93,6 +93,8 @@ class UnlearningStrategy(ServerMethod, Strategy):
         federation.configure(settings=agreed_settings(federation))
         if not federation.clients.simulated:
             log(INFO, "%s", protection_in_words(federation.settings, policies(federation)))
+        for doubt in doubts(federation):
+            log(WARNING, "%s", doubt)
         form = cls.method.form(federation.settings.recipe())
         form.require_usable()
         federation.configure(base=form.network.digest)
@@ -192,7 +194,9 @@ class UnlearningStrategy(ServerMethod, Strategy):
         )
         self._model = model = replace(model, parts=self.merged(model))
         taken = batch.targets[target]
-        self.context = replace(self.context, purged=[*self.context.purged, taken])
+        self.context = replace(
+            self.context, purged=[*self.context.purged, taken], summary=model.summary
+        )
         # A site clears its record of noise only of what this list has.
         self.context.forgotten.put(f"request-{len(self.context.purged)}", taken, purged=True)
         self._purges.begin(self)
@@ -215,7 +219,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
             training and forgetting do not change it.
         """
         model = self._model or self.initial()
-        form, tensors = copy.deepcopy((self.form, model.tensors()))
+        form, tensors = copy.deepcopy((self.form.under(model.summary), model.tensors()))
         return ExportedModel(form, tensors, model.digest(self.federation.base))
 
     # Flower's hooks take the steps of `run_phase`. The model is this Strategy's own, since it
@@ -243,6 +247,7 @@ class UnlearningStrategy(ServerMethod, Strategy):
         self._model = self._combine_round(self._round, checked)
         loss = loss_of(checked)
         self.context = replace(self.context, history=[*self.context.history, list(checked)])
+        self._model = self.settled(self._model)
         metrics = MetricRecord({} if loss is None else {"loss": loss})
         return codec.to_record(self._model.tensors()), metrics
 

@@ -9,6 +9,7 @@ from strategies.messaging.model import Model
 from unlearning.protocol.documents import Json
 from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import Target
+from unlearning.summary.rounded import Summary
 
 History = Sequence[Sequence[str]]  # the clients that took part in each round of training
 Point = dict[str, float | None]  # the scores of the model that a round began with
@@ -27,6 +28,7 @@ class JobContext:
     stored: Callable[[], Sequence[Model]] = tuple  # all that the server may return to
     scratch: str = ""  # if set, clients start with empty caches under this name
     variant: int = 0  # above 0, clients draw other batches, as in another run of the same training
+    summary: Summary | None = None  # of the model that the work goes on from
     unnoised: Collection[str] = ()  # parts to be made as an earlier release did, to audit its model
 
     @cached_property

@@ -103,6 +103,8 @@ class MessageBuilder:
             scratch=context.scratch,
             variant=context.variant,
             models=[[part.digest for part in model.parts.values()] for model in models],
+            summaries=[model.summary for model in models],
+            summary=context.summary,
             carries={name: one.declared for name, one in payloads.items()},
             expects=instruction.expects,
             attempt=instruction.attempt,

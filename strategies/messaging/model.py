@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from unlearning.models.adapters import applied
 from unlearning.protocol.declarations import Kind
+from unlearning.summary.rounded import SUMMARY, Summary, model_digest, summary_in
 from unlearning.tensors import Tensors, digest
 
 VECTOR = "task-vector"
@@ -46,8 +47,16 @@ class Model:
         return functools.reduce(applied, (part.load() for part in self.parts.values()), {})
 
     def digest(self, base: str) -> str:
-        """It depends on the base and the merged tensors, not on how they are stored."""
-        return digest(self.tensors(), base)
+        """It depends on the base, the summary and the merged tensors, however they are stored."""
+        return model_digest(self.tensors(), base, self.summary)
+
+    @functools.cached_property
+    def summary(self) -> Summary | None:
+        """It is published with the tensors."""
+        return summary_in(self.notes)
+
+    def with_summary(self, summary: Summary | None) -> Self:
+        return self.with_notes(**{SUMMARY: summary.model_dump(mode="json")}) if summary else self
 
     def with_parts(self, parts: Mapping[str, Part]) -> Self:
         return replace(self, parts={**self.parts, **parts})

@@ -1,14 +1,16 @@
 """Waiting for the clients at the start of a run, and agreeing on a new federation's recipe."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from strategies.messaging import agreeing
 from strategies.messaging.federation import Federation
 from strategies.messaging.secure_sum import current_roster, unlisted
 from unlearning.data.source import Description
 from unlearning.errors import InputError, WorkError, from_client
 from unlearning.privacy.head_noise import simulated_secret
 from unlearning.privacy.masks import FEWEST_MEMBERS
+from unlearning.protocol.headers import Hello
 from unlearning.protocol.policy import TRUSTING, SitePolicy
 from unlearning.protocol.targets import natural_order
 from unlearning.recipes.choosing import chosen_method
@@ -77,6 +79,15 @@ def agreed_settings(federation: Federation) -> Settings:
     return complete(_proposed(federation, clients), _descriptions(federation, clients))
 
 
+def hellos(federation: Federation, clients: Iterable[str]) -> dict[str, Hello]:
+    return {client: federation.clients.online[client].hello for client in natural_order(clients)}
+
+
+def doubts(federation: Federation) -> list[str]:
+    """The warnings about the columns of the clients that are connected."""
+    return agreeing.doubts(hellos(federation, federation.clients.online), federation.settings)
+
+
 def policies(federation: Federation) -> dict[str, SitePolicy]:
     return {client: member.hello.policy for client, member in federation.clients.online.items()}
 
@@ -86,6 +97,8 @@ def _objections(federation: Federation, wanted: int) -> dict[str, str]:
     clients = federation.clients
     able = natural_order(c for c, member in clients.online.items() if not member.hello.problem)
     found = _objections_of(federation, able) if len(able) >= max(wanted, 1) else {}
+    if len(able) >= max(wanted, 1) and not clients.simulated:
+        found = agreeing.obstacles(hellos(federation, able), federation.settings) | found
     found = federation.unlisted() | found
     for client, member in clients.online.items():
         member.obstacles = {_AGREEMENT: found[client]} if client in found else {}

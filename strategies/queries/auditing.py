@@ -95,7 +95,7 @@ class _Audit:
         sums = {str(n): replies.total(f"probe-{n}") for n in range(len(self.models))}
         probes = {n: ridge.solve_scaled(one, _PROBE_PENALTY) for n, one in sums.items() if one}
         relearnt = [
-            with_vector(Model(), model.tensors() | replies.total(f"relearnt-{n}"))
+            with_vector(model, model.tensors() | replies.total(f"relearnt-{n}"))
             for n, model in enumerate(self.models)
             if replies.senders(f"relearnt-{n}")
         ]

@@ -12,7 +12,7 @@ from unlearning import ridge
 from unlearning.audits.differencing import ridge_suspicion
 from unlearning.data.opening import open_source
 from unlearning.methods.analytic.release import Release
-from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.methods.analytic.forms import RidgeForm
 from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.rows.table import ROW
 from unlearning.tensors import counted, summed
@@ -57,14 +57,14 @@ def picked_out(trials, epsilon="", width="", noisy=True):
     rows, hits = table(len(labels)), 0
     if epsilon and noisy:
         first = following(empty_release(form), rows, features, labels)
-        before = form.noise.solve(first.sums(), 1, form.penalty)
+        before = form.noisy_head(first.sums(), 1)["head"]
     else:
         whole = counted(ridge.sums_of([(features, labels)], form.empty_sums()), len(labels))
         before = ridge.solve(whole, form.penalty, calibrated=True)
     for row in np.random.default_rng(0).choice(len(rows), trials, replace=False).tolist():
         if epsilon and noisy:
             second = following(first, np.delete(rows, row), features, labels)
-            after = form.noise.solve(second.sums(), 2, form.penalty)
+            after = form.noisy_head(second.sums(), 2)["head"]
         else:
             own = ridge.sums_of([(features[[row]], labels[[row]])], form.empty_sums())
             after = ridge.solve(summed([], whole, [counted(own, 1)]), form.penalty, calibrated=True)

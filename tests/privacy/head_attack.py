@@ -12,10 +12,12 @@ import numpy as np
 import torch
 from torch.nn.functional import one_hot
 
-from unlearning import ridge
 from unlearning.data.opening import source_of
-from unlearning.methods.analytic.steps import RidgeForm
+from unlearning.methods.analytic.forms import RidgeForm
+from unlearning.privacy.head_noise import HeadNoise
 from unlearning.recipes.configuration import complete, parse_settings
+from unlearning.summary.rounding import summary_of
+from unlearning.summary.totals import TOTALS
 from unlearning.tensors import counted, summed
 
 SECRET = b"which the attacker lacks"
@@ -24,7 +26,7 @@ SECRET = b"which the attacker lacks"
 @dataclass
 class Data:
     form: RidgeForm
-    features: torch.Tensor
+    stored: torch.Tensor
     labels: torch.Tensor
     in_test: torch.Tensor
 
@@ -32,54 +34,64 @@ class Data:
     def of(cls, settings):
         """Without a test part, every fifth row is held out."""
         source = source_of(given := parse_settings(settings))
-        form = RidgeForm(complete(given, [source.description]).recipe())
+        form = RidgeForm.suited_to(complete(given, [source.description]).recipe())
         chunks = source.decode(np.arange(len(source.ids)), form.recipe.image_size)
         as_input = form.task.text_model.vectors if form.recipe.takes_text else torch.from_numpy
         with torch.no_grad():
             inputs = torch.cat([as_input(chunk) for chunk in chunks])
-            features = torch.cat([form.features(some) for some in inputs.split(256)])
+            stored = torch.cat([form.stored_encoder.encode(some) for some in inputs.split(256)])
         labels = torch.tensor([form.recipe.class_names.index(one) for one in source.labels])
         in_test = source.in_test if source.in_test.any() else np.arange(len(labels)) % 5 == 4
-        return cls(form, features, labels, torch.tensor(in_test))
+        data = cls(form, stored, labels, torch.tensor(in_test))
+        summary = summary_of(data.sums, form.recipe) if TOTALS in data.sums else None
+        return cls(form.under(summary), stored, labels, data.in_test) if summary else data
+
+    @cached_property
+    def features(self):
+        return self.form.features(self.stored) if self.form.summary else self.stored
 
     @cached_property
     def training(self):
-        return self.features[~self.in_test], self.labels[~self.in_test]
+        return self.stored[~self.in_test], self.labels[~self.in_test]
 
     @cached_property
     def sums(self):
-        features, labels = self.training
-        chunks = zip(features.split(8192), labels.split(8192), strict=True)
-        return counted(ridge.sums_of(chunks, self.form.empty_sums()), len(labels))
+        chunks = zip(*(part.split(8192) for part in self.training), strict=True)
+        total = summed((self.form.sums_of(*chunk) for chunk in chunks), self.form.empty_sums())
+        return counted(total, len(self.training[1]))
 
     def without(self, row):
-        own = ridge.sums_of([[part[[row]] for part in self.training]], self.form.empty_sums())
+        own = self.form.sums_of(*(part[[row]] for part in self.training))
         return summed([], self.sums, [counted(own, 1)])
 
-    def accuracy(self, head):
-        predicted = (self.features[self.in_test].float() @ head).argmax(1)
+    def plain(self):
+        """The published tensors, if the head had no noise."""
+        fit = self.form.fit(self.sums)
+        return self.form.published(fit, 0 * fit.head, HeadNoise(self.sums, SECRET))
+
+    def accuracy(self, published):
+        predicted = self.form.scores(published, self.features[self.in_test]).argmax(1)
         return 100 * float((predicted == self.labels[self.in_test]).double().mean())
 
 
 def trials(data, count, versions=(1,)):
     """For each forgotten row: the published head, and whether the row is named from so many.
 
-    Averaging versions, whose other changes the attacker knows, divides the noise by their root.
+    The attacker is spared undoing the calibration. Averaging versions, whose other changes it
+    knows, divides the noise by their root.
     """
-    features, labels = data.training
-    penalty = data.form.penalty_for(data.without(0))
-    known = ridge.Solution(data.sums, penalty)
-    whitened = torch.linalg.solve_triangular(known.factor, features.double().T, upper=False).T
-    leverages = whitened.square().sum(1)
-    residuals = one_hot(labels, known.head.shape[1]) - features.double() @ known.head
-    residuals /= 1 - leverages[:, None]
+    form, features, labels = data.form, data.features[~data.in_test].double(), data.training[1]
+    known = form.fit(data.sums)
+    whitened = torch.linalg.solve_triangular(known.factor, features.T, upper=False).T
+    weights = (form.targets.weights[labels] / known.problem.scale)[:, None]
+    leverages = whitened.square().sum(1, keepdim=True)
+    residuals = one_hot(labels, known.head.shape[1]) - features @ known.head
+    residuals *= weights / (1 - weights * leverages)
     for row in np.random.default_rng(0).choice(len(labels), count, replace=False).tolist():
-        published = data.form.head(sums := data.without(row), SECRET)
-        exact = ridge.Solution(sums, penalty)
-        noise, named = published / exact.calibration - exact.head, []
+        exact = form.fit(sums := data.without(row))
+        noise, named = exact.draw(secret := HeadNoise(sums, SECRET)), []
         for number in versions:
             change = known.factor.T @ (known.head - exact.head - noise / math.sqrt(number))
-            expected = leverages[:, None] * residuals
-            likelihoods = ((whitened @ change - expected / 2) * residuals).sum(1)
+            likelihoods = ((whitened @ change - leverages * residuals / 2) * residuals).sum(1)
             named.append(int(likelihoods.argmax()) == row)
-        yield published, named
+        yield form.published(exact, noise, secret), named

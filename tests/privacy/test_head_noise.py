@@ -9,7 +9,7 @@ from strategies.messaging.model import unnoised
 from tests.privacy import head_attack
 from tests.support import samples
 from tests.support.rig import OPERATOR, Rig
-from unlearning.methods.analytic import steps
+from unlearning.methods.analytic.fitting import Fit
 from unlearning.privacy.head_noise import simulated_secret
 
 SMALL = {"method": "analytic", "model": "auto", "analytic__width": 64}
@@ -26,7 +26,7 @@ def named(count=60):
 
 def test_forgotten_row_is_seldom_named_and_always_without_the_noise(monkeypatch):
     assert named() <= 7
-    monkeypatch.setattr(steps, "noised_head", lambda solution, _: solution.head)
+    monkeypatch.setattr(Fit, "draw", lambda fit, _: 0 * fit.head)
     assert named(20) >= 19
 
 
@@ -35,11 +35,10 @@ def test_noise_costs_little_and_is_new_for_each_change_of_the_rows():
     first, again, other = (
         data.form.head(data.without(row), head_attack.SECRET) for row in (0, 0, 1)
     )
-    plain = data.form.head(data.sums, None)
-    assert torch.equal(first, again)
-    assert (
-        abs(torch.cosine_similarity((first - plain).flatten(), (other - plain).flatten(), 0)) < 0.2
-    )
+    plain = data.plain()
+    assert torch.equal(first["head"], again["head"])
+    draws = [(one["head"] - plain["head"]).flatten() for one in (first, other)]
+    assert abs(torch.cosine_similarity(*draws, 0)) < 0.2
     assert data.accuracy(first) > data.accuracy(plain) - 2
 
 

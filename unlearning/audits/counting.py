@@ -210,7 +210,7 @@ def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[
     log_true = np.zeros(shape)
     for number, model in enumerate(models):
         for part in _parts(rows):
-            examples = site.examples(rows[part], site.form.encoder(model))
+            examples = site.examples(rows[part], site.form_of(model).encoder(model))
             scores = examples.mapped(partial(site.form.scores, model))
             logs = site.form.log_probabilities(scores.cpu().double()).numpy()
             predicted[number, part] = logs.argmax(1)
@@ -220,7 +220,7 @@ def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[
 
 def _features(site: Site, model: Tensors, rows: Rows) -> Tensor:
     form = site.form_as(TaskVectorForm)
-    examples = site.examples(rows, form.encoder(model))
+    examples = site.examples(rows, site.form_of(model).encoder(model))
     return ridge.with_constant(
         examples.mapped(lambda x: form.scores_and_features(model, x)[1]).cpu()
     )
@@ -242,9 +242,9 @@ def _relearnt(site: Site) -> Reply:
     rows = site.retained()
     if not len(rows):
         return {}
-    examples = site.examples(rows, site.form.encoder({}))
     reply = Reply()
     for number, model in list(enumerate(site.models))[UNLEARNED:]:
+        examples = site.examples(rows, site.form_of(model).encoder({}))
         vector, _ = train_vector(
             site, model, examples, stream="relearn", max_steps=_RELEARNING_STEPS
         )

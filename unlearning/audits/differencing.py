@@ -14,6 +14,7 @@ from unlearning.tensors import Tensors
 FEW_ROWS = 10  # of a request at one site. More of them blur one another.
 COUNTS = ("rows", "found", "candidates")
 _MOST_OTHERS = 5000
+_PENALTY = 0.1  # an attacker's guess, by a row's squared length
 
 
 def attack(site: Site, target: Target, before: Tensors, after: Tensors) -> Tensor:
@@ -32,13 +33,15 @@ def attack(site: Site, target: Target, before: Tensors, after: Tensors) -> Tenso
 def _suspicion(site: Site, rows: Rows, before: Tensors, after: Tensors) -> Tensor:
     form = site.form
     labels = torch.from_numpy(rows["label"].astype(np.int64))
-    if form.ridge_penalty is not None:
+    if form.has_noised_head and not site.recipe.summarised:  # both have the same features then
         features = site.examples(rows, form.encoder({})).mapped(lambda inputs: inputs).cpu()
         heads = before["head"].cpu(), after["head"].cpu()
-        return ridge_suspicion(features, labels, *heads, form.ridge_penalty)
+        penalty = _PENALTY * float(features.double().square().sum(1).mean())
+        return ridge_suspicion(features, labels, *heads, penalty)
 
     def log_odds(model: Tensors) -> Tensor:
-        scores = site.examples(rows, form.encoder(model)).mapped(lambda x: form.scores(model, x))
+        examples = site.examples(rows, site.form_of(model).encoder(model))
+        scores = examples.mapped(lambda inputs: form.scores(model, inputs))
         logs = form.log_probabilities(scores.cpu().double())
         is_true = one_hot(labels, logs.shape[1]).bool()
         return logs[is_true] - logs.masked_fill(is_true, -torch.inf).logsumexp(1)

@@ -17,15 +17,17 @@ from unlearning.data.layout import split_of, visible_files
 from unlearning.data.plan import Plan
 from unlearning.data.reading import FORMAT, TABLE_ROLES, Reading
 from unlearning.data.source import Source
+from unlearning.data.tables.adapting import adapted, renamings
 from unlearning.data.tables.completions import from_completions
 from unlearning.data.tables.features import from_tables
 from unlearning.data.tables.records import Records, Splits, missing_column, role_columns
 from unlearning.data.tables.texts import from_texts
 from unlearning.data.v1.formats import first_format
 from unlearning.errors import InputError, listing
-from unlearning.io import delimited, json_lines, workbooks
+from unlearning.io import delimited, json_lines, queries, workbooks
 from unlearning.io.problems import BadData, Problem
 from unlearning.io.table import Table
+from unlearning.settings import OUTCOME_TASKS
 
 Format = Listing | Callable[[], Source]  # image files that are listed, or a way to read the rest
 FORMATS = "images, DICOM, CSV, Excel (.xlsx), JSON Lines, Parquet, COCO JSON, .npz or IDX files"
@@ -66,7 +68,16 @@ def read_table(
     path: Path, wanted: Collection[str], reading: Reading, plan: Plan, task: str
 ) -> Table:
     """Any file that has columns."""
+    as_written = _table_in(path, [*wanted, *renamings(reading)], reading, plan, task)
+    return adapted(as_written, reading)
+
+
+def _table_in(
+    path: Path, wanted: Collection[str], reading: Reading, plan: Plan, task: str
+) -> Table:
     suffix = path.suffix.lower()
+    if queries.is_query(path):
+        return queries.read_query(path)
     if suffix in json_lines.SUFFIXES:
         return json_lines.read_json_lines(path, reading.encoding)
     if suffix in workbooks.SUFFIXES:
@@ -90,6 +101,7 @@ def from_columns(tables: Sequence[Table], splits: Splits, reading: Reading, plan
 
 
 def format_of(path: Path, files: Sequence[Path], task: str, reading: Reading) -> Format:
+    task = "classify" if task in OUTCOME_TASKS else task  # they have the same files
     found = Listing(reading, Plan(path if path.is_dir() else path.parent))
     if path.is_dir() or "idx" in path.name.lower():
         idx = idx_files(found.plan.root)
@@ -178,9 +190,9 @@ class _Finder:
         if self.image_files and task in ("classify", "segment"):
             lister = folders.list_mask_folders if task == "segment" else folders.list_class_folders
             self._require_no_settings()
-            documents = {*filter(dicom.is_document, self.image_files)}
-            self.found.plan.leave(sorted(documents), "it is a DICOM document, and no image")
-            return lister(self.found, [one for one in self.image_files if one not in documents])
+            reports = {*filter(dicom.is_document, self.image_files)}
+            self.found.plan.leave(sorted(reports), "it is a DICOM document, and no image")
+            return lister(self.found, [one for one in self.image_files if one not in reports])
         if len(archives) > 1:
             raise InputError(f"{path} holds several .npz files. Give the path of one as data.")
         if archives:

@@ -42,6 +42,7 @@ class RowChecks:
     def require_filled(self, name: str, cells: Sequence[str]) -> None:
         if rows := [row for row, cell in enumerate(cells) if not cell]:
             text = f"The {name} in {self.place(rows[0])} is empty. Fill it in or remove the row."
+            text += " To leave all such rows out, set unlabelled-rows=skip." * (name == "label")
             self.refuse(rows, text)
 
     def ids(

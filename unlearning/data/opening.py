@@ -18,12 +18,14 @@ from unlearning.data.formats import (
 )
 from unlearning.data.identity import point_out_misses, with_classes_joined
 from unlearning.data.images.samples import Listing, from_files
+from unlearning.data.labels import with_outcomes
 from unlearning.data.reading import FORMAT, NEWEST, Reading
 from unlearning.data.source import Source
 from unlearning.errors import InputError, listing
 from unlearning.factories import is_factory
+from unlearning.io import queries
 from unlearning.io.problems import BadData
-from unlearning.settings import Recipe
+from unlearning.settings import OUTCOME_TASKS, Recipe
 
 _KEPT_READINGS = 1  # tests that play several sites in one process keep more
 _latest: dict[tuple[str, str, Reading, str], tuple[Source, str]] = {}  # with its `last_format`
@@ -32,6 +34,11 @@ _latest: dict[tuple[str, str, Reading, str], tuple[Source, str]] = {}  # with it
 def is_dataset(data: str) -> bool:
     """Whether it names a factory. Reading one needs PyTorch, which is imported only then."""
     return is_factory(data) and not Path(data).exists()
+
+
+def is_slow_to_watch(data: str) -> bool:
+    """Whether only a pass over all of it shows that it has changed."""
+    return is_dataset(data) or queries.is_query(Path(data))
 
 
 def is_path(data: str) -> bool:
@@ -90,6 +97,8 @@ def fingerprint(data: str, task: str, reading: Reading) -> str:
         from unlearning.data.datasets.from_items import items_of
 
         return items_of(data, reading).digest
+    if queries.is_query(Path(data)):
+        return queries.result_digest(Path(data))
     return data if data in NAMED else stamp_of(watched_files(data, task, reading))
 
 
@@ -104,7 +113,7 @@ def watched_files(data: str, task: str, reading: Reading) -> list[Path]:
     everything = files_of(path, reading)
     files = [file for file in everything if may_be_data(file, reading)] or everything
     indexes = [file for file in files if file == path or file.suffix.lower() in INDEX_SUFFIXES]
-    if reading.is_table or not indexes:
+    if reading.is_table or not indexes or queries.is_query(path):
         return files
     seen = stamp_of(indexes) + hashlib.sha256(ascii(files).encode()).hexdigest()
     listed, searched, stamp = _listed(path, task, reading, seen)
@@ -149,6 +158,7 @@ def _read(data: str, task: str, reading: Reading) -> Source:
         source = from_files(found) if isinstance(found, Listing) else found()
         source.plan.data = Path(data)
         account_for_the_rest(source.plan, files)
+    source = with_outcomes(source, task) if task in OUTCOME_TASKS else source
     description = source.description
     serves = description.text if task == "generate" else source.annotations
     if task != "classify" and not serves and not source.problems:

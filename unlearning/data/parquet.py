@@ -17,6 +17,7 @@ from unlearning.data.images.samples import Annotator, Listing, Sample, assembled
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.reading import TABLE_ROLES, Reading
 from unlearning.data.source import Indices, Source
+from unlearning.data.tables.adapting import adapted
 from unlearning.data.tables.records import Records
 from unlearning.errors import InputError, listing
 from unlearning.io.table import Table, column_name
@@ -35,7 +36,7 @@ def read_images(
 ) -> Source:
     reading = found.reading
     by_path = {file.path: file for file in files}
-    tables = [file.as_table(found.plan, task) for file in files]
+    tables = [adapted(file.as_table(found.plan, task), reading) for file in files]
     roles = ("label", "id", "subject", *(["split"] if reading.rules.reads_all_of_parquet else []))
     labelled = task == "classify"
     records = Records(

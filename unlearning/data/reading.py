@@ -1,16 +1,17 @@
 """All that decides how a data set is read, apart from its files."""
 
-import csv
 import re
 from typing import Self
 
 from unlearning.data.v1.rules import Rules, rules_of
 from unlearning.io.table import column_name
 from unlearning.settings import NEWEST_READING, USUAL_TOKENS, DataSettings, Recipe
+from unlearning.settings.data import entries_in
 
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
 ROLES = ("label", "id", "subject", "path", "split")
 TABLE_ROLES = tuple(role for role in ROLES if role != "path")
+MESSAGES = "messages"  # the column of a conversation
 FORMAT = "format"  # among what is remembered
 NUMBERED = r"[ _.-]?(id|no|nr|nbr|num|number)\.?"
 PERSON = re.compile(  # a column's name
@@ -27,6 +28,8 @@ class Reading(DataSettings):
     numbers_only: bool = False  # whether a column needs numbers to be a feature by default
     generates: bool = False  # whether the rows are for a language model
     max_tokens: int = 0  # of a model that takes tokens
+    outcome: str = ""  # the task, if its label is a number or a list
+    group_column: str = ""  # a feature whose texts are wanted too
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
@@ -39,6 +42,7 @@ class Reading(DataSettings):
             remembered=recipe.remembered,
             partition_column=column_name(column) if scheme == "column" else "",
             numbers_only=bool(recipe.factory or recipe.weights),
+            outcome=recipe.task if recipe.has_outcomes else "",
             generates=recipe.task == "generate",
             max_tokens=recipe.max_tokens or USUAL_TOKENS * (recipe.task == "generate"),
         )
@@ -55,7 +59,7 @@ class Reading(DataSettings):
     def named(self, role: str) -> list[str]:
         """The columns that the settings give a role."""
         setting: str = getattr(self, f"{role}_column")
-        if role == "subject":
+        if role == "subject" or (role == "label" and self.outcome == "multilabel"):
             return names_in(setting)
         return [column_name(setting)] if setting else []
 
@@ -76,7 +80,8 @@ class Reading(DataSettings):
         """The columns that may hold running text."""
         if not self.generates:
             return self.named("text")
-        return [name for role in ("prompt", "completion", "text") for name in self.candidates(role)]
+        roles = ("prompt", "completion", "text")
+        return [*(name for role in roles for name in self.candidates(role)), MESSAGES]
 
     @property
     def is_table(self) -> bool:
@@ -92,12 +97,12 @@ class Reading(DataSettings):
 
     @property
     def column_settings(self) -> list[str]:
-        return [key for key in self.stated() if key.endswith(("-column", "-columns"))]
+        of_columns = ("-column", "-columns", "recode", "gaps", "unlabelled-rows")
+        return [key for key in self.stated() if key.endswith(of_columns)]
 
 
 def names_in(setting: str) -> list[str]:
-    cells = next(csv.reader([setting.replace("\n", " ")], skipinitialspace=True), [])
-    return list(dict.fromkeys(filter(None, map(column_name, cells))))
+    return list(dict.fromkeys(filter(None, map(column_name, entries_in(setting)))))
 
 
 NEWEST = Reading.model_construct()

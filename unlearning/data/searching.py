@@ -20,6 +20,7 @@ from unlearning.data.reading import Reading
 from unlearning.data.source import Source
 from unlearning.data.subjects import joined, names_nobody, subjects_in
 from unlearning.data.tables.cells import values_of
+from unlearning.data.tables.chats import as_pairs
 from unlearning.data.tables.completions import pair_contents, with_plain_breaks
 from unlearning.data.tables.features import contents_of
 from unlearning.data.tables.texts import text_contents, tidied
@@ -132,6 +133,8 @@ class Search:
         if "id" in self.source.columns:
             return []
         if reading.generates:
+            with suppress(InputError):
+                table = as_pairs(table) if self.source.description.chats else table
             names = (reading.candidates(role)[0] for role in ("prompt", "completion", "text"))
             prompts, completions, texts = (with_plain_breaks(table.texts(name)) for name in names)
             return pair_contents([*prompts, *[""] * len(texts)], [*completions, *texts])

@@ -26,6 +26,7 @@ class Description:
     features: tuple[str, ...] = ()  # the columns of a table, which has no images
     text: bool = False  # whether each row is a text
     shape: tuple[int, ...] = ()  # of a row's floats, if a Dataset gives those
+    chats: bool = False  # whether the texts are conversations
 
 
 @dataclass(frozen=True)

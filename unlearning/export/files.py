@@ -16,12 +16,13 @@ from unlearning.protocol.documents import Json
 DESCRIPTION = "model.json"
 TENSORS = "model.safetensors"
 ONNX = "model.onnx"
+CARD = "model-card.md"
 RECEIPTS = "receipts.json"
 PUBLIC_KEY = "receipts.pub"
 SIGNATURE = "signature.json"
 TEXT_MODEL = "text-model"
 ADAPTERS = "adapters"
-NAMES = (DESCRIPTION, TENSORS, ONNX, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, ADAPTERS, SIGNATURE)
+NAMES = (DESCRIPTION, TENSORS, ONNX, CARD, RECEIPTS, PUBLIC_KEY, TEXT_MODEL, ADAPTERS, SIGNATURE)
 Files = Mapping[str, bytes]  # by path within the export
 
 

@@ -1,6 +1,7 @@
 """Files as the inputs of an exported model, read as training read them."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from unlearning.data.images.decoding import decode_image, image_size
 from unlearning.data.images.samples import read_file
 from unlearning.data.plan import Plan
 from unlearning.data.reading import Reading
+from unlearning.data.tables.adapting import adapted
 from unlearning.data.tables.cells import FORMULAS, GAP, values_of
 from unlearning.data.tables.completions import with_plain_breaks
-from unlearning.data.tables.features import doubt_about, looks_like_id
+from unlearning.data.tables.doubts import doubt_about
+from unlearning.data.tables.features import looks_like_id
 from unlearning.data.tables.records import missing_column, no_such_column
 from unlearning.data.tables.texts import tidied
 from unlearning.data.v1 import formats as v1
@@ -27,6 +30,7 @@ from unlearning.io.table import Table
 from unlearning.models.forms import Form
 from unlearning.protocol.documents import Json
 from unlearning.settings import DataSettings, Recipe, Value
+from unlearning.summary import explaining
 
 # The others give columns roles that only training has.
 _SETTINGS = (
@@ -34,6 +38,11 @@ _SETTINGS = (
     "subject-column",
     "text-column",
     "prompt-column",
+    "rename-columns",
+    "recode",
+    "gaps",
+    "scale-columns",
+    "code-columns",
     "sheet",
     "encoding",
     "decimal",
@@ -55,8 +64,9 @@ def table_preprocessing(recipe: Recipe) -> Json | None:
     features = {"features": list(recipe.features)}
     if not recipe.rules.reads_cells:
         return features | {"transform": "asinh"}
+    plain = "cosine" if recipe.expands_cells else "asinh"
     return features | {
-        "transform": "cosine" if recipe.expands_cells else "asinh",
+        "transform": "summary" if recipe.summarised_features else plain,
         "cells": FORMULAS,
     }
 
@@ -86,7 +96,22 @@ def read_inputs(
         raise no_such_column(table, listing(missing), "Add it.")
     if missing:
         warnings.warn(f"No row of {table} has {listing(missing)}, so that is a gap.", stacklevel=3)
-    return torch.from_numpy(_values(table, reading)), _identities(table, reading)
+    values = _values(table, reading, judges=not recipe.summarised_features)
+    rows = _identities(table, reading)
+    if form.summary and form.summary.columns:
+        _flag(rows, explaining.flags(form.summary, recipe.features, values), table)
+    return torch.from_numpy(values), rows
+
+
+def _flag(rows: Sequence[Json], flags: Sequence[Mapping[str, str]], table: Table) -> None:
+    places = defaultdict[tuple[str, str], list[int]](list)
+    for place, (row, found) in enumerate(zip(rows, flags, strict=True)):
+        row |= {"flags": found} if found else {}
+        for flag in found.items():
+            places[flag].append(place)
+    for (name, what), some in places.items():
+        text = f"The {name} in {table.place(some[0])} is {what}, so do not rely on that result."
+        warnings.warn(with_count(text, len(some), "rows"), stacklevel=4)
 
 
 def text_inputs(form: Form, texts: Sequence[str]) -> Tensor:
@@ -127,7 +152,7 @@ def _table(
     source: Source, wanted: Sequence[str], reading: Reading, given: Collection[str]
 ) -> Table:
     if isinstance(source, Table):
-        table = source
+        table = adapted(source, reading)
     elif not reading.rules.reads_cells:
         table = v1.read_table(source, reading.features)
     else:
@@ -153,7 +178,8 @@ def _texts(
     return texts
 
 
-def _values(table: Table, reading: Reading) -> np.ndarray:
+def _values(table: Table, reading: Reading, judges: bool) -> np.ndarray:
+    """Without a summary to compare with, it `judges` each column by its own cells."""
     if not reading.rules.reads_cells:
         checks = RowChecks.without_paths(table.place, len(table))
         numbers = v1.numbers_in({n: table.texts(n) for n in reading.features}, checks)
@@ -163,7 +189,7 @@ def _values(table: Table, reading: Reading) -> np.ndarray:
     values, surprises = values_of(table, reading.features, reading)
     texts = [*table.notes, *map(str, surprises)]
     for name, column in zip(reading.features, values.T, strict=True):
-        if (column != GAP).any() and (doubt := doubt_about(column, table.columns[name])):
+        if judges and (column != GAP).any() and (doubt := doubt_about(column, table.columns[name])):
             texts.append(f"The column {name} {doubt[0]}")
     if len(empty := np.flatnonzero((values == GAP).all(1))):
         text = f"No feature has a value in {table.place(int(empty[0]))}, so its result is a guess."

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from unlearning.data.tables.completions import with_plain_breaks
 from unlearning.data.tables.texts import tidied
-from unlearning.errors import InputError
+from unlearning.errors import InputError, listing
 from unlearning.export.adapters import adapter_files
 from unlearning.export.files import DESCRIPTION, ONNX, TENSORS, TEXT_MODEL, opened
 from unlearning.export.inputs import read_inputs, read_prompts, table_preprocessing, text_inputs
@@ -27,10 +27,12 @@ from unlearning.models.text import encoders
 from unlearning.models.text.generation import completion
 from unlearning.protocol.documents import Json
 from unlearning.settings import EARLIER_DEFAULTS, Recipe, Value
+from unlearning.summary import explaining
+from unlearning.summary.rounded import SUMMARY, Summary, model_digest, summary_in
 from unlearning.tasks.retrieve import Retrieve
-from unlearning.tensors import Tensors, digest, moved, under_prefix, with_prefix
+from unlearning.tensors import Tensors, moved, under_prefix, with_prefix
 
-FORMAT = 2  # whose recipe says how data is read; a model of format 1 has the first reading
+FORMAT = 3  # it may have a summary and a link. A model of format 1 has the first reading.
 _OF_THE_DATA = {"data", "exclude", "canary_target"}  # they may name paths and people
 _PREDICTED_TOGETHER = 32  # files
 _ROWS_AT_ONCE = 4096
@@ -39,6 +41,7 @@ _ROWS_AT_ONCE = 4096
 def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) -> dict[str, bytes]:
     recipe = form.recipe
     network = form.network
+    summary = form.summary if recipe.summarised else None
     tensors = with_prefix(network.weights, "base/") | with_prefix(published, "published/")
     copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
     files = {TENSORS: safetensors.torch.save(copies, {"format": str(FORMAT)})}
@@ -53,10 +56,11 @@ def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) 
             files[f"{TEXT_MODEL}/{name}"] = (encoder.folder / name).read_bytes()
     description = {
         "format": FORMAT,
-        "digest": digest(published, network.digest),
+        "digest": model_digest(published, network.digest, summary),
         "task": recipe.task,
         "classes": list(recipe.class_names),
         "preprocessing": table_preprocessing(recipe) or images,
+        **({SUMMARY: summary.model_dump(mode="json")} if summary else {}),
         **more,
         "recipe": recipe.model_dump(by_alias=True, exclude=_OF_THE_DATA)
         | {"weights": Path(recipe.weights).name},
@@ -66,10 +70,8 @@ def model_files(form: Form, published: Tensors, more: Json, onnx: bool = False) 
 
 
 def onnx_of(form: Form, published: Tensors) -> bytes:
-    if (task := form.recipe.task) != "classify":
-        raise InputError(
-            f"ONNX is written for classifiers, and the task is {task}. Leave out --onnx."
-        )
+    if not form.recipe.is_labelled:
+        raise InputError(f"ONNX is not written for task={form.recipe.task}. Leave out --onnx.")
     if form.recipe.takes_tokens:
         raise InputError("ONNX is not written for a model of tokens. Leave out --onnx.")
     from unlearning.export.onnx import as_onnx  # slow to import
@@ -96,6 +98,7 @@ def _read_model(export: Path, directory: Path, allow: Sequence[str]) -> "Exporte
         # Not mapped, or a file that is copied over this one would change the loaded model.
         tensors = safetensors.torch.load((directory / TENSORS).read_bytes())
         expected = description["digest"]
+        summary = summary_in(description)
     except (
         OSError,
         ValueError,
@@ -116,8 +119,8 @@ def _read_model(export: Path, directory: Path, allow: Sequence[str]) -> "Exporte
     base = under_prefix(tensors, "base/")
     published = under_prefix(tensors, "published/")
     saved = Saved(base, scale.get("mean"), scale.get("std"), description.get("architecture"))
-    form = restored_form(recipe, saved)
-    if digest(published, form.network.digest) != expected:
+    form = restored_form(recipe, saved).under(summary)
+    if model_digest(published, form.network.digest, summary) != expected:
         raise InputError(
             f"The model in {export} does not have the digest that it states. Export it again."
         )
@@ -137,9 +140,9 @@ class ExportedModel(nn.Module):
     A classifier returns log-probabilities. `prepare` makes the inputs from files.
     """
 
-    def __init__(self, form: Form, published: Tensors, model_digest: str) -> None:
+    def __init__(self, form: Form, published: Tensors, digest: str) -> None:
         super().__init__()
-        self.digest = model_digest
+        self.digest = digest
         self.task = form.recipe.task
         self.classes = list(form.recipe.class_names)
         self._form = form
@@ -159,11 +162,10 @@ class ExportedModel(nn.Module):
                 a table's cells by row and column, or the vectors of `embed_text`.
 
         Returns:
-            A classifier's log-probabilities, in the order of `classes`; or another task's outputs.
+            A classifier's log-probabilities, in the order of `classes`; the log-odds of each of
+            several labels; a column of numeric labels; or another task's outputs.
         """
-        form = self._form
-        outputs = form.outputs(self._on_its_device(), inputs)
-        return form.log_probabilities(outputs) if self.task == "classify" else outputs
+        return self._form.predicted(self._on_its_device(), inputs)
 
     def prepare(self, files: Any, settings: Mapping[str, Value] | None = None) -> Tensor:
         """Read files as training read them.
@@ -184,20 +186,25 @@ class ExportedModel(nn.Module):
             raise InputError("There is nothing to prepare. Give at least one file or row.")
         return self._read(sources, settings)[0]
 
-    def predict(self, files: Any, settings: Mapping[str, Value] | None = None) -> list[Json]:
+    def predict(
+        self, files: Any, settings: Mapping[str, Value] | None = None, *, explain: bool = False
+    ) -> list[Json]:
         """Read files, and say what the model makes of each image or line.
 
         Args:
             files: As for `prepare`. A language model takes tables with a `prompt` or a `text`.
             settings: How to read them where that differs from training, such as `encoding`.
+            explain: Add each row's `explanation`: what each column of a table adds to its result.
 
         Returns:
             For each row its `file` and the task's answer. A classifier gives the likeliest `class`,
-            its `probability`, and the `probabilities` of all classes.
+            its `probability`, and the `probabilities` of all classes. A table's row has `flags` if
+            any of its cells is unlike those of training.
 
         Raises:
-            InputError: A file cannot be read, or lacks a column.
+            InputError: A file cannot be read or lacks a column, or the model cannot be explained.
         """
+        summary = self._required_summary() if explain else None
         sources = sources_of(files)
         if self.task == "generate":
             asked = (read_prompts(one, self._form.recipe, settings or {}) for one in sources)
@@ -207,10 +214,55 @@ class ExportedModel(nn.Module):
             inputs, rows = self._read(sources[start : start + _PREDICTED_TOGETHER], settings)
             with torch.no_grad():
                 outputs = torch.cat([self(some).cpu() for some in inputs.split(_ROWS_AT_ONCE)])
-            for output, about in zip(outputs, rows, strict=True):
+            for cells, output, about in zip(inputs, outputs, rows, strict=True):
                 size = about.get("width", 0), about.get("height", 0)
                 found.append(about | self._form.task.prediction(output, size))
+                if summary:
+                    found[-1]["explanation"] = self._explanation(summary, cells, output)
         return found
+
+    def explain(self, of: str | None = None) -> list[Json]:
+        """Say what a model of a table makes of each column.
+
+        Args:
+            of: The class whose log-odds are explained. By default it is the last of two.
+
+        Returns:
+            Each column's `name`, `importance` and `curve`, most important first. A curve has pairs
+            of a cell and its effect. It is empty for words, and for many classes without `of`.
+
+        Raises:
+            InputError: The model has no summary of a table, or no such class.
+        """
+        if of is not None and of not in self.classes:
+            raise InputError(f"The model has no class {of}. It has: {listing(self.classes)}.")
+        usual = max(len(self.classes) - 1, 0) if len(self.classes) < 3 else None
+        output = usual if of is None else self.classes.index(of)
+        names = self._form.recipe.features
+        return explaining.columns_of(self._effects, self._required_summary(), names, output)
+
+    def _explanation(self, summary: Summary, cells: Tensor, output: Tensor) -> Json:
+        """Of the likeliest class, or of the last of two, so that all rows share a direction."""
+        place = 1 if len(self.classes) == 2 and self.task == "classify" else int(output.argmax())
+        parts, baseline = explaining.contributions(self._effects, summary, cells)
+        pairs = zip(self._form.recipe.features, parts[:, place].tolist(), strict=True)
+        ranked = sorted(pairs, key=lambda pair: -abs(pair[1]))
+        return {
+            "of": f"log-odds of {self.classes[place]}" if self.classes else "value",
+            "baseline": float(f"{baseline[place]:.5g}"),
+            "columns": {name: float(f"{part:.4g}") for name, part in ranked},
+        }
+
+    def _effects(self, cells: Tensor) -> Tensor:
+        return self._form.effects(self._on_its_device(), cells)
+
+    def _required_summary(self) -> Summary:
+        if not (self._form.summary and self._form.summary.columns):
+            raise InputError(
+                "Only a model that has a summary of a table's columns can be explained. One has "
+                "none if it reads no table, is your own, or its sites hide their rows."
+            )
+        return self._form.summary
 
     def generate(self, text: str, *, is_prompt: bool = True) -> str:
         """Let a language model write, always with its likeliest token.
@@ -255,7 +307,7 @@ class ExportedModel(nn.Module):
         Raises:
             InputError: The model takes no text.
         """
-        if self._form.recipe.reads_text and self.task == "classify":
+        if self._form.recipe.reads_text and self._form.recipe.is_labelled:
             return text_inputs(self._form, tidied(texts))
         if not isinstance(self._form.task, Retrieve):
             raise InputError("Only a model for retrieval, or a classifier of texts, embeds text.")

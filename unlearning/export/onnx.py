@@ -1,4 +1,4 @@
-"""A classifier as an ONNX graph, with its scaling of the inputs and any vote or linearisation."""
+"""A model as an ONNX graph, with its scaling of the inputs and any vote or linearisation."""
 
 import logging
 import warnings
@@ -15,19 +15,18 @@ from unlearning.models.forms import Form
 from unlearning.tensors import Tensors
 
 _INPUT = "inputs"
-_OUTPUT = "log_probabilities"
+_OUTPUTS = {"classify": "log_probabilities", "regress": "values", "multilabel": "log_odds"}
 
 
 def as_onnx(form: Form, published: Tensors) -> bytes:
     optional("onnxscript", "onnx")
     form.network.channels_last = False  # forward derivatives cannot be traced through that copy
-    encoder = form.encoder(published)
+    output = _OUTPUTS[form.recipe.task]
     shape = form.network.probe.shape[1:]
 
     def predict(inputs: Tensor) -> Tensor:
         form.network.flops = 0  # or it would carry one trace's symbols into the next
-        encoded = inputs if encoder is None else encoder.encode(inputs)
-        return form.log_probabilities(form.scores(published, encoded))
+        return form.predicted(published, inputs)
 
     # The tracer takes axes of equal length for one, so the rows' must differ from the others.
     example = torch.zeros(min(set(range(5, 10)) - set(shape)), *shape)
@@ -36,11 +35,10 @@ def as_onnx(form: Form, published: Tensors) -> bytes:
         predict(example)  # so that the network's own probing is over, and is not traced
         try:
             try:
-                model = _converted(predict, example, any_rows=True)
+                model = _converted(predict, example, output)
             except RuntimeError:  # forward derivatives, for one, fix the number of rows
-                model = _row_by_row(
-                    _converted(lambda row: predict(row[None])[0], example[0], False)
-                )
+                of_one = _converted(lambda row: predict(row[None])[0], example[0], None)
+                model = _row_by_row(of_one, output)
         except Exception as error:  # the exporter raises many kinds
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
             raise WorkError(
@@ -49,7 +47,9 @@ def as_onnx(form: Form, published: Tensors) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, any_rows: bool) -> Any:
+def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, output: str | None) -> Any:
+    """With the name of an output it takes any number of rows, and otherwise just one."""
+    any_rows = output is not None
     # A trace first turns hooks and forward derivatives into plain operators.
     mode: Literal["symbolic", "real"] = "symbolic" if any_rows else "real"
     graph = make_fx(predict, tracing_mode=mode, _allow_non_fake_inputs=True)(example)
@@ -59,7 +59,7 @@ def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, any_rows: b
         graph.eval(),
         (example,),
         input_names=[_INPUT if any_rows else "one_row"],
-        output_names=[_OUTPUT if any_rows else "one_result"],
+        output_names=[output or "one_result"],
         dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] if any_rows else None,
         verbose=False,
     )
@@ -67,7 +67,7 @@ def _converted(predict: Callable[[Tensor], Tensor], example: Tensor, any_rows: b
     return program.model_proto
 
 
-def _row_by_row(model: Any) -> Any:
+def _row_by_row(model: Any, output: str) -> Any:
     """A model of one row, as one that scans a batch."""
     onnx = optional("onnx", "onnx")
 
@@ -76,7 +76,7 @@ def _row_by_row(model: Any) -> Any:
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
     body = model.graph
-    scan = onnx.helper.make_node("Scan", [_INPUT], [_OUTPUT], body=body, num_scan_inputs=1)
-    ends = [batched(_INPUT, body.input[0])], [batched(_OUTPUT, body.output[0])]
+    scan = onnx.helper.make_node("Scan", [_INPUT], [output], body=body, num_scan_inputs=1)
+    ends = [batched(_INPUT, body.input[0])], [batched(output, body.output[0])]
     model.graph.CopyFrom(onnx.helper.make_graph([scan], "rows", *ends))
     return model

@@ -1,5 +1,6 @@
 """Scoring models on a client. Only sums over groups of rows leave it."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unlearning.keyed import scrambled
+from unlearning.keyed import scrambled, uniform
 from unlearning.local.site import Site
 from unlearning.models.adapters import applied
 from unlearning.rows.canary import clean
@@ -15,6 +16,7 @@ from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import Mask, Rows
 from unlearning.tensors import Reply, Tensors
 
+_BLURRED = 0.1
 _FEWEST_SAMPLED = 32
 _MOST_SAMPLED = 256  # rows of each group
 
@@ -39,7 +41,20 @@ class ScoredRows:
         held_out = rows["held_out"]
         by_target = [site.named(rows, [t]) & (held_out != t.personal) for t in site.targets]
         groups = np.array([held_out, held_out & ~site.named(rows, site.targets), *by_target])
+        if site.recipe.has_outcomes:  # their tallies hold totals of the labels
+            groups[:2] = [blurred(site, rows, group) for group in groups[:2]]
         return cls(rows, reportable(site, groups))
+
+
+def blurred(site: Site, rows: Rows, group: Mask) -> Mask:
+    """A site that hides its rows leaves a tenth of the group out, and another if any row changes.
+
+    Otherwise two exact totals would differ by just the labels of a person who has left.
+    """
+    if not site.is_guarded:
+        return group
+    secret = hashlib.sha256(np.sort(rows["key"][group]).tobytes()).hexdigest()
+    return np.asarray(group & (uniform(rows["draw"], "blur", secret) >= _BLURRED))
 
 
 def reportable(site: Site, groups: Mask) -> Mask:
@@ -55,14 +70,14 @@ def sample_of(rows: Rows, most: int) -> Rows:
 def answered_right(site: Site, tensors: Tensors, rows: Rows) -> Mask:
     if not len(rows):
         return np.zeros(0, bool)
-    examples = site.examples(rows, site.form.encoder(tensors))
+    examples = site.examples(rows, site.form_of(tensors).encoder(tensors))
     predicted = examples.mapped(lambda inputs: site.form.scores(tensors, inputs).argmax(1))
     return (predicted == examples.labels).cpu().numpy()
 
 
 def tallies(site: Site, tensors: Tensors, scored: ScoredRows, once: bool = False) -> Tensor:
     """The task's tally for each group."""
-    form = site.form
+    form = site.form_of(tensors)
     held_out = scored.rows["held_out"]
     score = site.scored_anew if once else site.scored
     chunks = (one for part in (held_out, ~held_out) for one in score(scored.rows[part], tensors))

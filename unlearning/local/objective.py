@@ -31,7 +31,7 @@ def criterion(site: Site, examples: Examples) -> Criterion:
         weighted = functools.partial(cross_entropy, weight=weights.get("weight"))
         return weighted if weights else site.form.task.loss
     with seeded(recipe.seed, "loss"):
-        classes = len(recipe.class_names)
+        classes = max(len(recipe.class_names), 1)
         users_loss = factories.call(recipe.loss, required=weights, num_classes=classes, **weights)
     if isinstance(users_loss, nn.Module):
         if any(parameter.requires_grad for parameter in users_loss.parameters()):
@@ -42,7 +42,7 @@ def criterion(site: Site, examples: Examples) -> Criterion:
 
     def loss(outputs: Tensor, truth: Tensor) -> Tensor:
         with factories.blaming(recipe.loss, "Let it return a function of outputs and truth."):
-            value = users_loss(outputs, truth)
+            value = users_loss(site.form.task.in_units(outputs), truth)
         if not (isinstance(value, Tensor) and value.numel() == 1):
             raise InputError(f"The loss of {recipe.loss} is no single number. Take its mean.")
         return value.squeeze()

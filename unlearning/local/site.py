@@ -16,6 +16,7 @@ from unlearning.models.forms import Encoder, Form
 from unlearning.protocol.targets import Target
 from unlearning.rows.table import Mask, Rows
 from unlearning.settings import Recipe
+from unlearning.summary.rounded import Summary
 from unlearning.tensors import Reply, Tensors
 
 FormT = TypeVar("FormT", bound=Form)
@@ -75,6 +76,8 @@ class Site(ABC):
     reports_ranks = True  # whether it says how a few forgotten rows rank among its others
     arguments: dict[str, Any]
     models: Sequence[Tensors]  # the published tensors of the models that the message names
+    summaries: Sequence[Summary | None] = ()  # of those models
+    is_guarded = False  # whether it hides its rows from the server
     received: Tensors  # the tensors that it carries for this round alone
     extra_tensors: Tensors  # more of them, of another kind
     targets: Sequence[Target]  # what is being forgotten
@@ -83,6 +86,11 @@ class Site(ABC):
     @property
     @abstractmethod
     def form(self) -> Form: ...
+
+    def form_of(self, model: Tensors) -> Form:
+        """Each of `models` has a summary of its own. Other tensors have the message's."""
+        pairs = zip(self.models, self.summaries, strict=False)
+        return self.form.under(next((summary for one, summary in pairs if one is model), None))
 
     def form_as(self, kind: type[FormT]) -> FormT:
         if not isinstance(self.form, kind):
@@ -144,12 +152,20 @@ class Site(ABC):
 
         return replace(self.cached_examples(rows, None), transform=transform)
 
+    def grouped(self, rows: Rows, column: str, most: int) -> list[Mask]:
+        """The largest groups by a column's values, whose names go with the reply."""
+        return []
+
+    def trained_on_any_of(self, rows: Rows) -> int:
+        """How many of these rows are of a person whose other rows were trained on."""
+        return 0
+
     def scored(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
         """A model's scores with the truth, in chunks. For a model that may be asked about again."""
         return self.scored_anew(rows, tensors)
 
     def scored_anew(self, rows: Rows, tensors: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
-        for inputs, truth in self.examples(rows, self.form.encoder(tensors)).chunks():
+        for inputs, truth in self.examples(rows, self.form_of(tensors).encoder(tensors)).chunks():
             with torch.no_grad():
                 scores = self.form.scores(tensors, inputs)
             yield scores, truth

@@ -163,7 +163,8 @@ def touched_shards(site: Site) -> Reply:
 
 def _defaults(recipe: Recipe) -> dict[str, Any]:
     if recipe.has_random_features:
-        steps = {"rounds": 2, "lr": 1e-3} if _starts_by_ridge(recipe) else {"rounds": 10, "lr": 0.1}
+        from_zero = {"rounds": 10, "lr": 0.1 if recipe.task == "classify" else 0.01}
+        steps = {"rounds": 2, "lr": 1e-3} if _starts_by_ridge(recipe) else from_zero
         return steps | {"batch_size": 32, "feature_width": width_for(recipe)}
     if recipe.pretrained:
         return {"rounds": 4, "lr": 1e-3, "batch_size": 32}

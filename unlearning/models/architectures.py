@@ -73,10 +73,10 @@ def build_network(recipe: Recipe, saved: Saved | None = None) -> Network:
         network = network.around(module, lambda name: lora.is_lora(name) or name.startswith(head))
     elif task.taps:
         network = network.around(module)
-    if recipe.task == "classify" and network.output_shape != (classes,):
+    if recipe.is_labelled and network.output_shape != (classes,):
         raise InputError(
             f"The model's last layer, {network.head}, leads to outputs of shape "
-            f"{network.output_shape} for a row, and there are {classes} classes. Let the factory "
+            f"{network.output_shape} for a row, and the task needs {classes}. Let the factory "
             "take num_classes."
         )
     return network
@@ -150,7 +150,7 @@ def _mlp(recipe: Recipe, classes: int) -> nn.Module:
     width = len(recipe.features) or recipe.channels * recipe.image_size**2
     width = math.prod(recipe.input_shape) if recipe.input_shape else width
     if recipe.features and recipe.expands_cells:
-        first = CosineFeatures(recipe.features, recipe.seed, _COSINE_FEATURES)
+        first = CosineFeatures(recipe.features, recipe.seed, _COSINE_FEATURES, recipe.summarised)
         width = first.width
     return nn.Sequential(
         OrderedDict(

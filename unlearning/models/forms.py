@@ -15,7 +15,8 @@ from unlearning.models.architectures import build_network
 from unlearning.models.network import Network
 from unlearning.models.optimisers import Choice
 from unlearning.settings import Recipe
-from unlearning.tasks.base import load_task
+from unlearning.summary.rounded import Summary
+from unlearning.tasks.base import load_task, log_odds
 from unlearning.tensors import Tensors, digest
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -33,13 +34,26 @@ class Encoder:
 
 class Form(ABC):
     scores_are_cached = False  # whether clients keep a model's scores of their held-out rows
-    ridge_penalty: float | None = None  # if the whole model is one ridge head
+    has_noised_head = False  # whether the whole model is one ridge head, published with noise
 
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe = recipe
         self.network = network or build_network(recipe)
         self.task = load_task(recipe)
         self.scores_are_cached |= recipe.takes_tokens
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.task.summary
+
+    def under(self, summary: Summary | None) -> Self:
+        """The form of a model with this summary. It shares the network."""
+        if summary is None or summary == self.summary:
+            return self
+        form = copy.copy(self)
+        form.task = copy.copy(self.task)
+        form.task.summary = summary
+        return form
 
     def require_usable(self) -> None:
         """Refuse a network that this form cannot handle. It is asked once, before any training."""
@@ -64,6 +78,20 @@ class Form(ABC):
         encoder = self.encoder(tensors)
         return self.scores(tensors, encoder.encode(pixels) if encoder else pixels)
 
+    def predicted(self, tensors: Tensors, pixels: Tensor) -> Tensor:
+        """`outputs` for a user: a classifier's log-probabilities, or a number in its own unit."""
+        outputs = self.task.in_units(self.outputs(tensors, pixels))
+        return self.log_probabilities(outputs) if self.recipe.task == "classify" else outputs
+
+    def effects(self, tensors: Tensors, pixels: Tensor) -> Tensor:
+        """What explanations add up to: each class's log-odds, or a number in its own unit."""
+        with torch.no_grad():
+            outputs = torch.cat([self.outputs(tensors, some) for some in pixels.split(512)])
+        outputs = self.task.in_units(outputs.cpu().double())
+        return (
+            log_odds(self.log_probabilities(outputs)) if self.recipe.task == "classify" else outputs
+        )
+
     def voters(self, tensors: Tensors) -> dict[str, Tensors]:
         """By name: the weights of each plain network that the model is made of."""
         raise NotImplementedError
@@ -82,12 +110,19 @@ class Form(ABC):
         return first if first and network.can_cut(first) else None
 
     def encoder_until(self, cut: str | None, weights: Tensors) -> Encoder | None:
-        if cut is None:
+        """It begins by scaling a table's numbers, if the model has a summary."""
+        summary = self.summary if self.recipe.summarised_features else None
+        if cut is None and summary is None:
             return None
-        key = digest(weights, f"{self.network.digest}:{cut}")
-        return Encoder(
-            key, lambda pixels: self.network.outputs(weights, pixels, [cut])[0], bool(weights)
-        )
+
+        def encode(pixels: Tensor) -> Tensor:
+            inputs = summary.with_scaled_numbers(pixels.float()) if summary else pixels
+            if cut is None:
+                return inputs.to(self.network.device)
+            return self.network.outputs(weights, inputs, [cut])[0]
+
+        key = digest(weights, f"{self.network.digest}:{cut}{summary.digest if summary else ''}")
+        return Encoder(key, encode, trained=bool(weights or summary))
 
 
 class TaskVectorForm(Form):

@@ -10,6 +10,7 @@ validated squared error, κ is `strength`, and Z is standard normal.
 import hashlib
 import hmac
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -41,18 +42,29 @@ def least_penalty(sums: Tensors) -> float:
     return min((weights / max(int(sums[COUNT]), 1) / 60) ** 2, 0.3)
 
 
-def noise_scale(solution: Solution) -> float:
-    error = max(solution.error, _LEAST_ERROR)
-    return math.sqrt(strength(solution.rows) * solution.leverage * error)
-
-
 def noised_head(solution: Solution, secret: bytes) -> Tensor:
+    noise = HeadNoise(solution.sums, secret)
+    draw = noise.on_head(solution.factor, len(solution.present), solution.leverage, solution.error)
+    return solution.head + draw * solution.present
+
+
+class HeadNoise:
     """It depends on the secret and the sums alone, so it is as exact as the solution."""
-    key = hmac.digest(secret, digest(solution.sums).encode(), "sha256")
-    draws = _normal(key, solution.head.numel()).view(solution.head.shape) * solution.present
-    noise = torch.linalg.solve_triangular(solution.factor.T, draws, upper=True)
-    head: Tensor = solution.head + noise_scale(solution) * noise
-    return head
+
+    def __init__(self, sums: Mapping[str, Tensor], secret: bytes) -> None:
+        self._key = hmac.digest(secret, digest(sums).encode(), "sha256")
+        self._rows = max(int(sums[COUNT]), 1)
+
+    def on_head(self, factor: Tensor, outputs: int, leverage: float, error: float) -> Tensor:
+        draws = _normal(self._key, len(factor) * outputs).view(-1, outputs)
+        scale = math.sqrt(strength(self._rows) * leverage * max(error, _LEAST_ERROR))
+        noise: Tensor = torch.linalg.solve_triangular(factor.T, draws, upper=True)
+        return scale * noise
+
+    def on_estimates(self, purpose: str, values: Tensor, rows: Tensor) -> Tensor:
+        """For positive values that are published beside the head, each from so many rows."""
+        draws = _normal(self._key + purpose.encode(), len(values))
+        return values * (draws / 2 / rows.clamp(min=1).sqrt()).exp()
 
 
 def _normal(key: bytes, count: int) -> Tensor:

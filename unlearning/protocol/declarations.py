@@ -12,7 +12,7 @@ from unlearning.tensors import COUNT, Reply, Tensors
 
 Payload = Literal["adapter", "task-vector", "gradient"]
 Aggregate = Literal[
-    "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle"
+    "count", "metric", "layer-score", "class-vote", "prototype", "histogram", "handle", "totals"
 ]
 Kind = Payload | Aggregate
 Reduce = Literal["sum", "mean", "each"]  # `each`: the server needs every client's own

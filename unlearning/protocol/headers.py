@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from unlearning.data.source import Description
+from unlearning.data.tables.agreement import Sketch
 from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.protocol.declarations import Strict, TensorSpec
 from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.policy import SitePolicy
+from unlearning.summary.rounded import Summary
 
 PROTOCOL = 7
 RowChoice = Literal["new", "replay", "current"]
@@ -130,6 +132,8 @@ class ServerHeader(Strict):
     scratch: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""  # names a run without the caches
     variant: int = 0
     models: list[list[Digest]] = []
+    summaries: list[Summary | None] = []  # of those models
+    summary: Summary | None = None  # for all else that the step computes
     carries: dict[str, TensorSpec] = {}
     expects: dict[str, TensorSpec] = {}
     attempt: Attempt | None = None
@@ -138,6 +142,7 @@ class ServerHeader(Strict):
 class Hello(Strict):
     simulated_clients: int | None
     data: Description | None
+    sketches: tuple[Sketch, ...] = ()  # of its features, unless it is simulated
     policy: SitePolicy
     problem: Annotated[str, Field(max_length=4000)] | None = None
     recovery_record: RecoveryRecord | None = None
@@ -174,6 +179,7 @@ class ClientHeader(Strict):
     # After a search of all that it provides: empty, or why it could not search some of that.
     unsearched: Annotated[str, Field(max_length=4000)] | None = None
     described: Description | None = None  # its retained rows, if it was asked
+    groups: Annotated[list[str], Field(max_length=100)] = []  # the values that it has grouped by
     hello: Hello | None = None
     nonce: Hex = ""  # for its next attempt
     seeds: Annotated[dict[Name, Hex], Field(max_length=10_000)] = {}  # by member

@@ -15,6 +15,7 @@ class SitePolicy(Section):
     max_epsilon: float | None = Field(
         None, gt=0, description="It answers only with noise, and with no larger epsilon."
     )
+    group_columns: str = Field("", description="Columns that scores may be grouped by, in CSV.")
     require_secure_aggregation: bool = Field(
         False, description="Whether it answers only with secure aggregation."
     )

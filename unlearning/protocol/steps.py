@@ -43,6 +43,8 @@ STEPS = {
     "locate": StepEntry(_SEARCH, "client_app.finding:locate"),
     "list-near": StepEntry(_SEARCH, "client_app.finding:list_near"),
     READY: StepEntry(_COMPUTING, "client_app.site:ready"),
+    "summarise": StepEntry(_COMPUTING, "unlearning.local.summarising:summarise"),
+    "histograms": StepEntry(_COMPUTING, "unlearning.local.histograms:histograms"),
     "evaluate": StepEntry(_COMPUTING, "unlearning.local.evaluation:evaluate"),
     "progress": StepEntry(_COMPUTING, "unlearning.local.evaluation:progress"),
     "glance": StepEntry(_COMPUTING, "unlearning.local.evaluation:sampled_scores"),

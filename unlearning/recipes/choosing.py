@@ -22,7 +22,7 @@ def chosen_method(settings: Settings, found: Sequence[Description]) -> str:
         return DEFAULT_METHOD
     if "fedwiper" in with_options:
         return "fedwiper"
-    if settings.task != "classify":  # FedWiper trains no stage of the network itself
+    if not settings.is_labelled:  # FedWiper trains no stage of the network itself
         return "fedwiper" if settings.freeze == "auto" and not with_options else "retrain"
     # Texts must name their encoder, and a Dataset's floats have no random features.
     is_named = settings.model not in ("auto", RANDOM_FEATURES) and not found[0].text
@@ -49,6 +49,6 @@ def chosen_model(settings: Settings, found: Sequence[Description]) -> str:
     if not settings.weights:
         if settings.task in ("detect", "segment", "retrieve"):
             return BACKBONE
-        if settings.task == "classify" and load_method(settings.method).random_features:
+        if settings.is_labelled and load_method(settings.method).random_features:
             return RANDOM_FEATURES
     return "mlp" if first.features or 0 < side < 16 else "lenet" if side else "resnet18"

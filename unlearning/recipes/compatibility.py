@@ -7,7 +7,7 @@ from unlearning.errors import InputError, listing
 from unlearning.models.text.encoders import SMALL_ENCODER
 from unlearning.models.text.language import SMALL_LANGUAGE_MODEL
 from unlearning.registry import DEFAULT_METHOD, METHODS, NEEDS_EACH, load_method
-from unlearning.settings import AUTO, RANDOM_FEATURES, USUAL_DELTA, Settings
+from unlearning.settings import AUTO, LABELLED_TASKS, RANDOM_FEATURES, USUAL_DELTA, Settings
 
 
 def require_suited(settings: Settings, found: Sequence[Description]) -> None:
@@ -24,14 +24,29 @@ def require_suited(settings: Settings, found: Sequence[Description]) -> None:
     _require_fit_for_lora(settings, text)
     if (text and not settings.lora_rank) or settings.model == RANDOM_FEATURES:
         _require_fit_for_random_features(settings, text)
-    if settings.task == "generate" and settings.classes:
-        raise InputError("task=generate has no classes. Leave that setting out.")
+    if settings.task in ("generate", "regress") and settings.classes:
+        raise InputError(f"task={settings.task} has no classes. Leave that setting out.")
     canary_task = "generate" if settings.canary == "secret" else "classify"
     if settings.canary != "none" and settings.task != canary_task:
         instead = "Use canary=secret." if settings.task == "generate" else "Leave it out."
         raise InputError(f"canary={settings.canary} works only with task={canary_task}. {instead}")
     if settings.canary == "backdoor" and (numbers or text):
         raise InputError("A backdoor is stamped on images. For this data, use canary=label-flip.")
+
+
+def require_label_scale(settings: Settings) -> None:
+    """A numeric label's scale comes from the summary or from the setting, and never from both."""
+    is_needed = settings.task == "regress" and not settings.summarised
+    if is_needed and not settings.label_range:
+        raise InputError(
+            "The sites hide their rows from the server, so it cannot learn the scale of the label. "
+            "Give its plausible range, as in label-range=0,100."
+        )
+    if settings.label_range and not is_needed:
+        raise InputError(
+            "label-range is for task=regress where the sites hide their rows from the server. "
+            "Leave it out."
+        )
 
 
 def require_private_as_stated(settings: Settings) -> None:
@@ -92,6 +107,8 @@ def _require_alike(found: Sequence[Description]) -> None:
         )
     if len({description.text for description in found}) > 1:
         raise InputError("Only some of the clients have texts. Give each a text-column.")
+    if len({description.chats for description in found}) > 1:
+        raise InputError("Only some of the clients have conversations. Give all the same form.")
     if len(shapes := {description.shape for description in found}) > 1:
         named = listing(str(shape or "no floats") for shape in sorted(shapes))
         raise InputError(f"The clients' inputs differ in shape: {named}. Give all the same one.")
@@ -136,5 +153,8 @@ def _require_fit_for_random_features(settings: Settings, text: bool) -> None:
         raise InputError(
             f"Method {settings.method} cannot take {what}. These can: {listing(able)}."
         )
-    if settings.task != "classify" or settings.weights:
-        raise InputError(f"{what} is for task=classify, without weights. Change one of them.")
+    if not settings.is_labelled or settings.weights:
+        tasks = listing(LABELLED_TASKS)
+        raise InputError(
+            f"{what} is for these tasks, without weights: {tasks}. Change one of them."
+        )

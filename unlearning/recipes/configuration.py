@@ -13,6 +13,7 @@ from unlearning.protocol.targets import MAX_ID_LENGTH, natural_order
 from unlearning.recipes.choosing import chosen_method, chosen_model
 from unlearning.recipes.compatibility import (
     require_honoured,
+    require_label_scale,
     require_private_as_stated,
     require_suited,
 )
@@ -90,6 +91,9 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     rank = _lora_rank(settings, text)
     chosen = {"model": model, "features": features, "input_shape": shape, "lora_rank": rank}
     require_suited(settings := settings.model_copy(update=chosen), found)
+    chats = any(description.chats for description in found)
+    settings = settings.model_copy(update={"summarised": _is_summarised(settings), "chats": chats})
+    require_label_scale(settings)
     if rank:
         settings = settings.model_copy(update={"lora_alpha": settings.lora_alpha or 2.0 * rank})
     if text:
@@ -119,6 +123,14 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     fixed = {key: suited_options[key] for key in method.options.shape_training}
     stated = settings.options.get(method.name, {})
     return settings.model_copy(update={"options": settings.options | {method.name: stated | fixed}})
+
+
+def _is_summarised(settings: Settings) -> bool:
+    """Its totals would show a forgotten row to the server, so they are not taken where that is
+    to be prevented."""
+    has_use = settings.task == "regress" or bool(settings.features and settings.expands_cells)
+    is_hidden = load_method(settings.method).hides_rows(settings)
+    return has_use and settings.rules.takes_summary and not is_hidden
 
 
 def _lora_rank(settings: Settings, text: bool) -> int | None:
@@ -152,7 +164,7 @@ def _class_key(recipe: Recipe) -> Callable[[str], str]:
 
 
 def fewest_classes(task: str) -> int:
-    return {"retrieve": 0, "generate": 0, "detect": 1}.get(task, 2)
+    return {"regress": 0, "retrieve": 0, "generate": 0, "detect": 1, "multilabel": 1}.get(task, 2)
 
 
 def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
@@ -169,7 +181,7 @@ def class_list(recipe: Recipe, found: Sequence[Description]) -> tuple[str, ...]:
     else:
         names = list(class_names(name for description in found for name in description.classes))
     fewest = fewest_classes(recipe.task)
-    most = MAX_SHOWN if recipe.task in ("detect", "segment") else MAX_CLASSES
+    most = MAX_SHOWN if recipe.task in ("detect", "segment", "multilabel") else MAX_CLASSES
     if not fewest <= len(names) <= most:
         raise InputError(
             f"There are {len(names)} classes ({listing(names, 5)}), and a federation needs from "

@@ -59,6 +59,7 @@ def _with_inputs(settings: Settings, found: Sequence[Description]) -> Settings:
         grey=settings.channels == 1,
         features=settings.features,
         shape=settings.input_shape,
+        chats=settings.chats,
     )
     columns = {name for description in found for name in description.features}
     turns_grey = all(description.grey for description in found) and settings.model in OWN_MODELS

@@ -74,10 +74,16 @@ def cases(given: Mapping[str, Value]) -> Iterator[Case]:
                 recipe = complete(parse_settings({**_SETTINGS, **given, **chosen}), [data]).recipe()
                 width = _TEXT_WIDTH if task == "retrieve" else 0
                 recipe = recipe.model_copy(update={"task": task, "text_width": width})
+                if task == "regress":
+                    recipe = recipe.model_copy(update={"class_names": (), "summarised": True})
                 yield Case(scene, recipe)
-                if "freeze" not in given and issubclass(method.form, TaskVectorForm):
+                if "freeze" not in given and _trains_a_vector(method):
                     for cut in _first_cut(recipe.model_dump_json(by_alias=True)):
                         yield Case(scene, recipe.model_copy(update={"freeze": cut}))
+
+
+def _trains_a_vector(method: Method) -> bool:
+    return isinstance(method.form, type) and issubclass(method.form, TaskVectorForm)
 
 
 def _models(

@@ -14,6 +14,7 @@ from unlearning.local.encoding import encoded_batches
 from unlearning.local.resident import resident
 from unlearning.local.scene import Scene
 from unlearning.local.site import Examples, Site
+from unlearning.local.truth import truth_of
 from unlearning.models.forms import Encoder, Form
 from unlearning.models.text.tokenizing import CONTEXT, SCORED
 from unlearning.protocol.targets import Target
@@ -54,6 +55,8 @@ class MadeUpSite(Site):
         self._rows["key"] = np.arange(rows).astype("S32")
         self._classes = self.recipe.class_names or tuple("0123")  # some rows are to be forgotten
         self._rows["label"] = np.arange(rows) % len(self._classes)
+        if self.recipe.has_outcomes:  # some bits for several labels, which make a number too
+            self._rows["shown"][:, [0, 3]] = (np.arange(rows) % 4)[:, None] * [32, 21]
         self._held_out: Mask = np.arange(rows) >= 0.75 * rows
         self._rows["held_out"] = self._held_out
         shape = rows, self.recipe.channels, self.recipe.image_size, self.recipe.image_size
@@ -95,6 +98,8 @@ class MadeUpSite(Site):
         annotations = None
         if self.recipe.task == "generate":
             annotations = Examples(inputs, places, labels, transform=scored_tokens)
+        elif self.recipe.has_outcomes:
+            annotations = Examples(truth_of(rows, self.recipe, self.client), places, labels)
         elif self.recipe.task != "classify":
             annotations = Examples(np.array([self._truth(row) for row in rows]), places, labels)
         examples = Examples(inputs, places, labels, annotations)

@@ -1,9 +1,10 @@
 """Which rows are used, which are held out, and which simulated client gets each.
 
-Every choice is a draw per id, so removing one row moves no other.
+Every choice is a draw per id or per person, so removing one row moves no other.
 """
 
 import functools
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unlearning.data.source import Indices, Source
+from unlearning.data.subjects import each_subject, names_nobody
 from unlearning.errors import InputError, listing
 from unlearning.io.table import column_name
 from unlearning.keyed import Draws, draw, id_draws, scrambled, uniform
 from unlearning.protocol.targets import natural_order
 from unlearning.settings import Recipe
+from unlearning.spelling import folds
 
-HELD_OUT_SHARE = 0.1  # of the rows, where the data has no test part
+HELD_OUT_SHARE = 0.1  # of the people or the rows, where the data has no test part
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,17 @@ def column_values(source: Source, partition: str) -> list[str]:
 
 def partition_rows(source: Source, recipe: Recipe, count: int | None) -> Partition:
     """Partition the rows among `count` simulated clients; with None they all stay with one."""
-    return _partition_rows(source, recipe.seed, recipe.limit, recipe.partition, count)
+    by_person = recipe.rules.holds_people_out
+    return _partition_rows(source, recipe.seed, recipe.limit, recipe.partition, count, by_person)
 
 
 @functools.lru_cache(maxsize=1)
 def _partition_rows(
-    source: Source, seed: int, limit: int, partition: str, count: int | None
+    source: Source, seed: int, limit: int, partition: str, count: int | None, by_person: bool
 ) -> Partition:
     draws = id_draws(seed, source.ids)
     has_test = source.in_test.any()
-    held_out = source.in_test if has_test else uniform(draws, "held-out") < HELD_OUT_SHARE
+    held_out = source.in_test if has_test else _drawn_out(source, draws, seed, by_person)
     position = uniform(draws, "partition")
     if count is None:
         owners = np.zeros(len(draws), np.intp)
@@ -69,12 +73,29 @@ def _partition_rows(
     return Partition(draws, held_out, owners)
 
 
+def _drawn_out(source: Source, draws: Draws, seed: int, by_person: bool) -> NDArray[np.bool_]:
+    """A model that has seen some of a person's rows scores too well on their others."""
+    by_row = uniform(draws, "held-out") < HELD_OUT_SHARE
+    texts = [text for text in {*source.subjects} if not names_nobody(text)] if by_person else []
+    if not texts:
+        return by_row
+    people = {text: [folds(one)[-1] for one in each_subject(text)] for text in texts}
+    names = list({name for some in people.values() for name in some})
+    chances = uniform(id_draws(seed, names), "held-out")
+    chosen = set(itertools.compress(names, chances < HELD_OUT_SHARE))
+    is_out = {text: chosen.issuperset(some) for text, some in people.items()}
+    return np.fromiter(map(is_out.get, source.subjects, by_row.tolist()), bool, len(by_row))
+
+
 def _by_dirichlet(
     source: Source, position: NDArray[np.float64], seed: int, alpha: float, count: int
 ) -> Indices:
-    labels = np.array(source.labels)
+    names = source.labels
+    if source.annotations and not any(names):
+        names = [one.label for one in source.annotations]
+    labels = np.array(names)
     owners = np.empty(len(labels), np.intp)
-    for name in set(source.labels):
+    for name in set(names):
         shares = np.random.default_rng(draw(seed, "dirichlet", name)).dirichlet([alpha] * count)
         rows = labels == name
         owners[rows] = np.searchsorted(np.cumsum(shares)[:-1], position[rows], side="right")

@@ -49,7 +49,7 @@ ROW = np.dtype(
         ("draw", "<u8"),
         ("subject_draw", "<u8"),
         ("label", "<i4"),
-        ("shown", "u1", (32,)),  # a bit for each class that its boxes or its mask have
+        ("shown", "u1", (32,)),  # a bit for each class of an annotation; or a numeric label
         ("held_out", "?"),
         ("first_round", "<i4"),
         ("last_round", "<i4"),
@@ -78,8 +78,10 @@ def tabulate(
         ],
     )
     rows["held_out"] = partition.held_out[places]
+    annotations = [source.annotations[place] for place in places.tolist() if source.annotations]
+    outcomes = [one.digest for one in annotations] if recipe.has_outcomes else labels
     rows["key"] = _keys(
-        zip(ids, subjects, labels, contents, rows["held_out"].tolist(), strict=True)
+        zip(ids, subjects, outcomes, contents, rows["held_out"].tolist(), strict=True)
     )
     rows["samples"] = _bare(pseudonym(secret, "samples", name) for name in ids)
     rows["content"] = [content[:32] for content in contents]
@@ -91,13 +93,26 @@ def tabulate(
     rows["label"] = [numbers.get(label, UNKNOWN_LABEL) for label in labels]
     if source.unusable is not None:
         rows["label"][source.unusable[places]] = UNKNOWN_LABEL
-    for row, place in enumerate(places.tolist() if source.annotations else ()):
-        shown = [numbers.get(name, UNKNOWN_LABEL) for name in source.annotations[place].shown]
-        rows["shown"][row] = np.packbits(np.isin(np.arange(256), shown))
-        rows["label"][row] = UNKNOWN_LABEL if UNKNOWN_LABEL in shown else rows["label"][row]
+    if recipe.task == "regress":
+        values = np.array([one.load() for one in annotations], "<f4")
+        rows["shown"][:, :4] = values.view(np.uint8).reshape(-1, 4)
+    elif annotations:
+        _show(rows, [tuple(one.shown) for one in annotations], numbers)
     rows["last_round"] = STILL_IN_USE
     order = fixed_order(rows)
     return rows[order], places[order]
+
+
+def _show(rows: Rows, names: Sequence[tuple[str, ...]], numbers: dict[str, int]) -> None:
+    shown = {some: [numbers.get(name, UNKNOWN_LABEL) for name in some] for some in {*names}}
+    bits = {some: np.packbits(np.isin(np.arange(256), one)) for some, one in shown.items()}
+    rows["shown"] = [bits[some] for some in names]
+    rows["label"][[UNKNOWN_LABEL in shown[some] for some in names]] = UNKNOWN_LABEL
+
+
+def numbers_of(rows: Rows) -> NDArray[np.float32]:
+    """Their numeric labels."""
+    return rows["shown"][:, :4].copy().view("<f4")[:, 0]
 
 
 def tabulate_names(ids: Sequence[str], subjects: Iterable[str], secret: bytes) -> Rows:

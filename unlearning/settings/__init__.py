@@ -4,7 +4,9 @@ from unlearning.settings.data import DataSettings
 from unlearning.settings.forgetting import AUDITS
 from unlearning.settings.recipe import (
     EARLIER_DEFAULTS,
+    LABELLED_TASKS,
     NEWEST_READING,
+    OUTCOME_TASKS,
     OWN_MODELS,
     RANDOM_FEATURES,
     SCORES,
@@ -24,8 +26,10 @@ __all__ = [
     "AUDITS",
     "AUTO",
     "EARLIER_DEFAULTS",
+    "LABELLED_TASKS",
     "MAX_CLIENTS",
     "NEWEST_READING",
+    "OUTCOME_TASKS",
     "OWN_MODELS",
     "RANDOM_FEATURES",
     "SCORES",

@@ -1,11 +1,24 @@
 """The settings by which files are read. A site may have its own."""
 
+import csv
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from unlearning.settings.section import AUTO, Section
+
+_ENTRIES = {
+    "rename_columns": (r"[^:]+:[^:]+", "geschlecht:sex"),
+    "recode": (r"[^:]+:.+=[^=]*", "sex:M=male"),
+    "scale_columns": (r"[^:]+: *[0-9]{1,9}(\.[0-9]+)?", "chol:38.67"),
+}
+
+
+def entries_in(setting: str) -> list[str]:
+    cells = next(csv.reader([setting.replace("\n", " ")], skipinitialspace=True), [])
+    return [cell.strip() for cell in cells if cell.strip()]
 
 
 class DataSettings(Section):
@@ -31,6 +44,14 @@ class DataSettings(Section):
     feature_columns: str = Field(
         "", description="A table's features, in CSV; all columns without a role if empty."
     )
+    rename_columns: str = Field("", description="Pairs such as `geschlecht:sex`, in CSV.")
+    recode: str = Field("", description="Cells to replace, such as `sex:M=male`, in CSV.")
+    gaps: str = Field("", description="Marks for a gap, such as `-999` or `chol:0`, in CSV.")
+    scale_columns: str = Field("", description="Factors for units, such as `chol:38.67`, in CSV.")
+    code_columns: str = Field("", description="Features whose numbers are codes, in CSV.")
+    unlabelled_rows: Literal["refuse", "skip"] = Field(
+        "refuse", description="Whether a row with an empty label is a fault, or is left out."
+    )
     sheet: str = Field("", description="The sheet of a workbook that has several.")
     encoding: str = Field("", description="Of the data's text files; UTF-8 if empty.")
     decimal: Literal["auto", "point", "comma"] = Field(
@@ -52,6 +73,14 @@ class DataSettings(Section):
     def _bits(cls, value: int) -> int:
         if value != AUTO and not 8 <= value <= 32:
             raise ValueError("give from 8 to 32 bits, or auto")
+        return value
+
+    @field_validator(*_ENTRIES)
+    @classmethod
+    def _well_formed(cls, value: str, info: Any) -> str:
+        pattern, example = _ENTRIES[info.field_name]
+        if not all(re.fullmatch(pattern, entry) for entry in entries_in(value)):
+            raise ValueError(f"write entries such as {example}, with commas between them")
         return value
 
     @field_validator("encoding")

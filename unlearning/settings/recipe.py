@@ -16,11 +16,15 @@ from unlearning.spelling import class_key, composed
 
 SCORES = {  # by task: what `fa`, `ra` and `ta` hold
     "classify": "accuracy",
+    "regress": "R²",
+    "multilabel": "mean F1",
     "detect": "mAP@0.5",
     "segment": "mean IoU",
     "retrieve": "recall@1",
     "generate": PERPLEXITY,
 }
+OUTCOME_TASKS = ("regress", "multilabel")  # their label is no single class
+LABELLED_TASKS = ("classify", *OUTCOME_TASKS)  # they read the same files
 USUAL_TOKENS = 256
 USUAL_DELTA = 1e-5
 NEWEST_READING = 3
@@ -63,8 +67,11 @@ class Recipe(DataSettings):
     partition: str = Field(
         "dirichlet:1.0", description="`dirichlet:ALPHA`, `iid` or `column:NAME`. Simulation only."
     )
-    task: Literal["classify", "detect", "segment", "retrieve", "generate"] = Field(
-        "classify", description="What the model learns."
+    task: Literal[
+        "classify", "regress", "multilabel", "detect", "segment", "retrieve", "generate"
+    ] = Field("classify", description="What the model learns.")
+    label_range: str = Field(
+        "", description="`LOW,HIGH` of a numeric label, where the sites may not show its scale."
     )
     model: str = Field("auto", description="The base network.")
     weights: str = Field("", description="A safetensors file that the base starts from.")
@@ -132,6 +139,8 @@ class Recipe(DataSettings):
     text_width: int = 0
     feature_width: int = 0  # of random features
     calibrated: bool = True  # whether a ridge head's scale comes from its sums
+    summarised: bool = False  # whether each model has a summary of the rows that it is made of
+    chats: bool = False  # whether a language model's rows are conversations
     class_names: tuple[str, ...] = ()
     added_classes: tuple[str, ...] = ()  # those of them that came later, in the order they came
     canary_target: dict[str, Any] | None = None
@@ -149,6 +158,15 @@ class Recipe(DataSettings):
         if scheme == "dirichlet" and number and 1e-6 <= float(argument) <= 1e6:
             return f"dirichlet:{float(argument)}"
         raise ValueError("write iid, column:NAME, or dirichlet:ALPHA with ALPHA from 1e-6 to 1e6")
+
+    @field_validator("label_range")
+    @classmethod
+    def _known_range(cls, value: str) -> str:
+        ends = [end.strip() for end in value.split(",")]
+        are_numbers = len(ends) == 2 and all(re.fullmatch(f"-?{_NUMBER}", end) for end in ends)
+        if value and not (are_numbers and -1e38 < float(ends[0]) < float(ends[1]) < 1e38):
+            raise ValueError("write the lowest and the highest label, as in 0,12.5")
+        return ",".join(ends)
 
     @field_validator("model")
     @classmethod
@@ -192,6 +210,23 @@ class Recipe(DataSettings):
         return [stated.get(key, 1.0) for key in keys]
 
     @property
+    def is_labelled(self) -> bool:
+        return self.task in LABELLED_TASKS
+
+    @property
+    def has_outcomes(self) -> bool:
+        return self.task in OUTCOME_TASKS
+
+    @property
+    def label_bounds(self) -> tuple[float, float]:
+        low, high = map(float, self.label_range.split(","))
+        return low, high
+
+    @property
+    def summarised_features(self) -> tuple[str, ...]:
+        return self.features if self.summarised and self.expands_cells else ()
+
+    @property
     def weighted_classes(self) -> list[str]:
         """The keys of those that `class-weights` names."""
         is_list = self.class_weights not in ("none", "balanced")
@@ -223,7 +258,7 @@ class Recipe(DataSettings):
     @property
     def takes_text(self) -> bool:
         """Then `model` names the encoder, and the network is made of random features."""
-        return self.task == "classify" and self.text_width > 0
+        return self.is_labelled and self.text_width > 0
 
     @property
     def takes_tokens(self) -> bool:

@@ -14,6 +14,7 @@ from unlearning.models.text.encoders import TextModel
 from unlearning.models.text.tokenizing import Tokenizer
 from unlearning.protocol.documents import Json
 from unlearning.settings import Recipe
+from unlearning.summary.rounded import Summary
 
 Size = tuple[int, int]  # of an image file: width and height
 
@@ -29,6 +30,7 @@ class Task(ABC):
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.classes = len(recipe.class_names)
+        self.summary = Summary.stated_by(recipe)  # that of the model whose outputs it is given
 
     @classmethod
     def facts(cls, recipe: Recipe) -> Json:
@@ -38,8 +40,9 @@ class Task(ABC):
     @functools.cached_property
     def text_model(self) -> TextModel:
         """The hub's, unless a state or an export has put its own copy here."""
-        assert self.recipe.text_encoder is not None
-        return TextModel.named(self.recipe.text_encoder, weights=not self.recipe.takes_tokens)
+        recipe = self.recipe
+        assert recipe.text_encoder is not None
+        return TextModel.named(recipe.text_encoder, not recipe.takes_tokens, recipe.chats)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -52,6 +55,10 @@ class Task(ABC):
     def encoded(self, annotation: Any, label: int) -> NDArray[Any]:
         """A row's truth, in the same shape for every row. A classifier's is the label."""
         raise NotImplementedError
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        """The outputs as a user expects them."""
+        return outputs
 
     @abstractmethod
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor: ...
@@ -97,3 +104,7 @@ def load_task(recipe: Recipe) -> Task:
 def mean_probabilities(logits: Sequence[Tensor]) -> Tensor:
     """As logits again."""
     return torch.stack([one.softmax(1) for one in logits]).mean(0).clamp(min=1e-37).log()
+
+
+def log_odds(log_probabilities: Tensor) -> Tensor:
+    return log_probabilities - (-log_probabilities.clamp(max=-1e-16).expm1()).log()

@@ -23,7 +23,7 @@ Allow = Annotated[list[str] | None, typer.Option(help="A factory that may be imp
 def export(
     federation: Connection,
     directory: Directory,
-    onnx: Annotated[bool, typer.Option("--onnx", help="Write a classifier as ONNX too.")] = False,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Write the model as ONNX too.")] = False,
     unconfirmed: Annotated[
         bool, typer.Option("--unconfirmed", help="Even from a copied state.")
     ] = False,
@@ -49,6 +49,18 @@ def check_export(federation: Connection, directory: Directory) -> Json:
 
 
 @app.command()
+@talking(display.show_evaluation)
+def evaluate(
+    federation: Connection,
+    threshold: Annotated[float, typer.Option(help="The risk from which a row counts.")] = 0.5,
+    positive: Annotated[str, typer.Option(help="The class that the threshold is for.")] = "",
+    by: Annotated[str, typer.Option(help="A column to group the rows by.")] = "",
+) -> Json:
+    """Judge the current model on the sites' held-out rows."""
+    return federation.evaluate(threshold=threshold, positive=positive, by=by)
+
+
+@app.command()
 def predict(
     directory: Directory,
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...")] = None,
@@ -64,6 +76,9 @@ def predict(
     read: Annotated[
         list[str] | None, typer.Option(help="KEY=VALUE: how to read the files, as for data.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show what each column of a table adds.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run an exported model on images, on the rows of tables, or on prompts."""
@@ -71,5 +86,5 @@ def predict(
 
     settings = gather_settings(None, read or ())
     inputs = files or (), text or (), prompt or ()
-    document = predicting.predict(directory, *inputs, draw, allow or (), out, settings)
+    document = predicting.predict(directory, *inputs, draw, allow or (), out, settings, explain)
     emit(document, as_json, display.show_predictions)

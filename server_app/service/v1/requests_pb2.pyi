@@ -189,6 +189,16 @@ class RetrainCall(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class EvaluateCall(_message.Message):
+    __slots__ = ("threshold", "positive", "by")
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    POSITIVE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    threshold: float
+    positive: str
+    by: str
+    def __init__(self, threshold: _Optional[float] = ..., positive: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+
 class ReportCall(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

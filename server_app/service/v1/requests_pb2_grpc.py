@@ -79,6 +79,11 @@ class RequestsStub:
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.SerializeToString,
                 response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
                 _registered_method=True)
+        self.Evaluate = channel.unary_unary(
+                '/fedforget.v1.Requests/Evaluate',
+                request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.EvaluateCall.SerializeToString,
+                response_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+                _registered_method=True)
         self.Report = channel.unary_unary(
                 '/fedforget.v1.Requests/Report',
                 request_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.ReportCall.SerializeToString,
@@ -222,6 +227,13 @@ class RequestsServicer:
 
     def Retrain(self, request, context):
         """Queue one retraining, which makes all approximate requests exact. Returns the job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Evaluate(self, request, context):
+        """Judge the current model on the sites' held-out rows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -385,6 +397,11 @@ def add_RequestsServicer_to_server(servicer, server):
             'Retrain': grpc.unary_unary_rpc_method_handler(
                     servicer.Retrain,
                     request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.FromString,
+                    response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
+            ),
+            'Evaluate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Evaluate,
+                    request_deserializer=server__app_dot_service_dot_v1_dot_requests__pb2.EvaluateCall.FromString,
                     response_serializer=server__app_dot_service_dot_v1_dot_requests__pb2.Document.SerializeToString,
             ),
             'Report': grpc.unary_unary_rpc_method_handler(
@@ -710,6 +727,33 @@ class Requests:
             target,
             '/fedforget.v1.Requests/Retrain',
             server__app_dot_service_dot_v1_dot_requests__pb2.RetrainCall.SerializeToString,
+            server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Evaluate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedforget.v1.Requests/Evaluate',
+            server__app_dot_service_dot_v1_dot_requests__pb2.EvaluateCall.SerializeToString,
             server__app_dot_service_dot_v1_dot_requests__pb2.Document.FromString,
             options,
             channel_credentials,

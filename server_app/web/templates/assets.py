@@ -150,6 +150,9 @@ tbody th { font-weight: 600; min-width: 5.5rem; max-width: 18rem }
 .rows td { min-width: 5rem } .rows td:first-of-type { max-width: 18rem }
 .steps tbody th { min-width: 8.6rem } .steps .badge { white-space: nowrap }
 .steps td:nth-of-type(3) { width: 31% } tbody th.quiet { font-weight: 400 }
+.curves { display: flex; flex-wrap: wrap; gap: 1rem }
+.curves figure { margin: 0; flex: 0 1 15rem } figcaption { font-weight: 600 }
+.evaluation table { margin-top: 1rem }
 caption { text-align: left; font-weight: 600; padding: .6rem 0 .3rem }
 .figures td, .figures th + th { text-align: right; font-variant-numeric: tabular-nums }
 .figures tbody th { font-weight: 400 }

@@ -111,6 +111,10 @@ when the model is retrained.</p>
   federation.tree_head and "The head of the receipts' log: " ~ federation.tree_head]
   + federation.privacy | privacy(federation.score)) | select | join("\\n")) }}
 </section>
+{% if evaluation %}
+<section class="panel evaluation" aria-labelledby="judged"><h2 id="judged">How well it predicts</h2>
+{{ evaluation }}</section>
+{% endif %}
 <section class="panel" aria-labelledby="key"><h2 id="key">The key that signs letters</h2>
 <p>Publish its fingerprint, so that people can compare it with the one on their letter.</p>
 <p><code>{{ fingerprint }}</code></p>

@@ -125,7 +125,7 @@ def displayed(encoded: bytes, bit_depth: int, rules: Rules) -> NDArray[np.uint8]
 
 def _grey_table(scan: Any) -> NDArray[Any] | None:
     """The first VOI table. pydicom's own look-up overflows the type of its entries."""
-    item = next(iter(scan.get("VOILUTSequence") or ()), {})
+    item: Any = next(iter(scan.get("VOILUTSequence") or ()), {})
     if item.get("LUTDescriptor") is None or (data := item.get("LUTData")) is None:
         return None
     entries = item.LUTDescriptor[0] or 2**16

@@ -17,17 +17,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unlearning.data.reading import Reading
 from unlearning.io.problems import BadData, Problem
 from unlearning.io.table import Cell, Table, text_of
-from unlearning.settings import DataSettings
 from unlearning.spelling import GAPS, plain
 
 CODED = 2.0**127
 GAP = CODED
 WORD_CODES = 2**20
 DAY_CODES = 2**22
+DAY_OF_2000 = 730_120
 FORMULAS = {  # for the users of an exported model
-    "number": "itself; true and yes are 1, false and no are 0",
+    "number": "itself; true and yes are 1, false and no are 0; so are y and n, from reading 3 on",
     "gap": "NaN, or 2^127",
     "word": "2^127 * (1 + h / 2^20), where h is the first 5 hex digits of the SHA-256 of the word "
     "in UTF-8, after NFKC and case folding, with single spaces",
@@ -87,7 +88,7 @@ class Evidence:
 
 
 def values_of(
-    table: Table, names: Sequence[str], settings: DataSettings, evidence: Evidence | None = None
+    table: Table, names: Sequence[str], reading: Reading, evidence: Evidence | None = None
 ) -> tuple[NDArray[np.float32], list[Problem]]:
     """By row and column, with any warnings. Raises if a cell has two plausible readings."""
     columns = [table.columns.get(name) or [""] * len(table) for name in names]
@@ -103,11 +104,13 @@ def values_of(
             text = f"The column {name} of {table} holds lists or objects."
             raise BadData(Problem(f"{text} Name it in ignore-columns, or split it up.")) from None
         known |= dict.fromkeys(doubtful, 0.0)
+        if reading.rules.reads_letters:
+            known |= {cell: _LETTERS[value] for cell, value in known.items() if value in _LETTERS}
         found[:, place] = np.fromiter(map(known.get, cells), np.float32, len(cells))
         doubts += [(place, doubtful)] if doubtful else []
     warnings = list[Problem]()
     problems = list[Problem]()
-    stated = settings.stated()
+    stated = reading.stated()
     for place, doubtful in doubts:
         ways = {cell: _way(cell, one, evidence, table, stated) for cell, one in doubtful.items()}
         for row, cell in enumerate(columns[place]):
@@ -130,6 +133,10 @@ def date_of(value: float) -> datetime.date | None:
     """The day that one of `values_of` stands for, if it is a date."""
     day = round((-value / CODED - 1) * DAY_CODES)
     return datetime.date.fromordinal(day) if day > 0 else None
+
+
+def is_boolean(cell: Cell) -> bool:
+    return plain(text_of(cell)) in (*_BOOLEANS, "y", "n")
 
 
 def has_short_years(cells: Iterable[Cell]) -> bool:
@@ -209,8 +216,15 @@ def _read_text(text: str) -> float | Either:
             return value
     if clock := _CLOCK.fullmatch(text):
         return sum(int(part or 0) / 60**n for n, part in enumerate(clock.groups()))
+    return _word(text)
+
+
+def _word(text: str) -> float:
     code = int(hashlib.sha256(text.encode(errors="replace")).hexdigest()[:5], 16)
     return CODED * (1 + code / WORD_CODES)
+
+
+_LETTERS = {_word("y"): 1.0, _word("n"): 0.0}
 
 
 def _number(text: str) -> float | Either | None:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from unlearning.data.identity import RowChecks, with_subjects_joined
-from unlearning.data.plan import Plan
-from unlearning.data.reading import Reading
+from unlearning.data.plan import Plan, Use
+from unlearning.data.reading import MESSAGES, Reading
 from unlearning.data.source import Description, Indices, Pixels, Source
+from unlearning.data.tables.chats import as_pairs
 from unlearning.data.tables.records import Records, Splits, missing_column, no_such_column
 from unlearning.data.tables.texts import DECODED_TOGETHER, point_out_long
 from unlearning.errors import InputError, listing
@@ -32,6 +33,8 @@ def pair_contents(prompts: Sequence[str], completions: Sequence[str]) -> list[st
 def from_completions(
     tables: Sequence[Table], splits: Splits, reading: Reading, plan: Plan
 ) -> Source:
+    if chats := _are_chats(tables, reading):
+        tables = [as_pairs(table) for table in tables]
     learnt = _learnt_roles(tables, reading)
     records = Records(tables, splits, reading, plan, roles=(*learnt, "id", "subject", "split"))
     for given, table in zip(tables, records.tables, strict=False):
@@ -51,14 +54,24 @@ def from_completions(
             "Only the text is learnt from, and not the other columns.", listing(sorted(others))
         )
     records.leave_others("only the text is learnt from")
+    if chats:
+        plan.columns = {MESSAGES: Use("conversation")} | {
+            name: use for name, use in plan.columns.items() if name not in _PAIR
+        }
     point_out_long([prompt + completion for prompt, completion in pairs], reading, plan)
     columns = {name: records.texts(name) for name in records.names if name not in learnt}
     contents = pair_contents(prompts, completions)
     checks = RowChecks.without_paths(records.place, len(records))
     checks.require_filled(learnt[-1], completions)
-    description = Description((), side=0, text=True)
+    description = Description((), side=0, text=True, chats=chats)
     source = records.source(description, [""] * len(records), contents, decode, columns, checks)
     return with_subjects_joined(source) if "id" in records.names else source
+
+
+def _are_chats(tables: Sequence[Table], reading: Reading) -> bool:
+    present = {name for table in tables for name in table.columns} - {*reading.ignored}
+    is_stated = reading.text_column or reading.prompt_column or reading.completion_column
+    return MESSAGES in present and present.isdisjoint({"text", "completion"}) and not is_stated
 
 
 def _learnt_roles(tables: Sequence[Table], reading: Reading) -> tuple[str, ...]:

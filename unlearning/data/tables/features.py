@@ -12,7 +12,10 @@ from unlearning.data.identity import RowChecks, with_subjects_joined
 from unlearning.data.plan import UNUSED, Use
 from unlearning.data.reading import NUMBERED, PERSON, ROLES, names_in
 from unlearning.data.source import Description, Indices, Pixels, Source
-from unlearning.data.tables.cells import CODED, GAP, has_short_years
+from unlearning.data.tables.adapting import code_columns
+from unlearning.data.tables.agreement import point_out_differences
+from unlearning.data.tables.cells import CODED, GAP
+from unlearning.data.tables.doubts import doubt_about
 from unlearning.data.tables.records import Records, no_such_column
 from unlearning.data.tables.ways import values_as_before, vanished_keys
 from unlearning.errors import InputError, listing
@@ -24,10 +27,8 @@ _ID = re.compile(
     r"(.*[ _.-])?(id|uid|uuid|guid|mrn)|id[ _.-].*"
     rf"|{PERSON.pattern}|(record|sample|case|row|encounter|study){NUMBERED}"
 )
+_RENAME = "Add it or, if it has another name there, set rename-columns."
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_FEWEST_TO_JUDGE = 20  # rows, or distinct values
-_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,]*\D{0,8}")
-_SAMPLED = 1000  # cells of a column
 
 
 def from_tables(records: Records) -> Source:
@@ -41,6 +42,7 @@ def from_tables(records: Records) -> Source:
         cells = [cell for table in records.tables for cell in table.columns.get(name, ())]
         if len(cells) == len(values) and (doubt := doubt_about(values[:, place], cells)):
             plan.warn(f"The column {name} {doubt[0]}", doubt[1])
+    point_out_differences(records, features, values)
     checks = RowChecks.without_paths(records.place, len(records))
     source = table_source(records, features, values, checks)
     if not records.reading.feature_columns:
@@ -56,7 +58,8 @@ def table_source(
     def decode(rows: Indices, side: int) -> Iterator[Pixels]:
         yield values[rows]
 
-    columns = {name: records.texts(name) for name in records.names if name not in features}
+    as_numbers = {*features} - {records.reading.group_column}
+    columns = {name: records.texts(name) for name in records.names if name not in as_numbers}
     contents = contents_of(values, records.reading.dropped_features)
     checks.require_filled("label", labels := columns.get("label", []))
     classes = tuple(natural_order({*labels} - {""}))
@@ -96,15 +99,15 @@ def _features(records: Records) -> list[str]:
         if lacking := [n for n in chosen if n not in table.columns and n not in vanished]:
             fix = "Add it, or leave it out everywhere with ignore-columns."
             if not (table.sparse and any(name in records.names for name in lacking)):
-                raise no_such_column(
-                    table, listing(lacking), "Add it." if reading.features else fix
-                )
+                raise no_such_column(table, listing(lacking), _RENAME if reading.features else fix)
     return chosen
 
 
 def _is_feature(name: str, records: Records) -> bool:
     cells = (cell for table in records.tables for cell in table.columns.get(name, ()))
     fix = "To make it one, set feature-columns."
+    if code_columns([name], records.reading) and not records.reading.numbers_only:
+        return True
     if _ROW_INDEX.fullmatch(name):
         why = "its name is that of a row index"
     elif looks_like_id(name):
@@ -145,29 +148,3 @@ def _kinds(values: NDArray[np.float32]) -> str:
     gaps = int((values == GAP).sum())
     found = [name for name, mask in kinds.items() if mask.any()]
     return ", ".join([*found, *([f"{gaps:,} gaps"] if gaps else [])])
-
-
-def doubt_about(values: NDArray[np.float32], cells: Sequence[Cell]) -> tuple[str, str] | None:
-    """What is surprising in a feature, and some of its cells."""
-    words = values > GAP
-    present = values[values != GAP]
-    distinct = np.unique(present)
-    examples = [text_of(cells[row]) for row in np.flatnonzero(words)[:_SAMPLED].tolist()]
-    shown = listing(dict.fromkeys(examples), 3)
-    if not len(present):
-        return "is empty.", ""
-    if 0 < words.sum() < len(present):
-        count = f"{int(words.sum()):,} cells that are no number or date"
-        return f"has {count}. They are taken as words; correct them if they are not.", shown
-    if len(distinct) >= _FEWEST_TO_JUDGE:
-        if sum(bool(_WITH_UNIT.fullmatch(cell)) for cell in examples) > len(examples) / 2:
-            return "looks like numbers with a unit, but is taken as words. Remove the unit.", shown
-        unique = len(distinct) > len(present) / 2 if words.any() else len(distinct) == len(present)
-        whole = bool((distinct % 1 == 0).all()) and distinct[0] > -CODED
-        span = float(distinct[-1]) - float(distinct[0])
-        if unique and (words.any() or (whole and (span < 2 * len(distinct) or distinct[0] >= 1e5))):
-            fix = "Name it in ignore-columns, or as the id-column, subject-column or text-column."
-            return f"looks like an id, a row index or free text, but is a feature. {fix}", ""
-    if distinct[0] <= -CODED and has_short_years(cells[:_SAMPLED]):
-        return "has years of two digits, which are taken as 1969 to 2068. Save them with four.", ""
-    return None

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from unlearning.data.identity import RowChecks
+from unlearning.data.labels import NO_LABELS, label_cells
 from unlearning.data.layout import split_named, test_split_of
 from unlearning.data.plan import UNUSED, Plan, Use
 from unlearning.data.reading import PERSON, ROLES, Reading, names_in
 from unlearning.data.source import Decoder, Description, Source
 from unlearning.data.subjects import joined, subjects_in
+from unlearning.data.tables.adapting import require_named_columns
 from unlearning.errors import InputError, listing
 from unlearning.io.problems import BadData, Problem
 from unlearning.io.table import Cell, Table
@@ -22,6 +24,7 @@ from unlearning.spelling import GAPS
 
 Splits = Callable[[Table], Sequence[str]]  # for each row: train, test or validation
 _VALUE = re.compile(r"[-+.,\d]+|.*\.\w{3,4}|.*@.*")  # a number, a file or an address
+_SKIPPED = "unlabelled"  # in the place of a row's split
 UNUSED_VALIDATION = "it is for validation, and the test split is held out instead"
 
 
@@ -42,10 +45,14 @@ class Records:
         self.plan = plan
         self.roles = roles
         self._require_ignored(tables)
+        require_named_columns(tables, reading)
         with_roles = [self._with_roles(table) for table in tables]
         by_row = [_splits_of(t, splits(t)) if "split" in roles else splits(t) for t in with_roles]
         needs_labels = reading.rules.skips_unlabelled_splits and not reading.generates
         unlabelled = _unlabelled(with_roles, by_row) if needs_labels else set()
+        if reading.unlabelled_rows == "skip":
+            by_row = [_skipping(t, some) for t, some in zip(with_roles, by_row, strict=True)]
+            unlabelled |= {_SKIPPED}
         test = test_split_of(split for some in by_row for split in {*some} - unlabelled)
         used = {"train", test} - unlabelled
         self.tables: list[Table] = []
@@ -55,7 +62,7 @@ class Records:
             if len(kept := table.subset([split in used for split in some])) or not len(table):
                 if "label" not in table.columns and (needs_label or reading.label_column):
                     raise missing_column(given, "label", reading)
-                self.tables.append(kept)
+                self.tables.append(_with_empty_lists(kept, reading))
         self.in_test = np.array([p == test for some in by_row for p in some if p in used], bool)
         self._starts = [0, *itertools.accumulate(map(len, self.tables))]
 
@@ -129,6 +136,10 @@ class Records:
                 uses[name] = Use(f"{uses[name].role} and {role}" if name in uses else role)
                 _require_single_values(table, name, role, reading)
             by_role[role] = table.columns[names[0]]
+            if role == "label" and reading.outcome:
+                if len(names) < len(reading.named(role)):
+                    raise missing_column(table, role, reading)
+                by_role[role] = label_cells(table, names, reading)
             if role == "subject" and reading.rules.has_subject_lists:
                 cells = zip(*(table.columns[name] for name in names), strict=True)
                 by_role[role] = [joined(subjects_in(row)) for row in cells]
@@ -200,13 +211,27 @@ def no_such_column(table: Table, name: str, fix: str) -> InputError:
 
 
 def _require_single_values(table: Table, name: str, role: str, reading: Reading) -> None:
-    nested = (dict,) if role == "subject" and reading.rules.has_subject_lists else (list, dict)
+    takes_lists = role == "subject" and reading.rules.has_subject_lists
+    takes_lists |= role == "label" and reading.outcome == "multilabel"
+    nested = (dict,) if takes_lists else (list, dict)
     if not {*map(type, table.columns[name])}.isdisjoint(nested):
         raise InputError(f"The {name} column of {table} must hold one text or number a row.")
     if role in ("id", "subject") and reading.rules.checks_ids:
         table.require_unrounded(name)
         table.require_as_shown(name)
     table.require_computed(name)
+
+
+def _skipping(table: Table, splits: Sequence[str]) -> list[str]:
+    labels = table.texts("label")
+    return [split if label else _SKIPPED for split, label in zip(splits, labels, strict=True)]
+
+
+def _with_empty_lists(table: Table, reading: Reading) -> Table:
+    if reading.outcome != "multilabel" or "label" not in table.columns:
+        return table
+    labels: list[Cell] = [text or NO_LABELS for text in table.texts("label")]
+    return replace(table, columns=table.columns | {"label": labels})
 
 
 def _splits_of(table: Table, otherwise: Sequence[str]) -> Sequence[str]:

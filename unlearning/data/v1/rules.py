@@ -35,11 +35,16 @@ class Rules(NamedTuple):
 
     # The second rules lack these too.
     follows_dicom_display: bool  # with a table of grey values, and with a negative slope
+    holds_people_out: bool  # with all their rows, where the data has no test part
+    takes_summary: bool  # so that a table's columns are scaled
+    reads_letters: bool  # Y and N as booleans
+    knows_concept_ids: bool  # as features that hold codes
 
 
 FIRST = Rules(*[False] * len(Rules._fields))
 CURRENT = Rules(*[True] * len(Rules._fields))
-SECOND = CURRENT._replace(follows_dicom_display=False)
+_SINCE_THE_THIRD = Rules._fields[Rules._fields.index("follows_dicom_display") :]
+SECOND = CURRENT._replace(**dict.fromkeys(_SINCE_THE_THIRD, False))
 
 
 def rules_of(version: int) -> Rules:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from unlearning import ridge
+from unlearning.summary.totals import TOTALS
 from unlearning.tensors import COUNT, Tensors, summed
 
 _MOST_RANK = 1 / 8  # of the width: beyond it, little would be saved
@@ -30,7 +31,8 @@ def difference(larger: Tensors, smaller: Tensors) -> Tensors | None:
         return None
     classes = gap["moments"].any(0).nonzero()[:, 0]
     moments = gap["moments"][:, classes].contiguous()
-    return {
+    changed = gap[TOTALS].nonzero()[:, 0] if TOTALS in gap else None
+    return ({} if changed is None else {"changed": changed, TOTALS: gap[TOTALS][changed]}) | {
         "factor": torch.from_numpy(factor),
         "classes": classes,
         "moments": moments,
@@ -44,4 +46,6 @@ def restored(smaller: Tensors, gap: Tensors) -> Tensors:
     sums["gram"] += ridge.packed(gap["factor"] @ gap["factor"].T).round().long()
     sums["moments"][:, gap["classes"]] += gap["moments"]
     sums[COUNT] += gap[COUNT]
+    if TOTALS in gap:
+        sums[TOTALS][gap["changed"]] += gap[TOTALS]
     return sums

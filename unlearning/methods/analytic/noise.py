@@ -26,16 +26,39 @@ from unlearning.tensors import Tensors
 
 
 @dataclass(frozen=True)
+class NoisyFit:
+    head: Tensor
+    moments: Tensor
+    by_chance: Tensor  # by column: what its noise adds to its product with the head
+    rows: float
+
+    @property
+    def explained(self) -> Tensor:
+        """By column: the mean of its target times its output."""
+        return ((self.head * self.moments).sum(0) - self.by_chance) / self.rows
+
+    def means(self, is_exclusive: bool) -> Tensor:
+        """Of the classes, by the best fit of a constant. Otherwise the last column is that one."""
+        if is_exclusive:
+            totals = self.head.sum(1) @ self.moments - self.by_chance
+            return totals / totals.sum().clamp(min=1e-30)
+        totals = self.head[:, -1] @ self.moments
+        return totals[:-1] / (totals[-1] - self.by_chance[-1]).clamp(min=1e-30)
+
+
+@dataclass(frozen=True)
 class Noise:
     """It treats G and `length` times B as one vector, to which a row adds at most √2 `length`²."""
 
     length: float  # that no row's features exceed
     scale: float  # on G's diagonal
+    target_length: float = 1  # that no row's targets exceed. B counts as divided by it.
 
     @classmethod
-    def calibrated(cls, epsilon: float, delta: float, length: float) -> "Noise":
+    def calibrated(cls, epsilon: float, delta: float, length: float, targets: float = 1) -> "Noise":
         sensitivity = FULL_WEIGHT * math.sqrt(2) * length**2
-        return cls(length, math.sqrt(BUDGET) * sensitivity / gaussian.ratio_for(epsilon, delta))
+        scale = math.sqrt(BUDGET) * sensitivity / gaussian.ratio_for(epsilon, delta)
+        return cls(length, scale, targets)
 
     def bounded(self, features: NDArray[np.int8]) -> NDArray[np.int8]:
         """Rounding may have made a row too long. Such a row is shortened, towards zero."""
@@ -48,11 +71,11 @@ class Noise:
         """A value off the diagonal stands for two of G, so it needs only half the variance."""
         gram = _sample(self.scale / math.sqrt(2), width * (width + 1) // 2)
         gram[ridge.diagonal_places(width)] = _sample(self.scale, width)
-        moments = _sample(self.scale / self.length, width * classes)
+        moments = _sample(self.scale / self.length * self.target_length, width * classes)
         return {"gram": gram, "moments": moments.view(width, classes)}
 
-    def solve(self, sums: Tensors, draws: int, penalty: float) -> Tensor:
-        """A calibrated head, from weighted sums that hold so many draws."""
+    def solve(self, sums: Tensors, draws: int, penalty: float) -> NoisyFit:
+        """From weighted sums that hold so many draws."""
         scale = self.scale * math.sqrt(draws) / FULL_WEIGHT
         moments = sums["moments"].double() / FULL_WEIGHT
         values, vectors = torch.linalg.eigh(ridge.unpacked(sums) / FULL_WEIGHT, UPLO="U")
@@ -60,11 +83,9 @@ class Noise:
         # The noise alone has eigenvalues of up to twice this, and of either sign.
         values = values.clamp(min=scale * math.sqrt(len(values) / 2)) + penalty
         head: Tensor = vectors @ (vectors.T @ moments / values[:, None])
-        classes = int(moments.any(0).sum())
-        by_chance = classes * (scale / self.length) ** 2 * float(values.reciprocal().sum())
-        explained = float((head * moments).sum()) - by_chance
-        sharpness = ridge.sharpness_for(1 - explained / rows, classes)
-        return (head * sharpness / ridge.SHARPNESS).float().contiguous()
+        variance = (scale / self.length * self.target_length) ** 2
+        by_chance = variance * float(values.reciprocal().sum()) * moments.any(0)
+        return NoisyFit(head, moments, by_chance, rows)
 
 
 def _sample(scale: float, count: int) -> Tensor:

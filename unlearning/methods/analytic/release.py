@@ -23,7 +23,7 @@ from unlearning.tensors import Tensors, summed
 
 Features = NDArray[np.int8]
 Subjects = NDArray[np.bytes_]
-Encode = Callable[[Rows], tuple[Features, NDArray[np.int64]]]  # gives features and labels
+Encode = Callable[[Rows], tuple[Features, NDArray[np.int64]]]  # gives features and `labels`
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Release:
     classes: tuple[str, ...]
     rows: Rows  # that are in the sums
     features: Features  # as they were released: computed anew, they might differ by a rounding
-    labels: NDArray[np.int64]
+    labels: NDArray[np.int64]  # their classes' numbers, or else their targets by row and column
     left: Rows  # that have been in the sums. Their budget is spent, so they never return.
     spent: dict[bytes, float]  # by subject
     noise: Tensors  # of all draws so far
@@ -87,7 +87,7 @@ class Release:
             self,
             rows=np.concatenate([self.rows.compress(stays), new]),
             features=np.concatenate([self.features[stays], self.mechanism.bounded(features)]),
-            labels=np.concatenate([self.labels[stays], labels]),
+            labels=np.concatenate([self.labels[stays].reshape(-1, *labels.shape[1:]), labels]),
             left=np.concatenate([self.left, self.rows.compress(~stays)]),
             spent=self.spent | {s: self.spent.get(s, 0) + cost for s, cost in changed if s},
             noise=summed([self.mechanism.draw(*self.noise["moments"].shape)], self.noise),
@@ -103,14 +103,21 @@ class Release:
         moments[:, places] = self.noise["moments"]
         noise = self.noise | {"moments": moments}
         rows, left = (relabelled(one, self.classes, everything) for one in (self.rows, self.left))
-        labels = places[self.labels]
+        if self.labels.ndim == 1:
+            labels = places[self.labels]
+        else:
+            labels = np.zeros((len(self.labels), len(everything)), np.int64)
+            labels[:, places] = self.labels
         return replace(self, classes=everything, rows=rows, left=left, labels=labels, noise=noise)
 
     def without_other_classes(self, classes: Sequence[str]) -> Self:
         """After `with_classes`. A class that has left the list goes, once it has no rows."""
-        count = max(len(classes), int(self.labels.max(initial=0)) + 1)
+        is_one_hot = self.labels.ndim == 1
+        used = self.labels if is_one_hot else np.flatnonzero(self.labels.any(0))
+        count = max(len(classes), int(used.max(initial=0)) + 1)
+        labels = self.labels if is_one_hot else self.labels[:, :count]
         noise = self.noise | {"moments": self.noise["moments"][:, :count].contiguous()}
-        return replace(self, classes=self.classes[:count], noise=noise)
+        return replace(self, classes=self.classes[:count], noise=noise, labels=labels)
 
     def _affordable(self, stays: Mask, new: Rows) -> Mask:
         subjects, *counts = self._counts(stays, new)

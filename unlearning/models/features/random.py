@@ -21,11 +21,12 @@ def width_for(recipe: Recipe) -> int:
 
 
 def random_feature_network(recipe: Recipe, classes: int) -> nn.Module:
-    width = recipe.feature_width
+    if not (width := recipe.feature_width):  # the method makes a table's features by itself
+        return nn.Sequential(OrderedDict(head=nn.Linear(len(recipe.features), classes)))
     if recipe.takes_text:
         features: nn.Module = _Projection(recipe.text_width, width)
     elif recipe.features:
-        features = CosineFeatures(recipe.features, recipe.seed, width)
+        features = CosineFeatures(recipe.features, recipe.seed, width, recipe.summarised)
         width = features.count
     else:
         features = _Filters(recipe.channels, recipe.image_size, width)

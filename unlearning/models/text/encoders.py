@@ -35,6 +35,7 @@ _TOKENIZER = (
     "bpe.codes",
     "*.model",
 )
+_TEMPLATE = "chat_template.jinja"
 _WHOLE = (*_WEIGHTS, *_TOKENIZER)
 
 
@@ -46,13 +47,13 @@ class TextModel:
     checksums: tuple[tuple[str, str], ...]  # of each file, by name
 
     @classmethod
-    def at(cls, folder: Path, patterns: Sequence[str] = _WHOLE) -> Self:
+    def at(cls, folder: Path, patterns: Sequence[str] = (*_WHOLE, _TEMPLATE)) -> Self:
         return cls(folder, tuple((path.name, checksum(path)) for path in _files(folder, patterns)))
 
     @classmethod
-    def named(cls, name: str, weights: bool = True) -> Self:
+    def named(cls, name: str, weights: bool = True, chats: bool = False) -> Self:
         """A folder, or what the hub has under this name now."""
-        patterns = _WHOLE if weights else _TOKENIZER
+        patterns = (*(_WHOLE if weights else _TOKENIZER), *[_TEMPLATE] * chats)
         with loading(name):
             folder = Path(name) if Path(name).is_dir() else _downloaded(name, patterns)
             found = cls.at(folder, patterns)
