@@ -82,7 +82,8 @@ def test_method_in_the_guide_works(federate, monkeypatch):
         monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
         exec(code, vars(module))
     monkeypatch.setitem(METHODS, *eval(f"{{{line}}}", {"Entry": Entry}).popitem())
-    request = federate(method="shrink", shrink__factor=0.1, audits="none").forget("class:one")
+    rig = federate(method="shrink", shrink__factor=0.1, audits="none", min_count=3)
+    request = rig.forget("class:one")
     assert request["rounds"] == 2
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
 

@@ -16,7 +16,14 @@ def obstacles(hellos: Mapping[str, Hello], settings: Settings) -> dict[str, str]
         return {}
     usual, others = outsiders(found, lambda one, other: one.features == other.features)
     reasons = {client: _other_columns(found[client], found[usual], usual) for client in others}
-    if settings.classes or settings.task not in ("classify", "multilabel"):
+    return reasons | other_labels(hellos, settings)
+
+
+def other_labels(hellos: Mapping[str, Hello], settings: Settings) -> dict[str, str]:
+    """They stop the start, since it is not known whose labels are the right ones."""
+    found = {client: hello.data for client, hello in hellos.items() if hello.data}
+    reasons: dict[str, str] = {}
+    if not found or settings.classes or settings.task not in ("classify", "multilabel"):
         return reasons
     strangers = without_common_class({client: one.classes for client, one in found.items()})
     theirs = {name for c, one in found.items() if c not in strangers for name in one.classes}

@@ -57,7 +57,10 @@ def wait_for_clients(
         ready = natural_order(set(clients.online) - set(problems))
         # Work that is resumed should not fail for want of clients that are just reconnecting.
         settled = {*ready} >= clients.known or waited > reconnecting
-        if len(ready) >= wanted and (new or settled):
+        disagree = objections and agreeing.other_labels(
+            hellos(federation, clients.online), settings
+        )
+        if len(ready) >= wanted and (new or settled) and not disagree:
             if simulated:
                 federation.noise_secret = simulated_secret(settings.seed)
             return clients.turn_away(problems)

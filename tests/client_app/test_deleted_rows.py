@@ -28,7 +28,7 @@ def as_image_files(sites, tmp_path, rows):
 
 def corrected(name, count=1):
     rows = own_rows(name)
-    for row in rows[:count]:
+    for row in rows[-count:]:
         row["label"] = "zero" if row["label"] != "zero" else "one"
     return rows
 
@@ -137,7 +137,7 @@ def test_malformed_deletion_is_refused(target, federate):
 @pytest.mark.parametrize("method", ["analytic", *slow("fedwiper")])
 def test_corrected_row_is_forgotten_and_admitted_again(method, mode, deploy, sites, monkeypatch):
     rig = deploy(method=method, deleted_rows=mode, undo_hours=0)
-    samples.write(sites["north"], own_rows("north")[3:])
+    samples.write(sites["north"], own_rows("north")[:-3])
     twin = deploy(method=method)
 
     def correct(rows):

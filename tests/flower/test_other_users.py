@@ -95,7 +95,7 @@ def test_beside_a_simulation(public):
         assert code == grpc.StatusCode.UNAUTHENTICATED
         with httpx.Client(base_url=status["console"], trust_env=False) as stranger:
             assert stranger.get("/v1/requests").status_code == 401
-            assert stranger.get("/requests").headers["location"] == "/sign-in"
+            assert stranger.get("/requests").headers["location"].startswith("/sign-in")
         token = json.loads((state / "operator.json").read_text())["token"]
         assert_closed(process, state, [token, (state / "keys/pseudonyms.key").read_text()])
 

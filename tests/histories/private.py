@@ -103,7 +103,7 @@ class PrivateHistory(History):
             tally["digests compared after a lost record"] += release.restarts
         trained = {name for name in self.sites if self.oracle.trained(name, True)}
         assert trained <= model.notes[RELEASES].keys() or len(trained) < FEWEST_MEMBERS
-        head = {"head": form.noise.solve(total, draws, form.penalty)}
+        head = form.noisy_head(total, draws)
         assert self.status["model"] == digest(head, self.rig.server.federation.base)
 
     def sums_of(self, rows, form, classes):

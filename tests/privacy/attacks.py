@@ -11,8 +11,8 @@ import torch
 from unlearning import ridge
 from unlearning.audits.differencing import ridge_suspicion
 from unlearning.data.opening import open_source
-from unlearning.methods.analytic.release import Release
 from unlearning.methods.analytic.forms import RidgeForm
+from unlearning.methods.analytic.release import Release
 from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.rows.table import ROW
 from unlearning.tensors import counted, summed

@@ -103,9 +103,10 @@ def test_one_bad_request_does_not_fail_its_batch(federate):
 
 def test_repeat_is_recognised_after_a_purge_and_under_another_kind(federate, tmp_path):
     rig = federate()
-    rig.forget("subject:person-0")
+    rig.forget("subject:person-1")
     rig.purge()
-    for target in ("subject:person-0", samples.id_list(tmp_path / "ids.txt", samples.scans(0, 5))):
+    ids = samples.id_list(tmp_path / "ids.txt", samples.scans(12, 17))
+    for target in ("subject:person-1", ids):
         again = rig.forget(target)
         assert (again["note"], again["guarantee"]) == (
             "This data had already been forgotten.",

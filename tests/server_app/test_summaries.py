@@ -1,5 +1,7 @@
 """Tables under a summary: true risks, the other two tasks, and what a change of it takes."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -116,7 +118,7 @@ def test_sites_that_hide_their_rows_send_no_totals(task, federate, tmp_path):
 
 
 def test_request_that_changes_the_summary_needs_every_site(deploy, wards):
-    with open(wards["north"], "a") as file:
+    with Path(wards["north"]).open("a") as file:
         file.write("V300,P300,14000,A,40,ill,train\n")  # it widens the column's spread
     rig, outlier = deploy(wards, **NARROW), "subject:P300"
     assert not any("summary" in text for text in rig.preview("subject:P1", "north")["warnings"])

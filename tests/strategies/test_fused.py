@@ -40,7 +40,8 @@ def test_only_masked_weights_of_the_chosen_layers_change(federate):
 
 
 def test_low_rank_variant_suppresses_a_class(federate):
-    rig = federate(fused__variant="low-rank", fused__rank=2, rounds=6, partition="iid")
+    settings = {"rounds": 6, "partition": "iid", "seed": samples.MANY_HELD_OUT}
+    rig = federate(fused__variant="low-rank", fused__rank=2, **settings)
     before, metrics = rig.model.tensors(), rig.forget("class:one")["metrics"]
     change = rig.model.tensors()["fc1.0.weight"] - before["fc1.0.weight"]
     assert torch.linalg.matrix_rank(change, rtol=1e-4) == 2

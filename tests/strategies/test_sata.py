@@ -162,7 +162,7 @@ def test_nearest_multiple_is_the_least_of_equals():
 
 def test_probe_brings_a_clients_own_classes_near_retrains_level(federate):
     settings = {"partition": "column:label", "nodes": 5, "rounds": 8, "compare": True}
-    rig = federate(method="sata", sata__lambda="probe", **settings)
+    rig = federate(method="sata", sata__lambda="probe", seed=samples.MANY_HELD_OUT, **settings)
     rig.grid.log = []
     metrics = rig.forget("client:one")["metrics"]
     assert metrics["original"]["fa"] > 60

@@ -5,6 +5,7 @@ from tests.support.rig import sent
 from tests.support.suites import slow
 
 LONG = {"fused__rounds": 12, "fucrt__rounds": 12, "partition": "iid", "rounds": 6, "audits": "none"}
+LONG |= {"seed": samples.MANY_HELD_OUT}
 
 
 @pytest.mark.parametrize("method", ["fused", *slow("fucrt")])

@@ -15,6 +15,7 @@ CLASS_LIST = ",".join(CLASSES)
 # Small enough that a federation trains in a fraction of a second.
 QUICK = {"model": "mlp", "image_size": 8, "rounds": 3, "classes": CLASS_LIST, "max_drop": 100}
 QUICK |= {"method": "fused", "fallback": "none"}
+MANY_HELD_OUT = 5  # a seed that holds out eight of the fifty people, where 0 holds out two
 
 
 def png(pixels):

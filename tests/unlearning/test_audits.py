@@ -121,7 +121,7 @@ def test_wrecked_model_is_over_forgotten_or_not_published(max_drop, federate):
 
 def test_twenty_samples_without_signal_are_inconclusive(federate, tmp_path):
     rig = federate(nodes=1, rounds=8, compare=True)
-    request = rig.forget(samples.id_list(tmp_path / "ids.txt", samples.scans(0, 22)))
+    request = rig.forget(samples.id_list(tmp_path / "ids.txt", samples.scans(12, 32)))
     assert request["samples"] in range(18, 23)
     assert request["audit"]["verdict"] == "inconclusive"
     assert outcomes(request["audit"])["membership-loss"] == "powerless"
@@ -221,7 +221,7 @@ def test_one_retraining_upgrades_all_and_survives_an_undo(federate):
 
 
 def test_audit_renews_a_stale_verdict_and_a_purge_ends_that(federate):
-    rig = federate(rounds=6)
+    rig = federate(rounds=6, seed=samples.MANY_HELD_OUT)
     name = rig.forget("class:one")["id"]
     rig.train()
     assert rig.status(name)["audit"]["stale"]
@@ -240,7 +240,7 @@ def test_audit_renews_a_stale_verdict_and_a_purge_ends_that(federate):
 def test_no_histogram_of_a_few_rows_leaves_a_client(federate, tmp_path):
     rig, seen = federate(nodes=1), []
     rig.grid.tamper = lambda client, order, reply: seen.append(sent(reply, "counts"))
-    rig.forget(samples.id_list(tmp_path / "ids.txt", samples.scans(0, 8)))
+    rig.forget(samples.id_list(tmp_path / "ids.txt", samples.scans(12, 20)))
     (counts,) = filter(None, seen)
     assert not counts["histograms"].any()
 

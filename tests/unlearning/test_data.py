@@ -189,7 +189,7 @@ def test_client_that_lacks_a_class_keeps_correct_labels(deploy, sites):
     for name, labels in (
         ("north", {"zero", "two"}),
         ("south", {"two", "four"}),
-        ("west", {"one", "three"}),
+        ("west", {"one", "three", "four"}),
     ):
         samples.write(sites[name], [row for row in samples.rows(0, 900) if row["label"] in labels])
     status = deploy(method="analytic", classes="").status()

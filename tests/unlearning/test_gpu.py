@@ -29,7 +29,9 @@ def on_gpu(case):
     with stand_in_gpu() as gpu:
         reply, _ = case.run("cuda", ROWS)
     assert not gpu.unrepeatable, case
-    assert reply or case.scene.endswith(".permuted"), case  # without frozen stages it has no work
+    # Without frozen stages the first has no work, nor have the others without a summary.
+    idle = (".permuted", *(() if case.recipe.summarised else (".totals", ".foresee")))
+    assert reply or case.scene.endswith(idle), case
     assert all(g.get(COUNT, 1) or any(map(torch.any, g.values())) for g in reply.values()), case
     return reply
 

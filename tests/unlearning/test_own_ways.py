@@ -53,7 +53,8 @@ def test_labels_of_another_task_are_refused_by_its_name(labels, task):
     found = Description(tuple(labels), 0, features=("age",))
     require_classes(found, parse_settings({"classes": "a,b"}))
     if task is None:
-        return require_classes(found, parse_settings({}))
+        require_classes(found, parse_settings({}))
+        return
     with pytest.raises(InputError, match=f"task={task}") as refusal:
         require_classes(found, parse_settings({}))
     assert labels[0] not in str(refusal.value)
@@ -124,9 +125,7 @@ def test_conversations_go_through_the_models_own_template(has_template, tmp_path
     source = read(tmp_path / "chats.jsonl", line, **given)
     tokenizer = load_task(complete(parse_settings(given), [source.description])).tokenizer
     ((tokens, roles),) = tokenizer.rows(cells(source))
-    whole = (
-        "[u]Who?[a]Ann[u]Why?[a]So" if has_template else "Who?\nAnnWhy?\nSo"
-    )
+    whole = "[u]Who?[a]Ann[u]Why?[a]So" if has_template else "Who?\nAnnWhy?\nSo"
     assert tokenizer.text(tokens[roles > 0].tolist()) == whole
     assert tokenizer.text(tokens[roles == SCORED].tolist()) == "AnnSo"
     assert tokens[roles == SCORED].tolist().count(tokenizer.end) == 2

@@ -320,7 +320,10 @@ def test_spellings_of_a_class_are_joined_or_pointed_out(tmp_path):
 
 def test_features_of_a_row_depend_on_no_other_row(tmp_path):
     source = read(write(tmp_path / "a.csv", CLEAN))
-    cells, features = torch.from_numpy(decoded(source)), CosineFeatures(("a", "b", "c", "d"), 0, 64)
+    cells, features = (
+        torch.from_numpy(decoded(source)),
+        CosineFeatures(("a", "b", "c", "d"), 0, 64, False),
+    )
     together = features(cells)
     assert together.isfinite().all()
     assert torch.allclose(together[:1], features(cells[:1]), atol=1e-5)

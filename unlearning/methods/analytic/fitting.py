@@ -37,7 +37,9 @@ class Problem:
     @classmethod
     def of(cls, sums: Tensors, targets: Targets, weighted_rows: float, scale: float) -> "Problem":
         moments = targets.with_total(sums["moments"].double())
-        return cls(ridge.unpacked(sums).T / scale, moments / scale, weighted_rows / scale, targets, scale)
+        return cls(
+            ridge.unpacked(sums).T / scale, moments / scale, weighted_rows / scale, targets, scale
+        )
 
 
 class Fit:
