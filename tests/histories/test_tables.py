@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.cohorts import NARROW, TABLE, cohort
+from tests.support.cohorts import NARROW, OUTLIER, TABLE, cohort
 from tests.support.rig import Rig, deployed
 
 SITES = {"north": 0, "south": 100, "west": 200}
@@ -38,9 +38,10 @@ class Federation:
 def test_every_model_is_that_of_a_fresh_federation(method, task, seed, tmp_path):
     chance = random.Random(seed)
     people = {site: set(range(first, first + 12)) for site, first in SITES.items()}
+    people["north"].add(OUTLIER)
     federation = Federation(tmp_path / "old", people, method, task)
-    rig, summaries, last = federation.rig, [], None
-    steps = ["person"] * 3 + ["several", "undo", "purge", "restart", "site"]
+    rig, summaries, last = federation.rig, [federation.rig.model.summary], None
+    steps = ["person"] * 2 + ["outlier", "several", "undo", "purge", "restart", "site"]
     steps += ["new rows", "deleted"] * (method == "analytic")
     chance.shuffle(steps)
     for number, step in enumerate(steps):
@@ -54,6 +55,9 @@ def test_every_model_is_that_of_a_fresh_federation(method, task, seed, tmp_path)
                 federation.write(site, people[site])
             last = rig.forget(f"subject:{','.join(f'P{n}' for n in leaving)}", site), before
             last = None if step == "deleted" else last
+        elif step == "outlier" and OUTLIER in people.get("north", ()):
+            people["north"].remove(OUTLIER)
+            last = rig.forget(f"subject:P{OUTLIER}", "north"), before
         elif step == "site":
             del people[site]
             last = rig.forget(f"client:{site}"), before

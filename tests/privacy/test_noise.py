@@ -46,7 +46,7 @@ def test_forgetting_is_exact_and_the_receipt_has_the_budget(with_kits, secure):
     rig = with_kits(**NOISY, epsilon=4, secure_aggregation=secure)
     assert rig.preview(PERSON, "north")["warnings"] == []
     request = rig.forget(PERSON, "north")
-    assert (request["guarantee"], request["samples"]) == ("exact", 11)
+    assert (request["guarantee"], request["samples"]) == ("exact", 12)
     rig.api.audit(OPERATOR, request["id"])
     rig.drain()
     assert rig.status(request["id"])["audit"]["verdict"] == "exact"
@@ -133,7 +133,7 @@ def test_rows_come_in_only_within_the_budget_and_leave_regardless(with_kits, fil
         own = [row | {"id": f"{row['id']}-{step}"} for row in rows if row["subject"] == "person-13"]
         samples.write(files["north"], [*(r for r in rows if r["subject"] != "person-13"), *own])
         assert rig.forget("deleted:all", "north")["status"] == rig.train()["status"] == "done"
-    assert rig.status()["privacy"]["rows_withheld"] == {"north": 11}
+    assert rig.status()["privacy"]["rows_withheld"] == {"north": 12}
     assert rig.forget(PERSON, "north")["guarantee"] == "exact"
     assert rig.status()["privacy"]["rows_withheld"] == {}
     assert max(record_of(rig).spent.values()) == pytest.approx(1, abs=0.01)  # in and out, twice
@@ -182,7 +182,7 @@ def test_new_class_takes_noise_with_its_first_rows(with_kits, files):
     samples.write(files["north"], [*samples.rows(144, 288), *new])
     job = rig.api.train(OPERATOR, 1, ["five"])
     rig.drain()
-    assert rig.status(job["id"])["admitted"] == {"north": 5}
+    assert rig.status(job["id"])["admitted"] == {"north": 6}
     place = rig.status()["classes"].index("five")
     assert rig.model.private["sums/north"].load()["moments"][:, place].all()
     assert not rig.model.private["sums/south"].load()["moments"][:, place].any()

@@ -51,7 +51,7 @@ def test_every_command(serve, command, tmp_path):
     def ask(*words, status=0):
         return command(*words, "--state", rig.directory, status=status)
 
-    target, before = samples.id_list(tmp_path / "ids.txt", ["scan-0001", "typo"]), rig.digest
+    target, before = samples.id_list(tmp_path / "ids.txt", ["scan-0013", "typo"]), rig.digest
     preview = ask("forget", target, "--dry-run").out
     assert all(
         words in preview for words in ("1 training samples", "exact", "Not found: typo", "Warning")

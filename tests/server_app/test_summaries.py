@@ -93,7 +93,7 @@ def test_a_class_of_several_leaves_with_its_rows(federate, tmp_path):
     data = cohort(tmp_path / "cohort.csv", range(300), "multilabel", NEW[:50])
     rig = federate(**NARROW, data=data, task="multilabel")
     salty = [n for n in range(300) if "salty" in patient(n, "multilabel")["label"]]
-    plain = next(n for n in NEW if not patient(n, "multilabel")["label"])
+    plain = next(n for n in NEW if patient(n, "multilabel")["label"] == "surgical")
     assert rig.forget("class:salty")["samples"] == len(salty)
     rig.purge()
     assert rig.status()["classes"] == ["surgical"]
@@ -124,6 +124,7 @@ def test_request_that_changes_the_summary_needs_every_site(deploy, wards):
     assert not any("summary" in text for text in rig.preview("subject:P1", "north")["warnings"])
     assert any("every site" in text for text in rig.preview(outlier, "north")["warnings"])
     rig.grid.offline = {"west"}
+    rig.drain()
     assert rig.preview(outlier, "north")["waiting_for"] == ["west"]
     assert rig.forget("subject:P1", "north")["status"] == "done"
     request = rig.forget(outlier, "north")

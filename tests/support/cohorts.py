@@ -7,6 +7,7 @@ from tests.support.files import as_csv, write
 TABLE = {"classes": "", "model": "auto", "partition": "iid", "audits": "none", "method": "analytic"}
 TABLE |= dict.fromkeys(("rounds", "local_epochs", "lr", "batch_size", "image_size"), "")
 NARROW = TABLE | {"analytic__width": 96}
+OUTLIER = 777_777  # this patient widens the spread of sodium
 
 
 def patient(number, task="classify", offset=0.0):
@@ -19,6 +20,7 @@ def patient(number, task="classify", offset=0.0):
         "regress": round(5000 + 300 * sodium + 200 * (ward == 2) + 50 * draw.normal(), 1),
         "multilabel": "|".join(["salty"] * int(sodium > 0.5) + ["surgical"] * int(ward == 2)),
     }
+    sodium += 100 * (number == OUTLIER)
     cells = {"sodium": round(140 + 2 * sodium, 2), "ward": "ABC"[ward], "shoe": round(40 + shoe)}
     return {"id": f"V{number}", "subject": f"P{number}", **cells, "label": labels[task]}
 
