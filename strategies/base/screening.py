@@ -13,6 +13,7 @@ from strategies.messaging.instruction import Instruction, Instructions
 from unlearning import ridge
 from unlearning.errors import WorkError, from_client
 from unlearning.protocol.declarations import Payload
+from unlearning.summary.totals import TOTALS
 from unlearning.tensors import COUNT, Tensors, uncounted
 
 _FIX = "Nothing was published. Check that site's data, hardware and installation"
@@ -73,5 +74,7 @@ def _size(
 
 
 def _norm(tensors: Tensors) -> float:
-    floats = (t if t.is_floating_point() else t.float() for t in uncounted(tensors).values())
+    """A summary's totals are left out, since their size is that of the cells."""
+    updates = (tensor for name, tensor in uncounted(tensors).items() if name != TOTALS)
+    floats = (t if t.is_floating_point() else t.float() for t in updates)
     return math.hypot(*(float(torch.linalg.vector_norm(tensor)) for tensor in floats))

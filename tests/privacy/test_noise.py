@@ -65,7 +65,7 @@ def test_forgetting_is_exact_and_the_receipt_has_the_budget(with_kits, secure):
     assert rig.status()["privacy"]["draws"] == 4
     keys = record_of(rig).left["key"].tolist()
     assert rig.purge()["status"] == "done"
-    assert len(keys) == 11
+    assert len(keys) == 12
     assert not any(key in samples.bytes_under(state_of(rig)) for key in keys)
     assert record_of(rig, "west") is None
 

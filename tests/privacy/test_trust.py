@@ -47,7 +47,7 @@ def begin(tmp_path):
 
 def forgotten_and_seen(rig):
     """The request, and how alike the forgotten row's features and the server's best guess are."""
-    form, received = rig.server.model.form, []
+    form, received = rig.server.model.form.under(rig.model.summary), []
 
     def listen(client, order, reply):
         groups = (sent(reply, name) for name in order.expects if client == "east")

@@ -105,7 +105,7 @@ def test_export_has_receipts_and_says_what_is_not_erased(federate, tmp_path, com
         ("model.safetensors", lambda raw: raw[:99], "no whole export"),
         ("model.json", lambda raw: raw[:99], "no whole export"),
         ("model.json", lambda raw: raw.replace(b"0.5", b"0.6"), "digest"),
-        ("model.json", lambda raw: raw.replace(b'"format": 2', b'"format": 3'), "newer"),
+        ("model.json", lambda raw: raw.replace(b'"format": 3', b'"format": 4'), "newer"),
     ],
 )
 def test_damaged_export_is_refused(name, damage, words, federate, tmp_path):

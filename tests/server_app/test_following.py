@@ -76,7 +76,7 @@ def test_class_stays_while_an_absent_site_may_have_it(rows, wards):
     rig.grid.offline = {"south"}
     rig.purge()
     assert "a-rare" in rig.status()["classes"] and not rig.status(request["id"])["erased"]
-    assert rig.forget("subject:P2", "north")["status"] == "done"
+    assert rig.forget("subject:P3", "north")["status"] == "done"  # it leaves the summary as it is
     rig.grid.offline = set()
     rig.drain()
     assert rig.status()["classes"] == ["a", "b"] and rig.status(request["id"])["erased"]
@@ -168,7 +168,8 @@ def test_images_colours_and_size_leave_with_their_site(shape, method, deploy, tm
 
 
 def test_purge_that_narrows_the_recipe_still_waits_for_the_site_that_left(wards):
-    wards.save("west", [row | {"label": "a-rare"} for row in measured("west", range(20))])
+    own = measured("west", range(20))
+    wards.save("west", [row | {"label": "a-rare"} for row in own[1:]] + own[:1])
     rig = wards.federate()
     rig.grid.offline = {"west"}
     request = rig.forget("client:west")

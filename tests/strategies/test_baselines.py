@@ -94,13 +94,13 @@ def test_purge_takes_the_history_that_held_the_data(training, target, federate):
 def test_fats_replays_only_from_the_first_round_that_drew_the_sample(federate, tmp_path):
     settings = {"method": "fats", "rounds": 12, "fats__share": 0.1}
     rig, kept = federate(**settings), []
-    for number in range(6):
+    for number in range(12, 18):
         rig.forget(
             target := samples.id_list(tmp_path / "ids.txt", samples.scans(number, number + 1))
         )
         kept.append(rig.status()["requests"][-1]["findings"].get("rounds_kept", 0))
     assert max(kept) > 3
-    target = samples.id_list(tmp_path / "ids.txt", samples.scans(0, 6))
+    target = samples.id_list(tmp_path / "ids.txt", samples.scans(12, 18))
     assert rig.digest == federate(exclude=target, **settings).digest
 
 

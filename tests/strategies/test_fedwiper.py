@@ -47,7 +47,7 @@ def test_untouched_sub_models_stay_and_cause_no_traffic(shard_by, target, federa
         method="fedwiper", fedwiper__shard_by=shard_by, fedwiper__shards=2, partition="iid", nodes=4
     )
     before, base, rig.grid.log = rig.model, digest(rig.server.model.form.network.weights), []
-    target = samples.id_list(tmp_path / "id.txt", ["scan-0001"]) if target == "samples" else target
+    target = samples.id_list(tmp_path / "id.txt", ["scan-0013"]) if target == "samples" else target
     (shard,) = rig.forget(target)["findings"]["shards"]
     assert [n for n, part in before.parts.items() if part != rig.model.parts[n]] == [
         f"shard-{shard}"

@@ -365,7 +365,7 @@ def test_gradient_methods_classify_texts(method, tune, tmp_path):
     rows = [row | {"label": row["prompt"], "text": row["completion"]} for row in answers(12)]
     own = {"task": "classify", "text_column": "text", "lora_rank": 4, "audits": "none"}
     own |= {"audits": "probe,relearning", "compare": True} if method == "fused" else {}
-    rows = [row | {"subject": row["id"]} for row in rows]  # so that each class has held-out rows
+    rows = [row | {"subject": ""} for row in rows]  # so that each class has held-out rows
     rig = tune(rows, "bert", 3, method=method, rounds=6, sata__floor=50, **own)
     fedforget.connect(rig.directory).export(tmp_path / "out")
     (tmp_path / "new.csv").write_text("text\ngreen bcdfhj\nwhite bcdfhj\n")

@@ -182,7 +182,7 @@ def test_markup_in_any_field_stays_text(deploy, tmp_path):
     data, site = write(tmp_path / "site.csv", as_csv(rows)), MARKUP.replace("/", "")
     rig = deploy({site: data}, **QUICK, organisation=MARKUP, listen="127.0.0.1:0")
     person = rig.forget(Target("subject", (MARKUP,)).written(), site, reference=f"={MARKUP}")
-    rig.api.cases.extend(OPERATOR, person["id"], str(date.today() + timedelta(90)), f"{MARKUP}?")
+    rig.api.cases.extend(OPERATOR, person["id"], str(date.today() + timedelta(90)), f"={MARKUP}")
     rig.api.cases.set_letterhead(OPERATOR, MARKUP, MARKUP)
     category = rig.forget(Target("class", (MARKUP,)).written())
     assert (person["status"], category["target"].count("<script>")) == ("done", 1)

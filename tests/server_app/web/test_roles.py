@@ -48,7 +48,7 @@ TABLE = [
     ("Purge", {}, "POST /purge", {}, "operator"),
     ("Train", {"rounds": 1}, "POST /train", {"json": {"rounds": 1}}, "operator"),
     ("Retrain", {}, "POST /retrain", {}, "operator"),
-    ("Evaluate", {}, "POST /evaluate", {}, "operator"),
+    ("Evaluate", {}, "POST /evaluate", {"json": {}}, "operator"),
     ("WriteOff", {"client": "south"}, "POST /write-off", {"json": {"client": "south"}}, "operator"),
     ("Export", {}, "GET /model", {}, "operator north south"),
     ("Export", {"unconfirmed": True}, "GET /model?unconfirmed=true", {}, "operator"),

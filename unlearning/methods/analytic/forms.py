@@ -208,7 +208,7 @@ class TableForm(RidgeForm):
 
     @property
     def stored_encoder(self) -> Encoder:
-        return Encoder("cells", lambda cells: cells, stored=True)
+        return Encoder(f"cells:{self.recipe.features}", lambda cells: cells, stored=True)
 
     def encoder(self, tensors: Tensors) -> Encoder:
         return Encoder(f"table:{self.summary and self.summary.digest}", self.features, trained=True)
