@@ -48,6 +48,6 @@ def bend(shares: Tensor, errors: Tensor, classes: int) -> Tensor:
 
 
 def logits(outputs: Tensor, link: Tensor) -> Tensor:
-    slopes, widths, biases = link
+    slopes, widths, biases = link.unbind()
     bent: Tensor = softplus((outputs / widths - _KNEE).clamp(min=-60)).log()
-    return slopes * outputs + bent + biases
+    return bent + slopes * outputs + biases

@@ -89,7 +89,7 @@ class Judge:
 
     @cached_property
     def _risks(self) -> Floats:
-        return 1 / (1 + np.exp(-self._centres))
+        return np.asarray(1 / (1 + np.exp(-self._centres)))
 
     def _chosen(self, bins: Floats) -> Floats:
         return bins if self.positive is None else bins[..., [self.positive], :, :]
@@ -153,8 +153,8 @@ class Judge:
             "auc": np.array(0.5),
             "log_loss": entropies[:, 1].sum() if is_exclusive else entropies.sum(1).mean(),
             "calibration_error": np.zeros(()),
-            "sensitivity": _mean(1.0 * (shares >= self.threshold)),
-            "specificity": _mean(1.0 * (shares < self.threshold)),
+            "sensitivity": _mean((shares >= self.threshold).astype(np.float64)),
+            "specificity": _mean((shares < self.threshold).astype(np.float64)),
             "mean_risk": _mean(shares),
             "accuracy": sides[:, 1].max(),
         }

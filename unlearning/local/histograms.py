@@ -62,8 +62,8 @@ def _predictions(site: Site, rows: Rows, model: Tensors) -> Mapping[str, NDArray
     inner = edges(site.recipe, site.arguments["threshold"])[1:-1]
     if site.recipe.task == "regress":
         assert form.summary is not None
-        labels = (truth - form.summary.centre) / form.summary.spread
-        errors, labels = (inner.searchsorted(one.numpy()) for one in (outputs - labels, labels))
+        scaled = (truth - form.summary.centre) / form.summary.spread
+        errors, labels = (inner.searchsorted(one.numpy()) for one in (outputs - scaled, scaled))
         return {"errors": errors, "labels": labels}
     if site.recipe.task == "multilabel":
         odds, sides, chosen = outputs, truth.long(), outputs > 0
