@@ -3,6 +3,7 @@
 import shutil
 from functools import partial
 
+from client_app import consent
 from client_app.bookkeeping import report_data
 from client_app.call import Call
 from client_app.finding import note_taken
@@ -41,7 +42,10 @@ def _require_trusted(call: Call) -> None:
     is_judged = admits or call.header.step == CHECK or call.database.facts.wary
     if is_judged and (objection := call.policy.distrust(call.recipe)):
         raise Unavailable(objection)
+    if admits and (objection := consent.refusal(call)):
+        raise Unavailable(objection)
     if admits:
+        call.note_spending(call.reconciler.method_record.restarts)
         call.database.update(wary=not call.policy.trust_server)
 
 

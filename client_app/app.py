@@ -3,9 +3,10 @@
 import random
 import threading
 import traceback
+from contextlib import suppress
 from logging import ERROR
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import log
 from flwr.supercore import heartbeat
@@ -20,7 +21,7 @@ from client_app.state.list_copy import OutOfStep
 from client_app.state.sent_log import record_sent
 from strategies import codec
 from unlearning.devices import is_out_of_memory, is_sticky, trouble
-from unlearning.errors import FedforgetError, InputError, Obstructed, Unavailable
+from unlearning.errors import Declined, FedforgetError, InputError, Obstructed, Unavailable
 from unlearning.io.problems import without_names
 from unlearning.protocol.declarations import Undeclared, as_sent
 from unlearning.protocol.headers import ClientHeader, Failure, ServerHeader
@@ -37,13 +38,22 @@ for module in (heartbeat, inflatable_utils, retry_invoker):
 
 
 def handle(message: Message, context: Context) -> Message:
+    parts = None
+    with suppress(Undeclared):  # it is then refused as one message
+        parts = codec.unbundled(message.content)
+    if parts is None:
+        return Message(_answer(message.content, context), reply_to=message)
+    return Message(codec.bundled([_answer(part, context) for part in parts]), reply_to=message)
+
+
+def _answer(asked: RecordDict, context: Context) -> RecordDict:
     call = None
     try:
-        header = codec.decode_header(message.content, ServerHeader)
+        header = codec.decode_header(asked, ServerHeader)
         if header.step == PING:  # answered before any file is touched
-            return Message(codec.encode(ClientHeader(client=None), {}, {}), reply_to=message)
+            return codec.encode(ClientHeader(client=None), {}, {})
         with Node(header, context.node_config).opened(context.state) as call:
-            reply = carry_out(call, codec.decode_groups(message.content, header.carries))
+            reply = carry_out(call, codec.decode_groups(asked, header.carries))
             declared = as_sent(header.expects, is_masked=bool(header.attempt))
             content = codec.encode(reply_header(call), reply, declared)
             if not call.place.simulated:
@@ -56,7 +66,7 @@ def handle(message: Message, context: Context) -> Message:
             content = codec.encode(ClientHeader(client=None, failure=failure), {}, {})
         else:
             content = codec.encode(reply_header(call, failure), {}, {})
-    return Message(content, reply_to=message)
+    return content
 
 
 for register in (app.train, app.evaluate, app.query):
@@ -73,6 +83,8 @@ def _failure(error: Exception, call: Call | None) -> Failure:
         return Failure(kind="stale", message="It has started again since its last answer.")
     if isinstance(error, Undeclared):
         return Failure(kind="work", message=f"Its message was refused: {text}.")
+    if isinstance(error, Declined):
+        return Failure(kind="declined", message=text)
     if isinstance(error, Obstructed):
         return Failure(kind="obstructed", message=text)
     if isinstance(error, Unavailable):

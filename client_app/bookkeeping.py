@@ -8,7 +8,8 @@ from client_app.data.describing import retained_description
 from client_app.state.files import NOTICE
 from unlearning.errors import Unavailable, WorkError
 from unlearning.io.files import write_file
-from unlearning.protocol.advice import forget_command
+from unlearning.protocol.advice import forget_command, with_model
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.targets import Target
 from unlearning.tensors import Reply, packed_hashes
 
@@ -72,7 +73,9 @@ def report_data(call: Call) -> DataCheck:
     repaired = call.repaired + (call.local_data.damaged if status.reconciled else [])
     lines = [f"{damage} It has been rebuilt." for damage in repaired]
     notice = "\n".join(filter(None, [*lines, status.left_out, status.blocking]))
-    path = call.files.state / NOTICE
+    if notice and call.header.model != DEFAULT_MODEL:
+        notice = f"The model {call.header.model}: {with_model(notice, call.header.model)}"
+    path = call.files.home / NOTICE
     with suppress(OSError):  # the server is told in any case
         if not notice:
             path.unlink(missing_ok=True)

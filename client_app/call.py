@@ -9,7 +9,12 @@ from typing import Any
 
 from client_app.data.local_data import LocalData, Place
 from client_app.masking import Masker
-from client_app.site_settings import own_data_settings, with_data_settings, with_remembered
+from client_app.site_settings import (
+    data_set,
+    own_data_settings,
+    with_data_settings,
+    with_remembered,
+)
 from client_app.state.base import PinnedBase
 from client_app.state.database import SiteDatabase
 from client_app.state.files import ModelFiles
@@ -18,8 +23,11 @@ from client_app.state.memory import Excluded, Memory
 from client_app.state.method_record import MethodRecord
 from client_app.state.reconciling import Reconciler
 from unlearning.data.source import Description
+from unlearning.io.table import column_name
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.headers import DataStatus, Hello, ManifestRecord, ServerHeader, Taken
-from unlearning.protocol.policy import SitePolicy
+from unlearning.protocol.places import home_of, of_model
+from unlearning.protocol.policy import SitePolicy, noise_ratio
 from unlearning.protocol.steps import StepKind, kind_of
 from unlearning.protocol.targets import Target
 from unlearning.settings import Recipe
@@ -45,7 +53,7 @@ class Call:
     header: ServerHeader
     config: Mapping[str, Any]  # the node's own
     place: Place
-    policy: SitePolicy
+    stated_policy: SitePolicy
     configured: Recipe  # the server's, with the node's own data and weights
     files: ModelFiles
     database: SiteDatabase
@@ -59,9 +67,26 @@ class Call:
     def recipe(self) -> Recipe:
         """As this site reads its files."""
         recipe = self.configured
-        if not self.place.simulated:
+        if not (self.place.simulated or self.header.retired):
             recipe = with_data_settings(recipe, self._data_settings)
+            if label := self.other_label:
+                recipe = recipe.model_copy(update={"label_column": label})
         return with_remembered(recipe, self.database.facts)
+
+    @property
+    def other_label(self) -> str:
+        """The column that an added model is to predict, unless it is the site's usual label."""
+        stated = self.configured.label_column
+        usual = ("", "label", self._data_settings.get("label-column", ""))
+        first = "" if self.configured.data_set else self.database.facts.first_label
+        is_usual = column_name(stated) in map(column_name, (*usual, first))
+        return "" if self.header.model == DEFAULT_MODEL or is_usual else stated
+
+    @cached_property
+    def policy(self) -> SitePolicy:
+        """With what the other models have left of its budget."""
+        spent = self.database.facts.spent
+        return self.stated_policy.after(spent[name] for name in spent if name != self.header.model)
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -103,8 +128,11 @@ class Call:
     @cached_property
     def base(self) -> PinnedBase:
         """Simulated clients share the server's copy."""
-        state = Path(self.header.simulation_state) if self.place.simulated else self.files.state
-        return PinnedBase(self.recipe, self.header, state, str(self.config.get("base", "")))
+        header = self.header
+        shared = home_of(Path(header.simulation_state), header.model)
+        home = shared if self.place.simulated else self.files.home
+        copy = self.config.get(of_model("base", header.model), "")
+        return PinnedBase(self.recipe, header, home / "base", str(copy))
 
     @property
     def cache(self) -> Path:
@@ -112,16 +140,36 @@ class Call:
 
     def join(self) -> None:
         """Bind the state to this federation, and take the header's changes to the lists."""
+        facts: dict[str, Any] = {}
+        if not (self.place.simulated or self.header.retired):
+            if name := self.configured.data_set:
+                facts["set_settings"] = self.database.facts.set_settings | {
+                    name: self._data_settings
+                }
+            else:
+                facts["data_settings"] = self._data_settings
+            if self.header.model == DEFAULT_MODEL:
+                facts["first_label"] = self.configured.label_column
+            if self.header.manifest:
+                self.note_spending(self.header.manifest.restarts)
         self.database.update(
-            federation=federation_of(self.header),
-            client=self.place.client,
-            data_settings={} if self.place.simulated else self._data_settings,
+            federation=federation_of(self.header), client=self.place.client, **facts
         )
         self.memory.learn(self.header)
 
+    def note_spending(self, restarts: int) -> None:
+        """Before a model with noise gets any row, and whenever its noise has begun anew."""
+        if self.configured.epsilon:
+            spent = self.database.facts.spent
+            ratio = max(noise_ratio(self.configured, restarts), spent.get(self.header.model, 0))
+            self.database.update(spent=spent | {self.header.model: ratio})
+
     @property
     def _data_settings(self) -> dict[str, Any]:
-        return own_data_settings(self.config, self.database.facts.data_settings)
+        facts = self.database.facts
+        if name := self.configured.data_set:
+            return own_data_settings(data_set(self.config, name), facts.set_settings.get(name, {}))
+        return own_data_settings(self.config, facts.data_settings)
 
     @cached_property
     def _excluded(self) -> Excluded:

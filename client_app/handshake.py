@@ -2,18 +2,21 @@
 
 from contextlib import suppress
 from logging import WARNING
+from typing import Any
 
 import numpy as np
 from flwr.common import log
 
+from client_app import consent
 from client_app.call import Call
 from client_app.state.files import WARNINGS
 from unlearning.data.inspection import surprises
 from unlearning.data.labels import require_classes
 from unlearning.data.opening import source_of
 from unlearning.data.reading import Reading
+from unlearning.data.source import Description
 from unlearning.data.tables.agreement import Sketch, sketches_of
-from unlearning.errors import InputError
+from unlearning.errors import Declined, InputError
 from unlearning.io.files import write_file
 from unlearning.io.problems import listed, without_names
 from unlearning.protocol.headers import Hello
@@ -22,6 +25,12 @@ from unlearning.tensors import Reply
 
 def introduce(call: Call) -> Reply:
     """A site with a problem can still answer requests, from its manifest."""
+    if call.header.retired:
+        call.report.hello = _hello(call)
+        return {}
+    is_newcomer = not call.files.manifest.exists()
+    if is_newcomer and (why := consent.refusal(call)):
+        raise Declined(why)
     has_begun = bool(call.header.base)
     description = public_key = None
     unreadable = keyless = faulty = None
@@ -51,17 +60,27 @@ def introduce(call: Call) -> Reply:
         except InputError as error:
             faulty = without_names(error, call.recipe.data)
     problem = keyless or objection or unreadable or faulty
-    call.report.hello = Hello(
-        simulated_clients=call.place.simulated,
+    if problem and is_newcomer:  # no purge would wait for a site that is turned away
+        call.files.on_disk.unlink(missing_ok=True)
+    call.report.hello = _hello(
+        call,
         data=None if objection else description,
         sketches=() if objection else sketches,
-        policy=call.policy,
         public_key=public_key,
         problem=problem and problem[:4000],
-        recovery_record=call.database.facts.recovery_record,
-        recovery_list=call.memory.recovery.entries,
     )
     return {}
+
+
+def _hello(call: Call, data: Description | None = None, **more: Any) -> Hello:
+    return Hello(
+        simulated_clients=call.place.simulated,
+        data=data,
+        policy=call.stated_policy if consent.refusal(call) else call.policy,
+        recovery_record=call.database.facts.recovery_record,
+        recovery_list=call.memory.recovery.entries,
+        **more,
+    )
 
 
 def _objection_to_joining(call: Call) -> str | None:
@@ -74,7 +93,7 @@ def _objection_to_joining(call: Call) -> str | None:
 def _tell_surprises(call: Call) -> None:
     """Through Flower's log, and through a file that a kit's supervisor shows."""
     recipe = call.recipe
-    path = call.files.state / WARNINGS
+    path = call.files.home / WARNINGS
     try:
         texts = [one.text for one in surprises(recipe.data, recipe.task, Reading.of(recipe))]
         lines = [f"Warning: {text}" for text in dict.fromkeys(texts)]
@@ -87,4 +106,5 @@ def _tell_surprises(call: Call) -> None:
     with suppress(OSError):
         path.unlink(missing_ok=True)
         if lines and not call.place.simulated:  # whose state lies within the server's
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(path, listed(lines))

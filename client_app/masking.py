@@ -16,6 +16,7 @@ from unlearning.privacy import fixed_point, masks
 from unlearning.privacy.roster import Roster, new_key, read_key
 from unlearning.protocol.declarations import MASKED, check, updates_among
 from unlearning.protocol.headers import Attempt, ServerHeader, not_on_roster
+from unlearning.protocol.places import of_model
 from unlearning.tensors import Reply
 
 _RECORD = "masking"
@@ -38,9 +39,9 @@ class Masker:
         self._client = client
         self._database = database
         self._kit = kit
-        if _RECORD not in memory:
-            memory[_RECORD] = ConfigRecord({"nonce": secrets.token_hex(16), "latest": ""})
-        self._memory = memory.config_records[_RECORD]
+        if (name := of_model(_RECORD, database.model)) not in memory:
+            memory[name] = ConfigRecord({"nonce": secrets.token_hex(16), "latest": ""})
+        self._memory = memory.config_records[name]
         self.seeds: dict[str, str] = {}  # for the reply's header: sealed, or opened
 
     @property

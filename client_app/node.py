@@ -22,8 +22,9 @@ from client_app.state.memory import Memory
 from unlearning.data.datasets.items import read_items
 from unlearning.data.opening import open_unchecked
 from unlearning.data.reading import Reading
-from unlearning.errors import InputError
+from unlearning.errors import Declined, InputError, Unavailable
 from unlearning.io.files import make_private_directory
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.headers import PROTOCOL, ClientHeader, Failure, ServerHeader
 from unlearning.protocol.steps import CHECK, HELLO, StepKind, function_of, kind_of
 from unlearning.rows.partition import client_ids
@@ -68,21 +69,31 @@ class Node:
             self._simulated = int(config["num-partitions"])
             self._position = int(config["partition-id"])
             self._state = _shared(header.simulation_state) / "clients" / str(self._position)
-        elif all(str(config.get(key, "")) for key in ("client-id", "data", "state")):
-            self._recipe = as_configured(self._recipe, config)
+        elif all(str(config.get(key, "")) for key in ("client-id", "state")):
             self._state = Path(str(config["state"]))
+            self._recipe = self._recipe if header.retired else self._configured()
             read_items.cache_clear()  # simulated clients share one pass, as they share a process
         else:
             raise InputError(
                 'A node needs --node-config \'client-id="NAME" data="PATH" state="DIRECTORY"\'.'
             )
 
+    def _configured(self) -> Recipe:
+        try:
+            return as_configured(self._recipe, self._config, self._files)
+        except InputError as error:
+            is_outside = self._header.model != DEFAULT_MODEL or not self._config.get("data")
+            if is_outside and not self._files.manifest.exists():
+                raise Declined(str(error)) from None
+            raise
+
     @contextmanager
     def opened(self, flower_state: RecordDict) -> Iterator[Call]:
         """Flower's state lasts from message to message, until the node is restarted."""
         make_private_directory(self._state)
         # A message that the server gave up on may still be running in another process.
-        with FileLock(self._state / "lock"), closing(SiteDatabase(self._state)) as database:
+        database = SiteDatabase(self._state, self._header.model)
+        with FileLock(self._state / "lock"), closing(database):
             repaired = []
             try:
                 database.open()
@@ -92,7 +103,7 @@ class Node:
                 database.begin_again(database.facts)
                 client, memory = self._read_state(database)
             keys = self._state if self._simulated else kit_of(self._config)
-            has_masks = self._recipe.secure_aggregation
+            has_masks = self._recipe.secure_aggregation and not self._header.retired
             call = Call(
                 self._header,
                 self._config,
@@ -115,6 +126,8 @@ class Node:
 
     def _read_state(self, database: SiteDatabase) -> tuple[str, Memory]:
         if migration.is_due(database):
+            if self._header.model != DEFAULT_MODEL:
+                raise Unavailable("Its state has yet to be upgraded, by the first model's recipe.")
             self._client(migration.earlier_facts(self._state))
             of_the_method = hook_of(self._recipe).migrated_files
             migration.migrate(database, self._files, self._recipe, of_the_method)

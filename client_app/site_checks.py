@@ -13,6 +13,7 @@ from client_app.state.database import Facts, SiteDatabase
 from client_app.state.files import DATABASE, Damaged, ModelFiles
 from client_app.state.memory import Memory
 from unlearning.errors import WorkError, listing
+from unlearning.protocol.places import of_model
 
 _REBUILT = "The site rebuilds that when it next needs it."
 
@@ -36,11 +37,13 @@ def checks_of(state: Path) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[], str]] = {"identity": partial(_identity, state)}
     is_unmigrated = _is_unmigrated(state)
     for files in [ModelFiles(state, state)] if is_unmigrated else ModelFiles.all_in(state):
-        checks |= {"manifest": partial(_manifest, files), "parts": partial(_parts, files)}
+        own: dict[str, Callable[[], str]] = {"manifest": partial(_manifest, files)}
+        own["parts"] = partial(_parts, files)
         if not is_unmigrated:  # the migration drops the caches that it cannot read
-            checks["caches"] = partial(_caches, files)
+            own["caches"] = partial(_caches, files)
         for hook in all_hooks():
-            checks |= hook.checks(files)
+            own |= hook.checks(files)
+        checks |= {of_model(name, files.name): check for name, check in own.items()}
     return checks
 
 

@@ -1,13 +1,14 @@
 """What a deployed site decides for itself, over the federation's recipe."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from client_app.state.database import Facts
+from client_app.state.files import ModelFiles
 from unlearning.errors import InputError, Unavailable, WorkError, listing
 from unlearning.factories import require_allowed
 from unlearning.protocol.headers import ServerHeader
+from unlearning.protocol.places import DATA_SETS, of_model
 from unlearning.protocol.policy import SitePolicy
 from unlearning.protocol.steps import EXTRA_STEP, method_of
 from unlearning.registry import load_method
@@ -46,18 +47,29 @@ def require_permitted(
         raise WorkError("With epsilon, it runs no step of a method that adds no noise.")
 
 
-def as_configured(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
+def data_set(config: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Its `data`, and the settings by which that is read."""
+    prefix = f"{DATA_SETS}.{name}."
+    return {key.removeprefix(prefix): config[key] for key in config if key.startswith(prefix)}
+
+
+def as_configured(recipe: Recipe, config: Mapping[str, Any], files: ModelFiles) -> Recipe:
     """A deployed node reads and imports only what its own configuration names."""
+    data = (data_set(config, recipe.data_set) if recipe.data_set else config).get("data")
+    if not data:
+        key = f"{DATA_SETS}.{recipe.data_set}.data" if recipe.data_set else "data"
+        raise InputError(f"It does not offer this model's data. To do so, start it with {key}=PATH")
     allowed = [name.strip() for name in str(config.get("allow", "")).split(",")]
     require_allowed(recipe.factories, allowed)
-    weights = recipe.weights and str(config.get("weights", ""))
+    key = of_model("weights", files.name)
+    weights = recipe.weights and str(config.get(key, ""))
     if recipe.weights and not weights:
-        if not config.get("base") and not (Path(str(config["state"])) / "base").exists():
+        if not config.get(of_model("base", files.name)) and not (files.home / "base").exists():
             raise InputError(
-                "The model starts from a file of weights. Start it with weights=ITS_COPY"
+                f"The model starts from a file of weights. Start it with {key}=ITS_COPY"
             )
         weights = "the server's file of weights"  # the pinned base stands in for it
-    return recipe.model_copy(update={"data": str(config["data"]), "weights": weights})
+    return recipe.model_copy(update={"data": str(data), "weights": weights})
 
 
 def with_remembered(recipe: Recipe, facts: Facts) -> Recipe:

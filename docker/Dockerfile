@@ -43,7 +43,7 @@ RUN pip install --no-deps --prefix /app .
 
 FROM ${BASE} AS common
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /cache fedforget \
-    && install -d -m 700 -o fedforget -g fedforget /state /cache
+    && install -d -m 700 -o fedforget -g fedforget /state /cache /models
 ENV PATH=/opt/fedforget/bin:$PATH XDG_CACHE_HOME=/cache PYTHONUNBUFFERED=1
 USER 10001:10001
 VOLUME ["/state", "/cache"]

@@ -7,6 +7,7 @@ from typing import Any
 
 from unlearning.errors import InputError
 from unlearning.io.text_files import read_text
+from unlearning.protocol.places import DATA_SETS
 
 Value = bool | int | float | str  # as in `unlearning.settings`, which is slow to import
 MAX_CONFIG_BYTES = 2**20
@@ -36,8 +37,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def flattened(table: dict[str, Any], path: Path, prefix: str = "") -> Iterator[tuple[str, Value]]:
     for key, value in table.items():
-        if isinstance(value, dict) and not prefix:
-            yield from flattened(value, path, f"{key}.")
+        if isinstance(value, dict) and prefix in ("", f"{DATA_SETS}."):
+            yield from flattened(value, path, f"{prefix}{key}.")
         elif isinstance(value, Value):
             yield prefix + key, value
         else:

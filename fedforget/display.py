@@ -11,6 +11,8 @@ from rich.text import Text
 
 from unlearning.errors import listing
 from unlearning.protocol.documents import (
+    DEFAULT_MODEL,
+    LOOKUP,
     MAX_PAGE,
     PERPLEXITY,
     Json,
@@ -70,6 +72,8 @@ def show_summary(summary: Json, detailed: bool = False) -> None:
             if summary.get(state)
         )
         say(f"Method: {summary['method']}, {_number(len(summary['clients']), 'client')}{absent}")
+        if others := [name for name in summary["models"] if name != summary["model_name"]]:
+            say(f"This is the model {summary['model_name']}. The others: {listing(others)}")
         if summary.get("console"):
             say(f"Console: {summary['console']}")
     elif "online" in summary:
@@ -133,7 +137,11 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
     at = f" at client {request['client']}" if confined else ""
     age = _age(request)
     open_for = "" if request["age_days"] is None else "open for "
-    say(f"Request {request['id']}: forget {request['target']}{at} by {request['method']}")
+    parts = request.get("models", {})
+    how = "in every model" if len(parts) > 1 else f"by {request['method']}"
+    asked = f"forget {request['target']}{at} {how}"
+    asked = f"look up {request['target']}{at}" if request["method"] == LOOKUP else asked
+    say(f"Request {request['id']}: {asked}")
     if request["reference"]:
         say(f"Reference: {request['reference']}, received on {request['received_at'][:10]}")
     if request["case"] != request["id"]:
@@ -146,7 +154,20 @@ def show_request(request: Json, with_privacy: bool = True) -> None:
         _show_notes(request)
     if request["status"] == Status.FAILED and request["advice"]:
         say(request["advice"])
+    if len(parts) > 1 and request["method"] != LOOKUP:
+        table(
+            ("Model", "Method", "Status", "Guarantee", "Samples"),
+            (
+                (name, one["method"], _status(one), one["guarantee"], one["samples"])
+                for name, one in parts.items()
+            ),
+        )
+        if request["status"] == Status.DONE:
+            say(f"In the model {request['model_name']} (--model shows another):")
     if request["status"] != Status.DONE:
+        return
+    if request.get("retired"):
+        say(request["advice"] or "The data went with the whole model, which is retired.")
         return
     say(f"Guarantee: {_GUARANTEES[request['guarantee']]}")
     if with_privacy:
@@ -201,6 +222,12 @@ def show_preview(preview: Json) -> None:
     say(f"Dry run: forget {preview['target']} by {preview['method']}. Nothing was queued.")
     holders = listing(f"{count} at client {client}" for client, count in preview["holders"].items())
     say(f"Matches: {preview['samples']} training samples" + (f" ({holders})" if holders else ""))
+    if runs := preview.get("models"):
+        table(
+            ("Model", "Method", "Samples", "Guarantee"),
+            ((name, r["method"], r["samples"], r["guarantee"]) for name, r in runs.items()),
+        )
+        say(f"The rest is of the model {preview['model_name']}.")
     if preview["untrained"]:
         say(f"Further rows, which the model is not trained on: {preview['untrained']}")
     _show_notes(preview)
@@ -223,9 +250,9 @@ def show_job(job: Json) -> None:
     )
     if "written_off" in job:
         purged = f": {len(job['written_off'])} requests no longer wait for client {job['client']}"
-    say(
-        f"Job {job['id']} ({job['kind']}) is {job['status']}{purged}. {job['error'] or ''}".rstrip()
-    )
+    is_of_one = job["model_name"] != DEFAULT_MODEL and job["kind"] == "train"
+    what = f"{job['kind']} {job['model_name']}" if is_of_one else job["kind"]
+    say(f"Job {job['id']} ({what}) is {job['status']}{purged}. {job['error'] or ''}".rstrip())
     if "admitted" in job:
         if "classes" in job:
             say(f"Classes added: {listing(job['classes'])}")
@@ -254,7 +281,11 @@ def show_verified(result: Json) -> None:
         detail = event.get("meaning") or event.get("reason") or ""
         clients = listing(event.get("clients_pending", ()))
         pending = f" Still to purge: client {clients}." if clients else ""
-        say(f"{event['time']} {event['event']}. {detail}{pending}".rstrip())
+        where = f" (model {event['model_name']})" if "model_name" in event else ""
+        say(f"{event['time']} {event['event']}{where}. {detail}{pending}".rstrip())
+        if event["event"] == "looked-up" and not event.get("retired"):
+            held = listing(f"{rows} at client {c}" for c, rows in event["holders"].items())
+            say(f"  Rows that it is trained on: {held or 'none'}")
         for sentence in filter(None, map(event.get, ("note", "server_saw_meaning"))):
             say(f"  {sentence}")
         privacy = event.get("privacy", {})
@@ -262,6 +293,8 @@ def show_verified(result: Json) -> None:
             say(f"  {sentence}")
         for sentence in event.get("unconfirmed", ()):
             say(f"  Not confirmed: {sentence}")
+    for name, one in result.get("models", {}).items():
+        say(f"In the model {name} it is {'erased' if one['erased'] else one['status']}.")
 
 
 def _show_privacy(document: Json) -> None:

@@ -12,7 +12,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from server_app.events import Events
 from server_app.forgetting import evaluation
-from server_app.jobs.loop import JobLoop, explained
+from server_app.jobs.loop import JobLoop
+from server_app.jobs.running import explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS, Ledger
 from server_app.ledger.documents import write_summary
@@ -32,6 +33,7 @@ from unlearning.recipes.configuration import parse_settings
 from unlearning.settings import Settings, Value
 
 app = ServerApp()
+_ENDED_WELL = (Status.DONE, Status.ANSWERED)
 
 
 @app.main()
@@ -51,17 +53,18 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
                 from server_app.serving import serve  # one-shot runs need none of it
 
                 serve(federation, state, ledger, events)
-            server = open_server(federation, state, ledger, events)
+            models = open_server(federation, state, ledger, events).models
             with ledger.read() as session:
                 pending = {request.id for request in lookup.requests_with(session, *OPEN)}
-            (loop := JobLoop(server)).drain()
-            if _queued_last_purge(server, pending):
+            (loop := JobLoop(models)).drain()
+            if [server for server in models.live if _queued_last_purge(server, pending)]:
                 loop.drain()
-            evaluation.keep_current(server)
+            for server in models.live:
+                evaluation.keep_current(server)
             summary = write_summary(state, ledger, running=False) or {}
             write_report(state, ledger)
             for request in summary["requests"]:
-                failed = request["status"] != Status.DONE or request["error"]
+                failed = request["status"] not in _ENDED_WELL or request["error"]
                 if request["id"] in pending and failed:
                     raise WorkError(request["error"])
         except (FedforgetError, *DISK_ERRORS) as cause:

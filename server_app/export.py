@@ -8,7 +8,7 @@ from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from server_app.keys import require_own_keys
-from server_app.ledger import documents, lookup, paging
+from server_app.ledger import lookup, paging
 from server_app.ledger.database import Ledger
 from server_app.ledger.standing import Standing, timestamp
 from server_app.ledger.store import ModelStore
@@ -26,9 +26,13 @@ from unlearning.privacy.masks import FEWEST_MEMBERS, TOO_FEW_SITES
 from unlearning.protocol.documents import Json, Status
 
 
-def export(state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
+def export(
+    state: State, ledger: Ledger, directory: Path, onnx: bool, unconfirmed: bool, model: str = ""
+) -> Json:
     names.require_room(directory)
-    files = export_files(state, ledger, onnx=onnx, unconfirmed=unconfirmed)
+    with ledger.read() as session:
+        model = lookup.chosen_model(session, model)
+    files = export_files(state.of(model), ledger.of(model), onnx=onnx, unconfirmed=unconfirmed)
     names.write_files(directory, files)
     return names.export_document(directory, files)
 
@@ -43,13 +47,14 @@ def export_files(
 ) -> Files:
     """In memory, so that no copy is left for a purge to miss. A `client` sees only its requests.
 
-    A running server gives its `form`: building one would draw from its job loop's random streams.
+    The `state` and the `ledger` are the model's views. A running server gives its `form`: building
+    one would draw from its job loop's random streams.
     """
     with ledger.read() as session:
         version = lookup.required_version(session)
         require_own_keys(state, session)
         _require_up_to_date(state, session, unconfirmed)
-        settings = documents.stored_settings(session)
+        settings = lookup.settings(session)
         facts = lookup.model(session)
         if settings.secure_aggregation and len(lookup.staying_clients(session)) < FEWEST_MEMBERS:
             raise WorkError(f"There is no model to export. {TOO_FEW_SITES}")
@@ -60,6 +65,7 @@ def export_files(
         head = lookup.receipt_head(session)
         chain = receipts.of_all(session) if client is None else None
         facts_of_requests = _requests(session, client) | {"receipt_head": head and head["hash"]}
+        facts_of_requests["model_name"] = facts.name
     if form is None:
         expected = BaseDigests(facts.base, facts.text_base)
         form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)

@@ -5,7 +5,7 @@ import itertools
 
 from sqlalchemy import select
 
-from server_app import run_config
+from server_app import adding, run_config
 from server_app.events import Events
 from server_app.forgetting.assessment import fall_back_where_final
 from server_app.jobs import following
@@ -13,25 +13,22 @@ from server_app.keys import PSEUDONYMS, RECEIPTS, record_fingerprint
 from server_app.ledger import lookup
 from server_app.ledger.cases import keeping
 from server_app.ledger.database import Ledger
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.records import TrainJob
 from server_app.ledger.requests import new_request
 from server_app.ledger.tables import Facts, ModelFacts, Request
-from server_app.server import Server
+from server_app.server import Models, Server
 from server_app.sites import data_watch, purge_confirmation, recovery
 from server_app.state import State
-from strategies.messaging.context import JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.startup import agreed_settings, policies, wait_for_clients
-from strategies.queries.locating import locate
 from strategies.queries.preconditions import (
-    matches_everything,
-    matches_nothing,
     require_unambiguous,
 )
 from unlearning.devices import use_device
 from unlearning.errors import InputError, listing
 from unlearning.models.pinned import BaseDigests, pinned_form
-from unlearning.protocol.documents import CaseState, Status
+from unlearning.protocol.documents import DEFAULT_MODEL, CaseState, Status
 from unlearning.protocol.targets import Target, natural_order, resolve
 from unlearning.recipes.configuration import to_store
 from unlearning.recipes.protection import protection_in_words
@@ -51,14 +48,15 @@ _SIMILAR_CLASSES = (
 
 def open_server(federation: Federation, state: State, ledger: Ledger, events: Events) -> Server:
     use_device("cpu", threads=1)
-    with ledger.read() as session:
+    with ledger.of(DEFAULT_MODEL).read() as session:
         facts = session.get(Facts, 1)
         model = lookup.model(session) if facts else None
         # A client may have joined during a training that a crash cut short.
         rounds = [*(model.history if model else ()), *lookup.checkpointed_rounds(session)]
     if facts and model:
         federation.configure(base=model.base, text_base=model.text_base)
-        federation.clients.initialise(itertools.chain(facts.clients, *rounds))
+        federation.configure(retired=bool(model.retired_at))
+        federation.clients.initialise(itertools.chain(model.clients, *rounds))
     report = functools.partial(events.emit, "waiting-for-clients")
     wait_for_clients(federation, facts is None, report, facts.simulated_clients if facts else None)
     if facts is None:
@@ -74,18 +72,26 @@ def open_server(federation: Federation, state: State, ledger: Ledger, events: Ev
     if facts is None and method.guarantee != "exact" and not federation.settings.falls_back:
         events.emit("warning", error=_NOT_ERASING.format(method.name, method.guarantee))
     expected = BaseDigests(model.base, model.text_base) if model else None
-    form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
-    federation.configure(base=base, text_base=text_base)
-    if facts is None:
+    form, text_base = None, model.text_base if model else ""
+    if not (model and model.retired_at):
+        form, (base, text_base) = pinned_form(federation.settings.recipe(), state.base, expected)
+        federation.configure(base=base, text_base=text_base)
+    if form and facts is None:
         form.require_usable()
-    server = Server(state, ledger, events, federation, form)
+    models = Models(state, ledger, events)
+    models.add(server := Server(models, DEFAULT_MODEL, federation, form))
     if not (facts.simulated_clients if facts else federation.clients.simulated):
         federation.noise_secret = server.receipts.derived_key(b"head noise")
     _record(server, text_base, new=facts is None)
     federation.clients.initialise()
-    server.model.check_store()
-    server.model.remove_unused_parts()
-    data_watch.watch(server, acting=False)
+    adding.open_missing(models)
+    adding.remove_unrecorded(models)
+    for one in models.live:
+        one.model.check_store()
+        one.model.remove_unused_parts()
+        data_watch.watch(one, acting=False)
+        with one.ledger.write() as session:
+            fall_back_where_final(one, session)
     return server
 
 
@@ -97,6 +103,8 @@ def _record(server: Server, text_base: str, new: bool) -> None:
     clients = natural_order(federation.clients.known)
     asked = run_config.target_to_forget(settings, new, clients)
     target = asked and resolve(asked, settings.class_names, clients).pseudonymised(secret)
+    if target and server.is_retired:
+        raise InputError("forget is for the first model, which is retired. Use `fedforget forget`.")
     if target:
         require_able(settings.method, target, settings)
         require_unambiguous(target, settings, bool(federation.clients.simulated))
@@ -107,35 +115,35 @@ def _record(server: Server, text_base: str, new: bool) -> None:
     if new:
         named = run_config.excluded_targets(settings, clients)
         excluded = [one.pseudonymised(secret) for one in named]
-        _check_data(federation, excluded, target)
+        adding.check_data(federation, excluded, target)
     with server.ledger.write() as session:
         if new:
-            facts = Facts(number=1, settings={}, clients=clients)
+            facts = Facts(number=1, settings={})
             facts.simulated_clients = federation.clients.simulated
-            facts.excluded = [one.narrowed([True] * len(one.values)).to_json() for one in excluded]
-            session.add(facts)
-            session.add(ModelFacts(name=server.model.name, recipe={}, base=federation.base))
+            model = ModelFacts(name=server.name, recipe={}, base=federation.base)
+            model.excluded = [one.narrowed([True] * len(one.values)).to_json() for one in excluded]
+            session.add_all([facts, model])
             lookup.add_job(session, REQUESTER, TrainJob(rounds=settings.rounds))
         facts = lookup.facts(session)
-        facts.clients = clients
+        model = lookup.model(session)
+        model.clients = clients
         facts.confirmed = None
         undo_hours = facts.settings.get("undo-hours")
         lookup.store_settings(session, to_store(settings))
         if facts.settings.get("undo-hours") != undo_hours:  # it decides which cases are blocked
             keeping.restate_where(session, CaseState.INEXACT, CaseState.REMOVED)
-        lookup.model(session).text_base = text_base
+        model.text_base = text_base
         if not new and facts.identity != server.state.identity:
-            recovery.suspect_all(server, facts)
+            recovery.suspect_all(server.models, session)
         facts.identity = server.state.identity
-        if facts.purge_id is None:
+        if model.purge_id is None:
             purge_confirmation.repeat_unproven(server, session)
             following.queue(session)
-        fall_back_where_final(server, session)
         # A ledger of format 1 takes the key of the pseudonyms only once a client has accepted it.
-        for key in (RECEIPTS, PSEUDONYMS) if not lookup.model(session).history else (RECEIPTS,):
+        for key in (RECEIPTS, PSEUDONYMS) if not model.history else (RECEIPTS,):
             record_fingerprint(server.state, facts, key)
         earlier = select(Request).where(Request.status.not_in((Status.FAILED, Status.NOTHING_HELD)))
-        earlier = earlier.filter_by(requester=REQUESTER)
+        earlier = earlier.filter_by(requester=REQUESTER).execution_options(**EVERY_MODEL)
         if (
             asked
             and target
@@ -143,19 +151,3 @@ def _record(server: Server, text_base: str, new: bool) -> None:
         ):
             shown = str(asked.pseudonymised(secret))
             session.add(new_request(target, shown, settings.method, REQUESTER, settings))
-
-
-def _check_data(federation: Federation, excluded: list[Target], target: Target | None) -> None:
-    """Have every client read its data and build the base, before anything is stored."""
-    context = JobContext(purged=excluded, targets=[*excluded, *filter(None, [target])])
-    survey = locate(federation, context, {}, federation.clients.known, step="check")
-    if silent := federation.clients.known - survey.replies.keys():
-        raise federation.waiting_for(silent)
-    for one, found in zip(context.targets, survey.found, strict=True):
-        must_be_trained = one is target and not one.has_ids  # a person may be held out
-        if not (found.samples if must_be_trained else found.matches.any()):
-            raise matches_nothing(one, found)
-    if not sum(survey.remaining.values()):
-        if context.targets:
-            raise matches_everything(context.targets[-1])
-        raise InputError("No client has any training rows. Check data.")

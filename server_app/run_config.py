@@ -10,6 +10,7 @@ from server_app.ledger.tables import Facts
 from server_app.state import State
 from unlearning.data.datasets.named import A_WRITER
 from unlearning.errors import InputError
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.targets import ID_LISTS, Target, parse_target, resolve, split_targets
 from unlearning.recipes.compatibility import require_private_as_stated
 from unlearning.recipes.configuration import resume
@@ -27,7 +28,7 @@ def settings_for(state: State, ledger: Ledger, given: Settings) -> Settings:
     }
     update["state"] = str(state.directory)
     settings = given.model_copy(update=update)
-    with ledger.read() as session:
+    with ledger.of(DEFAULT_MODEL).read() as session:
         require_own_keys(state, session)
         stored = lookup.stored_settings(session) if session.get(Facts, 1) else None
     settings = resume(stored, settings) if stored else settings

@@ -13,13 +13,14 @@ from server_app.ledger.database import Ledger
 from server_app.ledger.privacy import releases_of
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Version, VersionPart
-from server_app.lists import LedgerLists
+from server_app.lists import ForgottenOfModel
 from strategies.base.method import ServerMethod, load_strategy
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
 from strategies.messaging.model import Model
+from unlearning.errors import InputError
 from unlearning.models.forms import Form
-from unlearning.protocol.documents import DEFAULT_MODEL, Json
+from unlearning.protocol.documents import Json
 from unlearning.protocol.headers import ManifestRecord
 from unlearning.protocol.targets import Target
 from unlearning.summary.rounded import summary_in
@@ -31,35 +32,46 @@ _RECENT = 20_000  # parts, which fit into one query
 class Host(Protocol):
     """What a model needs of the server that it runs on."""
 
+    name: str
     ledger: Ledger
     events: Events
     federation: Federation
+    forgotten: ForgottenOfModel
 
-    @property
-    def lists(self) -> LedgerLists: ...
+    def refresh_record(self, session: Session) -> None: ...
 
     def note_round(self, facts: Json) -> None: ...
 
-    def run_deferred(self) -> None: ...
+    def between_rounds(self) -> None: ...
 
 
 class ServedModel:
-    def __init__(self, host: Host, form: Form, store: ModelStore) -> None:
-        self.name = DEFAULT_MODEL
+    def __init__(self, host: Host, form: Form | None, store: ModelStore) -> None:
+        self.name = host.name
         self.host = host
         self.ledger = host.ledger
-        self.form = form
+        self._form = form
         self.store = store
         self.resumed_at: Json = {}
+
+    @property
+    def form(self) -> Form:
+        if self._form is None:
+            raise InputError(f"The model {self.name} is retired.")
+        return self._form
+
+    @form.setter
+    def form(self, form: Form | None) -> None:
+        self._form = form
 
     def context(self, targets: Sequence[Target] = (), without: Collection[str] = ()) -> JobContext:
         """For work on the current version, as if the requests `without` had not been served."""
         with self.ledger.read() as session:
             facts = lookup.model(session)
-            self.host.lists.refresh(session)
+            self.host.refresh_record(session)
             version = lookup.current_version(session)
             return JobContext(
-                forgotten=self.host.lists.forgotten,
+                forgotten=self.host.forgotten.refreshed(session),
                 lifted=frozenset(without),
                 targets=targets,
                 history=facts.history,
@@ -88,7 +100,8 @@ class ServedModel:
     def hold(self, name: str, version: Version) -> None:
         """Keep the parts of a version that is not yet published, as a checkpoint's are."""
         with self.ledger.write() as session:
-            session.merge(tables.Checkpoint(name=name, model=version.model, answered=[], cost={}))
+            held = {"model_name": self.name, "model": version.model, "answered": [], "cost": {}}
+            session.merge(tables.Checkpoint(name=name, **held))
 
     def drop_checkpoints(self, session: Session, references: bool = False) -> None:
         kept = tables.Checkpoint.name.startswith(_REFERENCE) if not references else false()
@@ -107,7 +120,8 @@ class ServedModel:
         """With `recent`, only among those that have been used since the last time."""
         with self.ledger.read() as session:
             checkpoints = list(session.scalars(select(tables.Checkpoint.model)))
-            query = select(VersionPart.digest).distinct()
+            own = VersionPart.version.in_(select(Version.number))
+            query = select(VersionPart.digest).where(own).distinct()
             candidates = self.store.recent if recent and len(self.store.recent) <= _RECENT else None
             query = query if candidates is None else query.where(VersionPart.digest.in_(candidates))
             self.store.keep_only(checkpoints, session.scalars(query), candidates)
@@ -150,7 +164,7 @@ class LedgerCheckpointer(Checkpointer):
 
     def resume(self, phase: str) -> Checkpoint | None:
         with self.served.ledger.read() as session:
-            row = session.get(tables.Checkpoint, f"{self.key}/{phase}")
+            row = session.get(tables.Checkpoint, (f"{self.key}/{phase}", self.served.name))
         if row is None:
             return None
         place: Json = {"work": self.label, "phase": phase, "round": len(row.answered)}
@@ -167,6 +181,7 @@ class LedgerCheckpointer(Checkpointer):
         served = self.served
         row = tables.Checkpoint(
             name=f"{self.key}/{phase}",
+            model_name=served.name,
             model=served.store.save(checkpoint.model),
             answered=checkpoint.answered,
             cost=asdict(checkpoint.cost),
@@ -174,7 +189,7 @@ class LedgerCheckpointer(Checkpointer):
             manifests={client: one.model_dump() for client, one in checkpoint.manifests.items()},
         )
         with served.ledger.write() as session:
-            earlier = session.get(tables.Checkpoint, row.name)
+            earlier = session.get(tables.Checkpoint, (row.name, served.name))
             seconds = row.cost["seconds"] - (earlier.cost["seconds"] if earlier else 0)
             session.merge(row)
         served.remove_unused_parts(recent=True)
@@ -193,4 +208,4 @@ class LedgerCheckpointer(Checkpointer):
         return replace(checkpoint, model=replace(checkpoint.model, private=private))
 
     def between_rounds(self) -> None:
-        self.served.host.run_deferred()
+        self.served.host.between_rounds()

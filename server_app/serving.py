@@ -37,7 +37,7 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
         if lasts:
             events.emit("serving", **api.details)
             _suggest_a_request(server)
-        JobLoop(server).serve(api.wake)
+        JobLoop(server.models).serve(api.wake)
 
 
 def _suggest_a_request(server: Server) -> None:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from unlearning.errors import InputError
 from unlearning.io.files import make_private_directory, remove_partial_files, write_file
+from unlearning.protocol.places import ADDED, home_of
 
 SERVING_DEFAULT = Path("fedforget-state")
 RUNS = Path("fedforget-runs")
@@ -23,6 +24,7 @@ class State:
         self.ledger = self.directory / "ledger.db"
         self.models = self.directory / "models"
         self.base = self.directory / "base"
+        self.added = self.directory / ADDED
         self.keys = self.directory / "keys"
         self.pseudonym_key = self.keys / "pseudonyms.key"
         self.authority_key = self.keys / "ca.key"
@@ -44,6 +46,14 @@ class State:
         self.server_lock = self.directory / "server.lock"
         self.service_lock = self.directory / "service.lock"
         self.launcher_lock = self.directory / "launcher.lock"
+
+    def of(self, model: str) -> "State":
+        """With that model's `models` and `base`."""
+        view = State(self.directory)
+        home = home_of(self.directory, model)
+        view.models = home / "models"
+        view.base = home / "base"
+        return view
 
     @classmethod
     def for_run(cls, setting: str, serve: bool | str) -> "State":
@@ -117,7 +127,7 @@ class State:
 
     def remove_partial_files(self) -> None:
         """Not in `clients`, where one may be at work."""
-        for directory in (self.directory, self.models, self.keys):
+        for directory in (self.directory, self.models, self.keys, *self.added.glob("*/models")):
             remove_partial_files(directory, "")
 
 

@@ -6,10 +6,12 @@ that it carries and those that the reply may carry. Both ends check both directi
 A group travels as one array of bytes, its tensors in the order of their names. Flower would make
 several calls for each tensor, and this leaves no room for anything but what was declared. Small
 groups even share one record, since each array costs three calls on each leg of its way.
+
+Messages of several models may travel as one bundle. Each is checked as if it had come alone.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -25,6 +27,7 @@ _HEADER = "header"
 _PACKED = "packed"
 _SMALL = "@small"
 _SMALL_BYTES = 2**20
+_BUNDLE = "@bundle"
 Packed = bytes | ArrayRecord
 _ARRAY_HEADER_BYTES = 128  # of the NumPy format, for an array of one dimension
 HeaderT = TypeVar("HeaderT", ServerHeader, ClientHeader)
@@ -73,6 +76,39 @@ def decode_groups(content: RecordDict, declared: Mapping[str, TensorSpec]) -> Re
         groups[name] = _unpacked(name, packed, declared[name])
     check(groups, declared)
     return groups
+
+
+def bundled(contents: Sequence[RecordDict]) -> RecordDict:
+    """The small records of all share one, and their arrays get the place of their message."""
+    small = ConfigRecord({"count": len(contents)})
+    bundle = RecordDict({_BUNDLE: small})
+    for place, content in enumerate(contents):
+        for name, record in content.items():
+            if isinstance(record, ConfigRecord):
+                small.update({f"{place}/{name}/{key}": value for key, value in record.items()})
+            else:
+                bundle[f"{place}/{name}"] = record
+    return bundle
+
+
+def unbundled(content: RecordDict) -> list[RecordDict] | None:
+    """None if it is no bundle."""
+    if (small := content.config_records.get(_BUNDLE)) is None:
+        return None
+    count = small.get("count")
+    if not (isinstance(count, int) and 0 < count < len(small)):
+        raise Undeclared("its bundle is malformed")
+    contents = {str(place): RecordDict() for place in range(count)}
+    try:
+        for key in (key for key in small if key != "count"):
+            place, name, field = key.split("/", 2)
+            contents[place].config_records.setdefault(name, ConfigRecord())[field] = small[key]
+        for key in (key for key in content if key != _BUNDLE):
+            place, name = key.split("/", 1)
+            contents[place][name] = content[key]
+    except (KeyError, ValueError):
+        raise Undeclared("its bundle has undeclared entries") from None
+    return list(contents.values())
 
 
 def payload_bytes(groups: Reply) -> int:

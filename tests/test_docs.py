@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from fedforget.arguments import gather_settings
-from fedforget.deploy.node import NodeSettings
+from fedforget.deploy.node_settings import NodeSettings
 from tests.support import surface
 from unlearning.recipes.configuration import parse_settings
 from unlearning.registry import METHODS, Entry

@@ -19,6 +19,10 @@ class NotFound(InputError):
     """An id names nothing."""
 
 
+class Declined(InputError):
+    """A site will not take part in a model."""
+
+
 class WorkError(FedforgetError):
     """The input was fine, but the work failed."""
 

@@ -96,6 +96,7 @@ class Method:
     needs_data: bool = False
     only_totals: bool = False
     takes_noise: bool = False  # whether it honours `epsilon`
+    is_brief: bool = False  # whether it forgets without rounds of training
     confinable: bool = True  # whether a class can be forgotten at one client alone
     options: type[Options] = Options
     steps: "Mapping[str, Step]" = field(default_factory=dict)
@@ -185,3 +186,8 @@ def by_training(names: Iterable[str]) -> dict[str, list[str]]:
     for method in methods:
         groups.setdefault(training_of.get(method.name, plain), []).append(method.name)
     return groups
+
+
+def own_method(target: Target, recipe: Recipe) -> str:
+    """For a request that reaches several models. One whose method cannot serve it is retrained."""
+    return "retrain" if load_method(recipe.method).objection(target, recipe) else recipe.method

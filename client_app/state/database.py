@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict
 
 from client_app.state.files import DATABASE, FORMAT, Damaged, require_known_format
 from unlearning.privacy.roster import Roster
-from unlearning.protocol.documents import Json
-from unlearning.protocol.headers import RecoveryRecord
+from unlearning.protocol.documents import DEFAULT_MODEL, Json
+from unlearning.protocol.headers import FORGOTTEN, RecoveryRecord
 
 _TABLES = (
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -31,7 +31,7 @@ _FAULTS_OF_THE_DISK = {
 
 
 class Facts(BaseModel):
-    """They hold for every model."""
+    """They hold for every model, except those in `_OF_A_MODEL`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -40,6 +40,9 @@ class Facts(BaseModel):
     purge: str = ""  # the id of the last one that was carried out in full
     wary: bool = False  # whether it has admitted rows only because they were protected
     data_settings: Json = {}  # its own, so that a start without them changes nothing
+    set_settings: dict[str, Json] = {}  # the same, for each of its named data sets
+    first_label: str = ""  # the column that the first model was to predict, if it named one
+    spent: dict[str, float] = {}  # by model with noise, retired or not: its `noise_ratio`
     ways: dict[str, str] = {}  # how it has read its files
     marks_key: str = ""
     roster: Roster = Roster()  # the newest that it has seen
@@ -49,16 +52,25 @@ class Facts(BaseModel):
     unstamped_round: int = 0  # that a manifest without stamps has reached
 
 
+# These facts and lists are stored as MODEL/NAME, or under their name alone for the first model.
+_OF_A_MODEL = {"purge", "wary", "ways", "unlisted", "unstamped_round", FORGOTTEN}
+
+
+def _stored_name(name: str, model: str) -> str:
+    return f"{model}/{name}" if name in _OF_A_MODEL and model != DEFAULT_MODEL else name
+
+
 class Change(NamedTuple):
     number: int
     text: str
 
 
 class SiteDatabase:
-    """It raises `Damaged`, or an `OSError` if the fault is the disk's."""
+    """As one model sees it. It raises `Damaged`, or an `OSError` if the fault is the disk's."""
 
-    def __init__(self, state: Path, read_only: bool = False) -> None:
+    def __init__(self, state: Path, model: str = DEFAULT_MODEL, read_only: bool = False) -> None:
         self.path = state / DATABASE
+        self.model = model
         self.facts = Facts()
         self._read_only = read_only
         self._connection: sqlite3.Connection | None = None  # until there is something to store
@@ -73,8 +85,10 @@ class SiteDatabase:
             if not found:  # a crash came before its first commit
                 self.close()
                 return
-            rows = connection.execute("SELECT name, value FROM facts").fetchall()
-            self.facts = Facts.model_validate({name: json.loads(value) for name, value in rows})
+            stored = dict(connection.execute("SELECT name, value FROM facts").fetchall())
+            names = {key: key.rpartition("/")[2] for key in stored}
+            own = (key for key in stored if key == _stored_name(names[key], self.model))
+            self.facts = Facts.model_validate({names[key]: json.loads(stored[key]) for key in own})
 
     @property
     def exists(self) -> bool:
@@ -92,7 +106,16 @@ class SiteDatabase:
             return
         with self.transaction() as connection:
             self.facts = self.facts.model_copy(update=changed)
-            _write_facts(connection, self.facts.model_dump(mode="json", include={*changed}))
+            dumped = self.facts.model_dump(mode="json", include={*changed}).items()
+            rows = [(_stored_name(name, self.model), json.dumps(value)) for name, value in dumped]
+            connection.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def remove_model(self, model: str) -> None:
+        """Only the id of its last purge stays."""
+        names = [[_stored_name(name, model)] for name in _OF_A_MODEL - {"purge"}]
+        with self.transaction() as connection:
+            connection.executemany("DELETE FROM facts WHERE name = ?", names)
+            connection.executemany("DELETE FROM changes WHERE list = ?", names)
 
     def begin_again(self, facts: Facts) -> None:
         """Replace the file by one with just these facts. The server then sends the lists anew."""
@@ -106,11 +129,13 @@ class SiteDatabase:
         """Those of a list from this number on, in their order."""
         if self._connection is None:
             return []
+        list_name = _stored_name(list_name, self.model)
         query = "SELECT number, change FROM changes WHERE number >= ? AND list = ? ORDER BY number"
         with self._translating():
             return [Change(*row) for row in self._connection.execute(query, (first, list_name))]
 
     def add_change(self, list_name: str, text: str, replacing_all: bool = False) -> Change:
+        list_name = _stored_name(list_name, self.model)
         with self.transaction() as connection:
             if replacing_all:
                 connection.execute("DELETE FROM changes WHERE list = ?", (list_name,))
@@ -166,8 +191,3 @@ class SiteDatabase:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _FAULTS_OF_THE_DISK:
                 raise OSError(f"{self.path}: {error}") from None
             raise Damaged(self.path) from None
-
-
-def _write_facts(connection: sqlite3.Connection, facts: Json) -> None:
-    rows = [(name, json.dumps(value)) for name, value in facts.items()]
-    connection.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)

@@ -6,6 +6,7 @@ from typing import Self
 
 from unlearning.errors import InputError, WorkError
 from unlearning.io.tensor_files import TensorFiles
+from unlearning.protocol.documents import DEFAULT_MODEL
 
 FORMAT = 4
 DATABASE = "site.db"
@@ -35,6 +36,15 @@ class ModelFiles:
     @classmethod
     def all_in(cls, state: Path) -> list[Self]:
         return [cls(state, directory) for directory in sorted(state.glob("models/*"))]
+
+    @property
+    def name(self) -> str:
+        return DEFAULT_MODEL if self.directory == self.state else self.directory.name
+
+    @property
+    def home(self) -> Path:
+        """Of its base and its notices."""
+        return self.state if self.name == DEFAULT_MODEL else self.directory
 
     @property
     def manifest(self) -> Path:

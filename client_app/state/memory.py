@@ -56,7 +56,7 @@ class _Copies(NamedTuple):
     recovery: ListCopy
 
 
-_copies: dict[Path, _Copies] = {}  # by database, the latest used last
+_copies: dict[tuple[Path, str], _Copies] = {}  # by database and model, the latest used last
 
 
 class Excluded(NamedTuple):
@@ -132,7 +132,7 @@ class Memory:
             with self._database.transaction():
                 yield
         except BaseException:  # the copies may now have what the database lacks
-            _copies.pop(self._database.path, None)
+            _copies.pop((self._database.path, self._database.model), None)
             raise
 
 
@@ -147,13 +147,13 @@ def _purged(entries: Iterable[Json | None]) -> dict[Target, None]:
 
 def _copies_of(database: SiteDatabase, client: str) -> _Copies:
     """A process serves many messages, and reads the whole lists for the first alone."""
-    copies = _copies.pop(database.path, None)
+    copies = _copies.pop((database.path, database.model), None)
     is_usable = copies and copies.forgotten.client == client
     if not (copies and is_usable and all(copy.follow(database) for copy in copies)):
         copies = _Copies(ForgottenCopy(client), ListCopy(RECOVERY))
         for copy in copies:
             copy.follow(database)
-    _copies[database.path] = copies
+    _copies[database.path, database.model] = copies
     for oldest in list(_copies)[:-_KEPT_COPIES]:
         del _copies[oldest]
     return copies

@@ -28,6 +28,7 @@ def record_sent(directory: Path, header: ServerHeader, reply: Reply) -> None:
         for name, tensors in reply.items()
     ]
     entry: Json = {"format": 1, "time": f"{now:%Y-%m-%dT%H:%M:%SZ}", "step": header.step}
+    entry["model"] = header.model
     if header.attempt and groups:  # then its updates were masked, for a total of these
         entry |= {"summed_with": list(header.attempt.nonces), "label": header.attempt.label.hex()}
     with path.open("a") as file:

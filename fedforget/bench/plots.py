@@ -11,7 +11,7 @@ from matplotlib import colormaps
 
 from fedforget.bench.tables import grouped
 from fedforget.client.stored import ledger_of
-from server_app.ledger import documents, lookup
+from server_app.ledger import lookup
 from server_app.ledger.store import ModelStore
 from server_app.report import figures, page
 from server_app.state import State
@@ -62,7 +62,7 @@ def report_with_features(state: State) -> str:
     """Only a simulation can have this: it shows single rows, which never leave a real client."""
     with ledger_of(state) as ledger:
         with ledger.read() as session:
-            settings = documents.stored_settings(session)
+            settings = lookup.settings(session)
             versions = lookup.versions(session)
         if settings.task != "classify" or settings.reads_text:
             return page.render(ledger)

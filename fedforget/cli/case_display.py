@@ -2,6 +2,7 @@
 
 from fedforget.display import say, table
 from unlearning.errors import listing
+from unlearning.protocol.answers import answer_in_words
 from unlearning.protocol.documents import Json, change_in_words, finding_in_words
 
 _LISTED_KNOWN = 5  # rows of a sheet
@@ -33,10 +34,15 @@ def show_cases(document: Json) -> None:
 
 def show_case(case: Json) -> None:
     at = f" at client {case['client']}" if case["client"] else ""
-    say(f"Case {case['id']}: forget {case['target']}{at}")
+    say(f"Case {case['id']}: {'look up' if case['lookup'] else 'forget'} {case['target']}{at}")
     reference = f"Reference: {case['reference']}. " if case["reference"] else ""
     say(f"{reference}Received on {case['received_at'][:10]}. Deadline: {_deadline(case)}.")
     say(f"State: {case['outcome']}")
+    for one in case["models"] if case["state"] != "withdrawn" else ():
+        if case["lookup"]:
+            say(f"The model {one['model_name']}: {' '.join(answer_in_words(one))}")
+        elif len(case["models"]) > 1:
+            say(f"In the model {one['model_name']}: {one['outcome']}")
     if case["first_case"]:
         say(f"Case {case['first_case']} is an earlier one for the same person.")
     if case["basis"] and case["basis"] not in {one["id"] for one in case["requests"]}:

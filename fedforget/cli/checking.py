@@ -17,6 +17,7 @@ from fedforget.client.channel import open_channel
 from fedforget.client.connection import connect
 from fedforget.deploy import node, server
 from fedforget.deploy.kits import Kit, Parties
+from fedforget.deploy.node_settings import NodeSettings
 from fedforget.launcher import preflight
 from server_app.state import State, is_held
 from unlearning.data.inspection import inspect_data
@@ -162,7 +163,7 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
     of_node = {
         key: value for key, value in given.items() if key != "task"
     }  # for a server that is down
-    settings = node.NodeSettings.checked(of_node)
+    settings = NodeSettings.checked(of_node)
     findings.run("kit", lambda: _files(kit, "ca.crt", "node.key", "profile.json"))
     findings.run("version", version)
     findings.run("device", lambda: describe_device(settings.device))
@@ -180,7 +181,7 @@ def _check_client(findings: _Findings, kit: Kit, given: Mapping[str, Value]) -> 
 
 def _site_recipe(given: Mapping[str, Value], task: str, reading: Json | None) -> Recipe:
     """What the site would read its data by. `reading` is the federation's, if it has begun."""
-    settings = node.NodeSettings.given(given)
+    settings = NodeSettings.given(given)
     recipe = parse_settings({"task": task, **(reading["settings"] if reading else {})}).recipe()
     fixed = {"reading": reading["version"], "features": (*reading["features"],)} if reading else {}
     facts = stored_facts(Path(settings.state))

@@ -13,14 +13,16 @@ from client_app import site_checks
 from fedforget.client.stored import ledger_of
 from server_app.keys import require_own_keys, signing_key
 from server_app.ledger import lookup, merkle
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.read_only import as_stored
 from server_app.ledger.store import ModelStore
-from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, TreeNode
+from server_app.ledger.tables import Checkpoint, Facts, ReceiptEntry, Request, TreeNode
 from server_app.receipts import chain
 from server_app.state import State, is_held
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.models.pinned import verify_base
-from unlearning.protocol.documents import Status
+from unlearning.protocol.documents import DEFAULT_MODEL, Status
+from unlearning.protocol.places import of_model
 
 Check = tuple[str, Callable[[], str]]
 
@@ -41,9 +43,11 @@ def checks_of(directory: Path) -> Iterator[Check]:
 
 def _server_checks(state: State) -> Iterator[Check]:
     yield "ledger", partial(_ledger, state)
-    for name, check in {"keys": _keys, "receipts": _receipts, "parts": _parts}.items():
+    for name, check in {"keys": _keys, "receipts": _receipts}.items():
         yield name, partial(_with_ledger, state, check)
-    yield "base", partial(_with_ledger, state, lambda _, s: _base(state.base, lookup.model(s).base))
+    for model in (DEFAULT_MODEL, *sorted(path.name for path in state.added.glob("*"))):
+        for name, check in {"parts": _parts, "base": _base_of_model}.items():
+            yield of_model(name, model), partial(_with_ledger, state.of(model), check, model)
     if clients := sorted(state.directory.glob("clients/*")):
         yield "clients", partial(_simulated_clients, clients)
 
@@ -73,10 +77,14 @@ def _restoring(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _with_ledger(state: State, check: Callable[[State, Session], str]) -> str:
-    with _restoring(state.ledger), ledger_of(state) as ledger, ledger.read() as session:
+def _with_ledger(
+    state: State, check: Callable[[State, Session], str], model: str | None = None
+) -> str:
+    with _restoring(state.ledger), ledger_of(state) as ledger, ledger.of(model).read() as session:
         if session.get(Facts, 1) is None:
             return "No federation has been initialised in it yet."
+        if model and model not in [one.name for one in lookup.live_models(session)]:
+            return "The model is not in use."
         return check(state, session)
 
 
@@ -95,12 +103,15 @@ def _receipts(state: State, session: Session) -> str:
     if stored != merkle.all_nodes(entry["hash"].encode() for entry in entries):
         raise WorkError("The tree does not fit the receipts. Restore the state from a backup.")
     signed = {
-        e["request"]: e["content"]["guarantee"] for e in entries if "guarantee" in e["content"]
+        (e["request"], e["content"].get("model_name", DEFAULT_MODEL)): e["content"]["guarantee"]
+        for e in entries
+        if "guarantee" in e["content"]
     }
-    for request in lookup.requests_with(session, Status.DONE):
+    done = select(Request).filter_by(status=Status.DONE)
+    for request in session.scalars(done, execution_options=EVERY_MODEL):
         stated = {request.result.guarantee}
         stated |= {"reversible"} if request.purge and not request.purged_at else set()
-        if signed.get(request.id) not in stated:
+        if signed.get((request.id, request.model_name)) not in stated:
             raise WorkError(
                 f"The ledger says of request {request.id} what no receipt says. Restore the state "
                 "directory from a backup."
@@ -121,6 +132,10 @@ def _parts(state: State, session: Session) -> str:
                 "directory from a backup."
             )
     return f"All parts of {len(models)} stored models have their digests."
+
+
+def _base_of_model(state: State, session: Session) -> str:
+    return _base(state.base, lookup.model(session).base)
 
 
 def _base(directory: Path, expected: str | None) -> str:

@@ -54,6 +54,7 @@ class Calls:
     def _call(
         self,
         name: str,
+        /,
         message_type: str,
         repeatable: bool = True,
         waiting: bool = False,
@@ -99,9 +100,11 @@ class Calls:
             raise Failed(job)
         return job
 
-    def _ended(self, document: Json, timeout: float) -> Json:
+    def _ended(
+        self, document: Json, timeout: float, goes_on: Callable[[Json], bool] = lambda _: False
+    ) -> Json:
         start = time.monotonic()
-        while document["status"] in OPEN or _measuring(document):
+        while document["status"] in OPEN or _measuring(document) or goes_on(document):
             self._on_poll(document)
             if (waited := time.monotonic() - start) > timeout:
                 raise WorkError(
@@ -114,6 +117,8 @@ class Calls:
 
 
 def _measuring(document: Json) -> bool:
+    if parts := document.get("models"):
+        return any(map(_measuring, parts.values()))
     auditing = (document.get("audit") or {}).get("pending")
     retraining = document["status"] == Status.DONE and document.get("fallback") == "pending"
     return bool(auditing or retraining)

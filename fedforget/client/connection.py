@@ -1,20 +1,18 @@
 """The Python client of a federation. The command line is a thin layer over it."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Self
 
 from fedforget.client.calling import DEFAULT_TIMEOUT, Failed, checked_limit, given_texts, written
 from fedforget.client.cases import CaseCalls
-from fedforget.client.loading import load
+from fedforget.client.models import ModelCalls
 from fedforget.client.verifying import verify
 from server_app.service.profile import Profile
 from server_app.state import State
 from unlearning.errors import InputError
-from unlearning.export.files import ONNX, PUBLIC_KEY, export_document, require_room, write_files
-from unlearning.io.files import write_file
 from unlearning.io.text_files import read_bytes
 from unlearning.protocol.documents import MAX_SHEET_BYTES, PAGE, Json, Status
 from unlearning.protocol.targets import Target, parse_target
@@ -43,7 +41,7 @@ def connect(state: str | Path | None = None, *, profile: str | Path | None = Non
     return Connection(Path(profile), None)
 
 
-class Connection(CaseCalls):
+class Connection(CaseCalls, ModelCalls):
     """A federation, as `connect` returns it. Use one connection in each thread.
 
     Each call returns the document that its command prints with --json. docs/reference.md explains
@@ -77,6 +75,7 @@ class Connection(CaseCalls):
         near: bool = False,
         reference: str | None = None,
         received: str | date | None = None,
+        model: str | None = None,
     ) -> Json:
         """Ask the federation to forget something. The request is on disk when this returns.
 
@@ -84,7 +83,7 @@ class Connection(CaseCalls):
             target: `client:ID`, `class:NAME`, `subject:ID`, `subjects:FILE`, `samples:FILE` or
                 `deleted:COUNT`.
             at: Forget only at this client. Needed for subjects and samples unless ids are shared.
-            method: Another method than the federation's own, such as `retrain`.
+            method: Another method than each model's own, such as `retrain`.
             key: A text of your choice. Asking again with the same key returns the same request.
             wait: Return only when the request has been served and audited, and any retraining that
                 `fallback` calls for has ended.
@@ -97,6 +96,7 @@ class Connection(CaseCalls):
                 stored and shown, so it must not name the person.
             received: When the request reached you, as a date or in ISO 8601. The deadline runs
                 from then.
+            model: For a class, samples or deleted rows. A person or a client leaves every model.
 
         Returns:
             The request, or the dry run.
@@ -122,6 +122,7 @@ class Connection(CaseCalls):
             near=near,
             reference=reference,
             received=received and str(received),
+            **given_texts(model=model),
         )
         if wait and not dry_run:
             document = self._ended(document, timeout)
@@ -129,6 +130,47 @@ class Connection(CaseCalls):
         if wait and not dry_run and (document["status"] != Status.DONE or document["error"]):
             raise Failed(document)
         return document
+
+    def lookup(
+        self,
+        target: str,
+        *,
+        at: str | None = None,
+        key: str | None = None,
+        wait: bool = True,
+        timeout: float = DEFAULT_TIMEOUT,
+        reference: str | None = None,
+        received: str | date | None = None,
+    ) -> Json:
+        """Answer a request for access: which models have learnt from a person. It changes nothing.
+
+        Args:
+            target: `subject:ID`.
+            at: As for `forget`.
+            key: As for `forget`.
+            wait: Return only when every site has answered.
+            timeout: Seconds after which to stop waiting. The case stays open.
+            reference: As for `forget`.
+            received: As for `forget`.
+
+        Returns:
+            The case. Each of its `models` has the person's `samples`, and their `holders`.
+
+        Raises:
+            InputError: The target is not one person, or the token is an auditor's.
+            WorkError: The server cannot be reached, or the answer failed or took too long.
+        """
+        parsed = parse_target(target)
+        if parsed.kind != "subject" or len(parsed.values) > 1:
+            raise InputError("A lookup is of one person. Write subject:ID.")
+        asked = given_texts(at=at, reference=reference, received=received)
+        key = key or secrets.token_hex(16)
+        case = self._call("Lookup", "LookupCall", subject=parsed.values[0], key=key, **asked)
+        if not wait:
+            return case
+        if (request := self._ended(case["requests"][-1], timeout))["status"] != Status.ANSWERED:
+            raise Failed(request)
+        return self.case(case["id"])
 
     def status(
         self,
@@ -140,6 +182,7 @@ class Connection(CaseCalls):
         client: str | None = None,
         reference: str | None = None,
         subject: str | None = None,
+        model: str | None = None,
     ) -> Json:
         """Look up the federation, or one request or job. It works on a stopped state too.
 
@@ -154,6 +197,7 @@ class Connection(CaseCalls):
             client: List only those that are confined to this client.
             reference: List only those with this reference.
             subject: List only those that name the person with this id.
+            model: Describe this model, and its part of each request.
 
         Returns:
             The federation, the request or the job.
@@ -168,11 +212,12 @@ class Connection(CaseCalls):
         if page and id:
             raise InputError("A page is of the whole federation. Leave out the id, or the filters.")
         page = page and {"limit": PAGE} | page
+        named = given_texts(model=model)
         if state := self._unserved():
             from fedforget.client import stored
 
-            return self._with_commands(stored.status(state, id, page))
-        return self._call("Status", "StatusCall", id=id, page=page or None)
+            return self._with_commands(stored.status(state, id, page, **named))
+        return self._call("Status", "StatusCall", id=id, page=page or None, **named)
 
     def cancel(self, id: str) -> Json:
         """Withdraw a request that is queued or waiting, or has failed.
@@ -223,70 +268,6 @@ class Connection(CaseCalls):
         """
         return self._job(self._call("Purge", "PurgeCall"), wait, timeout)
 
-    def train(
-        self,
-        rounds: int,
-        *,
-        wait: bool = False,
-        timeout: float = DEFAULT_TIMEOUT,
-        add_classes: Sequence[str] = (),
-    ) -> Json:
-        """Train further, with any new rows and without what was forgotten.
-
-        Args:
-            rounds: How many rounds to add, from 1 to 10,000.
-            wait: Return only when the job has ended.
-            timeout: Seconds after which to stop waiting. The job goes on all the same.
-            add_classes: Classes to add first. With most methods, that retrains.
-
-        Returns:
-            The job. Once it is done, it has the rows `admitted` and the `scores`.
-
-        Raises:
-            InputError: `rounds` is out of range, the token is not an operator's, or classes are
-                to be added while a request can still be undone.
-            WorkError: The server cannot be reached, or the awaited job failed or took too long.
-        """
-        if not 0 < rounds < 2**32:
-            raise InputError("Give a number of rounds from 1 to 10,000.")
-        classes = [add_classes] if isinstance(add_classes, str) else list(map(str, add_classes))
-        job = self._call("Train", "TrainCall", repeatable=False, rounds=rounds, classes=classes)
-        return self._job(job, wait, timeout)
-
-    def retrain(self, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
-        """Train again once without all that was forgotten, which makes every request exact.
-
-        Args:
-            wait: Return only when the job has ended.
-            timeout: Seconds after which to stop waiting. The job goes on all the same.
-
-        Returns:
-            The job. Once it is done, `upgraded` lists the requests that were not exact before.
-
-        Raises:
-            InputError: This connection's token is not an operator's.
-            WorkError: The server cannot be reached, or the awaited job failed or took too long.
-        """
-        return self._job(self._call("Retrain", "RetrainCall"), wait, timeout)
-
-    def evaluate(self, *, threshold: float = 0.5, positive: str = "", by: str = "") -> Json:
-        """Judge the current model on the sites' held-out rows.
-
-        Args:
-            threshold: The risk from which a row counts, for sensitivity and specificity.
-            positive: The class that the threshold is for. By default it is the rarer of two.
-            by: A column to group the rows by. Each site must allow it, in `group-columns`.
-
-        Returns:
-            The evaluation, with its `figures`, `curves`, `sites`, `groups`, `columns` and `notes`.
-
-        Raises:
-            InputError: The token is not an operator's, the task has no evaluation, there is no
-                such class, or no site reports by that column.
-            WorkError: The server cannot be reached.
-        """
-        return self._call("Evaluate", "EvaluateCall", threshold=threshold, positive=positive, by=by)
-
     def write_off(self, client: str, *, timeout: float = DEFAULT_TIMEOUT) -> Json:
         """Stop waiting for a client that will never purge. Each receipt concerned says so.
 
@@ -303,7 +284,14 @@ class Connection(CaseCalls):
         """
         return self._job(self._call("WriteOff", "WriteOffCall", client=str(client)), True, timeout)
 
-    def audit(self, id: str, *, wait: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Json:
+    def audit(
+        self,
+        id: str,
+        *,
+        wait: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+        model: str | None = None,
+    ) -> Json:
         """Test the current model for a request's data, against models retrained without it.
 
         A request that has been purged can no longer be tested, and keeps its earlier verdict.
@@ -312,6 +300,7 @@ class Connection(CaseCalls):
             id: The id of a request that is done.
             wait: Return only when the job has ended.
             timeout: Seconds after which to stop waiting. The job goes on all the same.
+            model: Test this model alone. By default each that has served the request is tested.
 
         Returns:
             The request, with the verdict under `audit` and the job under `job`.
@@ -320,16 +309,17 @@ class Connection(CaseCalls):
             InputError: The request is not done, or the token is not an operator's.
             WorkError: The server cannot be reached, or the awaited job failed or took too long.
         """
-        job = self._job(self._call("Audit", "IdCall", id=id), wait, timeout)
-        return self.status(id) | {"job": job}
+        job = self._job(self._call("Audit", "IdCall", id=id, model=model), wait, timeout)
+        return self.status(id, model=model) | {"job": job}
 
-    def report(self, out: str | Path | None = None) -> Json:
+    def report(self, out: str | Path | None = None, *, model: str | None = None) -> Json:
         """Write the report, one HTML file. It works on a stopped state too.
 
         A client's token gets the report of that client's requests.
 
         Args:
             out: The file to write; by default `report.html` in a local state, or else here.
+            model: Report on this model, and its part of each request.
 
         Returns:
             A document whose `report` is the file's path.
@@ -341,9 +331,9 @@ class Connection(CaseCalls):
         if state := self._unserved():
             from fedforget.client import stored
 
-            html = stored.report(state)
+            html = stored.report(state, **given_texts(model=model))
         else:
-            html = self._call("Report", "ReportCall")["html"]
+            html = self._call("Report", "ReportCall", **given_texts(model=model))["html"]
         path = out or (self._state.report if self._state else "report.html")
         return {"format": 1, "report": written(path, html)}
 
@@ -440,77 +430,6 @@ class Connection(CaseCalls):
             document = self._call("Letter", "LetterCall", id=id, subject=str(subject or ""))
         path = written(out or f"letter-{id}.html", document.pop("html"))
         return document | {"letter": path}
-
-    def export(
-        self,
-        directory: str | Path,
-        *,
-        onnx: bool = False,
-        unconfirmed: bool = False,
-        allow: Sequence[str] = (),
-    ) -> Json:
-        """Write the current model for `load`. It works on a stopped state too.
-
-        With a profile it is downloaded, and checked against the server's signature.
-
-        Args:
-            directory: A new directory, or an earlier export's.
-            onnx: Write a classifier as ONNX too.
-            unconfirmed: Export even if no quorum of clients has confirmed this to be the latest.
-            allow: As for `load`. Making ONNX of a download loads it.
-
-        Returns:
-            The `files`, the `model`'s digest, and the requests `forgotten` and `not_yet_forgotten`.
-
-        Raises:
-            InputError: The token is an auditor's, there is no model yet, the directory
-                holds other files, or ONNX is asked of a model that is no classifier.
-            WorkError: The state may be from an old backup, or is known to be from one and has not
-                caught up. `unconfirmed` overrides only the first.
-        """
-        from fedforget.client import (
-            downloading,  # slow to import
-            stored,
-        )
-
-        out = Path(directory).expanduser().absolute()
-        if self._state is not None:
-            return stored.export(self._state, out, onnx, unconfirmed)
-        require_room(out)
-        files = self._call("Export", "ExportCall", unconfirmed=unconfirmed)
-        downloading.verified(files, self._profile.with_name(PUBLIC_KEY))
-        write_files(out, files)
-        if onnx:
-            write_file(out / ONNX, load(out, allow=allow).as_onnx())
-        return export_document(out, files | ({ONNX: b""} if onnx else {}))
-
-    def check_export(self, directory: str | Path) -> Json:
-        """Find out whether data has been forgotten since a model was exported.
-
-        Args:
-            directory: An export of this federation, by any release.
-
-        Returns:
-            Whether it is `outdated`, whether it is the `current` model, and the number of
-            `erasures` since. That is null if the server cannot tell, and it is then outdated.
-
-        Raises:
-            InputError: It is no export, or one of another federation.
-            WorkError: The server cannot be reached.
-        """
-        from fedforget.client import (
-            downloading,  # slow to import
-            stored,
-        )
-
-        asked, key = downloading.identity_of(Path(directory).expanduser())
-        if state := self._unserved():
-            document = stored.erasures(state, **asked)
-        else:
-            document = self._call("Erasures", "ErasuresCall", **asked)
-        if key.split() not in ([], document.pop("key").split()):
-            raise InputError(f"{directory} is from another federation. Ask that one.")
-        return document
 
     def receipt(self, id: str, *, head: str | None = None) -> Json:
         """Fetch a request's signed receipt. It works on a stopped state too.

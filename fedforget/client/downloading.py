@@ -9,7 +9,7 @@ from server_app.receipts import chain
 from unlearning.errors import InputError, WorkError
 from unlearning.export import files as names
 from unlearning.export.files import Files
-from unlearning.protocol.documents import Json
+from unlearning.protocol.documents import DEFAULT_MODEL, Json
 
 _IN_FOLDERS = re.compile(rf"({names.TEXT_MODEL}|{names.ADAPTERS}/\w[\w-]*)/\w[\w.-]*")
 
@@ -41,6 +41,7 @@ def identity_of(directory: Path) -> tuple[Json, str]:
             key_file = folder / names.PUBLIC_KEY
             key = key_file.read_text() if key_file.exists() else ""
         asked = {"model": description["digest"], "receipt_head": description["receipt_head"] or ""}
+        asked["model_name"] = description.get("model_name", DEFAULT_MODEL)
         return {name: str(value) for name, value in asked.items()}, key
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(

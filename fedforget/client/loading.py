@@ -17,7 +17,8 @@ def load(directory: str | Path, *, allow: str | Sequence[str] = ()) -> "Exported
             one loads only if it is named here, because importing it runs its code.
 
     Returns:
-        A `torch.nn.Module` that also has `prepare`, `predict`, `classes`, `task` and `digest`.
+        A `torch.nn.Module` that also has `prepare`, `predict`, `classes`, `columns`, `task` and
+        `digest`.
 
     Raises:
         InputError: The export is incomplete, changed or too new, or its factory is not allowed.

@@ -11,6 +11,7 @@ from server_app.ledger.cases.documents import CaseDocuments
 from server_app.ledger.cases.listing import CasePage, Selection
 from server_app.ledger.database import FORMAT, Ledger
 from server_app.ledger.erasures import erasures_since
+from server_app.ledger.models.listing import model_list
 from server_app.ledger.paging import Page
 from server_app.ledger.read_only import read_only, stored_format
 from server_app.ledger.register import register as register_of
@@ -56,21 +57,33 @@ def _require_keys(state: State, session: Session) -> None:
 
 
 @contextmanager
-def _reading(state: State) -> Iterator[Session]:
-    with ledger_of(state) as ledger, ledger.read() as session:
+def _reading(state: State, model: str = "") -> Iterator[Session]:
+    with ledger_of(state) as ledger, _view(ledger, model).read() as session:
         yield session
 
 
-def status(state: State, request_id: str | None, page: Json) -> Json:
+def _view(ledger: Ledger, model: str) -> Ledger:
+    if not model:
+        return ledger
+    with ledger.read() as session:
+        return ledger.of(lookup.chosen_model(session, model, may_be_retired=True))
+
+
+def models(state: State) -> Json:
+    with _selecting(state) as selection:
+        return model_list(selection.session)
+
+
+def status(state: State, request_id: str | None, page: Json, model: str = "") -> Json:
     launched = is_held(state.launcher_lock)
     if launched and not state.ledger.exists() and request_id is None:
         return documents.uninitialised("starting")
-    with _reading(state) as session:
+    with _reading(state, model) as session:
         if job := lookup.job(session, request_id or ""):
             return documents.job_document(job)
         if request_id is not None:
             request = lookup.request(session, request_id)
-            return documents.request_document(request, documents.stored_settings(session))
+            return documents.request_document(request, lookup.settings(session))
         secret = state.secret() if "subject" in page else b""
         document = documents.summary(
             session, is_held(state.server_lock), None, Page(**page) if page else None, secret
@@ -88,11 +101,11 @@ def receipt(state: State, request_id: str, head: str) -> Json:
         return Receipts(state).of(session, request, head)
 
 
-def report(state: State) -> str:
+def report(state: State, model: str = "") -> str:
     from server_app.report.page import render  # slow to import
 
     with ledger_of(state) as ledger:
-        return render(ledger)
+        return render(_view(ledger, model))
 
 
 def register(state: State, filters: Json) -> Json:
@@ -109,7 +122,7 @@ def _selecting(state: State) -> Iterator[Selection]:
 
 
 def _case_documents(selection: Selection) -> CaseDocuments:
-    return CaseDocuments(selection, documents.stored_settings(selection.session))
+    return CaseDocuments(selection, lookup.settings(selection.session))
 
 
 def cases(state: State, page: Json) -> Json:
@@ -143,15 +156,15 @@ def letters(state: State, page: Json) -> dict[str, bytes]:
         return batch_of_page(state, selection, CasePage(**page))
 
 
-def export(state: State, directory: Path, onnx: bool, unconfirmed: bool) -> Json:
+def export(state: State, directory: Path, onnx: bool, unconfirmed: bool, model: str = "") -> Json:
     from server_app import export  # slow to import
 
     with ledger_of(state) as ledger:
         with ledger.read() as session:
             _require_keys(state, session)
-        return export.export(state, ledger, directory, onnx, unconfirmed)
+        return export.export(state, ledger, directory, onnx, unconfirmed, model)
 
 
-def erasures(state: State, model: str, receipt_head: str) -> Json:
-    with _reading(state) as session:
+def erasures(state: State, model: str, receipt_head: str, model_name: str) -> Json:
+    with _reading(state, model_name) as session:
         return erasures_since(session, model, receipt_head) | {"key": state.public_key.read_text()}

@@ -34,6 +34,7 @@ def verify(
 
     Returns:
         `valid`, which is true, the `request`'s id, the chain's `head`, and the request's `events`.
+        If it reaches several `models`, it also says how it stood in each.
 
     Raises:
         InputError: A file cannot be read, or is no receipt or no key.
@@ -57,7 +58,8 @@ def verify(
         if exact != proof["hash"] and {*folded}.isdisjoint(proof.get("near", ())):
             raise WorkError("The receipt is valid, but not about that id. Check how it is written.")
         result["about_subject"] = True
-    return result | {"events": events}
+    stands = {name: document[name] for name in ("erased", "models") if name in document}
+    return result | stands | {"events": events}
 
 
 def public_key_in(pem: bytes, name: str | Path) -> "Ed25519PublicKey":

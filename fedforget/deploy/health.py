@@ -38,6 +38,12 @@ def read_notice(directory: Path, name: str = "notice.txt") -> str:
         return ""
 
 
+def read_notices(directory: Path, name: str = "notice.txt") -> str:
+    """Those about all of a site's models."""
+    homes = (directory, *sorted(directory.glob("models/*")))
+    return "\n".join(dict.fromkeys(filter(None, (read_notice(home, name) for home in homes))))
+
+
 def with_profile(notice: str, directory: Path) -> str:
     profile = read_notice(directory, PROFILE_PATH)
     return with_options(notice, ["--profile", profile]) if profile else notice
@@ -45,7 +51,7 @@ def with_profile(notice: str, directory: Path) -> str:
 
 def require_healthy(directory: Path, ready: bool) -> None:
     """A notice is shown, but is no failure: a restart would not mend its cause."""
-    if notice := read_notice(directory):
+    if notice := read_notices(directory):
         display.say(with_profile(notice, directory))
     path = directory / "health"
     if not is_held(directory / "launcher.lock") or not path.exists():

@@ -12,11 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from pydantic import Field
-
-from fedforget.arguments import absolute_model
-from fedforget.deploy.health import PROFILE_PATH, READY, Pulse, read_notice, with_profile
+from fedforget.deploy.health import PROFILE_PATH, READY, Pulse, read_notices, with_profile
 from fedforget.deploy.kits import Kit
+from fedforget.deploy.node_settings import NodeSettings
 from fedforget.deploy.publisher import keep_current
 from fedforget.launcher import processes
 from fedforget.launcher.bundle import installed_digest
@@ -25,12 +23,10 @@ from fedforget.launcher.proxies import adopt_proxy_variables
 from fedforget.launcher.signals import stop_on_signals
 from server_app.service.profile import is_loopback
 from server_app.state import holding
-from unlearning.data.opening import absolute, is_path
 from unlearning.errors import InputError
 from unlearning.export.published import Published
 from unlearning.io.files import make_private_directory, write_file
-from unlearning.protocol.policy import SitePolicy
-from unlearning.settings import DataSettings, Device, Value
+from unlearning.settings import Value
 
 Process = subprocess.Popen[bytes]
 _WARNINGS = "warnings.txt"
@@ -44,53 +40,6 @@ _CAUSES = {
     "Exit Code: 305": "the server does not know this key, or another node is using it. After a "
     "crash that lasts up to a minute",
 }
-
-
-class NodeSettings(DataSettings, SitePolicy):
-    data: str = Field("", description="This site's data: a path, or a factory of a Dataset.")
-    state: str = Field("fedforget-node", description="Its state directory.")
-    device: Device = Field("auto", description="Where it computes.")
-    weights: str = Field("", description="Its copy of the base's weights, if they are a file.")
-    allow: str = Field("", description="The factories that it may import, by commas.")
-    base: str = Field("", description="A copy of the server's STATE/base, in the place of a hub.")
-    publish: str = Field("", description="A directory in which to keep the current model.")
-
-    @classmethod
-    def given(cls, given: Mapping[str, Value]) -> "NodeSettings":
-        settings = cls.checked(given)
-        if not settings.data:
-            raise InputError("A client needs its data. Add data=PATH.")
-        if is_path(data := absolute(settings.data)) and not Path(data).exists():
-            raise InputError(f"There is no data at {data}. Correct the path, or mount it.")
-        state = str(Path(settings.state).expanduser().absolute())
-        base = settings.base and str(Path(settings.base).expanduser().absolute())
-        if base and not Path(base).is_dir():
-            raise InputError(
-                f"There is no directory at {base}. Copy `base` from the server's state directory "
-                "to there, or mount it."
-            )
-        publish = settings.publish and str(Path(settings.publish).expanduser().absolute())
-        if publish and any(Path(publish).is_relative_to(place) for place in (data, state)):
-            raise InputError("publish lies within data or state. Give a directory of its own.")
-        paths = {
-            "data": data,
-            "state": state,
-            "base": base,
-            "publish": publish,
-            **absolute_model(given),
-        }
-        return settings.model_copy(update=paths)
-
-    def node_config(self) -> dict[str, Value]:
-        """How files are read is left to the state and the federation, unless it was given."""
-        fields = DataSettings.model_fields.items()
-        given = self.model_fields_set
-        unset = {field.alias for name, field in fields if name not in given}
-        return {
-            key: value
-            for key, value in self.flat().items()
-            if key not in unset and value is not None
-        }
 
 
 def require_approved(kit: Kit) -> None:
@@ -114,9 +63,10 @@ def run(kit: Kit, given: Mapping[str, Value]) -> None:
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, home, ignore_errors=True)
         stack.enter_context(holding(state / "launcher.lock"))
-        if settings.publish:
-            (published := Published(Path(settings.publish))).begin(state)
-            threading.Thread(target=keep_current, args=(kit, published, stop), daemon=True).start()
+        for model, directory in settings.published.items():
+            (published := Published(directory)).begin(state, model)
+            keeping = kit, published, model, stop
+            threading.Thread(target=keep_current, args=keeping, daemon=True).start()
         tell(f"Client {kit.client} is connecting to {kit.fleet_address}.")
         _Supervisor(kit, settings, home, Pulse(state), stop).run()
 
@@ -152,7 +102,8 @@ class _Supervisor:
         self.state = Path(settings.state)
         self._executor_scope = ExitStack()
         self._told = self._notice = self._warnings = ""
-        (self.state / _WARNINGS).unlink(missing_ok=True)  # the first handshake writes them anew
+        for path in (self.state / _WARNINGS, *self.state.glob(f"models/*/{_WARNINGS}")):
+            path.unlink(missing_ok=True)  # the first handshake writes them anew
         with suppress(OSError):  # a site with a full disk must connect, so that it can say so
             write_file(self.state / PROFILE_PATH, str(kit.directory / "profile.json"))
 
@@ -193,10 +144,10 @@ class _Supervisor:
         return executor
 
     def _show_notice(self) -> None:
-        if (warnings := read_notice(self.state, _WARNINGS)) and warnings != self._warnings:
+        if (warnings := read_notices(self.state, _WARNINGS)) and warnings != self._warnings:
             self._warnings = warnings
             tell(warnings)
-        if (notice := read_notice(self.state)) != self._notice:
+        if (notice := read_notices(self.state)) != self._notice:
             self._notice = notice
             notice = with_profile(notice, self.state)
             tell(f"Notice: {notice}" if notice else "The last notice no longer holds.")

@@ -13,7 +13,7 @@ from fedforget.launcher.proxies import adopt_proxy_variables
 from server_app import run_config
 from server_app.ledger import lookup
 from server_app.ledger.read_only import read_only
-from server_app.ledger.tables import Facts
+from server_app.ledger.tables import Facts, ModelFacts
 from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.data.datasets.named import NAMED, WRITERS_IN_WORDS
@@ -26,6 +26,7 @@ from unlearning.errors import InputError
 from unlearning.factories import imported
 from unlearning.io.problems import HIDDEN, listed
 from unlearning.models.pinned import BaseDigests, pinned_form
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.targets import resolve
 from unlearning.recipes.configuration import complete, parse_settings
 from unlearning.registry import require_able
@@ -60,10 +61,9 @@ def resumed(settings: Settings, state: State) -> tuple[Settings, Facts | None]:
             return settings, session.get(Facts, 1)
 
 
-def _stored_base(state: State) -> BaseDigests:
+def _first_model(state: State) -> ModelFacts:
     with read_only(state) as ledger, ledger.read() as session:
-        model = lookup.model(session)
-    return BaseDigests(model.base, model.text_base)
+        return lookup.model(session, DEFAULT_MODEL)
 
 
 def check(
@@ -82,7 +82,7 @@ def check(
         run_config.require_same_clients(
             facts, clients or facts.simulated_clients or DEFAULT_CLIENTS
         )
-        names = facts.clients
+        names = _first_model(state).clients
     else:
         settings, names = _new_federation(settings, clients)
     if not build and settings.data == WRITERS:
@@ -98,8 +98,9 @@ def check(
         require_able(settings.method, resolve(target, settings.class_names, names), settings)
     for name in settings.training_factories:
         imported(name)
-    if build or settings.factory or settings.weights:
-        expected = _stored_base(state) if facts else None
+    stored = _first_model(state) if facts else None
+    if (build or settings.factory or settings.weights) and not (stored and stored.retired_at):
+        expected = BaseDigests(stored.base, stored.text_base) if stored else None
         # Only the server writes to the state, which it may be using now.
         form, _ = pinned_form(settings.recipe(), state.base, expected, store=False)
         form.require_usable()

@@ -1,5 +1,7 @@
 """A dry run: what a request would match, and what serving it would take."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from server_app.forgetting.absence import NothingHeld
@@ -62,6 +64,19 @@ def current_version(server: Server) -> Version:
             "Submit it without --dry-run to queue it, or wait."
         )
     return version
+
+
+def dry_run_of_all(methods: Mapping[Server, str], target: Target) -> Json:
+    """That of the model which stands most in the way, or else of the one that has most."""
+    runs = {server.name: dry_run(server, target, method) for server, method in methods.items()}
+
+    def weight(name: str) -> tuple[object, ...]:
+        one = runs[name]
+        is_blocked = bool(one["error"]) and not one["nothing_held"]
+        return is_blocked, not one["nothing_held"], one["guarantee"] != "exact", one["samples"]
+
+    first = max(runs, key=weight)
+    return runs[first] | {"model_name": first} | ({"models": runs} if len(runs) > 1 else {})
 
 
 def dry_run(server: Server, target: Target, method: str) -> Json:

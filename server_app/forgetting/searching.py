@@ -11,10 +11,20 @@ from unlearning.protocol.documents import Json
 from unlearning.protocol.targets import Target, natural_order
 
 _AT_ONCE = 1000
+_ANSWERS = ("not-found", "forgotten", "unknown", "found")
 
 
-def search(server: Server, targets: Sequence[Target]) -> list[Json]:
-    """For each target, what a sheet's preview shows."""
+def search(servers: Sequence[Server], targets: Sequence[Target]) -> list[Json]:
+    """For each target, what a sheet's preview shows: the finding of the model that has most."""
+    each = zip(*(_search(server, targets) for server in servers), strict=True)
+    return [max(findings, key=_weight) for findings in each]
+
+
+def _weight(finding: Json) -> tuple[int, ...]:
+    return _ANSWERS.index(finding["found"]), finding["samples"], finding["near_matches"]
+
+
+def _search(server: Server, targets: Sequence[Target]) -> list[Json]:
     rows = current_version(server).rows
     server.clients.probe()
     context = server.model.context()

@@ -53,8 +53,8 @@ def _earliest_kept(versions: Sequence[Version], due: Collection[str]) -> int:
 def begin_purge(server: Server, session: Session, requests: Iterable[Request]) -> None:
     """These requests wait for every holder to confirm a new purge."""
     holders = purge_confirmation.holders(server, session)
-    facts = lookup.facts(session)
-    lookup.model(session).evaluation = None  # it may count their rows, or name their class
+    facts = lookup.model(session)
+    facts.evaluation = None  # it may count their rows, or name their class
     facts.purges = facts.purges + 1
     facts.purge_id = purge_confirmation.new_purge_id()
     for request in requests:
@@ -73,14 +73,14 @@ def _make_final(server: Server, request: Request, earliest: Version) -> None:
     if is_exact and request.unfollowed is None:
         request.unfollowed = UNCHECKED
     if not keeps_scores(server, request):
-        _remove_scores(request)
+        remove_scores(request)
 
 
 def keeps_scores(server: Server, request: Request) -> bool:
     return request.result.samples >= server.settings.min_count
 
 
-def _remove_scores(request: Request) -> None:
+def remove_scores(request: Request) -> None:
     """Whatever was computed from its own rows. Scores of the retained rows stay."""
     result = request.result
     evidence = request.evidence

@@ -53,7 +53,7 @@ def follow_or_postpone(server: Server, job: Job) -> None:
 def follow_exclusions(server: Server) -> None:
     """Before the first training: what `exclude` names was never to count."""
     with server.ledger.read() as session:
-        if not lookup.facts(session).excluded:
+        if not lookup.model(session).excluded:
             return
     if (new := _followed(server)) != server.settings:
         change = RecipeChange(server, new)
@@ -151,7 +151,7 @@ def _change(server: Server, job: Job, new: Settings) -> None:
             change.record(session)
             _replace_root(server, session, root, redoing)
             redoing.record(session)
-            _remove_classes(session, dropped)
+            remove_classes(session, dropped)
             current = lookup.required_version(session).digest
             unfollowed = _unfollowed(session)
             finalising.begin_purge(server, session, unfollowed)  # the sites have the earlier models
@@ -175,7 +175,7 @@ def _replace_root(server: Server, session: Session, root: Version, redoing: Redo
         upgrade(server, session, purged, stored, "server")
 
 
-def _remove_classes(session: Session, names: set[str]) -> None:
+def remove_classes(session: Session, names: set[str]) -> None:
     """From what was measured for each class when any request was served."""
 
     def without(document: Any) -> Any:

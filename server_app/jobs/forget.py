@@ -34,7 +34,7 @@ def run(server: Server, job: Job) -> None:
 
 def retry_or_fail_batch(server: Server, session: Session, job: Job, error: FedforgetError) -> None:
     """After a failure, try each request singly, so that one cannot hold up the others."""
-    batch = lookup.requests(session, job.read(ForgetJob).requests)
+    batch = lookup.requests(session, job.arguments["requests"])
     unserved = [request for request in batch if request.status == Status.RUNNING]
     for request in unserved:
         if len(unserved) > 1 and not isinstance(error, Unavailable):

@@ -1,73 +1,36 @@
-"""The job loop: the one thread that changes the model."""
+"""The job loop: the one thread that changes the models."""
 
-import os
+import functools
 import threading
-import time
-import traceback
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from sqlalchemy import select, update
-
+from server_app.adding import open_missing
 from server_app.forgetting import evaluation
-from server_app.jobs import (
-    audit,
-    following,
-    forget,
-    purge,
-    retrain,
-    train,
-    undo,
-    write_off,
-)
-from server_app.jobs.schedule import WAITING_KINDS, Schedule
+from server_app.jobs.running import Runner, explained
 from server_app.ledger import lookup
 from server_app.ledger.database import DISK_ERRORS
 from server_app.ledger.documents import write_summary
-from server_app.ledger.records import ForgetJob, JobKind
-from server_app.ledger.requests import RETRY_SECONDS
-from server_app.ledger.tables import Job, Request
 from server_app.report.page import write_report
-from server_app.server import Server
-from server_app.sites import data_watch, purge_confirmation, recovery
-from strategies.messaging.inbox import RuntimeLost
-from strategies.messaging.startup import doubts
-from unlearning.devices import is_out_of_memory
-from unlearning.errors import FedforgetError, Unavailable, WorkError, from_client
-from unlearning.io.files import write_file
-from unlearning.protocol.documents import Status
-from unlearning.protocol.targets import natural_order
+from server_app.server import Models, Server
+from server_app.sites import recovery
+from strategies.messaging import gathering
+from unlearning.errors import Unavailable, WorkError
 
-_RUNNERS = {
-    JobKind.TRAIN: train.run,
-    JobKind.FORGET: forget.run,
-    JobKind.RETRAIN: retrain.run,
-    JobKind.AUDIT: audit.run,
-    JobKind.UNDO: undo.run,
-    JobKind.PURGE: purge.run,
-    JobKind.WRITE_OFF: write_off.run,
-    JobKind.FOLLOW: following.run,
-}
-_RESUMED = (JobKind.TRAIN, JobKind.UNDO, JobKind.AUDIT)
-_RESERVE_BYTES = 2**20
 _IDLE_SECONDS = 1.0
-_RECONNECT_SECONDS = 300
 _SHORT_SUMMARY = 50  # requests
 
 
 class JobLoop:
-    def __init__(self, server: Server) -> None:
-        self.server = server
-        self.schedule = Schedule(server)
-        self._started = time.time()
-        self._online: set[str] = set()
-        self._doubts: set[str] = set()  # that have been logged
-        self._problems: dict[str, str] = {}  # as they were last logged
-        with server.ledger.read() as session:
-            # A crash must not fail these, though clients may take minutes to find the server again.
-            jobs = lookup.open_jobs(session) if server.settings.serve else []
-            self._resumed = {job.id for job in jobs if job.kind in _RESUMED}
-        self._report_is_stale = not server.state.report.exists()
+    """Each model's work is done in its own order. Among the models, erasure comes first."""
+
+    def __init__(self, models: Models) -> None:
+        self.models = models
+        self._runners = {server.name: Runner(server) for server in models}
+        self._busy: set[Runner] = set()  # those whose job has begun, and may be paused
+        self._report_is_stale = not models.state.report.exists()
         self._summary_is_stale = False
+        models.between_rounds = self._between_rounds
 
     def drain(self) -> None:
         """Work until nothing is left that can be done now."""
@@ -75,200 +38,115 @@ class JobLoop:
             pass
 
     def serve(self, wake: threading.Event) -> None:
-        state = self.server.state
-        ledger = self.server.ledger
+        models = self.models
+        state = models.state
+        ledger = models.ledger
         while True:
             wake.clear()
             try:
                 self.drain()
-                self.server.stalled = ""
+                models.stalled = ""
                 if self._report_is_stale and not wake.wait(_IDLE_SECONDS):  # requests go first
-                    self._report_is_stale = False
-                    evaluation.keep_current(self.server)
-                    write_report(state, ledger)
+                    self._bring_report_up_to_date(wake)
                 if self._summary_is_stale and not wake.is_set():
                     self._summary_is_stale = not write_summary(state, ledger, True, wake.is_set)
             except (*DISK_ERRORS, Unavailable, MemoryError) as error:  # the next step tries again
-                if self.server.stalled != (why := str(explained(error))):
-                    self.server.events.emit("disk-error", error=why)
-                self.server.stalled = why
+                if models.stalled != (why := str(explained(error))):
+                    models.events.emit("disk-error", error=why)
+                models.stalled = why
             wake.wait(_IDLE_SECONDS)
 
     def step(self) -> bool:
-        """Run the next job, if there is one."""
-        server = self.server
-        self._refresh_clients()
-        server.run_deferred()
-        if self.schedule.is_empty():
-            recovery.send_records(server)
+        """Run the next job, or the next that can share their exchanges, if there is any."""
+        self._keep_up()
+        self.models.run_deferred()
+        if chosen := self._next(self._idle):
+            return self._run(chosen)
+        recovery.send_records(self.models)
+        return False
+
+    @property
+    def _idle(self) -> list[Runner]:
+        for server in self.models:
+            if server.name not in self._runners:
+                self._runners[server.name] = Runner(server)
+        return [runner for runner in self._runners.values() if runner not in self._busy]
+
+    def _keep_up(self) -> None:
+        for runner in self._idle:
+            runner.look_for_clients()
+        if not self.models.lead.clients.simulated:  # there, a backup holds the clients' state too
+            recovery.synchronise(self.models)
+            open_missing(self.models)
+        for runner in self._idle:
+            runner.keep_up()
+
+    def _next(self, runners: Collection[Runner], may_wait: bool = True) -> list[Runner]:
+        upcoming = {runner: found for runner in runners if (found := runner.schedule.upcoming())}
+        upcoming = {runner: one for runner, one in upcoming.items() if may_wait or not one.can_wait}
+        if brief := [runner for runner, one in upcoming.items() if not one.is_long]:
+            return brief
+        return sorted(upcoming, key=upcoming.__getitem__)[:1]
+
+    def _run(self, runners: Sequence[Runner]) -> bool:
+        jobs = {runner: job for runner in runners if (job := runner.start())}
+        if not jobs:
             return False
-        try:
-            job = self.schedule.start()
-        except DISK_ERRORS:  # let the job begin, so that it can fail where the operator sees it
-            server.state.reserve.unlink(missing_ok=True)
-            job = self.schedule.start()
-        if job is None:
-            return False
-        server.events.emit("job", kind=job.kind, id=job.id, status=Status.RUNNING)
         self._write_summary()
+        liveness = runners[0].server.clients.liveness
+        was_patient = liveness.patient
         # A request that gives up on a slow client is only put off. Most other jobs would fail.
-        server.clients.liveness.patient = job.requester != "server"
-        before = server.model.current()
+        liveness.patient = any(job.requester != "server" for job in jobs.values())
+        probe = functools.cache(lambda: _probe([runner.server for runner in jobs]))
+        outcomes = []
+        works = [lambda r=r, job=job: outcomes.append(r.run(job, probe)) for r, job in jobs.items()]
+        self._busy |= jobs.keys()
         try:
-            self._reserve_space()
-            server.clients.probe()
-            _RUNNERS[job.kind](server, job)
-        except RuntimeLost:
-            raise
-        except Exception as error:  # a job's failure is its own: the others must go on
-            if not self._fail(job, error):
-                return False
+            gathering.together(works) if len(works) > 1 else works[0]()
         finally:
-            server.progress = None
-            server.clients.liveness.patient = False
-        server.model.remove_unused_parts(recent=job.kind == JobKind.FORGET)
-        data_watch.check_again(server)
-        after = server.model.current()
-        is_new = after and before and (after.number, after.model) != (before.number, before.model)
-        if is_new or job.kind in (JobKind.PURGE, JobKind.WRITE_OFF):
-            self._try_again()
-        self._report(job)
-        self._report_is_stale = True
-        return True
+            self._busy -= jobs.keys()
+            self.models.progress = None
+            liveness.patient = was_patient
+        if any(outcomes):
+            self._write_summary()
+            self._report_is_stale = True
+        return any(outcomes)
 
-    def _refresh_clients(self) -> None:
-        server = self.server
-        server.federation.refresh()
-        # Against the last look, since a round's own refresh may have met them first.
-        online = server.clients.online
-        liveness = server.clients.liveness
-        present = {client for client in online if not liveness.is_overdue(online[client].node)}
-        arrived = present - self._online
-        self._online = present
-        if not server.clients.simulated:  # there, a backup holds the clients' state too
-            recovery.synchronise(server)
-        if arrived:
-            server.events.emit("clients-arrived", clients=natural_order(arrived))
-            for doubt in doubts(server.federation):
-                if doubt not in self._doubts:
-                    self._doubts.add(doubt)
-                    server.events.emit("warning", error=doubt)
-            with server.ledger.write() as session:
-                lookup.facts(session).clients = natural_order(server.clients.known)
-            self._try_again()
-        data_watch.watch(server)
-        self._tell_problems()
-        if arrived or not self.schedule.is_put_off("catch-up"):
-            self.schedule.put_off("catch-up")
-            try:
-                purge_confirmation.purge_returned(server)
-            except FedforgetError as error:
-                server.events.emit("purge-pending", error=str(error))
-            self._correct_times()
+    def _between_rounds(self, server: Server) -> None:
+        """Other models' requests and purges wait for no more than a round of a long job."""
+        if gathering.is_gathering():
+            return
+        self.models.run_deferred()
+        if server.is_retired:
+            raise WorkError("The model was retired.")
+        with server.federation.meter.unmetered():
+            while chosen := self._next(self._idle, may_wait=False):
+                for runner in chosen:
+                    runner.look_for_clients()
+                if not self._run(chosen):
+                    break
 
-    def _try_again(self) -> None:
-        """Something has changed that waiting work may have lacked."""
-        for kind in WAITING_KINDS:
-            self.schedule.put_off(kind, 0)
-        with self.server.ledger.read() as session:
-            if not session.scalar(select(Request.id).filter_by(status=Status.WAITING).limit(1)):
+    def _bring_report_up_to_date(self, wake: threading.Event) -> None:
+        for server in self.models.live:
+            if wake.is_set():
                 return
-        with self.server.ledger.write() as session:
-            session.execute(update(Request).filter_by(status=Status.WAITING).values(retry_at=0))
-
-    def _tell_problems(self) -> None:
-        problems = self.server.clients.problems
-        for client in natural_order(problems):
-            if problems[client] != self._problems.get(client):
-                error = from_client(client, problems[client])
-                self.server.events.emit("client-problem", error=error)
-        self._problems = problems
-
-    def _correct_times(self) -> None:
-        """A request that was served while the clock was ahead would be purged that much later."""
-        unpurged = Request.status == Status.DONE, Request.purged_at.is_(None)
-        ahead = *unpurged, Request.done_at > time.time() + RETRY_SECONDS, Request.purge.is_(None)
-        with self.server.ledger.read() as session:
-            if session.scalar(select(Request.id).where(*ahead).limit(1)) is None:
-                return
-        with self.server.ledger.write() as session:
-            session.execute(update(Request).where(*ahead).values(done_at=time.time()))
-
-    def _reserve_space(self) -> None:
-        """Room on the disk that is given up to record that it is full."""
-        if not self.server.state.reserve.exists():
-            with suppress(OSError):
-                write_file(self.server.state.reserve, os.urandom(_RESERVE_BYTES))
-
-    def _fail(self, job: Job, cause: Exception) -> bool:
-        """Record the failure. Returns whether the loop can go on to other work."""
-        server = self.server
-        error = explained(cause)
-        server.state.reserve.unlink(missing_ok=True)
-        server.model.remove_unused_parts()
-        if not isinstance(cause, FedforgetError):
-            server.events.emit("exception", traceback=traceback.format_exception(cause))
-        if server.model.current() is None:  # the first training: it stays, to be resumed
-            patience = 3600 * server.settings.wait_hours if server.settings.serve else 0
-            if not isinstance(error, Unavailable) or time.time() > self._started + patience:
-                raise error
-            server.events.emit("waiting", quiet=True, error=str(error))
-            return False
-        settled = self._started + min(_RECONNECT_SECONDS, server.settings.reply_seconds)
-        if isinstance(error, Unavailable) and job.id in self._resumed and time.time() < settled:
-            return False
-        if job.kind == JobKind.PURGE:
-            self.schedule.put_off("purge")
-        with server.ledger.write() as session:
-            stored = session.get_one(Job, job.number)
-            stored.status = Status.FAILED
-            stored.error = str(error)
-            # The model must not stay as a backup had it, whatever stands in the way.
-            lasting = isinstance(error, Unavailable) or job.recovers
-            must_end = job.kind == JobKind.RETRAIN and lasting and server.settings.serve
-            if must_end or job.kind == JobKind.FOLLOW:
-                stored.status = Status.QUEUED
-                self.schedule.put_off(job.kind)
-                if must_end and isinstance(error, Unavailable):
-                    retrain.note_wait(session, error.clients)
-                return True
-            if job.kind == JobKind.RETRAIN:
-                retrain.end_fallbacks(session, str(error))
-            if job.kind == JobKind.FORGET:
-                forget.retry_or_fail_batch(server, session, job, error)
-            if job.kind != JobKind.FORGET or not isinstance(error, Unavailable):
-                server.model.drop_checkpoints(session)  # a request that waits resumes from its own
-        return True
-
-    def _report(self, job: Job) -> None:
-        server = self.server
-        ids = job.read(ForgetJob).requests if job.kind == JobKind.FORGET else []
-        with server.ledger.read() as session:
-            ended = session.get_one(Job, job.number)
-            batch = lookup.requests(session, ids)
-        for request in batch:
-            fields = {"id": request.id, "status": request.status, "error": request.error}
-            server.events.emit("request", quiet=len(batch) > 10, **fields)
-        server.events.emit("job", kind=job.kind, id=job.id, status=ended.status, error=ended.error)
-        self._write_summary()
+            evaluation.keep_current(server)
+        self._report_is_stale = False
+        write_report(self.models.state, self.models.ledger)
 
     def _write_summary(self) -> None:
         """It lists every request, so a long one waits for an idle moment."""
+        models = self.models
         with suppress(*DISK_ERRORS):
-            with self.server.ledger.read() as session:
+            with models.ledger.read() as session:
                 self._summary_is_stale = lookup.last_request_number(session) > _SHORT_SUMMARY
             if not self._summary_is_stale:
-                write_summary(self.server.state, self.server.ledger, running=True)
+                write_summary(models.state, models.ledger, running=True)
 
 
-def explained(error: Exception) -> FedforgetError:
-    if isinstance(error, FedforgetError):
-        return error
-    if isinstance(error, DISK_ERRORS):
-        return Unavailable(
-            f"The server cannot write its state: {getattr(error, 'orig', error)}. The last "
-            "published model stands. Free some disk space."
-        )
-    if is_out_of_memory(error):
-        return Unavailable("The server ran out of memory. Give its machine or its container more.")
-    return WorkError(f"{type(error).__name__}: {error}. events.jsonl has the traceback.")
+def _probe(servers: Sequence[Server]) -> None:
+    """Each node once."""
+    probed: set[str] = set()
+    for server in servers:
+        server.clients.probe(server.clients.online.keys() - probed)
+        probed |= server.clients.online.keys()

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from server_app.forgetting.assessment import fall_back_where_final
-from server_app.jobs import finalising, following
+from server_app.jobs import finalising, following, retiring
 from server_app.ledger import lookup
 from server_app.ledger.documents import undo_until
 from server_app.ledger.records import PurgeJob
@@ -24,7 +24,9 @@ _SCORES_STAY = "Scores and ROC curves that were computed over at least {} of its
 
 
 def run(server: Server, job: Job) -> None:
-    if not job.read(PurgeJob).begun:
+    if server.is_retired:
+        retiring.begin(server, job)
+    elif not job.read(PurgeJob).begun:
         _begin(server, job)
     following.follow_or_postpone(server, job)
     server.model.remove_unused_parts()
@@ -52,7 +54,7 @@ def run(server: Server, job: Job) -> None:
                 confirmed_by=confirmed_by,
                 stays=_stays(server, request),
                 **purge_confirmation.purge_fields(session, request),
-                **guarantee_fields(request.result.guarantee),
+                **guarantee_fields(request.result.guarantee, request.result.retired),
             )
         fall_back_where_final(server, session)
         lookup.update_job(session, job, Status.DONE, purged=[request.id for request in purged])
@@ -63,6 +65,8 @@ def is_due(server: Server, session: Session) -> bool:
 
     Or whether a retraining has left models behind that hold the data of a purged request.
     """
+    if server.is_retired and retiring.is_due(session):
+        return True
     query = select(Request).filter_by(status=Status.DONE, purged_at=None).order_by(Request.done_at)
     oldest = session.scalar(query.limit(1))
     if oldest is not None and (oldest.purge is not None or _expired(server, oldest)):

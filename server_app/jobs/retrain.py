@@ -105,7 +105,8 @@ def _restore(
     request = session.scalar(select(Request).filter_by(id=remembered["id"]))
     if request is None:
         fields = {k: v for k, v in remembered.items() if k not in OF_A_RESULT}
-        session.add(request := Request(**{"target": remembered["matched"]} | fields))
+        stated = {"target": remembered["matched"], "model_name": server.name}
+        session.add(request := Request(**stated | fields))
     elif request.status == Status.DONE:  # another client's recovery record had it too
         return
     set_status(request, Status.DONE)

@@ -59,7 +59,7 @@ def _train(server: Server, job: Job) -> None:
         facts.curve = [*facts.curve, *trainer.curve]
         records = {client: record.model_dump() for client, record in trainer.changed.items()}
         facts.manifests = facts.manifests | records
-        lookup.facts(session).clients = natural_order(server.clients.known)
+        facts.clients = natural_order(server.clients.known)
         session.add(version)
         session.flush()
         if not lookup.can_undo(session):

@@ -1,5 +1,6 @@
 """Undo: return to the stored version before a request, and redo what came after it."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,15 +9,18 @@ from sqlalchemy.orm import Session
 from server_app.jobs.redoing import Redoing
 from server_app.ledger import lookup
 from server_app.ledger.cases.holding import holding_of
+from server_app.ledger.documents import undo_until
+from server_app.ledger.models import lifetime
 from server_app.ledger.records import UndoJob
 from server_app.ledger.requests import set_status
+from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Job, Request, Version
 from server_app.server import Server
 from strategies.messaging.context import JobContext
 from strategies.queries.locating import locate
 from unlearning.errors import FedforgetError, InputError, WorkError, listing
 from unlearning.protocol.documents import Status
-from unlearning.protocol.targets import Target
+from unlearning.protocol.targets import MODEL, Target
 from unlearning.settings import Settings
 
 
@@ -36,6 +40,23 @@ def require_undoable(request: Request, settings: Settings) -> None:
         raise InputError(
             f"Request {request.id} has been purged: the earlier model no longer exists."
         )
+
+
+def require_undoable_now(request: Request, settings: Settings) -> None:
+    """When an undo is asked for. Once it is queued, the purge waits for it."""
+    require_not_retiring(request)
+    require_undoable(request, settings)
+    until = undo_until(request, settings)
+    if until is not None and until <= time.time():
+        raise InputError(
+            f"Request {request.id} could be undone until {timestamp(until)} (undo-hours), and is "
+            "about to be purged."
+        )
+
+
+def require_not_retiring(request: Request) -> None:
+    if request.target["kind"] == MODEL:
+        raise InputError("A model that is retired cannot come back. Add a new one.")
 
 
 def run(server: Server, job: Job) -> None:
@@ -78,6 +99,7 @@ def _bring_rows_back(server: Server, job: Job, undone: str) -> None:
         server.receipts.add(session, request, "undone", by=job.requester, **digests)
         server.model.drop_checkpoints(session)
         warnings = [warning, _warning_of_other_request(session, request)]
+        warnings.append(_warning_of_later_models(session, request))
         outcome = {"warning": " ".join(filter(None, warnings))} if any(warnings) else {}
         lookup.update_job(session, job, Status.DONE, **outcome)
 
@@ -93,10 +115,18 @@ def _withdraw_answer(server: Server, job: Job) -> None:
 
 def _warning_of_other_request(session: Session, undone: Request) -> str | None:
     holding = holding_of(session, lookup.case(session, undone.id))
-    if holding.standing or not holding.removals:
+    own = next((one for one in holding.models if one.model == undone.model_name), holding)
+    if own.standing or not own.removals:
         return None
-    other = holding.removals[0].request.id
+    other = own.removals[0].request.id
     return f"The person stays out of the model all the same, because of request {other}."
+
+
+def _warning_of_later_models(session: Session, undone: Request) -> str | None:
+    later = lifetime.added_since(session, undone)
+    return (
+        f"These models were added since, and stay without it: {listing(later)}." if later else None
+    )
 
 
 def _warning_of_deleted_rows(server: Server, context: JobContext, target: Target) -> str | None:

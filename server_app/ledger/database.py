@@ -1,5 +1,6 @@
 """Opening the ledger, and its transactions."""
 
+import copy
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from server_app.ledger.cases import keeping
+from server_app.ledger.models import parts, scope
 from server_app.ledger.notifications import announce
 from server_app.ledger.tables import Case, Request, Version
 from unlearning.errors import InputError, WorkError
@@ -29,6 +31,8 @@ class Ledger:
     def __init__(self, path: Path, view: str | None = None) -> None:
         """With a `view`, which is a SQLite address, that is read in the place of the file."""
         self.path = path
+        self.model: str | None = None  # that its sessions are confined to; None for the register
+        self._has_several = threading.Event()
         self._engine = create_engine(
             "sqlite://",
             creator=partial(_open, view or path.resolve().as_uri()),
@@ -41,22 +45,37 @@ class Ledger:
         self._writer = threading.Lock()  # SQLite's own waiting sleeps for far too long
         try:
             self._migrate()
+            if self.first_row("SELECT 1 FROM models LIMIT 1 OFFSET 1"):
+                self._has_several.set()
         except (DatabaseError, sqlite3.DatabaseError) as error:
             raise unreadable(path, error) from None
         if view is not None:  # or what is written to a copy would be lost without a word
             event.listen(self._engine, "checkout", _forbid_writing)
+
+    def of(self, model: str | None) -> "Ledger":
+        """The same ledger, as a model sees it."""
+        view = copy.copy(self)
+        view.model = model
+        return view
+
+    def expect_several(self, session: Session) -> None:
+        """In the transaction that adds a model."""
+        self._has_several.set()
+        scope.expect_several(session)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view. Rows stay readable afterwards, except for deferred columns."""
         with Session(self._engine) as session:
             session.connection().exec_driver_sql("BEGIN")
+            scope.begin(session, self.model, self._has_several.is_set())
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         with self._writer, Session(self._engine, expire_on_commit=False) as session:
             session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+            scope.begin(session, self.model, self._has_several.is_set())
             with _with_consequences(session):
                 yield session
             session.commit()
@@ -97,14 +116,17 @@ def _with_consequences(session: Session) -> Iterator[None]:
 
     def collect(*_: object) -> None:
         keeping.open_cases(session, [row for row in session.new if isinstance(row, Request)])
+        parts.place(session, list(session.new))
         changed.update(session.new, session.dirty, session.deleted)
 
     event.listen(session, "before_flush", collect)
     yield
-    session.flush()
-    requests = [row for row in changed if isinstance(row, Request)]
-    keeping.follow(session, requests, [row for row in changed if isinstance(row, Case)])
-    announce(session, requests, has_new_model=any(isinstance(row, Version) for row in changed))
+    with scope.as_model(session, None):
+        speakers = parts.choose_speakers(session, changed)
+        requests = [row for row in changed if isinstance(row, Request)]
+        keeping.follow(session, requests, [row for row in changed if isinstance(row, Case)])
+        models = {row.model_name for row in changed if isinstance(row, Version)}
+        announce(session, speakers, models)
 
 
 def format_of(database: sqlite3.Connection) -> int:

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from sqlalchemy import JSON, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from server_app.ledger import lookup, paging, privacy
 from server_app.ledger.database import Ledger
+from server_app.ledger.models import scope
+from server_app.ledger.models.parts import parts_of
 from server_app.ledger.paging import Page
 from server_app.ledger.records import JobKind
 from server_app.ledger.schemas import JobDocument, Phase, RequestDocument, Summary
@@ -28,8 +30,9 @@ from server_app.ledger.tree import tree_head
 from server_app.state import State
 from unlearning.errors import listing
 from unlearning.io.files import write_file
-from unlearning.protocol.advice import command, with_options
-from unlearning.protocol.documents import Json, Status
+from unlearning.protocol.advice import command, with_model, with_options
+from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
+from unlearning.protocol.targets import natural_order
 from unlearning.settings import SCORES, Settings
 
 FORMAT = 1
@@ -43,16 +46,13 @@ _INTERNAL = {
     "through",
     "begun",
 }  # of a job
+_OF_REQUESTS = {"purged", "upgraded", "written_off"}  # a job's lists
 _UNTIL_SERVED = (  # these fields of a result are null, and the others absent
     *("guarantee", "samples", "model_before", "model_after", "rounds", "seconds", "bytes_up"),
     *("bytes_down", "flops", "metrics", "audit", "fallback", "note"),
     *("near_matches", "same_content", "without_subject"),  # null also where they were not counted
 )
 _UNPURGED = {WRITTEN_OFF: "was written off", DEPARTED: "has left"}
-
-
-def stored_settings(session: Session) -> Settings:
-    return Settings.model_validate(lookup.stored_settings(session))
 
 
 def unpurged_in_words(request: Request) -> list[str]:
@@ -92,11 +92,35 @@ def undo_until(request: Request, settings: Settings) -> float | None:
 
 
 def request_document(request: Request, settings: Settings) -> Json:
+    """With several models, the session that it has decides whether it stands for all its parts."""
+    session = object_session(request)
+    if session is None or not scope.has_several(session):
+        return part_document(request, settings)
+    parts = {one.model_name: part_document(one, settings) for one in parts_of(request)}
+    document = parts[request.model_name]
+    return document if scope.model_of(session) else document | {"models": parts}
+
+
+def part_document(request: Request, settings: Settings) -> Json:
+    session = object_session(request)
+    if session is None or not scope.has_several(session):
+        return _part_document(request, settings)
+    document = _part_document(request, lookup.settings(session, request.model_name))
+    return _naming_model(document, request.model_name)
+
+
+def _naming_model(document: Json, model: str) -> Json:
+    advised = (name for name in ("error", "advice") if document.get(name))
+    return document | {name: with_model(document[name], model) for name in advised}
+
+
+def _part_document(request: Request, settings: Settings) -> Json:
     running = deadline_runs(request)
     age = max(time.time() - received(request), 0) / DAY
     document = RequestDocument(
         id=request.id,
         case=request.case_id,
+        model_name=request.model_name or DEFAULT_MODEL,
         reference=request.reference,
         target=request.shown,
         client=request.client,
@@ -122,16 +146,22 @@ def request_document(request: Request, settings: Settings) -> Json:
         advice=advice(request),
         score=SCORES[settings.task],
     ).stored()
-    if request.status == Status.QUEUED and settings.batch_seconds:
+    if request.status == Status.QUEUED and settings.batch_seconds and not request.is_lookup:
         document["batch_due"] = timestamp(batch_due(request, settings))
     # The first operand puts the id first, and the last one gives `unconfirmed` in full.
     return document | dict.fromkeys(_UNTIL_SERVED) | request.result.stored() | document
 
 
 def job_document(job: Job) -> Json:
+    """Its lists of requests are those of all its parts."""
     shown = {name: value for name, value in job.arguments.items() if name not in _INTERNAL}
-    document = JobDocument(id=job.id, kind=job.kind, status=job.status, error=job.error, **shown)
-    return document.stored()
+    parts = parts_of(job)
+    for name in shown.keys() & _OF_REQUESTS:
+        shown[name] = [*dict.fromkeys(r for one in parts for r in one.arguments.get(name) or ())]
+    stated: Json = {"id": job.id, "kind": job.kind, "status": job.status, "error": job.error}
+    document = JobDocument(**stated, model_name=job.model_name, **shown).stored()
+    is_first = job.model_name == DEFAULT_MODEL
+    return document if is_first else _naming_model(document, job.model_name)
 
 
 def round_in_words(event: Json) -> str:
@@ -143,8 +173,10 @@ def round_in_words(event: Json) -> str:
     }
     phase = "" if event["phase"] in ("train", "replay") else f" ({event['phase']})"
     loss = "" if event["loss"] is None else f", loss {event['loss']:.3f}"
+    model = f" the model {event['model_name']}" if "model_name" in event else ""
+    model = f" in{model}" if model and event["work"] == "forget" else model
     return (
-        f"{doing.get(event['work'], 'Replaying')}{phase}: round {event['round']} of "
+        f"{doing.get(event['work'], 'Replaying')}{model}{phase}: round {event['round']} of "
         f"{event['rounds']}{loss}, {event['seconds']:.1f} s"
     )
 
@@ -165,7 +197,7 @@ def summary(
     document = outline(session, running, client, brief=page is not None)
     if not document["method"]:
         return document
-    settings = stored_settings(session)
+    settings = lookup.settings(session)
     visible = paging.of_client(client)
     requests, total, more = _requests(session, client, page, secret)
     return document | {
@@ -179,14 +211,17 @@ def summary(
 
 def outline(session: Session, running: bool, client: str | None, brief: bool = True) -> Json:
     """The federation, without its requests and their counts."""
-    facts = session.get(Facts, 1)
-    if facts is None:
+    if session.get(Facts, 1) is None:
         return uninitialised("starting" if running else "stopped")
-    settings = stored_settings(session)
+    settings = lookup.settings(session)
     version = lookup.current_version(session)
+    model = lookup.model(session)
     busy = session.scalar(select(Job.kind).filter_by(status=Status.RUNNING))
+    is_new = not (version or model.retired_at)
     working: Phase = "forgetting" if busy else "idle"
-    phase: Phase = "training" if busy == JobKind.TRAIN or not version else working
+    phase: Phase = "training" if busy == JobKind.TRAIN or is_new else working
+    every = lookup.models(session)
+    seen = [model] if scope.model_of(session) else every
     head = lookup.receipt_head(session)
     evaluation = lookup.evaluation(session)
     return Summary(
@@ -207,10 +242,12 @@ def outline(session: Session, running: bool, client: str | None, brief: bool = T
             "settings": settings.stated(),
             "features": list(settings.features),
         },
-        clients=facts.clients if client is None else [client],
-        training=lookup.model(session).training,
+        clients=natural_order({c for one in seen for c in one.clients}) if not client else [client],
+        training=model.training,
         requests=[],
-        written_off=facts.written_off if client is None else [],
+        written_off=sorted({c for one in seen for c in one.written_off}) if not client else [],
+        model_name=model.name,
+        models=[one.name for one in every if not one.retired_at],
         jobs=_latest_jobs(session, brief) if client is None else [],
         receipt_head=head["hash"] if head else None,
         tree_head=tree_head(session, head["number"]) if head else None,
@@ -224,7 +261,8 @@ def _latest_jobs(session: Session, brief: bool) -> list[Json]:
     """If `brief`, without their lists of requests, which may be as long as the history."""
     lists = ("$.purged", "$.upgraded", "$.written_off", "$.recovered") if brief else ()
     arguments = func.json_remove(Job.arguments, *lists, type_=JSON).label("arguments")
-    query = select(Job.id, Job.kind, Job.status, Job.error, arguments).where(lookup.IS_LISTED_JOB)
+    query = select(Job.id, Job.model_name, Job.kind, Job.status, Job.error, arguments)
+    query = query.where(lookup.IS_LISTED_JOB)
     rows = session.execute(query.order_by(Job.number.desc()).limit(_LISTED_JOBS))
     return [job_document(Job(**row._asdict())) for row in rows]
 
@@ -253,7 +291,7 @@ def write_summary(
         requests = list[Json]()
         if document["method"]:
             document["jobs"] = _latest_jobs(session, brief=False)
-        settings = stored_settings(session) if document["method"] else Settings.model_construct()
+        settings = lookup.settings(session) if document["method"] else Settings.model_construct()
         query = select(Request).order_by(Request.number).execution_options(yield_per=100)
         for stored in session.scalars(query):
             if interrupted():

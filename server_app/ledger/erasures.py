@@ -1,6 +1,6 @@
 """Whether an exported copy has learnt from data that was forgotten after it was taken."""
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
@@ -20,6 +20,9 @@ def note_publication(session: Session, version: Version) -> None:
 
 def erasures_since(session: Session, model: str, head: str) -> Json:
     """For an export with this digest, made when the chain of receipts had this head, if any."""
+    if lookup.model(session).retired_at:
+        outdated = {"model": None, "current": False, "erasures": None, "outdated": True}
+        return {"format": 1, **outdated, "retired": True}
     version = lookup.required_version(session)
     is_known = not lookup.is_catching_up(session)
     number = lookup.entry_number(session, head) if head else 0
@@ -40,19 +43,21 @@ def _held_by_copy(session: Session, model: str, entry: int) -> int | None:
     earlier = select(Publication.rounds).where(Publication.digest == model)
     earlier = earlier.where(Publication.entry <= entry).order_by(Publication.entry.desc())
     rounds = session.scalar(earlier.limit(1))
-    results = session.scalars(_served_since(entry)).all()
+    is_own = lookup.MODEL_OF_ENTRY.is_(lookup.model_name(session))
+    results = session.scalars(_served_since(entry, is_own)).all()
     count = sum(_was_learnt(result, rounds) for result in results)
     narrowed = select(ReceiptEntry.number).where(ReceiptEntry.number > entry, _EVENT == "narrowed")
-    if not count and session.scalar(narrowed.limit(1)):  # its recipe has something of their rows
-        count = 1
+    if not count and session.scalar(narrowed.where(is_own).limit(1)):
+        count = 1  # its recipe has something of their rows
     # A copy from a past that a restore has cut off may have rows that this model never had.
     return None if rounds is None and results and not count else count
 
 
-def _served_since(entry: int) -> Select[Result]:
+def _served_since(entry: int, is_own: ColumnElement[bool]) -> Select[Result]:
     """Of the requests that stand, and that were not exact at that entry."""
     guarantee = func.json_extract(ReceiptEntry.entry, "$.content.guarantee")
     is_serving = _EVENT.in_(("forgotten", "replayed", "upgraded", "recovered", "nothing-held"))
+    is_serving = is_serving & is_own
     changed = select(ReceiptEntry.request).where(ReceiptEntry.number > entry, is_serving)
     then = select(guarantee).where(ReceiptEntry.request == Request.id, is_serving)
     then = then.where(ReceiptEntry.number <= entry).order_by(ReceiptEntry.number.desc()).limit(1)

@@ -4,9 +4,21 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, String, cast, func, literal_column, select, true
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    String,
+    cast,
+    func,
+    literal_column,
+    select,
+    true,
+    tuple_,
+)
+from sqlalchemy.orm import Session, aliased, undefer
 
+from server_app.ledger.models import scope
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.records import JOBS, JobData, JobKind, UndoJob
 from server_app.ledger.standing import DUE, UNERASED, Standing
 from server_app.ledger.tables import (
@@ -18,12 +30,13 @@ from server_app.ledger.tables import (
     ReceiptEntry,
     Request,
     Version,
+    new_id,
 )
-from unlearning.errors import InputError, NotFound
-from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
+from unlearning.errors import InputError, NotFound, listing
+from unlearning.protocol.documents import DEFAULT_MODEL, MAX_MODELS, Json, Status
 from unlearning.protocol.evaluations import for_site
-from unlearning.protocol.targets import DELETED
-from unlearning.settings import Recipe
+from unlearning.protocol.targets import DELETED, natural_order
+from unlearning.settings import Recipe, Settings
 
 
 def condition(sql: str) -> ColumnElement[bool]:
@@ -43,6 +56,9 @@ IS_UNCONFIRMED = condition("purge_pending || unpurged != '[]{}'")
 IS_DUE = _stands(DUE)
 IS_UNERASED = _stands(UNERASED)
 IS_LISTED_JOB = condition("kind != 'forget'")
+MODEL_OF_ENTRY = func.coalesce(
+    func.json_extract(ReceiptEntry.entry, "$.content.model_name"), DEFAULT_MODEL
+)
 NO_PURGE = 0  # in place of a purge's number, for a client that only a site's memory says has left
 
 
@@ -50,27 +66,84 @@ def facts(session: Session) -> Facts:
     return session.get_one(Facts, 1)
 
 
-def model(session: Session) -> ModelFacts:
-    return session.get_one(ModelFacts, DEFAULT_MODEL)
+def models(session: Session) -> list[ModelFacts]:
+    """In the order of their adding, with the retired ones."""
+    return list(session.scalars(select(ModelFacts).order_by(ModelFacts.added_at, ModelFacts.name)))
 
 
-def stored_settings(session: Session) -> Json:
-    """The federation's, with the model's recipe."""
-    return facts(session).settings | model(session).recipe
+def live_models(session: Session) -> list[ModelFacts]:
+    return [one for one in models(session) if not one.retired_at]
+
+
+def model_name(session: Session) -> str:
+    """That of the session's model. For the register it is the first that is not retired."""
+    if (name := scope.model_of(session)) or not scope.has_several(session):
+        return name or DEFAULT_MODEL
+    return next((one.name for one in live_models(session)), DEFAULT_MODEL)
+
+
+def model(session: Session, name: str = "") -> ModelFacts:
+    return session.get_one(ModelFacts, name or model_name(session))
+
+
+def chosen_model(session: Session, name: str, may_be_retired: bool = False) -> str:
+    """The one that a caller means. No name means the first model, or else the only one."""
+    known = {one.name: one for one in models(session)} if name or scope.has_several(session) else {}
+    live = [one.name for one in known.values() if not one.retired_at]
+    if not name and (not known or DEFAULT_MODEL in live):
+        return DEFAULT_MODEL
+    if not name and len(live) == 1:
+        return live[0]
+    choice = f"The models are: {listing(live, MAX_MODELS) or 'none'}."
+    if not name:
+        raise InputError(f"Say which model is meant, with --model NAME. {choice}")
+    if name not in known:
+        raise NotFound(f"There is no model {name[:40]!r}. {choice}")
+    if name not in live and not may_be_retired:
+        raise InputError(f"The model {name} is retired. {choice}")
+    return name
+
+
+def clients(session: Session) -> list[str]:
+    """Those that have joined any model."""
+    return natural_order({client for one in models(session) for client in one.clients})
+
+
+def stored_settings(session: Session, name: str = "") -> Json:
+    """The federation's, with the model's own."""
+    return facts(session).settings | model(session, name).recipe
+
+
+def settings(session: Session, name: str = "") -> Settings:
+    """A session checks them once for each model."""
+    key = "settings", name or model_name(session)
+    if key not in session.info:
+        session.info[key] = Settings.model_validate(stored_settings(session, name))
+    found: Settings = session.info[key]
+    return found
 
 
 def store_settings(session: Session, stored: Json) -> None:
-    of_the_recipe = {field.alias for field in Recipe.model_fields.values()}
-    model(session).recipe = {key: stored[key] for key in stored if key in of_the_recipe}
-    facts(session).settings = {key: stored[key] for key in stored if key not in of_the_recipe}
+    """An added model keeps the settings that it was given, and changes none of the others."""
+    own = model(session)
+    its_own = {field.alias for field in Recipe.model_fields.values()} | own.recipe.keys()
+    own.recipe = {key: stored[key] for key in stored if key in its_own}
+    if own.name == DEFAULT_MODEL:
+        facts(session).settings = {key: stored[key] for key in stored if key not in its_own}
+    for key in [key for key in session.info if key[0] == "settings"]:
+        del session.info[key]
+
+
+def _versions(session: Session) -> Select[Version]:
+    return select(Version).filter_by(model_name=model_name(session))
 
 
 def versions(session: Session) -> list[Version]:
-    return list(session.scalars(select(Version).order_by(Version.number)))
+    return list(session.scalars(_versions(session).order_by(Version.number)))
 
 
 def current_version(session: Session) -> Version | None:
-    return session.scalar(select(Version).order_by(Version.number.desc()).limit(1))
+    return session.scalar(_versions(session).order_by(Version.number.desc()).limit(1))
 
 
 def required_version(session: Session) -> Version:
@@ -80,7 +153,8 @@ def required_version(session: Session) -> Version:
 
 
 def last_versions(session: Session, count: int) -> list[Version]:
-    return list(session.scalars(select(Version).order_by(Version.number.desc()).limit(count)))[::-1]
+    latest = _versions(session).order_by(Version.number.desc()).limit(count)
+    return list(session.scalars(latest))[::-1]
 
 
 def version_before(session: Session, ids: Sequence[str]) -> Version | None:
@@ -139,11 +213,12 @@ def undoable_through(session: Session, request_id: str) -> Select[Request]:
     query = select(Request).filter_by(status=Status.DONE, purged_at=None, purge=None)
     if not request_id:
         return query
-    served = func.json_each(Version.requests).table_valued("value")
-    pairs = select(served.c.value).select_from(Version).join(served, true())
-    own = pairs.with_only_columns(Version.number).where(served.c.value == request_id)
-    earlier = pairs.where(Version.number <= own.correlate(None).scalar_subquery())
-    return query.where(Request.id.in_(earlier))
+    own = aliased(Version)
+    of_own, served = (func.json_each(one.requests).table_valued("value") for one in (own, Version))
+    earlier = select(served.c.value, Version.model_name).select_from(own).join(of_own, true())
+    earlier = earlier.join(Version, Version.model_name == own.model_name).join(served, true())
+    earlier = earlier.where(of_own.c.value == request_id, Version.number <= own.number)
+    return query.where(tuple_(Request.id, Request.model_name).in_(earlier))
 
 
 def can_undo(session: Session) -> bool:
@@ -151,18 +226,18 @@ def can_undo(session: Session) -> bool:
     return session.scalar(query.limit(1)) is not None
 
 
-def _of_kind(kind: str) -> ColumnElement[bool]:
+def of_kind(kind: str) -> ColumnElement[bool]:
     return Request.shown.between(f"{kind}:", f"{kind};")  # LIKE would not use the index
 
 
 def deletions(session: Session) -> list[Request]:
     """The requests for rows that a site has deleted."""
-    return list(session.scalars(select(Request).where(_of_kind(DELETED))))
+    return list(session.scalars(select(Request).where(of_kind(DELETED))))
 
 
 def forgotten_classes(session: Session) -> list[str]:
     """Those that were forgotten at every site."""
-    query = select(Request.matched, Request.status, Request.client).where(_of_kind("class"))
+    query = select(Request.matched, Request.status, Request.client).where(of_kind("class"))
     served = [t for t, status, at in session.execute(query) if status == Status.DONE and not at]
     return sorted({name for target in filter(None, served) for name in target["values"]})
 
@@ -170,23 +245,23 @@ def forgotten_classes(session: Session) -> list[str]:
 def departed_clients(session: Session) -> dict[str, int]:
     """The clients that were forgotten whole and for good, each with the number of its purge."""
     query = select(Request.matched, Request.purge).where(
-        Request.purge.is_not(None), _of_kind("client")
+        Request.purge.is_not(None), of_kind("client")
     )
-    excluded = [(one, NO_PURGE) for one in facts(session).excluded if one["kind"] == "client"]
+    excluded = [(one, NO_PURGE) for one in model(session).excluded if one["kind"] == "client"]
     purged = [*session.execute(query.order_by(Request.purge.desc())), *excluded]
     return {client: number for target, number in purged for client in target["values"]}
 
 
 def staying_clients(session: Session) -> set[str]:
     """Those that have trained, and have not been forgotten whole."""
-    query = select(Request.matched).filter_by(status=Status.DONE).where(_of_kind("client"))
-    targets = [*filter(None, session.scalars(query)), *facts(session).excluded]
+    query = select(Request.matched).filter_by(status=Status.DONE).where(of_kind("client"))
+    targets = [*filter(None, session.scalars(query)), *model(session).excluded]
     gone = {client for one in targets if one["kind"] == "client" for client in one["values"]}
     return {client for present in model(session).history for client in present} - gone
 
 
 def last_request_number(session: Session) -> int:
-    return session.scalar(select(func.max(Request.number))) or 0
+    return session.scalar(select(func.max(Request.number)), execution_options=EVERY_MODEL) or 0
 
 
 def receipt_head(session: Session) -> Json | None:
@@ -194,8 +269,9 @@ def receipt_head(session: Session) -> Json | None:
 
 
 def first_entry(session: Session, request: Request) -> Json:
-    """What the first entry of its receipt says."""
+    """What the first entry of its receipt says of its model."""
     query = select(ReceiptEntry.entry).filter_by(request=request.id).order_by(ReceiptEntry.number)
+    query = query.where(MODEL_OF_ENTRY.is_(request.model_name))
     content: Json = session.scalars(query.limit(1)).one()["content"]
     return content
 
@@ -224,12 +300,17 @@ def is_catching_up(session: Session) -> bool:
     return any(job.recovers for job in open_jobs(session))
 
 
-def add_job(session: Session, requester: str, data: JobData) -> Job:
+def add_job(session: Session, requester: str, data: JobData, models: Sequence[str] = ()) -> Job:
+    """For these models, or else for the session's. Returns the first part."""
+    shared = {"id": new_id(), "kind": data.kind, "requester": requester}
     last = last_request_number(session)
-    job = Job(kind=data.kind, requester=requester, arguments=data.stored(), after_request=last)
-    session.add(job)
+    parts = [
+        Job(**shared, arguments=data.stored(), after_request=last, model_name=name)
+        for name in models or [model_name(session)]
+    ]
+    session.add_all(parts)
     session.flush()
-    return job
+    return parts[0]
 
 
 def update_job(session: Session, job: Job, status: Status, **fields: Any) -> None:

@@ -62,6 +62,10 @@ class Result(Record):
     privacy: Json | None = None  # only with noise or secure aggregation
     server_saw: Seen | None = None  # only if rows left the model
     repeated_as: str = ""  # the request by which it was sent again
+    retired: bool = False  # whether the data went with the whole model
+    # Of a request for access.
+    holders: dict[str, int] = {}  # `samples`, by client
+    earlier: Json | None = None  # what remains of rows that requests have taken
 
     @property
     def was_tuned(self) -> bool:
@@ -84,6 +88,7 @@ class JobKind(StrEnum):
     PURGE = "purge"
     WRITE_OFF = "write-off"
     FOLLOW = "follow"
+    LOOKUP = "lookup"
 
 
 class JobData(Record):
@@ -109,6 +114,11 @@ class ForgetJob(JobData):
     kind = JobKind.FORGET
     requests: list[str]
     published: bool = False  # then only the measuring remains
+
+
+class LookupJob(JobData):
+    kind = JobKind.LOOKUP
+    requests: list[str]
 
 
 class RetrainJob(JobData):

@@ -32,7 +32,7 @@ def new_request(
 ) -> Request:
     now = time.time()
     lone_client = target.values[0] if target.kind == "client" and len(target.values) == 1 else None
-    return Request(
+    request = Request(
         target=target.to_json(),
         shown=shown,
         client=target.at or lone_client,
@@ -42,6 +42,8 @@ def new_request(
         received_at=received_at,
         due_at=deadline(received_at or now, settings.deadline_days),
     )
+    request.is_for_all = target.concerns_all_models
+    return request
 
 
 def set_status(request: Request, status: Status, error: str | None = None) -> None:
@@ -64,7 +66,7 @@ def wait_or_fail(request: Request, error: FedforgetError, settings: Settings) ->
         return
     set_status(request, Status.FAILED, str(error))
     # Deleted rows are nobody's request, and their site goes on reporting them.
-    request.outstanding = not request.shown.startswith(f"{DELETED}:")
+    request.outstanding = not (request.shown.startswith(f"{DELETED}:") or request.is_lookup)
 
 
 def hand_over(failed: Request, successor: str) -> None:

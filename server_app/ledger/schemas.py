@@ -13,6 +13,8 @@ class RequestDocument(Record):
 
     id: str
     case: str | None
+    model_name: str
+    models: dict[str, Json] = {}  # with several: the same document, of each model's part
     reference: str | None
     target: str
     client: str | None
@@ -53,6 +55,7 @@ class CaseDocument(Record):
     client: str | None
     person: str | None
     near: bool
+    lookup: bool
     requester: str
     sheet: str | None
     sheet_row: int | None
@@ -86,6 +89,7 @@ class CaseDocument(Record):
     advice: str | None
     letter: str | None
     sent_at: str | None
+    models: list[Json]  # how it stands in each
     # Only where one case is asked for.
     requests: list[Json] = []
     changes: list[Json] = []
@@ -108,6 +112,7 @@ class JobDocument(Record):
 
     id: str
     kind: JobKind
+    model_name: str
     status: Status
     error: str | None
 
@@ -119,6 +124,8 @@ class Summary(Record):
     method: str | None
     phase: Phase
     model: str | None
+    model_name: str = ""
+    models: list[str] = []  # those that are not retired
     task: str = ""
     score: str = ""
     classes: list[str] = []
@@ -140,3 +147,27 @@ class Summary(Record):
     catching_up: bool = False
     privacy: Json | None = None
     server_sees: Seen | None = None
+
+
+class ModelDocument(Record):
+    name: str
+    state: Literal["training", "ready", "retiring", "retired"]
+    method: str
+    task: str
+    score: str
+    data_set: str
+    label_column: str
+    model: str | None
+    test_score: float | None
+    evaluation: Json | None
+    epsilon: float | None
+    clients: list[str]
+    added_at: str | None
+    retired_at: str | None
+    retirement: str | None  # the request
+    error: str | None  # why its first training waits
+
+
+class ModelList(Record):
+    format: int
+    models: list[ModelDocument]

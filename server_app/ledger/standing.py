@@ -34,6 +34,8 @@ UNERASED = (*DUE, Standing.WRITTEN_OFF)
 def standing_of(request: Request) -> Standing:
     """It is erased once it is served and purged, and none of the later objections holds."""
     status = request.status or Status.QUEUED  # a new row has no defaults yet
+    if request.is_lookup:
+        return Standing.CLOSED
     if status in OPEN or (status == Status.FAILED and request.outstanding):
         return Standing.UNSERVED
     if status != Status.DONE:

@@ -7,11 +7,19 @@ import secrets
 import time
 from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import JSON, Dialect, Double, String, TypeDecorator, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    Dialect,
+    Double,
+    PrimaryKeyConstraint,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from server_app.ledger.records import JobData, JobKind, Result, RetrainJob
-from unlearning.protocol.documents import DEFAULT_MODEL, Json, Status
+from unlearning.protocol.documents import DEFAULT_MODEL, LOOKUP, Json, Status
 from unlearning.protocol.targets import Target
 
 JobT = TypeVar("JobT", bound=JobData)
@@ -48,6 +56,19 @@ class Table(DeclarativeBase):
     }
 
 
+class OfModel:
+    """A model's session sees only that model's rows. See `models/scope.py`."""
+
+    model_name: Mapped[str] = mapped_column(default=DEFAULT_MODEL)
+
+
+class Part(OfModel):
+    """A request or a job has a row for each model that it reaches, all with the same id."""
+
+    id: Mapped[str] = mapped_column(default=new_id)
+    speaks: Mapped[bool] = mapped_column(default=True)  # for all: the one that is furthest behind
+
+
 class Facts(Table):
     """The federation's one row. It exists once the settings and the data have been checked."""
 
@@ -55,21 +76,15 @@ class Facts(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     settings: Mapped[Json]  # those that were stated, and are no part of a recipe
     simulated_clients: Mapped[int | None]
-    clients: Mapped[list[str]]
-    excluded: Mapped[list[Json]] = mapped_column(deferred=True)  # by `exclude`, or by recovery
-    purges: Mapped[int] = mapped_column(default=0)  # it orders them, and proves nothing
-    purge_id: Mapped[str | None] = mapped_column(default="")  # of the latest; None if it had none
-    recipients: Mapped[list[str]] = mapped_column(default=list)  # sites that may have an export
     identity: Mapped[str | None]  # the copy of the state that wrote this
     lost_heads: Mapped[list[str]] = mapped_column(default=list)  # of chains that restores cut off
     confirmed: Mapped[str | None]  # the copy of the state that the clients last found up to date
     fingerprints: Mapped[Json] = mapped_column(default=dict)  # of the keys
-    written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
     letterheads: Mapped[Json] = mapped_column(default=dict)  # by site, and "" for the operator's
 
 
 class ModelFacts(Table):
-    """A model's recipe and its training. Its versions and checkpoints have its name."""
+    """A model's recipe, its training, and its dealings with the sites."""
 
     __tablename__ = "models"
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -82,13 +97,25 @@ class ModelFacts(Table):
     evaluation: Mapped[Json | None] = mapped_column(deferred=True)  # the latest, until a purge
     manifests: Mapped[Json] = mapped_column(default=dict, deferred=True)  # a record by client
     announced: Mapped[str | None]  # the digest in the latest notification
+    added_at: Mapped[float] = mapped_column(default=0)  # 0 for the first
+    retired_at: Mapped[float | None]
+    clients: Mapped[list[str]] = mapped_column(default=list)
+    # By `exclude`, by recovery, or by the requests from before it was added.
+    excluded: Mapped[list[Json]] = mapped_column(default=list, deferred=True)
+    purges: Mapped[int] = mapped_column(default=0)  # it orders them, and proves nothing
+    purge_id: Mapped[str | None] = mapped_column(default="")  # of the latest; None if it had none
+    recipients: Mapped[list[str]] = mapped_column(default=list)  # sites that may have an export
+    written_off: Mapped[list[str]] = mapped_column(default=list)  # no purge waits for these
 
 
-class Request(Table):
+class Request(Part, Table):
     __tablename__ = "requests"
-    __table_args__ = (UniqueConstraint("requester", "key"),)
+    __table_args__ = (UniqueConstraint("id", "model_name"), UniqueConstraint("requester", "key"))
+    # Of a new one, until `models/parts.py` has given it a row for each model.
+    is_for_all = False
+    keeps_method = False  # or else each model uses its own
+
     number: Mapped[int] = mapped_column(primary_key=True)
-    id: Mapped[str] = mapped_column(unique=True, default=new_id)
     case_id: Mapped[str | None] = mapped_column(index=True)  # None only until its first commit
     requester: Mapped[str]
     key: Mapped[str | None]
@@ -132,6 +159,11 @@ class Request(Table):
     def taken(self) -> Target:
         """What it matched or, if it was never served, what it asks for."""
         return Target.from_json(self.matched or self.target)
+
+    @property
+    def is_lookup(self) -> bool:
+        """Whether it asks what is held of a person, and changes nothing."""
+        return self.method == LOOKUP
 
 
 class CaseColumns:
@@ -193,10 +225,10 @@ class Subject(Table):
     request: Mapped[int] = mapped_column(primary_key=True)
 
 
-class Job(Table):
+class Job(Part, Table):
     __tablename__ = "jobs"
+    __table_args__ = (UniqueConstraint("id", "model_name"),)
     number: Mapped[int] = mapped_column(primary_key=True)
-    id: Mapped[str] = mapped_column(unique=True, default=new_id)
     kind: Mapped[JobKind]
     requester: Mapped[str]
     arguments: Mapped[Json]  # a `JobData` of its kind
@@ -213,12 +245,11 @@ class Job(Table):
         return self.kind == JobKind.RETRAIN and self.read(RetrainJob).recovered is not None
 
 
-class Version(Table):
+class Version(OfModel, Table):
     """A published model. The last is current; the others remain for undo, until a purge."""
 
     __tablename__ = "versions"
     number: Mapped[int] = mapped_column(primary_key=True)
-    model_name: Mapped[str] = mapped_column(default=DEFAULT_MODEL)
     digest: Mapped[str]
     model: Mapped[Json]
     rounds: Mapped[int]  # of training, in all
@@ -245,10 +276,10 @@ class VersionPart(Table):
     digest: Mapped[str] = mapped_column(primary_key=True)
 
 
-class Checkpoint(Table):
+class Checkpoint(OfModel, Table):
     __tablename__ = "checkpoints"
-    name: Mapped[str] = mapped_column(primary_key=True)
-    model_name: Mapped[str] = mapped_column(default=DEFAULT_MODEL)
+    __table_args__ = (PrimaryKeyConstraint("name", "model_name"),)
+    name: Mapped[str]
     model: Mapped[Json]
     answered: Mapped[list[list[str]]]
     cost: Mapped[Json]

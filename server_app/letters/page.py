@@ -11,8 +11,10 @@ from server_app.ledger import documents, lookup
 from server_app.ledger.cases.documents import CaseDocuments
 from server_app.ledger.cases.holding import Attempt, Holding, holding_of
 from server_app.ledger.cases.listing import Selection
+from server_app.ledger.models import lifetime
 from server_app.ledger.standing import timestamp
 from server_app.ledger.tables import Case
+from server_app.letters.access import access_wording
 from server_app.letters.template import TEMPLATE
 from server_app.letters.wording import Matter, wording
 from server_app.receipts.chain import subject_hash
@@ -20,10 +22,10 @@ from server_app.receipts.issuing import Receipts
 from server_app.state import State
 from unlearning.errors import InputError, listing
 from unlearning.protocol.documents import CaseState, Json, Status, day_in_words
-from unlearning.protocol.targets import Target, is_pseudonym, pseudonym
+from unlearning.protocol.targets import MODEL, Target, is_pseudonym, pseudonym
 
 _PAGE = Environment(autoescape=True, undefined=StrictUndefined).from_string(TEMPLATE)
-_WITH_RECEIPTS = (Status.DONE, Status.UNDONE, Status.NOTHING_HELD)
+_WITH_RECEIPTS = (Status.DONE, Status.UNDONE, Status.NOTHING_HELD, Status.ANSWERED)
 
 
 def fingerprint(state: State) -> str:
@@ -40,7 +42,7 @@ class Letters:
         self._state = state
         self._selection = selection
         self._session = selection.session
-        self._settings = documents.stored_settings(self._session)
+        self._settings = lookup.settings(self._session)
         self._receipts = Receipts(state)
 
     @property
@@ -57,9 +59,14 @@ class Letters:
         holding = holding_of(self._session, case)
         (document,) = CaseDocuments(self._selection, self._settings).of([case])
         subject = subject.strip()
-        name = self._pseudonym_of(subject, case, holding) if subject else case.person
+        name = self._pseudonym_of(subject, case, holding) if subject else holding.current.person
         receipt = self._receipt(holding, name, subject)
-        text = wording(self._matter(document, holding, subject))
+        if document["lookup"]:
+            text = access_wording(document, _records(holding.current.asked, subject))
+        else:
+            each = zip(document["models"], holding.models, strict=True)
+            matters = [self._matter(document | found, one, subject) for found, one in each]
+            text = wording(document, matters, self._later_models(holding))
         client = self._selection.client
         letterhead = self.letterhead
         html = _PAGE.render(
@@ -78,13 +85,17 @@ class Letters:
         stated = {name: document[name] for name in ("id", "reference", "state", "outcome")}
         return {"format": 1, **stated, "title": text.title, "html": html}
 
+    def _later_models(self, holding: Holding) -> list[str]:
+        later = lifetime.added_since(self._session, holding.current.request)
+        return [name for name in later if all(name != one.model for one in holding.models)]
+
     def _matter(self, document: Json, holding: Holding, subject: str) -> Matter:
         asked = holding.current.asked
         basis = None
         searched = []
         if holding.basis:
             request = holding.basis.request
-            basis = documents.request_document(request, self._settings)
+            basis = documents.part_document(request, self._settings)
             basis["doubts"] = request.result.unconfirmed
             if document["state"] == CaseState.NOTHING_HELD:
                 searched = lookup.first_entry(self._session, request)["confirmed_by"]
@@ -100,7 +111,8 @@ class Letters:
 
     def _receipt(self, holding: Holding, name: str | None, subject: str) -> Json | None:
         """That of the request on which the answer rests, if the reader may see that one."""
-        candidates = [holding.basis if holding.standing else None, holding.current]
+        others = (one.current for one in holding.models)
+        candidates = [holding.basis if holding.standing else None, holding.current, *others]
         for attempt in filter(None, candidates):
             request = attempt.request
             if request.status in _WITH_RECEIPTS and self._selection.client in (
@@ -155,6 +167,8 @@ def _records(target: Target, subject: str) -> str:
         "class": f"all records in the category {listing(target.values)}",
         "deleted": "the records that were deleted or corrected",
     }
+    if target.kind == MODEL:
+        return "all records"
     if target.kind == "client":
         return f"all records of the site {listing(target.values)}"
     return kinds.get(target.kind, kinds["deleted"]) + where

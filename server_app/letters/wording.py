@@ -1,6 +1,7 @@
 """What a letter says. Only a case that is erased may be called so."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from server_app.ledger.tables import DEPARTED
@@ -43,6 +44,23 @@ _VERDICTS = {
 }
 _WORDS = {"client": "site", "Client": "Site", "row": "record", "rows": "records"}
 _WORDS |= {"manifest": "list of records", "purge": "deletion"}
+_AS_GIVEN = (
+    "The answer holds for that day, and for the identifier as it was given to us. It does not "
+    "cover records under another identifier, so tell us if it may have been mistyped. Any that "
+    "are collected later under this one will not be trained on."
+)
+_OF_ALL_MODELS = (_AS_GIVEN, _COPIES, _OWN_FILES, _ENTRY)
+_TITLES = {  # for several models
+    CaseState.WAITING: "We have received the request",
+    CaseState.FAILED: "The request has not been carried out in every model",
+    CaseState.INEXACT: "The records have not been removed from every model yet",
+    CaseState.REMOVED: "The records have been removed from the current models",
+    CaseState.WRITTEN_OFF: "The records have been removed from the current models",
+    CaseState.ERASED: "The records have been erased from all our models",
+    CaseState.NOTHING_HELD: "Our models hold nothing under this identifier",
+    CaseState.NO_MATCH: "The request matched nothing",
+    CaseState.WITHDRAWN: "The request was withdrawn",
+}
 Sections = dict[str, list[str]]  # paragraphs, by heading
 
 
@@ -63,26 +81,52 @@ class Matter:
     has_begun: bool  # whether some of the records have gone, although the case is not served
 
 
-def wording(matter: Matter) -> Wording:
-    case = matter.case
-    asked = [
-        f"On {day(case['received_at'])} we received a request to remove {matter.records} from a "
-        "machine-learning model."
-    ]
+def wording(case: Json, matters: Sequence[Matter], later: Sequence[str]) -> Wording:
+    """There is a matter for each model, and the `later` ones were added after the request."""
+    is_alone = len(matters) == 1 and not later
+    models = "a machine-learning model" if is_alone else "our machine-learning models"
+    request = the_request(case, f"to remove {matters[0].records} from {models}")
+    if is_alone:
+        own = _of_one_model(matters[0])
+        return Wording(own.title, request | own.sections)
+    sections = dict(request)
+    common: list[str] = []
+    for matter in matters:
+        own = _of_one_model(matter)
+        said = [paragraph for some in own.sections.values() for paragraph in some]
+        common += [paragraph for paragraph in said if paragraph in _OF_ALL_MODELS]
+        heading = f"The model “{matter.case['model_name']}”: {own.title[0].lower()}{own.title[1:]}"
+        sections[heading] = [paragraph for paragraph in said if paragraph not in _OF_ALL_MODELS]
+    if later:
+        sections["Later models"] = [
+            f"We have added these models since: {listing(later)}. They have never learnt from "
+            "the records, and never will."
+        ]
+    sections |= {"What remains": list(dict.fromkeys(common))} if common else {}
+    is_partial = case["near_matches"] or case["without_subject"] or case["unmatched"]
+    caveat = ", but others may remain" if is_partial and case["guarantee"] == "exact" else ""
+    return Wording(_TITLES[case["state"]] + caveat, sections)
+
+
+def the_request(case: Json, wish: str) -> Sections:
+    asked = [f"On {day(case['received_at'])} we received a request {wish}."]
     if case["extension"]:
         until = day(case["deadline"])
         asked.append(f"We have extended its deadline to {until}. The reason: {case['extension']}")
-    if case["state"] == CaseState.WITHDRAWN:
-        rest = _withdrawn(matter)
-    elif matter.basis is None:
-        rest = _unserved(matter)
-    elif case["state"] == CaseState.NOTHING_HELD:
-        rest = _nothing_held(matter, matter.basis)
-    elif case["state"] == CaseState.INEXACT:
-        rest = _inexact(matter, matter.basis)
-    else:
-        rest = _removed(matter, matter.basis)
-    return Wording(rest.title, {"The request": asked} | rest.sections)
+    return {"The request": asked}
+
+
+def _of_one_model(matter: Matter) -> Wording:
+    state = matter.case["state"]
+    if state == CaseState.WITHDRAWN:
+        return _withdrawn(matter)
+    if matter.basis is None:
+        return _unserved(matter)
+    if state == CaseState.NOTHING_HELD:
+        return _nothing_held(matter, matter.basis)
+    if matter.basis.get("retired"):
+        return _retired(matter, matter.basis)
+    return (_inexact if state == CaseState.INEXACT else _removed)(matter, matter.basis)
 
 
 def unconfirmed_in_words(unpurged: dict[str, str]) -> list[str]:
@@ -116,7 +160,11 @@ def _unserved(matter: Matter) -> Wording:
 
 def _withdrawn(matter: Matter) -> Wording:
     outcome = ["We have taken back all that we did because of this request."]
-    if matter.basis:
+    if matter.case["retired"]:
+        outcome = ["We have retired this model."]
+    elif matter.basis and matter.is_own:
+        outcome = ["We have not taken the removal back from this model."]
+    elif matter.basis:
         outcome.append("Another request covers the same records, and that one stands.")
         outcome.append(STRENGTHS[matter.basis["guarantee"]])
     else:
@@ -128,19 +176,17 @@ def _withdrawn(matter: Matter) -> Wording:
 
 
 def _nothing_held(matter: Matter, basis: Json) -> Wording:
+    title = "The model holds nothing under this identifier"
+    if not matter.searched:
+        found = "No site that the request concerns gives its records to this model."
+        return Wording(title, {"What we found": [found, *_doubts(basis["unconfirmed"])]})
     found = (
         f"On {day(matter.case['served_at'])} we asked every site that the request concerns: "
         f"{listing(matter.searched)}. Each confirmed that it has no such record, neither in the "
         "data that it provides for the model nor among the records that the model is trained on. "
         "So there was nothing to remove."
     )
-    limits = (
-        "The answer holds for that day, and for the identifier as it was given to us. It does not "
-        "cover records under another identifier, so tell us if it may have been mistyped. Any that "
-        "are collected later under this one will not be trained on."
-    )
-    covers = [limits, *_doubts(basis["unconfirmed"]), _OWN_FILES, _ENTRY]
-    title = "The model holds nothing under this identifier"
+    covers = [_AS_GIVEN, *_doubts(basis["unconfirmed"]), _OWN_FILES, _ENTRY]
     return Wording(title, {"What we found": [found], "What this covers": covers})
 
 
@@ -193,6 +239,17 @@ def _removed(matter: Matter, basis: Json) -> Wording:
         "What remains": [*missed, *copies, _COPIES, _OWN_FILES, _ENTRY],
     }
     return Wording(title, sections)
+
+
+def _retired(matter: Matter, basis: Json) -> Wording:
+    case = matter.case
+    is_erased = case["state"] == CaseState.ERASED
+    done = "We have retired this model, and deleted every version of it that we kept."
+    if is_erased:
+        done += f" The sites have done so too, which was complete on {day(case['erased_at'])}."
+    copies = [*_earlier_versions(case, basis), *unconfirmed_in_words(case["unconfirmed"])]
+    title = "The model has been deleted" if is_erased else "The model has been retired"
+    return Wording(title, {"What we did": [done], "What remains": [*copies, _COPIES, _ENTRY]})
 
 
 def _counted(matter: Matter) -> list[str]:
@@ -249,6 +306,8 @@ def _earlier_versions(case: Json, basis: Json) -> list[str]:
     if case["state"] != CaseState.REMOVED:
         return []
     if not basis["purged_at"]:
+        if basis.get("retired"):
+            return ["The sites have yet to delete it."]
         until = f", until {day(basis['undo_until'])}" if basis["undo_until"] else ""
         return [f"We still keep the version of the model from before the request{until}."]
     if pending := listing(basis["purge_pending"]):

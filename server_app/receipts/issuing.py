@@ -10,8 +10,10 @@ from sqlalchemy.orm import Session
 
 from server_app.keys import signing_key
 from server_app.ledger import lookup, merkle
-from server_app.ledger.standing import timestamp
-from server_app.ledger.tables import ReceiptEntry, Request
+from server_app.ledger.models import scope
+from server_app.ledger.models.parts import is_erased_everywhere, parts_of
+from server_app.ledger.standing import is_erased, timestamp
+from server_app.ledger.tables import Job, ReceiptEntry, Request
 from server_app.ledger.tree import add_leaf, nodes_of
 from server_app.receipts import chain
 from server_app.state import State
@@ -34,6 +36,11 @@ NOTHING_HELD = (
     "model was trained on. None has a row under these ids. Any that come later stay out of "
     "training."
 )
+RETIRED = (
+    "The whole model is retired. The server has deleted every version of it, and each site deletes "
+    "what it has of it."
+)
+LOOKED_UP = "The sites that train this model have counted their rows of this person."
 _LISTED_PSEUDONYMS = 100
 
 
@@ -54,11 +61,20 @@ class Receipts:
 
     def add(self, session: Session, request: Request, event: str, **content: object) -> None:
         stated = {"event": event, "time": timestamp(time.time()), **content}
+        stated |= {"model_name": request.model_name} if scope.has_several(session) else {}
+        self._append(session, request.id, stated)
+
+    def add_model(self, session: Session, job: Job, **content: object) -> None:
+        """That a model was added. The entry has the id of its first training."""
+        stated = {"event": "model-added", "time": timestamp(time.time()), **content}
+        self._append(session, job.id, stated | {"model_name": job.model_name, "by": job.requester})
+
+    def _append(self, session: Session, name: str, stated: Json) -> None:
         # A session is one transaction. Looking again would flush a batch request by request.
         head = session.info.get("receipt_head") or lookup.receipt_head(session)
-        entry = chain.next_entry(head, request.id, stated, self._key)
+        entry = chain.next_entry(head, name, stated, self._key)
         session.info["receipt_head"] = entry
-        session.add(ReceiptEntry(number=entry["number"], request=request.id, entry=entry))
+        session.add(ReceiptEntry(number=entry["number"], request=name, entry=entry))
         add_leaf(session, entry)
 
     def add_forgotten(self, session: Session, request: Request, event: str) -> None:
@@ -71,7 +87,7 @@ class Receipts:
             event,
             **_asked(request),
             method=result.served_by or request.method,
-            **guarantee_fields(result.guarantee),
+            **guarantee_fields(result.guarantee, result.retired),
             **{name: getattr(result, name) for name in fields},
             **result.misses,
             reconciled=result.reconciled,
@@ -86,6 +102,10 @@ class Receipts:
         found: Json = {"meaning": NOTHING_HELD, "confirmed_by": list(clients), "model": model}
         found["unconfirmed"] = request.result.unconfirmed
         self.add(session, request, "nothing-held", **_asked(request), **found)
+
+    def add_answer(self, session: Session, request: Request, model: str | None) -> None:
+        found = request.result.stored() | {"meaning": LOOKED_UP, "model": model}
+        self.add(session, request, "looked-up", **_asked(request), **found)
 
     def salt(self, pseudonym: str) -> str:
         """Only a letter has it, so that the ledger's hash of an id invites no guessing."""
@@ -116,6 +136,7 @@ class Receipts:
         if earlier and (earlier[0] > size or merkle.root(nodes, 0, earlier[0]) != earlier[1]):
             raise WorkError(f"This log never had the head {head}. Was it restored or rewritten?")
         proofs = chain.proofs([*of_request, last], nodes, size, earlier[0] if earlier else None)
+        proofs |= _models(request)
         if earlier or not head:
             entries = of_request if last in of_request else [*of_request, last]
             return chain.receipt(request.id, entries, self._key, proofs, chain.WITH_GAPS)
@@ -130,8 +151,28 @@ class Receipts:
         return chain.receipt(None, entries, self._key, proofs)
 
 
-def guarantee_fields(guarantee: Guarantee | None) -> Json:
-    return {"guarantee": guarantee, "meaning": GUARANTEES[str(guarantee)]}
+def guarantee_fields(guarantee: Guarantee | None, is_retired: bool = False) -> Json:
+    return {
+        "guarantee": guarantee,
+        "meaning": RETIRED if is_retired else GUARANTEES[str(guarantee)],
+    }
+
+
+def _models(request: Request) -> Json:
+    """How it stands in each, since one that has not served it yet has no entry."""
+    if len(parts := parts_of(request)) == 1:
+        return {}
+    return {
+        "erased": is_erased_everywhere(request),
+        "models": {
+            one.model_name: {
+                "status": one.status,
+                "guarantee": one.result.guarantee,
+                "erased": is_erased(one),
+            }
+            for one in parts
+        },
+    }
 
 
 def _asked(request: Request) -> Json:

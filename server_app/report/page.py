@@ -65,7 +65,7 @@ def render(
     with ledger.read() as session:
         summary = documents.summary(session, False, client, Page(1))
         begun = bool(summary["method"])  # until then there are no requests either
-        settings = documents.stored_settings(session) if begun else Settings.model_construct()
+        settings = lookup.settings(session) if begun else Settings.model_construct()
         curve = lookup.model(session).curve if begun else []
 
         def latest(limit: int, *conditions: ColumnElement[bool]) -> list[Json]:

@@ -4,7 +4,7 @@ import hmac
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
 from typing import TypeVar
@@ -12,17 +12,24 @@ from typing import TypeVar
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from server_app import adding
 from server_app.export import export_files, is_confirmed
 from server_app.forgetting import evaluation
-from server_app.forgetting.dry_run import NoModelYet, dry_run
+from server_app.forgetting.dry_run import NoModelYet, dry_run_of_all
 from server_app.forgetting.searching import search
 from server_app.jobs.audit import require_auditable
 from server_app.jobs.classes import require_nothing_to_undo
-from server_app.jobs.undo import require_undoable
+from server_app.jobs.undo import require_not_retiring, require_undoable_now
+from server_app.jobs.write_off import may_be_owed
 from server_app.kit_status import read_kit_status
-from server_app.ledger import documents, lookup, standing
+from server_app.ledger import documents, lookup
+from server_app.ledger.cases.changes import take_back
 from server_app.ledger.database import Ledger
 from server_app.ledger.erasures import erasures_since
+from server_app.ledger.models import lifetime
+from server_app.ledger.models.listing import model_list
+from server_app.ledger.models.parts import parts_of
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.paging import Page
 from server_app.ledger.records import (
     AuditJob,
@@ -31,21 +38,21 @@ from server_app.ledger.records import (
     PurgeJob,
     RetrainJob,
     TrainJob,
-    UndoJob,
     WriteOffJob,
 )
 from server_app.ledger.register import register
-from server_app.ledger.requests import set_status
 from server_app.ledger.tables import CaseChange, Request
 from server_app.report.page import render
-from server_app.server import Server
+from server_app.server import Models, Server
 from server_app.service.access import (
     RateLimit,
     changeable,
+    require_may_name_people,
     searchable,
     visible,
 )
 from server_app.service.cases import CaseApi
+from server_app.service.conditions import conditions
 from server_app.service.confidentiality import shown_to
 from server_app.service.drafting import Drafts
 from server_app.service.importing import Import, sheet_id
@@ -58,10 +65,11 @@ from strategies.queries.evaluating import Question, require_answerable
 from unlearning.errors import InputError, Unavailable
 from unlearning.export.files import Files
 from unlearning.io.table import column_name
-from unlearning.protocol.documents import Json, SheetRow, Status
+from unlearning.protocol.documents import DEFAULT_MODEL, LOOKUP, Json, SheetRow, Status
 from unlearning.protocol.targets import Target, natural_order, resolve
 from unlearning.recipes.configuration import with_classes
-from unlearning.settings import Settings
+from unlearning.registry import DEFAULT_METHOD, load_method, own_method
+from unlearning.settings import Settings, Value
 
 T = TypeVar("T")
 Asked = tuple[Target, str, str | None, float | None]
@@ -89,7 +97,7 @@ class RequestApi:
 
     def open(self, server: Server) -> None:
         """Until now only `status` could be answered: the classes and clients were not known."""
-        self._server = server
+        self._models = server.models
         with self.ledger.read() as session:
             self._simulated = bool(lookup.facts(session).simulated_clients)
         self._open.set()
@@ -100,13 +108,14 @@ class RequestApi:
 
     @property
     def settings(self) -> Settings:
+        """The federation's, with the recipe of its first model."""
         return self._federation.settings
 
     @property
-    def server(self) -> Server:
+    def models(self) -> Models:
         if not self._open.wait(_STARTING_SECONDS):
             raise Unavailable("The federation is still waiting for its clients. Try again later.")
-        return self._server
+        return self._models
 
     @property
     def cases(self) -> CaseApi:
@@ -126,13 +135,62 @@ class RequestApi:
         dry_run: bool = False,
         reference: str = "",
         received: str = "",
+        model: str = "",
     ) -> Json:
         caller.require("operator", "client")
-        draft = self._drafts.draft(caller, asked, method, reference, received)
-        if dry_run:
-            preview = self._preview(Target.from_json(draft.target), draft.method)
-            return shown_to(caller, {"target": draft.shown} | preview)
-        return self._record(caller, draft, key)
+        load_method(method or DEFAULT_METHOD)
+        draft = self._drafts.draft(caller, asked, method, reference, received, model)
+        if not dry_run:
+            return self._record(caller, draft, key)
+        target = Target.from_json(draft.target)
+        servers = self._drafts.reached(target, model)
+        methods = {one: method or own_method(target, one.settings) for one in servers}
+        preview = self._between_rounds(lambda: dry_run_of_all(methods, target))
+        return shown_to(caller, {"target": draft.shown} | preview)
+
+    def lookup(
+        self, caller: Caller, asked: Target, key: str = "", reference: str = "", received: str = ""
+    ) -> Json:
+        """A request for access. Returns its case."""
+        require_may_name_people(caller)
+        if asked.kind != "subject" or len(asked.values) > 1 or asked.near:
+            raise InputError("A lookup is of one person. Write subject:ID.")
+        draft = self._drafts.draft(caller, asked, LOOKUP, reference, received)
+        return self.cases.one(caller, self._record(caller, draft, key)["id"])
+
+    def add_model(self, caller: Caller, name: str, given: Mapping[str, Value]) -> Json:
+        """Returns its first training, once the sites have checked their data for it."""
+        caller.require("operator")
+        adding.checked_settings(self.models, name, given)
+        job = self._between_rounds(lambda: adding.add(self.models, name, given, caller.name))
+        self.models.events.emit("model-added", name=name, by=caller.name)
+        self.wake.set()
+        return self.status(caller, job.id)
+
+    def retire_model(self, caller: Caller, name: str) -> Json:
+        """Returns the request, which is erased once every site has purged the model."""
+        caller.require("operator")
+        if not name:
+            raise InputError("Say which model is to be retired.")
+        server = self.models.named(name, may_be_retired=True)
+        with self.ledger.write() as session:
+            if (request := lifetime.retirement(session, name)) is None:
+                if len(lookup.live_models(session)) == 1:
+                    raise InputError(
+                        f"{name} is the federation's only model. Add its successor first."
+                    )
+                request = lifetime.retire(session, lookup.model(session, name), caller.name)
+        server.is_retired = True
+        self.wake.set()
+        return self.status(caller, request.id)
+
+    def list_models(self, caller: Caller) -> Json:
+        with self.models.ledger.read() as session:
+            document = model_list(session, caller.client)
+        for one in (one for one in document["models"] if one["name"] in self.models):
+            refused = self.models[one["name"]].clients.snapshot.refused
+            one["refused"] = [] if one["retired_at"] or caller.client else list(refused)
+        return shown_to(caller, document)
 
     def import_rows(
         self, caller: Caller, rows: Sequence[SheetRow], method: str = "", dry_run: bool = False
@@ -141,30 +199,36 @@ class RequestApi:
         if dry_run:
             return sheet.preview(self._search)
         document = sheet.record()
-        self.server.events.emit("imported", requests=document["new"], by=caller.name)
+        self.models.events.emit("imported", requests=document["new"], by=caller.name)
         self.wake.set()
         return document
 
     def sheet_id(self, rows: Sequence[SheetRow]) -> str:
         return sheet_id(self._secret, rows)
 
-    def status(self, caller: Caller, name: str = "", page: Page | None = None) -> Json:
-        return shown_to(caller, self._status(caller, name, page))
+    def status(
+        self, caller: Caller, name: str = "", page: Page | None = None, model: str = ""
+    ) -> Json:
+        """With a `model`, it shows that one and its part of each request."""
+        return shown_to(caller, self._status(caller, name, page, self._view(model)))
 
-    def outline(self, caller: Caller) -> Json:
+    def outline(self, caller: Caller, model: str = "") -> Json:
         """The federation's status, without all that grows with the number of requests."""
-        with self.ledger.read() as session:
+        with self._view(model).read() as session:
             document = documents.outline(session, True, caller.client)
         return shown_to(caller, document | self._as_it_runs(caller.client))
 
+    def _view(self, model: str) -> Ledger:
+        return self.models.named(model, may_be_retired=True).ledger if model else self.ledger
+
     def _as_it_runs(self, client: str | None) -> Json:
-        phase = {"progress": self._server.progress} if self.is_open else _STARTING
+        phase = {"progress": self._models.progress} if self.is_open else _STARTING
         return phase | self._details(client) | {"time": time.time()}
 
-    def _status(self, caller: Caller, name: str, page: Page | None) -> Json:
-        progress = {"progress": self._server.progress if self.is_open else None}
+    def _status(self, caller: Caller, name: str, page: Page | None, ledger: Ledger) -> Json:
+        progress = {"progress": self._models.progress if self.is_open else None}
         page = page and searchable(caller, page)
-        with self.ledger.read() as session:
+        with ledger.read() as session:
             if not name:
                 if page and page.before:
                     visible(session, caller, page.before)
@@ -175,89 +239,110 @@ class RequestApi:
             if job and (caller.client is None or job.requester == caller.name):
                 return documents.job_document(job) | progress
             request = visible(session, caller, name)
-            settings = documents.stored_settings(session)
+            settings = lookup.settings(session)
             return documents.request_document(request, settings) | progress
 
     def cancel(self, caller: Caller, request_id: str) -> Json:
-        settings = self.server.settings
-        with self.ledger.write() as session:
+        with self.models.ledger.write() as session:
             request = changeable(session, caller, request_id)
-            if (now := request.status) not in _UNSERVED:
+            require_not_retiring(request)
+            parts = [part for part in parts_of(request) if not part.result.retired]
+            for now in (part.status for part in parts or [request] if part.status not in _UNSERVED):
                 fix = " Once it is done, undo it." if now in (Status.RUNNING, Status.DONE) else ""
                 fix = " Undo it instead." if now == Status.NOTHING_HELD else fix
-                raise InputError(f"Request {request.id} is {now}: too late to cancel.{fix}")
-            if now != Status.CANCELLED:
+                where = " in a model" * (len(parts) > 1)
+                raise InputError(f"Request {request.id} is {now}{where}: too late to cancel.{fix}")
+            if request.status != Status.CANCELLED:
                 _note_taken_back(session, caller, request)
-            set_status(request, Status.CANCELLED)
-        self.server.events.emit("request", id=request.id, status=Status.CANCELLED, by=caller.name)
-        return documents.request_document(request, settings)
+            take_back(session, parts, caller.name)
+        self.models.events.emit("request", id=request.id, status=Status.CANCELLED, by=caller.name)
+        return self._request(caller, request.id)
 
     def undo(self, caller: Caller, request_id: str) -> Json:
-        settings = self.server.settings
-        with self.ledger.write() as session:
+        with self.models.ledger.write() as session:
             request = changeable(session, caller, request_id)
-            require_undoable(request, settings)
-            until = documents.undo_until(request, settings)
-            if until is not None and until <= time.time():
-                raise InputError(
-                    f"Request {request.id} could be undone until {standing.timestamp(until)} "
-                    "(undo-hours), and is about to be purged."
-                )
-            if (job := lookup.open_undo(session, request.id)) is None:
-                job = lookup.add_job(session, caller.name, UndoJob(request=request.id))
+            parts = [part for part in parts_of(request) if not part.result.retired]
+            served = [part for part in parts if part.status in (Status.DONE, Status.NOTHING_HELD)]
+            for part in served or [request]:
+                require_undoable_now(part, lookup.settings(session, part.model_name))
+            job, is_new = take_back(session, parts, caller.name)
+            if job is None:
+                raise InputError(f"Request {request.id} is of a retired model, and final.")
+            if is_new:
                 _note_taken_back(session, caller, request)
+            document = documents.job_document(job)
         self.wake.set()
-        return documents.job_document(job)
+        return document
 
-    def audit(self, caller: Caller, request_id: str) -> Json:
+    def audit(self, caller: Caller, request_id: str, model: str = "") -> Json:
         caller.require("operator")
-        with self.ledger.read() as session:
-            require_auditable(lookup.request(session, request_id))
-        return self._queue(caller, AuditJob(request=request_id))
+        with self._view(model).read() as session:
+            request = lookup.request(session, request_id)
+            require_auditable(request)
+            parts = [request] if model else parts_of(request)
+        names = [one.model_name for one in parts if one.status == Status.DONE]
+        live = [name for name in names if not self.models[name].is_retired]
+        return self._queue(caller, AuditJob(request=request_id), live or names[:1])
 
-    def retrain(self, caller: Caller) -> Json:
-        return self._queue(caller, RetrainJob())
+    def retrain(self, caller: Caller, model: str = "") -> Json:
+        """Without a `model`: each that has an inexact result, or else the usual one."""
+        caller.require("operator")
+        owing = []
+        for server in () if model else self.models.live:
+            with server.ledger.read() as session:
+                owing += [server.name] if lookup.inexact(session) else []
+        return self._queue(caller, RetrainJob(), owing or [self.models.named(model).name])
 
-    def report(self, caller: Caller) -> Json:
-        html = render(self.server.ledger, client=caller.client, shown=partial(shown_to, caller))
+    def report(self, caller: Caller, model: str = "") -> Json:
+        ledger = self._view(model) if model else self.models.ledger
+        html = render(ledger, client=caller.client, shown=partial(shown_to, caller))
         return {"format": 1, "html": html}
 
-    def evaluate(self, caller: Caller, threshold: float, positive: str, by: str) -> Json:
+    def evaluate(
+        self, caller: Caller, threshold: float, positive: str, by: str, model: str = ""
+    ) -> Json:
         caller.require("operator")
+        server = self.models.named(model)
         question = Question(threshold, positive, column_name(by))
-        require_answerable(question, self.server.settings)
-        return self._between_rounds(lambda: evaluation.evaluate(self.server, question))
+        require_answerable(question, server.settings)
+        return self._between_rounds(lambda: evaluation.evaluate(server, question))
 
-    def latest_evaluation(self, caller: Caller) -> Json | None:
-        with self.server.ledger.read() as session:
+    def latest_evaluation(self, caller: Caller, model: str = "") -> Json | None:
+        with self.models.named(model).ledger.read() as session:
             return lookup.evaluation(session, caller.client)
 
     def purge(self, caller: Caller, through: str = "") -> Json:
         """`through` a request, it leaves alone all that was served later, and all that waits."""
-        return self._queue(caller, PurgeJob(all=not through, through=through))
+        names = [server.name for server in self.models.live]
+        return self._queue(caller, PurgeJob(all=not through, through=through), names)
 
-    def train(self, caller: Caller, rounds: int, classes: Sequence[str] = ()) -> Json:
+    def train(
+        self, caller: Caller, rounds: int, classes: Sequence[str] = (), model: str = ""
+    ) -> Json:
         caller.require("operator")
         if not 1 <= rounds <= MAX_ROUNDS:
             raise InputError(f"Give from 1 to {MAX_ROUNDS:,} rounds.")
+        server = self.models.named(model)
         if not classes:
-            return self._queue(caller, TrainJob(rounds=rounds))
-        settings = self.server.settings
-        with self.ledger.read() as session:
+            return self._queue(caller, TrainJob(rounds=rounds), [server.name])
+        settings = server.settings
+        with server.ledger.read() as session:
             purging = any(job.kind == JobKind.PURGE for job in lookup.open_jobs(session))
             if with_classes(settings, classes).class_names != settings.class_names and not purging:
                 require_nothing_to_undo(session)
-        return self._queue(caller, TrainJob(rounds=rounds, classes=list(classes)))
+        return self._queue(caller, TrainJob(rounds=rounds, classes=list(classes)), [server.name])
 
     def write_off(self, caller: Caller, client: str) -> Json:
         caller.require("operator")
-        with self.server.ledger.read() as session:
-            sites = {*self.server.provisioned, *lookup.facts(session).recipients}
-        resolve(Target("client", (client,)), (), natural_order(sites))
-        return self._queue(caller, WriteOffJob(client=client))
+        models = self.models
+        with self.ledger.read() as session:
+            recipients = {site for one in lookup.models(session) for site in one.recipients}
+        resolve(Target("client", (client,)), (), natural_order(models.provisioned | recipients))
+        owed = [server.name for server in models if may_be_owed(server, client)]
+        return self._queue(caller, WriteOffJob(client=client), owed or [models.lead.name])
 
     def receipt(self, caller: Caller, request_id: str, head: str = "") -> Json:
-        receipts = self.server.receipts
+        receipts = self.models.receipts
         with self.ledger.read() as session:
             return receipts.of(session, visible(session, caller, request_id), head)
 
@@ -265,28 +350,30 @@ class RequestApi:
         return self.cases.letter(caller, name, subject)
 
     def register(self, caller: Caller, page: Page) -> Json:
-        secret = self.server.state.secret()
+        secret = self.models.state.secret()
         with self.ledger.read() as session:
             return register(session, searchable(caller, page), caller.client, secret)
 
-    def export(self, caller: Caller, unconfirmed: bool = False) -> Files:
+    def export(self, caller: Caller, unconfirmed: bool = False, model: str = "") -> Files:
         caller.require("operator", *([] if unconfirmed else ["client"]))
-        server = self.server
+        server = self.models.named(model)
         if caller.client is not None:
-            self._note_recipient(caller.client)
-        if self.has_job_loop and self.latest_evaluation(caller) is None:
-            evaluating = server.defer(lambda: evaluation.keep_current(server))
+            _note_recipient(server, caller.client)
+        if self.has_job_loop and self.latest_evaluation(caller, model) is None:
+            evaluating = self.models.defer(lambda: evaluation.keep_current(server))
             self.wake.set()
             wait([evaluating], _CARD_SECONDS)  # otherwise its card says that it has none
             evaluating.cancel()
         with self._exporting:  # each holds the whole model in memory
+            form = server.model.form
             return export_files(
-                server.state, self.ledger, server.model.form, caller.client, unconfirmed=unconfirmed
+                server.state, server.ledger, form, caller.client, unconfirmed=unconfirmed
             )
 
-    def erasures(self, caller: Caller, model: str, head: str) -> Json:
-        state = self.server.state
-        with self.ledger.read() as session:
+    def erasures(self, caller: Caller, model: str, head: str, name: str = "") -> Json:
+        """`model` is the digest of a copy of the model with this `name`."""
+        state = self.models.state
+        with self._view(name or DEFAULT_MODEL).read() as session:
             if model and not is_confirmed(state, session):
                 raise Unavailable(
                     "The sites have yet to confirm that the server's state is the latest. Ask "
@@ -294,19 +381,9 @@ class RequestApi:
                 )
             return erasures_since(session, model, head) | {"key": state.public_key.read_text()}
 
-    def _note_recipient(self, client: str) -> None:
-        """Before it gets a model, so that every later purge waits for it."""
-        if client not in self.server.provisioned:
-            raise NotAllowed(f"Client {client} is no site of this federation, and gets no model.")
-        with self.ledger.write() as session:
-            if client in lookup.departed_clients(session):
-                raise NotAllowed(f"Client {client} has left, and gets no further model.")
-            facts = lookup.facts(session)
-            facts.recipients = natural_order({*facts.recipients, client})
-
     @property
     def _drafts(self) -> Drafts:
-        return Drafts(self.server, self._secret, self._simulated)
+        return Drafts(self.models, self._secret, self._simulated)
 
     def _record(self, caller: Caller, draft: Request, key: str) -> Json:
         if key:  # callers may build keys from personal ids, so keys are stored hashed too
@@ -319,9 +396,16 @@ class RequestApi:
                 "else. Use a new key."
             )
         kind = asked[0].kind
-        self.server.events.emit("submitted", quiet=True, id=request.id, kind=kind, by=caller.name)
+        self.models.events.emit("submitted", quiet=True, id=request.id, kind=kind, by=caller.name)
         self.wake.set()
-        return shown_to(caller, documents.request_document(request, self.server.settings))
+        if len([*self.models]) > 1:  # the other models' parts are known only to the ledger
+            return self._request(caller, request.id)
+        return shown_to(caller, documents.request_document(request, self.settings))
+
+    def _request(self, caller: Caller, request_id: str) -> Json:
+        with self.ledger.read() as session:
+            request = lookup.request(session, request_id)
+            return shown_to(caller, documents.request_document(request, lookup.settings(session)))
 
     def _is_redated(self, request: Request, asked: Asked) -> bool:
         """Whether only its case has given it another reference or date than it was sent with."""
@@ -330,69 +414,58 @@ class RequestApi:
             is_corrected = session.scalar(query.limit(1)) is not None
         return _asked(request)[:2] == asked[:2] and (is_corrected or request.id != request.case_id)
 
-    def _queue(self, caller: Caller, data: JobData) -> Json:
+    def _queue(self, caller: Caller, data: JobData, models: Sequence[str]) -> Json:
         caller.require("operator")
-        with self.server.ledger.write() as session:
-            job = lookup.add_job(session, caller.name, data)
+        with self.ledger.write() as session:
+            job = lookup.add_job(session, caller.name, data, models)
         self.wake.set()
         return documents.job_document(job)
-
-    def _preview(self, target: Target, method: str) -> Json:
-        return self._between_rounds(lambda: dry_run(self.server, target, method))
 
     def _search(self, targets: Sequence[Target]) -> list[Json]:
         """A sheet can be recorded even if the sites cannot be asked."""
         try:
-            return self._between_rounds(lambda: search(self.server, targets))
+            return self._between_rounds(lambda: search(self.models.live, targets))
         except (Unavailable, NoModelYet):
             return [{"found": "unknown", "waiting_for": []} for _ in targets]
 
     def _between_rounds(self, task: Callable[[], T]) -> T:
-        future = self.server.defer(task)
+        future = self.models.defer(task)
         self.wake.set()
         try:
             found: T = future.result(_PREVIEW_SECONDS)
         except TimeoutError:
             future.cancel()
-            raise Unavailable("A dry run waits for the current round to end. Try later.") from None
+            raise Unavailable("This waits for the current round to end. Try later.") from None
         return found
 
     def _details(self, client: str | None) -> Json:
-        """A client learns only what concerns itself."""
-        federation = self._federation
-        kit = read_kit_status(State(self._federation.settings.state))
-        now = federation.clients.snapshot
-        about_clients: Json = {
-            "unresponsive": natural_order(now.unresponsive),
-            "client_problems": dict(now.problems),
-            "kept_out": dict(now.kept_out),
-        }
+        state = State(self._federation.settings.state)
+        models = self._models if self.is_open else None
+        found = conditions(self._federation, models, read_kit_status(state), client)
         if client is not None:
-            return {
-                "console": self.details.get("console"),
-                "online": [client] if client in now.online else [],
-                "unresponsive": [client] if client in about_clients.pop("unresponsive") else [],
-                **{k: {client: v[client]} if client in v else {} for k, v in about_clients.items()},
-            }
-        revoked = frozenset() if kit.admitted is None else now.known - {*kit.admitted}
-        undelivered = [sender.problem for sender in self.webhooks]
-        stalled = self._server.stalled if self.is_open else ""
-        store = self._server.model.store if self.is_open else None
-        damaged = [str(store.damage(part)) for part in sorted(store.known_damaged)] if store else []
-        return {
-            "online": natural_order(now.online),
-            "offline": natural_order(now.known - now.online - revoked),
-            "revoked": natural_order(revoked),
-            "refused_nodes": list(now.refused),
-            "server_problems": [*filter(None, [stalled, kit.problem, *undelivered]), *damaged[:1]],
-            **about_clients,
-            **self.details,
-        }
+            return {"console": self.details.get("console"), **found}
+        found["server_problems"] += filter(None, (sender.problem for sender in self.webhooks))
+        return found | self.details
+
+
+def _note_recipient(server: Server, client: str) -> None:
+    """Before it gets a model, so that every later purge waits for it."""
+    if client not in server.provisioned:
+        raise NotAllowed(f"Client {client} is no site of this model, and does not get it.")
+    with server.ledger.write() as session:
+        if client in lookup.departed_clients(session):
+            raise NotAllowed(f"Client {client} has left, and gets no further model.")
+        model = lookup.model(session)
+        if model.retired_at:
+            raise InputError(f"The model {model.name} is retired.")
+        model.recipients = natural_order({*model.recipients, client})
 
 
 def _holding_up(session: Session, client: str | None) -> Json:
-    waiting = session.scalars(select(Request.waiting_for).filter_by(status=Status.WAITING))
-    return Counter(name for names in waiting for name in names if client in (None, name))
+    query = select(Request.id, Request.waiting_for).filter_by(status=Status.WAITING)
+    parts = session.execute(query, execution_options=EVERY_MODEL)
+    waits = {(request, name) for request, names in parts for name in names}
+    return Counter(name for _, name in sorted(waits) if client in (None, name))
 
 
 def _note_taken_back(session: Session, caller: Caller, request: Request) -> None:

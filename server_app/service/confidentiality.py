@@ -17,5 +17,7 @@ def shown_to(caller: Caller, document: Json) -> Json:
     shown: Json = with_texts(document, lambda text: others.sub(rf"\1{_WITHHELD}", text))
     # Only the operator can retrain, or write a client off.
     for one in (shown, *shown.get("requests", ()), *shown.get("cases", ())):
-        one |= {"advice": None} if "advice" in one else {}
+        parts = one["models"].values() if isinstance(one.get("models"), dict) else ()
+        for part in (one, *parts):
+            part.update({"advice": None} if "advice" in part else {})
     return shown

@@ -10,13 +10,15 @@ from server_app.ledger import lookup
 from server_app.ledger.requests import new_request
 from server_app.ledger.tables import Request
 from server_app.receipts.chain import subject_hashes
-from server_app.server import Server
+from server_app.server import Models, Server
 from server_app.service.access import confined
 from server_app.service.tokens import Caller
 from strategies.queries.preconditions import require_unambiguous
-from unlearning.errors import InputError
+from unlearning.errors import InputError, listing
 from unlearning.io.placeholders import is_placeholder
+from unlearning.protocol.documents import LOOKUP, MAX_MODELS
 from unlearning.protocol.targets import (
+    DELETED,
     PSEUDONYM_PREFIX,
     Target,
     bare_pseudonyms,
@@ -24,7 +26,7 @@ from unlearning.protocol.targets import (
     natural_order,
     resolve,
 )
-from unlearning.registry import require_able
+from unlearning.registry import own_method, require_able
 from unlearning.spelling import GAPS, composed, folds, plain
 
 MAX_TEXT = 200  # characters
@@ -37,32 +39,59 @@ _AHEAD_SECONDS = 14 * 3600  # a day begins that much earlier in the first time z
 
 @dataclass
 class Drafts:
-    server: Server
+    models: Models
     secret: bytes
     simulated: bool
 
     def draft(
-        self, caller: Caller, raw: Target, method: str, reference: str, received: str
+        self,
+        caller: Caller,
+        raw: Target,
+        method: str,
+        reference: str,
+        received: str,
+        model: str = "",
     ) -> Request:
+        """Without a `method`, each model uses its own."""
         caller.require("operator", "client")
         if raw.kind == "subject" and any(map(_names_nobody, raw.values)):
             raise InputError(
                 "A placeholder such as Anonymous is no person's id. Give the person's own id, or "
                 "name the rows with samples:FILE."
             )
-        server = self.server
-        settings = self.server.settings
+        servers = self.reached(raw, model)
+        server = servers[0]
+        settings = server.settings
         asked = self._with_earlier_folds(confined(caller, raw)).pseudonymised(self.secret)
-        target = resolve(asked, settings.class_names, natural_order(server.provisioned))
-        require_able(method := method or settings.method, target, settings)
+        target = resolve(asked, settings.class_names, natural_order(self.models.provisioned))
+        if method != LOOKUP and (method or len(servers) == 1):
+            for one in servers:
+                require_able(method or one.settings.method, target, one.settings)
         require_unambiguous(target, settings, self.simulated)
-        request = new_request(target, str(asked), method, caller.name, settings, moment(received))
+        used = method or own_method(target, settings)
+        request = new_request(target, str(asked), used, caller.name, settings, moment(received))
+        request.keeps_method = bool(method)
+        request.model_name = server.name
         request.reference = self.stored_text("reference", reference, asked, raw)
         is_one_person = raw.kind == "subject" and len(raw.values) == 1
         if is_one_person and not raw.values[0].startswith(PSEUDONYM_PREFIX):
             salt = server.receipts.salt(target.values[0])
             request.subject_hash = " ".join(subject_hashes(salt, raw.values[0]))
         return request
+
+    def reached(self, target: Target, model: str) -> list[Server]:
+        """A person or a site is forgotten in every model. Any other target is one model's."""
+        live = self.models.live
+        if model and target.concerns_all_models and len(live) > 1:
+            raise InputError("A person or a site is forgotten in every model. Leave out --model.")
+        if target.concerns_all_models and not model:
+            return live or [self.models.lead]
+        if not model and len(live) > 1 and target.kind != DELETED:
+            names = listing([server.name for server in live], MAX_MODELS)
+            raise InputError(
+                f"Say which model is meant, with --model NAME. The models are: {names}."
+            )
+        return [self.models.named(model)]
 
     def stored_text(
         self, name: str, given: str, target: Target, raw: Target | None = None
@@ -85,7 +114,7 @@ class Drafts:
             known := [v for v in target.values if target.has_ids and is_pseudonym(v)]
         ):
             return target
-        with self.server.ledger.read() as session:
+        with self.models.ledger.read() as session:
             earlier = map(Target.from_json, lookup.targets_with(session, known[0]))
             pairs = (zip(one.values, one.handed_over().values, strict=True) for one in earlier)
             handed = dict(itertools.chain(*pairs))

@@ -42,7 +42,23 @@ _CHUNK_BYTES = 2**20
 def _forget(api: RequestApi, caller: Caller, call: pb.ForgetCall) -> Json:
     target = Target(call.kind, tuple(dict.fromkeys(call.values)), call.at or None, call.near)
     tracking = call.reference, call.received
-    return api.forget(caller, target, call.method, call.key, call.dry_run, *tracking)
+    return api.forget(caller, target, call.method, call.key, call.dry_run, *tracking, call.model)
+
+
+def _lookup(api: RequestApi, caller: Caller, call: pb.LookupCall) -> Json:
+    target = Target("subject", (call.subject,), call.at or None)
+    return api.lookup(caller, target, call.key, call.reference, call.received)
+
+
+def _evaluate(api: RequestApi, caller: Caller, call: pb.EvaluateCall) -> Json:
+    threshold = call.threshold if call.HasField("threshold") else 0.5
+    return api.evaluate(caller, threshold, call.positive, call.by, call.model)
+
+
+def _id_of(call: pb.IdCall) -> str:
+    if call.model:
+        raise InputError("This call is for all models. Leave out the model.")
+    return call.id
 
 
 def _page(call: pb.PageCall) -> Page:
@@ -53,7 +69,8 @@ def _page(call: pb.PageCall) -> Page:
 def _status(api: RequestApi, caller: Caller, call: pb.StatusCall) -> Json:
     if call.id and call.HasField("page"):
         raise InputError("A page is of the whole federation. Leave out the id, or the page.")
-    return api.status(caller, call.id, _page(call.page) if call.HasField("page") else None)
+    page = _page(call.page) if call.HasField("page") else None
+    return api.status(caller, call.id, page, call.model)
 
 
 def _cases(call: pb.CasesCall) -> CasePage:
@@ -79,28 +96,30 @@ def _import(api: RequestApi, caller: Caller, call: pb.ImportCall) -> Json:
 _RPCS: dict[str, Callable[[RequestApi, Caller, Any], Json]] = {
     "Forget": _forget,
     "Status": _status,
-    "Cancel": lambda api, caller, call: api.cancel(caller, call.id),
-    "Undo": lambda api, caller, call: api.undo(caller, call.id),
+    "Cancel": lambda api, caller, call: api.cancel(caller, _id_of(call)),
+    "Undo": lambda api, caller, call: api.undo(caller, _id_of(call)),
     "Purge": lambda api, caller, call: api.purge(caller),
-    "Train": lambda api, caller, call: api.train(caller, call.rounds, call.classes),
+    "Train": lambda api, caller, call: api.train(caller, call.rounds, call.classes, call.model),
     "Receipt": lambda api, caller, call: api.receipt(caller, call.id, call.head),
     "Register": lambda api, caller, call: api.register(caller, _page(call)),
     "Import": _import,
     "Letter": lambda api, caller, call: api.letter(caller, call.id, call.subject),
-    "Erasures": lambda api, caller, call: api.erasures(caller, call.model, call.receipt_head),
-    "Audit": lambda api, caller, call: api.audit(caller, call.id),
-    "Retrain": lambda api, caller, call: api.retrain(caller),
-    "Evaluate": lambda api, caller, call: api.evaluate(
-        caller, call.threshold if call.HasField("threshold") else 0.5, call.positive, call.by
-    ),
-    "Report": lambda api, caller, call: api.report(caller),
+    "Erasures": lambda api, caller, c: api.erasures(caller, c.model, c.receipt_head, c.model_name),
+    "Audit": lambda api, caller, call: api.audit(caller, call.id, call.model),
+    "Retrain": lambda api, caller, call: api.retrain(caller, call.model),
+    "Evaluate": _evaluate,
+    "Lookup": _lookup,
+    "AddModel": lambda api, caller, call: api.add_model(caller, call.name, dict(call.settings)),
+    "Models": lambda api, caller, call: api.list_models(caller),
+    "RetireModel": lambda api, caller, call: api.retire_model(caller, call.name),
+    "Report": lambda api, caller, call: api.report(caller, call.model),
     "WriteOff": lambda api, caller, call: api.write_off(caller, call.client),
     "Cases": lambda api, caller, call: api.cases.listed(caller, _cases(call)),
     "CaseRegister": lambda api, caller, call: api.cases.register(caller, _cases(call)),
-    "Case": lambda api, caller, call: api.cases.one(caller, call.id),
+    "Case": lambda api, caller, call: api.cases.one(caller, _id_of(call)),
     "CorrectCase": _correct,
     "RetryCase": lambda api, caller, call: api.cases.retry(caller, call.id, call.near, call.method),
-    "WithdrawCase": lambda api, caller, call: api.cases.withdraw(caller, call.id),
+    "WithdrawCase": lambda api, caller, call: api.cases.withdraw(caller, _id_of(call)),
     "ExtendCase": lambda api, caller, c: api.cases.extend(caller, c.id, c.until, c.reason),
     "MarkSent": lambda api, caller, call: api.cases.mark_sent(caller, call.id, call.state),
 }
@@ -137,7 +156,7 @@ class Servicer(RequestsServicer):
 
     def Export(self, request: pb.ExportCall, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with self._calling(context) as caller:
-            files = self.api.export(caller, request.unconfirmed)
+            files = self.api.export(caller, request.unconfirmed, request.model)
         yield from _chunks(files)
 
     def Letters(self, request: pb.CasesCall, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:

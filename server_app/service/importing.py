@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.ledger import lookup
 from server_app.ledger.cases.changes import Changes
 from server_app.ledger.cases.holding import DUE
 from server_app.ledger.cases.keeping import opened_by
@@ -20,7 +19,7 @@ from server_app.service.access import may_withdraw
 from server_app.service.drafting import Drafts
 from server_app.service.tokens import Caller
 from unlearning.errors import InputError
-from unlearning.protocol.documents import MAX_SHEET_ROWS, CaseState, Json, SheetRow
+from unlearning.protocol.documents import LOOKUP, MAX_SHEET_ROWS, CaseState, Json, SheetRow
 from unlearning.protocol.targets import Target
 from unlearning.registry import load_method
 from unlearning.spelling import plain
@@ -64,14 +63,14 @@ class Import:
         caller.require("operator", "client")
         if not 1 <= len(rows) <= MAX_SHEET_ROWS:
             raise InputError(f"Give from 1 to {MAX_SHEET_ROWS:,} rows.")
-        self._server = drafts.server
+        self._models = drafts.models
         self._caller = caller
-        load_method(method or self._server.settings.method)
+        load_method(method or self._models.lead.settings.method)
         self._sheet = sheet_id(drafts.secret, rows)
         self.lines = [_drafted(drafts, caller, row, method) for row in rows]
 
     def preview(self, search: Search) -> Json:
-        with self._server.ledger.read() as session:
+        with self._models.ledger.read() as session:
             self.match(session)
         document = self._document(is_recorded=False)
         pairs = zip(self.lines, document["rows"], strict=True)
@@ -82,17 +81,15 @@ class Import:
         return document
 
     def record(self) -> Json:
-        with self._server.ledger.write() as session:
+        with self._models.ledger.write() as session:
             self.match(session)
-            number = lookup.last_request_number(session)
             for line in self.lines:
                 if line.draft and line.case and line.outcome == "new":
-                    line.draft.number = number = number + 1
                     session.add_all([line.draft, line.case])
             for line in self.lines:
                 if line.draft and line.case and line.dated:
                     changes = Changes(session, line.case, self._caller.name)
-                    changes.redate(line.draft.received_at, self._server.settings)
+                    changes.redate(line.draft.received_at, self._models.lead.settings)
         return self._document(is_recorded=True)
 
     def match(self, session: Session) -> None:
@@ -189,7 +186,7 @@ def sheet_id(secret: bytes, rows: Sequence[SheetRow]) -> str:
 def _drafted(drafts: Drafts, caller: Caller, row: SheetRow, method: str) -> Line:
     if row.problem:
         return Line(row, note=row.problem)
-    known = drafts.server.provisioned
+    known = drafts.models.provisioned
     alike = [client for client in known if plain(client) == plain(row.at)]
     at = alike[0] if len(alike) == 1 else row.at
     try:
@@ -209,6 +206,7 @@ def _recorded(session: Session, people: Collection[str]) -> list[tuple[Request, 
     """The requests for one of these people alone, oldest first, with their cases."""
     naming = select(Subject.request).where(Subject.pseudonym.in_(people))
     query = select(Request, Case).join(Case, Case.id == Request.case_id)
-    query = query.where(Request.number.in_(naming)).options(undefer(Request.target))
+    query = query.where(Request.number.in_(naming), Request.method != LOOKUP)
+    query = query.options(undefer(Request.target))
     found = session.execute(query.order_by(Request.number))
     return [(request, case) for request, case in found if len(request.target["values"]) == 1]

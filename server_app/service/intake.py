@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from server_app.ledger import lookup
 from server_app.ledger.cases.holding import Attempt
 from server_app.ledger.cases.keeping import attach, opened_by
 from server_app.ledger.database import Ledger
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.tables import Case, Request
 
 
@@ -46,12 +46,10 @@ class Intake:
             Request.key.in_({request.key for request in requests}),
         )
         with self._ledger.write() as session:
-            by_key = {(one.requester, one.key): one for one in session.scalars(query)}
+            keyed = session.scalars(query, execution_options=EVERY_MODEL)
+            by_key = {(one.requester, one.key): one for one in keyed}
             stored = [by_key.setdefault((r.requester, r.key), r) if r.key else r for r in requests]
             new = dict.fromkeys(request for request in stored if request.number is None)
-            last = lookup.last_request_number(session)
-            for number, request in enumerate(new, last + 1):  # numbered, they go in one statement
-                request.number = number
             _join_cases(session, list(new))
             session.add_all(new)
         return stored
@@ -59,7 +57,7 @@ class Intake:
 
 def _join_cases(session: Session, requests: list[Request]) -> None:
     """One more request for a person, under the same reference, is an attempt of the same case."""
-    people = {r: Attempt(r).person for r in requests if r.reference}
+    people = {r: Attempt(r).person for r in requests if r.reference and not r.is_lookup}
     query = select(Case).where(Case.person.in_(people.values()), Case.reference.is_not(None))
     found = session.scalars(query.order_by(Case.number.desc())) if people else ()
     cases = {(one.person, one.client, str(one.reference).casefold()): one for one in found}

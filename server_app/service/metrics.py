@@ -16,19 +16,20 @@ class Metrics(Collector):
         self.server = server
 
     def collect(self) -> Iterator[Metric]:
-        server = self.server
+        models = self.server.models
         now = time.time()
-        clients = self.server.clients.snapshot
+        snapshots = [server.clients.snapshot for server in models.live]
         count = paging.count
-        with server.ledger.read() as session:
+        with models.ledger.read() as session:
             oldest = session.scalar(select(func.min(paging.RECEIVED)).where(paging.unpurged()))
             overdue = count(session, paging.unpurged(), paging.late())
             queued, failed, nothing, unerased, late = (
                 count(session, paging.matching(only))
                 for only in ("open", "failed", "nothing-held", "not-erased", "overdue")
             )
-        silent = len(clients.unresponsive)
-        troubled = len(clients.problems)
+        silent = len({client for one in snapshots for client in one.unresponsive})
+        troubled = len({client for one in snapshots for client in one.problems})
+        online = len({client for one in snapshots for client in one.online})
         gauges = {
             "queue_depth": ("Requests queued, waiting or running.", queued),
             "oldest_request_age_seconds": (
@@ -40,8 +41,8 @@ class Metrics(Collector):
             "erasure_overdue_requests": ("Those of them that are past their deadline.", late),
             "failed_requests": ("Requests that have failed.", failed),
             "nothing_held_requests": ("Requests of which nothing was held.", nothing),
-            "round_seconds": ("Duration of the latest round.", server.last_round.get("seconds", 0)),
-            "clients_online": ("Connected clients.", len(clients.online)),
+            "round_seconds": ("Duration of the latest round.", models.last_round.get("seconds", 0)),
+            "clients_online": ("Connected clients.", online),
             "clients_unresponsive": ("Connected clients that do not answer.", silent),
             "clients_with_problems": ("Clients whose data or state needs attention.", troubled),
         }
@@ -49,6 +50,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily(f"fedforget_{name}", description, value)
         described = "fedforget_payload_bytes", "Payload bytes since the server started."
         traffic = CounterMetricFamily(*described, labels=["direction"])
-        traffic.add_metric(["up"], server.federation.meter.total.bytes_up)
-        traffic.add_metric(["down"], server.federation.meter.total.bytes_down)
+        totals = [server.federation.meter.total for server in models]
+        traffic.add_metric(["up"], sum(total.bytes_up for total in totals))
+        traffic.add_metric(["down"], sum(total.bytes_down for total in totals))
         yield traffic

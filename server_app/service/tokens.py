@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from server_app.ledger import lookup
 from server_app.ledger.database import Ledger
 from server_app.ledger.requests import DELETED_ROWS
-from server_app.ledger.tables import Facts, Token
+from server_app.ledger.tables import Token
 from unlearning.errors import InputError, listing
 from unlearning.protocol.targets import natural_order
 
@@ -50,8 +51,7 @@ def create_token(
         raise InputError(f"Unknown role {role!r}. The roles are: {listing(ROLES)}.")
     if (role == "client") != (client is not None):
         raise InputError("A client's token needs --client ID, and no other role takes it.")
-    facts = session.get(Facts, 1)
-    known = natural_order({*(facts.clients if facts else ()), *admitted})
+    known = natural_order({*lookup.clients(session), *admitted})
     if client is not None and client not in known:
         raise InputError(
             f"Unknown client {client!r}. The clients are: {listing(known) or 'none so far'}."

@@ -26,6 +26,8 @@ def watch(server: Server, acting: bool = True) -> None:
     federation = server.federation
     settings = server.settings
     record_manifests(server, federation.transport.collect())
+    if server.is_retired:
+        return
     in_background = settings.serve and not server.clients.simulated
     regular = in_background or settings.deleted_rows == "forget"
     due = [
@@ -62,7 +64,7 @@ def check_again(server: Server) -> None:
 def record_manifests(server: Server, headers: Mapping[str, ClientHeader]) -> None:
     """Keep a recorded manifest's digest current. Only training and rebuilding replace a stamp."""
     reported = {client: one.manifest for client, one in headers.items() if one.manifest}
-    if not reported:
+    if not reported or server.is_retired:
         return
     with server.ledger.read() as session:
         facts = lookup.model(session)

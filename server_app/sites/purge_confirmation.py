@@ -13,11 +13,13 @@ from sqlalchemy.orm import Session
 
 from server_app.ledger import lookup
 from server_app.ledger.documents import unpurged_in_words
+from server_app.ledger.models.parts import is_erased_everywhere, parts_of
 from server_app.ledger.standing import is_erased
 from server_app.ledger.tables import DEPARTED, UNCHECKED, WRITTEN_OFF, Request, Version
 from server_app.server import Server
 from server_app.sites.data_watch import record_manifests
 from server_app.superlink_database import scrub_superlink_database
+from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction
 from strategies.queries.purging import purge_instruction
 from unlearning.errors import FedforgetError
@@ -34,7 +36,7 @@ def new_purge_id() -> str:
 
 def confirmed(server: Server, session: Session) -> set[str]:
     """The sites that have confirmed the latest purge."""
-    latest = lookup.facts(session).purge_id
+    latest = lookup.model(session).purge_id
     online = server.clients.online
     return {client for client in server.clients.available if online[client].header.purge == latest}
 
@@ -45,7 +47,7 @@ def holders(server: Server, session: Session) -> list[str]:
     for request in session.scalars(select(Request).where(lookup.IS_UNCONFIRMED)):
         owing |= _unconfirmed_sites(request)
     gone = lookup.departed_clients(session)
-    recipients = set(lookup.facts(session).recipients)
+    recipients = set(lookup.model(session).recipients)
     # A restored server excludes a site that had left, but has no confirmation of its purge.
     only_excluded = {client for client in recipients if gone.get(client) == lookup.NO_PURGE}
     cleared = gone.keys() - owing - only_excluded
@@ -65,7 +67,7 @@ def unconfirmed(session: Session) -> Sequence[Request]:
 
 def repeat_unproven(server: Server, session: Session) -> None:
     """Take back every confirmation of a purge that had no id, until the site gives a new one."""
-    facts = lookup.facts(session)
+    facts = lookup.model(session)
     facts.purge_id = new_purge_id()
     gone = lookup.departed_clients(session)
     everyone = natural_order({*server.clients.known, *facts.recipients})
@@ -89,7 +91,7 @@ def purge_returned(server: Server) -> None:
         scrub_superlink(server)
     with server.ledger.read() as session:
         returned = confirmed(server, session)
-        written_off = lookup.facts(session).written_off
+        written_off = lookup.model(session).written_off
         awaited = select(Request.id, Request.purge_pending, Request.unpurged)
         ids = [
             request_id
@@ -100,7 +102,7 @@ def purge_returned(server: Server) -> None:
         return
     scrub_superlink(server)  # again, in case a crash came between
     with server.ledger.write() as session:
-        facts = lookup.facts(session)
+        facts = lookup.model(session)
         facts.written_off = [client for client in facts.written_off if client not in returned]
         record_changes(server, session, lookup.requests(session, ids), "server")
 
@@ -108,22 +110,24 @@ def purge_returned(server: Server) -> None:
 def purge_clients(server: Server, probe: bool = False) -> bool:
     """Tell each site that is behind and can be reached. Returns whether any has purged."""
     with server.ledger.read() as session:
-        purge = str(lookup.facts(session).purge_id)
+        purge = str(lookup.model(session).purge_id)
         behind = server.clients.available - confirmed(server, session)
         if not behind:
             return False
         gone = lookup.departed_clients(session)
         digests = list(session.scalars(select(Version.digest)))
     federation = server.federation
-    context = server.model.context()
-    trainer = server.model.strategy(server.settings.method, context)
+    live = server.live_names()
+    federation.configure(retired=server.is_retired)
+    context = JobContext() if server.is_retired else server.model.context()
     stored = context.stored()
+    trainer = server.model.strategy(server.settings.method, context) if stored else None
 
     def instruction(client: str) -> Instruction:
-        if client in gone:
-            return purge_instruction(purge, [], [], [])
+        if client in gone or trainer is None:
+            return purge_instruction(purge, [], [], [], live)
         handles = [handle for model in stored for handle in trainer.kept_by(model, client)]
-        return purge_instruction(purge, stored, handles, digests)
+        return purge_instruction(purge, stored, handles, digests, live)
 
     server.clients.probe(behind if probe else ())
     try:
@@ -153,7 +157,7 @@ def apply_confirmations(
     `done` have confirmed the latest purge, and those of them that it waited for are returned.
     `gone` has, for each site that was forgotten whole, the number of that purge.
     """
-    written_off = lookup.facts(session).written_off
+    written_off = lookup.model(session).written_off
     awaited = natural_order(_unconfirmed_sites(request))
     pending = []
     unpurged = {}
@@ -200,9 +204,11 @@ def record_changes(server: Server, session: Session, requests: Iterable[Request]
 
 def purge_fields(session: Session, request: Request) -> Json:
     """What a receipt's entry says of a purge."""
+    is_one_of_several = len(parts_of(request)) > 1
     return {
-        "purge": lookup.facts(session).purge_id,
+        "purge": lookup.model(session).purge_id,
         "clients_pending": request.purge_pending,
         "unconfirmed": unpurged_in_words(request),
-        "erased": is_erased(request),
+        "erased": is_erased_everywhere(request),
+        **({"model_erased": is_erased(request)} if is_one_of_several else {}),
     }

@@ -63,11 +63,13 @@ def offered(caller: Caller, case: Json) -> dict[str, tuple[str, str]]:
     is_own = may_withdraw(caller, case["requester"])
     is_withdrawn = state == CaseState.WITHDRAWN
     meant = [one for one in case["requests"] if not one["mistaken"]]
-    is_final = any(one["status"] == "done" and not one["can_be_taken_back"] for one in meant)
+    standing = [one for one in meant if one["status"] not in ("cancelled", "undone")]
+    is_final = not all(one["can_be_taken_back"] for one in standing)
     is_kept = case["basis"] and case["guarantee"] and not (case["purged"] or is_withdrawn)
     suits = {
-        "near": case["near_matches"] and not is_withdrawn,
-        "retry": state in (CaseState.FAILED, CaseState.NO_MATCH) or is_withdrawn,
+        "near": case["near_matches"] and not (is_withdrawn or case["lookup"]),
+        "retry": state in (CaseState.FAILED, CaseState.NO_MATCH, CaseState.WITHDRAWN)
+        or case["obstacle"] == "fault",
         "take-back": is_own and case["obstacle"] == "mistake",
         "retrain": state == CaseState.INEXACT,
         "purge": is_kept,

@@ -10,7 +10,14 @@ from pydantic import BaseModel, Field
 
 from server_app.ledger.cases.listing import CasePage
 from server_app.ledger.paging import Page
-from server_app.ledger.schemas import CaseDocument, CaseList, JobDocument, RequestDocument, Summary
+from server_app.ledger.schemas import (
+    CaseDocument,
+    CaseList,
+    JobDocument,
+    ModelList,
+    RequestDocument,
+    Summary,
+)
 from server_app.service.api import RequestApi
 from server_app.service.tokens import Caller, authenticate
 from server_app.web.downloads import archive, attachment
@@ -22,6 +29,8 @@ from server_app.web.http_inputs import (
     Extension,
     Filters,
     Forget,
+    Lookup,
+    NewModel,
     Paged,
     PagedCases,
     Person,
@@ -107,19 +116,44 @@ def forget(api: Api, caller: Who, call: Forget) -> Json:
     """Queue a request. The answer comes only once it is on disk."""
     target = Target(call.kind, tuple(dict.fromkeys(call.values)), call.at or None, call.near)
     tracking = call.reference, call.received
-    return api.forget(caller, target, call.method, call.key, call.dry_run, *tracking)
+    return api.forget(caller, target, call.method, call.key, call.dry_run, *tracking, call.model)
+
+
+@router.post("/lookups", responses=_CASE)
+def lookup(api: Api, caller: Who, call: Lookup) -> Json:
+    """Ask which models have learnt from a person. The case has the answer once it is `answered`."""
+    target = Target("subject", (call.subject.strip(),), call.at or None)
+    return api.lookup(caller, target, call.key, call.reference, call.received)
+
+
+@router.get("/models", responses={200: {"model": ModelList}})
+def list_models(api: Api, caller: Who) -> Json:
+    """The federation's models, with the retired ones."""
+    return api.list_models(caller)
+
+
+@router.post("/models", responses=_JOB)
+def add_model(api: Api, caller: Who, call: NewModel) -> Json:
+    """Add a model, once the sites have checked their data for it. The job trains it."""
+    return api.add_model(caller, call.name, call.settings)
+
+
+@router.post("/models/{name}/retire", responses=_REQUEST)
+def retire_model(api: Api, caller: Who, name: str) -> Json:
+    """Queue the purging of a whole model."""
+    return api.retire_model(caller, name)
 
 
 @router.get("/requests", responses=_SUMMARY)
 def list_requests(api: Api, caller: Who, page: Annotated[Paged, Query()]) -> Json:
     """The federation, with the latest requests that match."""
-    return api.status(caller, page=Page(**page.model_dump()))
+    return api.status(caller, "", Page(**page.model_dump(exclude={"model"})), page.model)
 
 
 @router.post("/search", responses=_SUMMARY)
 def search(api: Api, caller: Who, page: Search) -> Json:
     """The federation, with the latest requests that name a person."""
-    return api.status(caller, page=Page(**page.model_dump()))
+    return api.status(caller, "", Page(**page.model_dump(exclude={"model"})), page.model)
 
 
 @router.get("/requests/{id}", responses=_REQUEST)
@@ -143,9 +177,9 @@ def undo(api: Api, caller: Who, id: str) -> Json:
 
 
 @router.post("/requests/{id}/audit", responses=_JOB)
-def audit(api: Api, caller: Who, id: str) -> Json:
+def audit(api: Api, caller: Who, id: str, model: str = "") -> Json:
     """Queue an audit of a request."""
-    return api.audit(caller, id)
+    return api.audit(caller, id, model)
 
 
 @router.get("/requests/{id}/receipt")
@@ -259,9 +293,9 @@ def mark_sent(api: Api, caller: Who, id: str, call: Sent) -> Json:
 
 
 @router.get("/report")
-def report(api: Api, caller: Who) -> Json:
+def report(api: Api, caller: Who, model: str = "") -> Json:
     """The report, under `html`."""
-    return api.report(caller)
+    return api.report(caller, model)
 
 
 @router.get("/jobs/{id}", responses=_JOB)
@@ -281,19 +315,19 @@ def purge(api: Api, caller: Who) -> Json:
 @router.post("/train", responses=_JOB)
 def train(api: Api, caller: Who, call: Training) -> Json:
     """Queue further rounds of training."""
-    return api.train(caller, call.rounds, call.classes)
+    return api.train(caller, call.rounds, call.classes, call.model)
 
 
 @router.post("/retrain", responses=_JOB)
-def retrain(api: Api, caller: Who) -> Json:
+def retrain(api: Api, caller: Who, model: str = "") -> Json:
     """Queue one retraining, which makes all approximate requests exact."""
-    return api.retrain(caller)
+    return api.retrain(caller, model)
 
 
 @router.post("/evaluate")
 def evaluate(api: Api, caller: Who, call: Evaluating) -> Json:
     """Judge the current model on the sites' held-out rows."""
-    return api.evaluate(caller, call.threshold, call.positive, call.by)
+    return api.evaluate(caller, call.threshold, call.positive, call.by, call.model)
 
 
 @router.post("/write-off", responses=_JOB)
@@ -303,12 +337,14 @@ def write_off(api: Api, caller: Who, call: WriteOff) -> Json:
 
 
 @router.get("/model", response_class=Response, responses=_ZIP)
-def export(api: Api, caller: Who, unconfirmed: bool = False) -> Response:
+def export(api: Api, caller: Who, unconfirmed: bool = False, model: str = "") -> Response:
     """The current model's export. Check its files against `signature.json`."""
-    return archive("model.zip", api.export(caller, unconfirmed))
+    return archive("model.zip", api.export(caller, unconfirmed, model))
 
 
 @router.get("/erasures")
-def erasures(api: Api, caller: Who, model: str, receipt_head: str = "") -> Json:
+def erasures(
+    api: Api, caller: Who, model: str, receipt_head: str = "", model_name: str = ""
+) -> Json:
     """Whether data has left the model since an export with this `digest` and `receipt_head`."""
-    return api.erasures(caller, model, receipt_head)
+    return api.erasures(caller, model, receipt_head, model_name)

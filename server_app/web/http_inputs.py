@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from server_app.service.api import MAX_ROUNDS
 from unlearning.protocol.documents import CASE_FILTERS, FILTERS, MAX_PAGE, PAGE
+from unlearning.settings import Value
 
 
 class _Input(BaseModel, extra="forbid", str_max_length=4096):
@@ -22,6 +23,20 @@ class Forget(_Input, strict=True):
     near: bool = Field(False, description="Take the near matches too.")
     reference: str = Field("", description="Such as a ticket's number. It is stored and shown.")
     received: str = Field("", description="In ISO 8601. The deadline runs from then.")
+    model: str = Field("", description="For a class, samples or deleted rows.")
+
+
+class Lookup(_Input):
+    subject: str = Field(pattern=r"\S", description="A person's id.")
+    at: str | None = Field(None, description="Confines it to this client.")
+    key: str = Field("", description="Repeating a key returns the first case.")
+    reference: str = ""
+    received: str = ""
+
+
+class NewModel(_Input):
+    name: str = Field(description="Up to 40 small letters, digits and hyphens.")
+    settings: dict[str, Value] = Field({}, max_length=200, description="As on the command line.")
 
 
 class Filters(_Input):
@@ -33,6 +48,7 @@ class Filters(_Input):
 class Paged(Filters):
     limit: int = Field(PAGE, ge=1, le=MAX_PAGE)
     before: str = Field("", description="The `next` of the last page.")
+    model: str = Field("", description="Show this model, and its part of each request.")
 
 
 class Person(_Input):
@@ -59,12 +75,14 @@ class Reading(_Input):
 class Training(_Input, strict=True):
     rounds: int = Field(ge=1, le=MAX_ROUNDS)
     classes: list[str] = Field([], description="Classes to add first.")
+    model: str = ""
 
 
 class Evaluating(_Input):
     threshold: float = Field(0.5, description="The risk from which a row counts.")
     positive: str = Field("", description="The class that the threshold is for.")
     by: str = Field("", description="A column to group the rows by.")
+    model: str = ""
 
 
 class CaseFilters(_Input):

@@ -1,4 +1,4 @@
-"""The console's form for a new case, and its preview."""
+"""The console's forms for a new case, and their preview."""
 
 from fastapi import APIRouter, Response
 
@@ -10,7 +10,7 @@ from unlearning.protocol.documents import Json
 from unlearning.protocol.targets import Target
 from unlearning.spelling import looks_like_several, unquoted
 
-_FIELDS = ("kind", "value", "at", "reference", "received", "method", "near")
+_FIELDS = ("kind", "value", "at", "reference", "received", "method", "near", "model")
 router = APIRouter()
 
 
@@ -33,7 +33,7 @@ def submit(visit: Ready, form: Form, filled: Kept) -> Response:
     try:
         tracking = given["reference"], given["received"]
         request = visit.api.forget(
-            visit.caller, _target(given), given["method"], key, False, *tracking
+            visit.caller, _target(given), given["method"], key, False, *tracking, given["model"]
         )
     except InputError as error:
         return refused(filled, error, "/new")
@@ -48,7 +48,8 @@ def preview(visit: Ready, filled: Kept) -> Response:
         return visit.page("recorded", case=visit.api.cases.one(visit.caller, filled.result["case"]))
     try:
         target = _target(given)
-        found = tried(visit, target, given["method"], given["reference"], given["received"])
+        stated = (given[name] for name in ("method", "reference", "received", "model"))
+        found = tried(visit, target, *stated)
     except InputError as error:
         return refused(filled, error, "/new")
     related: Json = {"person": [], "reference": []}
@@ -59,12 +60,37 @@ def preview(visit: Ready, filled: Kept) -> Response:
     return visit.page("preview", filled=filled, **values)
 
 
+@router.get("/lookup")
+def new_lookup(visit: Ready, filled: Kept) -> Response:
+    visit.caller.require("operator", "client")
+    return visit.form_page("lookup", filled, given=_given(filled), federation=visit.federation)
+
+
+@router.post("/lookup")
+def submit_lookup(visit: Ready, form: Form, filled: Kept) -> Response:
+    visit.caller.require("operator", "client")
+    keep(filled, form, "value", "at", "reference", "received")
+    given = _given(filled)
+    key = repr([filled.key, given])
+    try:
+        tracking = given["reference"], given["received"]
+        case = visit.api.lookup(visit.caller, _target(given), key, *tracking)
+    except InputError as error:
+        return refused(filled, error, "/lookup")
+    return redirect(f"/requests/{case['id']}")
+
+
 def tried(
-    visit: Visit, target: Target, method: str = "", reference: str = "", received: str = ""
+    visit: Visit,
+    target: Target,
+    method: str = "",
+    reference: str = "",
+    received: str = "",
+    model: str = "",
 ) -> Json:
     """Its dry run. That is empty if the sites cannot be asked, and it can then still be queued."""
     try:
-        return visit.api.forget(visit.caller, target, method, "", True, reference, received)
+        return visit.api.forget(visit.caller, target, method, "", True, reference, received, model)
     except (Unavailable, NoModelYet):
         return {}
 

@@ -22,6 +22,7 @@ from server_app.web.visit import (
     redirect,
 )
 from unlearning.protocol.documents import MAX_PAGE, Json, Status
+from unlearning.protocol.evaluations import side_by_side
 from unlearning.registry import load_method
 
 _LISTED = 25  # cases on a page
@@ -92,7 +93,7 @@ def one_case(visit: Ready, id: str, job: str = "", form: str = "") -> Response:
         actions=offered(visit.caller, case),
         job=_job(visit, job),
         filled=visit.filled(form) if form else None,
-        progress=visit.api.server.progress,
+        progress=visit.api.models.progress,
         letterhead=visit.api.cases.letterhead(visit.caller),
     )
 
@@ -111,30 +112,38 @@ def sites(visit: Ready, job: str = "") -> Response:
 
 
 @router.get("/model")
-def model(visit: Ready, job: str = "") -> Response:
+def model(visit: Ready, job: str = "", name: str = "") -> Response:
+    api = visit.api
+    listed = api.list_models(visit.caller)["models"]
+    common: Json = {"fingerprint": fingerprint(api.models.state), "job": _job(visit, job)}
+    if len(listed) > 1 and not name:
+        live = [one for one in listed if not one["retired_at"]]
+        values: Json = {"models": listed, "live": live, "figures": side_by_side(live)}
+        return visit.page("models", federation=visit.federation, **values, **common)
+    server = api.models.named(name)
     return visit.page(
         "model",
-        federation=visit.federation,
-        guarantee=load_method(visit.api.settings.method).guarantee,
-        fingerprint=fingerprint(visit.api.server.state),
-        evaluation=as_html(visit.api.latest_evaluation(visit.caller), for_engineers=False),
-        job=_job(visit, job),
+        federation=api.outline(visit.caller, name),
+        name=name,
+        guarantee=load_method(server.settings.method).guarantee,
+        evaluation=as_html(api.latest_evaluation(visit.caller, name), for_engineers=False),
+        **common,
     )
 
 
 @router.get("/model.zip")
-def export(visit: Ready) -> Response:
-    return archive("model.zip", visit.api.export(visit.caller))
+def export(visit: Ready, name: str = "") -> Response:
+    return archive("model.zip", visit.api.export(visit.caller, model=name))
 
 
 @router.get("/receipts.pub")
 def public_key(visit: Ready) -> Response:
-    return attachment("receipts.pub", visit.api.server.state.public_key.read_bytes(), "text/plain")
+    return attachment("receipts.pub", visit.api.models.state.public_key.read_bytes(), "text/plain")
 
 
 @router.get("/report")
-def report(visit: Ready) -> Response:
-    return document_page(visit.api.report(visit.caller)["html"])
+def report(visit: Ready, name: str = "") -> Response:
+    return document_page(visit.api.report(visit.caller, name)["html"])
 
 
 @router.get("/problem")

@@ -69,17 +69,31 @@ class Snapshot:
     problems: Mapping[str, str]
     refused: tuple[str, ...]
     applicants: frozenset[str]  # the clients whose nodes were turned away
+    declining: frozenset[str]  # those of them that want no part in the model
     kept_out: Mapping[str, int]  # rows that stay out because of requests, as last counted
 
 
-class ClientManager:
-    def __init__(self, grid: Grid, serving: bool, header: Callable[[str], RecordDict]) -> None:
-        """`header` makes the content of a message that names only a step."""
+class Nodes:
+    """What holds of the nodes whatever the model."""
+
+    def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self._serving = serving
-        self._header = header
         self.liveness = Liveness(grid)
         self.recovery_list: SharedList | None = None  # while clients may be sent it
+        self.records: dict[str, str] = {}  # by client: the digest of its copy of that list
+        self.overdue: set[str] = set()  # the messages whose replies are no longer awaited
+
+
+class ClientManager:
+    """The clients of one model."""
+
+    def __init__(self, nodes: Nodes, serving: bool, header: Callable[[str], RecordDict]) -> None:
+        """`header` makes the content of a message that names only a step."""
+        self.nodes = nodes
+        self.grid = nodes.grid
+        self._serving = serving
+        self._header = header
+        self.liveness = nodes.liveness
         self.rows: dict[str, int] = {}  # by client: rows trained on, as of its last count
         self.decline_reasons: dict[str, str] = {}  # by client: why it declined its latest message
         self.untouched: set[str] = set()  # newcomers that have been sent no model and no work
@@ -88,6 +102,7 @@ class ClientManager:
         self.online: dict[str, ConnectedClient] = {}
         self.refused: dict[int, str] = {}  # by node: why it was turned away
         self._applicants: dict[int, str] = {}  # by node that was turned away: its client
+        self._declining: set[int] = set()  # those of these nodes that want no part in the model
         self._sessions: dict[int, str] = {}  # by node: when it last connected
         self._names: dict[int, str] = {}  # by node: the client that its key is registered for
         self._answered_at: dict[int, float] = {}
@@ -132,8 +147,10 @@ class ClientManager:
         kept_out = {
             c: m.data.kept_out for c, m in self.online.items() if m.data and m.data.kept_out
         }
+        unwilling = self._declining & self.refused.keys() & self._applicants.keys()
+        declining = frozenset(self._applicants[node] for node in unwilling) - known
         self.snapshot = Snapshot(
-            known, online, silent, self.problems, refused, applicants, kept_out
+            known, online, silent, self.problems, refused, applicants, declining, kept_out
         )
 
     def initialise(self, earlier: Iterable[str] = ()) -> None:
@@ -163,11 +180,23 @@ class ClientManager:
         reason = self.decline_reasons.get(client) if client in self.available else None
         return "It is connected, but does not answer." if reason is None else reason
 
+    def note_lists(self, client: str, header: ClientHeader) -> None:
+        self.nodes.records[client] = header.lists.get(RECOVERY, EMPTY_LIST)
+
+    def held_lists(self, client: str) -> dict[str, str]:
+        """The digests of its copies."""
+        return self.online[client].header.lists | {RECOVERY: self.nodes.records[client]}
+
     def lacks_record(self, client: str) -> bool:
-        shared = self.recovery_list
-        member = self.online[client]
-        held = member.header.lists.get(RECOVERY, EMPTY_LIST)
-        return bool(shared and member.record_is_read and not shared.is_current(client, held))
+        shared = self.nodes.recovery_list
+        is_read = self.online[client].record_is_read
+        held = self.nodes.records[client]
+        return bool(shared and is_read and not shared.is_current(client, held))
+
+    @property
+    def is_greeting(self) -> bool:
+        """Whether a node has yet to be asked who it is, or to answer that."""
+        return bool(self._awaited or self._sessions.keys() - self._answered_at.keys())
 
     def _handshake(self, patience: float) -> None:
         """Ask new nodes who they are, and drop those that left."""
@@ -225,8 +254,11 @@ class ClientManager:
 
     def _admit(self, node: int, reply: Message) -> None:
         client = self._names[node] or None
+        self._declining.discard(node)
         try:
             header = codec.decode_header(reply.content, ClientHeader)
+            if header.failure and header.failure.kind == "declined":
+                self._declining.add(node)
             codec.decode_groups(reply.content, {})
             client = client or header.client
             why = self._objection(node, header)
@@ -240,6 +272,7 @@ class ClientManager:
         assert client is not None and header.hello is not None
         self.refused.pop(node, None)
         self.online[client] = ConnectedClient(node, header.hello, header)
+        self.note_lists(client, header)
 
     def _objection(self, node: int, header: ClientHeader) -> str | None:
         if header.hello is None or header.client is None:

@@ -10,7 +10,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from strategies.messaging.aggregation import Replies
-from strategies.messaging.client_manager import ClientManager
+from strategies.messaging.client_manager import ClientManager, Nodes
 from strategies.messaging.context import Cost, JobContext
 from strategies.messaging.inbox import Inbox
 from strategies.messaging.instruction import Instructions
@@ -30,10 +30,13 @@ _LISTED_REASONS = 10
 
 
 class Federation:
-    def __init__(self, grid: Grid, settings: Settings, secret: bytes) -> None:
+    """As one model sees it."""
+
+    def __init__(self, grid: Grid | Nodes, settings: Settings, secret: bytes) -> None:
         self._builder = MessageBuilder(settings, secret)
+        nodes = grid if isinstance(grid, Nodes) else Nodes(grid)
         self.clients = ClientManager(
-            grid, bool(settings.serve), lambda step: self._builder.content(step)
+            nodes, bool(settings.serve), lambda step: self._builder.content(step)
         )
         self.transport = Transport(self.clients)
         self.meter = CostMeter()
@@ -48,8 +51,15 @@ class Federation:
         """The base's digest, once it is known."""
         return self._builder.base
 
+    def for_model(self, name: str, settings: Settings) -> "Federation":
+        """Another model's, on the same nodes."""
+        other = Federation(self.clients.nodes, settings, self._builder.secret)
+        other.configure(model=name)
+        other.noise_secret = self.noise_secret
+        return other
+
     def configure(self, **changes: Any) -> None:
-        """Change the `settings`, `base` or `text_base` that every later message states."""
+        """Change the fields of the `MessageBuilder`, which every later message states."""
         self._builder = replace(self._builder, **changes)
 
     def refresh(self) -> None:

@@ -18,7 +18,7 @@ from unlearning.protocol.steps import READY
 from unlearning.protocol.targets import natural_order
 from unlearning.tensors import Reply, Tensors
 
-_DECLINING = ("unavailable", "obstructed")
+_DECLINING = ("unavailable", "obstructed", "declined")
 
 
 class RuntimeLost(Exception):
@@ -84,6 +84,7 @@ class Inbox:
             known = self.context.manifests.get(client)
             _require_recorded(instruction.rows == "new", header.manifest, known)
         member.header = header
+        self._clients.note_lists(client, header)
         member.data = header.data or member.data
         member.note_obstacle(instruction, header.failure)
         # One that declines is asked whether it is ready before the others work with it again.

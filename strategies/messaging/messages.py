@@ -12,6 +12,7 @@ from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction
 from strategies.messaging.model import Part
 from unlearning.protocol.declarations import TensorSpec
+from unlearning.protocol.documents import DEFAULT_MODEL
 from unlearning.protocol.headers import (
     EMPTY_LIST,
     EXTRA_TENSORS,
@@ -42,6 +43,8 @@ def encoded(name: str, part: Part) -> Encoded:
 class MessageBuilder:
     settings: Settings
     secret: bytes
+    model: str = DEFAULT_MODEL  # its name
+    retired: bool = False
     base: str = ""  # the base's digest, once it is known
     text_base: str = ""  # that of retrieval's text model
 
@@ -50,6 +53,8 @@ class MessageBuilder:
         settings = self.settings
         header = ServerHeader(
             step=step,
+            model=self.model,
+            retired=self.retired,
             recipe=settings.recipe().model_dump(
                 by_alias=True, exclude_defaults=not self.base, exclude={"exclude"}
             ),
@@ -84,9 +89,9 @@ class MessageBuilder:
             name: encode(name, part) for name, part in (sent | of_this_round).items() if part
         }
         lists = {FORGOTTEN: context.forgotten.shared}
-        if clients.recovery_list and clients.lacks_record(client):
-            lists[RECOVERY] = clients.recovery_list
-        held = member.header.lists
+        if clients.nodes.recovery_list and clients.lacks_record(client):
+            lists[RECOVERY] = clients.nodes.recovery_list
+        held = clients.held_lists(client)
         content = self.content(
             instruction.step,
             arguments=instruction.arguments,

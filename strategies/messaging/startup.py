@@ -20,6 +20,8 @@ from unlearning.registry import DEFAULT_METHOD
 from unlearning.settings import Settings
 
 _RECONNECT_SECONDS = 15
+_GREETING_SECONDS = 300  # in which a site must have read its data for an added model
+_LISTED = 10
 _AGREEMENT = "agreement"  # the kind of obstacle under which a client's objection is shown
 
 
@@ -74,6 +76,30 @@ def wait_for_clients(
                 f"{settings.reply_seconds:g} s. Start the others, or lower min-clients."
             )
         time.sleep(5 * clients.pause_after(waited))
+
+
+def gather_members(federation: Federation, gone: set[str]) -> None:
+    """For a model that is added: the sites that are connected now, and willing and able."""
+    clients = federation.clients
+    settings = federation.settings
+    deadline = time.monotonic() + min(settings.reply_seconds, _GREETING_SECONDS)
+    federation.refresh()
+    while clients.is_greeting and time.monotonic() < deadline:
+        time.sleep(clients.pause_after(1))
+        federation.refresh()
+    wanted = clients.simulated or settings.min_clients
+    wanted = max(wanted, FEWEST_MEMBERS if settings.secure_aggregation else 0)
+    if not clients.simulated:
+        clients.turn_away(dict.fromkeys(gone & clients.online.keys(), "It has left."))
+    _objections(federation, 1)
+    problems = clients.problems
+    disagree = agreeing.other_labels(hellos(federation, clients.online), settings)
+    if (able := len(clients.online) - len(problems)) < wanted or disagree:
+        reasons = [*clients.refused.values(), *map(from_client, problems, problems.values())]
+        lead = f"It needs {wanted} sites or more, and {able} can take part just now."
+        lead = "The sites' labels disagree." if able >= wanted else lead
+        raise InputError("\n".join([f"The model was not added. {lead}", *reasons[:_LISTED]]))
+    clients.turn_away(problems)
 
 
 def agreed_settings(federation: Federation) -> Settings:

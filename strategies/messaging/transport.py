@@ -9,6 +9,7 @@ from typing import NamedTuple
 from flwr.app import Message
 
 from strategies import codec
+from strategies.messaging import gathering
 from strategies.messaging.client_manager import IN_FLIGHT, ClientManager, ConnectedClient
 from unlearning.protocol.declarations import Undeclared
 from unlearning.protocol.headers import ClientHeader
@@ -26,13 +27,16 @@ class Transport:
     def __init__(self, clients: ClientManager) -> None:
         self._grid = clients.grid
         self._clients = clients
-        self._overdue: set[str] = set()
+        self._overdue = clients.nodes.overdue
         self._posted: dict[str, _Posted] = {}  # by message
 
     def exchange(
         self, messages: Iterable[Message], seconds: float, receive: Callable[[Message], None]
     ) -> None:
         """Like `Grid.send_and_receive`, but it polls quickly and passes each reply on at once."""
+        if gathering.is_gathering():
+            gathering.share(self.exchange, messages, seconds, receive)
+            return
         clients = self._clients
         liveness = self._clients.liveness
         unsent = iter(messages)
@@ -81,6 +85,7 @@ class Transport:
                     answers[posted.client], member = header, posted.member
                     held = {"lists": header.lists, "purge": header.purge}
                     member.header = member.header.model_copy(update=held)
+                    self._clients.note_lists(posted.client, header)
                     member.data = header.data or member.data
         for name, (client, member, expiry) in list(self._posted.items()):
             if expiry < time.monotonic() or self._clients.online.get(client) is not member:

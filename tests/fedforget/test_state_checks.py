@@ -118,7 +118,7 @@ def test_what_is_no_stopped_state_is_refused(federate, stopped, tmp_path, comman
 
 
 def other_initialiser(monkeypatch):
-    base._form.cache_clear()
+    base._forms.clear()
     monkeypatch.setattr(nn.Linear, "reset_parameters", lambda self: nn.init.ones_(self.weight))
 
 

@@ -19,7 +19,6 @@ from pathlib import Path
 
 import pytest
 
-from client_app.state import base
 from fedforget import verify
 from server_app.kit_status import KitStatus, write_kit_status
 from server_app.ledger.paging import Page
@@ -102,8 +101,7 @@ class History:
         patch.setattr(os, "fsync", self.sync)
         # A process has one site, and keeps one of each of these. Here it has eight.
         patch.setattr(opening, "_KEPT_READINGS", 16)
-        for module, name in ((base, "_form"), (opening, "_listed")):
-            patch.setattr(module, name, functools.lru_cache(16)(getattr(module, name).__wrapped__))
+        patch.setattr(opening, "_listed", functools.lru_cache(16)(opening._listed.__wrapped__))
 
     def sleep(self, seconds):
         self.passed += seconds

@@ -61,10 +61,10 @@ def purges_are_counted(patch):
 
     def begin_purge(server, session, requests, original=finalising.begin_purge):
         original(server, session, requests)
-        lookup.facts(session).purge_id = f"{lookup.facts(session).purges:032x}"
+        lookup.model(session).purge_id = f"{lookup.model(session).purges:032x}"
 
     def confirmed(server, session):
-        latest, online = lookup.facts(session).purge_id, server.clients.online
+        latest, online = lookup.model(session).purge_id, server.clients.online
         return {c for c in server.clients.available if online[c].header.purge >= latest}
 
     patch.setattr(finalising, "begin_purge", begin_purge)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from client_app.analytic.release_record import ReleaseRecord
-from fedforget.deploy.node import NodeSettings
+from fedforget.deploy.node_settings import NodeSettings
 from strategies.messaging.instruction import Instruction
 from strategies.queries.purging import purge_instruction
 from tests.privacy.conftest import NOISY

@@ -32,7 +32,7 @@ def federation(federate, tmp_path):
 
 
 def evaluated(rig, threshold=0.5, positive="", by=""):
-    rig.server.defer = lambda task: Done(task())
+    rig.server.models.defer = lambda task: Done(task())
     return rig.api.evaluate(OPERATOR, threshold, positive, by)
 
 
@@ -110,7 +110,7 @@ def test_figures_of_the_other_tasks(task, federation):
 def test_it_is_shown_everywhere_until_a_purge(federation):
     rig = federation(offset=-7, listen="127.0.0.1:0", web_listen="127.0.0.1:0")
     assert "never predicts ill" in evaluated(rig)["notes"][0]
-    del rig.server.defer
+    del rig.server.models.defer
     assert "never predicts" in rig.status()["evaluation"]["notes"][0]
     with listening(rig, working=False, web=True):
         pages = render(rig.ledger), signed_in(rig)[0].get("/model").text

@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from flwr.app import Context, RecordDict
@@ -46,6 +47,7 @@ class LocalGrid(Grid):
         self.silent = set()  # clients that do their work, but whose replies are lost
         self.tamper = lambda client, order, reply: None
         self.log = []  # (client, order, bytes down, bytes up)
+        self.messages = 0  # a bundle counts once
         self.memories = defaultdict(RecordDict)  # by node: what it keeps until it is restarted
         self._replies = {}
 
@@ -68,15 +70,14 @@ class LocalGrid(Grid):
             message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
             ids.append(message.metadata.message_id)
             node = message.metadata.dst_node_id
-            client, order = (
-                self.client_of(node),
-                codec.decode_header(message.content, ServerHeader),
-            )
+            client = self.client_of(node)
             config = {"trust-server": True} | self.nodes[node]
             reply = client_app(message, Context(1, node, config, self.memories[node], {}))
-            reply.__dict__["order"] = order
-            self.tamper(client, order, reply)
-            self.log.append((client, order, tensor_bytes(message), tensor_bytes(reply)))
+            for asked, answer in zip(parts_of(message), parts_of(reply), strict=True):
+                answer.__dict__["order"] = order = codec.decode_header(asked.content, ServerHeader)
+                self.tamper(client, order, answer)
+                self.log.append((client, order, tensor_bytes(asked), tensor_bytes(answer)))
+            self.messages += 1
             if client not in self.silent:
                 self._replies[ids[-1]] = reply
         return ids
@@ -98,6 +99,11 @@ class LocalGrid(Grid):
 
     def create_message(self, *arguments, **named):
         raise NotImplementedError
+
+
+def parts_of(message):
+    contents = codec.unbundled(message.content)
+    return [SimpleNamespace(content=content) for content in contents] if contents else [message]
 
 
 def tensor_bytes(message):
@@ -154,9 +160,10 @@ class Rig:
         except BaseException:
             self.close()
             raise
-        if self.noise_secret and not federation.clients.simulated:
-            federation.noise_secret = self.noise_secret
-        self.loop, self.api = JobLoop(self.server), RequestApi(self.ledger, federation)
+        for server in self.server.models if self.noise_secret else ():
+            if not federation.clients.simulated:
+                server.federation.noise_secret = self.noise_secret
+        self.loop, self.api = JobLoop(self.server.models), RequestApi(self.ledger, federation)
         self.api.open(self.server)
         return self
 
@@ -198,10 +205,31 @@ class Rig:
     def forget(self, target, at=None, **options):
         return self._finished(self.submit(target, at, **options))
 
-    def preview(self, target, at=None, method="", near=False):
-        self.server.defer = lambda task: Done(task())
+    def preview(self, target, at=None, method="", near=False, model=""):
+        self.answer_at_once()
         asked = replace(parse_target(target, at), near=near)
-        return self.api.forget(OPERATOR, asked, method, dry_run=True)
+        return self.api.forget(OPERATOR, asked, method, dry_run=True, model=model)
+
+    def answer_at_once(self):
+        """In the place of the job loop's thread."""
+        self.server.models.defer = lambda task: Done(task())
+
+    def add_model(self, name, train=True, **settings):
+        self.answer_at_once()
+        given = {key.replace("__", ".").replace("_", "-"): value for key, value in settings.items()}
+        job = self.api.add_model(OPERATOR, name, given)
+        return self._finished(job["id"]) if train else job
+
+    def retire(self, name):
+        return self._finished(self.api.retire_model(OPERATOR, name)["id"])
+
+    def digest_of(self, name):
+        return self.api.status(OPERATOR, model=name)["model"]
+
+    def lookup(self, subject, at=None, caller=OPERATOR, **options):
+        case = self.api.lookup(caller, parse_target(f"subject:{subject}", at), **options)
+        self.drain()
+        return self.case(case, caller)
 
     def undo(self, request):
         return self._finished(self.api.undo(OPERATOR, request["id"])["id"])
@@ -209,8 +237,8 @@ class Rig:
     def purge(self):
         return self._finished(self.api.purge(OPERATOR)["id"])
 
-    def train(self, rounds=1):
-        return self._finished(self.api.train(OPERATOR, rounds)["id"])
+    def train(self, rounds=1, model=""):
+        return self._finished(self.api.train(OPERATOR, rounds, model=model)["id"])
 
     def retrain(self):
         return self._finished(self.api.retrain(OPERATOR)["id"])

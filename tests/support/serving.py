@@ -36,7 +36,7 @@ def listening(rig, working=True, web=False):
 
         def work():  # previews are answered either way
             while not stop.wait(0.01):
-                rig.drain() if working else rig.server.run_deferred()
+                rig.drain() if working else rig.server.models.run_deferred()
 
         worker = threading.Thread(target=work)
         worker.start()

@@ -145,6 +145,7 @@ class ExportedModel(nn.Module):
         self.digest = digest
         self.task = form.recipe.task
         self.classes = list(form.recipe.class_names)
+        self.columns = list(form.recipe.features)
         self._form = form
         self._published = published
         self._base = form.network.module  # a submodule, so that `to` moves it

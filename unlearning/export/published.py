@@ -16,8 +16,10 @@ from unlearning.errors import InputError, Obstructed, listing
 from unlearning.export.files import NAMES, Files, write_files
 from unlearning.io.files import sync_directory, write_file
 from unlearning.protocol.advice import command
+from unlearning.protocol.documents import DEFAULT_MODEL
+from unlearning.protocol.places import of_model
 
-_REMEMBERED = "published.json"  # in the site's state
+_REMEMBERED = "published"  # in the site's state
 _CURRENT = ".current"
 _NEXT = ".next"
 _MODELS = ".models"
@@ -27,23 +29,25 @@ _PUBLISHER_SECONDS = 20
 class Published:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._state: Path | None = None  # of the site, once it has begun
+        self._begun: tuple[Path, str] | None = None  # the site's state, and the model's name
         # Held from the start of a download, or a purge could miss a model that is on its way.
         self.lock = FileLock(directory / ".lock")
 
-    def begin(self, state: Path) -> None:
+    def begin(self, state: Path, model: str = DEFAULT_MODEL) -> None:
         """The state remembers it, so that purges reach it even after the setting has changed."""
-        self._state = state
-        known = directories_of(state)
+        self._begun = state, model
+        known = directories_of(state, model)
         if self.directory in known:
             return
+        if other := self._model_in(state):
+            raise InputError(f"{self.directory} is that of the model {other}. Give another.")
         self.directory.mkdir(mode=0o750, parents=True, exist_ok=True)
         ours = (_CURRENT, _NEXT, _MODELS, ".lock", "lost+found")
         for path in self.directory.iterdir():
             if path.name not in ours and not (path.name in NAMES and path.is_symlink()):
                 raise InputError(f"{self.directory} holds other files. Publish to a new directory.")
         (self.directory / _MODELS).mkdir(exist_ok=True)
-        _remember(state, [*known, self.directory])
+        _remember(state, model, [*known, self.directory])
 
     @property
     def is_reached(self) -> bool:
@@ -60,19 +64,28 @@ class Published:
 
     def require_ready(self) -> None:
         """A model in an empty mount point would be hidden from every purge after the next mount."""
-        if self._state:
-            self.begin(self._state)
-            self.require_reached(self._state)
+        if self._begun:
+            self.begin(*self._begun)
+            self.require_reached(self._begun[0])
 
     def end(self, state: Path) -> None:
         """Delete what can be reached. No purge waits for the directory any more."""
-        known = directories_of(state)
-        if self.directory not in known:
+        if (model := self._model_in(state)) is None:
+            known = (one for name in _models_of(state) for one in directories_of(state, name))
             listed = listing(known) or "none"
             raise InputError(f"The site has not published to {self.directory}, but to: {listed}.")
         if self.is_reached:
             self.purge((), patience=0)
-        _remember(state, [directory for directory in known if directory != self.directory])
+        others = [one for one in directories_of(state, model) if one != self.directory]
+        _remember(state, model, others)
+
+    def _model_in(self, state: Path) -> str | None:
+        publishing = (m for m in _models_of(state) if self.directory in directories_of(state, m))
+        return next(publishing, None)
+
+    def folder_of(self, digest: str) -> Path:
+        """It exists until a purge, or the model after the next, has removed it."""
+        return self.directory / _MODELS / digest.removeprefix("sha256:")
 
     @property
     def digest(self) -> str | None:
@@ -116,9 +129,11 @@ class Published:
                 (self.directory / name).symlink_to(Path(_CURRENT, name))
 
 
-def purge_published(state: Path, current: Path | None, kept: Collection[str]) -> None:
-    """Delete every other model than these. Raises unless each directory has been reached."""
-    remembered = [Published(directory) for directory in directories_of(state)]
+def purge_published(
+    state: Path, current: Path | None, kept: Collection[str], model: str = DEFAULT_MODEL
+) -> None:
+    """Delete every other version than these. Raises unless each directory has been reached."""
+    remembered = [Published(directory) for directory in directories_of(state, model)]
     # The state may have been lost or restored since the site began to publish.
     for published in (*remembered, *([Published(current)] if current else [])):
         if published.is_reached:
@@ -127,13 +142,22 @@ def purge_published(state: Path, current: Path | None, kept: Collection[str]) ->
         published.require_reached(state)
 
 
-def _remember(state: Path, directories: list[Path]) -> None:
-    write_file(state / _REMEMBERED, json.dumps(sorted(map(str, directories))))
+def _list_of(state: Path, model: str) -> Path:
+    return state / f"{of_model(_REMEMBERED, model)}.json"
 
 
-def directories_of(state: Path) -> list[Path]:
-    """Those that a site has published to."""
-    path = state / _REMEMBERED
+def _models_of(state: Path) -> list[str]:
+    added = (path.suffixes[0][1:] for path in state.glob(f"{_REMEMBERED}.*.json"))
+    return [DEFAULT_MODEL, *sorted(added)]
+
+
+def _remember(state: Path, model: str, directories: list[Path]) -> None:
+    write_file(_list_of(state, model), json.dumps(sorted(map(str, directories))))
+
+
+def directories_of(state: Path, model: str = DEFAULT_MODEL) -> list[Path]:
+    """Those that a site has published the model to."""
+    path = _list_of(state, model)
     try:
         named = json.loads(path.read_bytes()) if path.exists() else []
         return list(map(Path, named))

@@ -11,6 +11,10 @@ _ADVISED = re.compile(
     r"(?<=: )fedforget (?:forget|retrain|purge|train|cancel|write-off|status)\b[^\n]*"
 )
 
+_OF_ONE_MODEL = re.compile(
+    r"(?<=: )fedforget (?:retrain|train|forget '?(?:deleted|class|samples):)(?!.* --model )[^\n]*"
+)
+
 
 def forget_command(target: Target, method: str | None) -> str:
     """`method` is None for the federation's own."""
@@ -35,3 +39,8 @@ def with_options(text: str, options: Sequence[str]) -> str:
     """Complete each advised command with the options by which its reader reaches the server."""
     ending = f" {shlex.join(options)}"
     return _ADVISED.sub(lambda found: found[0].removesuffix(ending) + ending, text)
+
+
+def with_model(text: str, model: str) -> str:
+    """Name the model in each advised command that works on one alone."""
+    return _OF_ONE_MODEL.sub(lambda found: f"{found[0]} --model {model}", text)

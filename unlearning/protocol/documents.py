@@ -25,13 +25,14 @@ class Status(StrEnum):
     RUNNING = "running"
     DONE = "done"
     NOTHING_HELD = "nothing-held"
+    ANSWERED = "answered"  # of a request for access
     FAILED = "failed"
     CANCELLED = "cancelled"
     UNDONE = "undone"
 
 
 class CaseState(StrEnum):
-    """What the model holds of a case's person now."""
+    """What the models hold of a case's person now. The one that holds most decides."""
 
     WAITING = "waiting"
     FAILED = "failed"
@@ -42,6 +43,9 @@ class CaseState(StrEnum):
     NOTHING_HELD = "nothing-held"
     NO_MATCH = "no-match"  # of a category, a site or deleted rows: there was no such data
     WITHDRAWN = "withdrawn"
+    # Of a request for access.
+    ASKING = "asking"
+    ANSWERED = "answered"
 
 
 CASE_FILTERS = (
@@ -55,7 +59,12 @@ OPEN = (Status.QUEUED, Status.WAITING, Status.RUNNING)
 MAX_SHEET_ROWS = 10_000
 MAX_SHEET_BYTES = 4 * 2**20
 PERPLEXITY = "perplexity"  # the one score that is no percentage, and is better when lower
-DEFAULT_MODEL = "default"  # the name of a federation's model
+DEFAULT_MODEL = "default"  # the name of a federation's first model
+MODEL_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
+MAX_MODELS = 50  # that are not retired
+# In the place of a request's method.
+LOOKUP = "lookup"
+RETIRE = "retire"
 RELEASES = "releases"  # a model's note of the noise that each client's sums hold
 
 

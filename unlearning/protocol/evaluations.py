@@ -1,6 +1,6 @@
 """An evaluation as tables, for the terminal, the report, the console and the model card."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from unlearning.protocol.documents import Json
 
@@ -33,6 +33,13 @@ def headline(evaluation: Json) -> str:
     figures = evaluation["figures"]
     shown = [f"{NAMES[name]} {_with_interval(figures[name])}" for name in _leading(figures)]
     return ", ".join(shown) or "too few to judge"
+
+
+def side_by_side(models: Sequence[Json]) -> list[list[str]]:
+    """For each figure that any of the listed models has: its name, and each one's value."""
+    evaluations = [one["evaluation"] for one in models]
+    rows = ([label, *(_of(one, name) for one in evaluations)] for name, label in NAMES.items())
+    return [row for row in rows if {*row[1:]} - {"-"}]
 
 
 def evaluation_tables(evaluation: Json) -> Iterator[Table]:

@@ -11,11 +11,11 @@ from unlearning.data.source import Description
 from unlearning.data.tables.agreement import Sketch
 from unlearning.privacy.roster import PublicKey, Roster
 from unlearning.protocol.declarations import Strict, TensorSpec
-from unlearning.protocol.documents import DEFAULT_MODEL
+from unlearning.protocol.documents import DEFAULT_MODEL, MODEL_NAME
 from unlearning.protocol.policy import SitePolicy
 from unlearning.summary.rounded import Summary
 
-PROTOCOL = 7
+PROTOCOL = 8
 RowChoice = Literal["new", "replay", "current"]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -116,7 +116,8 @@ class ServerHeader(Strict):
     manifest: ManifestRecord | None = None  # as of that round
     deleted_rows: Literal["wait", "forget"] = "wait"
     max_deleted_share: float = 1
-    model: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] = DEFAULT_MODEL  # its name
+    model: Annotated[str, Field(pattern=f"^{MODEL_NAME}$")] = DEFAULT_MODEL  # its name
+    retired: bool = False  # then there is nothing to do but to purge it
     recipe: dict[str, Any]
     base: str = ""
     text_base: str = ""
@@ -160,7 +161,7 @@ class Taken(Strict):
 
 class Failure(Strict):
     # `obstructed` is `unavailable` for a cause that the site's engineer must remove.
-    kind: Literal["input", "work", "unavailable", "obstructed", "resend", "stale"]
+    kind: Literal["input", "work", "unavailable", "obstructed", "declined", "resend", "stale"]
     message: Annotated[str, Field(max_length=4000)]
 
 

@@ -21,6 +21,7 @@ KINDS = ("client", "class", "subject", "samples")
 # admitted up to that round. So a row that is corrected or put back can be admitted again.
 DELETED = "deleted"
 ROWS = "rows"
+MODEL = "model"  # all that a model holds, as when it is retired
 ALL_DELETED = "all"
 DELETED_WITHIN_SHARE = "auto"
 # Among `Target.names_at`.
@@ -55,7 +56,7 @@ class Target:
     sample_ids: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kind not in (*KINDS, DELETED, ROWS):
+        if self.kind not in (*KINDS, DELETED, ROWS, MODEL):
             raise InputError(f"Unknown kind of target {self.kind[:40]!r}. Write {_FORMS}.")
         if not self.values or not all(self.values):
             raise InputError(f"The {self.kind} target has an empty value. Write {_FORMS}.")
@@ -92,7 +93,11 @@ class Target:
     @property
     def personal(self) -> bool:
         """Whether it names single rows, and not a whole client or class."""
-        return self.kind not in ("client", "class")
+        return self.kind not in ("client", "class", MODEL)
+
+    @property
+    def concerns_all_models(self) -> bool:
+        return self.kind in ("subject", "client")
 
     @property
     def has_ids(self) -> bool:
@@ -231,6 +236,8 @@ def resolve(target: Target, classes: Sequence[str], clients: Iterable[str]) -> T
     known = list(clients)
     if target.kind == ROWS:
         raise InputError(f"Unknown kind of target {ROWS!r}. Write {_FORMS}.")
+    if target.kind == MODEL:
+        raise InputError("A model is not forgotten, but retired: fedforget model retire NAME")
     if target.kind == DELETED and target.at is None:
         raise InputError("Say whose deleted rows are meant, with --at CLIENT.")
     for client in (target.at, *(target.values if target.kind == "client" else ())):

@@ -62,6 +62,7 @@ class Recipe(DataSettings):
     """The settings that decide the trained model. A state directory fixes them."""
 
     data: str = Field(WRITERS, description="A named set, a path, or a factory of a Dataset.")
+    data_set: str = Field("", description="The name under which deployed sites offer the data.")
     limit: int = Field(0, ge=0, description="Use only this many training rows; 0 for all.")
     classes: str = Field("", description="Class names, in CSV; collected from the data if empty.")
     partition: str = Field(

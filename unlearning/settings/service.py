@@ -26,6 +26,7 @@ class ServiceSettings(Section):
     deadline_days: float | None = Field(
         None, gt=0, le=1e5, description="Time in which a request should be purged."
     )
+    allow: str = Field("", description="The factories that an added model may name, by commas.")
     requests_per_minute: int = Field(6000, ge=1, description="Calls allowed for each token.")
 
     @field_validator("listen", "metrics_listen", "web_listen")

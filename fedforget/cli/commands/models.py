@@ -1,4 +1,4 @@
-"""Commands that take a model out of a federation, and use it."""
+"""Commands that add and retire models, take one out of a federation, and use it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +6,66 @@ from typing import Annotated
 import typer
 
 from fedforget import display
-from fedforget.arguments import gather_settings
-from fedforget.cli.commands.options import AsJson, emit, talking
-from fedforget.client.calling import Failed
+from fedforget.arguments import absolute_model, gather_settings
+from fedforget.cli.commands.options import (
+    AsJson,
+    Assignments,
+    Config,
+    ModelName,
+    Timeout,
+    Wait,
+    emit,
+    talking,
+)
+from fedforget.cli.model_display import show_models, show_retirement
+from fedforget.client.calling import DEFAULT_TIMEOUT, Failed
 from fedforget.client.connection import Connection
 from unlearning.protocol.documents import Json
 
 app = typer.Typer()
+group = typer.Typer(help="Keep several models on the same sites.", no_args_is_help=True)
+app.add_typer(group, name="model")
 
 Directory = Annotated[Path, typer.Argument(metavar="DIR")]
 Allow = Annotated[list[str] | None, typer.Option(help="A factory that may be imported.")]
+
+
+@group.command("add")
+@talking(display.show_job)
+def add_model(
+    federation: Connection,
+    name: str,
+    settings: Assignments = None,
+    config: Config = None,
+    wait: Wait = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> Json:
+    """Train another model. What its settings leave out about the data is as in the first."""
+    given = gather_settings(config, settings or ())
+    if federation._state:  # then its paths are this machine's
+        given |= absolute_model(given)
+        if Path(data := str(given.get("data", ""))).exists() and data:
+            given["data"] = str(Path(data).absolute())
+    return federation.add_model(name, given, wait=wait, timeout=timeout)
+
+
+@group.command("list")
+@talking(show_models)
+def list_models(federation: Connection) -> Json:
+    """List the models, with their scores side by side."""
+    return federation.models()
+
+
+@group.command("retire")
+@talking(show_retirement)
+def retire_model(
+    federation: Connection,
+    name: str,
+    wait: Annotated[bool, typer.Option(help="Return when the connected sites have purged.")] = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> Json:
+    """Delete a model at the server and at every site, for good."""
+    return federation.retire_model(name, wait=wait, timeout=timeout)
 
 
 @app.command()
@@ -28,9 +78,12 @@ def export(
         bool, typer.Option("--unconfirmed", help="Even from a copied state.")
     ] = False,
     allow: Allow = None,
+    model: ModelName = None,
 ) -> Json:
     """Write the current model, with its classes, digest and receipts."""
-    return federation.export(directory, onnx=onnx, unconfirmed=unconfirmed, allow=allow or ())
+    return federation.export(
+        directory, onnx=onnx, unconfirmed=unconfirmed, allow=allow or (), model=model
+    )
 
 
 @app.command()
@@ -45,6 +98,8 @@ def check_export(federation: Connection, directory: Directory) -> Json:
         cause = (
             "The server's log lacks this export's place in it, or is catching up after a restore."
         )
+    if document.get("retired"):
+        raise Failed(document | {"error": "Its model has been retired. Delete the export."})
     raise Failed(document | {"error": f"{cause} Delete the export, and fetch a new one."})
 
 
@@ -55,9 +110,10 @@ def evaluate(
     threshold: Annotated[float, typer.Option(help="The risk from which a row counts.")] = 0.5,
     positive: Annotated[str, typer.Option(help="The class that the threshold is for.")] = "",
     by: Annotated[str, typer.Option(help="A column to group the rows by.")] = "",
+    model: ModelName = None,
 ) -> Json:
     """Judge the current model on the sites' held-out rows."""
-    return federation.evaluate(threshold=threshold, positive=positive, by=by)
+    return federation.evaluate(threshold=threshold, positive=positive, by=by, model=model)
 
 
 @app.command()
@@ -88,3 +144,25 @@ def predict(
     inputs = files or (), text or (), prompt or ()
     document = predicting.predict(directory, *inputs, draw, allow or (), out, settings, explain)
     emit(document, as_json, display.show_predictions)
+
+
+@app.command()
+def host(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A site's `publish` directory.")],
+    listen: Annotated[
+        str, typer.Option(help="HOST:PORT. Beyond this machine it uses TLS.")
+    ] = "127.0.0.1:50560",
+    secrets: Annotated[Path, typer.Option(help="Where its token and certificate are kept.")] = Path(
+        "fedforget-host"
+    ),
+    name: Annotated[
+        list[str] | None, typer.Option(help="A name by which callers reach it.")
+    ] = None,
+    allow: Allow = None,
+) -> None:
+    """Serve predictions over HTTP from a site's published model, until SIGINT or SIGTERM."""
+    from fedforget.hosting import listener
+
+    listener.run(
+        directory.expanduser().absolute(), listen, secrets.expanduser(), name or (), allow or ()
+    )

@@ -26,6 +26,13 @@ Only = Annotated[str | None, typer.Option(help=f"One of: {', '.join(FILTERS)}.")
 Client = Annotated[str | None, typer.Option(help="Only this client's requests.")]
 Reference = Annotated[str | None, typer.Option(help="Only the requests with this reference.")]
 Subject = Annotated[str | None, typer.Option(help="Only the requests about this person.")]
+ModelName = Annotated[str | None, typer.Option("--model", help="The model, if there are several.")]
+At = Annotated[str | None, typer.Option(help="Confine the target to this client.")]
+Key = Annotated[str | None, typer.Option(help="Makes it safe to submit again.")]
+Ticket = Annotated[str | None, typer.Option(help="A ticket's number. It is shown.")]
+Received = Annotated[
+    str | None, typer.Option(help="YYYY-MM-DD: the deadline runs from then.", metavar="DATE")
+]
 Clients = Annotated[int | None, typer.Option(help="Simulated clients.  [default: 5]")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 Assignments = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]

@@ -7,14 +7,20 @@ from typing import Annotated
 import typer
 
 from fedforget import display
+from fedforget.cli.case_display import show_case
 from fedforget.cli.commands.options import (
     AsJson,
+    At,
     Client,
+    Key,
+    ModelName,
     Only,
     Out,
+    Received,
     Reference,
     RequestId,
     Subject,
+    Ticket,
     Timeout,
     Wait,
     emit,
@@ -38,17 +44,16 @@ Head = Annotated[str | None, typer.Option(help="A tree_head or receipt_head save
 def forget(
     federation: Connection,
     target: str,
-    at: Annotated[str | None, typer.Option(help="Confine the target to this client.")] = None,
-    method: Annotated[str | None, typer.Option(help="Another than the federation's.")] = None,
-    key: Annotated[str | None, typer.Option(help="Makes it safe to submit again.")] = None,
+    at: At = None,
+    method: Annotated[str | None, typer.Option(help="Another than each model's own.")] = None,
+    key: Key = None,
     wait: Wait = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would happen.")] = False,
     near: Annotated[bool, typer.Option("--near", help="Take the near matches too.")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
-    reference: Annotated[str | None, typer.Option(help="A ticket's number. It is shown.")] = None,
-    received: Annotated[
-        str | None, typer.Option(help="YYYY-MM-DD: the deadline runs from then.", metavar="DATE")
-    ] = None,
+    reference: Ticket = None,
+    received: Received = None,
+    model: ModelName = None,
 ) -> Json:
     """Ask a running federation to forget something.
 
@@ -72,6 +77,25 @@ def forget(
         near=near,
         reference=reference,
         received=received,
+        model=model,
+    )
+
+
+@app.command()
+@talking(show_case)
+def lookup(
+    federation: Connection,
+    target: Annotated[str, typer.Argument(metavar="subject:ID")],
+    at: At = None,
+    key: Key = None,
+    wait: Annotated[bool, typer.Option(help="Return when every site has answered.")] = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    reference: Ticket = None,
+    received: Received = None,
+) -> Json:
+    """Say which models have learnt from a person. It changes nothing."""
+    return federation.lookup(
+        target, at=at, key=key, wait=wait, timeout=timeout, reference=reference, received=received
     )
 
 
@@ -86,6 +110,7 @@ def status(
     client: Client = None,
     reference: Reference = None,
     subject: Subject = None,
+    model: ModelName = None,
     as_json: AsJson = False,
 ) -> Json:
     """Show the federation, or one request or job."""
@@ -98,6 +123,7 @@ def status(
         client=client,
         reference=reference,
         subject=subject,
+        model=model,
     )
 
 
@@ -135,16 +161,23 @@ def train(
     wait: Wait = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     add_class: Annotated[list[str] | None, typer.Option(help="A class to add first.")] = None,
+    model: ModelName = None,
 ) -> Json:
     """Train further, with any new rows and without what was forgotten."""
-    return federation.train(rounds, wait=wait, timeout=timeout, add_classes=add_class or ())
+    added = add_class or ()
+    return federation.train(rounds, wait=wait, timeout=timeout, add_classes=added, model=model)
 
 
 @app.command()
 @talking(display.show_job)
-def retrain(federation: Connection, wait: Wait = False, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
+def retrain(
+    federation: Connection,
+    wait: Wait = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    model: ModelName = None,
+) -> Json:
     """Train again once, which makes all approximate requests exact."""
-    return federation.retrain(wait=wait, timeout=timeout)
+    return federation.retrain(wait=wait, timeout=timeout, model=model)
 
 
 @app.command()
@@ -161,16 +194,17 @@ def audit(
     request: RequestId,
     wait: Wait = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    model: ModelName = None,
 ) -> Json:
     """Test whether the current model still holds a request's data."""
-    return federation.audit(request, wait=wait, timeout=timeout)
+    return federation.audit(request, wait=wait, timeout=timeout, model=model)
 
 
 @app.command()
 @talking(lambda written: display.say(written["report"]))
-def report(federation: Connection, out: Out = None) -> Json:
+def report(federation: Connection, out: Out = None, model: ModelName = None) -> Json:
     """Write the report: one HTML file with the requests and their evidence."""
-    return federation.report(out)
+    return federation.report(out, model=model)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """What an officer changes in a case. Each change is recorded with who made it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy.orm import Session
 
@@ -13,7 +13,7 @@ from server_app.ledger.requests import hand_over, set_status
 from server_app.ledger.standing import deadline, timestamp
 from server_app.ledger.tables import Case, CaseChange, Job, Request, new_id
 from unlearning.errors import InputError, Unavailable
-from unlearning.protocol.documents import CaseState, Status, day_in_words
+from unlearning.protocol.documents import RETIRE, CaseState, Status, day_in_words
 from unlearning.protocol.targets import Target
 from unlearning.settings import Settings
 
@@ -36,7 +36,9 @@ class Changes:
         asked = Target.from_json(draft.target)
         current = self.holding.current
         is_alive = self.holding.standing and current.request.status != Status.FAILED
-        if is_alive and current.asked.covers(asked) and current.request.method == draft.method:
+        parts = [part for part in current.parts if part.method != RETIRE]
+        is_alike = not draft.keeps_method or all(part.method == draft.method for part in parts)
+        if is_alive and current.asked.covers(asked) and is_alike:
             return
         self._add_attempt(draft)
         self.record("retried", request=draft.id, near=asked.near and not current.asked.near)
@@ -47,7 +49,7 @@ class Changes:
         was = self.holding.current.asked
         if (was.values, was.at) == (asked.values, asked.at):
             return
-        self.take_back(one for one in self.holding.attempts if not one.lies_within(asked))
+        self.take_back(one for one in self.holding.every_attempt if not one.lies_within(asked))
         self._add_attempt(draft)
         if was.values != asked.values:
             self.record("corrected", field="subject", request=draft.id)
@@ -95,25 +97,17 @@ class Changes:
             raise InputError(
                 f"Case {self._case.id} has been carried out for good, so it cannot be withdrawn."
             )
-        if self.take_back(holding.attempts) and holding.standing:
+        if self.take_back(holding.every_attempt) and holding.standing:
             self.record("withdrawn")
 
     def take_back(self, attempts: Iterable[Attempt]) -> bool:
         """Those that still can be, latest first. Returns whether any was not under way already."""
-        requests = [one.request for one in attempts if one.can_be_taken_back][::-1]
-        if any(request.status == Status.RUNNING for request in requests):
-            raise Unavailable("It is being carried out just now. Try again once that has ended.")
+        listed = [one for one in attempts if one.can_be_taken_back][::-1]
         is_new = False
-        for request in requests:
-            if request.status not in (Status.DONE, Status.NOTHING_HELD):
-                set_status(request, Status.CANCELLED)
-                is_new = True
-            elif job := lookup.open_undo(self._session, request.id):
-                self.jobs.append(job)
-            else:
-                undo = UndoJob(request=request.id)
-                self.jobs.append(lookup.add_job(self._session, self._by, undo))
-                is_new = True
+        for attempt in listed:
+            job, has_changed = take_back(self._session, attempt.parts, self._by)
+            self.jobs += [job] if job else []
+            is_new |= has_changed
         return is_new
 
     def mark_sent(self, state: str = "") -> None:
@@ -132,12 +126,33 @@ class Changes:
     def _add_attempt(self, draft: Request) -> None:
         draft.id = new_id()
         attach(draft, self._case)
-        for one in self.holding.attempts:
+        for part in self._parts:
             # The job loop may yet change the result of any but a failed one.
-            if one.request.status == Status.FAILED and one.request.outstanding:
-                hand_over(one.request, draft.id)
+            if part.status == Status.FAILED and part.outstanding:
+                hand_over(part, draft.id)
         self._session.add(draft)
 
     def _copy_to_attempts(self) -> None:
-        for one in self.holding.attempts:
-            attach(one.request, self._case)
+        for part in self._parts:
+            attach(part, self._case)
+
+    @property
+    def _parts(self) -> list[Request]:
+        return [part for one in self.holding.every_attempt for part in one.parts]
+
+
+def take_back(session: Session, parts: Sequence[Request], by: str) -> tuple[Job | None, bool]:
+    """Cancel a request where it is not served, and undo it elsewhere.
+
+    Returns the job that undoes it, and whether any of this was not under way already.
+    """
+    if any(part.status == Status.RUNNING for part in parts):
+        raise Unavailable("It is being carried out just now. Try again once that has ended.")
+    unserved = [p for p in parts if p.status in (Status.QUEUED, Status.WAITING, Status.FAILED)]
+    for part in unserved:
+        set_status(part, Status.CANCELLED)
+    served = [part for part in parts if part.status in (Status.DONE, Status.NOTHING_HELD)]
+    models = [p.model_name for p in served if not lookup.model(session, p.model_name).retired_at]
+    if (job := lookup.open_undo(session, parts[0].id)) or not models:
+        return job, bool(unserved)
+    return lookup.add_job(session, by, UndoJob(request=parts[0].id), models), True

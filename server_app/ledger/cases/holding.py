@@ -1,26 +1,33 @@
-"""What the model holds of a case's person now, whichever request brought that about.
+"""What each model holds of a case's person now, whichever request brought that about.
 
-This is the one derivation of a case's state. Its letter and every count follow from it.
+This is the one derivation of a case's state. Its letter and every count follow from it. The model
+that holds most decides.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, undefer
 
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.standing import Standing, standing_of
 from server_app.ledger.tables import Case, Request, Subject
-from unlearning.protocol.documents import OPEN, CaseState, Status
-from unlearning.protocol.targets import Target
+from unlearning.protocol.documents import OPEN, CaseState, Status, is_final
+from unlearning.protocol.targets import MODEL, Target
 
-DUE = (CaseState.WAITING, CaseState.FAILED, CaseState.INEXACT, CaseState.REMOVED)
-UNERASED = (*DUE, CaseState.WRITTEN_OFF)
-_WORST_FIRST = (CaseState.INEXACT, CaseState.REMOVED, CaseState.WRITTEN_OFF, CaseState.ERASED)
+_ERASABLE = (CaseState.FAILED, CaseState.WAITING, CaseState.INEXACT, CaseState.REMOVED)
+DUE = (*_ERASABLE, CaseState.ASKING)
+UNERASED = (*_ERASABLE, CaseState.WRITTEN_OFF)
+_WORST_FIRST = (
+    *(*DUE, CaseState.WRITTEN_OFF, CaseState.ERASED, CaseState.NOTHING_HELD),
+    *(CaseState.NO_MATCH, CaseState.ANSWERED, CaseState.WITHDRAWN),
+)
 _TAKEN_BACK = (Status.CANCELLED, Status.UNDONE)
+_UNANSWERED = (*OPEN, Status.FAILED)
 _ANSWERED = (Status.DONE, Status.NOTHING_HELD)
 
 
@@ -40,9 +47,15 @@ class Obstacle(StrEnum):
 
 @dataclass(eq=False)
 class Attempt:
-    """A request, whose targets are read only once."""
+    """A request's part in one model, whose targets are read only once."""
 
     request: Request
+    parts: Sequence[Request] = ()  # in all models
+
+    @property
+    def is_taken_back(self) -> bool:
+        """Once one model has the rows again, no other's removal may be taken for an answer."""
+        return any(part.status in _TAKEN_BACK for part in (self.request, *self.parts))
 
     @cached_property
     def asked(self) -> Target:
@@ -74,11 +87,12 @@ class Attempt:
 
     @property
     def can_be_taken_back(self) -> bool:
-        request = self.request
-        if request.status != Status.DONE:
-            return request.status not in _TAKEN_BACK
-        has_noise = (request.result.privacy or {}).get("epsilon")
-        return request.purge is None and not (request.result.rebuilt or has_noise)
+        """From every model that is not retired."""
+        parts = [part for part in self.parts or [self.request] if not part.result.retired]
+        standing = [part for part in parts if part.status not in _TAKEN_BACK]
+        if self.request.is_lookup:
+            return any(part.status in _UNANSWERED for part in parts)
+        return bool(standing) and not any(map(_is_final, standing))
 
     def lies_within(self, other: Target) -> bool:
         """Whether the other asks for the same, near matches aside, at the same sites or more."""
@@ -87,22 +101,41 @@ class Attempt:
         return is_in_scope and {*asked.values} <= {*other.values}
 
 
-@dataclass
+def _is_final(request: Request) -> bool:
+    if request.shown.startswith(f"{MODEL}:"):
+        return True
+    is_final_at_once = is_final(request.result.stored())
+    return request.status == Status.DONE and (request.purge is not None or is_final_at_once)
+
+
+@dataclass(eq=False)
 class Holding:
+    """In one model."""
+
     attempts: Sequence[Attempt]  # the case's, oldest first
     named: Sequence[Attempt]  # of any case: the answered ones that name its person or took over
+    models: list["Holding"] = field(default_factory=list)  # the case's in each, this one among them
+    every_attempt: Sequence[Attempt] = ()  # one part of each, in any model
+
+    @property
+    def model(self) -> str:
+        return self.attempts[-1].request.model_name
 
     @cached_property
     def mistaken(self) -> list[Attempt]:
-        """Those that ask for something which a correction has replaced."""
+        """Those that ask for something which a correction has replaced, or are half taken back."""
         latest = self.attempts[-1].asked
-        return [one for one in self.attempts[:-1] if not one.lies_within(latest)]
+        return [
+            one
+            for one in self.every_attempt
+            if not one.lies_within(latest) or (one.is_taken_back and one.can_be_taken_back)
+        ]
 
     @cached_property
     def standing(self) -> list[Attempt]:
         """The attempts that count. A case without any is withdrawn."""
-        meant = (one for one in self.attempts if one not in self.mistaken)
-        return [one for one in meant if one.request.status not in _TAKEN_BACK]
+        latest = self.attempts[-1].asked
+        return [one for one in self.attempts if one.lies_within(latest) and not one.is_taken_back]
 
     @property
     def current(self) -> Attempt:
@@ -113,6 +146,8 @@ class Holding:
     def removals(self) -> list[Attempt]:
         """The served requests that took any of what it asks for, in the order of their serving."""
         current = self.current
+        if current.request.is_lookup:
+            return []
         if person := current.person:
             at = current.asked.at
             naming = (one for one in self.named if person in one.people)
@@ -151,6 +186,9 @@ class Holding:
     def state(self) -> CaseState:
         if not self.standing:
             return CaseState.WITHDRAWN
+        if self.current.request.is_lookup:
+            is_answered = self.current.request.status == Status.ANSWERED
+            return CaseState.ANSWERED if is_answered else CaseState.ASKING
         if self.basis:
             return self.basis.state if self.takers else CaseState.NOTHING_HELD
         request = self.current.request
@@ -175,6 +213,12 @@ class Holding:
 
     @property
     def misses(self) -> dict[str, int]:
+        """The most in any model."""
+        each = [one.own_misses for one in self.models]
+        return {name: max(one[name] for one in each) for name in each[0]}
+
+    @property
+    def own_misses(self) -> dict[str, int]:
         """The rows that stay although they may be meant, and the ids that matched nothing."""
         result = (self.takers or [self.current])[-1].request.result
         return {
@@ -184,14 +228,19 @@ class Holding:
         }
 
     def obstacle(self, purges_by_itself: bool) -> tuple[Obstacle, list[str]]:
-        """With the sites that it lies with."""
-        found = Obstacle.NONE, list[str]()
-        if self.state in DUE:
-            request = (self.basis or self.current).request
-            found = _of_served(request, purges_by_itself) if self.basis else _of_unserved(request)
-        if not found[0] and any(one.can_be_taken_back for one in self.mistaken):
+        """The first in any model, with all the sites that one of its kind lies with."""
+        found = [one.own_obstacle(purges_by_itself) for one in _worst_first(self.models)]
+        first = next((obstacle for obstacle, _ in found if obstacle), Obstacle.NONE)
+        if not first and any(one.can_be_taken_back for one in self.mistaken):
             return Obstacle.MISTAKE, []
-        return found
+        sites = (site for obstacle, some in found if obstacle == first for site in some)
+        return first, list(dict.fromkeys(sites))
+
+    def own_obstacle(self, purges_by_itself: bool) -> tuple[Obstacle, list[str]]:
+        if self.state not in DUE:
+            return Obstacle.NONE, []
+        request = (self.basis or self.current).request
+        return _of_served(request, purges_by_itself) if self.basis else _of_unserved(request)
 
     def _covers(self, one: Attempt) -> bool:
         asked = self.current.asked
@@ -232,40 +281,62 @@ def _of_served(request: Request, purges_by_itself: bool) -> tuple[Obstacle, list
     return Obstacle.SERVER if request.unfollowed else Obstacle.NONE, []
 
 
+def _worst_first(models: Iterable[Holding]) -> list[Holding]:
+    def place(one: Holding) -> tuple[object, ...]:
+        result = (one.basis or one.current).request.result
+        return _WORST_FIRST.index(one.state), not one.takers, result.retired, not result.samples
+
+    return sorted(models, key=place)
+
+
 def holdings(session: Session, cases: Iterable[Case]) -> dict[str, Holding]:
-    """By case, for up to some thousands of them."""
-    known: dict[str, Attempt] = {}
+    """By case, for up to some thousands of them: the holding of the model that decides."""
+    known: dict[int, Attempt] = {}  # by number
+    parts = defaultdict[str, list[Request]](list)  # by id
 
-    def attempt(request: Request) -> Attempt:
-        return known.setdefault(request.id, Attempt(request))
-
-    def whole(query: Select[Request]) -> Select[Request]:
-        return query.options(undefer(Request.target), undefer(Request.matched))
+    def attempts_where(condition: ColumnElement[bool]) -> list[Attempt]:
+        query = select(Request).options(undefer(Request.target), undefer(Request.matched))
+        # A restored server does not get its lost requests back in their order.
+        query = query.where(condition).order_by(Request.submitted_at, Request.number)
+        found = session.scalars(query, execution_options=EVERY_MODEL).all()
+        for request in (one for one in found if one.number not in known):
+            parts[request.id].append(request)
+            known[request.number] = Attempt(request, parts[request.id])
+        return [known[request.number] for request in found]
 
     by_case = defaultdict[str, list[Attempt]](list)
-    own = select(Request).where(Request.case_id.in_([case.id for case in cases]))
-    # A restored server does not get its lost requests back in their order.
-    for request in session.scalars(whole(own).order_by(Request.submitted_at, Request.number)):
-        by_case[str(request.case_id)].append(attempt(request))
+    for attempt in attempts_where(Request.case_id.in_([case.id for case in cases])):
+        by_case[str(attempt.request.case_id)].append(attempt)
 
     people = {attempts[-1].person for attempts in by_case.values()} - {None}
     naming = select(Subject.pseudonym, Subject.request).where(Subject.pseudonym.in_(people))
     pairs = session.execute(naming).all()
-    by_number = {one.request.number: one for one in known.values()}
-    successors = {one.request.result.repeated_as for one in known.values()} - {"", *known}
-    if (lacking := {number for _, number in pairs} - by_number.keys()) or successors:
-        more = select(Request).where(Request.number.in_(lacking) | Request.id.in_(successors))
-        by_number |= {request.number: attempt(request) for request in session.scalars(whole(more))}
+    successors = {one.request.result.repeated_as for one in known.values()} - {"", *parts}
+    if (lacking := {number for _, number in pairs} - known.keys()) or successors:
+        attempts_where(Request.number.in_(lacking) | Request.id.in_(successors))
     by_person = defaultdict[str | None, list[Attempt]](list)
     for person, number in pairs:
-        by_person[person].append(by_number[number])
+        by_person[person].append(known[number])
 
-    def named(attempts: list[Attempt]) -> list[Attempt]:
-        taking_over = (known.get(one.request.result.repeated_as) for one in attempts)
-        found = dict.fromkeys([*by_person[attempts[-1].person], *filter(None, taking_over)])
-        return [one for one in found if one.request.status in _ANSWERED]
+    def of_case(attempts: list[Attempt]) -> Holding:
+        latest = attempts[-1]
+        later = (p for one in attempts for p in parts.get(one.request.result.repeated_as, ()))
+        found = dict.fromkeys([*by_person[latest.person], *(known[p.number] for p in later)])
+        named = [one for one in found if one.request.status in _ANSWERED]
+        every = list({one.request.id: one for one in reversed(attempts)}.values())[::-1]
+        models = list[Holding]()
+        for name in (part.model_name for part in latest.parts):
+            own = (_in_model(attempts, name), _in_model(named, name))
+            models.append(Holding(*own, models, every))
+        # A model that was added later lacks the earlier attempts, but has never had their rows.
+        models[:] = [one for one in models if one.standing] or models
+        return _worst_first(models)[0]
 
-    return {case: Holding(attempts, named(attempts)) for case, attempts in by_case.items()}
+    return {case: of_case(attempts) for case, attempts in by_case.items()}
+
+
+def _in_model(attempts: Iterable[Attempt], model: str) -> list[Attempt]:
+    return [one for one in attempts if one.request.model_name == model]
 
 
 def holding_of(session: Session, case: Case) -> Holding:

@@ -13,8 +13,9 @@ from unlearning.protocol.documents import CaseState, Status
 
 T = TypeVar("T")
 _AT_ONCE = 1000
-_FINAL = (CaseState.ERASED, CaseState.NOTHING_HELD, CaseState.WRITTEN_OFF)
-_PROMISE_NOTHING = (CaseState.WAITING, CaseState.FAILED)  # a letter that says so cannot turn false
+_FINAL = (CaseState.ERASED, CaseState.NOTHING_HELD, CaseState.WRITTEN_OFF, CaseState.ANSWERED)
+# A letter that says so cannot turn false.
+_PROMISE_NOTHING = (CaseState.WAITING, CaseState.FAILED, CaseState.ASKING)
 _CONCERN_OTHERS = (Status.DONE, Status.NOTHING_HELD, Status.UNDONE)
 
 
@@ -58,6 +59,7 @@ def open_cases(session: Session, new: Sequence[Request]) -> None:
     for part in in_parts({request.case_id for request in new} - {None, *cases}):
         cases |= {one.id: one for one in session.scalars(select(Case).where(Case.id.in_(part)))}
     for request in new:
+        request.id = request.id or new_id()
         if request.case_id not in cases:
             session.add(case := opened_by(request))
             cases[case.id] = case
@@ -93,7 +95,7 @@ def _restate(case: Case, holding: Holding, purges_by_itself: bool) -> None:
     current = holding.current
     case.request = current.request.id
     case.basis = holding.basis.request.id if holding.basis else None
-    case.person = current.person
+    case.person = None if current.request.is_lookup else current.person
     case.client = current.request.client or ""
     case.state = holding.state
     case.obstacle, case.held_by = holding.obstacle(purges_by_itself)

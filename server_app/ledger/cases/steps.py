@@ -3,6 +3,7 @@
 A step never removes more than the case asks for.
 """
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from server_app.ledger.cases.holding import DUE, Holding, Obstacle
@@ -24,6 +25,8 @@ OUTCOMES = {
     CaseState.NOTHING_HELD: "Nothing held",
     CaseState.NO_MATCH: "Nothing matched",
     CaseState.WITHDRAWN: "Withdrawn",
+    CaseState.ASKING: "Asking the sites",
+    CaseState.ANSWERED: "Answered",
 }
 _RETRAIN = NextStep(who="operator", what="Retrain the model.", action="retrain")
 _PURGE = NextStep(who="operator", what="Delete the earlier versions of the model.", action="purge")
@@ -65,10 +68,10 @@ _OF_A_SITE: dict[str, str] = {
 }
 
 
-def outcome(case: Case, holding: Holding) -> str:
-    if case.state == CaseState.ERASED and any(holding.misses.values()):
+def outcome(state: CaseState, misses: Mapping[str, int]) -> str:
+    if state == CaseState.ERASED and any(misses.values()):
         return "Erased, others may remain"
-    return OUTCOMES[CaseState(case.state)]
+    return OUTCOMES[state]
 
 
 def next_step(case: Case, holding: Holding, settings: Settings, is_late: bool) -> NextStep | None:

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ForgetCall(_message.Message):
-    __slots__ = ("kind", "values", "at", "method", "key", "dry_run", "near", "reference", "received")
+    __slots__ = ("kind", "values", "at", "method", "key", "dry_run", "near", "reference", "received", "model")
     KIND_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     AT_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class ForgetCall(_message.Message):
     NEAR_FIELD_NUMBER: _ClassVar[int]
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     kind: str
     values: _containers.RepeatedScalarFieldContainer[str]
     at: str
@@ -26,21 +27,65 @@ class ForgetCall(_message.Message):
     near: bool
     reference: str
     received: str
-    def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., at: _Optional[str] = ..., method: _Optional[str] = ..., key: _Optional[str] = ..., dry_run: _Optional[bool] = ..., near: _Optional[bool] = ..., reference: _Optional[str] = ..., received: _Optional[str] = ...) -> None: ...
+    model: str
+    def __init__(self, kind: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., at: _Optional[str] = ..., method: _Optional[str] = ..., key: _Optional[str] = ..., dry_run: _Optional[bool] = ..., near: _Optional[bool] = ..., reference: _Optional[str] = ..., received: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class LookupCall(_message.Message):
+    __slots__ = ("subject", "at", "key", "reference", "received")
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    subject: str
+    at: str
+    key: str
+    reference: str
+    received: str
+    def __init__(self, subject: _Optional[str] = ..., at: _Optional[str] = ..., key: _Optional[str] = ..., reference: _Optional[str] = ..., received: _Optional[str] = ...) -> None: ...
+
+class AddModelCall(_message.Message):
+    __slots__ = ("name", "settings")
+    class SettingsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    settings: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ModelsCall(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RetireModelCall(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class IdCall(_message.Message):
-    __slots__ = ("id",)
+    __slots__ = ("id", "model")
     ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
+    model: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
 
 class StatusCall(_message.Message):
-    __slots__ = ("id", "page")
+    __slots__ = ("id", "page", "model")
     ID_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     id: str
     page: PageCall
-    def __init__(self, id: _Optional[str] = ..., page: _Optional[_Union[PageCall, _Mapping]] = ...) -> None: ...
+    model: str
+    def __init__(self, id: _Optional[str] = ..., page: _Optional[_Union[PageCall, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class PageCall(_message.Message):
     __slots__ = ("limit", "before", "only", "client", "reference", "subject")
@@ -152,10 +197,12 @@ class LetterCall(_message.Message):
     def __init__(self, id: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
 
 class ExportCall(_message.Message):
-    __slots__ = ("unconfirmed",)
+    __slots__ = ("unconfirmed", "model")
     UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     unconfirmed: bool
-    def __init__(self, unconfirmed: _Optional[bool] = ...) -> None: ...
+    model: str
+    def __init__(self, unconfirmed: _Optional[bool] = ..., model: _Optional[str] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ("file", "data")
@@ -166,12 +213,14 @@ class Chunk(_message.Message):
     def __init__(self, file: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ErasuresCall(_message.Message):
-    __slots__ = ("model", "receipt_head")
+    __slots__ = ("model", "receipt_head", "model_name")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_HEAD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
     model: str
     receipt_head: str
-    def __init__(self, model: _Optional[str] = ..., receipt_head: _Optional[str] = ...) -> None: ...
+    model_name: str
+    def __init__(self, model: _Optional[str] = ..., receipt_head: _Optional[str] = ..., model_name: _Optional[str] = ...) -> None: ...
 
 class ReceiptCall(_message.Message):
     __slots__ = ("id", "head")
@@ -186,22 +235,28 @@ class PurgeCall(_message.Message):
     def __init__(self) -> None: ...
 
 class RetrainCall(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class EvaluateCall(_message.Message):
-    __slots__ = ("threshold", "positive", "by")
+    __slots__ = ("threshold", "positive", "by", "model")
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     threshold: float
     positive: str
     by: str
-    def __init__(self, threshold: _Optional[float] = ..., positive: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+    model: str
+    def __init__(self, threshold: _Optional[float] = ..., positive: _Optional[str] = ..., by: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
 
 class ReportCall(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class WriteOffCall(_message.Message):
     __slots__ = ("client",)
@@ -210,12 +265,14 @@ class WriteOffCall(_message.Message):
     def __init__(self, client: _Optional[str] = ...) -> None: ...
 
 class TrainCall(_message.Message):
-    __slots__ = ("rounds", "classes")
+    __slots__ = ("rounds", "classes", "model")
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     rounds: int
     classes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, rounds: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ...) -> None: ...
+    model: str
+    def __init__(self, rounds: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class Document(_message.Message):
     __slots__ = ("id", "status", "json")

@@ -13,12 +13,13 @@ from server_app.web.templates import (
     forms,
     layout,
     lists,
+    models,
     sheets,
     words,
 )
 from unlearning.protocol.documents import MAX_PAGE, MAX_SHEET_BYTES
 
-_MODULES = (layout, lists, case, forms, sheets, confirming, federation)
+_MODULES = (layout, lists, case, forms, sheets, confirming, federation, models)
 _TEMPLATES = {name: text for module in _MODULES for name, text in module.TEMPLATES.items()}
 _ENVIRONMENT = Environment(
     loader=DictLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True

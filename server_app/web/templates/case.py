@@ -60,6 +60,8 @@ _COURSE = """
 {{ step("past", "Recorded", case.opened_at | moment ~ ", by " ~ case.requester) }}
 {% if case.state == "nothing-held" %}{{ step("past", "Nothing is held", case.served_at | moment) }}
 {% elif case.state in ("withdrawn", "no-match") %}{{ step("ended", case.outcome) }}
+{% elif case.state == "answered" %}{{ step("past", "Answered", case.served_at | moment) }}
+{% elif case.lookup %}{{ step("now", "The answer", (case | standing)[1]) }}
 {% else %}
 {% if case.state == "inexact"
   or evidence and (evidence.get("upgraded_from") or {}).get("guarantee") %}
@@ -87,10 +89,30 @@ _COURSE = """
 </section>
 """
 
+_MODELS = """
+{% if case.state == "answered" or (case.models | length > 1 and not case.lookup) %}
+<section class="panel" aria-labelledby="models">
+<h2 id="models">{{ "The answer" if case.lookup else "Model by model" }}</h2>
+<table class="rows"><thead><tr><th>Model</th><th>What it holds</th></tr></thead><tbody>
+{% for one in case.models %}
+<tr><th scope="row">{{ one.model_name }}</th><td data-label="Holds"><div>
+{% if case.lookup %}{% for line in one | answer %}<p>{{ line }}</p>{% endfor %}
+{% else %}{{ ui.badge(one | standing) }}
+{% if one.retired %}The model is retired.{% elif one.samples is not none %}{{ one | records }}
+{% endif %}
+{% endif %}
+</div></td></tr>
+{% endfor %}
+</tbody></table>
+</section>
+{% endif %}
+"""
+
 _EVIDENCE = """
-{% if evidence %}{% set r = evidence %}
+{% if evidence and not evidence.get("retired") %}{% set r = evidence %}
 <section class="panel" aria-labelledby="evidence"><h2 id="evidence">Evidence</h2>
 {% if r.case != case.id %}<p>It comes from case {{ ui.links([r.case]) }}.</p>{% endif %}
+{% if case.models | length > 1 %}<p class="quiet">Of the model {{ r.model_name }}</p>{% endif %}
 <p>{{ meanings[r.guarantee] }}</p>
 <p>{{ ui.badge(r.audit | verdict) }}
 {{ "The model has been trained since." if r.audit.get("stale") }}</p>
@@ -124,7 +146,7 @@ _HISTORY = """
 Attempt for {{ (one | about)[0] | lower }}{{ (one | about)[1:] }}
 {{- " at " ~ one.client if one.client }}{{ ", by mistake" if one.mistaken }}
 {{ ui.badge(("plain", "Carried out" if one.status == "done" else (one | status)[1])) }}
-{% if one.status in ("done", "nothing-held", "undone") %}
+{% if one.status in ("done", "nothing-held", "undone", "answered") %}
 <a href="/requests/{{ one.id }}/receipt">Signed receipt</a>
 {% endif %}
 {% endif %}
@@ -137,9 +159,10 @@ Attempt for {{ (one | about)[0] | lower }}{{ (one | about)[1:] }}
 _SIDE = """
 <section class="panel" aria-labelledby="details"><h2 id="details">Details</h2>
 <dl>
-<dt>To forget</dt><dd>{{ case | about }}{{ ", with near matches" if case.near }}</dd>
+<dt>{{ "Asks for access" if case.lookup else "To forget" }}</dt>
+<dd>{{ case | about }}{{ ", with near matches" if case.near }}</dd>
 <dt>Site</dt><dd>{{ case.client or "All" }}</dd>
-{% if case.samples is not none and case.state != "withdrawn" %}
+{% if case.samples is not none and case.state != "withdrawn" and not case.lookup %}
 <dt>Found</dt><dd>{{ case | records }}</dd>
 {% endif %}
 <dt>Deadline</dt><dd>{{ case.deadline | day }}
@@ -193,7 +216,7 @@ _TOP = """{% set section = "Cases" %}
 """
 
 _COLUMNS = f"""<div class="columns case">
-<div>{_NEXT}{_COURSE}</div><div class="side">{_SIDE}</div><div>{_EVIDENCE}{_HISTORY}</div>
+<div>{_NEXT}{_MODELS}{_COURSE}</div><div class="side">{_SIDE}</div><div>{_EVIDENCE}{_HISTORY}</div>
 </div>
 """
 

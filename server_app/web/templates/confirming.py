@@ -7,8 +7,8 @@ _TAKING_BACK = """
 {% for r in case.requests if r.status not in ("cancelled", "undone")
   and (r.can_be_taken_back if r.mistaken else only_mistaken is not defined) %}
 {% if r.status == "done" and not r.can_be_taken_back %}
-<p class="note warn">{{ r.samples | counted("record") }} that this case has removed cannot be put
-back into the model.</p>
+<p class="note warn">{{ (r.samples or 0) | counted("record") }} that this case has removed cannot
+be put back into the model.</p>
 {% elif r.status == "done" and case.same_person and not r.mistaken %}
 <p class="note warn">This case's removal is undone. The same person has another case, which stands:
 {{ ui.links(case.same_person) }}. What that one covers is still removed.</p>
@@ -19,7 +19,9 @@ back into the model.</p>
 <p class="note plain">The answer that nothing is held is taken back. Records that arrive under the
 id and at the site that it was about will be trained on.</p>
 {% else %}
-<p class="note plain">An attempt that has not been carried out is dropped.</p>
+<p class="note plain">An attempt that has not been carried out is dropped.
+{{ "Where a model has carried it out already, the records go back into that."
+  if r.get("models", {}).values() | selectattr("status", "eq", "done") | list }}</p>
 {% endif %}
 {% endfor %}
 """

@@ -26,6 +26,30 @@ aria-describedby="value-help">{{ given.value }}</textarea></div>
 <div><label for="at">Site</label>
 <select id="at" name="at">{{ ui.site_options(federation, "All sites", given.at) }}</select></div>
 {% endif %}
+{% if federation.models | length > 1 %}
+<div><label for="model">Model</label>
+<small id="model-help">A person or a site leaves all. Records or a category need one.</small>
+<select id="model" name="model" aria-describedby="model-help">
+{{ ui.options([("", "All models")], given.model) }}
+{% for one in federation.models %}{{ ui.options([(one, one)], given.model) }}{% endfor %}
+</select></div>
+{% endif %}
+{% include "tracking" %}
+<label class="choice"><input type="checkbox" name="near"{{ " checked" if given.near }}>
+Also remove records whose id is spelt almost alike, and copies</label>
+{% if federation.method != "retrain" %}
+<label class="choice"><input type="checkbox" name="method" value="retrain"
+{{- " checked" if given.method }}> Retrain the whole model, which is always exact but slow</label>
+{% endif %}
+<div class="buttons"><button class="primary" name="step" value="preview"
+data-busy="Asking the sites…">Preview</button>
+<a class="button" href="/requests">Cancel</a></div>
+</form>
+</div>
+{% endblock %}
+"""
+
+_TRACKING = """
 <div class="pair">
 <div><label for="reference">Reference</label>
 <small id="reference-help">Your ticket's number, with no name or id.</small>
@@ -36,14 +60,27 @@ autocomplete="off" aria-describedby="reference-help"></div>
 <input id="received" type="date" name="received" value="{{ given.received }}"
 aria-describedby="received-help"></div>
 </div>
-<label class="choice"><input type="checkbox" name="near"{{ " checked" if given.near }}>
-Also remove records whose id is spelt almost alike, and copies</label>
-{% if federation.method != "retrain" %}
-<label class="choice"><input type="checkbox" name="method" value="retrain"
-{{- " checked" if given.method }}> Retrain the whole model, which is always exact but slow</label>
+"""
+
+_LOOKUP = """{% set section = "Cases" %}
+{% block title %}Request for access{% endblock %}
+{% block main %}
+<div class="panel medium">
+<h1>Request for access</h1>
+<p class="quiet">Find out which models have learnt from a person, and write them a letter. Nothing
+is removed.</p>
+{{ ui.refusal(filled.error) }}
+<form method="post" action="/lookup?form={{ filled.key }}" class="fields">{{ ui.token() }}
+<div><label for="value">The person's id</label>
+<small id="value-help">Exactly as in the site's data. It is never stored.</small>
+<input id="value" name="value" value="{{ given.value }}" required autocomplete="off"
+spellcheck="false" aria-describedby="value-help"></div>
+{% if not who.client %}
+<div><label for="at">Site</label>
+<select id="at" name="at">{{ ui.site_options(federation, "All sites", given.at) }}</select></div>
 {% endif %}
-<div class="buttons"><button class="primary" name="step" value="preview"
-data-busy="Asking the sites…">Preview</button>
+{% include "tracking" %}
+<div class="buttons"><button class="primary">Record it, and ask the sites</button>
 <a class="button" href="/requests">Cancel</a></div>
 </form>
 </div>
@@ -63,6 +100,12 @@ server is busy. You can record it all the same, and it will wait for its turn.</
 {%- if found.holders | length > 1 %}
 {%- for site, count in found.holders.items() %}{{ ":" if loop.first else "," }}
 {{ count | number }} at {{ site }}{% endfor %}{% endif %}</dd>
+{% endif %}
+{% if found.get("models") %}
+<dt>Models</dt><dd>{% for name, one in found.models.items() %}
+{{ name }}: {{ "no answer" if one.waiting_for else one.samples | counted("record") }}
+{{- ";" if not loop.last }}
+{% endfor %}</dd>
 {% endif %}
 {% if not found.error and not found.forgotten %}
 <dt>Removal</dt><dd>{{ ui.badge(("good" if found.guarantee == "exact" else "warn",
@@ -110,6 +153,7 @@ _PREVIEW = """{% set section = "Cases" %}
   given.kind, "All records of the site") }} <b>{{ values | listing }}</b>
 {{- ", with near matches" if given.near }}</dd>
 <dt>Site</dt><dd>{{ who.client or given.at or "All" }}</dd>
+{% if given.model %}<dt>Model</dt><dd>{{ given.model }}</dd>{% endif %}
 {% if given.reference %}<dt>Reference</dt><dd>{{ given.reference }}</dd>{% endif %}
 <dt>Received</dt><dd>{{ given.received | day if given.received else "Now" }}</dd>
 </dl>
@@ -164,13 +208,14 @@ _CORRECT = """{% set section = "Cases" %}
 {{ ui.refusal(filled.error) }}
 <form method="post" action="/requests/{{ case.id }}/correct?form={{ filled.key }}" class="fields">
 {{ ui.token() }}
-{% if case.person %}
+{% if case.person and not case.lookup %}
 <div><label for="subject">The person's right id</label>
 <small id="subject-help">Leave it empty if the id was right.</small>
 <input id="subject" name="subject" value="{{ given.subject }}" autocomplete="off"
 spellcheck="false" aria-describedby="subject-help"></div>
 {% endif %}
-{% if not who.client and case.target.startswith(("subject:", "samples:", "class:")) %}
+{% if not (who.client or case.lookup)
+  and case.target.startswith(("subject:", "samples:", "class:")) %}
 <div><label for="at">Site</label><select id="at" name="at">
 {{ ui.options([("*", "All sites")], given.at) }}
 {% for site in (federation.clients + [case.client]) | select | unique(true) %}
@@ -267,6 +312,7 @@ aria-describedby="contact-help">{{ given.contact }}</textarea></div>
 
 _OWN = {
     "new": _NEW,
+    "lookup": _LOOKUP,
     "preview": _PREVIEW,
     "recorded": _RECORDED,
     "correct": _CORRECT,
@@ -274,4 +320,5 @@ _OWN = {
     "extend": _EXTEND,
     "letterhead": _LETTERHEAD,
 }
-TEMPLATES = {name: PAGE + text for name, text in _OWN.items()} | {"found": PIECE + _FOUND}
+TEMPLATES = {name: PAGE + text for name, text in _OWN.items()}
+TEMPLATES |= {"found": PIECE + _FOUND, "tracking": _TRACKING}

@@ -83,7 +83,7 @@ _PIECES = """\
 {% macro job_name(job) %}
 {{- {"train": "Training", "retrain": "Retraining", "undo": "Taking back", "audit": "Comparison",
   "purge": "Deleting earlier versions", "write-off": "Write-off",
-  "follow": "Checking the categories"}.get(job.kind, "Removal") -}}
+  "follow": "Checking the categories", "lookup": "Asking the sites"}.get(job.kind, "Removal") -}}
 {% endmacro %}
 
 {% macro job_note(job) %}
@@ -98,6 +98,7 @@ _PIECES = """\
 
 {% macro intake_buttons() %}
 {% if who.role != "auditor" %}
+<a class="button" href="/lookup">Request for access</a>
 <a class="button" href="/import">Upload a sheet</a>
 <a class="button primary" href="/new">New case</a>
 {% endif %}
@@ -129,13 +130,14 @@ _PIECES = """\
 
 {% macro case_table(cases, name) %}
 <table class="rows" aria-label="{{ name }}">
-<thead><tr><th>Case</th><th>To forget</th><th>Site</th><th>Received</th><th>Deadline</th>
+<thead><tr><th>Case</th><th>About</th><th>Site</th><th>Received</th><th>Deadline</th>
 <th>State</th></tr></thead>
 <tbody>
 {% for case in cases %}
 <tr>
 <th scope="row">{{ link(case) }}</th>
-<td data-label="To forget"><span>{{ case | about }}
+<td data-label="About"><span>{{ case | about }}
+{% if case.lookup %}<small>asks for access</small>{% endif %}
 {% if case.first_case %}<small>asked before</small>{% endif %}</span></td>
 <td data-label="Site">{{ case.client or "All" }}</td>
 <td data-label="Received">{{ case.received_at | day }}</td>

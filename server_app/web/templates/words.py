@@ -12,6 +12,7 @@ from server_app.service.access import may_withdraw
 from server_app.service.tokens import Caller
 from unlearning.errors import listing
 from unlearning.protocol.advice import with_options
+from unlearning.protocol.answers import answer_in_words
 from unlearning.protocol.documents import (
     CaseState,
     Json,
@@ -27,6 +28,7 @@ _STATUSES = {
     "running": ("info", "In progress"),
     "waiting": ("warn", "Waiting"),
     "nothing-held": ("plain", "Nothing held"),
+    "answered": ("good", "Answered"),
     "failed": ("bad", "Failed"),
     "cancelled": ("plain", "Taken back"),
     "undone": ("plain", "Undone"),
@@ -38,6 +40,7 @@ _TONES = {
     CaseState.REMOVED: "info",
     CaseState.WRITTEN_OFF: "warn",
     CaseState.ERASED: "good",
+    CaseState.ANSWERED: "good",
 }
 _VERDICTS = {
     "exact": ("good", "Identical to a model that never had the data"),
@@ -58,6 +61,8 @@ SHEET_FIELDS = {
 _FIELD = "|".join(SHEET_FIELDS)
 _INSTEAD: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"say which client holds it with --at CLIENT": "choose the site that holds it",
+    r"Say which model is meant, with --model NAME": "Choose the model",
+    r"Leave out --model\.": "Leave the model at All models.",
     r"Leave out --at\.": "Leave the site at All sites.",
     r"--near is for .*": "Near matches are only for people, records and categories.",
     r",? or name the rows with samples:FILE": ", or name single records",
@@ -76,7 +81,7 @@ _TECHNICAL = re.compile(
 
 
 def standing(case: Json) -> Badge:
-    if case["state"] == CaseState.WAITING and case.get("held_by"):
+    if case["state"] in (CaseState.WAITING, CaseState.ASKING) and case.get("held_by"):
         return "warn", f"Waiting for {listing(case['held_by'], 2)}"
     if case.get("batch_due"):
         return "plain", "Waiting for its batch"
@@ -127,9 +132,8 @@ def about(case: Json) -> str:
         one, several = ("Person", "people") if kind == "subject" else ("Record", "records")
         code = values.removeprefix(PSEUDONYM_PREFIX)
         return f"{one} {code[:8]}" if code != values else values.replace("ids", several)
-    return {"class": f"Category {values}", "client": f"All of site {values}"}.get(
-        kind, "Deleted records"
-    )
+    wholes = {"class": "Category", "client": "All of site", "model": "All of the model"}
+    return f"{wholes[kind]} {values}" if kind in wholes else "Deleted records"
 
 
 def records(found: Json) -> str:
@@ -175,6 +179,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "score": shown_score,
     "listing": listing,
     "change": change_in_words,
+    "answer": answer_in_words,
     "unconfirmed": unconfirmed_in_words,
     "privacy": privacy_in_words,
 }

@@ -36,7 +36,7 @@ def changed(rig, change, request, *arguments, **named):
 
 
 def preview(rig, *rows, caller=OPERATOR):
-    rig.server.defer = lambda task: Done(task())
+    rig.server.models.defer = lambda task: Done(task())
     return rig.api.import_rows(caller, rows, dry_run=True)["rows"]
 
 

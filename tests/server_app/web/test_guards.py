@@ -243,7 +243,7 @@ def test_schemathesis_finds_no_server_error(examples, clinic):
         clinic.open().forget("subject:P1", "north")["id"],
         clinic.forget("subject:x", "north")["id"],
     ]
-    clinic.server.defer = lambda task: Done(task())
+    clinic.server.models.defer = lambda task: Done(task())
     with listening(clinic, working=False, web=True):
         caller = http(clinic)
         document = caller.get("/openapi.json").json()

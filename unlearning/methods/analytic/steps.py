@@ -101,6 +101,7 @@ ANALYTIC = Method(
     guarantee="exact",
     only_totals=True,
     takes_noise=True,
+    is_brief=True,
     form=RidgeForm.suited_to,
     tasks=LABELLED_TASKS,
     preparation="frozen features",

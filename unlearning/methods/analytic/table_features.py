@@ -143,7 +143,7 @@ class TableFeatures:
         self._biases = _on_grid(_normal(uniform(draws, "bias")) * bool(len(used)))[:, None]
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=64)
 def features_for(summary: Summary, names: tuple[str, ...], seed: int, width: int) -> TableFeatures:
     return TableFeatures(summary, names, seed, width)
 

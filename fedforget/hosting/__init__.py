@@ -1,0 +1,1 @@
+"""Serving predictions from the model that a site publishes."""
