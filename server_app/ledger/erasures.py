@@ -56,8 +56,8 @@ def _held_by_copy(session: Session, model: str, entry: int) -> int | None:
 def _served_since(entry: int, is_own: ColumnElement[bool]) -> Select[Result]:
     """Of the requests that stand, and that were not exact at that entry."""
     guarantee = func.json_extract(ReceiptEntry.entry, "$.content.guarantee")
-    is_serving = _EVENT.in_(("forgotten", "replayed", "upgraded", "recovered", "nothing-held"))
-    is_serving = is_serving & is_own
+    events = ("forgotten", "replayed", "upgraded", "recovered", "nothing-held")
+    is_serving = _EVENT.in_(events) & is_own
     changed = select(ReceiptEntry.request).where(ReceiptEntry.number > entry, is_serving)
     then = select(guarantee).where(ReceiptEntry.request == Request.id, is_serving)
     then = then.where(ReceiptEntry.number <= entry).order_by(ReceiptEntry.number.desc()).limit(1)

@@ -1,6 +1,7 @@
 """Run many random histories: python -m tests.histories COUNT [FIRST_SEED]
 
-Every fifth has noise or secure aggregation. A seed gives the same history each time.
+Every fifth has noise or secure aggregation, and every tenth has several models. A seed gives the
+same history each time.
 """
 
 import gc
@@ -12,6 +13,7 @@ from collections import Counter
 
 import tests.conftest  # noqa: F401  (it keeps Flower quiet and off the network)
 from tests.histories.machine import History, tally
+from tests.histories.models import ModelHistory
 from tests.histories.private import PrivateHistory
 
 
@@ -19,7 +21,7 @@ def run(seed):
     """Returns what it came across, and the report of its failure, if any."""
     tally.clear()
     try:
-        (PrivateHistory if seed % 5 == 4 else History)(seed).run()
+        {4: PrivateHistory, 9: PrivateHistory, 7: ModelHistory}.get(seed % 10, History)(seed).run()
     except Exception:
         return tally, f"The history with the seed {seed} has failed.\n{traceback.format_exc()}"
     return tally, None

@@ -15,11 +15,13 @@ from client_app.state.reconciling import Reconciler
 from server_app.jobs import finalising
 from server_app.ledger import erasures, lookup
 from server_app.ledger.cases import holding
+from server_app.ledger.models import parts
 from server_app.ledger.tables import ReceiptEntry
 from server_app.sites import purge_confirmation
 from strategies.base.forgetting import Batch
 from tests.histories import steps
 from tests.histories.machine import METHODS, History, tally
+from tests.histories.models import ModelHistory
 from tests.histories.private import PrivateHistory
 from tests.support.suites import slow
 from unlearning.data.opening import open_source
@@ -42,6 +44,21 @@ def test_histories_with_noise_and_secure_aggregation(method, histories):
     for seed in range(histories):
         PrivateHistory(seed, method).run()
     assert (tally - before).keys() > {"digests compared", "masked replies", "rounds"}
+
+
+@pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
+def test_histories_of_several_models(seed):
+    before = tally.copy()
+    ModelHistory(seed).run(24 if seed else 12)
+    assert (tally - before)["digests compared among several models"]
+
+
+@pytest.mark.slow
+def test_histories_notice_a_model_that_speaks_for_one_that_is_behind(monkeypatch):
+    monkeypatch.setattr(parts, "_progress_of_request", lambda part: part.standing != "erased")
+    with pytest.raises(AssertionError):
+        for seed in range(4):
+            ModelHistory(seed).run()
 
 
 @pytest.mark.parametrize("name", ["oracle", "letters", "statements", "disks", "sites"])

@@ -26,6 +26,7 @@ EVERYONE, READERS, MAKERS = (
 )
 WHO = {"subject": "P1"}
 PERSON = {"kind": "subject", "values": ["P9"], "at": "north"}
+ACCESS = WHO | {"at": "north"}
 SEARCH = {"search": "north"}
 LATER = {"until": str(date.today() + timedelta(80)), "reason": "A site is down."}
 SHEET = {"content": "subject,site\nP8,north\n", "headers": {"content-type": "text/csv"}}
@@ -49,6 +50,10 @@ TABLE = [
     ("Train", {"rounds": 1}, "POST /train", {"json": {"rounds": 1}}, "operator"),
     ("Retrain", {}, "POST /retrain", {}, "operator"),
     ("Evaluate", {}, "POST /evaluate", {"json": {}}, "operator"),
+    ("Lookup", ACCESS, "POST /lookups", {"json": ACCESS}, MAKERS),
+    ("Models", {}, "GET /models", {}, EVERYONE),
+    ("AddModel", {"name": "one"}, "POST /models", {"json": {"name": "two"}}, "operator"),
+    ("RetireModel", {"name": "one"}, "POST /models/two/retire", {}, "operator"),
     ("WriteOff", {"client": "south"}, "POST /write-off", {"json": {"client": "south"}}, "operator"),
     ("Export", {}, "GET /model", {}, "operator north south"),
     ("Export", {"unconfirmed": True}, "GET /model?unconfirmed=true", {}, "operator"),
