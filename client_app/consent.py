@@ -24,4 +24,4 @@ def refusal(call: Call) -> str | None:
             f"Other models have spent its budget of ε = {call.stated_policy.max_epsilon:g}. It "
             "takes part only if the site raises its max-epsilon."
         )
-    return None
+    return policy.overspending(call.configured) if is_new else None

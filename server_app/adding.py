@@ -56,7 +56,8 @@ def add(models: Models, name: str, given: Mapping[str, Value], by: str) -> Job:
     with models.ledger.read() as session:
         earlier = list(map(Target.from_json, lifetime.inherited(session, federation.settings)))
     try:
-        gather_members(federation, JobContext(purged=earlier).gone)
+        expected = None if "min-clients" in given else models.provisioned
+        gather_members(federation, JobContext(purged=earlier).gone, expected)
         federation.configure(settings=(settings := agreed_settings(federation)))
         form, (base, text_base) = pinned_form(settings.recipe(), state.base)
         federation.configure(base=base, text_base=text_base)

@@ -26,6 +26,7 @@ services:
   host:
     profiles: [host]
     image: fedforget-client:0.2.0
+    pull_policy: never # the client's service builds it
     depends_on: [client]
     restart: unless-stopped
     init: true

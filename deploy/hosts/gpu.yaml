@@ -10,3 +10,5 @@ services:
         reservations:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}
+  host:
+    image: fedforget-client-cuda:0.2.0

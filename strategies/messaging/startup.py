@@ -78,8 +78,11 @@ def wait_for_clients(
         time.sleep(5 * clients.pause_after(waited))
 
 
-def gather_members(federation: Federation, gone: set[str]) -> None:
-    """For a model that is added: the sites that are connected now, and willing and able."""
+def gather_members(federation: Federation, gone: set[str], expected: set[str] | None) -> None:
+    """For a model that is added: the sites that are connected now, and willing and able.
+
+    Unless it has its own `min-clients`, it needs no more than the `expected` sites that are willing.
+    """
     clients = federation.clients
     settings = federation.settings
     deadline = time.monotonic() + min(settings.reply_seconds, _GREETING_SECONDS)
@@ -88,6 +91,9 @@ def gather_members(federation: Federation, gone: set[str]) -> None:
         time.sleep(clients.pause_after(1))
         federation.refresh()
     wanted = clients.simulated or settings.min_clients
+    if expected and not clients.simulated:
+        clients.publish()
+        wanted = min(wanted, len(expected - gone - clients.snapshot.declining) or 1)
     wanted = max(wanted, FEWEST_MEMBERS if settings.secure_aggregation else 0)
     if not clients.simulated:
         clients.turn_away(dict.fromkeys(gone & clients.online.keys(), "It has left."))
@@ -96,7 +102,7 @@ def gather_members(federation: Federation, gone: set[str]) -> None:
     disagree = agreeing.other_labels(hellos(federation, clients.online), settings)
     if (able := len(clients.online) - len(problems)) < wanted or disagree:
         reasons = [*clients.refused.values(), *map(from_client, problems, problems.values())]
-        lead = f"It needs {wanted} sites or more, and {able} can take part just now."
+        lead = f"It needs {wanted} sites or more (min-clients), and {able} can take part just now."
         lead = "The sites' labels disagree." if able >= wanted else lead
         raise InputError("\n".join([f"The model was not added. {lead}", *reasons[:_LISTED]]))
     clients.turn_away(problems)
@@ -138,7 +144,11 @@ def _objections(federation: Federation, wanted: int) -> dict[str, str]:
 def _objections_of(federation: Federation, able: Sequence[str]) -> dict[str, str]:
     settings = _proposed(federation, able)
     policy_of = policies(federation)
-    stated = {c: policy_of[c].objection(settings) or policy_of[c].distrust(settings) for c in able}
+    stated = {
+        client: one.objection(settings) or one.distrust(settings) or one.overspending(settings)
+        for client, one in policy_of.items()
+        if client in able
+    }
     found = {client: why for client, why in stated.items() if why}
     if settings.secure_aggregation and not federation.settings.secure_aggregation:
         keyless = unlisted(federation.clients, current_roster(federation.clients, settings.state))

@@ -72,7 +72,7 @@ def test_rows_get_the_exported_models_answers(hosting, rig):
     rows = [patient(1), ROW | {"sodium": "high"}]
     found = caller.post("/v1/predict", json={"rows": rows, "explain": True}).json()
     first, second = found["predictions"]
-    assert (first["id"], [*first["explanation"]["columns"]][0]) == ("V1", "sodium")
+    assert (first["id"], next(iter(first["explanation"]["columns"]))) == ("V1", "sodium")
     assert "sodium" in second["flags"] and "sodium" in found["warnings"][0]
     assert caller.get("/v1/model").json()["columns"] == ["shoe", "sodium", "ward"]
 

@@ -35,14 +35,14 @@ def hosted(published, directory):
             options = {"headers": headers, "trust_env": False, "timeout": 120}
             limits = httpx.Limits(max_keepalive_connections=100)
             with httpx.Client(base_url=f"http://{address}", limits=limits, **options) as caller:
-                until(lambda: _status_of(caller) == 200, pause=0.2)
+                until(lambda: status_of(caller) == 200, pause=0.2)
                 yield caller
         finally:
             process.terminate()
     assert process.returncode == 0
 
 
-def _status_of(caller):
+def status_of(caller):
     try:
         return caller.get("/v1/model").status_code
     except httpx.TransportError:

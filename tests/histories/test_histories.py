@@ -120,8 +120,8 @@ def training_drops_deleted_rows(patch):
 
 
 def cases_know_only_their_own_requests(patch):
-    def own(attempts, named, original=holding.Holding):
-        return original(attempts, [one for one in named if one in attempts])
+    def own(attempts, named, *rest, original=holding.Holding):
+        return original(attempts, [one for one in named if one in attempts], *rest)
 
     patch.setattr(holding, "Holding", own)
 

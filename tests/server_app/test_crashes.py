@@ -1,7 +1,6 @@
 """The server may die, or its disk may fill, at any commit point."""
 
 import errno
-import itertools
 import os
 import shutil
 from contextlib import contextmanager
@@ -21,13 +20,16 @@ class Killed(BaseException):
 
 
 @contextmanager
-def failing(at, error, after_effect):
+def failing(at, error, after_effect, passed=None):
     """Make the `at`-th commit of the ledger, or renaming or removal of a model file, fail."""
-    points, reached = itertools.count(), []
+    passed, reached = [] if passed is None else passed, []
 
     def guarded(real, counts):
         def call(*arguments, **named):
-            if not counts(*arguments) or next(points) != at:
+            if not counts(*arguments):
+                return real(*arguments, **named)
+            passed.append(real.__name__)
+            if len(passed) - 1 != at:
                 return real(*arguments, **named)
             reached.append(real.__name__)
             if after_effect:
@@ -85,7 +87,8 @@ def test_dying_at_any_commit_point_changes_no_outcome(method, every, tmp_path, d
         return Rig(tmp_path / name, 2, start=False, data=str(data), **settings)
 
     undisturbed = new_rig("undisturbed")
-    story(undisturbed)
+    with failing(None, None, False, points := []):
+        story(undisturbed)
     expected, seen = outcome(undisturbed), set()
     undisturbed.close()
     assert expected[3] == [
@@ -93,7 +96,7 @@ def test_dying_at_any_commit_point_changes_no_outcome(method, every, tmp_path, d
         ["forgotten", "audited", "replayed", "purged"],
     ]
     # Dying just after a point leaves the same disk as dying just before the next.
-    for point in itertools.count(0, every):
+    for point in sorted({*range(0, len(points), every), *map(points.index, points)}):
         rig = new_rig("killed")
         try:
             with failing(point, Killed(), after_effect=True) as reached:
@@ -104,8 +107,6 @@ def test_dying_at_any_commit_point_changes_no_outcome(method, every, tmp_path, d
         rig.close()
         shutil.rmtree(rig.directory)
         seen.update(reached)
-        if not reached:
-            break
     assert seen == {"commit", "replace", "unlink"}
     assert point > 30
 

@@ -85,7 +85,7 @@ def test_published_model_is_swapped_and_a_purge_removes_the_old(clinic, tmp_path
     published.begin(tmp_path / "nodes-0/node-north")
 
     def refresh():
-        publisher._refresh(SimpleNamespace(directory=kit), channel, published)
+        publisher._refresh(SimpleNamespace(directory=kit), channel, published, "default")
         return fedforget.load(out).digest
 
     def models():

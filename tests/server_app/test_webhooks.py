@@ -52,7 +52,7 @@ def test_each_end_and_each_new_model_is_told_once(clinic):
         *("request.cancelled", "request.failed", "request.erased"),
     ]
     model, done, *_ = receiver.messages(clinic.state.webhook_secret(receiver.url))
-    assert model["data"] == {"model": request["model_after"]}
+    assert model["data"] == {"model": request["model_after"], "name": "default"}
     assert (
         done["data"].items()
         >= {"id": request["id"], "reference": "T-1", "guarantee": "exact"}.items()

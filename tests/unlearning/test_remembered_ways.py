@@ -10,6 +10,7 @@ import pytest
 from client_app.site_checks import stored_facts
 from client_app.site_settings import as_configured, with_data_settings, with_remembered
 from client_app.state.database import SiteDatabase
+from client_app.state.files import ModelFiles
 from tests.support.files import as_csv, decoded, visits, write
 from unlearning.data.opening import source_of
 from unlearning.data.tables.cells import date_of
@@ -93,7 +94,8 @@ def test_memory_stays_with_the_recipe_and_out_of_its_dumps(site, tmp_path):
     recipe = with_remembered(
         plain := parse_settings({"data": "digits"}), stored_facts(tmp_path / "state")
     ).recipe()
-    own = with_data_settings(as_configured(recipe, {"data": "digits"}), {"sheet": ""})
+    files = ModelFiles(tmp_path / "state", tmp_path / "state")
+    own = with_data_settings(as_configured(recipe, {"data": "digits"}, files), {"sheet": ""})
     assert [way for _, way in own.remembered] == ["day-first"]
     assert own.model_dump() == plain.recipe().model_dump()
 

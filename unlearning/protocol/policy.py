@@ -8,7 +8,7 @@ from pydantic import Field
 
 from unlearning.privacy import gaussian
 from unlearning.registry import load_method
-from unlearning.settings import USUAL_DELTA, Recipe, Section
+from unlearning.settings import USUAL_DELTA, USUAL_EPSILON, Recipe, Section
 
 TRUSTING = "start the site with trust-server=true"
 LEAST_EPSILON = 0.1  # less than this, left over of a budget, would give a model of noise
@@ -19,6 +19,9 @@ class SitePolicy(Section):
     min_count: int | None = Field(None, ge=1, description="It reports no score over fewer rows.")
     max_epsilon: float | None = Field(
         None, gt=0, description="It answers only with noise, whose epsilon this bounds in all."
+    )
+    total_epsilon: float = Field(
+        USUAL_EPSILON, ge=0, description="What its models with noise may spend together."
     )
     group_columns: str = Field("", description="Columns that scores may be grouped by, in CSV.")
     require_secure_aggregation: bool = Field(
@@ -31,11 +34,32 @@ class SitePolicy(Section):
     def after(self, spent: Iterable[float]) -> Self:
         """With the budget that other models have left. Each has spent a `noise_ratio`."""
         used = sum(ratio**2 for ratio in spent)
-        if self.max_epsilon is None or not used:
+        if not used:
             return self
-        left = gaussian.ratio_for(self.max_epsilon, USUAL_DELTA) ** 2 - used
-        epsilon = gaussian.epsilon_of(math.sqrt(left), USUAL_DELTA) if left > 1e-8 else 0
-        return self.model_copy(update={"max_epsilon": math.floor(1000 * epsilon + 1e-3) / 1000})
+        left = {"total_epsilon": _left_of(self.total_epsilon, used)}
+        if self.max_epsilon is not None:
+            left["max_epsilon"] = _left_of(self.max_epsilon, used)
+        return self.model_copy(update=left)
+
+    @property
+    def budget(self) -> float | None:
+        """The most ε that it gives to a model that has had none of its rows yet."""
+        if self.max_epsilon is not None or self.trust_server:
+            return self.max_epsilon
+        return self.total_epsilon
+
+    def overspending(self, recipe: Recipe) -> str | None:
+        """Its objection to such a model. Otherwise a server could average the noise away."""
+        if self.max_epsilon is not None or self.budget is None or not recipe.epsilon:
+            return None
+        if (wanted := _epsilon(recipe, 0)) <= self.budget:
+            return None
+        less = f"Give epsilon={self.budget:g}" if self.budget >= LEAST_EPSILON else ""
+        return (
+            f"It has ε = {self.budget:g} left for all its models with noise, and this one needs "
+            f"{wanted:g}. {less or 'Choose a method without noise, such as fedwiper'}, or have the "
+            "site raise its total-epsilon."
+        )
 
     def objection(self, recipe: Recipe, restarts: int = 0) -> str | None:
         """To any work. Each of the `restarts` of its noise has spent the budget once more."""
@@ -65,6 +89,12 @@ class SitePolicy(Section):
             "It adds no rows, because the server could read a person's record from its answers. "
             f"If that is acceptable, {TRUSTING}. Otherwise begin a model with {way}."
         )
+
+
+def _left_of(epsilon: float, used: float) -> float:
+    left = gaussian.ratio_for(epsilon, USUAL_DELTA) ** 2 - used if epsilon else 0
+    epsilon = gaussian.epsilon_of(math.sqrt(left), USUAL_DELTA) if left > 1e-8 else 0
+    return math.floor(1000 * epsilon + 1e-3) / 1000
 
 
 def noise_ratio(recipe: Recipe, restarts: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from unlearning.errors import listing
-from unlearning.protocol.policy import SitePolicy
+from unlearning.protocol.policy import LEAST_EPSILON, SitePolicy
 from unlearning.recipes.configuration import parse_settings
 from unlearning.registry import load_method
 from unlearning.settings import Settings
@@ -17,7 +17,7 @@ def protected(settings: Settings, policies: Collection[SitePolicy]) -> Settings:
     wanted = {} if all(one.trust_server for one in policies) else dict(method.protection)
     if any(one.require_secure_aggregation for one in policies):
         wanted["secure-aggregation"] = "true"
-    limits = [one.max_epsilon for one in policies if one.max_epsilon]
+    limits = [one.budget for one in policies if one.budget and one.budget >= LEAST_EPSILON]
     if limits and "epsilon" in method.protection:
         wanted["epsilon"] = min(*limits, float(method.protection["epsilon"]))
     parsed = parse_settings(wanted)

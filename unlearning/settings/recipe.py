@@ -27,6 +27,7 @@ OUTCOME_TASKS = ("regress", "multilabel")  # their label is no single class
 LABELLED_TASKS = ("classify", *OUTCOME_TASKS)  # they read the same files
 USUAL_TOKENS = 256
 USUAL_DELTA = 1e-5
+USUAL_EPSILON = 8
 NEWEST_READING = 3
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 RANDOM_FEATURES = "random-features"

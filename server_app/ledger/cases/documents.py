@@ -89,7 +89,7 @@ class CaseDocuments:
             "changes": changes,
             "same_reference": others,
             "same_person": same,
-            "references": dict(names.tuples().all()),
+            "references": dict(names.all()),
         }
 
     def register(self, page: CasePage) -> Json:

@@ -64,7 +64,7 @@ def test_only_an_operator_adds_and_retires(consortium):
 
 
 def test_site_that_declines_holds_up_nothing(consortium):
-    rig = consortium.begin()
+    rig = consortium.begin(min_clients=3)
     restart(rig, "west", decline="wiper")
     rig.add_model("wiper", **RECIPES["wiper"])
     assert listed(rig)["wiper"]["clients"] == ["north", "south"]
@@ -120,6 +120,31 @@ def test_one_budget_holds_for_all_models(consortium):
     rig.retire("rest")
     with pytest.raises(InputError, match="have spent its budget"):
         rig.add_model("more", analytic__width=64)
+
+
+def test_site_that_has_left_is_not_awaited_but_one_that_is_off_is(consortium):
+    rig = consortium.begin(min_clients=3)
+    rig.grid.offline = {"west"}
+    with pytest.raises(InputError, match=r"needs 3 sites or more \(min-clients\)"):
+        rig.add_model("wide", **RECIPES["wide"])
+    rig.grid.offline = set()
+    rig.forget("client:west")
+    assert rig.add_model("wide", **RECIPES["wide"])["status"] == "done"
+
+
+def test_site_that_hides_its_rows_has_one_budget_by_default(consortium):
+    rig = consortium.begin(epsilon=8, batch_hours=0)
+    for site in SITES:
+        restart(rig, site, trust_server=False)
+    with pytest.raises(InputError, match="has ε = 0 left for all its models with noise"):
+        rig.add_model("again", analytic__width=64)
+    for site in SITES:
+        restart(rig, site, total_epsilon=10)
+    rig.add_model("rest", analytic__width=64)
+    assert 4 < listed(rig)["rest"]["epsilon"] < 6
+    for site in SITES:
+        restart(rig, site, total_epsilon=8)
+    assert rig.forget("subject:P3", "north")["status"] == "done"
 
 
 def test_retiring_purges_everywhere_and_serves_what_the_model_owed(consortium, tmp_path):

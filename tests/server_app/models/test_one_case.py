@@ -95,6 +95,19 @@ def test_undo_reaches_every_model_and_names_the_later_ones(consortium):
     assert {name: rig.digest_of(name) for name in before} == before
     assert (rig.case(request)["state"], rig.case(request)["obstacle"]) == ("withdrawn", None)
     assert "added these models since: wide" in letter_of(rig, request)
+    rig.add_model("last", **RECIPES["wide"])
+    assert rig.digest_of("last") == consortium.fresh("wide", [])
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_forgotten_class_does_not_come_back_with_a_later_model(is_purged, federate):
+    rig = federate(method="analytic", analytic__stages=1, classes="")
+    rig.forget("class:two")
+    if is_purged:
+        rig.purge()
+    recipe = {"method": "retrain", "model": "mlp", "image_size": 8, "rounds": 1}
+    rig.add_model("net", **recipe)
+    assert rig.digest_of("net") == federate(**recipe, classes="", exclude="class:two").digest
 
 
 def test_half_served_request_is_withdrawn_whole(consortium):

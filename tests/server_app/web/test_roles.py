@@ -1,6 +1,7 @@
 """One table of who may do what, over gRPC and over HTTP."""
 
 import json
+import re
 from datetime import date, timedelta
 
 import grpc
@@ -117,9 +118,7 @@ def test_table_has_every_call(clinic):
         paths = http(clinic).get("/openapi.json").json()["paths"]
     routes = {f"{verb.upper()} {path[3:]}" for path, verbs in paths.items() for verb in verbs}
     tested = {row[2].partition("?")[0] for row in TABLE}
-    assert routes == {
-        r.replace("DONE", "{id}").replace("OPEN", "{id}").replace("JOB", "{id}") for r in tested
-    }
+    assert routes == {re.sub("DONE|OPEN|JOB", "{id}", r).replace("two", "{name}") for r in tested}
     assert {row[0] for row in TABLE} == set(SERVICE.methods_by_name)
 
 

@@ -14,7 +14,7 @@ from unlearning.local.summarising import summarise
 from unlearning.methods.analytic.forms import RidgeForm
 from unlearning.methods.analytic.options import AnalyticOptions, has_table_features
 from unlearning.registry import Method
-from unlearning.settings import LABELLED_TASKS, Recipe
+from unlearning.settings import LABELLED_TASKS, USUAL_EPSILON, Recipe
 from unlearning.summary.totals import TOTALS
 from unlearning.tensors import Reply, Tensors, counted, summed
 
@@ -123,6 +123,6 @@ ANALYTIC = Method(
     },
     defaults=_defaults,
     random_features=True,
-    protection={"epsilon": 8},  # two totals would still differ by just the forgotten rows
+    protection={"epsilon": USUAL_EPSILON},  # two totals would differ by just the forgotten rows
     hides_rows=lambda recipe: bool(recipe.epsilon),
 )
