@@ -1,13 +1,10 @@
 """The ServerApp: open the state, then run the job loop once through or for good."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from logging import INFO
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
 from server_app.events import Events
@@ -20,6 +17,8 @@ from server_app.ledger.documents import write_summary
 from server_app.ledger.records import PurgeJob
 from server_app.opening import open_server
 from server_app.report.page import write_report
+from server_app.report.results import show_summary
+from server_app.report.terminal import captured
 from server_app.run_config import require_servable, settings_for
 from server_app.server import Server
 from server_app.state import State, holding
@@ -38,8 +37,7 @@ _ENDED_WELL = (Status.DONE, Status.ANSWERED)
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    summary = run(grid, context.run_config)
-    log(INFO, "Result:\n%s", json.dumps(summary, indent=2))
+    run(grid, context.run_config)
 
 
 def run(grid: Grid, config: Mapping[str, Value]) -> Json:
@@ -73,6 +71,8 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
                 write_summary(state, ledger, running=False)
             events.emit("stopped", exit_status=error.exit_status, error=str(error))
             raise error from None
+        result = captured(lambda: show_summary(summary, detailed=True))
+        events.tell(f"Result:\n{result}\nReport: {state.report}")
         events.emit("stopped", exit_status=0, error=None)
         return summary
 
@@ -111,4 +111,5 @@ def opened(given: Settings) -> Iterator[tuple[State, Ledger, Events]]:
         ledger = stack.enter_context(closing(Ledger(state.ledger)))
         events = stack.enter_context(closing(Events(state.events)))
         events.emit("started", state=str(state.directory))
+        events.tell(f"State: {state.directory}")
         yield state, ledger, events

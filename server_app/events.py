@@ -11,6 +11,9 @@ from typing import Any
 from flwr.common import log
 
 from server_app.ledger.standing import timestamp
+from server_app.report.course import event_in_words
+from server_app.report.terminal import printable
+from unlearning.protocol.advice import with_options
 
 
 class _Quiet(RotatingFileHandler):
@@ -21,13 +24,18 @@ class _Quiet(RotatingFileHandler):
 class Events:
     def __init__(self, path: Path) -> None:
         self._file = _Quiet(path, maxBytes=32 * 2**20, backupCount=3, encoding="utf-8")
+        self._options = ["--state", str(path.parent)]
 
     def emit(self, event: str, *, quiet: bool = False, **fields: Any) -> None:
-        """Write to the file and, unless `quiet`, to the log that `flwr run --stream` shows."""
-        line = json.dumps({"time": timestamp(time.time()), "event": event, **fields})
-        self._file.handle(logging.makeLogRecord({"msg": line}))
-        if not quiet:
-            log(logging.INFO, "%s", line)
+        """Write to the file and, unless `quiet`, tell of it in words."""
+        entry = {"time": timestamp(time.time()), "event": event, **fields}
+        self._file.handle(logging.makeLogRecord({"msg": json.dumps(entry)}))
+        if not quiet and (words := event_in_words(entry)):
+            self.tell(words)
+
+    def tell(self, text: str) -> None:
+        """Write only to the log that `flwr run --stream` shows."""
+        log(logging.INFO, "%s", printable(with_options(text, self._options)))
 
     def close(self) -> None:
         with suppress(OSError):

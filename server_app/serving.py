@@ -36,6 +36,8 @@ def serve(federation: Federation, state: State, ledger: Ledger, events: Events) 
         api.open(server)
         if lasts:
             events.emit("serving", **api.details)
+            if console := api.details["console"]:
+                events.tell(f"Console: {console}")
             _suggest_a_request(server)
         JobLoop(server.models).serve(api.wake)
 

@@ -1,6 +1,6 @@
 """Cases and sheets, for people at a terminal."""
 
-from fedforget.display import say, table
+from server_app.report.terminal import say, table
 from unlearning.errors import listing
 from unlearning.protocol.answers import answer_in_words
 from unlearning.protocol.documents import Json, change_in_words, finding_in_words

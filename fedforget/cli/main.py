@@ -6,9 +6,9 @@ import sys
 import typer
 import typer.core
 
-from fedforget import display
 from fedforget.cli.commands import cases, deploying, models, requesting, simulating, tracking
 from fedforget.client.calling import Failed
+from server_app.report import terminal
 from unlearning.errors import FedforgetError, InputError
 
 # Or Typer would escape the brackets in its plain help for Rich, which never gets to read them.
@@ -32,5 +32,5 @@ def main() -> None:
         if "--json" in sys.argv:
             document = error.document if isinstance(error, Failed) else {}
             print(json.dumps({**document, "error": str(error)}, indent=2))
-        print(f"Error: {display.printable(error)}", file=sys.stderr)
+        print(f"Error: {terminal.printable(error)}", file=sys.stderr)
         sys.exit(error.exit_status)

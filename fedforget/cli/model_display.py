@@ -1,6 +1,6 @@
 """A federation's models, for people at a terminal."""
 
-from fedforget.display import say, table
+from server_app.report.terminal import say, table
 from unlearning.errors import listing
 from unlearning.protocol.documents import Json, shown_score
 from unlearning.protocol.evaluations import side_by_side

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget import display
+from server_app.report import terminal
 from server_app.state import is_held
 from unlearning.errors import WorkError
 from unlearning.protocol.advice import with_options
@@ -52,7 +52,7 @@ def with_profile(notice: str, directory: Path) -> str:
 def require_healthy(directory: Path, ready: bool) -> None:
     """A notice is shown, but is no failure: a restart would not mend its cause."""
     if notice := read_notices(directory):
-        display.say(with_profile(notice, directory))
+        terminal.say(with_profile(notice, directory))
     path = directory / "health"
     if not is_held(directory / "launcher.lock") or not path.exists():
         raise WorkError(f"No kit is running on {directory}. Run `fedforget start`.")

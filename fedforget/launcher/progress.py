@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedforget.display import printable
-from server_app.ledger.documents import round_in_words
+from server_app.report.course import event_in_words
+from server_app.report.terminal import printable
 from unlearning.protocol.advice import with_options, with_texts
 from unlearning.protocol.documents import Json
 
@@ -48,28 +48,5 @@ def tell(text: str) -> None:
 
 
 def show(event: Json) -> None:
-    match event["event"]:
-        case "round":
-            tell(round_in_words(event))
-        case "resumed":
-            tell(f"Resuming {event['work']} after round {event['round']}.")
-        case "serving":
-            tell(f"Serving requests on {event['address']}. Stop with Ctrl-C.")
-        case "advice":
-            tell(event["text"])
-        case "webhook":
-            tell(f"Notifications to {event['host']} have their secret in {event['secret']}")
-        case "request":
-            tell(f"Request {event['id']} is {event['status']}. {event.get('error') or ''}".rstrip())
-        case "job" if event["kind"] != "forget" and event["status"] != "running":
-            tell(f"Job {event['kind']} is {event['status']}. {event['error'] or ''}".rstrip())
-        case "waiting-for-clients":
-            tell(f"Clients connected: {len(event['ready'])} of {event['wanted']}.")
-            for trouble in event["troubles"]:
-                tell(trouble)
-        case "catching-up":
-            tell("The clients know of later requests than this state does. Catching up.")
-        case "disk-error" | "purge-pending" | "memo-refused" | "client-problem" | "damaged":
-            tell(event["error"])
-        case "warning":
-            tell(event["error"])
+    if words := event_in_words(event):
+        tell(f"{words} Stop with Ctrl-C." if event["event"] == "serving" else words)

@@ -1,1 +1,1 @@
-"""The report: one HTML file that needs no other, and runs no script."""
+"""What people read of the work: the report, which is one HTML file, and plain text."""

@@ -98,8 +98,9 @@ def test_plain_flwr_run(tmp_path, federate, data):
         "num-supernodes=3 client-resources-num-cpus=1",
     ]
     with processes.kept([*command, *options], home, owns_home=True):
-        until(lambda: '"format": 1' in (log := (home / "flower.log").read_text()) or "Error" in log)
-        assert (state / "summary.json").exists(), (home / "flower.log").read_text()
+        until(lambda: "Report: " in (log := (home / "flower.log").read_text()) or "Error" in log)
+        log = (home / "flower.log").read_text()
+    assert "Forgetting" in log and "Guarantee: reversible" in log and '{"' not in log, log
     expected = federate(classes="", fused__rounds=2).forget("class:one")["model_after"]
     assert json.loads((state / "summary.json").read_text())["model"] == expected
 

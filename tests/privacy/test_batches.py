@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedforget import display
 from server_app.app import run
+from server_app.report import results
 from server_app.report.page import write_report
 from tests.privacy.conftest import NOISY
 from tests.support import samples
@@ -33,7 +33,7 @@ def test_requests_share_one_draw_a_day(with_kits, later, capsys):
     assert first["status"] == "queued"
     due = datetime.fromisoformat(first["batch_due"]) - datetime.fromisoformat(first["submitted_at"])
     assert due == timedelta(hours=24)
-    display.show_request(first)
+    results.show_request(first)
     assert f"until {first['batch_due']}" in capsys.readouterr().out
     later(23)
     rig.submit("subject:person-14", "north")
@@ -48,7 +48,7 @@ def test_requests_share_one_draw_a_day(with_kits, later, capsys):
 def test_undo_is_offered_only_without_noise(epsilon, federate, capsys):
     rig = federate(**NOISY, epsilon=epsilon)
     rig.forget("subject:person-1")
-    display.show_summary(rig.status())
+    results.show_summary(rig.status())
     write_report(rig.state, rig.ledger)
     assert ("can be undone" in capsys.readouterr().out) == (not epsilon)
     assert ("for undo" in rig.state.report.read_text()) == (not epsilon)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from fedforget import display
 from fedforget.cli.case_display import show_case, show_cases, show_letters
 from fedforget.cli.commands.options import Out, Timeout, Wait, talking
 from fedforget.client.calling import DEFAULT_TIMEOUT
 from fedforget.client.connection import Connection
+from server_app.report import terminal
 from unlearning.protocol.documents import CASE_FILTERS, PAGE, Json
 
 app = typer.Typer()
@@ -124,7 +124,7 @@ def sent(federation: Connection, case: CaseId) -> Json:
 
 
 @group.command()
-@talking(lambda written: display.say(f"Wrote {written['cases']:,} to {written['register']}"))
+@talking(lambda written: terminal.say(f"Wrote {written['cases']:,} to {written['register']}"))
 def register(
     federation: Connection, out: Out = None, only: Only = None, client: Client = None
 ) -> Json:

@@ -8,6 +8,7 @@ import typer
 from fedforget import display
 from fedforget.arguments import gather_settings
 from fedforget.cli.commands.options import AsJson, Assignments, Config, StateDir, emit
+from server_app.report import terminal
 from unlearning.errors import InputError
 
 app = typer.Typer()
@@ -83,7 +84,9 @@ def approve(kit: KitDir, as_json: AsJson = False) -> None:
     """Pin a client's kit to the version that is installed here."""
     from fedforget.deploy import provisioning
 
-    emit(provisioning.approve(kit), as_json, lambda shown: display.say(f"Approved {shown['app']}."))
+    emit(
+        provisioning.approve(kit), as_json, lambda shown: terminal.say(f"Approved {shown['app']}.")
+    )
 
 
 @app.command("make-key")
@@ -106,7 +109,9 @@ def unpublish(
     published = Published(directory.expanduser().absolute())
     published.end(state.expanduser())
     said = f"No purge waits for {published.directory} any more."
-    emit({"format": 1, "directory": str(published.directory)}, as_json, lambda _: display.say(said))
+    emit(
+        {"format": 1, "directory": str(published.directory)}, as_json, lambda _: terminal.say(said)
+    )
 
 
 @app.command()

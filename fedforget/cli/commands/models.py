@@ -20,6 +20,7 @@ from fedforget.cli.commands.options import (
 from fedforget.cli.model_display import show_models, show_retirement
 from fedforget.client.calling import DEFAULT_TIMEOUT, Failed
 from fedforget.client.connection import Connection
+from server_app.report import results
 from unlearning.protocol.documents import Json
 
 app = typer.Typer()
@@ -31,7 +32,7 @@ Allow = Annotated[list[str] | None, typer.Option(help="A factory that may be imp
 
 
 @group.command("add")
-@talking(display.show_job)
+@talking(results.show_job)
 def add_model(
     federation: Connection,
     name: str,

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from fedforget import display
 from fedforget.cli.waking import is_simulated, woken
 from fedforget.client.calling import NotRunning
 from fedforget.client.connection import Connection, connect
+from server_app.report import terminal
 from unlearning.protocol.documents import FILTERS, Json, Status, batch_in_words
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -55,7 +55,7 @@ def connected(state: Path | None, profile: Path | None) -> Connection:
         detail = batch_in_words(document) or document.get("progress") or document["error"]
         line = f"{document['id']} is {doing}. {detail or ''}"
         if line != last:
-            print(display.printable(last := line).rstrip(), file=sys.stderr)
+            print(terminal.printable(last := line).rstrip(), file=sys.stderr)
 
     connection._on_poll = report
     return connection

@@ -29,6 +29,7 @@ from fedforget.cli.commands.options import (
 from fedforget.client.calling import DEFAULT_TIMEOUT
 from fedforget.client.connection import Connection
 from fedforget.client.verifying import verify as verify_receipt
+from server_app.report import results, terminal
 from unlearning.protocol.documents import PAGE, Json
 
 app = typer.Typer()
@@ -40,7 +41,7 @@ Head = Annotated[str | None, typer.Option(help="A tree_head or receipt_head save
 
 
 @app.command()
-@talking(display.show_document)
+@talking(results.show_document)
 def forget(
     federation: Connection,
     target: str,
@@ -100,7 +101,7 @@ def lookup(
 
 
 @app.command()
-@talking(display.show_document)
+@talking(results.show_document)
 def status(
     federation: Connection,
     request: OptionalId = None,
@@ -128,14 +129,14 @@ def status(
 
 
 @app.command()
-@talking(display.show_request)
+@talking(results.show_request)
 def cancel(federation: Connection, request: RequestId) -> Json:
     """Withdraw a request that is queued or waiting, or has failed."""
     return federation.cancel(request)
 
 
 @app.command()
-@talking(lambda request: display.show_job(request["job"]))
+@talking(lambda request: results.show_job(request["job"]))
 def undo(
     federation: Connection,
     request: RequestId,
@@ -147,14 +148,14 @@ def undo(
 
 
 @app.command()
-@talking(display.show_job)
+@talking(results.show_job)
 def purge(federation: Connection, wait: Awaited = True, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
     """Make the served requests final, and delete all earlier models and caches."""
     return federation.purge(wait=wait, timeout=timeout)
 
 
 @app.command()
-@talking(display.show_job)
+@talking(results.show_job)
 def train(
     federation: Connection,
     rounds: Rounds,
@@ -169,7 +170,7 @@ def train(
 
 
 @app.command()
-@talking(display.show_job)
+@talking(results.show_job)
 def retrain(
     federation: Connection,
     wait: Wait = False,
@@ -181,14 +182,14 @@ def retrain(
 
 
 @app.command()
-@talking(display.show_job)
+@talking(results.show_job)
 def write_off(federation: Connection, client: str, timeout: Timeout = DEFAULT_TIMEOUT) -> Json:
     """Stop waiting for a client that will never purge. Receipts say so."""
     return federation.write_off(client, timeout=timeout)
 
 
 @app.command()
-@talking(display.show_audit)
+@talking(results.show_audit)
 def audit(
     federation: Connection,
     request: RequestId,
@@ -201,7 +202,7 @@ def audit(
 
 
 @app.command()
-@talking(lambda written: display.say(written["report"]))
+@talking(lambda written: terminal.say(written["report"]))
 def report(federation: Connection, out: Out = None, model: ModelName = None) -> Json:
     """Write the report: one HTML file with the requests and their evidence."""
     return federation.report(out, model=model)

@@ -9,6 +9,7 @@ import typer
 from fedforget import display
 from fedforget.arguments import gather_settings
 from fedforget.cli.commands.options import AsJson, Assignments, Clients, Config, emit
+from server_app.report import results
 from unlearning.protocol.documents import Json
 
 app = typer.Typer()
@@ -21,7 +22,7 @@ def _launch(given: Json, clients: int | None, ray: str | None, as_json: bool) ->
 
     state, summary = launch(given, clients, ray)
     emit(
-        summary, as_json, lambda shown: display.show_summary(shown, detailed=not given.get("serve"))
+        summary, as_json, lambda shown: results.show_summary(shown, detailed=not given.get("serve"))
     )
     print(f"State: {state.directory}", file=sys.stderr)
     if state.report.exists():

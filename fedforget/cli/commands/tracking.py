@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from fedforget import display
 from fedforget.arguments import gather_settings
 from fedforget.cli.case_display import show_import
 from fedforget.cli.commands.options import (
@@ -21,6 +20,7 @@ from fedforget.cli.commands.options import (
 )
 from fedforget.client.calling import Failed
 from fedforget.client.connection import Connection
+from server_app.report import terminal
 from unlearning.protocol.documents import Json
 
 app = typer.Typer()
@@ -62,7 +62,7 @@ def import_sheet(
 
 
 @app.command()
-@talking(lambda written: display.say(f"Wrote {written['requests']:,} to {written['register']}"))
+@talking(lambda written: terminal.say(f"Wrote {written['requests']:,} to {written['register']}"))
 def register(
     federation: Connection,
     out: Out = None,
@@ -76,7 +76,7 @@ def register(
 
 
 @app.command()
-@talking(lambda written: display.say(f"{written['title']}: {written['letter']}"))
+@talking(lambda written: terminal.say(f"{written['title']}: {written['letter']}"))
 def letter(
     federation: Connection,
     request: RequestId,
