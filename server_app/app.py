@@ -42,9 +42,10 @@ def main(grid: Grid, context: Context) -> None:
 
 def run(grid: Grid, config: Mapping[str, Value]) -> Json:
     given = parse_settings(config)
-    with opened(given) as (state, ledger, events):
+    with opened(given) as (state, ledger, events), ExitStack() as stack:
         try:
             require_servable(given)
+            stack.enter_context(events.tracked(given.track, state.directory.name))
             settings = settings_for(state, ledger, given)
             federation = _federation(grid, settings, state)
             if settings.serve:
@@ -73,6 +74,7 @@ def run(grid: Grid, config: Mapping[str, Value]) -> Json:
             raise error from None
         result = captured(lambda: show_summary(summary, detailed=True))
         events.tell(f"Result:\n{result}\nReport: {state.report}")
+        stack.close()  # the launcher ends this process when it sees the next event
         events.emit("stopped", exit_status=0, error=None)
         return summary
 

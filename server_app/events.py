@@ -3,7 +3,8 @@
 import json
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from flwr.common import log
 from server_app.ledger.standing import timestamp
 from server_app.report.course import event_in_words
 from server_app.report.terminal import printable
+from server_app.report.tracking import Tracker, tracking, untracked
 from unlearning.protocol.advice import with_options
 
 
@@ -25,6 +27,7 @@ class Events:
     def __init__(self, path: Path) -> None:
         self._file = _Quiet(path, maxBytes=32 * 2**20, backupCount=3, encoding="utf-8")
         self._options = ["--state", str(path.parent)]
+        self.track: Tracker = untracked
 
     def emit(self, event: str, *, quiet: bool = False, **fields: Any) -> None:
         """Write to the file and, unless `quiet`, tell of it in words."""
@@ -36,6 +39,13 @@ class Events:
     def tell(self, text: str) -> None:
         """Write only to the log that `flwr run --stream` shows."""
         log(logging.INFO, "%s", printable(with_options(text, self._options)))
+
+    @contextmanager
+    def tracked(self, setting: str, federation: str) -> Iterator[None]:
+        """Within this block, `track` writes to the tracker that the setting names."""
+        with tracking(setting, federation, lambda why: self.emit("warning", error=why)) as track:
+            self.track = track
+            yield
 
     def close(self) -> None:
         with suppress(OSError):

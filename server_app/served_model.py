@@ -14,6 +14,8 @@ from server_app.ledger.privacy import releases_of
 from server_app.ledger.store import ModelStore
 from server_app.ledger.tables import Version, VersionPart
 from server_app.lists import ForgottenOfModel
+from server_app.receipts.chain import hash_of
+from server_app.report.tracking import Scores
 from strategies.base.method import ServerMethod, load_strategy
 from strategies.messaging.context import Checkpoint, Checkpointer, Cost, JobContext
 from strategies.messaging.federation import Federation
@@ -90,7 +92,7 @@ class ServedModel:
         self, method: str, context: JobContext, label: str = "", key: str = ""
     ) -> ServerMethod:
         """With a `key` its rounds are checkpointed, and resumed by any work with the same key."""
-        checkpointer = LedgerCheckpointer(self, label, key) if key else None
+        checkpointer = LedgerCheckpointer(self, label, key, len(context.history)) if key else None
         return load_strategy(method)(self.host.federation, self.form, context, checkpointer)
 
     def current(self) -> Version | None:
@@ -161,6 +163,7 @@ class LedgerCheckpointer(Checkpointer):
     served: ServedModel
     label: str
     key: str
+    rounds_before: int = 0  # of training
 
     def resume(self, phase: str) -> Checkpoint | None:
         with self.served.ledger.read() as session:
@@ -203,9 +206,22 @@ class LedgerCheckpointer(Checkpointer):
             "loss": loss and round(loss, 4),
         }
         served.host.note_round(last_round)
+        self._track(phase, checkpoint, {"loss": loss, "seconds": seconds})
         # What a method keeps besides the model may be large, so it stays on disk from here on.
         private = served.store.load(row.model).private
         return replace(checkpoint, model=replace(checkpoint.model, private=private))
+
+    def _track(self, phase: str, checkpoint: Checkpoint, scores: Scores) -> None:
+        """All trainings of a model make one run, and each phase of any other work its own."""
+        served = self.served
+        step = len(checkpoint.answered)
+        run = f"{served.name}/{self.label}-{hash_of(self.key)[-6:]}-{phase}"
+        if self.label == "train":
+            run = f"{served.name}/train"
+            step += self.rounds_before
+        served.host.events.track(run, step, scores)
+        if len(checkpoint.curve) == len(checkpoint.answered):  # a round scores what it began with
+            served.host.events.track(run, step - 1, checkpoint.curve[-1])
 
     def between_rounds(self) -> None:
         self.served.host.between_rounds()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
+from strategies.base import restarts
 from strategies.base.method import LOSS
 from strategies.base.strategy import UnlearningStrategy
 from strategies.extending import Cost, LocateResult, Model, Round
@@ -27,6 +28,7 @@ class FedWiper(UnlearningStrategy):
 
     method = FEDWIPER
     form: FedWiperForm
+    keeps_restarts = True
 
     def initial(self) -> Model:
         return Model()
@@ -49,9 +51,13 @@ class FedWiper(UnlearningStrategy):
     def forget(self, model: Model, survey: LocateResult) -> Model:
         shards = self._touched(model, survey)
         assigned = self._shards_by_client(model, shards)
-        self.findings = {"shards": shards}
+        names = list(map(shard_name, shards))
+        kept = self.rounds_kept(model, survey)
+        self.findings = {"shards": shards} | ({"rounds_kept": kept} if kept else {})
 
         def replayed(current: Model, number: int) -> Round:
+            number += kept
+            current = restarts.refilled(current, number - 1, names)
             present = {
                 c: its_shards
                 for c, its_shards in assigned.items()
@@ -60,8 +66,8 @@ class FedWiper(UnlearningStrategy):
             present = present if self.if_enough(list(present)) else {}
             return self.as_replay(self._sharded_round(current, present), number)
 
-        reset = model.without(*map(shard_name, shards))
-        return self.repeat("replay", len(self.context.history), reset, replayed)
+        reset = restarts.rewound(model, kept, self.initial(), names)
+        return self.repeat("replay", len(self.context.history) - kept, reset, replayed)
 
     def needs(self, model: Model, survey: LocateResult, place: int) -> set[str]:
         if self.checks_summary:
@@ -71,7 +77,8 @@ class FedWiper(UnlearningStrategy):
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         assigned = self._shards_by_client(model, self._touched(model, survey))
         trainings = sum(map(len, assigned.values()))
-        return self.traffic(len(self.context.history), trainings, self.form.new_sub_model(""))
+        rounds = len(self.context.history) - self.rounds_kept(model, survey)
+        return self.traffic(rounds, trainings, self.form.new_sub_model(""))
 
     def warnings(self, model: Model, survey: LocateResult) -> list[str]:
         rows = [group["shards"] for _, group in survey.replies.each("touched")]

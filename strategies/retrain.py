@@ -5,13 +5,17 @@ from unlearning.methods.fedavg import RETRAIN
 
 
 class Retrain(TaskVectorStrategy):
-    """Replay the federation's own training from the start, without the data."""
+    """Replay the federation's own training without the data, from before it first came."""
 
     method = RETRAIN
     starts_afresh = True
+    keeps_restarts = True
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
-        return self.retrain()
+        kept = self.rounds_kept(model, survey)
+        self.findings = {"rounds_kept": kept} if kept else {}
+        return self.retrain(model, kept)
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
-        return self.estimate_rounds(model, len(self.context.history))
+        rounds = len(self.context.history) - self.rounds_kept(model, survey)
+        return self.estimate_rounds(model, rounds)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from strategies.base.rounds import numbered
 from strategies.base.standalone import StandaloneStrategy, entry
 from strategies.extending import Cost, LocateResult, Model, Round, averaged
 from strategies.messaging.aggregation import Replies
@@ -17,7 +18,7 @@ from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR
 from unlearning.protocol.declarations import TensorSpec
 from unlearning.protocol.targets import natural_order
-from unlearning.tensors import COUNT, counted, size_in_bytes, weighted_mean, with_prefix
+from unlearning.tensors import COUNT, Tensors, counted, size_in_bytes, weighted_mean, with_prefix
 
 _PROBE = "probe"
 _PROBE_PENALTY = 0.03
@@ -57,33 +58,26 @@ class Sata(StandaloneStrategy):
         standalone = {c: self.vector_of(model, c, survey.replies) or {} for c in leaving}
         vectors = [counted(standalone[client], rows) for client, rows in leaving.items()]
         vector = weighted_mean(vectors)
-        strength = self.options.strength
         self.federation.meter.charge(Cost(rounds=int(bool(survey.replies))))
-        if strength is None or strength == "probe":
+        strength = self.options.strength
+        if not isinstance(strength, float):
             everyone = self.rows_of(model, self.federation.clients.known)
-            share = sum(leaving.values()) / sum(everyone.values())
-            scaled = Part.of("task-vector", {name: share * t for name, t in vector.items()})
-            start = self.repeat("probe", 1, model, self._probing) if strength else model
-            choosing = self._matching_probe if strength else self._keeping_floor
-            chosen = self.repeat("choose", 1, start, lambda m, _: choosing(m, scaled, share))
-            strength = float(chosen.notes["lambda"])
+            strength = self._chosen(model, vector, sum(leaving.values()) / sum(everyone.values()))
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
         if rounds := self.options.recovery_rounds:
             (scores,) = scoring.evaluate(self.federation, self.context, model)
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
-            model = self.repeat(
-                "recover", rounds, model, lambda m, _: self._main_round(m, self.clients)
-            )
+            model = self.repeat("recover", rounds, model, self._recovering)
         return model
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         size = size_in_bytes(self.form.zero())
         cost = self.estimate_rounds(model, self.options.recovery_rounds)
         cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
-        if self.options.strength is None:
+        if self.options.strength in (None, "floor"):
             cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
-        if self.options.strength == "probe":
+        if self._probes:
             sums = empty_head_sums(self.form.network)
             leaving = len(self._leaving(model))
             down = (size + sums["moments"].nbytes) * leaving
@@ -91,6 +85,22 @@ class Sata(StandaloneStrategy):
                 Cost(rounds=2, bytes_down=down, bytes_up=size_in_bytes(sums) * len(self.clients))
             )
         return cost
+
+    @property
+    def _probes(self) -> bool:
+        """A probe on random features is too weak, and escrow is for clients that may be gone."""
+        if self.options.strength is None:
+            return not (self.options.escrow or self.settings.starts_at_random)
+        return self.options.strength == "probe"
+
+    def _chosen(self, model: Model, vector: Tensors, share: float) -> float:
+        scaled = Part.of("task-vector", {name: share * delta for name, delta in vector.items()})
+        if self._probes:
+            model = self.repeat("probe", 1, model, self._probing)
+            model = self.repeat("match", 1, model, lambda m, _: self._matching(m, scaled, share))
+        if "lambda" not in model.notes:
+            model = self.repeat("choose", 1, model, lambda m, _: self._flooring(m, scaled, share))
+        return float(model.notes["lambda"])
 
     def _leaving(self, model: Model) -> dict[str, int]:
         return self.rows_of(model, natural_order(self.context.leaving))
@@ -105,6 +115,11 @@ class Sata(StandaloneStrategy):
     def _main_round(self, model: Model, clients: Sequence[str]) -> Round:
         return super().training_round(self._anchored(model), clients)
 
+    def _recovering(self, model: Model, number: int) -> Round:
+        """At the rates of the training's last rounds. A schedule's first would upset the model."""
+        skipped = max(self.settings.rounds - self.options.recovery_rounds, 0)
+        return numbered(self._main_round(model, self.clients), skipped + number)
+
     def _probing(self, model: Model, _: int) -> Round:
         """A classifier that never saw the leaving clients shows how a retrained model would do."""
         empty = empty_head_sums(self.form.network)
@@ -117,7 +132,7 @@ class Sata(StandaloneStrategy):
 
         return Round(dict.fromkeys(self.clients, Instruction("sata.probe", expects)), solve)
 
-    def _matching_probe(self, model: Model, scaled: Part, share: float) -> Round:
+    def _matching(self, model: Model, scaled: Part, share: float) -> Round:
         right = torch.zeros(len(sata.PROBED_MULTIPLES), dtype=torch.int64)
         counts = {"right": right, "probe": torch.tensor(0)}
         expects = {"tried": TensorSpec.counted("count", counts, "sum")}
@@ -128,6 +143,8 @@ class Sata(StandaloneStrategy):
         def choose(replies: Replies) -> Model:
             tried = replies.total("tried")
             if int(tried.get(COUNT, 0)) < self.settings.min_count:
+                if self.options.strength is None:
+                    return model
                 raise WorkError(
                     "The leaving clients have too few rows left to choose λ by a probe. Set "
                     "sata.lambda to auto or to a number."
@@ -138,7 +155,7 @@ class Sata(StandaloneStrategy):
         leaving = list(self._leaving(model))
         return Round(dict.fromkeys(leaving, instruction), choose, needs=leaving)
 
-    def _keeping_floor(self, model: Model, scaled: Part, share: float) -> Round:
+    def _flooring(self, model: Model, scaled: Part, share: float) -> Round:
         counts = {"right": torch.zeros(len(sata.MULTIPLES), dtype=torch.int64)}
         expects = {"tried": TensorSpec.counted("count", counts, "sum")}
         instruction = Instruction("sata.try", expects, (model,), scaled)

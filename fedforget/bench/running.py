@@ -1,6 +1,7 @@
 """Running a comparison. A rerun goes on from the stored results and states."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from fedforget.bench import plots, tables
-from fedforget.bench.comparison import DRAWN_SAMPLES, LARGEST_CLIENT, Cell, Training, read_trainings
+from fedforget.bench.comparison import (
+    DRAWN_SAMPLES,
+    LARGEST_CLIENT,
+    NO_TARGET,
+    Cell,
+    Training,
+    read_trainings,
+)
 from fedforget.client.calling import Failed
 from fedforget.client.connection import Connection, connect
 from fedforget.launcher import preflight
@@ -39,11 +47,14 @@ def bench(path: Path, out: Path | None, data: Path, dry_run: bool) -> Json:
     document["trainings_due"] = len(due)
     if dry_run:
         return document
-    optional("sklearn", "bench")  # for the reports' pictures, which come last
+    if any(training.illustrated for training in due):
+        optional("sklearn", "bench")  # for the reports' pictures, which come last
     for training in due:  # a mistake should not wait for its turn
         for target in {cell.target for cell in training.cells}:
             drawn = "@" in target.partition(":")[2][:1]
-            checked = {} if drawn else {"forget": target, "method": "retrain"}
+            checked = (
+                {} if drawn or target == NO_TARGET else {"forget": target, "method": "retrain"}
+            )
             for more in ({}, checked):
                 preflight.check(training.settings | more, training.clients, State(out / "none"))
     out.mkdir(parents=True, exist_ok=True)
@@ -71,6 +82,10 @@ def _run(training: Training, out: Path) -> None:
     with _serving(training, state) as operator:
         for cell in (cell for cell in training.cells if not _result(out, cell).exists()):
             _take_back_everything(operator)
+            if cell.target == NO_TARGET:
+                trained = {"format": 1, "training": operator.status()["training"]}
+                write_file(_result(out, cell), json.dumps(trained))
+                continue
             target = _target(cell.target, training, operator, state)
             try:
                 request = operator.forget(target, method=cell.method, wait=True)
@@ -79,7 +94,8 @@ def _run(training: Training, out: Path) -> None:
             except InputError as refusal:
                 request = {"status": Status.FAILED, "error": str(refusal)}
             if training.illustrated and request["status"] == "done":
-                name = f"{cell.experiment}-{cell.method}-{cell.key[:6]}.html".replace(" ", "-")
+                name = re.sub(r"[^\w.=]", "-", f"{cell.experiment[:100]}-{cell.method}")
+                name += f"-{cell.key[:6]}.html"
                 write_file(out / "reports" / name, plots.report_with_features(state))
             write_file(_result(out, cell), json.dumps({"format": 1, "request": request}))
             tell(f"{cell.method}, {cell.target}: {request['error'] or request['audit']['verdict']}")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fedforget.bench.comparison import Cell
+from fedforget.bench.comparison import NO_TARGET, Cell
 from unlearning.io.csv_out import csv_text
 from unlearning.protocol.documents import Json
 
@@ -28,11 +28,12 @@ _COLUMNS = {
     "bytes_share": "Bytes, %",
     "flops_share": "FLOPs, %",
 }
+_OF_A_TRAINING = {"ta": "TA", "seconds": "Seconds"}
 
 
 def row(cell: Cell, stored: Json) -> Json:
     """Shares are percentages of Retrain's cost, and `distance` is the mean gap to its scores."""
-    request = stored["request"]
+    request = stored.get("request") or _as_request(stored["training"])
     metrics = request.get("metrics") or {}
     scores = {
         s + ending: metrics.get(m, {}).get(s) for m, ending in _MODELS.items() for s in _SCORES
@@ -52,7 +53,7 @@ def row(cell: Cell, stored: Json) -> Json:
         "method": cell.method,
         "seed": cell.seed,
         "guarantee": request.get("guarantee"),
-        "verdict": audit.get("verdict", "failed"),
+        "verdict": None if cell.target == NO_TARGET else audit.get("verdict", "failed"),
         **scores,
         "distance": round(statistics.mean(gaps), 2) if gaps else None,
         "time_to_forget": audit.get("time_to_forget"),
@@ -67,6 +68,11 @@ def row(cell: Cell, stored: Json) -> Json:
             f"secret_rank{end}": metrics.get(m, {}).get("secret_rank") for m, end in _MODELS.items()
         },
     }
+
+
+def _as_request(training: Json) -> Json:
+    """Without a target, the scores and the cost are the training's."""
+    return training | {"metrics": {"unlearned": {"ta": training["ta"]}}, "error": None}
 
 
 def _costs(work: Json) -> list[float | None]:
@@ -87,22 +93,31 @@ def grouped(rows: Sequence[Json], *names: str) -> dict[tuple[Any, ...], list[Jso
 
 
 def as_markdown(rows: Sequence[Json]) -> str:
+    """A table for each experiment and target, and one for all that have no target."""
     lines = []
-    for (experiment, target), table_rows in grouped(rows, "experiment", "target").items():
-        columns = [name for name in _COLUMNS if any(one[name] is not None for one in table_rows)]
-        heads = ["Method", *(_COLUMNS[name] for name in columns), "Verdict"]
-        table = [heads, ["---"] * len(heads)]
-        for (method,), runs in grouped(table_rows, "method").items():
-            verdicts = Counter(run["verdict"] for run in runs)
-            told = ", ".join(
-                name if len(runs) == 1 else f"{name} ({n})" for name, n in verdicts.items()
-            )
-            table.append(
-                [method, *(_spread([run[name] for run in runs]) for name in columns), told]
-            )
-        title = re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(f"{experiment}, {target}".split()))
-        lines += [f"### {title}", "", *(f"| {' | '.join(cells)} |" for cells in table), ""]
+    for (experiment, target), runs in grouped(rows, "experiment", "target").items():
+        if target != NO_TARGET:
+            lines += _table(f"{experiment}, {target}", runs, ["method"], _COLUMNS)
+    if runs := [one for one in rows if one["target"] == NO_TARGET]:
+        lines += _table("Training", runs, ["experiment", "method"], _OF_A_TRAINING)
     return "\n".join(lines)
+
+
+def _table(title: str, rows: Sequence[Json], by: list[str], columns: dict[str, str]) -> list[str]:
+    shown = [name for name in columns if any(one[name] is not None for one in rows)]
+    is_judged = any(one["verdict"] for one in rows)
+    heads = [*map(str.capitalize, by), *(columns[name] for name in shown), *["Verdict"] * is_judged]
+    table = [heads, ["---"] * len(heads)]
+    for names, runs in grouped(rows, *by).items():
+        verdicts = Counter(run["verdict"] for run in runs).items()
+        told = ", ".join(f"{name}" if len(runs) == 1 else f"{name} ({n})" for name, n in verdicts)
+        figures = (_spread([run[name] for run in runs]) for name in shown)
+        table.append([*map(_inert, names), *figures, *[told] * is_judged])
+    return [f"### {_inert(title)}", "", *(f"| {' | '.join(cells)} |" for cells in table), ""]
+
+
+def _inert(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
 
 
 def _spread(values: Sequence[float | None]) -> str:

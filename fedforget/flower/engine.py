@@ -6,20 +6,23 @@ installed code that runs, of which the bundle is a copy.
 
 It uses Flower's internals, as far as the pin of flwr's version allows.
 
-Usage: python -m fedforget.flower.engine WORKERS GPUS
+Usage: python -m fedforget.flower.engine FILE
+
+The launcher writes the numbers of workers and GPUs into the file once it knows them.
 """
 
-import gc
 import importlib
 import importlib.util
 import multiprocessing
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from queue import Empty, Queue, SimpleQueue
 from types import SimpleNamespace
 
@@ -30,7 +33,7 @@ from flwr.server.superlink.fleet.vce.backend import Backend
 from flwr.server.superlink.linkstate import InMemoryLinkState, LinkState, linkstate_factory
 from flwr.supercore.constant import TaskType
 
-from client_app.app import app
+from fedforget.flower.importing import uncollected
 from fedforget.flower.patching import patch
 from fedforget.flower.server_executor import carry_out
 from unlearning.errors import WorkError
@@ -39,6 +42,8 @@ _addressees = SimpleQueue[int]()  # a node for each message that is stored
 
 
 def _answer(message: Message, context: Context) -> tuple[Message, Context]:
+    from client_app.app import app
+
     return app(message, context), context
 
 
@@ -91,11 +96,14 @@ def _hand_out(state: LinkState, queue: Queue[Message], _: object, stop: threadin
                 queue.put(message)
 
 
-def main(count: str, gpus: str) -> None:
-    gc.freeze()  # or each worker's collector would copy the pages that they share
-    workers = ForkedWorkers(int(count), int(gpus))
-    importlib.import_module("server_app.app")
-    gc.freeze()
+def main(file: str) -> None:
+    with uncollected():
+        importlib.import_module("client_app.app")
+    while not Path(file).exists():
+        time.sleep(0.02)
+    workers = ForkedWorkers(*map(int, Path(file).read_text().split()))
+    with uncollected():
+        importlib.import_module("server_app.app")
     # Flower imports its backend when it needs it, and so finds this one without importing Ray.
     backend = SimpleNamespace(RayBackend=lambda config: workers)
     with_ray = f"{Backend.__module__.rpartition('.')[0]}.raybackend"

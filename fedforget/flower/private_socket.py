@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx
 
+from fedforget.flower.importing import uncollected
 from fedforget.flower.patching import patch
 
 ADDRESS = "127.0.0.1:1"  # Flower's clients want one, and never dial it
@@ -59,8 +60,10 @@ def redirect(client: Any, home: Path) -> None:
 
 def main() -> None:
     del sys.argv[0]
-    (serve_on_socket if sys.argv[0] == "flower-superlink" else call_through_socket)()
-    entry_points(group="console_scripts")[sys.argv[0]].load()()
+    with uncollected():
+        (serve_on_socket if sys.argv[0] == "flower-superlink" else call_through_socket)()
+        command = entry_points(group="console_scripts")[sys.argv[0]].load()
+    command()
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ from fedforget.arguments import absolute_model
 from fedforget.launcher.processes import Resources
 from fedforget.launcher.progress import tell
 from fedforget.launcher.proxies import adopt_proxy_variables
+from fedforget.launcher.simulation import cluster_address
 from server_app import run_config
 from server_app.ledger import lookup
 from server_app.ledger.read_only import read_only
 from server_app.ledger.tables import Facts, ModelFacts
-from server_app.service.profile import host_and_port
 from server_app.state import State
 from unlearning.data.datasets.named import NAMED, WRITERS_IN_WORDS
 from unlearning.data.inspection import inspect_data, surprises
@@ -114,12 +114,7 @@ def check(
 def require_cluster(address: str) -> None:
     """Ray would try an address that does not answer for minutes."""
     try:
-        host, port = host_and_port(address)
-        if not host or "/" in host or not 0 < port < 2**16:
-            raise ValueError(address)
-        socket.create_connection((host, port), _CONNECT_SECONDS).close()
-    except ValueError:
-        raise InputError("--ray takes HOST:PORT, as `ray start --head` prints it.") from None
+        socket.create_connection(cluster_address(address), _CONNECT_SECONDS).close()
     except OSError as error:
         raise InputError(
             f"No Ray cluster answers at {address}: {error.strerror or error}. Start one, or leave "

@@ -1,9 +1,7 @@
 """Flower's processes, kept quiet and in a directory of their own."""
 
-import importlib.metadata
 import math
 import os
-import secrets
 import shutil
 import site
 import socket
@@ -13,7 +11,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +21,6 @@ from fedforget.flower.private_socket import ADDRESS, SOCKET
 from fedforget.launcher import keeper
 from fedforget.launcher.bundle import write_app
 from fedforget.launcher.proxies import proxy_variables
-from server_app.service.profile import host_and_port, is_loopback
 from unlearning.io.files import write_file
 
 # For clients, so that a user's code goes through a set of strings in one order in every process.
@@ -37,7 +34,6 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-_PINNED_FLOWER = "1.39."
 _SUPERLINK_SECONDS = 120
 _LONGEST_TEMP_PATH = 20  # Ray's socket paths must stay under about 100 characters
 
@@ -57,12 +53,6 @@ class Resources:
         room = self.gpus * int(1 / self.gpu_share) if has_share else self.clients
         return max(1, min(self.clients, cores // self.threads, room))
 
-    @property
-    def forks_workers(self) -> bool:
-        """Otherwise Ray runs them. Forking is safe only on Linux, and needs Flower's internals."""
-        pinned = importlib.metadata.version("flwr").startswith(_PINNED_FLOWER)
-        return sys.platform == "linux" and pinned and not self.cluster
-
     def federation_config(self) -> str:
         each = f"num-supernodes={self.clients} client-resources-num-cpus={self.threads}"
         if self.cluster:  # Flower fills it with workers
@@ -73,17 +63,6 @@ class Resources:
         return (
             f"{each} client-resources-num-gpus={share} init-args-num-cpus={workers * self.threads}"
         )
-
-    def environment(self, home: Path) -> list[str]:
-        if self.cluster is None:  # without a token, any user of the machine could run code in Ray
-            write_file(token := home / "ray.token", secrets.token_hex(32))
-            return ["RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN_PATH={token}"]
-        # The nodes of a cluster that is not on loopback must be able to reach this one.
-        local = is_loopback(host_and_port(self.cluster)[0])
-        return [
-            f"RAY_ADDRESS={self.cluster}",
-            f"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(not local)}",
-        ]
 
 
 @dataclass(frozen=True)
@@ -186,23 +165,3 @@ def await_socket(home: Path, process: "subprocess.Popen[bytes]") -> None:
             probe.connect(str(home / SOCKET))
             return
         time.sleep(0.05)
-
-
-@contextmanager
-def simulation(config: Mapping[str, object], resources: Resources) -> Iterator[Run]:
-    home = private_directory()
-    superlink = module("flower.private_socket", "flower-superlink", "--insecure", "--simulation")
-    if resources.forks_workers:
-        engine = module("flower.engine", str(resources.workers), str(resources.gpus))
-    else:
-        engine = [
-            *resources.environment(home),
-            *module("flower.server_executor", "flwr-simulation"),
-        ]
-    with ExitStack() as stack:
-        link = stack.enter_context(kept([*superlink, "--isolation", "process"], home, True))
-        executor = stack.enter_context(kept(["env", FIXED_HASHES, *engine], home))
-        submit = [*submission(home, config), "--federation-config", resources.federation_config()]
-        await_socket(home, link)
-        run = stack.enter_context(kept(submit, home))
-        yield Run([link, executor, run], home / "flower.log")

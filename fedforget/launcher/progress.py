@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from server_app.report.course import event_in_words
 from server_app.report.terminal import printable
 from unlearning.protocol.advice import with_options, with_texts
 from unlearning.protocol.documents import Json
@@ -48,5 +47,7 @@ def tell(text: str) -> None:
 
 
 def show(event: Json) -> None:
+    from server_app.report.course import event_in_words  # slow to import
+
     if words := event_in_words(event):
         tell(f"{words} Stop with Ctrl-C." if event["event"] == "serving" else words)

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fedforget.client.calling import Failed
 from fedforget.launcher import progress
-from fedforget.launcher.processes import Run, simulation
+from fedforget.launcher.processes import Run
 from fedforget.launcher.signals import stop_on_signals
+from fedforget.launcher.simulation import Simulation
 from server_app.ledger import documents
 from server_app.ledger.database import Ledger
 from server_app.run_config import pseudonymised_targets, require_servable
@@ -36,7 +38,7 @@ class Attempt:
 
 
 def launch(
-    given: Mapping[str, Value], clients: int | None, cluster: str | None
+    given: Mapping[str, Value], clients: int | None, simulation: Simulation
 ) -> tuple[State, Json]:
     """Simulate until the work is done or, when serving, until a signal. Returns the summary."""
     from fedforget.launcher import preflight  # slow to import
@@ -45,7 +47,7 @@ def launch(
     settings = parse_settings(given)
     require_servable(settings)
     state = State.for_run(settings.state, settings.serve)
-    if cluster is not None:
+    if (cluster := simulation.cluster) is not None:
         preflight.require_cluster(cluster)
     resources = preflight.check(given, clients, state, cluster=cluster)
     existed = state.directory.exists()
@@ -53,7 +55,8 @@ def launch(
     try:
         with holding(state.launcher_lock):
             progress.tell(f"Starting Flower with {resources.clients} simulated clients.")
-            return state, supervise(given, state, lambda config: simulation(config, resources))
+            start = partial(simulation.submitted, resources=resources)
+            return state, supervise(given, state, start)
     except InputError as error:
         raise preflight.with_names(error, settings) from None
     finally:
@@ -71,6 +74,9 @@ def supervise(given: Mapping[str, Value], state: State, start: Starter) -> Json:
     hidden = {key: pseudonymised_targets(key, str(given[key]), secret) for key in named}
     files = (key for key in ("web-certificate", "web-key") if given.get(key, "none") != "none")
     paths = {key: str(Path(str(given[key])).expanduser().absolute()) for key in files}
+    tracker, _, place = str(given.get("track", "")).partition(":")
+    if place and "://" not in place:
+        paths["track"] = f"{tracker}:{Path(place).expanduser().absolute()}"
     config = {**given, **hidden, **paths, "state": str(state.directory)}
     ending = _resubmitting(lambda: start(config), state)
     summary = _final_summary(state)

@@ -41,6 +41,7 @@ def _train(server: Server, job: Job) -> None:
     trained = replace(trainer.context, history=history)
     (earlier,) = scoring.evaluate(server.federation, trained, start) if before else (None,)
     version, scores = trained_version(server, model, before, trained)
+    server.events.track(f"{server.name}/train", len(history), {"ta": scores["ta"]})
     had = before.rows if before else {}
     report = {
         "admitted": {c: n - had.get(c, 0) for c, n in changed.items() if n > had.get(c, 0)},

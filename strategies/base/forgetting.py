@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from strategies.base import restarts
 from strategies.base.method import ServerMethod
 from strategies.messaging.model import Model
 from strategies.queries import scoring
@@ -141,7 +142,9 @@ def _forgotten(batch: Batch) -> Model:
     if strategy.context.rebuilt:
         return strategy.with_rebuilt(batch.model, batch.survey)
     if strategy.outlives_summary(batch.model):
-        return strategy.retrain()
+        return strategy.retrain(batch.model)
+    if strategy.method.guarantee != "exact":
+        return strategy.forget(restarts.abandoned(batch.model), batch.survey)
     return strategy.forget(batch.model, batch.survey)
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, cast
 
 import torch
 
+from strategies.base import restarts
 from strategies.base.rounds import Round, RoundLoop, numbered
 from strategies.messaging.context import Cost, History
 from strategies.messaging.instruction import Instruction
@@ -31,6 +32,7 @@ class ServerMethod(RoundLoop, ABC):
 
     method: ClassVar[Method]
     starts_afresh: ClassVar[bool] = False  # whether its result holds nothing ever forgotten
+    keeps_restarts: ClassVar[bool] = False  # whether its training keeps restart points
     summary_step: ClassVar[str] = "summarise"
 
     @cached_property
@@ -184,22 +186,41 @@ class ServerMethod(RoundLoop, ABC):
 
     def train(self, model: Model, rounds: int) -> tuple[Model, History]:
         """New rounds with whoever answers. Returns also who did, in each."""
+        done_before = len(self.context.history)
+        model = restarts.with_point(model, done_before) if done_before else self._begun(model)
         done = self.run_phase("train", rounds, model, self._new_round)
         return done.model, done.answered
 
     def replay(self, model: Model, after: int = 0) -> Model:
         """The recorded rounds that came after round `after`, with the same clients."""
+
+        def plan(current: Model, number: int) -> Round:
+            return self.replayed(restarts.refilled(current, after + number - 1), after + number)
+
         rounds = len(self.context.history) - after
-        model = self.repeat("replay", rounds, model, lambda m, n: self.replayed(m, after + n))
-        return self.settled(model)
+        return self.settled(self.repeat("replay", rounds, restarts.with_point(model, after), plan))
+
+    def rounds_kept(self, model: Model, survey: LocateResult) -> int:
+        """The rounds up to the last restart point that has seen none of the targets."""
+        firsts = [found.first_round for found in survey.found if found.samples]
+        # Under secure aggregation even a client without rows decides whether a round counts.
+        firsts += [self.context.first_rounds.get(client, 1) for client in self.context.leaving]
+        return restarts.last_before(model, min(firsts, default=1))
+
+    def _begun(self, model: Model) -> Model:
+        return restarts.begun(model) if self.keeps_restarts and not self.context.scratch else model
 
     def reference_training(self) -> str:
         """The method whose training `retrain` replays."""
         return self.settings.method
 
-    def retrain(self) -> Model:
+    def retrain(self, earlier: Model | None = None, kept: int = 0) -> Model:
+        """From nothing, or from the `earlier` model's restart point after `kept` rounds."""
         trainer = self._as(self.reference_training())
-        model = trainer.replay(trainer.initial())
+        start = trainer._begun(trainer.initial())
+        if earlier and restarts.rounds_of(earlier):
+            start = restarts.rewound(earlier, kept, start)
+        model = trainer.replay(start, kept)
         self.curve += trainer.curve
         return model
 

@@ -81,7 +81,7 @@ def wait_for_clients(
 def gather_members(federation: Federation, gone: set[str], expected: set[str] | None) -> None:
     """For a model that is added: the sites that are connected now, and willing and able.
 
-    Unless it has its own `min-clients`, it needs no more than the `expected` sites that are willing.
+    It needs no more than those of the `expected` sites that are willing, if any are given.
     """
     clients = federation.clients
     settings = federation.settings

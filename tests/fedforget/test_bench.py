@@ -32,10 +32,37 @@ def test_methods_share_a_training_where_they_can(tmp_path):
     assert {one.key for one in plan}.isdisjoint(one.key for one in read_trainings(path, tmp_path))
 
 
+def test_lists_of_values_make_an_experiment_for_each_combination(tmp_path):
+    (path := tmp_path / "a.toml").write_text(
+        'methods = ["fused"]\ntargets = ["class:3"]\n'
+        "[settings]\nrounds = [2]\nlr = [0.1, 0.2]\nfused.rounds = [1, 5]\n"
+    )
+    plan = read_trainings(path, tmp_path)
+    values = [(0.1, 1), (0.1, 5), (0.2, 1), (0.2, 5)]
+    assert [(one.settings["lr"], one.settings["fused.rounds"]) for one in plan] == values
+    assert plan[1].cells[0].experiment == "a lr=0.1 fused.rounds=5"
+
+
+@pytest.mark.slow
+def test_without_a_target_it_compares_trainings(tmp_path, command):
+    (path := tmp_path / "a.toml").write_text(
+        'clients = 2\nmethods = ["analytic"]\n[settings]\nanalytic.width = [64, 512]\n'
+    )
+    shown = command("bench", path, "--out", tmp_path / "out").out
+    narrow, wide = csv.DictReader(
+        io.StringIO((tmp_path / "out/results.csv").read_text("utf-8-sig"))
+    )
+    assert 50 < float(narrow["ta"]) < float(wide["ta"]) and narrow["verdict"] == ""
+    assert "| a analytic.width=512 | analytic |" in shown
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('methods = ["fused"]', "targets: Field required"),
+        ('targets = ["class:3"]', "methods: Field required"),
+        ('methods = ["fused"]\nsettings.lr = []', "one value or more"),
+        ('methods = ["fused"]\nsettings.lr = [0.1, "fast"]', "lr"),
+        (f'methods = ["fused"]\nsettings.rounds = {[*range(1, 1002)]}', "over 1,000"),
         ('methods = ["fuse"]\ntargets = ["class:3"]', "Unknown method"),
         ('methods = ["fucrt"]\ntargets = ["client:0"]', "serves none"),
         ('methods = ["fused"]\ntargets = ["3"]', "starts with its kind"),

@@ -7,14 +7,18 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 import fedforget
 from fedforget.launcher import processes
 from tests.flower.processes import COMMAND, descendants, install, lasting_port, serving, until
 from tests.support import samples
+from tests.support.cohorts import patient
+from tests.support.files import as_csv, write
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -98,6 +102,19 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     assert "The receipt is valid: True" in out
     assert (request["method"], request["rounds"]) == ("confuse", 3)
     assert request["metrics"]["unlearned"]["fa"] < request["metrics"]["original"]["fa"] - 50
+
+
+@pytest.mark.slow
+def test_partitioner_of_flower_datasets_decides_the_clients(tmp_path, monkeypatch):
+    """It installs that library from the package index."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    here = shutil.copytree(EXAMPLES / "flower_datasets", tmp_path / "example")
+    write(here / "table.csv", as_csv([patient(number) for number in range(600)]))
+    (commands,) = (one for one in blocks("docs/from-flower.md", "console") if "uv run" in one)
+    out = output_of("bash -ec", commands.replace("$ ", ""), here)
+    sizes = Counter(pyarrow.parquet.read_table(here / "sites.parquet")["site"].to_pylist())
+    assert "4 clients" in out and "Verdict: exact" in out
+    assert 0.7 * sizes["site-1"] < int(re.search(r"Samples: (\d+)", out)[1]) <= sizes["site-1"]
 
 
 def log_of_flwr_run(app, ending, *options):

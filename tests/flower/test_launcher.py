@@ -23,8 +23,8 @@ from tests.flower.processes import (
 
 ROOT = Path(__file__).parents[2]
 WITH_RAY = (  # as on macOS
-    "from fedforget.cli.main import main; from fedforget.launcher.processes import Resources\n"
-    "Resources.forks_workers = False; main()"
+    "from fedforget.cli.main import main; from fedforget.launcher import simulation\n"
+    "simulation.can_fork = lambda: False; main()"
 )
 
 

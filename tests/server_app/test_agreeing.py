@@ -1,10 +1,12 @@
 """Sites whose files differ are named, and can mend that by their own settings."""
 
+import numpy as np
 import pytest
 
 from tests.support.cohorts import NARROW, patient
 from tests.support.files import as_csv, write
 from tests.support.rig import deployed
+from unlearning.data.tables.agreement import sketches_of
 from unlearning.errors import InputError
 
 MENDS = {
@@ -65,3 +67,18 @@ def test_mended_site_gives_the_clean_model(start):
     mended = start("name", "label", "ward", "sodium", "shoe", mends=MENDS)
     assert mended.digest == start().digest
     assert "Warning" not in mended.state.events.read_text()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "words"),
+    [
+        ([0, 2], [0, 0, 0, 1], None),
+        ([1, 2, 3], [3, 4, 4], None),
+        ([0, 1], [1] * 30 + [0], None),
+        ([0, 1], [1, 2], "codes from 0, and not from 1"),
+        ([0, 1], [130, 140], "times smaller"),
+    ],
+)
+def test_codes_may_have_other_shares_but_not_another_start(one, other, words):
+    (first,), (second,) = (sketches_of(np.float32([cells * 50]).T) for cells in (one, other))
+    assert words in first.difference(second) if words else first.difference(second) is None

@@ -11,6 +11,7 @@ from unlearning.models.network import Network
 from unlearning.settings import Recipe
 from unlearning.tensors import digest, under_prefix, with_prefix
 
+OWN = "tests.support.own_models:normalised"
 STEPS = ("sata.probe", "sata.try-probe")
 
 
@@ -76,7 +77,7 @@ def test_linearised_network_is_the_first_order_expansion(name):
 
 
 def test_given_lambda_takes_one_upload_and_no_training(federate):
-    rig = federate(method="sata", sata__lambda=0.25)
+    rig = federate(method="sata", sata__lambda=0.25, sata__recovery_rounds=0)
     before, rig.grid.log = rig.model.tensors(), []
     vector = TensorFiles(rig.directory / "clients/1/models/default/kept").get(
         rig.model.notes["standalone/1"]["handle"]
@@ -88,7 +89,7 @@ def test_given_lambda_takes_one_upload_and_no_training(federate):
 
 
 def test_lambda_of_zero_changes_nothing(federate):
-    request = federate(method="sata", sata__lambda=0).forget("client:1")
+    request = federate(method="sata", sata__lambda=0, sata__recovery_rounds=0).forget("client:1")
     assert request["model_after"] == request["model_before"]
 
 
@@ -151,7 +152,8 @@ def test_escrow_forgets_a_client_that_has_left(escrow, status, deploy):
 def test_chosen_lambda_respects_the_floor(federate):
     assert sata.choose_multiple([80, 84, 85, 83, 82, 79, 70, 60, 50], floor=2) == 3 / 8
     assert sata.choose_multiple([80] + [70] * (len(sata.MULTIPLES) - 1), floor=2) == 0
-    metrics = federate(method="sata", sata__floor=3, rounds=6).forget("client:1")["metrics"]
+    rig = federate(method="sata", sata__floor=3, sata__recovery_rounds=0, rounds=6)
+    metrics = rig.forget("client:1")["metrics"]
     assert metrics["unlearned"]["ra"] >= metrics["original"]["ra"] - 3
 
 
@@ -179,6 +181,29 @@ def test_probe_needs_the_leaving_client_despite_escrow(offline, status, deploy):
     rig = deploy(method="sata", sata__escrow=True, sata__lambda="probe")
     rig.grid.offline = offline
     assert rig.forget("client:west")["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ({}, {"sata.try"}),
+        ({"model": OWN}, {*STEPS}),
+        ({"model": OWN, "sata__escrow": True}, {"sata.try"}),
+    ],
+)
+def test_default_rule_is_the_probe_where_that_can_tell(settings, steps, federate):
+    rig = federate(method="sata", sata__floor=100, max_drop=100, **settings)
+    rig.grid.log = []
+    assert "before_recovery" in rig.forget("client:1")["findings"]
+    assert {order.step for _, order, _, _ in rig.grid.log} & {"sata.try", *STEPS} == steps
+
+
+def test_leaving_client_that_has_deleted_its_rows_gets_the_floor(deploy, tmp_path):
+    ranges = {"north": (0, 150), "south": (150, 300), "west": (300, 450)}
+    files = {c: samples.write(tmp_path / f"{c}.parquet", samples.rows(*ranges[c])) for c in ranges}
+    rig = deploy(files, method="sata", model=OWN, sata__floor=100, max_drop=100)
+    samples.write(files["west"], samples.rows(300, 302))
+    assert rig.forget("client:west")["findings"]["lambda"] > 0
 
 
 def test_recovery_rounds_are_reported_beside_the_subtraction(federate):

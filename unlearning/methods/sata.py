@@ -42,13 +42,11 @@ class SataOptions(SafaOptions):
         "fixed", description="Linearise at the base (`fixed`) or at each `round`'s model."
     )
     escrow: bool = Field(False, description="Keep each standalone vector on the server too.")
-    strength: NonNegativeFloat | Literal["probe"] | None = Field(
-        None,
-        alias="lambda",
-        description="λ, or `probe`. If not given, it is chosen on held-out data.",
+    strength: NonNegativeFloat | Literal["probe", "floor"] | None = Field(
+        None, alias="lambda", description="λ, or the rule that chooses it: `probe` or `floor`."
     )
     floor: float = Field(2, ge=0, description="Points of retained accuracy that λ may cost.")
-    recovery_rounds: int = Field(0, ge=0, description="Rounds of training after the subtraction.")
+    recovery_rounds: int = Field(3, ge=0, description="Rounds of training after the subtraction.")
 
 
 class SataForm(LinearisedForm):

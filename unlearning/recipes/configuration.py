@@ -34,7 +34,7 @@ from unlearning.tasks.base import task_kind
 MAX_CLASSES = 10_000
 _USUAL_RANK = 8
 _WITH_LORA = {"lr": 1e-3, "local_epochs": 1, "batch_size": 32}
-_EACH_START = ("state", "serve", "forget", "compare")
+_EACH_START = ("state", "serve", "forget", "compare", "track")
 
 
 def all_keys() -> list[str]:

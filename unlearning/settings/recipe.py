@@ -258,6 +258,11 @@ class Recipe(DataSettings):
         return self.from_hub or bool(self.weights)
 
     @property
+    def starts_at_random(self) -> bool:
+        """Whether that is known. A factory may load weights of its own."""
+        return not (self.pretrained or self.factory)
+
+    @property
     def takes_text(self) -> bool:
         """Then `model` names the encoder, and the network is made of random features."""
         return self.is_labelled and self.text_width > 0

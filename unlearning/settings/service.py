@@ -15,6 +15,7 @@ class ServiceSettings(Section):
     web_certificate: str = Field("none", description="A PEM file with their TLS certificate.")
     web_key: str = Field("none", description="A PEM file with its key, if that is apart.")
     webhook_url: str = Field("none", description="Where to send notifications, by spaces.")
+    track: str = Field("none", description="`tensorboard:DIR` or `mlflow:PLACE`, for the scores.")
     organisation: str = Field("", max_length=200, description="The sender's name on letters.")
     contact: str = Field("", max_length=500, description="Where a letter's reader can ask.")
     undo_hours: float = Field(
@@ -41,11 +42,19 @@ class ServiceSettings(Section):
     @field_validator("webhook_url")
     @classmethod
     def _receivers(cls, value: str) -> str:
-        for url in map(HttpUrl, [] if value == "none" else value.split()):
-            if url.scheme != "https" and url.host not in ("127.0.0.1", "localhost", "[::1]"):
-                raise ValueError("use https://, since http:// is only for this machine")
-            if url.username or url.password:
-                raise ValueError("Flower logs the settings, so leave out the password")
+        for url in [] if value == "none" else value.split():
+            _require_safe(url)
+        return value
+
+    @field_validator("track")
+    @classmethod
+    def _tracker(cls, value: str) -> str:
+        kind, _, place = value.partition(":")
+        is_address = "://" in place
+        if kind == "mlflow" and place.startswith("http") and is_address:
+            _require_safe(place)
+        elif value != "none" and (kind not in ("tensorboard", "mlflow") or is_address or not place):
+            raise ValueError("write tensorboard:DIR, mlflow:FILE.db or mlflow:https://HOST")
         return value
 
     @property
@@ -58,3 +67,11 @@ class ServiceSettings(Section):
         if value < 0 and value != -1:
             raise ValueError("give a number of hours, or -1 to purge only on request")
         return value
+
+
+def _require_safe(address: str) -> None:
+    url = HttpUrl(address)
+    if url.scheme != "https" and url.host not in ("127.0.0.1", "localhost", "[::1]"):
+        raise ValueError("use https://, since http:// is only for this machine")
+    if url.username or url.password:
+        raise ValueError("Flower logs the settings, so leave out the password")

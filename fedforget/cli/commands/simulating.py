@@ -1,6 +1,7 @@
 """Commands that simulate a federation, or tell what one could do."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import typer
 from fedforget import display
 from fedforget.arguments import gather_settings
 from fedforget.cli.commands.options import AsJson, Assignments, Clients, Config, emit
+from fedforget.flower.importing import uncollected
 from server_app.report import results
 from unlearning.protocol.documents import Json
 
@@ -18,9 +20,13 @@ Cluster = Annotated[str | None, typer.Option(help="A Ray cluster to run on.", me
 
 
 def _launch(given: Json, clients: int | None, ray: str | None, as_json: bool) -> None:
-    from fedforget.launcher.supervisor import launch
+    from fedforget.launcher.simulation import Simulation
 
-    state, summary = launch(given, clients, ray)
+    with closing(Simulation(ray)) as simulation:
+        simulation.start()
+        with uncollected():
+            from fedforget.launcher.supervisor import launch
+        state, summary = launch(given, clients, simulation)
     emit(
         summary, as_json, lambda shown: results.show_summary(shown, detailed=not given.get("serve"))
     )

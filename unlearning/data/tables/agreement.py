@@ -16,6 +16,7 @@ _FEWEST = 20  # cells, below which a column says nothing
 _MOST_ROWS = 5000
 _STEPS = 4  # of a size, in each doubling
 _BUCKETS = 32
+_OF_DIGITS = (0, 13)  # the sizes of 1 and of 9
 T = TypeVar("T")
 
 
@@ -23,9 +24,10 @@ T = TypeVar("T")
 class Sketch:
     """Of one column. It goes by majorities and quartiles, so it says nothing of a single row."""
 
-    kind: Literal["", "numbers", "only zeros and ones", "dates", "words"] = ""
+    kind: Literal["", "numbers", "dates", "words"] = ""
     sizes: tuple[int, int] = (0, 0)  # the quartiles of its numbers but 0, as rounded logarithms
     words: tuple[int, ...] = ()  # a bucket for each word that a fifth of its cells have
+    first_code: Literal[0, 1] | None = None  # if its numbers are single digits, and that is clear
 
     def difference(self, other: "Sketch") -> str | None:
         if not (self.kind and other.kind):
@@ -34,6 +36,11 @@ class Sketch:
             return f"has {self.kind}, and not {other.kind}. If they mean the same, set recode."
         if self.words and other.words and {*self.words}.isdisjoint(other.words):
             return "has other words. If they mean the same, set recode."
+        if {self.first_code, other.first_code} == {0, 1}:
+            return (
+                f"has codes from {self.first_code}, and not from {other.first_code}. If they mean "
+                "the same, set recode."
+            )
         if max(self.sizes[0] - other.sizes[1], other.sizes[0] - self.sizes[1]) >= _STEPS // 2:
             ratio = 2 ** ((sum(self.sizes) - sum(other.sizes)) / 2 / _STEPS)
             size = f"{float(f'{max(ratio, 1 / ratio):.2g}'):,g} times"
@@ -57,12 +64,19 @@ def _sketch(cells: NDArray[np.float32]) -> Sketch:
         return Sketch("words", words=tuple(sorted(common.tolist())))
     if 2 * len(numbers) < len(cells):
         return Sketch("dates")
-    if np.isin(numbers, (0, 1)).mean() > 0.95:
-        return Sketch("only zeros and ones")
+    if np.isin(numbers, range(10)).mean() > 0.95:  # codes or counts, whose shares may well differ
+        return Sketch("numbers", _OF_DIGITS, first_code=_first_code(numbers))
     if len(sizes := np.log2(abs(numbers[numbers != 0]))) < _FEWEST:
         return Sketch()
     low, high = (_STEPS * np.quantile(sizes, (0.25, 0.75))).round().astype(int).tolist()
     return Sketch("numbers", (low, high))
+
+
+def _first_code(numbers: NDArray[np.float32]) -> Literal[0, 1] | None:
+    zeros, ones, twos = ((numbers == code).mean() for code in range(3))
+    if zeros > 0.2:
+        return 0
+    return 1 if zeros < 0.01 and min(ones, twos) > 0.2 else None
 
 
 def outsiders(found: Mapping[str, T], agree: Callable[[T, T], object]) -> tuple[str, list[str]]:
