@@ -40,10 +40,10 @@ class Foul(TaskVectorStrategy):
         return self.averaging("foul.learn", model, clients)
 
     def forget(self, model: Model, survey: LocateResult) -> Model:
-        if self.form.options.refit_statistics:
+        if self.form.refits:
             model = self.repeat("statistics", 1, model, self._refitting)
         start = model.with_parts({_ENCODER: self._encoder(model)}).with_notes(curve=[], stop=False)
-        end = self.repeat("unlearn", self.form.options.rounds, start, self._unlearning)
+        end = self.repeat("unlearn", self.form.rounds, start, self._unlearning)
         curve = end.notes["curve"]
         result = with_vector(model, end.tensors())
         if not end.notes["stop"]:  # the last update has not been measured
@@ -59,8 +59,8 @@ class Foul(TaskVectorStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         clients = len(self.clients) + len(self.context.leaving)
-        cost = self.traffic(self.form.options.rounds, clients, self._encoder(model).load())
-        if self.form.options.refit_statistics:
+        cost = self.traffic(self.form.rounds, clients, self._encoder(model).load())
+        if self.form.refits:
             cost.add(self.traffic(1, len(self.clients), self._statistics(model)))
         return cost
 
@@ -92,7 +92,7 @@ class Foul(TaskVectorStrategy):
         expects["change"] = TensorSpec.counted("gradient", encoder.load(), "each")
         if probing:
             sums = TensorSpec.counted("gradient", self.form.empty_sums(), "sum")
-            expects |= {f"{name}-sums": sums for name in self.form.options.probes}
+            expects |= {f"{name}-sums": sums for name in self.form.probes}
         frozen = (model.without(_ENCODER),)
         leaving = natural_order(self.context.leaving)
         arguments = {"probe": probing}
@@ -108,7 +108,7 @@ class Foul(TaskVectorStrategy):
         model = model.with_notes(curve=[*model.notes["curve"], fa])
         if _PROBE in model.private and right["model"] <= right["probe"]:
             return model.with_notes(stop=True)
-        sums = {name: replies.total(f"{name}-sums") for name in self.form.options.probes}
+        sums = {name: replies.total(f"{name}-sums") for name in self.form.probes}
         if all(sums.values()):
             probes = {
                 name: ridge.solve_scaled(of_probe, _PROBE_PENALTY)
@@ -116,7 +116,7 @@ class Foul(TaskVectorStrategy):
             }
             model = model.with_private({_PROBE: Part.of("adapter", probes)})
         update = self._update(replies)
-        step = self.form.options.step
+        step = self.form.step
         encoder = {n: t + step * update[n] for n, t in model.parts[_ENCODER].load().items()}
         return model.with_parts({_ENCODER: Part.of("task-vector", encoder)})
 

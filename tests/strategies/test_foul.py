@@ -149,7 +149,7 @@ def test_only_the_probe_on_the_extractor_depends_on_the_training(federate, monke
 
 
 def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
-    settings = {"foul__refit_statistics": True, "foul__rounds": 1, "max_drop": 100}
+    settings = {"foul__rounds": 1, "max_drop": 100}
     rig = federate(
         method="foul", model="tests.support.own_models:normalised", audits="none", **settings
     )
@@ -160,4 +160,18 @@ def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
     asked = {client for client, order, _, _ in rig.grid.log if order.step == "foul.statistics"}
     assert asked == {"0", "2"}
     with pytest.raises(InputError, match="learns no normalisation statistics"):
-        federate(method="foul", **settings)
+        federate(method="foul", foul__refit_statistics=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "step", "probes"),
+    [
+        ({}, 0.25, 1),
+        ({"model": "tests.support.own_models:normalised"}, 0.25, 2),
+        ({"model": "tests.support.own_models:normalised", "foul__probe": "extractor"}, 0.25, 1),
+        ({"model": "lenet", "freeze": "head"}, 1, 1),
+    ],
+)
+def test_the_defaults_follow_what_was_trained(federate, settings, step, probes):
+    form = federate(method="foul", rounds=1, **settings).server.model.form
+    assert (form.step, len(form.probes)) == (step, probes)

@@ -38,25 +38,31 @@ class FoulOptions(Options):
     prototype_weight: float = Field(0.1, ge=0, description="Weight of the prototype loss.")
     variance_weight: float = Field(0.1, ge=0, description="Weight of the variance loss.")
     kappa: float = Field(2.0, ge=0, description="κ: how far the update may leave the average.")
-    step: float = Field(1.0, gt=0, description="η: the server's step size.")
-    rounds: int = Field(10, ge=1, description="The most rounds of unlearning.")
+    step: float | None = Field(None, gt=0, description="η: the server's step size.")
+    rounds: int | None = Field(None, ge=1, description="The most rounds of unlearning.")
     stop_early: bool = Field(True, description="Stop at the level of a probe that never saw them.")
-    probe: Literal["extractor", "midway"] = Field(
-        "extractor", description="A probe on the `extractor`, or `midway` to one on the base."
+    probe: Literal["extractor", "midway"] | None = Field(
+        None, description="A probe on the `extractor`, or `midway` to one on the base."
     )
-    refit_statistics: bool = Field(
-        False, description="First take the normalisation statistics from the retained clients."
+    refit_statistics: bool | None = Field(
+        None, description="First take the normalisation statistics from the retained clients."
     )
-
-    @property
-    def probes(self) -> tuple[str, ...]:
-        return (ON_EXTRACTOR, ON_BASE) if self.probe == "midway" else (ON_EXTRACTOR,)
 
 
 class FoulForm(TwoEncoderForm):
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.options = recipe.options_for("foul", FoulOptions)
         super().__init__(recipe, network, self.options.width)
+        options = self.options
+        # With a trained extractor the scores fall steeply, and a whole step would pass the probe's.
+        step, rounds = (0.25, 50) if self.trains_extractor else (1.0, 10)
+        self.step = options.step or step
+        self.rounds = options.rounds or rounds
+        self.refits = bool(self.statistics) and options.refit_statistics is not False
+        # A probe on random features is too weak to be a bound.
+        by_default = self.trains_extractor and not recipe.starts_at_random
+        is_midway = options.probe == "midway" if options.probe else by_default
+        self.probes = (ON_EXTRACTOR, ON_BASE) if is_midway else (ON_EXTRACTOR,)
 
     def require_usable(self) -> None:
         super().require_usable()
@@ -161,7 +167,7 @@ def unlearn(site: Site) -> Reply:
 
     reply = Reply()
     if site.arguments["probe"] and not leaving and len(rows) >= site.min_count:
-        for name in form.options.probes:
+        for name in form.probes:
             reply[f"{name}-sums"] = feature_sums(
                 *_probed(site, form, rows, name), form.empty_sums()
             )

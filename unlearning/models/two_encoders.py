@@ -50,6 +50,7 @@ class TwoEncoderForm(TaskVectorForm):
         super().__init__(recipe, plain.around(plain.module))
         names = list(self.network.weights)
         self.non_causal = [name for name in names if name.startswith(f"{self._place}.non_causal.")]
+        self.trains_extractor = not all(n.startswith(f"{self._place}.") for n in self.parameters)
         self.parameters = self.parameters + [
             n for n in names if n.startswith(f"{self._place}.decoder.")
         ]
