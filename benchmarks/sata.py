@@ -19,6 +19,7 @@ settings = {
     "model": RESNET,
     "image_size": 64,
     "partition": "dirichlet:0.1",
+    "sata__lambda": "floor",
     "sata__recovery_rounds": 1,
     "max_drop": 100,
 } | ({} if options.full else {"limit": 1500, "freeze": "layer4.0"})

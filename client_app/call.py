@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from client_app.data.local_data import LocalData, Place
+from client_app.data.local_data import LocalData, Place, is_pass_due
 from client_app.masking import Masker
 from client_app.site_settings import (
     data_set,
@@ -181,7 +181,8 @@ class Call:
         header = self.header
         first_round = header.manifest.first_round if header.manifest else 1
         begins = header.round in (1, first_round)
-        return kind_of(header.step) == StepKind.COMPUTING and not begins and header.rows != "new"
+        admits = header.rows == "new" and (not header.continues or is_pass_due(self.recipe.data))
+        return kind_of(header.step) == StepKind.COMPUTING and not begins and not admits
 
 
 def federation_of(header: ServerHeader) -> str:

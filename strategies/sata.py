@@ -1,5 +1,6 @@
 """SATA (Santi, Salami and Calderara, arXiv 2510.13606)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -65,7 +66,7 @@ class Sata(StandaloneStrategy):
             strength = self._chosen(model, vector, sum(leaving.values()) / sum(everyone.values()))
         self.findings = {"lambda": round(strength, 4)}
         model = with_vector(model, sata.subtracted(model.tensors(), vector, strength))
-        if rounds := self.options.recovery_rounds:
+        if rounds := self._recovery_rounds:
             (scores,) = scoring.evaluate(self.federation, self.context, model)
             self.findings["before_recovery"] = {"fa": scores.fa, "ra": scores.ra}
             model = self.repeat("recover", rounds, model, self._recovering)
@@ -73,7 +74,7 @@ class Sata(StandaloneStrategy):
 
     def estimate(self, model: Model, survey: LocateResult) -> Cost:
         size = size_in_bytes(self.form.zero())
-        cost = self.estimate_rounds(model, self.options.recovery_rounds)
+        cost = self.estimate_rounds(model, self._recovery_rounds)
         cost.add(Cost(rounds=int(bool(survey.replies)), bytes_up=size * len(survey.replies)))
         if self.options.strength in (None, "floor"):
             cost.add(Cost(rounds=1, bytes_down=size * len(self.clients)))
@@ -85,6 +86,11 @@ class Sata(StandaloneStrategy):
                 Cost(rounds=2, bytes_down=down, bytes_up=size_in_bytes(sums) * len(self.clients))
             )
         return cost
+
+    @property
+    def _recovery_rounds(self) -> int:
+        given = self.options.recovery_rounds
+        return math.ceil(self.settings.rounds / 3) if given is None else given
 
     @property
     def _probes(self) -> bool:
@@ -116,9 +122,10 @@ class Sata(StandaloneStrategy):
         return super().training_round(self._anchored(model), clients)
 
     def _recovering(self, model: Model, number: int) -> Round:
-        """At the rates of the training's last rounds. A schedule's first would upset the model."""
-        skipped = max(self.settings.rounds - self.options.recovery_rounds, 0)
-        return numbered(self._main_round(model, self.clients), skipped + number)
+        """They span the training's schedule: its first rates forget, and its last ones settle."""
+        last = max(self.settings.rounds, self._recovery_rounds)
+        share = (number - 1) / (self._recovery_rounds - 1) if self._recovery_rounds > 1 else 1
+        return numbered(self._main_round(model, self.clients), 1 + round(share * (last - 1)))
 
     def _probing(self, model: Model, _: int) -> Round:
         """A classifier that never saw the leaving clients shows how a retrained model would do."""

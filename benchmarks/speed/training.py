@@ -28,6 +28,7 @@ from unlearning.rows.partition import partition_rows
 from unlearning.settings import Recipe
 
 CLIENTS, ROUNDS, TURNS = 10, 5, 3
+SETTINGS = {"data": "fashion-mnist", "method": "retrain", "model": "lenet", "rounds": ROUNDS}
 
 
 def typical(endings: list[float]) -> float:
@@ -38,7 +39,7 @@ def ours(directory: Path) -> float:
     """From one round's end to the next, so with its checkpoint and its point on the curve."""
     endings: list[float] = []
     with (
-        serving(directory / "state", CLIENTS, data="fashion-mnist", rounds=ROUNDS),
+        serving(directory / "state", CLIENTS, **SETTINGS),
         closing(EventReader(directory / "state/events.jsonl")) as events,
     ):
         while len(endings) < ROUNDS:

@@ -1,6 +1,7 @@
 """What a client has on its disk now."""
 
 import hashlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,6 +42,13 @@ from unlearning.settings import Recipe
 from unlearning.spelling import GAPS, class_key, plain
 
 _QUOTED_CHARACTERS = 2500
+_PASSES_APART = 20  # times as long as one takes
+_next_passes: dict[str, float] = {}  # by data
+
+
+def is_pass_due(data: str) -> bool:
+    """Whether a training that is under way has the time to look for changes in it again."""
+    return time.monotonic() >= _next_passes.get(data, 0)
 
 
 class KeptOut(BaseModel):
@@ -278,7 +286,9 @@ class LocalData:
 
     @cached_property
     def stamp(self) -> str:
+        start = time.monotonic()
         files = fingerprint(self.recipe.data, self.recipe.task, Reading.of(self.recipe))
+        _next_passes[self.recipe.data] = start + _PASSES_APART * (time.monotonic() - start)
         return f"{self._reading_stamp}:{files}"
 
     @cached_property

@@ -54,7 +54,9 @@ class Simulation:
             yield Run(self._started, home / "flower.log")
 
     def close(self) -> None:
-        self._started = []
+        while self._started:  # all keepers begin to end their processes, before any is awaited
+            if pipe := self._started.pop().stdin:
+                pipe.close()
         self._stack.close()
 
     def _keep(self, command: list[str], owns_home: bool = False) -> None:

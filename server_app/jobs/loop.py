@@ -1,6 +1,5 @@
 """The job loop: the one thread that changes the models."""
 
-import functools
 import threading
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -97,9 +96,10 @@ class JobLoop:
         was_patient = liveness.patient
         # A request that gives up on a slow client is only put off. Most other jobs would fail.
         liveness.patient = any(job.requester != "server" for job in jobs.values())
-        probe = functools.cache(lambda: _probe([runner.server for runner in jobs]))
+        for runner in jobs:
+            runner.server.clients.probe_when_asked()
         outcomes = []
-        works = [lambda r=r, job=job: outcomes.append(r.run(job, probe)) for r, job in jobs.items()]
+        works = [lambda r=r, job=job: outcomes.append(r.run(job)) for r, job in jobs.items()]
         self._busy |= jobs.keys()
         try:
             gathering.together(works) if len(works) > 1 else works[0]()
@@ -142,11 +142,3 @@ class JobLoop:
                 self._summary_is_stale = lookup.last_request_number(session) > _SHORT_SUMMARY
             if not self._summary_is_stale:
                 write_summary(models.state, models.ledger, running=True)
-
-
-def _probe(servers: Sequence[Server]) -> None:
-    """Each node once."""
-    probed: set[str] = set()
-    for server in servers:
-        server.clients.probe(server.clients.online.keys() - probed)
-        probed |= server.clients.online.keys()

@@ -3,7 +3,6 @@
 import os
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy import select, update
@@ -68,13 +67,12 @@ class Runner:
             server.events.emit("job", kind=job.kind, id=job.id, status=Status.RUNNING)
         return job
 
-    def run(self, job: Job, probe: Callable[[], None]) -> bool:
+    def run(self, job: Job) -> bool:
         """Returns whether the loop can go on to other work at once."""
         server = self.server
         before = server.model.current()
         try:
             self._reserve_space()
-            probe()
             _RUNNERS[job.kind](server, job)
         except RuntimeLost:
             raise

@@ -137,7 +137,7 @@ class RoundLoop:
             client: replace(one, expects={**one.expects, **curve}) if one.scored else one
             for client, one in numbered(planned, number).asks.items()
         }
-        return replace(planned, asks=asks)
+        return replace(planned, asks={c: replace(a, continues=number > 1) for c, a in asks.items()})
 
     def _combine_round(self, planned: Round, replies: Replies) -> Model:
         self._require(planned, replies)

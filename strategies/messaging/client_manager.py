@@ -174,6 +174,12 @@ class ClientManager:
             nodes = [self.online[c].node for c in (self.online if clients is None else clients)]
             self.liveness.probe(nodes, lambda: self._header("ping"))
 
+    def probe_when_asked(self) -> None:
+        """`probe` for a job, which may have no work for most clients."""
+        if self.probing:
+            nodes = (member.node for member in self.online.values())
+            self.liveness.probe_when_asked(nodes, lambda: self._header("ping"))
+
     def why_absent(self, client: str) -> str:
         if client not in self.online:
             return "It is offline." if client in self.known else "It has not joined yet."

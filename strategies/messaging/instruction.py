@@ -22,6 +22,7 @@ class Instruction:
     extra_tensors: Part | None = None  # likewise, of another kind
     round: int = 0
     rows: RowChoice = "current"
+    continues: bool = False  # whether an earlier round of the same phase has gone before
     scored: bool = False  # whether `tensors` on `models` is a whole model, to score for a curve
     attempt: Attempt | None = None  # under secure aggregation, the federation adds it
 

@@ -1,6 +1,6 @@
 """Telling a connected node that answers nothing from one that is working.
 
-A node answers its messages in order. So a job first sends each node a probe, which takes no work.
+A node answers its messages in order. So a probe, which takes no work, goes before a job's first.
 A node whose probe is overdue is not waited for, and any other has `reply-seconds`.
 Nor is a node waited for that has fallen silent in the middle of uploading a reply.
 
@@ -12,13 +12,14 @@ allows eight times as long.
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median_low
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 _PROBE_TTL_SECONDS = 60
+_LATER_SECONDS = 1e-4
 _SECONDS_BETWEEN_PROBES = 30  # of a node that has not answered
 _REMEMBERED_DELAYS = 8
 _LONGEST_DELAY_SECONDS = 30
@@ -37,6 +38,7 @@ class Liveness:
         self.uploads: Callable[[], Mapping[int, object]] = dict
         self._grid = grid
         self._probes: dict[str, tuple[int, float]] = {}  # by message: its node, and when it left
+        self._due: dict[int, Callable[[], RecordDict]] = {}  # by node: what makes its probe
         self._unanswered_since: dict[int, float] = {}
         self._timed_out: set[int] = set()
         self._delays = defaultdict[int, deque[float]](lambda: deque(maxlen=_REMEMBERED_DELAYS))
@@ -45,27 +47,42 @@ class Liveness:
         self._looked_at = -math.inf
 
     def probe(self, nodes: Iterable[int], content: Callable[[], RecordDict]) -> None:
-        if not (nodes := list(nodes)):
-            return
-        sent = self._grid.push_messages(
-            [Message(content(), node, "query", ttl=_PROBE_TTL_SECONDS) for node in nodes]
-        )
+        self.probe_when_asked(nodes := list(nodes), content)
+        if nodes:
+            self.push([], nodes)
+            self.poll()
+
+    def probe_when_asked(self, nodes: Iterable[int], content: Callable[[], RecordDict]) -> None:
+        self._due |= dict.fromkeys(nodes, content)
+
+    def push(self, messages: Sequence[Message], nodes: Iterable[int]) -> list[str]:
+        """Send them after the probes that are due to `nodes`, in one call. Returns their ids."""
+        due = {node: self._due.pop(node) for node in nodes if node in self._due}
+        probes = [Message(due[node](), node, "query", ttl=_PROBE_TTL_SECONDS) for node in due]
+        for message in messages if probes else ():  # the SuperLink hands out the oldest first
+            message.metadata.created_at = probes[-1].metadata.created_at + _LATER_SECONDS
+        sent = list(self._grid.push_messages([*probes, *messages]))
         now = time.monotonic()
-        self._slowest_of_late = 0.0
-        for name, node in zip(sent, nodes, strict=False):
+        for name, node in zip(sent, due, strict=False):
+            self._slowest_of_late = 0.0
             if name:
                 self._probes[name] = node, now
                 self._unanswered_since.setdefault(node, now)
-        self.poll()
+        return sent[len(due) :]
 
-    def poll(self) -> None:
+    def poll(self, others: Iterable[str] = ()) -> list[Message]:
+        """Take the answers to the probes. Returns those to `others`, which the same call pulls."""
         self._look_at_uploads()
-        for reply in self._grid.pull_messages(list(self._probes)) if self._probes else ():
-            probe = self._probes.pop(reply.metadata.reply_to_message_id, None)
-            if probe and not reply.has_error():
+        wanted = [*self._probes, *others]
+        replies = []
+        for reply in self._grid.pull_messages(wanted) if wanted else ():
+            if (probe := self._probes.pop(reply.metadata.reply_to_message_id, None)) is None:
+                replies.append(reply)
+            elif not reply.has_error():
                 self.answered(probe[0], time.monotonic() - probe[1])
         oldest = time.monotonic() - 2 * _PROBE_TTL_SECONDS
         self._probes = {name: one for name, one in self._probes.items() if one[1] > oldest}
+        return replies
 
     def answered(self, node: int, seconds: float | None = None) -> None:
         self._unanswered_since.pop(node, None)

@@ -96,6 +96,7 @@ class MessageBuilder:
             instruction.step,
             arguments=instruction.arguments,
             round=instruction.round,
+            continues=instruction.continues,
             rows=instruction.rows,
             recorded_round=context.last_rounds.get(client, 0),
             manifest=context.manifests.get(client),

@@ -46,8 +46,7 @@ class Transport:
         try:
             while pending and (waited := time.monotonic() - start) < seconds:
                 time.sleep(clients.pause_after(waited))
-                liveness.poll()
-                for reply in self._grid.pull_messages(list(pending)):
+                for reply in liveness.poll(pending):
                     if node := pending.pop(reply.metadata.reply_to_message_id, None):
                         liveness.answered(node)
                         receive(reply)
@@ -102,5 +101,6 @@ class Transport:
     def _push(self, unsent: Iterable[Message], most: int | None) -> dict[str, int]:
         """By message: its node."""
         messages = list(itertools.islice(unsent, most))
-        sent = zip(self._grid.push_messages(messages) if messages else (), messages, strict=False)
-        return {name: message.metadata.dst_node_id for name, message in sent if name}
+        nodes = [message.metadata.dst_node_id for message in messages]
+        sent = self._clients.liveness.push(messages, nodes) if messages else ()
+        return {name: node for name, node in zip(sent, nodes, strict=False) if name}

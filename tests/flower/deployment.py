@@ -12,7 +12,7 @@ import fedforget
 from server_app.tls import private_pem, public_pem
 from tests.flower.processes import COMMAND, alive, descendants, lasting_port, until, words
 from tests.support import samples
-from tests.support.rig import RECEIPTS_KEY
+from tests.support.keys import RECEIPTS_KEY
 
 DOCKERFILE = (Path(__file__).parents[2] / "docker/Dockerfile").read_text()
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from flwr.app import RecordDict
+from flwr.app import Message, RecordDict
 
 import tests.support.rig  # noqa: F401  (it gives Flower's messages a sender)
 from strategies.messaging import liveness
@@ -51,3 +51,13 @@ def test_upload_is_awaited_for_as_long_as_it_shows_life(patient, patience, monke
     assert overdue_after(1) and not nodes.is_overdue(2)
     sign += 1
     assert not overdue_after(1)
+
+
+def test_a_probe_goes_only_to_a_node_with_work_and_is_older_than_that():
+    pushed = []
+    grid = SimpleNamespace(push_messages=lambda sent: pushed.extend(sent) or ["probe", "work"])
+    nodes, work = liveness.Liveness(grid), Message(RecordDict(), 1, "train")
+    nodes.probe_when_asked([1, 2], RecordDict)
+    assert nodes.push([work], [1]) == ["work"]
+    by_age = sorted((one.metadata for one in reversed(pushed)), key=lambda one: one.created_at)
+    assert [(one.dst_node_id, one.message_type) for one in by_age] == [(1, "query"), (1, "train")]

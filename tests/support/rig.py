@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from flwr.app import Context, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
@@ -27,14 +26,13 @@ from server_app.service.tokens import Caller
 from server_app.state import State
 from strategies import codec
 from strategies.messaging.federation import Federation
+from tests.support.keys import RECEIPTS_KEY
 from unlearning.privacy.roster import Roster
 from unlearning.protocol.declarations import as_sent
 from unlearning.protocol.headers import ClientHeader, ServerHeader
 from unlearning.protocol.targets import parse_target
 from unlearning.recipes.configuration import parse_settings
 
-# Rigs and kits take their head's noise from this key, so that their digests can be compared.
-RECEIPTS_KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 OPERATOR = Caller("operator", "operator")
 TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 1, 1, 1
 

@@ -211,3 +211,18 @@ def test_site_sees_changes_and_replays_without_reading_again(federate, factory, 
     del south[:6]
     request = rig.forget("subject:voice-2", "north")
     assert (request["status"], request["waiting_for"]) == ("waiting", ["south"])
+
+
+@pytest.mark.parametrize(("apart", "passes"), [(0, range(8, 12)), (10**9, range(1, 4))])
+def test_training_reads_at_its_start_and_then_only_as_time_allows(
+    apart, passes, federate, factory, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("client_app.data.local_data._PASSES_APART", apart)
+    rows = own_datasets.recordings()
+    north = Mapped(rows[:60], dict)
+    nodes = deployed(tmp_path, {"north": factory(north), "south": factory(rows[60:108])})
+    nodes = [node | {"allow": SOUND["model"]} for node in nodes]
+    rig = federate(**SOUND | {"nodes": nodes}, method="retrain", rounds=1)
+    north.rows, north.reads = rows[:60] + rows[108:], 0
+    assert rig.train(8)["admitted"]["north"] > 6
+    assert north.reads // (len(north) + 36) in passes  # a pass reads every other item twice

@@ -46,7 +46,7 @@ class SataOptions(SafaOptions):
         None, alias="lambda", description="λ, or the rule that chooses it: `probe` or `floor`."
     )
     floor: float = Field(2, ge=0, description="Points of retained accuracy that λ may cost.")
-    recovery_rounds: int = Field(3, ge=0, description="Rounds of training after the subtraction.")
+    recovery_rounds: int | None = Field(None, ge=0, description="Rounds after the subtraction.")
 
 
 class SataForm(LinearisedForm):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 
@@ -92,7 +93,7 @@ def check(groups: Reply, declared: Mapping[str, TensorSpec]) -> None:
         for field, tensor in tensors.items():
             if (found := _type_and_shape(tensor)) != fields[field]:
                 raise Undeclared(f"{name}/{field} is {found}, and {fields[field]} was declared")
-            if tensor.is_floating_point() and not tensor.isfinite().all():
+            if tensor.is_floating_point() and not np.isfinite(tensor.numpy(force=True)).all():
                 raise Undeclared(
                     f"{name}/{field} {NOT_FINITE}. Training has diverged: lower the "
                     "learning rate, or check that client's data"

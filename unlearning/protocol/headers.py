@@ -111,6 +111,7 @@ class ServerHeader(Strict):
     step: str
     arguments: dict[str, Any] = {}
     round: int = 0
+    continues: bool = False  # whether an earlier round of the same phase has gone before
     rows: RowChoice = "current"
     recorded_round: int = 0  # the last one that this client is recorded in
     manifest: ManifestRecord | None = None  # as of that round
