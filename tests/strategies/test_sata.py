@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from tests.support import samples
+from tests.support.rig import deployed
 from unlearning.io.tensor_files import TensorFiles
 from unlearning.methods import sata
 from unlearning.models.linearised import ANCHOR, LinearisedForm
@@ -198,11 +199,10 @@ def test_default_rule_is_the_probe_where_that_can_tell(settings, steps, federate
     assert {order.step for _, order, _, _ in rig.grid.log} & {"sata.try", *STEPS} == steps
 
 
-def test_leaving_client_that_has_deleted_its_rows_gets_the_floor(deploy, tmp_path):
-    ranges = {"north": (0, 150), "south": (150, 300), "west": (300, 450)}
-    files = {c: samples.write(tmp_path / f"{c}.parquet", samples.rows(*ranges[c])) for c in ranges}
-    rig = deploy(files, method="sata", model=OWN, sata__floor=100, max_drop=100)
-    samples.write(files["west"], samples.rows(300, 302))
+def test_leaving_client_that_has_deleted_its_rows_gets_the_floor(federate, sites, tmp_path):
+    nodes = [node | {"allow": OWN} for node in deployed(tmp_path, sites)]
+    rig = federate(nodes=nodes, method="sata", model=OWN, sata__floor=100, max_drop=100)
+    samples.write(sites["west"], samples.rows(384, 386))
     assert rig.forget("client:west")["findings"]["lambda"] > 0
 
 
