@@ -14,6 +14,8 @@ from tests.requirements import ROOT, declared, lower_bound
 
 def imported_in(directories):
     for path in (path for name in directories for path in (ROOT / name).rglob("*.py")):
+        if path.parent.name == "flare_job":  # its benchmark installs that peer apart
+            continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name.partition(".")[0] for alias in node.names)

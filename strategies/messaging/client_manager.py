@@ -179,6 +179,7 @@ class ClientManager:
         if self.probing:
             nodes = (member.node for member in self.online.values())
             self.liveness.probe_when_asked(nodes, lambda: self._header("ping"))
+            self.probe(self.unresponsive)  # they would never be asked
 
     def why_absent(self, client: str) -> str:
         if client not in self.online:

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 import fedforget
-from fedforget.launcher import supervisor
+from fedforget.launcher.simulation import Simulation
 from tests.support import samples
 from unlearning.errors import InputError
 from unlearning.registry import METHODS
@@ -19,7 +19,8 @@ from unlearning.registry import METHODS
 @pytest.fixture(autouse=True)
 def nothing_is_launched(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(supervisor, "simulation", lambda *_: pytest.fail("Flower was started"))
+    monkeypatch.setattr(Simulation, "start", lambda _: None)
+    monkeypatch.setattr(Simulation, "submitted", lambda *_, **__: pytest.fail("It was submitted"))
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def test_cached_scores_save_work_change_nothing_and_go_at_the_purge(federate, mo
         return list(rig.directory.glob("clients/*/models/default/cache/trained-*"))
 
     settings = {"method": "sata", "audits": "none", "max_drop": 100, "sata__floor": 100}
+    settings |= {"sata__recovery_rounds": 0}
     rig = federate(**settings)
     request = rig.forget("client:1")
     assert files(rig)
