@@ -17,7 +17,7 @@ from server_app.service.profile import host_and_port, is_loopback, joined
 from server_app.state import State
 from server_app.web.app import web_app
 from server_app.web.certificates import console_certificate
-from server_app.web.guards import ImpatientProtocol
+from server_app.web.guards import READ_SECONDS, ImpatientProtocol
 from unlearning.errors import InputError
 from unlearning.settings import Settings
 
@@ -51,6 +51,7 @@ def web_service(api: RequestApi, state: State) -> Iterator[str | None]:
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            timeout_keep_alive=READ_SECONDS,  # a form that meets the closing is lost
             timeout_graceful_shutdown=1,
         )
         server = uvicorn.Server(config)
