@@ -80,7 +80,8 @@ class Call:
         usual = ("", "label", self._data_settings.get("label-column", ""))
         first = "" if self.configured.data_set else self.database.facts.first_label
         is_usual = column_name(stated) in map(column_name, (*usual, first))
-        return "" if self.header.model == DEFAULT_MODEL or is_usual else stated
+        has_a_say = self.header.model != DEFAULT_MODEL and not self.place.simulated
+        return stated if has_a_say and not is_usual else ""
 
     @cached_property
     def policy(self) -> SitePolicy:

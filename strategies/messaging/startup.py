@@ -102,7 +102,8 @@ def gather_members(federation: Federation, gone: set[str], expected: set[str] | 
     disagree = agreeing.other_labels(hellos(federation, clients.online), settings)
     if (able := len(clients.online) - len(problems)) < wanted or disagree:
         reasons = [*clients.refused.values(), *map(from_client, problems, problems.values())]
-        lead = f"It needs {wanted} sites or more (min-clients), and {able} can take part just now."
+        sites = "a site" if wanted == 1 else f"{wanted} sites or more (min-clients)"
+        lead = f"It needs {sites}, and {able} can take part just now."
         lead = "The sites' labels disagree." if able >= wanted else lead
         raise InputError("\n".join([f"The model was not added. {lead}", *reasons[:_LISTED]]))
     clients.turn_away(problems)

@@ -75,7 +75,7 @@ _MODELS = """{% set section = "Model" %}
 models that predict the same thing.</p>
 <table class="rows"><thead><tr><th>Figure</th>
 {% for one in live %}<th>{{ one.name }}{% if one.label_column %}
-<small>{{ one.label_column }}</small>{% endif %}</th>{% endfor %}</tr></thead>
+<br><small>predicts {{ one.label_column }}</small>{% endif %}</th>{% endfor %}</tr></thead>
 <tbody>
 {% for row in figures %}
 <tr><th scope="row">{{ row[0] }}</th>

@@ -242,3 +242,12 @@ def test_simulation_adds_a_model_on_the_same_clients(federate):
     rig.open().drain()
     assert rig.digest_of("net") == federate(**recipe, exclude="subject:person-3").digest
     assert rig.retire("net")["erased"] and not list(rig.directory.glob("clients/*/models/net"))
+
+
+@pytest.mark.parametrize("label", [{}, {"label_column": "ward"}], ids=["the first's", "another"])
+def test_simulated_clients_let_a_model_predict_any_column(label, federate, tmp_path):
+    rows = [{"outcome": n % 2, "ward": "ab"[n % 3 > 0], "age": n} for n in range(90)]
+    data = str(write(tmp_path / "visits.csv", as_csv(rows)))
+    unset = {"classes": "", "image_size": "", "model": "auto", "method": "analytic", "rounds": ""}
+    rig = federate(data=data, label_column="outcome", **unset)
+    assert rig.add_model("second", **label)["status"] == "done"
