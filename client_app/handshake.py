@@ -60,7 +60,7 @@ def introduce(call: Call) -> Reply:
         except InputError as error:
             faulty = without_names(error, call.recipe.data)
     problem = keyless or objection or unreadable or faulty
-    if problem and is_newcomer:  # no purge would wait for a site that is turned away
+    if is_newcomer:  # it has not been told who is forgotten, and no purge would wait for it
         call.files.on_disk.unlink(missing_ok=True)
     call.report.hello = _hello(
         call,

@@ -1,11 +1,14 @@
 """One case reaches every model."""
 
+from pathlib import Path
+
 import pytest
 
 import fedforget
 from server_app.ledger.paging import Page
 from server_app.service.tokens import Caller
-from tests.server_app.models.consortium import RECIPES, letter_of
+from tests.histories.disks import content_under
+from tests.server_app.models.consortium import RECIPES, letter_of, node_of
 from tests.support import samples
 from tests.support.rig import OPERATOR
 from unlearning.errors import InputError
@@ -200,3 +203,13 @@ def test_models_outlast_a_restart(consortium):
         ("default", "ready"),
         ("wiper", "ready"),
     ]
+
+
+def test_site_that_has_left_keeps_nothing_of_a_later_model(consortium):
+    rig = consortium.begin()
+    rig.forget("client:west")
+    person = rig.forget("subject:P101", "west")["target"][-32:].encode()
+    rig.purge()
+    rig.add_model("wide", **RECIPES["wide"])
+    rig.open().drain()  # each model greets each node
+    assert person not in content_under(Path(node_of(rig, "west")["state"], "models"))
