@@ -28,7 +28,7 @@ from unlearning.protocol.targets import Target
 from unlearning.rows import canary
 from unlearning.rows.id_columns import is_among
 from unlearning.rows.table import Mask, Rows
-from unlearning.tensors import Reply, Tensors, counted
+from unlearning.tensors import Reply, Tensors, counted, digest
 
 ORIGINAL, UNLEARNED, RETRAINED, SECOND = range(4)
 BINS = 64
@@ -208,7 +208,11 @@ def _judged(site: Site, models: Sequence[Tensors], rows: Rows) -> tuple[NDArray[
     shape = len(models), len(rows)
     predicted = np.zeros(shape, np.int64)
     log_true = np.zeros(shape)
+    known = [(digest(model), site.form_of(model).summary) for model in models]
     for number, model in enumerate(models):
+        if (same := known.index(known[number])) < number:  # as an exact result and its reference
+            predicted[number], log_true[number] = predicted[same], log_true[same]
+            continue
         for part in _parts(rows):
             examples = site.examples(rows[part], site.form_of(model).encoder(model))
             scores = examples.mapped(partial(site.form.scores, model))
