@@ -35,7 +35,7 @@ header("Models", "Until the person is erased, s", "An idle node, MB")
 with scratch() as directory:
     files = {name: write_visits(directory / f"{name}.csv", 4000) for name in ("north", "south")}
     with deployed(directory, files) as federation:
-        federation.start("server", min_clients=len(files))
+        federation.start("server", min_clients=len(files), undo_hours=0)
         for name in files:
             federation.start(name)
         federation.trained()

@@ -36,6 +36,7 @@ def run(
         config = uvicorn.Config(
             host_app(current, token),
             ssl_certfile=certificate,
+            interface="asgi3",  # uvicorn cannot tell that from a partial
             ws="none",
             lifespan="off",
             log_config=None,

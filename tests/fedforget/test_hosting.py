@@ -7,6 +7,7 @@ from starlette.testclient import TestClient
 
 from fedforget.hosting import app, listener
 from fedforget.hosting.current import CurrentModel
+from tests.flower.several_models import hosted
 from tests.support import samples
 from tests.support.cohorts import NARROW, cohort, patient
 from tests.support.rig import OPERATOR
@@ -50,6 +51,12 @@ def test_it_follows_the_directory_and_never_answers_from_a_purged_model(hosting,
     assert answer() == (200, second) != (200, first)
     published.purge([], patience=0)
     assert answer() == (503, None)
+
+
+def test_the_command_answers_over_http(hosting, rig, tmp_path):
+    digest = publish(rig, published := hosting[0])
+    with hosted(published.directory, tmp_path / "secrets") as caller:
+        assert caller.post("/v1/predict", json={"rows": [ROW]}).json()["model"] == digest
 
 
 def test_answer_that_a_purge_overtakes_is_dropped(hosting, rig):

@@ -35,7 +35,7 @@ def hosted(published, directory):
             options = {"headers": headers, "trust_env": False, "timeout": 120}
             limits = httpx.Limits(max_keepalive_connections=100)
             with httpx.Client(base_url=f"http://{address}", limits=limits, **options) as caller:
-                until(lambda: status_of(caller) == 200, pause=0.2)
+                until(lambda: status_of(caller) == 200, seconds=60, pause=0.2)
                 yield caller
         finally:
             process.terminate()
