@@ -5,7 +5,7 @@ name: fedforget-client
 
 services:
   client:
-    image: fedforget-client:0.2.0
+    image: fedforget-client:0.3.0
     build: {context: ../.., dockerfile: docker/Dockerfile, target: client, args: [EXTRAS]}
     restart: unless-stopped
     init: true
@@ -25,7 +25,7 @@ services:
 
   host:
     profiles: [host]
-    image: fedforget-client:0.2.0
+    image: fedforget-client:0.3.0
     pull_policy: never # the client's service builds it
     depends_on: [client]
     restart: unless-stopped

@@ -1,7 +1,7 @@
 # Add after client.yaml, with another -f, on a host with the NVIDIA Container Toolkit.
 services:
   client:
-    image: fedforget-client-cuda:0.2.0
+    image: fedforget-client-cuda:0.3.0
     build:
       target: client-cuda
       args: [EXTRAS, TORCH_CUDA] # from the environment, if they are set; see docker/Dockerfile
@@ -11,4 +11,4 @@ services:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}
   host:
-    image: fedforget-client-cuda:0.2.0
+    image: fedforget-client-cuda:0.3.0

@@ -4,7 +4,7 @@ name: fedforget-server
 
 services:
   server:
-    image: fedforget-server:0.2.0
+    image: fedforget-server:0.3.0
     build: {context: ../.., dockerfile: docker/Dockerfile, target: server, args: [EXTRAS]}
     restart: unless-stopped
     init: true

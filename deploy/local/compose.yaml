@@ -16,13 +16,13 @@ x-party: &party
 
 x-client: &client
   <<: *party
-  image: fedforget-client:0.2.0
+  image: fedforget-client:0.3.0
   command: [trust-server=true] # one person runs all parties, and noise would swamp so few people
 
 # One service builds each image: two builds of one tag at the same time can collide.
 services:
   prepare:
-    image: fedforget-server:0.2.0
+    image: fedforget-server:0.3.0
     build: {context: ../.., dockerfile: docker/Dockerfile, target: server}
     user: root # to hand the new volumes to the parties' user
     network_mode: none
@@ -40,7 +40,7 @@ services:
 
   server:
     <<: *party
-    image: fedforget-server:0.2.0
+    image: fedforget-server:0.3.0
     pull_policy: never
     command: [image-size=8, "web-listen=0.0.0.0:50552"]
     ports: ["127.0.0.1:50552:50552"]

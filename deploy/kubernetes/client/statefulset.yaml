@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: client
-          image: fedforget-client:0.2.0
+          image: fedforget-client:0.3.0
           args: [trust-server=false] # and any other settings of this site
           securityContext:
             allowPrivilegeEscalation: false

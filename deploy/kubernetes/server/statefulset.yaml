@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
-          image: fedforget-server:0.2.0
+          image: fedforget-server:0.3.0
           args: [--config, /settings/settings.toml]
           ports:
             - {name: fleet, containerPort: 9092}
