@@ -17,9 +17,12 @@ REQUESTS = 5
 def timed(operator: fedforget.Connection, person: int) -> float:
     until(lambda: operator.status(limit=1)["phase"] == "idle", pause=0.2)
     start = time.monotonic()
-    name = operator.forget(f"subject:p{person}", at="north")["id"]
-    until(lambda: operator.case(name)["state"] == "erased", pause=0.05)
-    return time.monotonic() - start
+    name = operator.forget(f"subject:p{person}", at="north", wait=True)["id"]
+    operator.purge()
+    seconds = time.monotonic() - start
+    if (state := operator.case(name)["state"]) != "erased":
+        raise SystemExit(f"The case is {state}.")
+    return seconds
 
 
 def idle_megabytes(federation: Deployment, operator: fedforget.Connection) -> float:
@@ -35,7 +38,7 @@ header("Models", "Until the person is erased, s", "An idle node, MB")
 with scratch() as directory:
     files = {name: write_visits(directory / f"{name}.csv", 4000) for name in ("north", "south")}
     with deployed(directory, files) as federation:
-        federation.start("server", min_clients=len(files), undo_hours=0)
+        federation.start("server", min_clients=len(files))
         for name in files:
             federation.start(name)
         federation.trained()

@@ -1,7 +1,9 @@
 """The `fedforget` command."""
 
+import importlib.metadata
 import json
 import sys
+from typing import Annotated
 
 import typer
 import typer.core
@@ -22,6 +24,20 @@ app = typer.Typer(
 )
 for group in (simulating, requesting, tracking, cases, models, deploying):
     app.add_typer(group.app)
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"fedforget {importlib.metadata.version('fedforget')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:

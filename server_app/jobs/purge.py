@@ -14,6 +14,7 @@ from server_app.ledger.tables import Job, Request
 from server_app.receipts.issuing import guarantee_fields
 from server_app.server import Server
 from server_app.sites import purge_confirmation
+from strategies.messaging import gathering
 from unlearning.protocol.documents import Status
 from unlearning.protocol.targets import ROWS
 
@@ -33,7 +34,7 @@ def run(server: Server, job: Job) -> None:
     server.state.remove_partial_files()
     purge_confirmation.purge_clients(server)
     purge_confirmation.scrub_superlink(server)
-    server.ledger.scrub()
+    gathering.once(server.models.ledger.scrub)
     with server.ledger.write() as session:
         earlier = purge_confirmation.unconfirmed(session)
         gone = lookup.departed_clients(session)

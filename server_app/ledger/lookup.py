@@ -63,7 +63,8 @@ NO_PURGE = 0  # in place of a purge's number, for a client that only a site's me
 
 
 def facts(session: Session) -> Facts:
-    return session.get_one(Facts, 1)
+    found = session.info["facts"] = session.get_one(Facts, 1)  # unheld, it would be read each time
+    return found
 
 
 def models(session: Session) -> list[ModelFacts]:

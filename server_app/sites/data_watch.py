@@ -47,7 +47,9 @@ def watch(server: Server, acting: bool = True) -> None:
             online[client].next_check = time.time() + _interval(online[client].data)
         _check_now(server, context, first if in_background else first + wanted)
         if in_background:
-            server.clients.probe(wanted)
+            # A probe behind another model's check would be late, though the site is well.
+            others = (one.federation.transport for one in server.models if one is not server)
+            server.clients.probe(set(wanted).difference(*(one.awaited for one in others)))
             federation.post({c: DATA_CHECK for c in wanted if c not in context.gone}, context)
             record_manifests(server, federation.transport.collect())
     if acting and settings.deleted_rows == "forget":

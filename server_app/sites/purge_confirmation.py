@@ -19,6 +19,7 @@ from server_app.ledger.tables import DEPARTED, UNCHECKED, WRITTEN_OFF, Request, 
 from server_app.server import Server
 from server_app.sites.data_watch import record_manifests
 from server_app.superlink_database import scrub_superlink_database
+from strategies.messaging import gathering
 from strategies.messaging.context import JobContext
 from strategies.messaging.instruction import Instruction
 from strategies.queries.purging import purge_instruction
@@ -145,7 +146,7 @@ def purge_clients(server: Server, probe: bool = False) -> bool:
 def scrub_superlink(server: Server) -> None:
     """Delete the messages that Flower still keeps."""
     if server.settings.superlink_database:  # first, since pulling half a reply would block
-        scrub_superlink_database(Path(server.settings.superlink_database))
+        gathering.once(scrub_superlink_database, Path(server.settings.superlink_database))
     server.federation.transport.discard_late_replies()
 
 

@@ -6,7 +6,7 @@ and all go on once the replies have come.
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,6 +27,11 @@ class _Exchange(NamedTuple):
     receive: Receive
 
 
+class _Call(NamedTuple):
+    function: Callable[..., object]
+    arguments: tuple[Hashable, ...]
+
+
 class _Worker(greenlet):
     pass
 
@@ -38,20 +43,36 @@ def is_gathering() -> bool:
 
 def share(send: Send, messages: Iterable[Message], seconds: float, receive: Receive) -> None:
     """It returns once the shared exchange has ended."""
-    gatherer = getcurrent().parent
-    assert gatherer is not None
-    gatherer.switch(_Exchange(send, list(messages), seconds, receive))
+    _await(_Exchange(send, list(messages), seconds, receive))
+
+
+def once(function: Callable[..., object], *arguments: Hashable) -> None:
+    """One call does for all pieces of work that are waiting to make the same."""
+    _await(_Call(function, arguments)) if is_gathering() else function(*arguments)
 
 
 def together(works: Sequence[Callable[[], object]]) -> None:
     waiting = {worker: worker.switch() for worker in map(_Worker, works)}
     while waiting := {worker: one for worker, one in waiting.items() if not worker.dead}:
+        # Exchanges go first, so that work which is behind can catch up with a call.
+        due = [worker for worker, one in waiting.items() if isinstance(one, _Exchange)]
+        first = waiting[due[0] if due else next(iter(waiting))]
+        due = due or [worker for worker, one in waiting.items() if one == first]
         try:
-            _exchange(list(waiting.values()))
+            if isinstance(first, _Call):
+                first.function(*first.arguments)
+            else:
+                _exchange([waiting[worker] for worker in due])
         except Exception as error:  # it is each one's own failure
-            waiting = {worker: worker.throw(error) for worker in waiting}
+            waiting |= {worker: worker.throw(error) for worker in due}
         else:
-            waiting = {worker: worker.switch() for worker in waiting}
+            waiting |= {worker: worker.switch() for worker in due}
+
+
+def _await(shared: _Exchange | _Call) -> None:
+    gatherer = getcurrent().parent
+    assert gatherer is not None
+    gatherer.switch(shared)
 
 
 def _exchange(exchanges: Sequence[_Exchange]) -> None:

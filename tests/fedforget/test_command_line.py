@@ -1,5 +1,6 @@
 """Bad input is named before anything starts, and a stopped state can be read."""
 
+import importlib.metadata
 import json
 import socket
 import sqlite3
@@ -177,6 +178,10 @@ def test_help_of_forget_shows_every_form_of_target(command):
     shown = command("forget", "--help").out
     assert all(f"\n    {form}" in shown for form in ("client:ID", "samples:FILE", "deleted:COUNT"))
     assert "\\[" not in shown
+
+
+def test_version_is_the_installed_one(command):
+    assert command("--version").out == f"fedforget {importlib.metadata.version('fedforget')}\n"
 
 
 def test_check_prints_a_warning_once(command, tmp_path):

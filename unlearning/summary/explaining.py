@@ -75,7 +75,7 @@ def flags(
             "far outside the range of training": (is_number | is_date) & is_far,
             "neither 0 nor 1, as it was in training": is_number
             & column.binary
-            & (cells * (1 - cells.clip(-2, 2)) != 0),
+            & ~np.isin(cells, (0, 1)),
             "a word that training seldom or never had": is_word & ~known & column.closed,
             "a word, where training had none": is_word & (not has_words),
             "a number, where training had none": is_number & (not column.numbers),

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 import pytest
+from sqlalchemy import select
 
 import fedforget
+from server_app.ledger import database
+from server_app.ledger.models.scope import EVERY_MODEL
 from server_app.ledger.paging import Page
+from server_app.ledger.tables import Version
 from server_app.service.tokens import Caller
 from tests.histories.disks import content_under
 from tests.server_app.models.consortium import RECIPES, letter_of, node_of
@@ -213,3 +217,17 @@ def test_site_that_has_left_keeps_nothing_of_a_later_model(consortium):
     rig.add_model("wide", **RECIPES["wide"])
     rig.open().drain()  # each model greets each node
     assert person not in content_under(Path(node_of(rig, "west")["state"], "models"))
+
+
+def test_models_share_the_scrubbing_after_all_have_deleted(consortium, monkeypatch):
+    rig, seen = consortium.begin("wide", "wiper"), []
+    request = rig.forget("subject:P3", "north")
+
+    def scrub(_path):
+        with rig.ledger.read() as session:
+            seen.append(len(session.scalars(select(Version), execution_options=EVERY_MODEL).all()))
+
+    monkeypatch.setattr(database, "scrub_database", scrub)
+    rig.purge()
+    assert seen == [3]
+    assert rig.case(request)["state"] == "erased"
