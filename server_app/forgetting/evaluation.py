@@ -29,7 +29,15 @@ def evaluate(server: Server, question: Question, with_rivals: bool = True) -> Js
 def keep_current(server: Server) -> None:
     """Nobody has asked for it, so no failure of it is anyone's error."""
     with server.ledger.read() as session:
-        is_needless = lookup.evaluation(session) or not lookup.current_version(session)
-    if evaluating.can_evaluate(server.settings) and not is_needless:
-        with suppress(FedforgetError), server.federation.meter.unmetered():
-            evaluate(server, Question(), with_rivals=False)
+        earlier = lookup.evaluation(session)
+        if not (lookup.current_version(session) and evaluating.can_evaluate(server.settings)):
+            return
+    if earlier and not (earlier["absent"] and _absent(server) < earlier["absent"]):
+        return
+    asked = {name: earlier[name] for name in vars(Question()) if earlier and earlier[name]}
+    with suppress(FedforgetError), server.federation.meter.unmetered():
+        evaluate(server, Question(**asked), with_rivals=False)
+
+
+def _absent(server: Server) -> int:
+    return len(server.clients.known - server.model.context().gone - server.clients.available)

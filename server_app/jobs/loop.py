@@ -78,7 +78,7 @@ class JobLoop:
             recovery.synchronise(self.models)
             open_missing(self.models)
         for runner in self._idle:
-            runner.keep_up()
+            self._report_is_stale |= runner.keep_up()
 
     def _next(self, runners: Collection[Runner], may_wait: bool = True) -> list[Runner]:
         upcoming = {runner: found for runner in runners if (found := runner.schedule.upcoming())}

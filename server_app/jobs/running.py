@@ -91,8 +91,8 @@ class Runner:
     def look_for_clients(self) -> None:
         self.server.federation.refresh()
 
-    def keep_up(self) -> None:
-        """With what `look_for_clients` has found."""
+    def keep_up(self) -> bool:
+        """With what `look_for_clients` has found. Returns whether any has arrived."""
         server = self.server
         # Against the last look, since a round's own refresh may have met them first.
         online = server.clients.online
@@ -119,6 +119,7 @@ class Runner:
             except FedforgetError as error:
                 server.events.emit("purge-pending", error=str(error))
             self._correct_times()
+        return bool(arrived)
 
     def _try_again(self) -> None:
         """Something has changed that waiting work may have lacked."""

@@ -68,6 +68,7 @@ def evaluate(
         c: _instruction(settings, question, [model, *rivals.get(c, {}).values()]) for c in clients
     }
     replies = federation.ask(asks, context)
+    absent = len(clients - replies.keys())
     by_site = {client: _numpy(group) for client, group in replies.each("models")}
     empty = _numpy(empty_histograms(settings, 1))
     pooled = {
@@ -102,7 +103,8 @@ def evaluate(
         "by": question.by or None,
         "groups": {name: judge.figures(groups[name]) for name in natural_order(groups)},
         "columns": columns_of(predict, summary, settings.features, output) if summary else [],
-        "notes": _notes(judge, pooled, replies, len(clients - replies.keys())),
+        "absent": absent,
+        "notes": _notes(judge, pooled, replies, absent),
     }
 
 

@@ -1,5 +1,7 @@
 """An evaluation's figures are scikit-learn's on the pooled rows."""
 
+import threading
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -121,6 +123,23 @@ def test_it_is_shown_everywhere_until_a_purge(federation):
     assert rig.forget("subject:P500", "north")["untrained"] == 1
     rig.purge()
     assert rig.status()["evaluation"] is None and evaluated(rig)["rows"] == 599
+
+
+def test_it_is_made_again_when_a_missing_site_returns(federation):
+    def when_idle():
+        rig.drain()
+        if rig.loop._report_is_stale:
+            rig.loop._bring_report_up_to_date(threading.Event())
+        found = rig.api.latest_evaluation(OPERATOR)
+        return found["rows"], found["absent"], found["threshold"], len(found["notes"])
+
+    rig = federation()
+    rig.grid.offline = {"south", "west"}
+    rig.drain()
+    evaluated(rig, threshold=0.1)
+    assert when_idle() == (200, 2, 0.1, 1)
+    rig.grid.offline = set()
+    assert when_idle() == (600, 0, 0.1, 0)
 
 
 def test_two_evaluations_do_not_differ_by_just_a_person_at_a_wary_site(federation):
