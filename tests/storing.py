@@ -2,6 +2,7 @@
 
 `tests/stored/write.py` stores one federation for each way of training. This adds one for each kind
 of data, and one with noise, since a state depends on how its rows were read, hashed and encoded.
+The last one has several models.
 """
 
 import contextlib
@@ -119,12 +120,36 @@ def _write_example(make_row, settings):
     Path("expected.json").write_text(json.dumps(expected))
 
 
-def _write_within(directory, example):
-    with contextlib.chdir(directory):
-        _write_example(*example)
+def _write_models():
+    """One case is erased from three models, of which one is then retired. A lookup follows."""
+    _write_files(_cells)
+    rig = federation(**_QUICK | _ANALYTIC)
+    rig.drain()
+    rig.add_model("wiper", method="fedwiper", rounds=2, fedwiper__shards=2)
+    rig.add_model("gone", analytic__width=16)
+    first = rig.forget("subject:north-person-1", "north")
+    rig.purge()
+    rig.retire("gone")
+    rig.lookup("south-person-2", "south")
+    Path("receipt.json").write_text(json.dumps(rig.api.receipt(OPERATOR, first["id"])))
+    rig.close()
+    stored = fedforget.connect("server")
+    stored.letter(first["id"], "letter.html", subject="north-person-1")
+    stored.export("model", model="wiper")
+    expected = {"models": stored.models(), "cases": stored.cases()}
+    Path("expected.json").write_text(json.dumps(expected | {"outputs": outputs("model").tolist()}))
+
+
+def _store(name, write, *arguments):
+    def within(directory):
+        with contextlib.chdir(directory):
+            write(*arguments)
+
+    archive(HERE / sys.argv[1] / name, within)
 
 
 if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "tests.stored.write", sys.argv[1]], check=True)
     for name, example in _EXAMPLES.items():
-        archive(HERE / sys.argv[1] / f"data-{name}", lambda into, e=example: _write_within(into, e))
+        _store(f"data-{name}", _write_example, *example)
+    _store("models", _write_models)

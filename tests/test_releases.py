@@ -32,10 +32,11 @@ from unlearning.recipes.configuration import parse_settings, resume
 
 # These follow the clock, or are advice that names the directory.
 NOT_STORED = {"age_days", "overdue", "erasure_overdue", "advice"}
+BEFORE_CASES = "0.[12].0"  # these releases also had no fallback by default, and no ids for purges
 
 
-def archives(pattern):
-    found = sorted(HERE.glob(f"*/{pattern}"))
+def archives(pattern, releases="*"):
+    found = sorted(HERE.glob(f"{releases}/{pattern}"))
     assert found
     return pytest.mark.parametrize("path", found, ids=lambda path: str(path.relative_to(HERE)))
 
@@ -116,7 +117,7 @@ def test_stored_server_and_clients_go_on(path, tmp_path):
     rig.close()
 
 
-@archives("federation-fused.zip")
+@archives("federation-fused.zip", BEFORE_CASES)
 def test_person_whom_a_release_left_suppressed_is_retrained_away(path, tmp_path):
     suppressed, *_ = unpacked(path, tmp_path)["status"]["requests"]
     assert suppressed["guarantee"] != "exact"
@@ -163,7 +164,27 @@ def test_stored_rows_are_read_as_they_were_and_can_be_forgotten(path, tmp_path, 
     rig.close()
 
 
-@archives("federation-*.zip")
+@archives("models.zip")
+def test_stored_models_and_cases_go_on(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected, stored = unpacked(path, tmp_path), fedforget.connect("server")
+    assert_still_has(stored.models(), expected["models"])
+    assert_still_has(stored.cases(), expected["cases"])
+    assert len(fedforget.verify("receipt.json", "server/receipts.pub")["models"]) == 3
+    assert fedforget.verify("letter.html", "server/receipts.pub", subject="north-person-1")["valid"]
+    assert torch.allclose(storing.outputs("model"), torch.tensor(expected["outputs"]), atol=1e-3)
+
+    rig = storing.federation()
+    request = rig.forget("subject:west-person-3", "west")
+    rig.purge()
+    case = rig.case(request)
+    assert case["state"] == "erased"
+    assert {one["model_name"] for one in case["models"] if one["samples"]} == {"default", "wiper"}
+    assert not stored.check_export("model")["current"]
+    rig.close()
+
+
+@archives("federation-*.zip", BEFORE_CASES)
 def test_stored_erasure_is_confirmed_again_at_the_first_start(path, tmp_path):
     purged, *_ = unpacked(path, tmp_path)["status"]["requests"]
     rig = federation(tmp_path)
@@ -264,7 +285,7 @@ def test_stored_requests_become_cases(path, tmp_path):
     assert {"erased", "waiting"} <= set(states)
 
 
-@archives("federation-fedwiper.zip")
+@archives("federation-fedwiper.zip", BEFORE_CASES)
 def test_stored_repeats_become_one_case(path, tmp_path):
     first, *others = unpacked(path, tmp_path)["status"]["requests"]
     with closing(sqlite3.connect(tmp_path / "server/ledger.db")) as ledger, ledger:
