@@ -2,9 +2,9 @@
 
 import random
 import threading
-import traceback
 from contextlib import suppress
 from logging import ERROR
+from traceback import format_exc, format_tb
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -17,11 +17,13 @@ from client_app.call import Call
 from client_app.masking import StaleNonce
 from client_app.node import Node, carry_out, reply_header
 from client_app.site import PartsMissing
+from client_app.state.files import LAST_CRASH
 from client_app.state.list_copy import OutOfStep
 from client_app.state.sent_log import record_sent
 from strategies import codec
 from unlearning.devices import is_out_of_memory, is_sticky, trouble
 from unlearning.errors import Declined, FedforgetError, InputError, Obstructed, Unavailable
+from unlearning.io.files import write_file
 from unlearning.io.problems import without_names
 from unlearning.protocol.declarations import Undeclared, as_sent
 from unlearning.protocol.headers import ClientHeader, Failure, ServerHeader
@@ -98,5 +100,10 @@ def _failure(error: Exception, call: Call | None) -> Failure:
         return Failure(kind="obstructed" if may_wait and is_passing else "work", message=advice)
     if isinstance(error, OSError):
         return Failure(kind="obstructed", message=f"It cannot use its disk: {text}. Mend that.")
-    log(ERROR, traceback.format_exc())
-    return Failure(kind="work", message=f"{type(error).__name__}: {text}. Its own log has more.")
+    log(ERROR, format_exc())
+    message = f"{type(error).__name__}: {text}."
+    if call is not None:
+        with suppress(OSError):  # only the code's places, since the error's text may hold data
+            write_file(call.files.state / LAST_CRASH, "".join(format_tb(error.__traceback__)))
+            message += f" {LAST_CRASH} in its state directory says where."
+    return Failure(kind="work", message=message)

@@ -90,7 +90,7 @@ class Sata(StandaloneStrategy):
     @property
     def _recovery_rounds(self) -> int:
         given = self.options.recovery_rounds
-        return math.ceil(self.settings.rounds / 3) if given is None else given
+        return math.ceil(len(self.context.history) / 3) if given is None else given
 
     @property
     def _probes(self) -> bool:
@@ -123,7 +123,7 @@ class Sata(StandaloneStrategy):
 
     def _recovering(self, model: Model, number: int) -> Round:
         """They span the training's schedule: its first rates forget, and its last ones settle."""
-        last = max(self.settings.rounds, self._recovery_rounds)
+        last = max(min(self.settings.rounds, len(self.context.history)), self._recovery_rounds)
         share = (number - 1) / (self._recovery_rounds - 1) if self._recovery_rounds > 1 else 1
         return numbered(self._main_round(model, self.clients), 1 + round(share * (last - 1)))
 

@@ -10,6 +10,7 @@ from unlearning.protocol.documents import DEFAULT_MODEL
 
 FORMAT = 4
 DATABASE = "site.db"
+LAST_CRASH = "last-crash.log"  # a kit's supervisor writes it too
 NOTICE = "notice.txt"
 WARNINGS = "warnings.txt"
 

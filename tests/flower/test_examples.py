@@ -90,7 +90,7 @@ def test_new_method_and_python_client(tmp_path, data, monkeypatch):
     install(EXAMPLES / "new_method", tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     state, settings = tmp_path / "state", {"method": "confuse", "confuse__rounds": 2, "data": data}
-    with serving(state, 2, **samples.QUICK | settings) as (_, operator):
+    with serving(state, 2, **samples.QUICK | settings, seed=samples.MANY_HELD_OUT) as (_, operator):
         until(lambda: operator.status()["training"], pause=0.5)
         out = subprocess.check_output(
             [sys.executable, EXAMPLES / "python_client/client.py", state], text=True

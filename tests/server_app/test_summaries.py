@@ -11,6 +11,7 @@ import fedforget
 from server_app.export import export
 from tests.support.cohorts import NARROW, TABLE, cohort, patient
 from tests.support.files import as_csv, write
+from tests.support.rig import deployed
 from unlearning.errors import InputError
 from unlearning.recipes import configuration
 
@@ -159,3 +160,31 @@ def test_cells_unlike_those_of_training_are_flagged(deploy, wards, command, tmp_
     assert "far outside" in flags[1]["sodium"] and "line 3" in result.err
     command("predict", directory, new, "--explain", "--out", tmp_path / "out.csv")
     assert "effect of sodium" in (tmp_path / "out.csv").read_text().partition("\n")[0]
+
+
+@pytest.mark.parametrize("task", ["classify", "regress", "multilabel"])
+@pytest.mark.parametrize("method", ["analytic", "fedwiper"])
+def test_named_network_forgets_a_row_of_a_table_exactly(method, task, federate, tmp_path):
+    def trained(name, people):
+        files = {
+            site: cohort(tmp_path / name / f"{site}.csv", people[site], task) for site in people
+        }
+        settings = TABLE | {"method": method, "model": "mlp", "rounds": 1, "task": task}
+        return federate(**settings, nodes=deployed(tmp_path / name, files))
+
+    rig = trained("all", {"north": range(100), "south": range(100, 200)})
+    assert rig.forget("subject:P0", "north")["samples"] == 1
+    assert rig.digest == trained("less", {"north": range(1, 100), "south": range(100, 200)}).digest
+    model, _ = loaded(rig)
+    assert len(model.predict([patient(n, task) for n in NEW[:3]])) == 3
+
+
+def test_unexpected_error_at_a_site_leaves_its_place_and_no_data(deploy, wards, monkeypatch):
+    def broken(*_):
+        raise ValueError("P" + "3")
+
+    rig = deploy(wards, **NARROW)
+    monkeypatch.setattr("client_app.app.carry_out", broken)
+    assert "last-crash.log in its state" in rig.train()["error"]
+    logs = [Path(node["state"], "last-crash.log") for node in rig.grid.nodes.values()]
+    assert all("in broken" in log.read_text() and "P3" not in log.read_text() for log in logs)

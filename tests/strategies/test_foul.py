@@ -166,7 +166,7 @@ def test_refitted_statistics_come_from_the_retained_clients_alone(federate):
 @pytest.mark.parametrize(
     ("settings", "step", "probes"),
     [
-        ({}, 0.25, 1),
+        ({}, 1, 1),
         ({"model": "tests.support.own_models:normalised"}, 0.25, 2),
         ({"model": "tests.support.own_models:normalised", "foul__probe": "extractor"}, 0.25, 1),
         ({"model": "lenet", "image_size": 16, "freeze": "fc2"}, 1, 1),

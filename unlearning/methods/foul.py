@@ -54,14 +54,14 @@ class FoulForm(TwoEncoderForm):
         self.options = recipe.options_for("foul", FoulOptions)
         super().__init__(recipe, network, self.options.width)
         options = self.options
-        # With a trained extractor the scores fall steeply, and a whole step would pass the probe's.
-        step, rounds = (0.25, 50) if self.trains_extractor else (1.0, 10)
+        is_fine_tuned = self.trains_extractor and not recipe.starts_at_random
+        # Its scores fall steeply, and a whole step would pass the probe's.
+        step, rounds = (0.25, 50) if is_fine_tuned else (1.0, 10)
         self.step = options.step or step
         self.rounds = options.rounds or rounds
         self.refits = bool(self.statistics) and options.refit_statistics is not False
         # A probe on random features is too weak to be a bound.
-        by_default = self.trains_extractor and not recipe.starts_at_random
-        is_midway = options.probe == "midway" if options.probe else by_default
+        is_midway = options.probe == "midway" if options.probe else is_fine_tuned
         self.probes = (ON_EXTRACTOR, ON_BASE) if is_midway else (ON_EXTRACTOR,)
 
     def require_usable(self) -> None:

@@ -128,7 +128,8 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
 def _is_summarised(settings: Settings) -> bool:
     """Its totals would show a forgotten row to the server, so they are not taken where that is
     to be prevented."""
-    has_use = settings.task == "regress" or bool(settings.features and settings.expands_cells)
+    columns = settings.model_copy(update={"summarised": True}).summarised_features
+    has_use = settings.task == "regress" or bool(columns)
     is_hidden = load_method(settings.method).hides_rows(settings)
     return has_use and settings.rules.takes_summary and not is_hidden
 

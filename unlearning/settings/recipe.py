@@ -226,7 +226,11 @@ class Recipe(DataSettings):
 
     @property
     def summarised_features(self) -> tuple[str, ...]:
-        return self.features if self.summarised and self.expands_cells else ()
+        """Stored features of a network outlast any summary, so they cannot rest on one."""
+        stores_features = self.method == "analytic" and not self.has_random_features
+        return (
+            self.features if self.summarised and self.expands_cells and not stores_features else ()
+        )
 
     @property
     def weighted_classes(self) -> list[str]:
