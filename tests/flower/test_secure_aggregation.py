@@ -91,13 +91,15 @@ def test_server_never_has_a_sites_update(tmp_path, files, with_kits, updates):  
         shutil.copytree(federation.state("north"), tmp_path / "backup")
 
         # A late reply, and the round again without its site.
+        twin.drain()  # or a regular check could find the site silent before it is asked
         executor, twin.grid.silent = federation.process("north", "executor"), {"north"}
+        left_out = twin.train()["left_out"]
         executor.suspend()
         try:
             job = federation.ask("operator", "train", "--rounds", "1", "--wait")
         finally:
             executor.resume()
-        assert job["left_out"].keys() == twin.train()["left_out"].keys() == {"north"}
+        assert job["left_out"].keys() == left_out.keys() == {"north"}
         until(lambda: len(labels_of(federation, "north")) == 2)
         until(lambda: not federation.ask("operator", "status")["unresponsive"], pause=1)
         assert labels_of(federation, "south")[:2] == (used := labels_of(federation, "north"))
