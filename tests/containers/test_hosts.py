@@ -1,8 +1,13 @@
 """The Compose files for separate hosts, as they are committed."""
 
+import ssl
+
+import httpx
+
 import fedforget
 from tests.containers.hosts import SITES, USER, hosts
 from tests.flower.processes import until
+from tests.flower.several_models import status_of
 
 SHARE_OF_MEMORY = """
 import os, psutil
@@ -11,8 +16,20 @@ print(sum(one.memory_full_info().pss for one in others) // 10**6)
 """
 
 
+def hosted_digest(project):
+    host = project.container("host")
+    until(host.is_healthy, pause=2)
+    trusting = ssl.create_default_context(cadata=host.run("cat", "/state/ca.crt"))
+    headers = {"authorization": f"Bearer {host.run('cat', '/state/token').strip()}"}
+    options = {"headers": headers, "verify": trusting, "trust_env": False, "timeout": 60}
+    with httpx.Client(base_url="https://localhost:50560", **options) as caller:
+        until(lambda: status_of(caller) == 200, pause=1)
+        return caller.post("/v1/predict", json={"rows": [{"x": 1}]}).json()["model"]
+
+
 def test_three_sites_erase_a_person_under_the_protected_defaults(engine, tmp_path):
     with hosts(engine, tmp_path) as federation:
+        federation.projects["south"].environment["COMPOSE_PROFILES"] = "host"
         federation.up()
         status = federation.status_when(lambda now: now["model"])
         assert (status["method"], status["server_sees"]) == ("analytic", "noise")
@@ -28,6 +45,7 @@ def test_three_sites_erase_a_person_under_the_protected_defaults(engine, tmp_pat
         assert federation.ask("status", request["id"])["erased"]
         receipt = federation.ask("receipt", request["id"])
         assert fedforget.verify(receipt, federation.kits / "operator/receipts.pub")["valid"]
+        assert hosted_digest(federation.projects["south"]) == request["model_after"]
         memory = federation["north"].run("python", "-c", SHARE_OF_MEMORY).strip()
         print(f"An idle node has {memory} MB.")
 

@@ -42,11 +42,11 @@ def test_it_trains_forgets_a_person_and_serves_the_console(local, tmp_path):
             tmp_path / "profile.json"
         )
         page.get_by_role("button", name="Sign in").click()
-        page.get_by_role("link", name="Requests", exact=True).click()
+        page.get_by_role("link", name="Cases", exact=True).click()
         page.locator(f"a[href='/requests/{request['id']}']").first.click()
-        expect(page.locator("body")).to_contain_text("Exact")
+        expect(page.locator("body")).to_contain_text(request["model_after"])
         page.screenshot(path=tmp_path / "request.png", full_page=True)
         with page.expect_download() as download:
-            page.get_by_role("link", name="Save the signed receipt").click()
+            page.get_by_role("link", name="Signed receipt").click()
         checked = fedforget.verify(download.value.path(), tmp_path / "receipts.pub")
     assert checked["events"][0]["model_after"] == request["model_after"]
