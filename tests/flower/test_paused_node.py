@@ -55,7 +55,8 @@ def test_no_byte_stays_for_a_paused_node_and_it_recovers(parts, tmp_path, sites)
             assert not found()
         # The node will get the current model, which has some weights that training did not change.
         current = samples.bytes_under(federation.state("server") / "models")
-        assert (pieces := [piece for piece in pieces if piece not in current])
+        pieces = [piece for piece in pieces if piece not in current]
+        assert pieces
         until(lambda: not pending(), pause=2)
         assert not found()
         assert not pieces_of_arrays_in(link / "state.db")
