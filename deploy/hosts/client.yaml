@@ -37,7 +37,8 @@ services:
     entrypoint: [fedforget, host, /models, --listen, "0.0.0.0:50560", --secrets, /state]
     command: [--name, "${HOST_NAME:-localhost}"]
     healthcheck:
-      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 50560))"]
+      # Without spaces, at which Podman would split it.
+      test: [CMD, python, -c, "__import__('socket').create_connection(('127.0.0.1',50560))"]
     ports: ["${HOST_ADDRESS:-127.0.0.1}:50560:50560"]
     volumes:
       - models:/models:ro
