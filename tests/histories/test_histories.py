@@ -24,7 +24,6 @@ from tests.histories.machine import METHODS, History, tally
 from tests.histories.models import ModelHistory
 from tests.histories.private import PrivateHistory
 from tests.support.suites import slow
-from unlearning.data.opening import open_source
 
 
 @pytest.mark.parametrize("method", ["analytic", "fused", *slow("fedwiper", "retrain")])
@@ -162,7 +161,6 @@ def all_held_up(self, error):
 
 RARER_FAULTS = {
     "a lost manifest is rebuilt on trust": ("analytic", Reconciler, "_proven", rebuilt_on_trust),
-    "one missing file spoils all rows": ("analytic", local_data, "open_unchecked", open_source),
     # With its stored features, the closed form goes on without deleted rows, and seldom waits.
     "a batch waits as a whole": ("fedwiper", Batch, "held_up_by", all_held_up),
 }

@@ -22,6 +22,7 @@ from unlearning.rows.table import MAX_SHOWN
 from unlearning.settings import (
     AUTO,
     OWN_MODELS,
+    RANDOM_FEATURES,
     USUAL_TOKENS,
     Recipe,
     Settings,
@@ -90,6 +91,7 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
     shape = found[0].shape
     rank = _lora_rank(settings, text)
     chosen = {"model": model, "features": features, "input_shape": shape, "lora_rank": rank}
+    chosen["stores_features"] = method.random_features and model != RANDOM_FEATURES
     require_suited(settings := settings.model_copy(update=chosen), found)
     chats = any(description.chats for description in found)
     settings = settings.model_copy(update={"summarised": _is_summarised(settings), "chats": chats})
@@ -128,8 +130,8 @@ def _filled(settings: Settings, found: Sequence[Description]) -> Settings:
 def _is_summarised(settings: Settings) -> bool:
     """Its totals would show a forgotten row to the server, so they are not taken where that is
     to be prevented."""
-    columns = settings.model_copy(update={"summarised": True}).summarised_features
-    has_use = settings.task == "regress" or bool(columns)
+    has_columns = settings.features and settings.expands_cells and not settings.stores_features
+    has_use = settings.task == "regress" or bool(has_columns)
     is_hidden = load_method(settings.method).hides_rows(settings)
     return has_use and settings.rules.takes_summary and not is_hidden
 

@@ -142,6 +142,7 @@ class Recipe(DataSettings):
     feature_width: int = 0  # of random features
     calibrated: bool = True  # whether a ridge head's scale comes from its sums
     summarised: bool = False  # whether each model has a summary of the rows that it is made of
+    stores_features: bool = False  # a network's, which outlast a summary and cannot rest on one
     chats: bool = False  # whether a language model's rows are conversations
     class_names: tuple[str, ...] = ()
     added_classes: tuple[str, ...] = ()  # those of them that came later, in the order they came
@@ -226,11 +227,8 @@ class Recipe(DataSettings):
 
     @property
     def summarised_features(self) -> tuple[str, ...]:
-        """Stored features of a network outlast any summary, so they cannot rest on one."""
-        stores_features = self.method == "analytic" and not self.has_random_features
-        return (
-            self.features if self.summarised and self.expands_cells and not stores_features else ()
-        )
+        has_use = self.expands_cells and not self.stores_features
+        return self.features if self.summarised and has_use else ()
 
     @property
     def weighted_classes(self) -> list[str]:
