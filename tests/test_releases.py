@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import json
 import os
 import re
@@ -71,15 +72,16 @@ def test_nothing_that_was_public_has_gone_without_a_step(path):
     assert all(re.search(rf"`\**{name}`", changelog) for name in REMOVED)
 
 
-@archives("bases.json")
-def test_bases_are_built_as_before_on_any_processor(path):
+def test_bases_are_built_as_before_on_any_processor():
     script = "import json, tests.stored; print(json.dumps(tests.stored.base_digests()))"
     plain = os.environ | {"ATEN_CPU_CAPABILITY": "default"}  # without vector instructions
     elsewhere = subprocess.check_output(
         [sys.executable, "-c", script], env=plain, cwd=HERE.parents[1]
     )
-    for digests in (base_digests(), json.loads(elsewhere)):
-        assert_still_has(digests, json.loads(path.read_text()))
+    stored = [json.loads(path.read_text()) for path in HERE.glob("*/bases.json")]
+    assert len(stored) > 2
+    for now, then in itertools.product((base_digests(), json.loads(elsewhere)), stored):
+        assert_still_has(now, then)
 
 
 @archives("federation-*.zip")

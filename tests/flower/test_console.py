@@ -36,6 +36,7 @@ def site_files(directory):
     return {name: write(directory / f"{name}.csv", as_csv(own)) for name, own in halves.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_week_in_which_things_go_wrong(tmp_path):
     address = f"http://127.0.0.1:{(port := lasting_port())}"

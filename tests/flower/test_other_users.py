@@ -100,6 +100,7 @@ def test_beside_a_simulation(public):
         assert_closed(process, state, [token, (state / "keys/pseudonyms.key").read_text()])
 
 
+@pytest.mark.slow
 def test_beside_three_kits_with_no_setting_that_train_forget_and_sign(public):
     files = patients(public)
     files["west"] = files["south"]

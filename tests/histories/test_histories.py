@@ -26,7 +26,7 @@ from tests.histories.private import PrivateHistory
 from tests.support.suites import slow
 
 
-@pytest.mark.parametrize("method", ["analytic", "fused", *slow("fedwiper", "retrain")])
+@pytest.mark.parametrize("method", ["analytic", *slow("fused", "fedwiper", "retrain")])
 def test_histories_keep_statements_true_and_requests_moving(method):
     before = tally.copy()
     for seed in range(2):

@@ -148,6 +148,7 @@ def test_flipped_labels_are_traced(federate, noise):
     assert metrics["original"]["asr"] > 50 > 35 > metrics["retrain"]["asr"]
 
 
+@pytest.mark.slow
 def test_fallback_upgrades_what_the_audit_does_not_pass(federate):
     settings = {"method": "finetune", "finetune__rounds": 1, "compare": True}
     rig = federate(fallback="retrain", **settings, **BACKDOOR)
