@@ -42,6 +42,7 @@ def test_request_waits_for_room_and_no_process_ends(tmp_path, sites):
         federation.start_all(method="finetune", image_size=64, audits="none")
         federation.trained()
         federation.ask("operator", "purge")  # which leaves the SuperLink no room of its own
+        until(lambda: federation.ask("operator", "status")["evaluation"], pause=1)  # it takes room
         processes = [server_app(federation.processes["server"], state)]
         processes += [federation.process("north", part) for part in ("supernode", "executor")]
         with filled(state, free=10**6):
