@@ -222,7 +222,10 @@ class _Story:
         after = Ledger(self.server).current_parts
         changed = {name for digest, name in before.items() if digest not in after}
         parts = {digest for digest, name in self.parts.items() if name in changed}
-        return parts | self.digests, {piece for digest in parts for piece in self.pieces[digest]}
+        # What the request left as it was shows nothing of the patient, and a replay sends it again.
+        kept = b"".join(self._path_of(digest).read_bytes() for digest in after)
+        pieces = {piece for digest in parts for piece in self.pieces[digest] if piece not in kept}
+        return parts | self.digests, pieces
 
     def _note_models(self):
         self.digests.add(bare(self.operator.status()["model"]))
