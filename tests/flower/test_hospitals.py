@@ -31,6 +31,8 @@ def test_erasure_goes_on_through_ordinary_life(tmp_path, patients):
 def test_every_letter_of_three_months_agrees_with_the_disks(tmp_path, patients):
     letters = +months.live_through(tmp_path, patients)
     assert set(letters) == {
+        "The records have been erased from the model, but a site may keep a copy",
+        "The records have been removed from the current model, but a site may keep a copy",
         "The model holds nothing under this identifier",
         "The records have been removed from the current model",
         "The records have been erased from the model",
